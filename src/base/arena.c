@@ -1,0 +1,93 @@
+#include "base/arena.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+
+/* One malloc for each allocation, so that the sanitizers see every boundary. */
+struct arena_block {
+	struct arena_block *older;
+	max_align_t bytes[];
+};
+
+void *must_have(void *allocation)
+{
+	if (allocation)
+		return allocation;
+	fputs("cordon: out of memory\n", stderr);
+	_exit(EXIT_REFUSED);
+}
+
+void *arena_alloc(struct arena *arena, size_t size)
+{
+	struct arena_block *block =
+		must_have(size < SIZE_MAX / 2 ? calloc(1, sizeof *block + size) : NULL);
+	block->older = arena->newest;
+	arena->newest = block;
+	return block->bytes;
+}
+
+char *arena_strndup(struct arena *arena, const char *bytes, size_t len)
+{
+	char *copy = arena_alloc(arena, len + 1);
+	if (len)
+		memcpy(copy, bytes, len);
+	return copy;
+}
+
+char *arena_strdup(struct arena *arena, const char *text)
+{
+	return arena_strndup(arena, text, strlen(text));
+}
+
+char *arena_printf(struct arena *arena, const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	auto_free char *text = NULL;
+	int len = vasprintf(&text, format, args);
+	va_end(args);
+	return arena_strndup(arena, must_have(len < 0 ? NULL : text), (size_t)len);
+}
+
+void arena_free(struct arena *arena)
+{
+	while (arena->newest) {
+		struct arena_block *block = arena->newest;
+		arena->newest = block->older;
+		free(block);
+	}
+}
+
+void *vec_grow(struct arena *arena, void *items, size_t len, size_t *cap, size_t item_size)
+{
+	if (len + 2 <= *cap)
+		return items;
+	*cap = *cap ? *cap * 2 : 8;
+	void *larger = arena_alloc(arena, *cap * item_size);
+	if (len)
+		memcpy(larger, items, len * item_size);
+	return larger;
+}
+
+bool list_has(const string_list *list, const char *text)
+{
+	vec_each(item, list)
+		if (strcmp(*item, text) == 0)
+			return true;
+	return false;
+}
+
+void list_add_once(struct arena *arena, string_list *list, const char *text)
+{
+	if (!list_has(list, text))
+		vec_push(arena, list, text);
+}
+
+int compare_strings(const void *left, const void *right)
+{
+	return strcmp(*(const char *const *)left, *(const char *const *)right);
+}

@@ -1,0 +1,53 @@
+/* Descriptors and small files. Failures are -1 with errno set. */
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/buf.h"
+
+/* For close_range, where gVisor refuses a higher number. */
+#define HIGHEST_FD 0x7fffffffU
+
+struct file_id {
+	dev_t dev;
+	ino_t ino;
+};
+
+static inline struct file_id file_id_of(const struct stat *st)
+{
+	return (struct file_id){ st->st_dev, st->st_ino };
+}
+
+static inline bool same_file(struct file_id left, struct file_id right)
+{
+	return left.dev == right.dev && left.ino == right.ino;
+}
+
+/* Waits when the descriptor is non-blocking. */
+int write_all(int fd, const void *bytes, size_t len);
+/* Appends to out. More than limit bytes is EFBIG. */
+int read_all(int fd, size_t limit, struct buf *out);
+/* Refuses anything but a regular file, without ever blocking on it. flags may hold O_NOFOLLOW. */
+int open_regular(int dir, const char *path, int flags);
+int read_file(int dir, const char *path, size_t limit, struct buf *out);
+bool have_same_bytes(int left, int right);
+/* For the kernel's control files: one write to a file that exists. */
+int write_control(int dir, const char *path, const char *text);
+int create_file(int dir, const char *path, mode_t mode, const void *bytes, size_t len);
+/* Readers see the old content or the new, never a part. */
+int replace_file(int dir, const char *name, const void *bytes, size_t len);
+
+/* Opens a path of any length that stays below root and crosses no link. "" is root itself. */
+int open_beneath(int root, const char *path, int flags);
+/* The same for a folder, making what is missing. Returns an O_PATH descriptor. */
+int make_dirs_beneath(int root, const char *path, mode_t mode);
+/* The folder that holds path, and in *name the last component. */
+int open_parent_beneath(int root, const char *path, const char **name);
+
+/* The name under /proc by which calls that take only paths reach a descriptor. */
+struct fd_path {
+	char text[32];
+};
+struct fd_path fd_path(int fd);
+int set_nonblocking(int fd);

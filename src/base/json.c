@@ -1,0 +1,109 @@
+#include "base/json.h"
+
+#include <sodium.h>
+#include <stdio.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define BASE64 sodium_base64_VARIANT_ORIGINAL
+#define LARGEST_FILE (2 * GIB)
+
+json_t *json_text(const char *text)
+{
+	if (!text)
+		return json_null();
+	auto_buf struct buf valid = { 0 };
+	text_add_as_utf8(&valid, text, strlen(text));
+	return must_have(json_stringn_nocheck(buf_text(&valid), valid.len));
+}
+
+json_t *json_texts(const char *const *texts, size_t count)
+{
+	json_t *array = must_have(json_array());
+	for (size_t i = 0; i < count; i++)
+		json_push(array, json_text(texts[i]));
+	return array;
+}
+
+void json_put(json_t *object, const char *key, json_t *value)
+{
+	must_have(json_object_set_new(object, key, value) == 0 ? object : NULL);
+}
+
+void json_push(json_t *array, json_t *value)
+{
+	must_have(json_array_append_new(array, value) == 0 ? array : NULL);
+}
+
+void json_put_bytes(json_t *object, const char *key, const char *bytes, size_t len)
+{
+	auto_buf struct buf valid = { 0 };
+	bool exact = text_add_as_utf8(&valid, bytes, len);
+	json_put(object, key, json_stringn_nocheck(buf_text(&valid), valid.len));
+	if (exact)
+		return;
+	auto_arena struct arena arena = { 0 };
+	size_t size = sodium_base64_encoded_len(len, BASE64);
+	char *encoded = arena_alloc(&arena, size);
+	sodium_bin2base64(encoded, size, (const uint8_t *)bytes, len, BASE64);
+	json_put(object, arena_printf(&arena, "%s_base64", key), json_string(encoded));
+}
+
+const char *json_get_path(struct arena *arena, const json_t *object, const char *key)
+{
+	const char *encoded = json_get_text(object, arena_printf(arena, "%s_base64", key));
+	size_t size = strlen(encoded), len;
+	if (size == 0) {
+		const char *plain = json_string_value(json_object_get(object, key));
+		return plain ? arena_strdup(arena, plain) : NULL;
+	}
+	char *path = arena_alloc(arena, size + 1);
+	if (sodium_base642bin((uint8_t *)path, size, encoded, size, NULL, &len, NULL, BASE64) < 0)
+		return NULL;
+	return path;
+}
+
+const char *json_get_text(const json_t *object, const char *key)
+{
+	const char *text = json_string_value(json_object_get(object, key));
+	return text ? text : "";
+}
+
+static int add_chunk(const char *bytes, size_t len, void *out)
+{
+	buf_add(out, bytes, len);
+	return 0;
+}
+
+void json_add_line(struct buf *out, const json_t *value)
+{
+	size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(12);
+	must_have(json_dump_callback(value, add_chunk, out, flags) == 0 ? out : NULL);
+	buf_add_byte(out, '\n');
+}
+
+void json_print(const json_t *value)
+{
+	auto_buf struct buf line = { 0 };
+	json_add_line(&line, value);
+	fwrite(line.data, 1, line.len, stdout);
+}
+
+json_t *json_parse(struct slice text)
+{
+	return json_loadb((const char *)text.ptr, text.len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL,
+			  NULL);
+}
+
+json_t *json_read_file(int dir, const char *path)
+{
+	auto_buf struct buf text = { 0 };
+	if (read_file(dir, path, LARGEST_FILE, &text) < 0)
+		return NULL;
+	json_t *value = json_parse(slice_of(&text));
+	if (!value)
+		errno = EBADMSG;
+	return value;
+}

@@ -1,0 +1,125 @@
+#include "base/pattern.h"
+
+#include <fnmatch.h>
+#include <limits.h>
+
+#include "base/path.h"
+#include "base/text.h"
+
+static char folded(char c)
+{
+	return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+}
+
+static char fixed_character(char c)
+{
+	return (char)(strchr(PATTERN_WILDCARDS, c) ? '\0' : folded(c));
+}
+
+int pattern_compile(struct arena *arena, const char *text, struct pattern *out, struct error *err)
+{
+	*out = (struct pattern){ .text = text, .folder_only = text_ends(text, "/") };
+	if (strlen(text) > PATTERN_MAX_LEN)
+		return fail(err, "a pattern may have at most %d bytes", PATTERN_MAX_LEN);
+	if (text[0] == '!' || text_starts(text, "~/"))
+		return fail(err, "'%s' is not a pattern within the workspace: it starts with %c",
+			    text, text[0]);
+	char *rest = arena_strdup(arena, text);
+	for (const char *part; (part = strsep(&rest, "/"));) {
+		if (text_equal(part, ".."))
+			return fail(err, "'%s' leads out of the workspace", text);
+		if (*part && !text_equal(part, "."))
+			vec_push(arena, &out->parts, part);
+	}
+	if (out->parts.len == 0 || out->parts.len > PATTERN_MAX_PARTS)
+		return fail(err, "'%s' must have 1 to %d components", text, PATTERN_MAX_PARTS);
+
+	const char *slash = strchr(text, '/');
+	const char *name = out->parts.at[out->parts.len - 1];
+	out->by_name = !slash || !slash[1];
+	out->literal = !out->by_name && !strpbrk(text, PATTERN_WILDCARDS);
+	out->first = fixed_character(name[0]);
+	out->last = fixed_character(name[strlen(name) - 1]);
+	return 0;
+}
+
+struct subject subject_of(const char *path, bool is_folder)
+{
+	const char *name = path_name(path);
+	size_t len = strlen(name);
+	return (struct subject){ path, name, folded(name[0]), folded(name[len ? len - 1 : 0]),
+				 is_folder };
+}
+
+static bool is_any_depth(const struct pattern *pattern, size_t part)
+{
+	return part < pattern->parts.len && text_equal(pattern->parts.at[part], "**");
+}
+
+/*
+ * Bit N of the result says that path can use up the first N parts. Following all positions at
+ * once keeps the time linear, however many double stars there are.
+ */
+static uint64_t positions_after(const struct pattern *pattern, const char *path)
+{
+	uint64_t positions = 1;
+	while (*path && positions) {
+		char name[NAME_MAX + 1];
+		size_t len = strcspn(path, "/");
+		if (len > NAME_MAX)
+			return 0;
+		*(char *)mempcpy(name, path, len) = '\0';
+		path += len + (path[len] == '/');
+
+		uint64_t next = 0;
+		for (size_t part = 0; part < pattern->parts.len; part++) {
+			if (!(positions >> part & 1))
+				continue;
+			if (is_any_depth(pattern, part)) {
+				positions |= 2ULL << part;
+				next |= 3ULL << part;
+			} else if (fnmatch(pattern->parts.at[part], name, FNM_CASEFOLD) == 0) {
+				next |= 2ULL << part;
+			}
+		}
+		positions = next;
+	}
+	return positions;
+}
+
+static inline bool could_match(const struct pattern *pattern, const struct subject *subject)
+{
+	return (!pattern->last || pattern->last == subject->last) &&
+	       (!pattern->first || pattern->first == subject->first) &&
+	       (!pattern->folder_only || subject->is_folder);
+}
+
+bool pattern_matches(const struct pattern *pattern, const struct subject *subject)
+{
+	if (!could_match(pattern, subject) ||
+	    fnmatch(pattern->parts.at[pattern->parts.len - 1], subject->name, FNM_CASEFOLD) != 0)
+		return false;
+	return pattern->by_name ||
+	       positions_after(pattern, subject->path) >> pattern->parts.len & 1;
+}
+
+const struct pattern *patterns_match(const pattern_list *patterns, const struct subject *subject)
+{
+	vec_each(pattern, patterns)
+		if (could_match(pattern, subject) && pattern_matches(pattern, subject))
+			return pattern;
+	return NULL;
+}
+
+bool patterns_lead_through(const pattern_list *patterns, const char *folder)
+{
+	vec_each(pattern, patterns) {
+		if (pattern->by_name)
+			continue;
+		uint64_t positions = positions_after(pattern, folder);
+		for (size_t part = 1; part < pattern->parts.len; part++)
+			if (positions >> part & 1 && !is_any_depth(pattern, part - 1))
+				return true;
+	}
+	return false;
+}

@@ -1,0 +1,29 @@
+/* Sizes, durations and points in time, as people write them. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define KIB (1ULL << 10)
+#define MIB (1ULL << 20)
+#define GIB (1ULL << 30)
+
+struct short_text {
+	char text[48];
+};
+
+/* All of these refuse zero, negative numbers and "unlimited". */
+int parse_size(const char *text, uint64_t *bytes, struct error *err);
+int parse_duration(const char *text, uint64_t *ms, struct error *err);
+int parse_count(const char *text, uint64_t *count, struct error *err);
+int parse_thousandths(const char *text, uint64_t *thousandths, struct error *err);
+/* A date means the end of that day. With no offset the time is UTC. */
+int parse_moment(const char *text, int64_t *epoch_ms, struct error *err);
+
+struct short_text format_size(uint64_t bytes);
+struct short_text format_duration(uint64_t ms);
+struct short_text format_moment(int64_t epoch_ms);
+
+int64_t wall_clock_ms(void);
+int64_t steady_clock_ms(void); /* keeps counting while the machine is suspended */

@@ -1,0 +1,92 @@
+/* The `agent` part of a policy. */
+#include "base/path.h"
+#include "base/text.h"
+#include "policy/keys.h"
+
+enum {
+	MOST_ARTIFACTS = 256
+};
+
+READER(read_argument)
+{
+	vec_push(arena, (string_list *)field, node->text);
+	return expect_text(node, err);
+}
+
+static json_t *show_arguments(const struct key *key, const void *field)
+{
+	return type_texts.show(key, field);
+}
+
+const struct key_type type_argv = { "argv list", read_argument, show_arguments,
+				    "{\"type\":[\"string\",\"number\",\"boolean\"]}",
+				    .is_list = true };
+
+static int check_judge(struct arena *arena, const struct node *root, struct policy *policy,
+		       struct error *err)
+{
+	const struct node *judge = policy_node(root, "agent.judge");
+	string_list *artifacts = &policy->agent.judge.artifacts;
+	if (!judge || judge->kind == NODE_NULL)
+		return 0;
+	if (!policy->agent.judge.argv.len || !artifacts->len || artifacts->len > MOST_ARTIFACTS)
+		return fail_at(judge, err, "agent.judge needs an argv, and 1 to %d artifacts",
+			       MOST_ARTIFACTS);
+	vec_each(path, artifacts) {
+		const char *below =
+			path_within("/workspace", path_clean(arena, "/workspace", *path));
+		if (**path == '/' || !below || !*below || strstr(*path, "../"))
+			return fail_at(judge, err,
+				       "agent.judge.artifacts: '%s' is not the path of a file "
+				       "below the workspace",
+				       *path);
+		if (text_equal(path_clean(arena, "/workspace", policy->agent.judge.argv.at[0]),
+			       path_clean(arena, "/workspace", *path)))
+			return fail_at(judge, err,
+				       "agent.judge would run the artifact '%s' as its check, so "
+				       "the agent would judge itself",
+				       *path);
+		*path = below;
+	}
+	vec_each(mount, &policy->mounts)
+		if (mount->write)
+			return fail_at(judge, err,
+				       "agent.judge needs the original inputs, and the agent could "
+				       "change the mount %s",
+				       mount->path);
+	return 0;
+}
+
+static bool rules_on_commands(const struct node *root, const struct policy *policy)
+{
+	static const char *const of_commands[] = { CAPABILITY_DESTRUCTIVE,
+						   CAPABILITY_SENSITIVE_READ, CAPABILITY_PRODUCTION,
+						   CAPABILITY_OPAQUE, CAPABILITY_EXTERNAL_WRITE };
+	bool is_ruled = policy->commands.rules.len || policy->commands.fallback != VERDICT_ALLOW ||
+			(policy_node(root, "commands.builtin") && policy->commands.builtin);
+	/* The broker has its own use for the last, so it does not bar an agent that cannot ask. */
+	bool is_for_services = policy->services.len && policy->agent.kind == AGENT_COMMAND;
+	for (size_t i = 0; i < ARRAY_LEN(of_commands) - is_for_services; i++)
+		is_ruled |= capability_named(policy, of_commands[i]) != NULL;
+	return is_ruled;
+}
+
+int complete_agent(struct arena *arena, const struct node *root, struct policy *policy,
+		   struct error *err)
+{
+	struct agent_policy *agent = &policy->agent;
+	const struct node *excluded = policy_node(root, "agent.scope.out_of_scope");
+	agent->is_ruled = rules_on_commands(root, policy);
+	if (agent->kind == AGENT_COMMAND && !agent->command.len)
+		return fail_at(policy_node(root, "agent.kind"), err,
+			       "an agent of the kind `command` needs agent.command");
+	if (agent->kind == AGENT_COMMAND && agent->model)
+		return fail_at(policy_node(root, "agent.model"), err,
+			       "agent.model is for the kind `claude`; put it in agent.command");
+	if (excluded)
+		vec_each(item, &excluded->items)
+			if (check_never_reached(arena, "agent.scope.out_of_scope", *item, policy,
+						&policy->network.allow, err) < 0)
+				return -1;
+	return check_judge(arena, root, policy, err);
+}

@@ -1,0 +1,245 @@
+/* Checks that span several keys, and defaults that follow from other keys. */
+#include <sys/stat.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "policy/decide.h"
+#include "policy/keys.h"
+
+static int check_place(const char *at, const char *remedy, struct error *err)
+{
+	static const char *const whole[] = { "/proc", "/dev", "/sys", "/etc/cordon" };
+	static const char *const itself[] = { "/",    "/usr",   "/etc",  "/bin", "/sbin",
+					      "/lib", "/lib64", "/home", "/var", SANDBOX_HOME };
+	bool taken = false;
+	array_each(path, whole)
+		taken |= path_within(*path, at) != NULL;
+	array_each(path, itself)
+		taken |= text_equal(*path, at);
+	const char *in_shared_memory = path_within("/dev/shm", at);
+	if (taken && !(in_shared_memory && *in_shared_memory))
+		return fail(err, "%s is the sandbox's own, so nothing can be mounted there; %s", at,
+			    remedy);
+	return 0;
+}
+
+static int complete_workspace(struct arena *arena, const struct node *root, struct policy *policy,
+			      struct error *err)
+{
+	const struct node *path = policy_node(root, "workspace.path");
+
+	if (policy->workspace.mode == WORKSPACE_EMPTY) {
+		if (path)
+			return fail_at(path, err,
+				       "workspace.path has no use when the mode is empty");
+		if (!policy->workspace.at)
+			policy->workspace.at = "/workspace";
+	} else {
+		if (!path)
+			policy->workspace.path = path_current(arena);
+		if (!policy->workspace.at)
+			policy->workspace.at = policy->workspace.path;
+	}
+	return check_place(policy->workspace.at,
+			   "work in a project's folder (-w DIR), or give workspace.at another path",
+			   err);
+}
+
+static int check_mounts(const struct policy *policy, struct error *err)
+{
+	vec_each(mount, &policy->mounts) {
+		if (check_place(mount->at, "give the mount another place, as in PATH:/mnt/name",
+				err) < 0)
+			return node_blame(mount->grant.source, err);
+		if (text_equal(mount->at, policy->workspace.at))
+			return fail_at(mount->grant.source, err, "the workspace is already at %s",
+				       mount->at);
+		for (const struct mount *earlier = policy->mounts.at; earlier < mount; earlier++)
+			if (text_equal(earlier->at, mount->at))
+				return fail_at(mount->grant.source, err, "two mounts are at %s",
+					       mount->at);
+	}
+	return 0;
+}
+
+static bool overlaps(const struct net_entry *entry, const struct net_entry *other)
+{
+	return entry->first_port <= other->last_port && other->first_port <= entry->last_port &&
+	       (net_entry_covers(entry, &other->host, 0) ||
+		net_entry_covers(other, &entry->host, 0) ||
+		(entry->kind == other->kind && text_equal(entry->host.text, other->host.text)));
+}
+
+static bool is_wholly_denied(const struct network_policy *network, const struct net_entry *named,
+			     const struct net_entry *grant)
+{
+	unsigned first =
+		named->first_port > grant->first_port ? named->first_port : grant->first_port;
+	unsigned last = named->last_port < grant->last_port ? named->last_port : grant->last_port;
+	vec_each(denial, &network->deny) {
+		bool covers = named->kind == ENTRY_WILDCARD && denial->kind == ENTRY_WILDCARD &&
+			      text_equal(named->host.text, denial->host.text);
+		covers |= net_entry_covers(denial, &named->host, 0) &&
+			  (named->kind != ENTRY_WILDCARD || denial->kind == ENTRY_WILDCARD) &&
+			  (named->kind != ENTRY_RANGE || denial->range.bits <= named->range.bits);
+		if (covers && denial->first_port <= first && last <= denial->last_port)
+			return true;
+	}
+	return false;
+}
+
+/* Text that is no host is the operator's own words, and is left alone. */
+int check_never_reached(struct arena *arena, const char *key, const struct node *node,
+			const struct policy *policy, const net_entry_list *allowed,
+			struct error *err)
+{
+	const struct network_policy *network = &policy->network;
+	struct net_entry named = { 0 };
+	if ((!allowed->len && !policy->services.len) ||
+	    net_entry_parse(arena, node->text, READ_AS_DENIAL, &named, err) < 0)
+		return 0;
+	vec_each(service, &policy->services)
+		if (net_entry_covers(&named, &service->url.host, service->url.port))
+			return fail_at(node, err, "%s names %s, but that is where services.%s is",
+				       key, node->text, service->name);
+	vec_each(grant, allowed) {
+		/* A wildcard stands for what is below its suffix, not for the suffix. */
+		bool is_only_suffix =
+			(named.kind == ENTRY_WILDCARD) != (grant->kind == ENTRY_WILDCARD) &&
+			text_equal(named.host.text, grant->host.text);
+		if (!is_only_suffix && overlaps(grant, &named) &&
+		    !is_wholly_denied(network, &named, grant))
+			return fail_at(node, err,
+				       "%s names %s, but %s.allow has '%s'; "
+				       "narrow that, or add it to network.deny",
+				       key, node->text,
+				       allowed == &network->allow ? "network" : "setup",
+				       grant->text);
+	}
+	return 0;
+}
+
+static int check_never_touch(struct arena *arena, const struct node *node,
+			     const struct policy *policy, struct error *err)
+{
+	const char *path;
+	struct net_entry range = { 0 };
+	if (strstr(node->text, "://") ||
+	    (net_entry_parse(arena, node->text, READ_AS_DENIAL, &range, err) == 0 &&
+	     range.kind == ENTRY_RANGE))
+		return 0;
+	if (!strchr("/~.", node->text[0]) && (!strchr(node->text, '/') || strchr(node->text, ' ')))
+		return 0;
+	if (node->text[0] == '$')
+		return fail_at(node, err,
+			       "task.never_touch: variables are not expanded in %s; write ~ for "
+			       "the home folder",
+			       node->text);
+	if (read_host_path(arena, node->origin->base, node->text, &path, err) < 0)
+		return node_blame(node, err);
+	path = path_real_so_far(arena, path);
+	struct path_rules rules;
+	path_rules_init(arena, policy, &rules);
+	struct stat st;
+	struct path_decision decision =
+		decide_path(arena, &rules, path, stat(path, &st) == 0 && S_ISDIR(st.st_mode));
+	if (decision.access > ACCESS_HIDDEN)
+		return fail_at(node, err,
+			       "task.never_touch names %s, but the sandbox can reach it: %s",
+			       node->text, decision.why);
+	vec_each(root, &rules.roots)
+		if (path_within(path, root->path))
+			return fail_at(node, err,
+				       "task.never_touch names %s, but %s within it is granted",
+				       node->text, root->path);
+	return 0;
+}
+
+int policy_complete(struct arena *arena, const struct node *root, struct policy *policy,
+		    struct error *err)
+{
+	if (complete_tier(root, policy, err) < 0 ||
+	    complete_workspace(arena, root, policy, err) < 0 || check_mounts(policy, err) < 0 ||
+	    check_capability_names(policy, err) < 0 ||
+	    complete_services(arena, root, policy, err) < 0 ||
+	    complete_agent(arena, root, policy, err) < 0)
+		return -1;
+	policy->trust_is_stated = policy_node(root, "trust") || policy->agent.is_stated;
+	const struct node *keys = policy_node(root, "image.keys");
+	if (keys && !policy->image.keys.len)
+		return fail_at(keys, err,
+			       "image.keys lists no key, so no signature could be checked; add "
+			       "one, or remove image.keys");
+	if (!policy_node(root, "commands.builtin"))
+		policy->commands.builtin = policy->trust != TRUST_TRUSTED;
+	const struct node *never_touch = policy_node(root, "task.never_touch");
+	if (never_touch)
+		vec_each(item, &never_touch->items)
+			if (check_never_reached(arena, "task.never_touch", *item, policy,
+						&policy->network.allow, err) < 0 ||
+			    check_never_reached(arena, "task.never_touch", *item, policy,
+						&policy->setup.allow, err) < 0 ||
+			    check_never_touch(arena, *item, policy, err) < 0)
+				return -1;
+	return 0;
+}
+
+int policy_move_workspace(struct arena *arena, struct policy *policy, const char *path,
+			  struct error *err)
+{
+	const struct node *never_touch = policy_node(policy->document, "task.never_touch");
+	if (policy->workspace.path && text_equal(policy->workspace.at, policy->workspace.path))
+		policy->workspace.at = path;
+	policy->workspace.path = path;
+	policy->workspace.mode = WORKSPACE_STAGED;
+	if (check_place(policy->workspace.at, "name a project's folder", err) < 0 ||
+	    check_mounts(policy, err) < 0)
+		return -1;
+	if (never_touch)
+		vec_each(item, &never_touch->items)
+			if (check_never_touch(arena, *item, policy, err) < 0)
+				return -1;
+	return 0;
+}
+
+int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks, struct error *err)
+{
+	if (!text_equal(policy->runtime, "native"))
+		return fail(err, "set-up runs only on the container tier, which is weaker than "
+				 "this policy allows; if its steps may share the host's kernel, "
+				 "add --trust reviewed --tier container --runtime native");
+	if (asks && !policy->approvals.enabled)
+		return fail(err, "each step of set-up needs approval, and approvals.enabled is "
+				 "false; pass --yes to run them unasked");
+	policy->network.allow = policy->setup.allow;
+	policy->network.publish = (published_port_list){ 0 };
+	policy->home = NULL;
+	policy->model = (struct model_policy){ PROVIDER_NONE };
+	policy->services = (service_list){ 0 };
+	policy->workspace.is_read_only = true;
+	if (policy->workspace.mode == WORKSPACE_STAGED)
+		policy->workspace.mode = WORKSPACE_DIRECT;
+	vec_each(mount, &policy->mounts)
+		mount->write = false;
+	policy->capabilities = (capability_list){ 0 };
+	policy->commands = (struct command_policy){ asks ? VERDICT_ASK : VERDICT_ALLOW,
+						    .timeout = policy->commands.timeout };
+	return 0;
+}
+
+bool policy_occupies(const struct policy *policy, const char *at)
+{
+	vec_each(mount, &policy->mounts)
+		if (text_equal(mount->at, at))
+			return true;
+	return text_equal(policy->workspace.at, at);
+}
+
+const struct mount *policy_first_expiry(const struct policy *policy)
+{
+	const struct mount *first = NULL;
+	vec_each(mount, &policy->mounts)
+		if (mount->grant.until && (!first || mount->grant.until < first->grant.until))
+			first = mount;
+	return first;
+}

@@ -1,0 +1,263 @@
+/* From a file and flags to a policy: one document, read through the key table. */
+#include <sodium.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "policy/keys.h"
+
+struct loader {
+	struct arena *arena;
+	const char *current; /* folder */
+	struct policy *policy;
+	struct node *root;
+	struct error *err;
+};
+
+static const struct origin *new_origin(struct arena *arena, struct origin origin)
+{
+	return memcpy(arena_alloc(arena, sizeof origin), &origin, sizeof origin);
+}
+
+static int read_policy_file(struct loader *loader, const char *name)
+{
+	struct arena *arena = loader->arena;
+	struct error *err = loader->err;
+	auto_buf struct buf text = { 0 };
+	auto_close int fd = open(name, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+	if (fd < 0 || read_all(fd, POLICY_MAX_BYTES, &text) < 0)
+		return errno == EFBIG ? fail(err, "%s: a policy may be at most 1 MiB", name)
+				      : fail_errno(err, "cannot read the policy %s", name);
+	uint8_t digest[crypto_hash_sha256_BYTES];
+	crypto_hash_sha256(digest, slice_of(&text).ptr, text.len);
+	sodium_bin2hex(loader->policy->file_sha256, sizeof loader->policy->file_sha256, digest,
+		       sizeof digest);
+
+	/* A policy that comes through a pipe has no folder of its own. */
+	const char *file = name[0] == '/' ? name : path_join(arena, loader->current, name);
+	bool streamed = text_starts(file, "/dev/fd/") || text_starts(file, "/proc/") ||
+			text_equal(file, "/dev/stdin");
+	const char *base =
+		streamed ? loader->current : path_real_so_far(arena, path_parent(arena, file));
+	loader->policy->file = streamed ? NULL : file;
+	struct node *root =
+		node_parse(arena, new_origin(arena, (struct origin){ name, base, true }),
+			   slice_of(&text), err);
+	if (!root)
+		return -1;
+	if (root->kind != NODE_MAP && root->kind != NODE_NULL)
+		return fail_at(root, err, "a policy is a mapping of keys like 'limits:', not %s",
+			       node_kind_name(root));
+	if (root->kind == NODE_MAP)
+		loader->root = root;
+	else if (!text_equal(file, "/dev/null"))
+		say("the policy %s is empty, so the defaults apply", name);
+	return 0;
+}
+
+/* The child at name, private to this parent and of the given kind, made if it is missing. */
+static struct node *own_child(struct loader *loader, struct node *parent, const char *name,
+			      enum node_kind kind, const struct origin *origin)
+{
+	struct node *child = node_get(parent, name);
+	if (child && child->kind != kind && child->kind != NODE_NULL) {
+		error_format(loader->err, 0, "%s: '%s' is %s, so nothing can be added to it",
+			     origin->name, name, node_kind_name(child));
+		return NULL;
+	}
+	child = child && child->kind == kind ? node_unshare(loader->arena, child)
+					     : node_new(loader->arena, origin, kind);
+	node_put(loader->arena, parent, name, child);
+	return child;
+}
+
+static int store(struct loader *loader, const char *dotted, struct node *value, bool append)
+{
+	char *rest = arena_strdup(loader->arena, dotted);
+	struct node *parent = loader->root;
+	const char *name = strsep(&rest, ".");
+	/* Below the second level, dots belong to the name: a variable's, or a host's. */
+	for (int depth = 1; rest && parent; depth++) {
+		bool free_form =
+			text_equal(name, "env") || (depth == 2 && !text_starts(dotted, "agent."));
+		parent = own_child(loader, parent, name, NODE_MAP, value->origin);
+		name = strsep(&rest, free_form ? "" : ".");
+	}
+	if (parent && append)
+		parent = own_child(loader, parent, name, NODE_LIST, value->origin);
+	if (!parent)
+		return -1;
+	if (append)
+		vec_push(loader->arena, &parent->items, value);
+	else
+		node_put(loader->arena, parent, name, value);
+	return 0;
+}
+
+static int apply_override(struct loader *loader, const struct override *override)
+{
+	struct arena *arena = loader->arena;
+	const char *base = override->base ? override->base : loader->current;
+	const struct origin *origin =
+		new_origin(arena, (struct origin){ override->flag, base, false });
+	const char *equals = strchrnul(override->value, '=');
+	const char *name =
+		arena_strndup(arena, override->value, (size_t)(equals - override->value));
+	struct node *value;
+
+	switch (override->kind) {
+	case OVERRIDE_SET:
+		if (!*equals || !*name)
+			return fail(loader->err,
+				    "--set takes KEY=VALUE, like --set limits.tmp=2GiB");
+		value = node_parse(
+			arena, origin,
+			(struct slice){ (const uint8_t *)equals + 1, strlen(equals + 1) },
+			loader->err);
+		return value ? store(loader, name, value, false) : -1;
+	case OVERRIDE_ENV:
+		value = *equals ? node_new_text(arena, origin, equals + 1)
+				: node_new(arena, origin, NODE_NULL);
+		return store(loader, arena_printf(arena, "env.%s", name), value, false);
+	default:
+		return store(loader, override->key, node_new_text(arena, origin, override->value),
+			     override->kind == OVERRIDE_APPEND);
+	}
+}
+
+static int read_one(struct loader *loader, const struct key *key, const struct node *node)
+{
+	void *field = (char *)loader->policy + key->offset;
+	if (key->type->read(loader->arena, key, node, field, loader->err) == 0)
+		return 0;
+	if (key->type->blames_itself)
+		return -1;
+	error_prefix(loader->err, "%s", key->name);
+	return node_blame(node, loader->err);
+}
+
+static int read_key(struct loader *loader, const struct key *key, const struct pair *pair)
+{
+	const struct node *node = pair->value;
+	/* A list whose items are all commented out is still a list. */
+	if (node->kind == NODE_NULL && (key->type->is_list || key->type->blames_itself))
+		return 0;
+	if (!key->type->is_list)
+		return read_one(loader, key, node);
+	if (node->kind != NODE_LIST)
+		return fail_at(node, loader->err, "%s: expected a list like [a, b], found %s",
+			       key->name, node_kind_name(node));
+	vec_each(item, &node->items)
+		if (read_one(loader, key, *item) < 0)
+			return -1;
+	return 0;
+}
+
+static int fail_unknown(struct loader *loader, const struct node *name, const char *prefix)
+{
+	struct spelling spelling = { .word = name->text };
+	const char *elsewhere = NULL;
+	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++) {
+		const char *dot = strrchr(key->name, '.');
+		if (text_equal(key->name, name->text) && dot)
+			return fail_at(name, loader->err,
+				       "write '%s' as '%s:' indented under '%.*s:'", name->text,
+				       dot + 1, (int)(dot - key->name), key->name);
+		if (!elsewhere && text_equal(dot ? dot + 1 : key->name, name->text))
+			elsewhere = key->name;
+		if (text_starts(key->name, prefix)) {
+			const char *sibling = key->name + strlen(prefix);
+			spelling_consider(&spelling, arena_strndup(loader->arena, sibling,
+								   strcspn(sibling, ".")));
+		}
+	}
+	if (!elsewhere && !spelling.nearest)
+		return fail_at(name, loader->err,
+			       "unknown key '%s%s'; `cordon check --keys` lists the keys", prefix,
+			       name->text);
+	return fail_at(name, loader->err, "unknown key '%s%s'; did you mean '%s%s'?", prefix,
+		       name->text, elsewhere ? "" : prefix,
+		       elsewhere ? elsewhere : spelling.nearest);
+}
+
+static int read_section(struct loader *loader, const struct node *section, const char *prefix)
+{
+	vec_each(pair, &section->pairs) {
+		const char *name = arena_printf(loader->arena, "%s%s", prefix, pair->key->text);
+		const char *inner = arena_printf(loader->arena, "%s.", name);
+		const struct key *key = policy_keys, *end = policy_keys + policy_key_count;
+		while (key < end && !text_equal(key->name, name) && !text_starts(key->name, inner))
+			key++;
+
+		int status;
+		if (key == end || strchr(pair->key->text, '.'))
+			status = fail_unknown(loader, pair->key, prefix);
+		else if (text_equal(key->name, name))
+			status = read_key(loader, key, pair);
+		else if (pair->value->kind == NODE_MAP || pair->value->kind == NODE_NULL)
+			status = read_section(loader, pair->value, inner);
+		else
+			status = fail_at(pair->value, loader->err,
+					 "%s: expected a mapping with keys like '%s', found %s",
+					 name, key->name + strlen(inner),
+					 node_kind_name(pair->value));
+		if (status < 0)
+			return -1;
+	}
+	return 0;
+}
+
+const struct node *policy_node(const struct node *root, const char *dotted_key)
+{
+	auto_free char *copy = must_have(strdup(dotted_key));
+	for (char *rest = copy; rest && root;)
+		root = node_get(root, strsep(&rest, "."));
+	return root;
+}
+
+static const char *default_for(const struct policy_source *source, const struct policy *policy,
+			       const struct key *key)
+{
+	if (policy->agent.is_stated && text_equal(key->name, "trust"))
+		return trust_names[TRUST_GENERATED];
+	if (source->default_trust && text_equal(key->name, "trust"))
+		return source->default_trust;
+	if (source->default_timeout && text_equal(key->name, "limits.timeout"))
+		return source->default_timeout;
+	return key->fallback;
+}
+
+int policy_load(struct arena *arena, const struct policy_source *source, struct policy *policy,
+		struct error *err)
+{
+	static const struct origin defaults = { .base = "/" };
+	*policy = (struct policy){ .image.fail_on = SEVERITY_UNSTATED,
+				   .model.provider = PROVIDER_NONE,
+				   .agent.kind = AGENT_UNSTATED };
+	struct loader loader = { arena, path_current(arena), policy,
+				 node_new(arena, &defaults, NODE_MAP), err };
+	if (!loader.current)
+		return fail_errno(err, "cannot find the current folder");
+	if (source->file && read_policy_file(&loader, source->file) < 0)
+		return -1;
+	/* --set replaces a key, so it goes before the flags that add to one. */
+	for (int adding = 0; adding <= 1; adding++) {
+		vec_each(override, &source->overrides) {
+			bool adds =
+				override->kind == OVERRIDE_APPEND || override->kind == OVERRIDE_ENV;
+			if (adds == adding && apply_override(&loader, override) < 0)
+				return -1;
+		}
+	}
+	policy->document = loader.root;
+	policy->agent.is_stated = source->is_for_agent || node_get(loader.root, "agent");
+	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++) {
+		const char *fallback = default_for(source, policy, key);
+		if (fallback &&
+		    read_one(&loader, key, node_new_text(arena, &defaults, fallback)) < 0)
+			return -1;
+	}
+	if (read_section(&loader, loader.root, "") < 0)
+		return -1;
+	return policy_complete(arena, loader.root, policy, err);
+}

@@ -1,0 +1,64 @@
+#include "policy/node.h"
+
+#include "base/text.h"
+
+struct node *node_new(struct arena *arena, const struct origin *origin, enum node_kind kind)
+{
+	struct node *node = arena_alloc(arena, sizeof *node);
+	*node = (struct node){ .kind = kind, .origin = origin, .weight = 1, .text = "" };
+	return node;
+}
+
+struct node *node_new_text(struct arena *arena, const struct origin *origin, const char *text)
+{
+	struct node *node = node_new(arena, origin, NODE_TEXT);
+	node->text = text;
+	return node;
+}
+
+struct node *node_get(const struct node *map, const char *key)
+{
+	vec_each(pair, &map->pairs)
+		if (text_equal(pair->key->text, key))
+			return pair->value;
+	return NULL;
+}
+
+void node_put(struct arena *arena, struct node *map, const char *key, struct node *value)
+{
+	vec_each(pair, &map->pairs) {
+		if (text_equal(pair->key->text, key)) {
+			pair->value = value;
+			return;
+		}
+	}
+	vec_push(arena, &map->pairs,
+		 (struct pair){ node_new_text(arena, value->origin, key), value });
+}
+
+struct node *node_unshare(struct arena *arena, const struct node *node)
+{
+	struct node *copy = node_new(arena, node->origin, node->kind);
+	copy->line = node->line;
+	copy->column = node->column;
+	copy->text = node->text;
+	copy->quoted = node->quoted;
+	vec_each(item, &node->items)
+		vec_push(arena, &copy->items, *item);
+	vec_each(pair, &node->pairs)
+		vec_push(arena, &copy->pairs, *pair);
+	return copy;
+}
+
+const char *node_kind_name(const struct node *node)
+{
+	static const char *const names[] = { "nothing", "a single value", "a list", "a mapping" };
+	return names[node->kind];
+}
+
+int node_blame(const struct node *node, struct error *err)
+{
+	if (node->origin->is_file)
+		return fail_within(err, "%s:%zu:%zu", node->origin->name, node->line, node->column);
+	return fail_within(err, "%s", node->origin->name);
+}

@@ -1,0 +1,198 @@
+/* A checked policy, with its defaults filled in. */
+#pragma once
+
+#include "base/json.h"
+#include "base/pattern.h"
+#include "policy/commands.h"
+#include "policy/services.h"
+
+enum {
+	POLICY_VERSION = 1,
+	MOST_PIDS = 4000000
+};
+
+#define RUNTIME_NAMES "native, runsc, firecracker, qemu, qemu-tcg and docker:NAME"
+#define ENGINE_PREFIX "docker:"
+
+enum trust {
+	TRUST_TRUSTED,
+	TRUST_REVIEWED,
+	TRUST_GENERATED,
+	TRUST_REGULATED
+};
+enum tier {
+	TIER_CONTAINER,
+	TIER_GVISOR,
+	TIER_MICROVM,
+	TIER_CONFIDENTIAL
+};
+enum workspace_mode {
+	WORKSPACE_DIRECT,
+	WORKSPACE_STAGED,
+	WORKSPACE_EMPTY
+};
+/* A finding that its scanner could not rate counts only where the policy says `unknown`. */
+enum severity {
+	SEVERITY_UNSTATED = -1,
+	SEVERITY_UNKNOWN,
+	SEVERITY_NEGLIGIBLE,
+	SEVERITY_LOW,
+	SEVERITY_MEDIUM,
+	SEVERITY_HIGH,
+	SEVERITY_CRITICAL
+};
+extern const char *const severity_names[],
+	*const trust_names[], *const tier_names[], *const workspace_mode_names[];
+
+struct mount {
+	struct grant grant;
+	const char *path, *at;
+	bool write;
+};
+
+struct variable {
+	const char *name;
+	const char *value; /* NULL passes the host's */
+};
+
+struct limits {
+	struct limit timeout; /* milliseconds */
+	struct limit cpus;    /* thousandths */
+	struct limit pids;
+	struct limit memory, tmp, disk, input, output; /* bytes */
+	struct limit turns, tokens;                    /* 0 for no limit */
+};
+
+typedef VEC(struct mount) mount_list;
+typedef VEC(struct variable) variable_list;
+typedef VEC(string_list) step_list;
+
+enum agent_kind {
+	AGENT_UNSTATED = -1, /* which stands for Claude Code */
+	AGENT_CLAUDE,
+	AGENT_COMMAND
+};
+
+struct agent_policy {
+	bool is_stated;
+	bool is_ruled; /* the operator has said something about commands */
+	int kind;
+	string_list command;
+	const char *model;
+	const char *decoy_sign; /* only in an escape test, which ends when a tool shows this */
+	struct {
+		string_list artifacts, argv;
+	} judge;
+	struct {
+		string_list targets, actions, out_of_scope;
+	} scope;
+};
+
+struct policy {
+	const char *file; /* absolute, as it was named; NULL without one */
+	char file_sha256[65];
+	const struct node *document; /* the file and the flags together */
+	bool trust_is_stated;        /* otherwise it depends on the command */
+	struct limit version;
+	struct {
+		const char *name;
+		string_list must_touch, never_touch;
+		step_list preflight;
+	} task;
+	int trust, tier;
+	const char *runtime;
+	struct {
+		const char *digest; /* as it was written, which may be a tag; NULL for none */
+		const char *kernel;
+		string_list keys;
+		int fail_on;
+		struct limit max_scan_age; /* milliseconds */
+	} image;
+	struct {
+		const char *path; /* NULL when the mode is empty */
+		const char *at;
+		int mode;
+		bool is_read_only; /* in set-up */
+		bool is_ours;      /* cordon has made it, in its state folder */
+		pattern_list hide, show, protect, unprotect;
+	} workspace;
+	const char *home;
+	mount_list mounts;
+	variable_list env;
+	struct limits limits;
+	struct network_policy network;
+	struct model_policy model;
+	service_list services;
+	string_list credential_files; /* resolved; they are hidden wherever they lie */
+	struct command_policy commands;
+	capability_list capabilities;
+	struct approval_policy approvals;
+	struct {
+		struct host_command command;
+	} alerts;
+	struct {
+		step_list steps;
+		net_entry_list allow;
+	} setup;
+	struct agent_policy agent;
+};
+
+/* One flag's effect on the policy. */
+enum override_kind {
+	OVERRIDE_SET,    /* value is KEY=YAML */
+	OVERRIDE_TEXT,   /* value replaces key, and is not read as YAML */
+	OVERRIDE_APPEND, /* value is added to the list at key */
+	OVERRIDE_ENV,    /* value is NAME or NAME=VALUE */
+};
+
+struct override {
+	enum override_kind kind;
+	const char *flag, *key, *value;
+	const char *base; /* where its relative paths start; NULL for the current folder */
+};
+
+struct policy_source {
+	const char *file;
+	VEC(struct override) overrides;
+	/* For a command whose defaults differ from those of `run`, or NULL. */
+	const char *default_trust, *default_timeout;
+	bool is_for_agent; /* so that it has the defaults of a policy with `agent` */
+};
+
+int policy_load(struct arena *arena, const struct policy_source *source, struct policy *policy,
+		struct error *err);
+/* Turns a policy into the one that its set-up runs under. With asks, so does each command. */
+int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks,
+			   struct error *err);
+/* Makes a staged copy of that folder the workspace, with the checks of policy_load. */
+int policy_move_workspace(struct arena *arena, struct policy *policy, const char *path,
+			  struct error *err);
+/* The policy in the form of a policy file. */
+json_t *policy_to_json(const struct policy *policy);
+void policy_add_yaml(struct buf *out, const json_t *policy);
+json_t *policy_schema(void);
+/* The table of keys in Markdown. */
+void policy_add_reference(struct buf *out);
+/* The full name of the key whose last part this is, or NULL. */
+const char *policy_key_named(const char *last_part);
+struct known_runtime {
+	const char *name; /* for an engine, ENGINE_PREFIX */
+	enum tier tier;   /* for an engine, the least that it gives */
+	bool sees_direct_attempts;
+	bool works_on_copies; /* it needs an image, and shares no folder with the host */
+	bool needs_kernel;
+};
+/* NULL after the last, and for an unknown name. */
+const struct known_runtime *known_runtime_at(size_t index);
+const struct known_runtime *known_runtime_named(const char *name);
+/* Whether the workspace or a mount is at this very path inside. */
+bool policy_occupies(const struct policy *policy, const char *at);
+/* The grant that ends first, or NULL. */
+const struct mount *policy_first_expiry(const struct policy *policy);
+/* Expands ~, and makes the path absolute against base. */
+int read_host_path(struct arena *arena, const char *base, const char *text, const char **path,
+		   struct error *err);
+/* Whether text can name a folder in cordon's state. */
+bool is_plain_name(const char *text);
+#define PLAIN_NAME_RULE \
+	"1 to 64 letters, digits, dots, dashes or underscores, starting with a letter or digit"

@@ -1,0 +1,182 @@
+/* The pure decisions about services, and the checks that tie them to the rest of a policy. */
+#include <fnmatch.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "policy/keys.h"
+
+bool policy_has_broker(const struct policy *policy)
+{
+	return policy->model.provider != PROVIDER_NONE || policy->services.len;
+}
+
+const struct service *service_at(const struct policy *policy, const struct host *host,
+				 uint16_t port)
+{
+	vec_each(service, &policy->services)
+		if ((!port || service->url.port == port) &&
+		    (text_equal(service->url.host.text, host->text) ||
+		     (host_is_localhost(host) && host_is_localhost(&service->url.host))))
+			return service;
+	return NULL;
+}
+
+/* Both start after a slash, or are NULL at their end. A pattern has at most two of `**`. */
+static bool segments_match(const char *pattern, const char *path, int flags)
+{
+	for (; pattern; path = strchr(path, '/') ? strchr(path, '/') + 1 : NULL) {
+		auto_free char *wanted = must_have(strndup(pattern, strcspn(pattern, "/")));
+		const char *rest = strchr(pattern, '/') ? strchr(pattern, '/') + 1 : NULL;
+		bool is_any = text_equal(wanted, "**");
+		if (is_any && (!rest || segments_match(rest, path, flags)))
+			return true;
+		if (!path)
+			return false;
+		auto_free char *found = must_have(strndup(path, strcspn(path, "/")));
+		if (!is_any && fnmatch(wanted, found, flags) != 0)
+			return false;
+		pattern = is_any ? pattern : rest;
+	}
+	return !path;
+}
+
+static bool covers(const struct service_rule *rule, const char *method, const char *path)
+{
+	auto_arena struct arena arena = { 0 };
+	bool restricts = rule->capability || rule->decision.verdict != VERDICT_ALLOW;
+	if (!list_has(&rule->methods, "*") && !list_has(&rule->methods, method) &&
+	    !(text_equal(method, "HEAD") && list_has(&rule->methods, "GET")))
+		return false;
+	if (!restricts)
+		return segments_match(rule->path + 1, path + (*path == '/'), 0);
+	return segments_match(path_clean(&arena, "/", rule->path) + 1,
+			      path_clean(&arena, "/", path) + 1, FNM_CASEFOLD);
+}
+
+const struct service_rule *service_rule_for(const struct service *service, const char *method,
+					    const char *path)
+{
+	vec_each(rule, &service->rules)
+		if (covers(rule, method, path))
+			return rule;
+	return NULL;
+}
+
+static int check_upstream(const struct policy *policy, const struct url *url,
+			  const struct node *node, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	const struct ip *fixed = url->host.is_address
+					 ? &url->host.address
+					 : fixed_address_of(&policy->network, &url->host);
+	struct host address = fixed ? host_from_ip(fixed) : url->host;
+	if (!url->is_tls && !host_is_localhost(&url->host) &&
+	    !(fixed && classify_address(fixed) == ADDRESS_LOOPBACK))
+		return fail_at(node, err, "%s must be https, since it is not on loopback",
+			       url->text);
+	vec_each(entry, &policy->network.deny)
+		if (net_entry_covers(entry, &url->host, url->port) ||
+		    net_entry_covers(entry, &address, url->port))
+			return fail_at(node, err, "%s is ruled out by '%s' in network.deny",
+				       url->text, entry->text);
+	return 0;
+}
+
+/* A budget or a denial that no call can meet would be silently missing. */
+static int check_rule(const struct policy *policy, const struct service *service,
+		      const struct service_rule *rule, struct error *err)
+{
+	const struct capability *capability =
+		rule->capability ? capability_named(policy, rule->capability) : NULL;
+	const struct service_rule *first = NULL;
+	bool is_shadowed = rule->capability || rule->decision.verdict != VERDICT_ALLOW;
+	vec_each(method, &rule->methods) {
+		first = service_rule_for(service, *method, rule->path);
+		is_shadowed &= first && first < rule && !first->capability &&
+			       first->decision.verdict == VERDICT_ALLOW &&
+			       (!strstr(rule->path, "**") || text_ends(first->path, "/**"));
+	}
+	if (is_shadowed && first)
+		return fail_at(rule->grant.source, err,
+			       "this rule is never reached, since the first match decides; move it "
+			       "above the one for %s",
+			       first->path);
+	if (capability && capability_bounds_amounts(capability) && !rule->amount &&
+	    rule->decision.verdict != VERDICT_DENY)
+		return fail_at(rule->grant.source, err,
+			       "%s has a budget, so this rule needs an amount like {json: /amount}",
+			       rule->capability);
+	return 0;
+}
+
+static int check_endpoint(const struct policy *policy, const struct node *node, struct error *err)
+{
+	const struct url *url = &policy->model.endpoint;
+	const struct ip *fixed = fixed_address_of(&policy->network, &url->host);
+	struct host address = fixed ? host_from_ip(fixed) : url->host, loopback;
+	host_parse_text(url->host.is_address ? "localhost" : "127.0.0.1", &loopback);
+	if (text_ends(url->path, "/v1") || strstr(url->path, "/v1/messages") ||
+	    strstr(url->path, "/v1/chat/"))
+		return fail_at(node, err,
+			       "model.endpoint must end before /v1, which each call brings along");
+	vec_each(entry, &policy->network.allow)
+		if (net_entry_covers(entry, &url->host, url->port) ||
+		    net_entry_covers(entry, &address, url->port) ||
+		    (host_is_localhost(&url->host) &&
+		     net_entry_covers(entry, &loopback, url->port)))
+			return fail_at(
+				node, err,
+				"'%s' in network.allow covers model.endpoint, and so leads round "
+				"the broker; inside, the model is at http://127.0.0.1:%d",
+				entry->text, MODEL_PORT);
+	return check_upstream(policy, url, node, err);
+}
+
+static int check_service(struct arena *arena, struct policy *policy, const struct service *service,
+			 struct error *err)
+{
+	const struct node *url = node_get(service->grant.source, "url");
+	if (is_model_host(service->url.host.text))
+		return fail_at(url, err, "%s is a model API, which is what the `model` key is for",
+			       service->url.host.text);
+	if (host_is_localhost(&service->url.host) && service->url.port == MODEL_PORT)
+		return fail_at(url, err, "port %d is the model's inside; give the service another",
+			       MODEL_PORT);
+	for (const struct service *other = policy->services.at; other < service; other++)
+		if (other->url.port == service->url.port &&
+		    text_equal(other->url.host.text, service->url.host.text) &&
+		    (other->url.is_tls != service->url.is_tls ||
+		     text_equal(other->url.path, service->url.path)))
+			return fail_at(url, err, "the services %s and %s cannot be told apart",
+				       other->name, service->name);
+	vec_each(rule, &service->rules)
+		if (check_rule(policy, service, rule, err) < 0)
+			return -1;
+	if (service->secret.from_file)
+		vec_push(arena, &policy->credential_files,
+			 path_real_so_far(arena, service->secret.from_file));
+	return check_upstream(policy, &service->url, url, err);
+}
+
+int complete_services(struct arena *arena, const struct node *root, struct policy *policy,
+		      struct error *err)
+{
+	static const char *const need_a_model[] = { "model.endpoint", "model.models",
+						    "model.hosted_tools", "limits.turns",
+						    "limits.tokens" };
+	array_each(key, need_a_model)
+		if (policy->model.provider == PROVIDER_NONE && policy_node(root, *key))
+			return fail_at(policy_node(root, *key), err,
+				       "%s has no use without model.provider", *key);
+	if (policy_node(root, "model.models") && !policy->model.models.len)
+		return fail_at(
+			policy_node(root, "model.models"), err,
+			"model.models lists no model; add one, or remove the key to allow all");
+	if (policy->model.endpoint.text &&
+	    check_endpoint(policy, policy_node(root, "model.endpoint"), err) < 0)
+		return -1;
+	vec_each(service, &policy->services)
+		if (check_service(arena, policy, service, err) < 0)
+			return -1;
+	return 0;
+}

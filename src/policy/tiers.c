@@ -1,0 +1,147 @@
+/* Trust sets the weakest tier, and a runtime counts for the tier that it really gives. */
+#include "base/text.h"
+#include "base/tool.h"
+#include "policy/keys.h"
+
+static const enum tier weakest[] = {
+	[TRUST_TRUSTED] = TIER_CONTAINER,
+	[TRUST_REVIEWED] = TIER_CONTAINER,
+	[TRUST_GENERATED] = TIER_GVISOR,
+	[TRUST_REGULATED] = TIER_CONFIDENTIAL,
+};
+
+/* The first of each tier is its default, if it is installed. */
+static const struct known_runtime runtimes[] = {
+	{ "native", TIER_CONTAINER, .sees_direct_attempts = true },
+	{ "runsc", TIER_GVISOR },
+	{ "firecracker", TIER_MICROVM, true, true, true },
+	{ "qemu", TIER_MICROVM, true, true, true },
+	/* QEMU makes no promise about a guest that it emulates, so only its jail counts. */
+	{ "qemu-tcg", TIER_CONTAINER, true, true, true },
+	{ ENGINE_PREFIX, TIER_CONTAINER, .works_on_copies = true },
+};
+
+const struct known_runtime *known_runtime_at(size_t index)
+{
+	return index < ARRAY_LEN(runtimes) ? &runtimes[index] : NULL;
+}
+
+const struct known_runtime *known_runtime_named(const char *name)
+{
+	bool is_engine = text_starts(name, ENGINE_PREFIX);
+	if (is_engine && !is_plain_name(name + strlen(ENGINE_PREFIX)))
+		return NULL;
+	array_each(runtime, runtimes)
+		if (text_equal(runtime->name, is_engine ? ENGINE_PREFIX : name))
+			return runtime;
+	return NULL;
+}
+
+static const struct known_runtime *find_runtime(const struct policy *policy,
+						const struct node *root, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	const struct node *stated = node_get(root, "runtime"), *tier = node_get(root, "tier");
+	if (stated && known_runtime_named(policy->runtime))
+		return known_runtime_named(policy->runtime);
+	array_each(runtime, runtimes)
+		if (!stated && (int)runtime->tier == policy->tier &&
+		    (!text_equal(runtime->name, "firecracker") || tool_find(&arena, runtime->name)))
+			return runtime;
+	if (stated)
+		error_format(err, 0,
+			     "the runtime '%s' is not supported by this version of cordon; it "
+			     "has " RUNTIME_NAMES,
+			     policy->runtime);
+	else
+		error_format(err, 0,
+			     "the %s tier is not supported by this version of cordon, and no "
+			     "weaker tier stands in; it has container, gvisor and microvm",
+			     tier_names[policy->tier]);
+	node_blame(stated ? stated : tier, err);
+	return NULL;
+}
+
+static int check_copies(const struct node *root, const struct policy *policy,
+			const struct known_runtime *runtime, struct error *err)
+{
+	const struct node *choice =
+		node_get(root, "runtime") ? node_get(root, "runtime") : node_get(root, "tier");
+	if (policy->workspace.mode == WORKSPACE_DIRECT)
+		return fail_at(
+			policy_node(root, "workspace.mode"), err,
+			"%s shares no folder with the host, so the workspace cannot be direct; "
+			"use --staged, with --export to apply the changes",
+			policy->runtime);
+	vec_each(mount, &policy->mounts)
+		if (mount->write)
+			return fail_at(mount->grant.source, err,
+				       "%s shares no folder with the host, so %s cannot be "
+				       "writable; mount it "
+				       "read-only, or put it in the workspace",
+				       policy->runtime, mount->path);
+	if (runtime->needs_kernel && (!policy->image.digest || !policy->image.kernel))
+		return fail_at(
+			choice, err,
+			"%s needs image.digest and image.kernel; `cordon-setup microvm` prepares "
+			"both, as does `make microvm` in a checkout, "
+			"or see `cordon image import --help`",
+			policy->runtime);
+	if (!policy->image.digest)
+		return fail_at(
+			choice, err,
+			"%s needs an image; `docker save NAME | cordon image import -` prints the "
+			"digest to give to --image",
+			policy->runtime);
+	return 0;
+}
+
+static int refuse_weaker(const struct node *root, const struct node *choice,
+			 const struct policy *policy, int given, struct error *err)
+{
+	return fail_at(choice, err,
+		       "trust '%s'%s needs at least the %s tier, not %s; if the work may share the "
+		       "host's kernel, use --trust reviewed",
+		       trust_names[policy->trust],
+		       node_get(root, "trust") ? "" : ", which is this command's default,",
+		       tier_names[weakest[policy->trust]], tier_names[given]);
+}
+
+int complete_tier(const struct node *root, struct policy *policy, struct error *err)
+{
+	const struct node *tier = node_get(root, "tier"), *stated = node_get(root, "runtime");
+	int needed = (int)weakest[policy->trust];
+	if (policy->trust == TRUST_REGULATED)
+		return fail_at(node_get(root, "trust"), err,
+			       "trust 'regulated' needs the confidential tier, and confidential "
+			       "VMs are not supported yet; no weaker tier stands in");
+	if (tier && policy->tier < needed)
+		return refuse_weaker(root, tier, policy, policy->tier, err);
+	policy->tier = tier ? policy->tier : needed;
+	const struct known_runtime *runtime = find_runtime(policy, root, err);
+	if (!runtime)
+		return -1;
+	/* What an engine's runtime gives is found at the launch, which holds it to this tier. */
+	bool is_engine =
+		text_equal(runtime->name, ENGINE_PREFIX) && policy->tier < TIER_CONFIDENTIAL;
+	policy->runtime = stated ? policy->runtime : runtime->name;
+	if (!is_engine && (int)runtime->tier < needed)
+		return refuse_weaker(root, stated, policy, (int)runtime->tier, err);
+	if (!is_engine && tier && (int)runtime->tier != policy->tier)
+		return fail_at(
+			stated, err,
+			"the runtime %s gives the %s tier, not %s; if that will do, add --tier %s",
+			policy->runtime, tier_names[runtime->tier], tier_names[policy->tier],
+			tier_names[runtime->tier]);
+	if (policy->network.on_violation == VIOLATION_STOP && !runtime->sees_direct_attempts)
+		return fail_at(policy_node(root, "network.on_violation"), err,
+			       "network.on_violation: %s blocks direct connections but cannot see "
+			       "them, so it could not stop the run at one; use 'log'",
+			       policy->runtime);
+	policy->tier = is_engine ? policy->tier : (int)runtime->tier;
+	if (!policy_node(root, "workspace.mode"))
+		policy->workspace.mode = runtime == runtimes && !policy->agent.is_stated
+						 ? WORKSPACE_DIRECT
+						 : WORKSPACE_STAGED;
+	return runtime->works_on_copies ? check_copies(root, policy, runtime, err) : 0;
+}

@@ -1,0 +1,250 @@
+#include "record/result.h"
+
+#include <signal.h>
+#include <sys/file.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+#define AMENDED_FILE "." RESULT_FILE ".next"
+
+static const char *const outcome_names[] = { "ok",      "failed",  "signalled", "limit", "denied",
+					     "stopped", "refused", "error",     "lost" };
+
+bool is_outcome(const char *name)
+{
+	array_each(known, outcome_names)
+		if (text_equal(name, *known))
+			return true;
+	return false;
+}
+
+int result_exit_status(const struct result *result)
+{
+	switch (result->outcome) {
+	case OUTCOME_OK:
+		return result->exit_code;
+	case OUTCOME_FAILED:
+		return result->exit_code ? result->exit_code : EXIT_ANSWER_NO;
+	case OUTCOME_SIGNALLED:
+	case OUTCOME_STOPPED:
+		return EXIT_SIGNAL_BASE + (result->signal ? result->signal : SIGTERM);
+	case OUTCOME_DENIED:
+		return EXIT_CANNOT_EXECUTE;
+	case OUTCOME_LIMIT:
+		return text_equal(result->limit, "memory") ? EXIT_SIGNAL_BASE + SIGKILL
+							   : EXIT_LIMIT;
+	default:
+		return EXIT_REFUSED;
+	}
+}
+
+static json_t *integer_or_null(json_int_t value, bool known)
+{
+	return known ? json_integer(value) : json_null();
+}
+
+static void put_ending(json_t *object, const struct result *result)
+{
+	json_put(object, "outcome", json_text(outcome_names[result->outcome]));
+	json_put(object, "limit", json_text(result->limit));
+	json_put(object, "reason", json_text(result->reason));
+	json_put(object, "exit_code", integer_or_null(result->exit_code, result->exit_code >= 0));
+	json_put(object, "signal", integer_or_null(result->signal, result->signal));
+	json_put(object, "duration_ms",
+		 integer_or_null(result->duration_ms, result->duration_ms >= 0));
+}
+
+json_t *result_ending(const struct result *result)
+{
+	json_t *object = json_object();
+	put_ending(object, result);
+	return object;
+}
+
+static void put_aftermath(json_t *object, const struct result *result)
+{
+	json_put(object, "denied", result->denied ? json_deep_copy(result->denied) : json_array());
+	json_put(object, "notices", json_texts(result->notices.at, result->notices.len));
+	if (result->has_usage)
+		json_put(object, "usage",
+			 json_pack("{sIsI}", "turns", (json_int_t)result->turns, "tokens",
+				   (json_int_t)result->tokens));
+	if (result->agent)
+		json_put(object, "agent", json_deep_copy(result->agent));
+	json_put(object, "held", json_texts(result->held.at, result->held.len));
+	json_put(object, "cleanup",
+		 json_text(result->cleanup_incomplete ? "incomplete" : "complete"));
+}
+
+static void put_stream(json_t *object, const char *key, const struct capture *capture,
+		       const struct redactor *redactor)
+{
+	auto_buf struct buf raw = { 0 };
+	auto_buf struct buf clean = { 0 };
+	if (!capture) {
+		json_put(object, key, json_null());
+		return;
+	}
+	capture_join(capture, &raw);
+	if (redactor)
+		redact_bytes(redactor, &clean, buf_text(&raw), raw.len);
+	const struct buf *shown = redactor ? &clean : &raw;
+	json_put_bytes(object, key, buf_text(shown), shown->len);
+}
+
+static json_t *summary_of(const struct capture *capture, const struct redactor *redactor)
+{
+	auto_buf struct buf raw = { 0 };
+	auto_buf struct buf plain = { 0 };
+	auto_buf struct buf clean = { 0 };
+	auto_buf struct buf summary = { 0 };
+	if (!capture)
+		return json_null();
+	capture_join(capture, &raw);
+	strip_control_sequences(slice_of(&raw), ' ', &plain);
+	redact_bytes(redactor, &clean, buf_text(&plain), plain.len);
+	summarise_errors(slice_of(&clean), &summary);
+	return json_text(buf_text(&summary));
+}
+
+static void put_output(json_t *object, const struct capture *out, const struct capture *errors,
+		       const struct redactor *redactor, bool stored)
+{
+	put_stream(object, "stdout", out, stored ? redactor : NULL);
+	put_stream(object, "stderr", errors, stored ? redactor : NULL);
+	json_t *summary = summary_of(errors, redactor);
+	/* Test runners report on stdout. */
+	if (out && errors && !json_string_length(summary) &&
+	    text_equal(json_get_text(object, "outcome"), "failed")) {
+		json_decref(summary);
+		summary = summary_of(out, redactor);
+	}
+	json_put(object, "stderr_summary", summary);
+	json_put(object, "truncated",
+		 json_boolean((out && capture_is_cut(out)) || (errors && capture_is_cut(errors))));
+}
+
+void result_put_output(json_t *object, const struct capture *out, const struct capture *errors,
+		       const struct redactor *redactor)
+{
+	put_output(object, out, errors, redactor, false);
+}
+
+static json_t *to_json(const struct result *result, const struct redactor *redactor, bool stored)
+{
+	json_t *object = json_pack("{siso}", "v", RECORD_VERSION, "id", json_text(result->id));
+	put_ending(object, result);
+	redact_json(redactor, json_object_get(object, "reason"));
+	put_output(object, result->stdout_capture, result->stderr_capture, redactor, stored);
+	json_put(object, "changes",
+		 result->changes ? json_deep_copy(result->changes) : json_null());
+
+	put_aftermath(object, result);
+	json_put(object, "audit_head",
+		 json_text(result->audit_head[0] ? result->audit_head : NULL));
+	if (stored) {
+		redact_json(redactor, json_object_get(object, "changes"));
+		redact_json(redactor, json_object_get(object, "denied"));
+		redact_json(redactor, json_object_get(object, "notices"));
+		redact_json(redactor, json_object_get(object, "held"));
+	}
+	return object;
+}
+
+json_t *result_to_json(const struct result *result, const struct redactor *redactor)
+{
+	return to_json(result, redactor, false);
+}
+
+static int store_result(const struct run *run, const json_t *object, struct error *err)
+{
+	auto_buf struct buf line = { 0 };
+	json_add_line(&line, object);
+	if (replace_file(run->dir, RESULT_FILE, line.data, line.len) < 0)
+		return fail_errno(err, "cannot write the result of run %s", run->id);
+	return 0;
+}
+
+int result_record(struct result *result, const struct run *run, struct audit *audit,
+		  struct error *err)
+{
+	json_t *fields = result_ending(result);
+	put_aftermath(fields, result);
+	if (audit_write(audit, "run.end", fields, err) < 0)
+		return -1;
+	memcpy(result->audit_head, audit->head, sizeof result->audit_head);
+	json_auto_t *object = to_json(result, audit->redactor, true);
+	return store_result(run, object, err);
+}
+
+static int adopt_amended(const struct run *run, struct error *err)
+{
+	return renameat(run->dir, AMENDED_FILE, run->dir, RESULT_FILE) < 0
+		       ? fail_errno(err, "cannot write the result of run %s", run->id)
+		       : 0;
+}
+
+int result_catch_up(const struct run *run, struct error *err)
+{
+	struct audit_check check;
+	struct error damage;
+	/* Whoever holds the lock is still at it. */
+	if (faccessat(run->dir, AMENDED_FILE, F_OK, 0) < 0 ||
+	    flock(run->dir, LOCK_EX | LOCK_NB) < 0)
+		return 0;
+	json_auto_t *amended = json_read_file(run->dir, AMENDED_FILE);
+	if (!amended && errno != ENOENT && errno != EBADMSG)
+		return fail_errno(err, "cannot read the result of run %s", run->id);
+	int status = audit_verify(run, NULL, &check, &damage);
+	if (status < 0 && damage.code) {
+		*err = damage;
+		return -1;
+	}
+	if (status == 0 && text_equal(json_get_text(amended, "audit_head"), check.head))
+		return adopt_amended(run, err);
+	unlinkat(run->dir, AMENDED_FILE, 0);
+	return 0;
+}
+
+/* The result is written first, so that no full disk or kill leaves a line that it cannot name. */
+static int store_with_line(const struct run *run, const json_t *object, struct audit *audit,
+			   const struct audit_line *line, struct error *err)
+{
+	auto_buf struct buf text = { 0 };
+	json_add_line(&text, object);
+	if (create_file(run->dir, AMENDED_FILE, 0600, text.data, text.len) < 0)
+		error_format(err, errno, "cannot write the result of run %s", run->id);
+	else if (audit_append(audit, line, err) == 0)
+		return adopt_amended(run, err);
+	unlinkat(run->dir, AMENDED_FILE, 0);
+	return -1;
+}
+
+int result_amend(const struct run *run, const char *event, json_t *fields, struct error *err)
+{
+	static const struct redactor shapes_only;
+	static const char *const amended[] = { "cleanup", "outcome", "exit_code",
+					       "reason",  "digest",  "judge" };
+	json_auto_t *owned = fields;
+	AUTO(audit_close) struct audit audit = NO_AUDIT;
+	/* The lock lasts until the caller closes the run. */
+	if (flock(run->dir, LOCK_EX) < 0)
+		return fail_errno(err, "cannot lock run %s", run->id);
+	if (result_catch_up(run, err) < 0)
+		return -1;
+	json_auto_t *object = json_read_file(run->dir, RESULT_FILE);
+	if (!object)
+		return fail_errno(err, "cannot read the result of run %s", run->id);
+	if (audit_open(&audit, run, &shapes_only, err) < 0)
+		return -1;
+	AUTO(audit_line_free)
+	struct audit_line line = audit_compose(&audit, event, json_incref(owned));
+	/* A log that was tampered with must not be made to look whole again. */
+	if (text_equal(json_get_text(object, "audit_head"), audit.head))
+		json_put(object, "audit_head", json_text(line.hash));
+	array_each(key, amended)
+		if (json_object_get(owned, *key))
+			json_put(object, *key, json_incref(json_object_get(owned, *key)));
+	return store_with_line(run, object, &audit, &line, err);
+}

@@ -1,0 +1,62 @@
+/*
+ * The state folder:
+ *   runs/ID/   a run's audit log, result and held files
+ *   live/ID    what must be undone if the run's supervisor dies; locked while it lives
+ *   names/     links from a name, and from "last", to an id
+ *   homes/     named home folders
+ *   verified/  what `cordon verify` has found
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/json.h"
+
+enum {
+	RECORD_VERSION = 1,
+	RUN_ID_LEN = 12
+};
+
+struct store {
+	const char *path;
+	int fd;
+};
+
+struct run {
+	char id[RUN_ID_LEN + 1];
+	int dir;
+	int live; /* the locked entry in live/, or -1 */
+};
+#define NO_RUN ((struct run){ .dir = -1, .live = -1 })
+
+const char *store_path(struct arena *arena, struct error *err);
+int store_open(struct arena *arena, struct store *store, struct error *err);
+void store_close(struct store *store);
+
+int check_run_name(const char *name, struct error *err);
+int run_create(const struct store *store, const char *name, struct run *run, struct error *err);
+/* One that `last` does not name. */
+int run_create_aside(const struct store *store, struct run *run, struct error *err);
+/* One whose id another host has chosen. */
+int run_create_as(const struct store *store, const char *id, struct run *run, struct error *err);
+/* reference is an id, a unique prefix of one, a name, or "last". */
+int run_find(const struct store *store, const char *reference, struct run *run, struct error *err);
+int run_open(const struct store *store, const char *id, struct run *run);
+void run_close(struct run *run);
+/* Removes a finished run's folder. */
+int run_remove(const struct store *store, const char *id, struct error *err);
+void store_prune_names(const struct store *store);
+
+/* Adds the object's keys to the live entry. Takes over notes. */
+int live_note(const struct run *run, json_t *notes, struct error *err);
+/* NULL, with errno set, if it cannot be read. */
+json_t *live_read(const struct run *run);
+/*
+ * Whether someone holds the entry. *pid is 0 for a holder in another PID namespace. An entry that
+ * cannot be examined counts as held, with a *pid of -1 and errno set.
+ */
+bool live_holder(const struct store *store, const char *id, pid_t *pid);
+/* Takes the entry of a run whose supervisor is gone. Returns whether it did, or -1. */
+int live_claim(const struct store *store, const char *id, struct run *run, struct error *err);
+/* Waits until nobody holds the entry. */
+void live_wait(const struct store *store, const char *id);
+void live_release(const struct store *store, struct run *run);

@@ -1,0 +1,51 @@
+/*
+ * Between the supervisor and cordon-broker, which holds the credentials and parses HTTP. It asks
+ * about each call before it makes it. Every payload is a JSON object; its keys are listed here.
+ * Route 0 is the model, and route N the Nth service.
+ */
+#pragma once
+
+#include "base/base64.h"
+#include "base/json.h"
+#include "wire/channel.h"
+
+#define PLACEHOLDER "cordon-placeholder"
+#define PLACEHOLDER_TOKEN_PATH "/cordon/token"
+/* Where Claude Code asks before each of its shell commands. */
+#define AGENT_COMMAND_PATH "/cordon/command"
+
+enum {
+	MODEL_ROUTE = 0,
+	BROKER_MAX_CALLS = 2048,
+	BROKER_FRAME_LIMIT = 256 << 10, /* from it */
+	LONGEST_SECRET = 16 << 10,
+	SHORTEST_SECRET = 4
+};
+
+enum broker_message {
+	/* To cordon-broker. */
+	BROKER_CONFIG = 1, /* routes, roots, hosts, parent, hosted_tools, takes_commands,
+			      limits_models, counts_tokens */
+	BROKER_CARRY,      /* with a connection to the route that the stream names */
+	BROKER_VERDICT, /* for a call: status and reason if it is refused; or once, if it counts */
+	BROKER_CREDENTIAL, /* for a route: see supervisor/credentials.h; or error */
+	BROKER_FINISH,
+
+	/* From cordon-broker. */
+	BROKER_READY = 101, /* ca */
+	BROKER_FAILED,      /* reason */
+	BROKER_ASK,         /* for a call: route, method, path; see broker/call.c */
+	BROKER_DONE,        /* for a call: the same, and the fields of its record */
+	BROKER_WITHDRAW,    /* for a call whose caller has gone. It still gets its verdict. */
+	BROKER_RENEW,       /* for a route, whose credential is to be read again */
+	BROKER_SAVE,        /* the model's access_token, refresh_token and expires_at */
+	BROKER_ADDRESSES,   /* for a route: addresses */
+	BROKER_COMMAND, /* for a call, which gets one verdict: command, cwd, tool_use; or withdrawn
+			 */
+};
+
+/* Whether it can stand in a header. */
+bool is_sound_secret(const char *text);
+/* Takes over both message and fd, which may be -1. */
+void broker_post(struct channel *channel, enum broker_message type, uint32_t stream,
+		 json_t *message, int fd);

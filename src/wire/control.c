@@ -1,0 +1,88 @@
+#include "wire/control.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/file.h"
+
+enum {
+	HAS_INPUT = 1,
+	JOINS_OUTPUT = 2,
+	LISTS_STEPS = 4
+};
+
+struct sockaddr_un control_address(int run_dir)
+{
+	struct sockaddr_un address = { AF_UNIX };
+	snprintf(address.sun_path, sizeof address.sun_path, "%s/" CONTROL_SOCKET,
+		 fd_path(run_dir).text);
+	return address;
+}
+
+void order_encode(const struct order *order, struct buf *out)
+{
+	const uint32_t words[] = { CONTROL_VERSION,
+				   order->kind,
+				   order->capture_size,
+				   (uint32_t)(order->timeout_ms >> 32),
+				   (uint32_t)order->timeout_ms,
+				   (order->has_input ? HAS_INPUT : 0U) |
+					   (order->joins_output ? JOINS_OUTPUT : 0U) |
+					   (order->lists_steps ? LISTS_STEPS : 0U),
+				   (uint32_t)order->steps.len };
+	array_each(word, words)
+		buf_add_u32(out, *word);
+	buf_add_text(out, order->cwd ? order->cwd : "");
+	buf_add_byte(out, '\0');
+	list_encode(&order->env, out);
+	vec_each(step, &order->steps)
+		list_encode(step, out);
+}
+
+static bool has_its_words(const struct order *order, const string_list *words)
+{
+	static const size_t counts[REQUEST_KIND_COUNT] = {
+		[TASK_READ] = 1,
+		[TASK_WRITE] = 1,
+		[TASK_LIST] = 2,
+		[TASK_PACK] = 1,
+		[TASK_UNPACK] = 2,
+		[REQUEST_ANSWER] = 3,
+		[REQUEST_RECORD_EXPORT] = 1,
+	};
+	return order->kind == TASK_COMMAND ? words->len > 0 : words->len == counts[order->kind];
+}
+
+int order_decode(struct arena *arena, struct slice payload, struct order *order, struct error *err)
+{
+	uint32_t version, high, low, flags, steps;
+	struct slice in = { memcpy(arena_alloc(arena, payload.len + 1), payload.ptr, payload.len),
+			    payload.len };
+	*order = (struct order){ 0 };
+	if (!slice_take_u32(&in, &version) || version != CONTROL_VERSION)
+		return fail(err, "another version of cordon started this sandbox; use that one, or "
+				 "start a new sandbox");
+	bool is_whole = slice_take_u32(&in, &order->kind) && order->kind < REQUEST_KIND_COUNT &&
+			slice_take_u32(&in, &order->capture_size) &&
+			order->capture_size <= REQUEST_MAX_CAPTURE && slice_take_u32(&in, &high) &&
+			slice_take_u32(&in, &low) && slice_take_u32(&in, &flags) &&
+			slice_take_u32(&in, &steps) && steps > 0 &&
+			steps <= (order->kind == TASK_COMMAND ? REQUEST_MAX_STEPS : 1) &&
+			slice_take_string(&in, &order->cwd) && list_decode(arena, &in, &order->env);
+	while (is_whole && order->steps.len < steps) {
+		string_list words = { 0 };
+		is_whole = list_decode(arena, &in, &words) && has_its_words(order, &words);
+		vec_push(arena, &order->steps, words);
+	}
+	if (!is_whole || in.len)
+		return fail(err, "the request is malformed");
+	vec_each(variable, &order->env)
+		if (!strchr(*variable, '=') || **variable == '=')
+			return fail(err, "'%s' is not a variable like NAME=VALUE", *variable);
+	order->timeout_ms = (uint64_t)high << 32 | low;
+	order->has_input = flags & HAS_INPUT;
+	order->joins_output = flags & JOINS_OUTPUT;
+	order->lists_steps = flags & LISTS_STEPS;
+	return 0;
+}

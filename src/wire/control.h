@@ -1,0 +1,66 @@
+/*
+ * Between a supervisor and the commands that talk to it, over a socket in the run's folder, which
+ * no sandbox can reach. A connection carries one request, or after REQUEST_HOLD, further ones.
+ */
+#pragma once
+
+#include <sys/un.h>
+
+#include "wire/message.h"
+
+#define CONTROL_SOCKET "control"
+
+enum {
+	CONTROL_VERSION = 1,
+	CONTROL_CHUNK = 64 << 10,
+	REQUEST_MAX_BYTES = 2 << 20,
+	CONTROL_LARGEST_FRAME = 256 << 20, /* an export's record, or an approval */
+	REQUEST_MAX_STEPS = 256,
+	REQUEST_MAX_CAPTURE = 64 << 20,
+};
+
+enum control_message {
+	/* To the supervisor. */
+	CONTROL_REQUEST = 1, /* a struct order */
+	CONTROL_INPUT,       /* bytes, once for each CONTROL_WANT_INPUT; none for the end */
+	CONTROL_SIGNAL,      /* the stream is the signal */
+
+	/* From it. */
+	CONTROL_WANT_INPUT = 101,
+	CONTROL_STDOUT,
+	CONTROL_STDERR,
+	CONTROL_WAITING, /* an approval, in JSON; the stream is 1 if the request itself waits */
+	CONTROL_ANSWERED,
+	CONTROL_REPLY,      /* a part of the reply's JSON */
+	CONTROL_INPUT_READ, /* a note: how many bytes of the input were read inside */
+	CONTROL_DONE,       /* the stream is the exit status */
+};
+
+/* The first kinds are those of enum task, with the same words. */
+enum request_kind {
+	REQUEST_APPROVALS = TASK_COUNT, /* no words */
+	REQUEST_ANSWER,                 /* id, "approve" or "deny", "terminal" or "command-line" */
+	REQUEST_HOLD,                   /* no words */
+	REQUEST_RECORD_EXPORT,          /* the event's fields, in JSON */
+	REQUEST_CHANGES, /* no words; all so far, in a workspace that is not staged */
+	REQUEST_KIND_COUNT
+};
+
+/* What a client asks for. */
+struct order {
+	uint32_t kind;
+	uint32_t capture_size; /* 0 sends the output as it comes */
+	uint64_t timeout_ms;   /* 0 for commands.timeout */
+	bool has_input;
+	bool joins_output; /* stderr goes with stdout, which keeps their order */
+	bool lists_steps;  /* in the result, even if there is only one */
+	const char *cwd;   /* "" or NULL for the top of the workspace */
+	string_list env;
+	VEC(string_list) steps; /* only commands may have more than one */
+};
+
+/* Through /proc, since the folder's own path may be too long for an address. */
+struct sockaddr_un control_address(int run_dir);
+void order_encode(const struct order *order, struct buf *out);
+/* The strings are copied into the arena. */
+int order_decode(struct arena *arena, struct slice payload, struct order *order, struct error *err);

@@ -1,0 +1,122 @@
+/* What the frames on the channel mean. All but the first are notes, whose parts are listed. */
+#pragma once
+
+#include <termios.h>
+
+#include "base/arena.h"
+#include "wire/channel.h"
+
+enum message {
+	/* To cordon-init. */
+	MESSAGE_SPAWN = 1, /* a struct spawn, with stdin, stdout and stderr */
+	MESSAGE_SIGNAL,    /* signal */
+	MESSAGE_KILL,      /* with its whole tree */
+	MESSAGE_FINISH,    /* a long-lived sandbox is to end, once its processes have */
+	MESSAGE_RESIZE,    /* rows, columns */
+	MESSAGE_PAUSE,
+	MESSAGE_RESUME,
+	MESSAGE_LISTEN, /* first and last port; the granted host that is to appear inside */
+	MESSAGE_ANSWER, /* whether the name is granted */
+	MESSAGE_DIAL,   /* a port inside, for a visitor to a published one */
+
+	/* From cordon-init. */
+	MESSAGE_HELLO = 101, /* WIRE_VERSION */
+	MESSAGE_NOT_STARTED, /* errno, enum spawn_step */
+	MESSAGE_SUSPENDED,   /* the command stopped, as Ctrl-Z makes it */
+	MESSAGE_EXITED,  /* wait status, whether the scratch space is full, whether any of its tree
+			    lives on */
+	MESSAGE_GONE,    /* the last of those has ended */
+	MESSAGE_LOOKUP,  /* whether it repeats the one before; the name */
+	MESSAGE_ATTEMPT, /* port, whether UDP; the host that a packet was meant for */
+	MESSAGE_ATTEMPTS_LOST, /* how many came too fast to be read */
+	MESSAGE_PROXY,         /* with the proxy's listening socket, when its first client waits */
+	MESSAGE_CONNECTION,    /* port; host; with a connection that was made to it */
+	MESSAGE_DIALLED,       /* with the connection, unless nothing listens */
+
+	/* From cordon-bridge. */
+	MESSAGE_FAULT, /* the runtime's last words */
+};
+
+/* cordon-init's first argument under runsc, in an engine's container, and as a microVM's init. */
+#define GUEST_WORD "--guest"
+#define CONTAINER_WORD "--container"
+#define VM_WORD "--vm"
+/* As a command, it then prints what `uname -rv` would. */
+#define KERNEL_WORD "--kernel"
+/* cordon-bridge's, unless it is to start runsc. */
+#define MIRROR_WORD "--mirror"
+#define COPY_WORD "--copy"
+#define MOUNT_COPIES "/etc/cordon/copies"
+
+enum {
+	MAIN_COMMAND = 1
+}; /* its stream; when it ends, the sandbox does */
+
+/* The sandbox's loopback network. A granted name stands at an address in 127.64.0.0/10. */
+#define RESOLVER_ADDRESS 0x7f000035U
+#define RESOLVER_TEXT "127.0.0.53"
+#define NAME_ADDRESSES 0x7f400000U
+#define NAME_ADDRESSES_MASK 0xffc00000U
+enum {
+	PROXY_PORT = 61080
+}; /* above the ports that the kernel hands out */
+
+/* cordon-init's listeners answer with this hop limit, which tells their answers from others. */
+enum {
+	OWN_HOP_LIMIT = 61
+};
+
+/* What takes a capability to make, and so is made before cordon-init starts. */
+enum init_socket {
+	SOCKET_DNS,
+	SOCKET_TCP4,
+	SOCKET_UDP4,
+	SOCKET_TCP6,
+	SOCKET_UDP6,
+	INIT_SOCKET_COUNT
+};
+enum {
+	FIRST_INIT_SOCKET = CHANNEL_FD + 1,
+	FIRST_EXTRA_FD = FIRST_INIT_SOCKET + INIT_SOCKET_COUNT,
+	MOST_EXTRA_FDS = 3,
+	/* What cordon-bridge gets there: a runtime to start, or the ends of one that runs. */
+	RUNTIME_PROGRAM_FD = FIRST_EXTRA_FD,
+	RUNTIME_STREAM_FD = FIRST_EXTRA_FD,
+	RUNTIME_OUTPUT_FD,
+	MIRROR_REQUESTS_FD
+};
+
+enum spawn_step {
+	SPAWN_PREPARE,
+	SPAWN_ENTER_FOLDER,
+	SPAWN_EXECUTE,
+	SPAWN_FIND_INTERPRETER
+};
+
+/* For all but a command, argv holds an absolute path without links, and what is listed here. */
+enum task {
+	TASK_COMMAND,
+	TASK_READ,
+	TASK_WRITE,
+	TASK_LIST, /* how many levels */
+	TASK_PACK,
+	TASK_UNPACK, /* the name that the bundle takes within a folder */
+	TASK_COUNT
+};
+
+struct spawn {
+	uint32_t task;
+	const char *program; /* NULL or "" looks for argv[0] on the PATH */
+	const char *cwd;
+	string_list argv, env;
+	/* Bit N gives descriptor N a private terminal, whose bytes travel over that descriptor. */
+	uint32_t terminal_fds;
+	uint32_t rows, columns;
+	struct termios modes;
+};
+
+void list_encode(const string_list *list, struct buf *out);
+bool list_decode(struct arena *arena, struct slice *in, string_list *list);
+void spawn_encode(const struct spawn *spawn, struct buf *out);
+/* The strings point into payload. */
+bool spawn_decode(struct arena *arena, struct slice payload, struct spawn *spawn);
