@@ -1,0 +1,21 @@
+jail_sources = files(
+  '../policy/system_files.c',
+  'cgroup.c',
+  'identity.c',
+  'image_root.c',
+  'jail.c',
+  'landlock.c',
+  'netns.c',
+  'shares.c',
+  'subordinate.c',
+  'view.c',
+)
+
+confine_sources = files(
+  'cgroup_locate.c',
+  'helper.c',
+  'reguard.c',
+  'reguard_inside.c',
+  'reguard_stale.c',
+  'subordinate_range.c',
+)

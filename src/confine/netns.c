@@ -1,0 +1,182 @@
+#include "confine/netns.h"
+
+#include <linux/filter.h>
+#include <linux/rtnetlink.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "base/file.h"
+
+enum {
+	LOOPBACK_INDEX = 1,
+	HEADERS_LEN = 96,
+	TCP_FLAGS_AT = 13,
+	TCP_SEQUENCE_AT = 4,
+	FLAGS_OF_AN_ANSWER = 0x16,
+	ACCEPTED = 0x12,
+	REFUSED = 0x14
+};
+
+/* With every address local, an attempt comes back on loopback, is seen, and is refused at once. */
+static int route_everything_home(int netlink, unsigned char family)
+{
+	struct {
+		struct nlmsghdr header;
+		struct rtmsg route;
+		struct rtattr attribute;
+		uint32_t device;
+	} request = {
+		{ sizeof request, RTM_NEWROUTE, NLM_F_REQUEST | NLM_F_CREATE | NLM_F_ACK },
+		{ .rtm_family = family,
+		  .rtm_table = RT_TABLE_LOCAL,
+		  .rtm_protocol = RTPROT_BOOT,
+		  .rtm_scope = RT_SCOPE_HOST,
+		  .rtm_type = RTN_LOCAL },
+		{ RTA_LENGTH(sizeof(uint32_t)), RTA_OIF },
+		LOOPBACK_INDEX,
+	};
+	struct {
+		struct nlmsghdr header;
+		struct nlmsgerr answer;
+	} reply;
+	if (send(netlink, &request, sizeof request, 0) < 0 ||
+	    recv(netlink, &reply, sizeof reply, 0) < 0)
+		return -1;
+	errno = -reply.answer.error;
+	return errno ? -1 : 0;
+}
+
+#define LOAD(size, at) BPF_STMT(BPF_LD | (size) | BPF_ABS, (uint32_t)(at))
+#define MASK(bits) BPF_STMT(BPF_ALU | BPF_AND | BPF_K, bits)
+#define IF_EQUAL(value, then_skip, else_skip) \
+	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, then_skip, else_skip)
+#define KEEP BPF_STMT(BPF_RET | BPF_K, HEADERS_LEN)
+#define DROP BPF_STMT(BPF_RET | BPF_K, 0)
+
+#define IN_TRANSPORT(size, at) BPF_STMT(BPF_LD | (size) | BPF_IND, at)
+
+struct filter {
+	struct sock_filter steps[24];
+	unsigned short len;
+};
+
+#define ADD(filter, ...) \
+	add_steps(filter, (struct sock_filter[]){ __VA_ARGS__ }, \
+		  ARRAY_LEN(((struct sock_filter[]){ __VA_ARGS__ })))
+
+static void add_steps(struct filter *filter, const struct sock_filter *steps, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		filter->steps[filter->len++] = steps[i];
+}
+
+/*
+ * Only an attempt on somewhere else wakes cordon-init. For TCP it sees the answer, not the opening,
+ * so that granted connections cannot crowd the queue: a closed port's reset, which has sequence
+ * number 0, or an acceptance by the workload's own server.
+ */
+static struct filter attempts_only(bool v4, bool tcp)
+{
+	struct filter filter = { 0 };
+	/* An IPv6 packet starts here at its transport header. */
+	ADD(&filter, v4 ? (struct sock_filter)BPF_STMT(BPF_LDX | BPF_B | BPF_MSH, 0)
+			: (struct sock_filter)BPF_STMT(BPF_LDX | BPF_IMM, 0));
+	if (tcp)
+		ADD(&filter, IN_TRANSPORT(BPF_B, TCP_FLAGS_AT), MASK(FLAGS_OF_AN_ANSWER),
+		    IF_EQUAL(REFUSED, 0, 2), IN_TRANSPORT(BPF_W, TCP_SEQUENCE_AT),
+		    IF_EQUAL(0, 4, 3), IF_EQUAL(ACCEPTED, 0, 2),
+		    LOAD(BPF_B, SKF_NET_OFF + (v4 ? 8 : 7)), IF_EQUAL(OWN_HOP_LIMIT, 0, 1), DROP);
+	int target = SKF_NET_OFF + (v4 ? (tcp ? 12 : 16) : (tcp ? 8 : 24));
+	if (v4)
+		ADD(&filter, LOAD(BPF_W, target), MASK(NAME_ADDRESSES_MASK),
+		    IF_EQUAL(NAME_ADDRESSES, 2, 0), MASK(0xff000000), IF_EQUAL(0x7f000000, 1, 0),
+		    KEEP, DROP);
+	else
+		ADD(&filter, LOAD(BPF_W, target), IF_EQUAL(0, 0, 2), LOAD(BPF_W, target + 12),
+		    IF_EQUAL(1, 1, 0), KEEP, DROP);
+	return filter;
+}
+
+static int open_watcher(int family, int protocol)
+{
+	struct filter filter = attempts_only(family == AF_INET, protocol == IPPROTO_TCP);
+	struct sock_fprog program = { filter.len, filter.steps };
+	auto_close int fd = socket(family, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) < 0 ||
+	    (family == AF_INET6 &&
+	     setsockopt(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, &(int){ 1 }, sizeof(int)) < 0))
+		return -1;
+	return take_fd(&fd);
+}
+
+static int watch_family(int netlink, unsigned char family, int *tcp, int *udp)
+{
+	if (route_everything_home(netlink, family) < 0 ||
+	    (*tcp = open_watcher(family, IPPROTO_TCP)) < 0)
+		return -1;
+	return *udp = open_watcher(family, IPPROTO_UDP);
+}
+
+static int furnish(int sockets[INIT_SOCKET_COUNT], struct error *err)
+{
+	struct ifreq up = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
+	struct sockaddr_in resolver = { AF_INET, htons(53), { htonl(RESOLVER_ADDRESS) } };
+	int dns = sockets[SOCKET_DNS] =
+		socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (dns < 0 || ioctl(dns, SIOCSIFFLAGS, &up) < 0 ||
+	    bind(dns, (struct sockaddr *)&resolver, sizeof resolver) < 0)
+		return fail_errno(err, "cannot start the sandbox's loopback device");
+
+	auto_close int netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+	sockets[SOCKET_TCP6] = sockets[SOCKET_UDP6] = -1;
+	if (netlink < 0 ||
+	    watch_family(netlink, AF_INET, &sockets[SOCKET_TCP4], &sockets[SOCKET_UDP4]) < 0)
+		return fail_errno(err, "cannot watch for direct connections");
+	/* The kernel lacks IPv6, or has it switched off, so there is nothing to see. */
+	if (watch_family(netlink, AF_INET6, &sockets[SOCKET_TCP6], &sockets[SOCKET_UDP6]) < 0 &&
+	    errno != EOPNOTSUPP && errno != EAFNOSUPPORT && errno != EACCES)
+		return fail_errno(err, "cannot watch for direct IPv6 connections");
+	return 0;
+}
+
+static void *make_namespace(void *argument)
+{
+	struct netns *netns = argument;
+	/* The setting belongs to the namespace of whoever opens it. It lets ports like 443 be used.
+	 */
+	if (unshare(CLONE_NEWNET) < 0)
+		netns->status =
+			fail_errno(&netns->err, "cannot create the sandbox's network namespace");
+	else if (write_control(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
+		netns->status = fail_errno(&netns->err,
+					   "cannot open the sandbox's low ports through /proc/sys");
+	else
+		netns->status = furnish(netns->sockets, &netns->err);
+	/* Loopback has no congestion, and the pacing of a default like BBR halves its speed. */
+	if (netns->status == 0)
+		write_control(AT_FDCWD, "/proc/sys/net/ipv4/tcp_congestion_control", "reno");
+	return NULL;
+}
+
+int netns_begin(struct netns *netns, struct error *err)
+{
+	errno = pthread_create(&netns->thread, NULL, make_namespace, netns);
+	return errno ? fail_errno(err, "cannot start a thread") : 0;
+}
+
+int netns_enter(struct netns *netns, struct error *err)
+{
+	pthread_join(netns->thread, NULL);
+	if (netns->status < 0) {
+		*err = netns->err;
+		return -1;
+	}
+	auto_close int namespace = ioctl(netns->sockets[SOCKET_DNS], SIOCGSKNS);
+	if (namespace < 0 || setns(namespace, CLONE_NEWNET) < 0)
+		return fail_errno(err, "cannot enter the sandbox's network namespace");
+	return 0;
+}

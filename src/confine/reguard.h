@@ -1,0 +1,49 @@
+/* Brings the guards of a sandbox that is already running in line with a newer plan. */
+#pragma once
+
+#include "confine/jail.h"
+
+struct reguard {
+	/* Set by the caller. */
+	const struct jailed *process;
+	const struct view *view; /* as it was launched */
+	struct identity identity;
+	int root, landlock;
+
+	/* A file system in the sandbox's namespace that no path leads to. It holds masks and pins.
+	 */
+	int store;
+	dev_t store_device, scratch_device;
+};
+
+struct reguard_order {
+	struct view wanted; /* the shares whose guards are to be in place, and files to rewrite */
+	/* Nothing runs inside, so the plan is sound, and the guards that it lacks are lifted. */
+	bool is_idle;
+};
+
+/* Call it before anything has run inside. */
+int reguard_open(struct reguard *reguard, struct error *err);
+/* Changes only what differs. After a failure nothing may start inside until a call has worked. */
+int reguard_apply(const struct reguard *reguard, const struct reguard_order *order,
+		  struct error *err);
+void reguard_close(struct reguard *reguard);
+
+/* The rest is for the parts of this module. */
+
+/* Whether the file is a mask or a stand-in. */
+static inline bool is_cover(const struct reguard *reguard, const struct stat *st)
+{
+	return st->st_dev == reguard->store_device || st->st_dev == reguard->scratch_device;
+}
+/* Whether another share lies over this path of the share. */
+bool is_under_other_share(const struct view *view, const struct share *share, const char *inside);
+
+/* reguard_stale.c: the paths inside of the guards that are no longer wanted, outermost first. */
+int find_stale_guards(struct arena *arena, const struct reguard *reguard, const share_list *wanted,
+		      string_list *stale, struct error *err);
+
+/* reguard_inside.c: these run in a child that has joined the sandbox's namespaces. */
+int make_guard_store(const struct reguard *reguard, struct error *err); /* returns a descriptor */
+int renew_guards(const struct reguard *reguard, const struct reguard_order *order,
+		 const string_list *stale, struct error *err);

@@ -1,0 +1,251 @@
+/* The mounts that renew a running sandbox's guards. Its processes may be at work meanwhile. */
+#include <inttypes.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/statvfs.h>
+#include <sys/wait.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "confine/reguard.h"
+#include "policy/decide.h"
+
+#define STORE_NAME "guards"
+#define STORE_AT "etc/cordon/" STORE_NAME
+
+enum {
+	FILL_PATIENCE_MS = 20000
+};
+
+/* Private, so that what is mounted in the copy does not show in the original. */
+static int clone_one_mount(int dir)
+{
+	struct mount_attr change = { .propagation = MS_PRIVATE };
+	auto_close int tree =
+		open_tree(dir, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+	return tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH, &change, sizeof change) < 0
+		       ? -1
+		       : take_fd(&tree);
+}
+
+/* The folder of generated files, without what is mounted in it. */
+static int open_writable_folder(int root)
+{
+	struct mount_attr change = { .attr_clr = MOUNT_ATTR_RDONLY };
+	auto_close int folder = open_beneath(root, &CORDON_FOLDER[1], O_PATH | O_DIRECTORY);
+	auto_close int tree = folder < 0 ? -1 : clone_one_mount(folder);
+	if (tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH, &change, sizeof change) < 0)
+		return -1;
+	return take_fd(&tree);
+}
+
+int make_guard_store(const struct reguard *reguard, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *size = arena_printf(&arena, "%" PRIu64, reguard->view->scratch_size);
+	if (is_under_other_share(reguard->view, &(struct share){ .at = "/" }, "/" STORE_AT))
+		return fail(err, "a grant covers /" STORE_AT ", which cordon needs; mount it "
+				 "elsewhere");
+	auto_close int writable = open_writable_folder(reguard->root);
+	auto_close int made = writable < 0 ? -1 : make_dirs_beneath(writable, STORE_NAME, 0755);
+	auto_close int place = made < 0 ? -1 : open_beneath(reguard->root, STORE_AT, O_PATH);
+	auto_close int blank = place < 0 ? -1 : clone_mounts(place, "", MOUNT_ATTR_RDONLY);
+	auto_close int context = blank < 0 ? -1 : fsopen("tmpfs", FSOPEN_CLOEXEC);
+	if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "size", size, 0) < 0 ||
+	    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+		return fail_errno(err, "cannot make the store of guards");
+	/* The empty folder goes back on top, so that only this descriptor reaches the store. */
+	auto_close int store =
+		fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+	if (store < 0 || attach_mounts(store, place) < 0 || attach_mounts(blank, store) < 0)
+		return fail_errno(err, "cannot mount the store of guards");
+	return view_prepare_masks(&(struct builder){ .scratch = store }, err) < 0 ? -1
+										  : take_fd(&store);
+}
+
+/* EINVAL and ENOENT: it has gone with one above it. */
+static int unmount(int dir, const char *path)
+{
+	const char *name;
+	auto_close int folder = open_parent_beneath(dir, path, &name);
+	if (folder < 0 || fchdir(folder) < 0 || umount2(name, MNT_DETACH | UMOUNT_NOFOLLOW) < 0)
+		return errno == EINVAL || errno == ENOENT ? 0 : -1;
+	return 0;
+}
+
+/* Where the host has mounts below, the kernel copies them all or nothing. */
+static int bind_to(int source, int target)
+{
+	auto_close int tree = clone_one_mount(source);
+	if (tree < 0)
+		tree = clone_mounts(source, "", 0);
+	return tree < 0 ? -1 : attach_mounts(tree, target);
+}
+
+static bool is_mount_top(int fd)
+{
+	struct statx st;
+	return statx(fd, "", AT_EMPTY_PATH, 0, &st) == 0 &&
+	       st.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
+/* As at the launch, the pins are mounts in a copy of the share that the workload cannot see. */
+static int open_pin_rack(int store, const char *name, int tree)
+{
+	if (mkdirat(store, name, 0700) < 0 && errno != EEXIST)
+		return -1;
+	auto_close int rack = open_beneath(store, name, O_PATH);
+	if (rack < 0 || is_mount_top(rack))
+		return take_fd(&rack);
+	return bind_to(tree, rack) < 0 ? -1 : open_beneath(store, name, O_PATH);
+}
+
+static int renew_pins(const struct share *share, int store, const char *name, int tree,
+		      struct error *err)
+{
+	auto_close int rack = -1;
+	vec_each(guard, &share->guards) {
+		if (guard->kind != GUARD_PIN)
+			continue;
+		if (rack < 0 && (rack = open_pin_rack(store, name, tree)) < 0)
+			return fail_errno(err, "cannot pin folders in %s", share->source);
+		auto_close int target = open_beneath(rack, guard->path, O_PATH | O_NOFOLLOW);
+		if (target < 0 ? errno != EACCES
+			       : !is_mount_top(target) && bind_to(target, target) < 0)
+			return fail_errno(err, "cannot pin %s/%s", share->source, guard->path);
+	}
+	return 0;
+}
+
+static bool is_in_place(struct arena *arena, const struct reguard *reguard, int tree,
+			const struct guard *guard)
+{
+	struct stat st;
+	struct statvfs mount;
+	/* Nothing is left to guard below a mask. */
+	for (const char *path = guard->path; *path; path = path_parent(arena, path)) {
+		auto_close int fd = open_beneath(tree, path, O_PATH | O_NOFOLLOW);
+		if (fd >= 0)
+			return (fstat(fd, &st) == 0 && is_cover(reguard, &st)) ||
+			       (path == guard->path && guard->kind == GUARD_READ_ONLY &&
+				fstatvfs(fd, &mount) == 0 && mount.f_flag & ST_RDONLY);
+	}
+	return false;
+}
+
+/* A writable folder above a share can be renamed, and its guards would then land on a decoy. */
+static int open_share(const struct reguard *reguard, const struct share *share, struct error *err)
+{
+	struct stat st;
+	auto_close int tree = open_beneath(reguard->root, share->at + 1, O_PATH | O_DIRECTORY);
+	if (tree < 0 || fstat(tree, &st) < 0)
+		return fail_errno(err, "cannot reach %s inside", share->at);
+	vec_each(launched, &reguard->view->shares)
+		if (text_equal(launched->at, share->at) &&
+		    same_file(file_id_of(&st), file_id_of(&launched->st)))
+			return take_fd(&tree);
+	return fail(err, "a command has moved %s aside; start a new sandbox", share->at);
+}
+
+static int renew_share(struct builder *builder, const struct reguard *reguard,
+		       const struct reguard_order *order, const struct share *share,
+		       struct error *err)
+{
+	struct arena *arena = builder->arena;
+	const char *rack = arena_printf(arena, "pins-%td", share - order->wanted.shares.at);
+	const char *closed = NULL;
+	auto_close int tree = open_share(reguard, share, err);
+	if (tree < 0)
+		return -1;
+	if (order->is_idle && unmount(reguard->store, rack) < 0)
+		return fail_errno(err, "cannot reach %s inside", share->at);
+	if (renew_pins(share, reguard->store, rack, tree, err) < 0)
+		return -1;
+	vec_each(guard, &share->guards)
+		if (guard->kind != GUARD_PIN &&
+		    !is_under_other_share(reguard->view, share,
+					  path_join(arena, share->at, guard->path)) &&
+		    !is_in_place(arena, reguard, tree, guard) &&
+		    view_apply_guard(builder, share, tree, guard, &closed) < 0)
+			return fail_errno(err, "cannot guard %s/%s", share->source, guard->path);
+	return 0;
+}
+
+static int rewrite_files(struct arena *arena, const struct reguard *reguard,
+			 const struct view *wanted, struct error *err)
+{
+	auto_close int folder = open_writable_folder(reguard->root);
+	vec_each(file, &wanted->files) {
+		const char *name = path_name(file->path);
+		auto_buf struct buf old = { 0 };
+		if (read_file(folder, name, GIB, &old) == 0 &&
+		    text_equal(buf_text(&old), file->content))
+			continue;
+		if (replace_file(folder, name, file->content, strlen(file->content)) < 0 ||
+		    fchmodat(folder, name, 0644, 0) < 0)
+			return fail_errno(err, "cannot write %s inside", file->path);
+	}
+	return 0;
+}
+
+static int confine_filler(struct arena *arena, const struct reguard *reguard, struct error *err)
+{
+	struct landlock_grants grants = { .program = -1 };
+	vec_push(arena, &grants.readable, "/");
+	vec_push(arena, &grants.devices, "/dev/null");
+	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || setsid() < 0 || chdir("/") < 0 ||
+	    (reguard->landlock && landlock_confine(reguard->landlock, &grants, err) < 0) ||
+	    drop_capabilities(err) < 0)
+		return -1;
+	return load_seccomp(&workload_filter, err);
+}
+
+/*
+ * git reads files that the workload wrote, so it is confined like the workload, and in a PID
+ * namespace where neither can reach the other. If it fails, the stand-ins stay unreadable.
+ */
+static void fill_stand_ins(struct builder *builder, const struct reguard *reguard)
+{
+	struct error err;
+	pid_t pid = builder->stand_ins.len && unshare(CLONE_NEWPID) == 0 ? fork() : -1;
+	if (pid == 0) {
+		if (confine_filler(builder->arena, reguard, &err) == 0)
+			view_fill_stand_ins(builder);
+		_exit(0);
+	}
+	if (pid < 0)
+		return;
+	auto_close int pidfd = pidfd_open(pid, 0);
+	poll(&(struct pollfd){ pidfd, POLLIN, 0 }, 1, FILL_PATIENCE_MS);
+	kill(pid, SIGKILL);
+	waitpid(pid, NULL, 0);
+}
+
+int renew_guards(const struct reguard *reguard, const struct reguard_order *order,
+		 const string_list *stale, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	struct builder builder = { .arena = &arena, .scratch = reguard->store };
+	int status = 0;
+	vec_each(share, &order->wanted.shares) {
+		auto_close int tree = open_share(reguard, share, err);
+		if (tree < 0)
+			return -1;
+	}
+	vec_each(path, stale)
+		if (unmount(reguard->root, *path + 1) < 0)
+			return fail_errno(err, "cannot lift the guard on %s", *path);
+	vec_each(share, &order->wanted.shares)
+		if (status == 0)
+			status = renew_share(&builder, reguard, order, share, err);
+	/* Without its name, a stand-in takes room only while it is mounted. */
+	vec_each(stand_in, &builder.stand_ins)
+		unlinkat(reguard->store, stand_in->name, 0);
+	fill_stand_ins(&builder, reguard);
+	return status < 0 ? -1 : rewrite_files(&arena, reguard, &order->wanted, err);
+}

@@ -1,0 +1,28 @@
+/* The one-way steps by which a process gives up power. */
+#pragma once
+
+#include <linux/filter.h>
+
+#include "base/arena.h"
+#include "base/error.h"
+
+extern const struct sock_fprog workload_filter, setup_filter, egress_filter, unpacker_filter,
+	runtime_filter, bridge_filter, mirror_filter, broker_filter;
+
+/* Empties every capability set, for good, and checks that it worked. */
+int drop_capabilities(struct error *err);
+/* The same, but for those that a package manager needs over its namespace's files and users. */
+int keep_setup_capabilities(struct error *err);
+/* Also forbids new privileges. */
+int load_seccomp(const struct sock_fprog *filter, struct error *err);
+
+/* The kernel's Landlock version, or 0 if it has none that is of use. */
+int landlock_version(void);
+
+struct landlock_grants {
+	string_list readable; /* and executable */
+	string_list writable;
+	string_list devices; /* existing files there can be written */
+	int program;         /* one more file that can be executed, or -1 */
+};
+int landlock_confine(int version, const struct landlock_grants *grants, struct error *err);

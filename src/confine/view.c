@@ -1,0 +1,265 @@
+/* The part of the view that every sandbox has: system folders, /etc, /dev, /proc and scratch. */
+#include "confine/view.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+
+#include "policy/decide.h"
+
+#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+
+/* The working folder is the new root throughout, and nothing untrusted is in it yet. */
+
+int clone_mounts(int dir, const char *path, uint64_t attributes)
+{
+	unsigned flags = AT_RECURSIVE | AT_EMPTY_PATH;
+	struct mount_attr change = { .attr_set = attributes, .propagation = MS_PRIVATE };
+	auto_close int tree = open_tree(dir, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | flags);
+	if (tree < 0 || mount_setattr(tree, "", flags, &change, sizeof change) < 0)
+		return -1;
+	return take_fd(&tree);
+}
+
+int attach_mounts(int tree, int target)
+{
+	return move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
+}
+
+static int change_mounts(const char *path, unsigned flags, uint64_t set, uint64_t clear)
+{
+	struct mount_attr change = { .attr_set = set, .attr_clr = clear };
+	return mount_setattr(AT_FDCWD, path, flags, &change, sizeof change);
+}
+
+static int ensure_folder(const char *name)
+{
+	return mkdir(name, 0755) < 0 && errno != EEXIST ? -1 : 0;
+}
+
+static int make_parents(struct builder *builder, const char *path)
+{
+	const char *slash = strchr(path, '/');
+	if (!slash ||
+	    (!strchr(slash + 1, '/') && (text_starts(path, "etc/") || text_starts(path, "dev/"))))
+		return 0;
+	auto_close int parent =
+		make_dirs_beneath(builder->root, path_parent(builder->arena, path), 0755);
+	return parent < 0 ? -1 : 0;
+}
+
+/* Shows a host path at the same place. A link is copied, and what is missing is left out. */
+static int mirror(struct builder *builder, const char *host_path, struct error *err)
+{
+	const char *inside = host_path + 1;
+	char target[PATH_MAX + 1] = "";
+	struct stat st;
+	if (lstat(host_path, &st) < 0)
+		return 0;
+	int status = make_parents(builder, inside);
+	if (status == 0 && S_ISLNK(st.st_mode))
+		status = readlink(host_path, target, PATH_MAX) < 0 ? -1 : symlink(target, inside);
+	else if (status == 0 && (S_ISDIR(st.st_mode) ? mkdir(inside, 0755)
+						     : mknod(inside, S_IFREG | 0644, 0)) == 0)
+		status = mount(host_path, inside, NULL, MS_BIND | MS_REC, NULL);
+	else
+		status = -1;
+	return status < 0 ? fail_errno(err, "cannot show %s inside", host_path) : 0;
+}
+
+static int mirror_system(struct builder *builder, struct error *err)
+{
+	struct arena *arena = builder->arena;
+	string_list names = { 0 };
+	for (const char *const *folder = system_folders; *folder; folder++)
+		if (mirror(builder, *folder, err) < 0)
+			return -1;
+	if (list_folder(arena, AT_FDCWD, "/etc", &names) < 0)
+		return fail_errno(err, "cannot list /etc");
+	for (const char *const *setting = system_settings; *setting; setting++) {
+		if (!strchr(*setting, '*')) {
+			if (mirror(builder, path_join(arena, "/etc", *setting), err) < 0)
+				return -1;
+			continue;
+		}
+		vec_each(name, &names)
+			if (fnmatch(*setting, *name, 0) == 0 &&
+			    mirror(builder, path_join(arena, "/etc", *name), err) < 0)
+				return -1;
+	}
+	for (const char *const *setting = terminal_settings;
+	     builder->view->has_terminal && *setting; setting++)
+		if (mirror(builder, path_join(arena, "/etc", *setting), err) < 0)
+			return -1;
+	/* One call covers them all. The root itself stays writable until the end. */
+	if (change_mounts(".", AT_RECURSIVE, MOUNT_ATTR_RDONLY | INERT, 0) < 0 ||
+	    change_mounts(".", 0, 0, MOUNT_ATTR_RDONLY) < 0)
+		return fail_errno(err, "cannot make the system folders read-only");
+	return 0;
+}
+
+static int write_generated(struct builder *builder, struct error *err)
+{
+	vec_each(file, &builder->view->files) {
+		const char *path = file->path + 1;
+		if (make_parents(builder, path) < 0 ||
+		    (file->is_link ? symlink(file->content, path)
+				   : create_file(AT_FDCWD, path, 0644, file->content,
+						 strlen(file->content))) < 0)
+			return fail_errno(err, "cannot write %s inside", file->path);
+	}
+	return 0;
+}
+
+static int make_devices(struct builder *builder, struct error *err)
+{
+	static const char *const devices[] = { "/dev/null",   "/dev/zero",    "/dev/full",
+					       "/dev/random", "/dev/urandom", "/dev/tty" };
+	static const char *const links[][2] = {
+		{ "dev/ptmx", "pts/ptmx" },          { "dev/fd", "/proc/self/fd" },
+		{ "dev/stdin", "/proc/self/fd/0" },  { "dev/stdout", "/proc/self/fd/1" },
+		{ "dev/stderr", "/proc/self/fd/2" },
+	};
+	array_each(device, devices)
+		if (mirror(builder, *device, err) < 0)
+			return -1;
+	array_each(link, links)
+		if (symlink((*link)[1], (*link)[0]) < 0)
+			return fail_errno(err, "cannot make /%s", (*link)[0]);
+	if (mkdir("dev/pts", 0755) < 0 ||
+	    mount("devpts", "dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
+		  "newinstance,ptmxmode=0666,mode=0620,max=256") < 0)
+		return fail_errno(err, "cannot mount /dev/pts");
+	return 0;
+}
+
+static int make_proc(const struct view *view, struct error *err)
+{
+	/* Files that only root can read need no mask, since the workload is never root. */
+	static const char *const files[] = {
+		"proc/cmdline",  "proc/keys",       "proc/key-users",
+		"proc/kallsyms", "proc/interrupts", "proc/sched_debug"
+	};
+	static const char *const folders[] = { "proc/acpi", "proc/asound", "proc/scsi" };
+	if (ensure_folder("proc") < 0 ||
+	    mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0) {
+		error_format(err, errno, "cannot mount /proc");
+		if (err->code == EPERM)
+			error_append(
+				err,
+				"the kernel forbids it where parts of /proc are masked, as in a "
+				"container; run cordon on the host, or give Docker "
+				"--security-opt systempaths=unconfined");
+		return -1;
+	}
+
+	/* Masks would keep the runtime from mounting its own, and the workload never sees this one.
+	 */
+	if (view->carries_runtime)
+		return ensure_folder("sys") < 0 ? fail_errno(err, "cannot make /sys") : 0;
+	array_each(file, files)
+		if (mount("/dev/null", *file, NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
+			return fail_errno(err, "cannot mask /%s", *file);
+	array_each(folder, folders)
+		if (mount("none", *folder, "tmpfs", MS_RDONLY, NULL) < 0 && errno != ENOENT)
+			return fail_errno(err, "cannot mask /%s", *folder);
+	if (mount("proc/sys", "proc/sys", NULL, MS_BIND, NULL) < 0 ||
+	    change_mounts("proc/sys", 0, MOUNT_ATTR_RDONLY, 0) < 0)
+		return fail_errno(err, "cannot make /proc/sys read-only");
+	return 0;
+}
+
+static int link_into_home(struct builder *builder, struct error *err)
+{
+	vec_each(link, &builder->view->home_links) {
+		const char *path = path_join(builder->arena, "home", link->path);
+		auto_close int parent = make_dirs_beneath(builder->scratch,
+							  path_parent(builder->arena, path), 0755);
+		/* ELOOP: an earlier link already leads there. */
+		if (parent < 0 ? errno != ELOOP && errno != ENOTDIR
+			       : symlinkat(link->content, parent, path_name(path)) < 0)
+			return fail_errno(err, "cannot link ~/%s inside", link->path);
+	}
+	return 0;
+}
+
+/* One tmpfs, so that one size bounds them all. Its own top folder ends up covered by /tmp. */
+static int make_scratch(struct builder *builder, struct error *err)
+{
+	static const struct {
+		const char *source, *at;
+		mode_t mode;
+	} parts[] = { { "tmp/shm", "dev/shm", 01777 },
+		      { "tmp/var", "var/tmp", 01777 },
+		      { "tmp/home", &SANDBOX_HOME[1], 0700 },
+		      { "tmp/tmp", "tmp", 01777 } };
+	uint64_t size = builder->view->scratch_size;
+	const char *options = arena_printf(builder->arena, "size=%" PRIu64 ",nr_inodes=%" PRIu64,
+					   size, 1024 + size / 2048);
+	if (ensure_folder("tmp") < 0 ||
+	    mount("scratch", "tmp", "tmpfs", MS_NOSUID | MS_NODEV, options) < 0 ||
+	    (builder->scratch = open("tmp", O_PATH | O_CLOEXEC)) < 0)
+		return fail_errno(err, "cannot mount the scratch space");
+	array_each(part, parts) {
+		auto_close int target = make_dirs_beneath(builder->root, part->at, 0755);
+		if (target < 0 || mkdir(part->source, part->mode) < 0 ||
+		    mount(part->source, part->at, NULL, MS_BIND, NULL) < 0)
+			return fail_errno(err, "cannot mount /%s", part->at);
+	}
+	return link_into_home(builder, err);
+}
+
+static int make_root(struct builder *builder, struct error *err)
+{
+	auto_close int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+	if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "0755", 0) < 0 ||
+	    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0 ||
+	    (builder->root = fsmount(context, FSMOUNT_CLOEXEC, INERT)) < 0 ||
+	    move_mount(builder->root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+	    fchdir(builder->root) < 0 || mkdir("etc", 0755) < 0 || mkdir("dev", 0755) < 0)
+		return fail_errno(err, "cannot mount the sandbox's root");
+	return 0;
+}
+
+/* The old root ends up on top of the new one, where ".." would lead to it, until it is unmounted.
+ */
+static int switch_root(bool has_image, struct error *err)
+{
+	struct statx root, above;
+	/* An image leaves its skeleton there too. */
+	if (change_mounts(has_image ? "dev" : ".", 0, MOUNT_ATTR_RDONLY, 0) < 0 ||
+	    syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
+	    (has_image && umount2(".", MNT_DETACH) < 0) || chdir("/") < 0 ||
+	    statx(AT_FDCWD, "/", 0, STATX_MNT_ID, &root) < 0 ||
+	    statx(AT_FDCWD, "/..", 0, STATX_MNT_ID, &above) < 0)
+		return fail_errno(err, "cannot switch to the sandbox's root");
+	return root.stx_mnt_id == above.stx_mnt_id
+		       ? 0
+		       : fail(err, "the host's root is still mounted in the sandbox");
+}
+
+int view_enter(struct builder *builder, struct error *err)
+{
+	mode_t operator_umask = umask(0);
+	const struct view_image *image = &builder->view->image;
+	if (make_root(builder, err) < 0 ||
+	    (!image->path && !builder->view->is_bare && mirror_system(builder, err) < 0) ||
+	    write_generated(builder, err) < 0 ||
+	    (image->path && view_mount_image(builder, err) < 0) || make_devices(builder, err) < 0 ||
+	    make_proc(builder->view, err) < 0 || make_scratch(builder, err) < 0 ||
+	    view_attach_shares(builder, err) < 0)
+		return -1;
+	umask(operator_umask);
+	if (switch_root(image->path != NULL, err) < 0)
+		return -1;
+	/* Guards that are added later must reach the runtime's namespaces. */
+	if (builder->view->carries_runtime && mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) < 0)
+		return fail_errno(err, "cannot share the sandbox's mounts with its runtime");
+	return 0;
+}

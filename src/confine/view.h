@@ -1,0 +1,100 @@
+/* The file system that a jailed process sees. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/file.h"
+
+/* Weakest first. Each but the pin also keeps the file from being renamed or removed. */
+enum guard_kind {
+	GUARD_PIN,       /* it cannot be renamed or removed, and is otherwise untouched */
+	GUARD_READ_ONLY, /* with all that it holds */
+	GUARD_COMMITTED, /* a read-only copy of a git object stands in for it */
+	GUARD_MASK,      /* an empty file or folder with mode 000 stands in for it */
+};
+
+struct guard {
+	const char *path; /* below the share */
+	enum guard_kind kind;
+	bool may_vanish; /* harmless if the host has removed it since the scan */
+	/* For GUARD_COMMITTED. */
+	const char *repository, *object;
+	mode_t mode;
+};
+
+/* A host folder or file that is shown inside. */
+struct share {
+	const char *source; /* NULL for a blank folder in the scratch space */
+	const char *at;
+	struct stat st; /* of the source, when it was checked */
+	bool write;
+	bool id_mapped;           /* its owner, root, appears as the workload's user */
+	bool is_device;           /* see identity_lend_device */
+	bool is_ours;             /* mount points may be made in it */
+	VEC(struct guard) guards; /* sorted by path */
+	int tree;                 /* the detached mount, while the jail starts */
+};
+typedef VEC(struct share) share_list;
+
+struct generated {
+	const char *path, *content;
+	bool is_link; /* content is then its target */
+};
+typedef VEC(struct generated) generated_list;
+
+/* An unpacked image, which takes the place of the host's system folders. */
+struct view_image {
+	const char *path; /* NULL for none */
+	struct file_id id;
+	bool is_writable; /* in set-up, where it is a private copy */
+	int fd;           /* while the jail starts */
+};
+
+struct view {
+	struct view_image image;
+	share_list shares; /* sorted by at */
+	generated_list files;
+	generated_list home_links; /* below the scratch home */
+	uint64_t scratch_size;
+	bool has_terminal;
+	bool is_bare;         /* it has neither an image nor the system folders */
+	bool carries_runtime; /* which makes namespaces of its own, and shows the view from there */
+};
+
+/* A file behind a GUARD_COMMITTED, which is filled once the process is confined. */
+struct stand_in {
+	const struct guard *guard;
+	const char *repository; /* inside */
+	const char *name;       /* in the scratch space */
+	int fd;
+};
+
+/* What the steps of building a view have in common. */
+struct builder {
+	struct arena *arena;
+	struct view *view;
+	int root, scratch;
+	VEC(struct stand_in) stand_ins;
+};
+
+int compare_shares(const void *left, const void *right);
+
+/* Runs in a new mount namespace, while the process can still reach what its launcher can. */
+int view_open_sources(struct view *view, struct error *err);
+/* Builds the view and makes it the root. */
+int view_enter(struct builder *builder, struct error *err);
+int view_open_image(struct view *view, struct error *err);
+/* Puts the image over the root as it is so far, and makes that the builder's root. */
+int view_mount_image(struct builder *builder, struct error *err);
+/* The places of the mounts that every view has. Ends in NULL. */
+extern const char *const view_own_folders[];
+int view_attach_shares(struct builder *builder, struct error *err);
+int view_prepare_masks(const struct builder *builder, struct error *err);
+/* For any guard but a pin. *closed starts as NULL for each share. Fails with errno set. */
+int view_apply_guard(struct builder *builder, const struct share *share, int tree,
+		     const struct guard *guard, const char **closed);
+void view_fill_stand_ins(struct builder *builder);
+
+/* A private, detached copy of the mounts at path, with the given MOUNT_ATTR_ flags added. */
+int clone_mounts(int dir, const char *path, uint64_t attributes);
+int attach_mounts(int tree, int target);

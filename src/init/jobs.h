@@ -1,0 +1,18 @@
+/* The commands and file operations of a long-lived sandbox, each under a keeper. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "wire/message.h"
+
+/* Each of these that returns false has left the sandbox unfit to go on. */
+bool jobs_start(struct channel *channel, const struct frame *frame);
+void jobs_signal(uint32_t stream, int number);
+void jobs_kill(uint32_t stream);
+/* Readable when a keeper has reported; -1 before the first job. */
+int jobs_event_fd(void);
+void jobs_read_reports(void);
+/* For a child of cordon-init that has ended or stopped. */
+bool jobs_note_child(pid_t pid, int wait_status);
+bool jobs_are_done(void);
+bool scratch_is_full(void);

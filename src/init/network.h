@@ -1,0 +1,11 @@
+/* The sandbox's side of the network. It decides nothing: it reports, and hands connections out. */
+#pragma once
+
+#include "wire/message.h"
+
+/* Returns a descriptor that is readable when network_serve has work, or -1. */
+int network_start(struct channel *channel);
+/* Returns whether there was any. */
+bool network_serve(void);
+/* False for a message that is not about the network. */
+bool network_obey(const struct frame *frame, const struct note *note);

@@ -1,0 +1,177 @@
+#include "rootfs/catalog.h"
+
+#include <sys/file.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "rootfs/kernel.h"
+
+json_t *image_names(const struct store *store)
+{
+	json_auto_t *file = json_read_file(store->fd, IMAGES_FOLDER "/" IMAGE_NAMES);
+	json_t *names = json_object_get(file, "names");
+	return json_is_object(names) ? json_incref(names) : json_object();
+}
+
+/* "debian" and "debian:12" also find "registry.example/library/debian:12". */
+static bool is_short_for(const char *tag, const char *name)
+{
+	for (const char *at = name; at; at = strchr(at, '/')) {
+		at += *at == '/';
+		if (text_starts(at, tag) && (!at[strlen(tag)] || at[strlen(tag)] == ':'))
+			return true;
+	}
+	return false;
+}
+
+static bool suggest_whole_digest(const struct store *store, const char *word, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *start = text_starts(word, DIGEST_PREFIX) ? word + strlen(DIGEST_PREFIX) : word;
+	string_list stored = { 0 };
+	bool found = false;
+	if (strlen(start) >= SHORTEST_DIGEST_START && text_only(start, DIGITS "abcdef"))
+		list_folder(&arena, store->fd, IMAGES_FOLDER, &stored);
+	vec_each(hex, &stored) {
+		if (text_starts(*hex, start))
+			error_append(err, "the store has " DIGEST_PREFIX "%s", *hex);
+		found |= text_starts(*hex, start);
+	}
+	return found;
+}
+
+static int refuse_tag(const struct store *store, const char *tag, struct error *err)
+{
+	json_auto_t *names = image_names(store);
+	const char *name, *pinned = strchr(tag, '@');
+	json_t *digest;
+	error_format(err, 0, "an image is named by its whole digest, which '%s' is not", tag);
+	if (pinned && is_digest(pinned + 1)) {
+		error_append(err, "use %s", pinned + 1);
+		return -1;
+	}
+	if (suggest_whole_digest(store, tag, err))
+		return -1;
+	for (int exact = 1; exact >= 0; exact--) {
+		json_object_foreach(names, name, digest) {
+			if (!json_is_string(digest) ||
+			    !(exact ? text_equal(tag, name) : is_short_for(tag, name)))
+				continue;
+			error_append(err, "the store has %s as %s", name,
+				     json_string_value(digest));
+			return -1;
+		}
+	}
+	error_append(err, "`cordon image list` shows the digests");
+	return -1;
+}
+
+int image_resolve(struct arena *arena, const struct store *store, const char *named,
+		  struct digest *digest, struct error *err)
+{
+	char target[sizeof digest->text] = DIGEST_PREFIX;
+	if (!digest_parse(named, digest))
+		return refuse_tag(store, named, err);
+	if (readlinkat(store->fd, path_join(arena, IMAGES_FOLDER, digest_hex(digest)),
+		       target + strlen(target), DIGEST_HEX_LEN) > 0)
+		digest_parse(target, digest);
+	if (faccessat(store->fd, path_join(arena, IMAGES_FOLDER, digest_hex(digest)), F_OK, 0) == 0)
+		return 0;
+	if (kernel_is_stored(store, named))
+		return fail(err,
+			    "%s is a kernel, not an image; `cordon image list` shows the images",
+			    named);
+	error_format(err, 0,
+		     "the image %s is not in the store, and is never pulled unasked; `cordon image "
+		     "list` shows what is there",
+		     named);
+	return -1;
+}
+
+bool image_is_listed_by(const struct image *image, const struct digest *index)
+{
+	auto_arena struct arena arena = { 0 };
+	struct error ignored;
+	json_auto_t *document = document_load(
+		image->dir, path_join(&arena, IMAGE_INDEXES, digest_hex(index)), index, &ignored);
+	size_t place;
+	json_t *entry;
+	json_array_foreach(json_object_get(document, "manifests"), place, entry)
+		if (text_equal(json_get_text(entry, "digest"), image->digest.text))
+			return true;
+	return false;
+}
+
+static json_t *load_blob(struct arena *arena, const struct image *image,
+			 const struct digest *digest, struct error *err)
+{
+	return document_load(image->dir, path_join(arena, IMAGE_BLOBS, digest_hex(digest)), digest,
+			     err);
+}
+
+static int read_image(struct arena *arena, struct image *image, struct error *err)
+{
+	struct digest config;
+	if (!(image->about = json_read_file(image->dir, IMAGE_ABOUT)))
+		return fail_errno(err, "cannot read its " IMAGE_ABOUT);
+	if (!(image->manifest = load_blob(arena, image, &image->digest, err)))
+		return -1;
+	if (!digest_parse(json_get_text(json_object_get(image->manifest, "config"), "digest"),
+			  &config))
+		return fail(err, "its manifest names no configuration");
+	if (!(image->config = load_blob(arena, image, &config, err)))
+		return -1;
+	if (!text_equal(image->named.text, image->digest.text) &&
+	    !image_is_listed_by(image, &image->named))
+		return fail(err, "the stored index does not list it");
+	image->root = open_beneath(image->dir, IMAGE_ROOT, O_PATH | O_DIRECTORY);
+	return image->root < 0 ? fail_errno(err, "cannot open its files") : 0;
+}
+
+int image_open(struct arena *arena, const struct store *store, const char *digest,
+	       struct image *image, struct error *err)
+{
+	*image = NO_IMAGE;
+	if (image_resolve(arena, store, digest, &image->digest, err) < 0)
+		return -1;
+	digest_parse(digest, &image->named);
+	const char *below = path_join(arena, IMAGES_FOLDER, digest_hex(&image->digest));
+	image->path = path_join(arena, store->path, below);
+	image->dir = open_beneath(store->fd, below, O_RDONLY | O_DIRECTORY);
+	if (image->dir < 0 || flock(image->dir, LOCK_SH) < 0)
+		return fail_errno(err, "cannot open the image %s", digest);
+	int status = read_image(arena, image, err);
+	if (json_integer_value(json_object_get(image->about, "v")) > IMAGE_STORE_VERSION)
+		return fail(err, "a newer version of cordon stored the image %s", digest);
+	if (status == 0)
+		return 0;
+	error_prefix(err, "the stored image %s is damaged", digest);
+	error_append(err, "remove it with `cordon image remove`, and import it again");
+	return -1;
+}
+
+void image_close(struct image *image)
+{
+	json_decref(image->about);
+	json_decref(image->manifest);
+	json_decref(image->config);
+	close_fd(&image->root);
+	close_fd(&image->dir);
+	*image = NO_IMAGE;
+}
+
+string_list image_variables(struct arena *arena, const struct image *image)
+{
+	string_list variables = { 0 };
+	size_t index;
+	json_t *entry;
+	json_array_foreach(json_object_get(json_object_get(image->config, "config"), "Env"), index,
+			   entry) {
+		const char *text = json_string_value(entry);
+		if (text && *text != '=' && strchr(text, '='))
+			vec_push(arena, &variables, arena_strdup(arena, text));
+	}
+	return variables;
+}

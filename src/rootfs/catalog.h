@@ -1,0 +1,60 @@
+/*
+ * The image store, in the state folder:
+ *   images/HEX/content/oci/    the image as an OCI layout; HEX is its manifest's digest
+ *   images/HEX/content/root/   its layers, unpacked
+ *   images/HEX/image.json      the format's version, sizes, and the seal on the content
+ *   images/HEX/indexes/        indexes that list it; images/INDEX_HEX links to it
+ *   images/HEX/signatures/, scan.json
+ *   images/HEX/disk.*, engine-id  what microVMs and engines are given; made again when missing
+ *   images/names.json          tags, which only help a person find a digest
+ *   images/drafts/             imports under way, each locked by its process
+ */
+#pragma once
+
+#include "record/store.h"
+#include "rootfs/digest.h"
+
+#define IMAGES_FOLDER "images"
+#define IMAGE_CONTENT "content"
+#define IMAGE_ROOT IMAGE_CONTENT "/root"
+#define IMAGE_LAYOUT IMAGE_CONTENT "/oci"
+#define IMAGE_BLOBS IMAGE_LAYOUT "/blobs/sha256"
+#define IMAGE_ABOUT "image.json"
+#define IMAGE_INDEXES "indexes"
+#define IMAGE_SIGNATURES "signatures"
+#define IMAGE_SCAN "scan.json"
+#define IMAGE_DISK "disk.erofs"
+#define IMAGE_DISK_STAMP "disk.stamp"
+#define IMAGE_DISK_LOCK "disk.lock"
+#define IMAGE_ENGINE_ID "engine-id"
+#define IMAGE_NAMES "names.json"
+#define IMAGE_DRAFTS "drafts"
+
+enum {
+	IMAGE_STORE_VERSION = 1,
+	SHORTEST_DIGEST_START = 6
+};
+
+struct image {
+	struct digest digest; /* of the manifest */
+	struct digest named;  /* as it was asked for: the same, or an index that lists it */
+	const char *path;
+	int dir; /* under a shared lock, so that it cannot be removed */
+	int root;
+	json_t *about, *manifest, *config;
+};
+#define NO_IMAGE ((struct image){ .dir = -1, .root = -1 })
+
+/* Takes only a whole digest. Checks the manifest and the configuration against it. */
+int image_open(struct arena *arena, const struct store *store, const char *digest,
+	       struct image *image, struct error *err);
+void image_close(struct image *image);
+/* The digest of the manifest that a stored digest stands for. */
+int image_resolve(struct arena *arena, const struct store *store, const char *named,
+		  struct digest *digest, struct error *err);
+/* Whether the index is stored with the image, has that digest, and lists the image. */
+bool image_is_listed_by(const struct image *image, const struct digest *index);
+/* The NAME=VALUE entries of its configuration. */
+string_list image_variables(struct arena *arena, const struct image *image);
+/* An object from name to digest; empty if there is none. */
+json_t *image_names(const struct store *store);

@@ -1,0 +1,22 @@
+#include "base/text.h"
+#include "base/tool.h"
+#include "tier/tier.h"
+
+const struct runtime *runtime_named(const char *name)
+{
+	static const struct runtime *const runtimes[] = { &runtime_native, &runtime_runsc,
+							  &runtime_firecracker, &runtime_qemu,
+							  &runtime_qemu_tcg };
+	if (text_starts(name, ENGINE_PREFIX))
+		return &runtime_docker;
+	array_each(runtime, runtimes)
+		if (text_equal((*runtime)->name, name))
+			return *runtime;
+	abort();
+}
+
+const char *runtime_find_program(struct arena *arena, const struct runtime *runtime)
+{
+	const char *path = runtime->program ? tool_find(arena, runtime->program) : NULL;
+	return !path && runtime->other_program ? tool_find(arena, runtime->other_program) : path;
+}
