@@ -1,0 +1,191 @@
+#include "client/converse.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/sysmacros.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "supervisor/prompt.h"
+#include "supervisor/screen.h"
+
+enum {
+	PATIENCE_SECONDS = 5,
+	BACKGROUND_RETRY_MS = 200
+};
+
+struct outlet {
+	int fd;
+	bool is_known, is_terminal;
+	struct screen screen;
+};
+
+struct conversation {
+	struct call *call;
+	const struct run *run;
+	int input;
+	uint64_t input_sent;
+	bool is_in_background, has_started;
+	struct outlet outlets[2];
+	struct prompt prompt;
+	json_t *question;
+};
+
+static const int passed_on[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
+static volatile sig_atomic_t caught, caught_before;
+
+/* The alarm ends a caller that is stuck on its own output, and that hangs up. */
+static void on_signal(int number)
+{
+	if (caught_before++ || number == SIGTERM || number == SIGHUP)
+		alarm(PATIENCE_SECONDS);
+	caught = number;
+}
+
+int send_answer(const struct run *run, const char *id, bool approves, const char *by,
+		struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(call_close) struct call call = NO_CALL;
+	struct order order = order_of(&arena, REQUEST_ANSWER,
+				      (const char *[]){ id, approves ? "approve" : "deny", by }, 3);
+	return call_briefly(&call, run, &order, err);
+}
+
+static int show(struct outlet *outlet, struct slice bytes, struct error *err)
+{
+	auto_buf struct buf filtered = { 0 };
+	if (!outlet->is_known)
+		outlet->is_terminal = isatty(outlet->fd);
+	outlet->is_known = outlet->screen.one_way = true;
+	if (outlet->is_terminal) {
+		screen_filter(&outlet->screen, (const char *)bytes.ptr, bytes.len, &filtered);
+		bytes = slice_of(&filtered);
+	}
+	return write_all(outlet->fd, bytes.ptr, bytes.len) < 0
+		       ? fail_errno(err, "cannot write the command's output")
+		       : 0;
+}
+
+/* Once a step has run, the terminal has been the workload's to draw on and to read. */
+static void hear_question(struct conversation *talk, struct slice bytes, bool is_own)
+{
+	auto_arena struct arena arena = { 0 };
+	json_auto_t *question = json_parse(bytes);
+	if (talk->call->is_announced_elsewhere)
+		return;
+	if (is_own && !talk->has_started && !json_is_true(json_object_get(question, "delegated")) &&
+	    isatty(STDIN_FILENO) && prompt_open(&talk->prompt, question)) {
+		json_decref(talk->question);
+		talk->question = json_incref(question);
+		return;
+	}
+	if (isatty(STDERR_FILENO))
+		(void)write_all(STDERR_FILENO, "\a", 1);
+	say("%s", approval_hint(&arena, question));
+}
+
+static void hear_terminal(struct conversation *talk)
+{
+	struct error err;
+	enum prompt_answer answer = prompt_read(&talk->prompt);
+	if (answer != PROMPT_NONE && send_answer(talk->run, json_get_text(talk->question, "id"),
+						 answer == PROMPT_YES, "terminal", &err) < 0)
+		say("%s", err.text);
+}
+
+static int pass_input(struct conversation *talk, struct error *err)
+{
+	static char chunk[CONTROL_CHUNK];
+	ssize_t got = read(talk->input, chunk, sizeof chunk);
+	/* A terminal gives EIO to a job in the background. */
+	talk->is_in_background = got < 0 && errno == EIO && isatty(talk->input);
+	if (got < 0)
+		return errno == EAGAIN || errno == EINTR || talk->is_in_background
+			       ? 0
+			       : fail_errno(err, "cannot read the command's input");
+	talk->input_sent += (uint64_t)got;
+	call_send_input(talk->call, chunk, (size_t)got);
+	return 0;
+}
+
+static int await_more(struct conversation *talk, struct error *err)
+{
+	struct call *call = talk->call;
+	struct pollfd events[] = {
+		{ call->channel.fd, channel_events(&call->channel) },
+		{ call->wants_input && !talk->is_in_background ? talk->input : -1, POLLIN },
+		{ talk->prompt.terminal, POLLIN },
+	};
+	struct timespec retry = { 0, BACKGROUND_RETRY_MS * 1000000L };
+	sigset_t all, before;
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, &before);
+	if (!caught)
+		ppoll(events, ARRAY_LEN(events), talk->is_in_background ? &retry : NULL, &before);
+	if (caught)
+		call_signal(call, caught);
+	caught = talk->is_in_background = false;
+	sigprocmask(SIG_SETMASK, &before, NULL);
+	if (events[2].revents)
+		hear_terminal(talk);
+	return events[1].revents ? pass_input(talk, err) : 0;
+}
+
+static int follow(struct conversation *talk, struct error *err)
+{
+	for (int status = 0; status == 0;) {
+		struct slice bytes;
+		enum call_event event = call_next(talk->call, &bytes, err);
+		talk->has_started |=
+			talk->call->wants_input || event == CALL_STDOUT || event == CALL_STDERR;
+		if (event == CALL_DONE || event == CALL_FAILED)
+			return event == CALL_DONE ? 0 : -1;
+		if (event == CALL_STDOUT || event == CALL_STDERR)
+			status = show(&talk->outlets[event == CALL_STDERR], bytes, err);
+		else if (event == CALL_ASKS || event == CALL_HELD_UP)
+			hear_question(talk, bytes, event == CALL_ASKS);
+		else if (event == CALL_ANSWERED)
+			prompt_withdraw(&talk->prompt);
+		else
+			status = await_more(talk, err);
+	}
+	return -1;
+}
+
+static void describe_streams(struct order *order, int input, int output)
+{
+	struct stat in, out, errors;
+	order->has_input = input >= 0 && fstat(input, &in) == 0 &&
+			   !(S_ISCHR(in.st_mode) && in.st_rdev == makedev(1, 3));
+	order->joins_output = order->kind == TASK_COMMAND && !order->capture_size &&
+			      fstat(output, &out) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
+			      same_file(file_id_of(&out), file_id_of(&errors));
+}
+
+int converse(struct call *call, const struct run *run, struct order *order, int input, int output,
+	     struct error *err)
+{
+	struct conversation talk = { call, run, input, .outlets = { { output }, { STDERR_FILENO } },
+				     .prompt = NO_PROMPT };
+	describe_streams(order, input, output);
+	if (call_open(call, run, order, err) < 0)
+		return -1;
+	channel_flush(&call->channel, err);
+	array_each(number, passed_on)
+		if (signal(*number, on_signal) == SIG_IGN)
+			(void)signal(*number, SIG_IGN);
+	(void)signal(SIGTTIN, SIG_IGN);
+	int status = follow(&talk, err);
+	prompt_withdraw(&talk.prompt);
+	json_decref(talk.question);
+	array_each(outlet, talk.outlets) {
+		auto_buf struct buf resets = { 0 };
+		screen_restore(&outlet->screen, &resets);
+		(void)write_all(outlet->fd, resets.data, resets.len);
+	}
+	/* What was read ahead from a file goes back, for the next program in a script. */
+	if (status == 0 && talk.input_sent > call->input_read)
+		lseek(input, -(off_t)(talk.input_sent - call->input_read), SEEK_CUR);
+	return status;
+}

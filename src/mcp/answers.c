@@ -1,0 +1,132 @@
+/* A tool's answer: text for a model, and the same facts as a structure for a program. */
+#include "base/text.h"
+#include "mcp/session.h"
+#include "record/result.h"
+#include "supervisor/prompt.h"
+
+enum {
+	MOST_CHANGES_IN_A_RESULT = 100
+};
+
+json_t *answer_of(const char *text, json_t *structure, bool is_error)
+{
+	return must_have(json_pack("{s[{ssso}]so*sb}", "content", "type", "text", "text",
+				   json_text(text), "structuredContent", structure, "isError",
+				   is_error));
+}
+
+static void end_line(struct buf *text)
+{
+	if (text->len && text->data[text->len - 1] != '\n')
+		buf_add_byte(text, '\n');
+}
+
+static void add_stream(struct buf *text, const char *heading, const struct capture *capture)
+{
+	auto_buf struct buf raw = { 0 };
+	capture_join(capture, &raw);
+	buf_add_text(text, raw.len ? heading : "");
+	strip_control_sequences(slice_of(&raw), '\t', text);
+	end_line(text);
+}
+
+static void add_output(struct buf *text, json_t *structure, const struct job *job)
+{
+	add_stream(text, "", &job->output);
+	add_stream(text, "[stderr]\n", &job->errors);
+	result_put_output(structure, &job->output, &job->errors, job->session->served->redactor);
+}
+
+static void add_remark(struct buf *text, const char *remark)
+{
+	if (!*remark)
+		return;
+	buf_add_text(text, "[cordon: ");
+	text_add_escaped(text, remark, strlen(remark));
+	buf_add_text(text, "]\n");
+}
+
+static void add_notices(struct buf *text, const json_t *result)
+{
+	size_t index;
+	json_t *notice;
+	json_array_foreach(json_object_get(result, "notices"), index, notice)
+		add_remark(text, json_string_value(notice));
+	add_remark(text, json_get_text(result, "reason"));
+}
+
+void changes_into_answer(json_t *object, size_t most, struct buf *text)
+{
+	json_t *changes = json_object_get(object, "changes"), *change;
+	size_t index, count = json_array_size(changes);
+	while (json_array_size(changes) > most)
+		json_array_remove(changes, json_array_size(changes) - 1);
+	json_array_foreach(changes, index, change) {
+		const char *path = json_get_text(change, "path");
+		buf_printf(text, "%s ", json_get_text(change, "kind"));
+		text_add_escaped(text, path, strlen(path));
+		buf_add_text(text,
+			     json_is_true(json_object_get(change, "held")) ? " (held)\n" : "\n");
+	}
+	json_put(object, "changes_omitted",
+		 json_integer(count > most ? (json_int_t)(count - most) : 0));
+	if (count > most)
+		buf_printf(text, "and %zu more\n", count - most);
+}
+
+json_t *answer_for_pending(const struct job *job)
+{
+	auto_arena struct arena arena = { 0 };
+	auto_buf struct buf text = { 0 };
+	const char *id = arena_strdup(&arena, job_pending_id(job).text);
+	const char *reason = arena_printf(
+		&arena, "%s. Call `wait` with the id %s for its result, or `cancel`",
+		job->approval ? arena_printf(&arena, "the operator must answer first: %s",
+					     approval_hint(&arena, job->approval))
+			      : "it is still running",
+		id);
+	json_t *structure =
+		json_pack("{sssssosO?}", "outcome", "pending", "pending", id, "reason",
+			  json_text(reason), "approval", json_object_get(job->approval, "id"));
+	if (job->tool->effect == TOOL_RUNS)
+		add_output(&text, structure, job);
+	add_remark(&text, reason);
+	return answer_of(text.data, structure, false);
+}
+
+static void add_ending(struct buf *text, const json_t *result)
+{
+	const json_t *code = json_object_get(result, "exit_code");
+	const json_t *signal = json_object_get(result, "signal");
+	json_int_t not_run = json_integer_value(json_object_get(result, "steps_not_run"));
+	if (json_is_integer(code))
+		buf_printf(text, "[exit code %lld]\n", json_integer_value(code));
+	else if (json_is_integer(signal))
+		buf_printf(text, "[killed by signal %lld]\n", json_integer_value(signal));
+	if (not_run)
+		buf_printf(text, "[step %zu failed, so the %lld after it did not run]\n",
+			   json_array_size(json_object_get(result, "steps")), not_run);
+}
+
+void answer_with_result(struct job *job, const char *lead)
+{
+	auto_buf struct buf text = { 0 };
+	json_t *result = job->call.reply;
+	buf_add_text(&text, lead ? lead : "");
+	end_line(&text);
+	add_output(&text, result, job);
+	if (job->tool->effect == TOOL_RUNS)
+		add_ending(&text, result);
+	add_notices(&text, result);
+	if (json_array_size(json_object_get(result, "changes")))
+		buf_add_text(&text, "[changes]\n");
+	changes_into_answer(result, MOST_CHANGES_IN_A_RESULT, &text);
+	job_answer(job, buf_text(&text), json_incref(result), job->call.status != 0);
+}
+
+bool answer_if_failed(struct job *job)
+{
+	if (job->call.status)
+		answer_with_result(job, NULL);
+	return job->call.status != 0;
+}

@@ -1,0 +1,11 @@
+mcp_sources = files(
+  'answers.c',
+  'briefing.c',
+  'changes.c',
+  'commands.c',
+  'files.c',
+  'jobs.c',
+  'rpc.c',
+  'server.c',
+  'tools.c',
+)

@@ -1,0 +1,127 @@
+/* JSON-RPC 2.0, and the methods of the protocol that a server of tools needs. */
+#include "base/text.h"
+#include "mcp/session.h"
+
+enum rpc_error {
+	NOT_JSON = -32700,
+	BAD_REQUEST = -32600,
+	NO_SUCH_METHOD = -32601,
+	BAD_PARAMETERS = -32602,
+};
+
+static const char *const versions[] = { "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05",
+					"2024-10-07" };
+
+static void send_message(struct session *session, json_t *message)
+{
+	json_put(must_have(message), "jsonrpc", json_text("2.0"));
+	json_add_line(&session->outbox, message);
+	json_decref(message);
+}
+
+void rpc_answer(struct session *session, json_t *id, json_t *result)
+{
+	send_message(session, json_pack("{sOso}", "id", id, "result", result));
+}
+
+void rpc_notify(struct session *session, const char *method, json_t *parameters)
+{
+	send_message(session, json_pack("{ssso}", "method", method, "params", parameters));
+}
+
+static void refuse(struct session *session, json_t *id, enum rpc_error code, const char *why)
+{
+	send_message(session, json_pack("{sO?s{siso}}", "id", id, "error", "code", code, "message",
+					json_text(why)));
+}
+
+void rpc_refuse_oversized(struct session *session)
+{
+	auto_arena struct arena arena = { 0 };
+	refuse(session, NULL, BAD_REQUEST,
+	       arena_printf(&arena, "a message may be at most %s",
+			    format_size(LARGEST_MESSAGE).text));
+}
+
+static json_t *introduce(const struct served *served, const char *wanted)
+{
+	auto_buf struct buf instructions = { 0 };
+	const char *version = versions[0];
+	array_each(known, versions)
+		version = text_equal(*known, wanted) ? *known : version;
+	buf_printf(&instructions, "These tools work in the sandbox %s. ", served->run->id);
+	brief_on_workspace(&instructions, served->policy);
+	return json_pack("{sss{s{}}s{ssss}so}", "protocolVersion", version, "capabilities", "tools",
+			 "serverInfo", "name", "cordon", "version", CORDON_VERSION, "instructions",
+			 json_text(instructions.data));
+}
+
+static bool is_id(const json_t *value)
+{
+	return json_is_string(value) || json_is_number(value);
+}
+
+static void call_tool(struct session *session, json_t *id, const json_t *parameters)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *name = json_get_text(parameters, "name");
+	const struct tool *tool = tool_named(name);
+	json_t *given = json_object_get(parameters, "arguments");
+	json_t *token = json_object_get(json_object_get(parameters, "_meta"), "progressToken");
+	json_auto_t *arguments = !given || json_is_null(given) ? json_object() : json_incref(given);
+	struct error err;
+	if (!tool)
+		refuse(session, id, BAD_PARAMETERS,
+		       arena_printf(&arena, "there is no tool '%.100s'", name));
+	/* A model sees a tool's error, and can correct itself. It never sees the protocol's. */
+	else if (tool_check(tool, arguments, &err) < 0)
+		rpc_answer(session, id, answer_of(err.text, NULL, true));
+	else
+		jobs_take(session, tool, arguments, id, is_id(token) ? token : NULL);
+}
+
+static void serve_request(struct session *session, json_t *id, const char *method,
+			  const json_t *parameters)
+{
+	if (text_equal(method, "tools/call"))
+		call_tool(session, id, parameters);
+	else if (text_equal(method, "initialize"))
+		rpc_answer(
+			session, id,
+			introduce(session->served, json_get_text(parameters, "protocolVersion")));
+	else if (text_equal(method, "tools/list"))
+		rpc_answer(session, id,
+			   json_pack("{so}", "tools", tools_to_json(session->served->policy)));
+	else if (text_equal(method, "ping"))
+		rpc_answer(session, id, json_object());
+	else
+		refuse(session, id, NO_SUCH_METHOD, "Method not found");
+}
+
+void rpc_hear(struct session *session, struct slice line)
+{
+	json_error_t problem;
+	if (line.len >= 3 && memcmp(line.ptr, "\xef\xbb\xbf", 3) == 0)
+		slice_skip(&line, 3);
+	while (line.len && line.ptr[0] && strchr(" \t\r", line.ptr[0]))
+		slice_skip(&line, 1);
+	if (!line.len)
+		return;
+	json_auto_t *message =
+		json_loadb((const char *)line.ptr, line.len,
+			   JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
+	json_t *id = json_object_get(message, "id"),
+	       *parameters = json_object_get(message, "params");
+	const char *method = json_get_text(message, "method");
+	if (!message)
+		refuse(session, NULL, NOT_JSON, problem.text);
+	else if (json_object_get(message, "result") || json_object_get(message, "error"))
+		return;
+	else if (!*method || (id && !is_id(id)))
+		refuse(session, is_id(id) ? id : NULL, BAD_REQUEST,
+		       "a message is one object with a method, and a string or number as its id");
+	else if (id)
+		serve_request(session, id, method, parameters);
+	else if (text_equal(method, "notifications/cancelled"))
+		jobs_cancel(session, json_object_get(parameters, "requestId"));
+}

@@ -1,0 +1,8 @@
+/* cordon-egress and cordon-broker get their channel, and nothing else of the operator's. */
+#pragma once
+
+#include "base/programs.h"
+#include "wire/channel.h"
+
+/* Returns its pid, or -1. */
+pid_t helper_start(const struct program *program, struct channel *channel, struct error *err);

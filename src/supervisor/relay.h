@@ -1,0 +1,36 @@
+/*
+ * Carries stdin, stdout and stderr between the operator and pipes that go inside, and counts them.
+ * Each has a thread, since the operator's descriptors may block and the deadline may not wait.
+ */
+#pragma once
+
+#include "confine/identity.h"
+#include "record/capture.h"
+
+struct relay_settings {
+	uint64_t input_limit, output_limit;
+	size_t capture_size;   /* 0 passes the output through */
+	uint32_t terminal_fds; /* these share one stream */
+	const struct identity *owner;
+};
+
+struct relay;
+
+/* inner gets the three descriptors for the workload, which the caller then owns. */
+struct relay *relay_open(const struct relay_settings *settings, int inner[3], struct error *err);
+int relay_start(struct relay *relay, struct error *err);
+
+struct relay_state {
+	bool input_over_limit, output_over_limit;
+	bool drained;    /* all output has been passed on */
+	int write_error; /* errno, when output was lost */
+	int read_error;  /* errno, when input was lost; the workload gets no end, so end the run */
+};
+/* Becomes readable when the state changes. */
+int relay_event_fd(const struct relay *relay);
+struct relay_state relay_poll(struct relay *relay);
+
+void relay_stop_input(struct relay *relay);
+/* NULL unless the stream was captured to its end. */
+const struct capture *relay_capture(struct relay *relay, int fd);
+void relay_close(struct relay *relay);

@@ -1,0 +1,25 @@
+/* Reads git's configuration files, since the host's git must never run on a workspace. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/buf.h"
+
+struct git_setting {
+	const char *key; /* section.name in lower case, with * for any subsection */
+	const char *value;
+};
+typedef VEC(struct git_setting) git_settings;
+
+/* False for anything that git might read in another way. What came before is still appended. */
+bool git_config_parse(struct arena *arena, struct slice text, git_settings *settings);
+bool git_config_read(struct arena *arena, int dir, const char *path, git_settings *settings);
+/* The last value of the key, or NULL. */
+const char *git_config_get(const git_settings *settings, const char *key);
+/* Whether the setting can make git run no program and write nowhere new. */
+bool git_setting_is_inert(const struct git_setting *setting);
+/* A path as git reads it from a setting, made absolute but not cleaned. */
+const char *git_config_path(struct arena *arena, const char *base, const char *value);
+/* The operator's own settings, from the system's file and the home folder. */
+void git_config_read_operator(struct arena *arena, git_settings *settings);
+/* The target of a .git file, as it is written there, or NULL. */
+const char *git_pointer_read(struct arena *arena, int dir, const char *path);

@@ -1,0 +1,29 @@
+/* Tells cheaply whether a staged copy has grown by more than it may. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+
+enum {
+	GROWTH_PERIOD_MS = 25
+};
+
+struct growth {
+	int tree;
+	const char *at;        /* the copy's path inside */
+	bool has_other_mounts; /* a runtime reaches the copy through mounts of its own */
+	uint64_t allowed;      /* its size at the start, and the limit */
+	uint64_t at_most;      /* its size at the last walk, and all that the disk has lost since */
+	uint64_t free_bytes, free_files;
+	int64_t rest_until, walk_by; /* on the steady clock */
+	unsigned failures;           /* of walks, in a row */
+};
+
+/* What one name counts for. Even an empty file uses something up. */
+uint64_t growth_cost(const struct stat *st);
+void growth_begin(struct growth *growth, uint64_t bytes, size_t entries, uint64_t limit);
+/* Asks the file system, and walks only if that leaves doubt. Returns 1 when over, 0, or -1. */
+int growth_check(struct growth *growth, pid_t init, int64_t now, struct error *err);

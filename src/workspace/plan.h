@@ -1,0 +1,32 @@
+/* From a policy and one walk of each grant to the mounts and guards of a sandbox. */
+#pragma once
+
+#include "confine/identity.h"
+#include "rootfs/catalog.h"
+#include "workspace/changes.h"
+#include "workspace/watch.h"
+
+struct plan {
+	/* Set by the caller. */
+	const struct policy *policy;
+	const char *state_path;
+	string_list own_files;     /* what cordon relies on, to be protected if a grant covers it */
+	struct changes *changes;   /* NULL when they are not wanted */
+	const struct image *image; /* NULL for none */
+	string_list variables;     /* the broker's, as NAME=VALUE */
+
+	share_list shares; /* one for each of watch.rules.roots, in that order */
+	struct identity identity;
+	struct watch watch;
+	string_list git_excludes;
+	string_list tracked_secrets; /* left visible, since git has the same content */
+	string_list tracked_masks;   /* below a staged workspace: hidden, though git tracks them */
+	string_list notices;         /* for the operator, at once */
+	string_list hints;           /* for the operator, if the command fails */
+	size_t hidden_count, protected_count;
+};
+
+/* Checks the grants themselves, without walking them. */
+int plan_check(struct arena *arena, struct plan *plan, struct error *err);
+/* On success the watch holds descriptors, which the sweep or watch_close releases. */
+int plan_make(struct arena *arena, struct plan *plan, struct error *err);
