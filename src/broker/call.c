@@ -1,0 +1,384 @@
+/* From a request to the question for the supervisor, and from the end of a call to its record. */
+#include "base/path.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "broker/broker.h"
+
+#define ASK_FOR_USAGE "\"stream_options\":{\"include_usage\":true},"
+enum {
+	LONGEST_METHOD = 32,
+	LONGEST_LOGGED_PATH = 8192,
+	SHOWN_BODY = 4096,
+	REQUEST_BYTES_A_TOKEN = 4,
+	REPLY_BYTES_A_TOKEN = 16
+};
+
+struct call *call_begin(struct client *client)
+{
+	array_each(place, broker.calls) {
+		if (*place || channel_is_congested(&broker.channel))
+			continue;
+		struct call *call = *place = must_have(malloc(sizeof *call));
+		*call = (struct call){ .id = (uint32_t)(place - broker.calls),
+				       .client = client,
+				       .route = client->first,
+				       .method = "",
+				       .facts = must_have(json_object()),
+				       .started_at = steady_clock_ms() };
+		return call;
+	}
+	return NULL;
+}
+
+static const char *find_header(const struct call *call, const char *name)
+{
+	vec_each(header, &call->headers)
+		if (strcasecmp(header->name, name) == 0)
+			return header->value;
+	return NULL;
+}
+
+const char *call_header(const struct call *call, const char *name)
+{
+	const char *value = find_header(call, name);
+	return value ? value : "";
+}
+
+/* These decide how a body is read, so the upstream must not find another than was checked. */
+static int read_headers(struct call *call, struct slice fields, struct error *err)
+{
+	for (struct slice line; http_take_line(&fields, &line) == PARSE_DONE;) {
+		char *value = arena_strndup(&call->arena, (const char *)line.ptr, line.len);
+		const char *name = strsep(&value, ":");
+		bool is_single = strcasecmp(name, "content-type") == 0 ||
+				 strcasecmp(name, "content-encoding") == 0;
+		if (is_single && find_header(call, name))
+			return fail(err, "%s is repeated", name);
+		value += strspn(value, " \t");
+		for (char *end = value + strlen(value); end > value && strchr(" \t", end[-1]);)
+			*--end = '\0';
+		vec_push(&call->arena, &call->headers, (struct header){ name, value });
+	}
+	return 0;
+}
+
+/* What follows the route's own path, or NULL. */
+static const char *path_below(const struct route *route, const char *path)
+{
+	const char *rest = text_starts(path, route->base) ? path + strlen(route->base) : NULL;
+	if (rest && json_is_true(json_object_get(route->config, "git")) &&
+	    text_starts(rest, ".git/"))
+		rest += strlen(".git");
+	return rest && (!*rest || *rest == '/') ? rest : NULL;
+}
+
+static int choose_service(struct call *call, const struct request_head *head, struct error *err)
+{
+	const struct origin_server *called = &call->route->server;
+	const char *below = NULL;
+	if (head->has_host && !text_equal(head->host.text, called->host.text) &&
+	    !(host_is_localhost(&head->host) && host_is_localhost(&called->host)))
+		return fail(err, "the request's Host is not %s", called->host.text);
+	for (struct route *route = call->route; route < broker.routes + broker.route_count;
+	     route++) {
+		const char *rest = path_below(route, call->target.decoded);
+		if (rest && route->server.port == called->port &&
+		    text_equal(route->server.host.text, called->host.text) &&
+		    (!below || rest > below)) {
+			call->route = route;
+			below = rest;
+		}
+	}
+	if (!below)
+		return fail(err, "the path is not below the URL of a service");
+	json_put(call->facts, "below", json_text(*below ? below : "/"));
+	return 0;
+}
+
+static bool asks_for_placeholder(const struct call *call)
+{
+	return call->route->provider == PROVIDER_VERTEX &&
+	       text_equal(call->target.path, PLACEHOLDER_TOKEN_PATH);
+}
+
+bool call_take_head(struct call *call, const struct request_head *head)
+{
+	struct route *route = call->route;
+	struct error err;
+	call->method = arena_strndup(&call->arena, (const char *)head->method.ptr,
+				     head->method.len < LONGEST_METHOD ? head->method.len
+								       : LONGEST_METHOD);
+	int status =
+		head->is_connect || head->is_absolute
+			? fail(&err, "the target must be a path")
+			: target_parse(&call->arena, head->path,
+				       route->provider == PROVIDER_BEDROCK, &call->target, &err);
+	if (status == 0 &&
+	    (!text_only(call->method, UPPER_CASE) || head->method.len > LONGEST_METHOD ||
+	     text_equal(call->method, "TRACE") || text_equal(call->method, "TRACK")))
+		status = fail(&err, "the method is not one that passes");
+	if (status < 0 || read_headers(call, head->fields, &err) < 0) {
+		call_refuse(call, 400, err.text);
+		return false;
+	}
+	if (route->provider == PROVIDER_NONE)
+		status = choose_service(call, head, &err);
+	else if (!asks_for_placeholder(call) && !is_agent_command(call))
+		status = provider_admit(&call->arena, route->provider,
+					json_get_text(route->credential, "place"), call->method,
+					&call->target, &call->inference, &err);
+	if (status < 0)
+		call_refuse(call, 403, err.text);
+	return status == 0;
+}
+
+static int make_usage_known(struct call *call, const json_t *body, struct error *err)
+{
+	const json_t *options = json_object_get(body, "stream_options");
+	auto_buf struct buf old = call->body;
+	if (options) {
+		old = (struct buf){ 0 };
+		return json_is_true(json_object_get(options, "include_usage"))
+			       ? 0
+			       : fail(err, "with limits.tokens, stream_options must have "
+					   "include_usage, or be left out");
+	}
+	size_t start = strcspn(old.data, "{") + 1;
+	call->body = (struct buf){ 0 };
+	buf_add(&call->body, old.data, start);
+	buf_add_text(&call->body, ASK_FOR_USAGE);
+	buf_add(&call->body, old.data + start, old.len - start);
+	broker.body_bytes += strlen(ASK_FOR_USAGE);
+	call->meter.hides_usage = true;
+	return 0;
+}
+
+/* A body in another encoding or character set could be read upstream as other than it is here. */
+static bool is_plain_json(const struct call *call)
+{
+	const char *type = call_header(call, "content-type"),
+		   *charset = strcasestr(type, "charset");
+	size_t len = strcspn(type, "; ");
+	bool is_json = strncasecmp(type, "application/", 12) == 0 && len >= 16 &&
+		       strncasecmp(type + len - 4, "json", 4) == 0 && strchr("/+", type[len - 5]);
+	return is_json && !*call_header(call, "content-encoding") &&
+	       (!charset || strcasecmp(charset, "charset=utf-8") == 0);
+}
+
+static int examine_inference(struct call *call, struct error *err)
+{
+	struct screening screening = {
+		call->route->provider, json_object_get(broker.config, "hosted_tools"),
+		json_is_true(json_object_get(broker.config, "limits_models"))
+	};
+	if (!is_plain_json(call) &&
+	    (*call_header(call, "content-type") || *call_header(call, "content-encoding")))
+		return fail(err,
+			    "the body must be sent as application/json, in UTF-8 and uncompressed");
+	json_auto_t *body = body_parse(slice_of(&call->body), err);
+	if (!body || screen_body(&call->arena, &screening, body, &call->inference, err) < 0)
+		return -1;
+	json_put(call->facts, "turn", json_boolean(call->inference.is_turn));
+	return call->inference.is_chat && json_is_true(json_object_get(body, "stream")) &&
+			       json_is_true(json_object_get(broker.config, "counts_tokens"))
+		       ? make_usage_known(call, body, err)
+		       : 0;
+}
+
+static json_t *start_of(const struct buf *body)
+{
+	auto_buf struct buf start = { 0 };
+	/* A NUL would hide the rest. It is shown like any other byte that is not text. */
+	for (size_t i = 0; i < body->len && i < SHOWN_BODY; i++)
+		buf_add_byte(&start, body->data[i] ? body->data[i] : '\xff');
+	return json_text(buf_text(&start));
+}
+
+/* Some servers take a body without a type for one. */
+static bool is_form(const struct call *call)
+{
+	const char *type = call_header(call, "content-type");
+	return !*type || strcasestr(type, "x-www-form-urlencoded");
+}
+
+/* The supervisor has the rules, so it gets every amount that one of them could want. */
+static int examine_service_call(struct call *call, json_t *question, struct error *err)
+{
+	const json_t *pointers = json_object_get(call->route->config, "pointers");
+	struct error ignored;
+	size_t index;
+	if (text_equal(call->method, "POST") && is_form(call) &&
+	    form_overrides_method(slice_of(&call->body)))
+		return fail(err, "the body overrides the method");
+	json_t *pointer, *amount, *amounts = json_object();
+	json_auto_t *body = json_array_size(pointers) && is_plain_json(call) && !call->target.query
+				    ? body_parse(slice_of(&call->body), &ignored)
+				    : NULL;
+	json_array_foreach(pointers, index, pointer)
+		if ((amount = body_amount(body, json_string_value(pointer))))
+			json_put(amounts, json_string_value(pointer), amount);
+	json_put(question, "amounts", amounts);
+	json_put(question, "query", json_text(call->target.query));
+	json_put(question, "size", json_integer((json_int_t)call->body.len));
+	json_t *refs = text_ends(call->target.decoded, "/git-receive-pack") &&
+				       !*call_header(call, "content-encoding")
+			       ? body_pushed_refs(slice_of(&call->body))
+			       : NULL;
+	json_put(question, refs ? "refs" : "body", refs ? refs : start_of(&call->body));
+	json_put(question, "body_is_cut", json_boolean(!refs && call->body.len > SHOWN_BODY));
+	return json_dumpb(question, NULL, 0, JSON_COMPACT) > BROKER_FRAME_LIMIT
+		       ? fail(err, "its target and refs are too long to be shown")
+		       : 0;
+}
+
+static void note_request(struct call *call)
+{
+	json_put(call->facts, "route", json_integer(call->route - broker.routes));
+	json_put(call->facts, "method", json_text(call->method));
+	json_put(call->facts, "path",
+		 json_text(arena_printf(&call->arena, "%.*s", LONGEST_LOGGED_PATH,
+					call->target.path ? call->target.path : "")));
+	if (call->route->provider != PROVIDER_NONE)
+		json_put(call->facts, "model", json_text(call->inference.model));
+}
+
+static void free_call(struct call *call, bool is_whole)
+{
+	if (call->client)
+		client_end_reply(call->client, is_whole);
+	broker.calls[call->id] = NULL;
+	transfer_drop(&call->transfer);
+	call_drop_body(call);
+	json_decref(call->facts);
+	buf_free(&call->head);
+	buf_free(&call->held);
+	buf_free(&call->meter.pending);
+	arena_free(&call->arena);
+	free(call);
+}
+
+void call_take_body(struct call *call)
+{
+	struct error err;
+	if (asks_for_placeholder(call)) {
+		reply_with_json(call, 200,
+				json_pack("{sssssi}", "access_token", PLACEHOLDER, "token_type",
+					  "Bearer", "expires_in", 3600));
+		free_call(call, true);
+		return;
+	}
+	if (is_agent_command(call)) {
+		if (agent_command_ask(call, &err) < 0)
+			call_refuse(call, 403, err.text);
+		return;
+	}
+	if (call->route->provider != PROVIDER_NONE && examine_inference(call, &err) < 0) {
+		call_refuse(call, 403, err.text);
+		return;
+	}
+	note_request(call);
+	json_t *question = must_have(json_copy(call->facts));
+	if (call->route->provider == PROVIDER_NONE &&
+	    examine_service_call(call, question, &err) < 0) {
+		json_decref(question);
+		call_refuse(call, 400, err.text);
+		return;
+	}
+	call->phase = CALL_ASKING;
+	broker_post(&broker.channel, BROKER_ASK, call->id, question, -1);
+}
+
+void call_hear_verdict(struct call *call, const json_t *verdict)
+{
+	int status = (int)json_integer_value(json_object_get(verdict, "status"));
+	call->phase = CALL_AWAITING_TOKEN;
+	call->counts = json_is_true(json_object_get(verdict, "once"));
+	if (status)
+		call_refuse(call, status, json_get_text(verdict, "reason"));
+	else if (is_agent_command(call))
+		call_refuse(call, 200, NULL);
+	else if (!call->client)
+		call_end(call, "its caller hung up");
+	else
+		forward_call(call);
+}
+
+void call_lose_client(struct call *call)
+{
+	call->client->call = NULL;
+	call->client = NULL;
+	/* A plain reply is paid for anyway, and only its end says how much. */
+	bool reads_on = call->phase == CALL_SENT && call->inference.is_turn && !call->is_paused &&
+			(call->meter.form == REPLY_PLAIN || call->meter.is_final);
+	if (call->phase == CALL_ASKING && is_agent_command(call))
+		broker_post(&broker.channel, BROKER_COMMAND, call->id,
+			    json_pack("{sb}", "withdrawn", true), -1);
+	else if (call->phase == CALL_ASKING)
+		broker_post(&broker.channel, BROKER_WITHDRAW, call->id, json_object(), -1);
+	else if (!reads_on)
+		call_end(call, "its caller hung up");
+}
+
+void call_refuse(struct call *call, int status, const char *reason)
+{
+	if (is_agent_command(call)) {
+		agent_command_answer(call, reason);
+		free_call(call, true);
+		return;
+	}
+	/* Bedrock's clients retry a 403, whatever they are told. */
+	bool is_bedrock = call->route->provider == PROVIDER_BEDROCK;
+	char *text = arena_printf(&call->arena, "cordon: %s", reason);
+	secrets_overwrite(&broker.secrets, text, strlen(text));
+	reply_with_json(call, is_bedrock && status == 403 ? 402 : status,
+			refusal_body(status, text));
+	call_end(call, text + strlen("cordon: "));
+}
+
+static void note_tokens(struct call *call)
+{
+	const struct meter *meter = &call->meter;
+	bool is_spent =
+		call->inference.is_turn && call->may_have_arrived && call->upstream_status < 300;
+	uint64_t input =
+		meter->input + meter->cache_written + meter->cache_read + meter->more_input;
+	uint64_t output = meter->output + meter->more_output,
+		 guess = call->received / REPLY_BYTES_A_TOKEN;
+	input = meter->has_input ? input : call->sent / REQUEST_BYTES_A_TOKEN;
+	output = meter->is_final || output > guess ? output : guess;
+	json_put(call->facts, "input_tokens", json_integer(is_spent ? (json_int_t)input : 0));
+	json_put(call->facts, "output_tokens", json_integer(is_spent ? (json_int_t)output : 0));
+	json_put(call->facts, "estimated",
+		 json_boolean(is_spent && !(meter->is_final && meter->has_input)));
+	json_put(call->facts, "spent", json_boolean(is_spent));
+}
+
+void call_end(struct call *call, const char *reason)
+{
+	bool is_whole = !reason || call->is_answered_here;
+	if (is_agent_command(call)) {
+		free_call(call, false);
+		return;
+	}
+	call->may_have_arrived |= transfer_has_sent(&call->transfer);
+	reply_end(call, is_whole);
+	note_request(call);
+	json_put(call->facts, "spent", json_boolean(call->may_have_arrived));
+	if (call->route->provider != PROVIDER_NONE)
+		note_tokens(call);
+	json_object_update_new(
+		call->facts,
+		json_pack("{sososIsIsI}", "reason", json_text(reason), "status",
+			  call->status ? json_integer(call->status) : json_null(), "bytes_sent",
+			  (json_int_t)(call->may_have_arrived ? call->sent : 0), "bytes_received",
+			  (json_int_t)call->received, "duration_ms",
+			  (json_int_t)(steady_clock_ms() - call->started_at)));
+	broker_post(&broker.channel, BROKER_DONE, call->id, json_incref(call->facts), -1);
+	free_call(call, is_whole);
+}
+
+void call_drop_body(struct call *call)
+{
+	broker.body_bytes -= call->body.len;
+	buf_free(&call->body);
+}
