@@ -1,0 +1,19 @@
+/* What weakens a boundary, each with its remedy. */
+#pragma once
+
+#include "base/json.h"
+
+struct finding {
+	const char *check; /* a stable name, for programs */
+	const char *problem, *remedy;
+};
+
+struct findings {
+	struct arena *arena;
+	VEC(struct finding) list;
+};
+
+/* The format gives the problem. One that is already listed is left out. */
+void finding_add(struct findings *findings, const char *check, const char *remedy,
+		 const char *format, ...) PRINTF_LIKE(4, 5);
+json_t *findings_to_json(const struct findings *findings);
