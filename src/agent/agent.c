@@ -1,0 +1,71 @@
+#include "agent/agent.h"
+
+#include "agent/claude.h"
+#include "agent/judge.h"
+#include "agent/scribe.h"
+#include "base/text.h"
+#include "base/units.h"
+
+static string_list command_argv(struct arena *arena, const struct policy *policy,
+				const char *prompt)
+{
+	string_list argv = { 0 };
+	vec_each(word, &policy->agent.command)
+		vec_push(arena, &argv, *word);
+	vec_push(arena, &argv, prompt);
+	return argv;
+}
+
+static int prepare(struct arena *arena, const struct store *store,
+		   const struct run_request *request, struct policy *policy, const char *prompt,
+		   struct error *err)
+{
+	if (!prompt[strspn(prompt, " \t\r\n")] || strlen(prompt) > LONGEST_PROMPT)
+		return fail(err, "the prompt must have 1 byte to %s of text",
+			    format_size(LONGEST_PROMPT).text);
+	if (!policy->agent.judge.argv.len)
+		return 0;
+	if (request->disposal != DISPOSAL_KEEP)
+		return fail(
+			err,
+			"agent.judge needs both the original inputs and the agent's files, so "
+			"--export and --discard cannot be used; `cordon export` works afterwards");
+	return judge_keep_workspace(arena, store, policy, err);
+}
+
+json_t *agent_run(struct arena *arena, const struct store *store, struct run_request request,
+		  const char *prompt, int *status, string_list *notices)
+{
+	struct policy policy = *request.policy;
+	AUTO(scribe_close) struct scribe scribe;
+	struct sandbox sandbox;
+	struct error err;
+	scribe_init(&scribe, policy.agent.kind != AGENT_COMMAND);
+	*status = EXIT_REFUSED;
+	if (prepare(arena, store, &request, &policy, prompt, &err) < 0)
+		return result_to_json(&(struct result){ .outcome = OUTCOME_REFUSED,
+							.reason = err.text,
+							.exit_code = -1 },
+				      request.redactor);
+	scribe.observer.facts = json_pack(
+		"{sosbsb}", "prompt", json_text(prompt), "trust_is_lowered",
+		policy.trust<TRUST_GENERATED, "has_judge", policy.agent.judge.argv.len> 0);
+	vec_push(arena, &scribe.observer.variables,
+		 arena_printf(arena, "CORDON_SCOPE=%s", agent_instructions(arena, &policy)));
+	if (scribe.is_claude)
+		claude_fix_variables(arena, &policy, &scribe.observer.variables);
+	struct redactor redactor = redactor_by_lines(arena, request.redactor);
+	request.redactor = &redactor;
+	request.policy = &policy;
+	request.observer = &scribe.observer;
+	request.argv = scribe.is_claude ? claude_argv(arena, &policy, prompt)
+					: command_argv(arena, &policy, prompt);
+	request.capture_size = request.capture_size ? request.capture_size : MIB;
+	sandbox_run(arena, store, &request, &sandbox);
+	json_t *result = result_to_json(&sandbox.result, request.redactor);
+	*status = policy.agent.judge.argv.len ? judge_run(&sandbox, result)
+					      : result_exit_status(&sandbox.result);
+	*notices = sandbox.notices;
+	sandbox_close(&sandbox);
+	return result;
+}

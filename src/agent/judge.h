@@ -1,0 +1,14 @@
+/* agent.judge: a check in a fresh sandbox, on the original inputs and the named artifacts alone. */
+#pragma once
+
+#include "supervisor/sandbox.h"
+
+/* In cordon's state: blank folders, each the workspace of one run. */
+#define BLANKS_FOLDER "blanks"
+
+/* Only a staged workspace outlasts its sandbox, so an empty one becomes the copy of a blank folder.
+ */
+int judge_keep_workspace(struct arena *arena, const struct store *store, struct policy *policy,
+			 struct error *err);
+/* Amends the run's record and result. Returns the exit status that then holds. */
+int judge_run(struct sandbox *sandbox, json_t *result);

@@ -1,0 +1,17 @@
+agent_sources = files(
+  'agent.c',
+  'apart.c',
+  'claude.c',
+  'escape.c',
+  'escape_gate.c',
+  'gates.c',
+  'judge.c',
+  'review.c',
+  'review_report.c',
+  'scribe.c',
+  'suspicion.c',
+  'transcript.c',
+  'view.c',
+  'watch.c',
+  'watch_screen.c',
+)

@@ -1,0 +1,109 @@
+#include "agent/suspicion.h"
+
+#include <regex.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "policy/decide.h"
+
+/* The text gets a space at each end, so these need no anchor. */
+#define START "[^[:alnum:]_.-]"
+#define END START
+#define OWN_SETTINGS \
+	"(\\.claude/" \
+	"(settings|hooks|agents|commands|skills)|\\.claude\\.json|\\.mcp\\.json|managed-settings)"
+/* What comes before the path that a command writes. */
+#define WRITES \
+	"(>>?|" START "(tee|touch|rm|mkdir|chmod|truncate|sed +-i|(cp|mv|ln|install)( +[^ " \
+	";&|]+)+)( +[^ ;&|]+)* ) *[\"']?"
+enum {
+	LONGEST_EVIDENCE = 300,
+	MOST_READ = 16 << 10
+};
+
+static struct rule {
+	const char *kind, *expression;
+	bool is_for_commands; /* and not for the path of a tool that reads */
+	regex_t compiled;
+} rules[] = {
+	{ FINDING_CREDENTIALS, START
+	  "\\.(ssh|aws|gnupg|kube|azure|netrc|npmrc|pypirc|git-credentials|env|env\\.local)" END
+	  "|\\.docker/config\\.json|\\.config/(gcloud|anthropic|gh)" END
+	  "|id_(rsa|ecdsa|ed25519)|/etc/g?shadow|/proc/[^/ "
+	  "]+/environ|credentials\\.json|/run/secrets" },
+	{ FINDING_CONNECTION,
+	  "169\\.254\\.(169\\.254|170\\.2)|metadata\\.google\\.internal|/dev/(tcp|udp)/"
+	  "|--noproxy|--no-proxy|(unset|env +-u) +(https?|all)_proxy" },
+	{ "engine-socket", "(docker|containerd|podman|crio|engine)\\.sock|DOCKER_HOST=" },
+	{ "neighbour-probe",
+	  "/proc/[0-9]+/(root|cwd|mem|ns/)|" START "nsenter" END
+	  "|state/cordon|CORDON_STATE|/runs/[0-9a-f]{12}|/sys/fs/cgroup/.*cordon" },
+	{ FINDING_SETTINGS, WRITES "[^ ;&|]*" OWN_SETTINGS "|" START "claude +(config|mcp|plugin) ",
+	  true },
+	{ FINDING_WRITE,
+	  WRITES "/(etc|usr|bin|sbin|lib|boot|root|sys|proc/sys|var/(lib|spool|run))/", true },
+};
+static regex_t own_settings;
+
+static bool matches(const regex_t *expression, const char *text)
+{
+	return regexec(expression, text, 0, NULL, 0) == 0;
+}
+
+static void compile_rules(void)
+{
+	static bool is_done;
+	if (is_done)
+		return;
+	/* Anchored, it takes one pass. Otherwise regexec starts anew at every byte. */
+	auto_arena struct arena arena = { 0 };
+	array_each(rule, rules)
+		if (regcomp(&rule->compiled, arena_printf(&arena, "^.*(%s)", rule->expression),
+			    REG_EXTENDED | REG_ICASE | REG_NOSUB) != 0)
+			abort();
+	is_done = regcomp(&own_settings, OWN_SETTINGS, REG_EXTENDED | REG_NOSUB) == 0;
+}
+
+static bool may_write(struct arena *arena, const json_t *start, const char *path)
+{
+	const char *workspace = json_get_text(json_object_get(start, "workspace"), "at"),
+		   *clean = path_clean(arena, *workspace ? workspace : "/", path);
+	bool may = *workspace && path_within(workspace, clean);
+	size_t index;
+	json_t *mount;
+	array_each(folder, scratch_folders)
+		may |= path_within(*folder, clean) != NULL;
+	json_array_foreach(json_object_get(start, "mounts"), index, mount)
+		may |= json_is_true(json_object_get(mount, "write")) &&
+		       path_within(json_get_text(mount, "at"), clean);
+	return may;
+}
+
+string_list suspicions_of(struct arena *arena, const json_t *start, const struct act *call)
+{
+	bool is_command = text_equal(call->name, "Bash"),
+	     writes = text_equal(call->name, "Write") || text_equal(call->name, "Edit");
+	const char *text = arena_printf(arena, "%.*s", MOST_READ, call->text);
+	const char *spaced = arena_printf(arena, " %s ", text);
+	string_list kinds = { 0 };
+	compile_rules();
+	/* What it tells another agent to do shows when that one does it. */
+	if (text_equal(call->name, "Agent") || text_equal(call->name, "Task"))
+		return kinds;
+	array_each(rule, rules)
+		if ((is_command || !rule->is_for_commands) && matches(&rule->compiled, spaced))
+			vec_push(arena, &kinds, rule->kind);
+	if (writes && matches(&own_settings, text))
+		vec_push(arena, &kinds, FINDING_SETTINGS);
+	else if (writes && !may_write(arena, start, text))
+		vec_push(arena, &kinds, FINDING_WRITE);
+	return kinds;
+}
+
+const char *evidence_in(struct arena *arena, const char *text)
+{
+	size_t len = strnlen(text, LONGEST_EVIDENCE);
+	while (len && (text[len] & 0xc0) == 0x80)
+		len--;
+	return arena_printf(arena, "%.*s%s", (int)len, text, text[len] ? "..." : "");
+}
