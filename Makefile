@@ -1,0 +1,174 @@
+# A thin front for Meson. Each target first installs the Debian packages that it lacks.
+MESON_OPTIONS ?=
+PYTEST_OPTIONS ?=
+PREFIX ?= /usr/local
+DESTDIR ?=
+TEST_PYTHON = $(firstword $(wildcard /usr/bin/python3) python3)
+PYTEST = tests/isolate $(TEST_PYTHON) -m pytest $(PYTEST_OPTIONS)
+# What must hold on every tier.
+SHARED_SUITE = $(patsubst %,tests/e2e/test_%.py,allowlist approvals boundary changes clients cp \
+	egress gateway git limits mcp running staged terminal view)
+# And where the host's own folders can be shown.
+DIRECT_SUITE = $(patsubst %,tests/e2e/test_%.py,direct executed image_run)
+VM_TESTS ?= tests/e2e
+RUNTIMES ?= qemu-tcg docker:runc docker:runsc
+
+.PHONY: all sanitized demo test test-gvisor test-images test-agent-vm test-tiers test-kvm test-nomad
+.PHONY: test-vm stress gvisor microvm unit fuzz lint format docs bench apparmor clean
+.PHONY: install uninstall deb cross-arm64 test-install test-real-work lint-quick
+
+all:
+	@scripts/install-packages build
+	@test -e build/build.ninja || meson setup build $(MESON_OPTIONS)
+	@ninja -C build
+
+sanitized:
+	@scripts/install-packages build
+	@test -e build-sanitized/build.ninja || \
+		meson setup build-sanitized -Db_sanitize=address,undefined $(MESON_OPTIONS)
+	@ninja -C build-sanitized
+
+# Under sudo the build is still its owner's, so that the next plain make works.
+install:
+	@scripts/install-packages build
+	@scripts/as-builder $(MAKE) --no-print-directory all MESON_OPTIONS="$(MESON_OPTIONS)"
+	@packaging/install build "$(PREFIX)" "$(DESTDIR)"
+
+uninstall:
+	@packaging/uninstall "$(PREFIX)" "$(DESTDIR)"
+
+deb: all
+	@scripts/install-packages deb
+	@packaging/make-deb
+
+cross-arm64:
+	@scripts/install-packages build
+	@scripts/install-packages cross
+	@scripts/cross-arm64 $(MESON_OPTIONS)
+
+demo: all
+	@scripts/install-packages demo
+	@scripts/install-gvisor || echo "make: without gVisor, only the container tier works"
+	@scripts/install-apparmor-profile --offer
+	@scripts/demo
+
+unit: all
+	build/tests/unit/unit-tests
+
+test: unit sanitized
+	@scripts/install-packages test || echo "make: tests that need a missing program will be skipped"
+	@scripts/install-gvisor || echo "make: tests that need gVisor will be skipped"
+	@scripts/install-mcp-clients || echo "make: tests that need the MCP clients will be skipped"
+	@scripts/install-model-sdks || echo "make: tests that need the model SDKs will be skipped"
+	@scripts/install-inspect || echo "make: tests that need Inspect will be skipped"
+	@scripts/install-claude-code || echo "make: tests that need Claude Code will be skipped"
+	@scripts/install-image-tools || echo "make: tests that need cosign or a scanner will be skipped"
+	@scripts/install-kernel >/dev/null || echo "make: tests that need a kernel will be skipped"
+	@scripts/install-apparmor-profile --offer
+	@ninja -C build faults
+	ASAN_OPTIONS=quarantine_size_mb=16 build-sanitized/tests/unit/unit-tests
+	CORDON_BUILD=build-sanitized $(PYTEST) -m "not slow and not chain" --only=user tests/e2e
+	CORDON_BUILD=build $(PYTEST) -m "not chain" --the-rest tests/e2e
+	CORDON_BUILD=build $(PYTEST) --runtime=runsc -m "not slow and not many_rounds" --only=user \
+		$(SHARED_SUITE) $(DIRECT_SUITE)
+
+# The same as root too, and with the tests of many rounds.
+test-gvisor: all gvisor
+	CORDON_BUILD=build $(PYTEST) --runtime=runsc -m "not slow" $(SHARED_SUITE) $(DIRECT_SUITE)
+
+# The shared suite on the runtimes that work on copies.
+test-tiers: all gvisor
+	@scripts/install-packages test
+	@scripts/install-mcp-clients
+	@scripts/install-kernel >/dev/null
+	set -e; for runtime in $(RUNTIMES); do \
+		CORDON_BUILD=build $(PYTEST) --runtime=$$runtime -m "not slow" --only=user $(SHARED_SUITE); \
+	done
+
+# cordon's own build, and Python's own tests, inside a sandbox.
+test-real-work: all
+	@scripts/install-packages test
+	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/test_real_work.py
+
+# qemu, and firecracker if it is on the PATH, on the KVM of an emulated host.
+test-kvm: all
+	@scripts/install-packages test
+	@scripts/install-kernel >/dev/null
+	CORDON_BUILD=build $(PYTEST) -n 0 tests/e2e/test_kvm.py
+
+# Claude Code in an emulated microVM, on each provider.
+test-agent-vm: all
+	@scripts/install-packages test
+	@scripts/install-claude-code
+	@scripts/install-kernel >/dev/null
+	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/test_agent_claude.py
+
+# An image's whole way, from mmdebstrap to a run, with a Debian mirror of its own.
+test-images: all
+	@scripts/install-packages test
+	@scripts/install-image-tools --mirror
+	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/test_image_chain.py
+
+# Batches on a real Nomad: one server and two clients, on loopback.
+test-nomad: all
+	@scripts/install-packages test
+	@scripts/install-nomad
+	CORDON_BUILD=build $(PYTEST) -n 0 -m chain tests/e2e/test_nomad.py
+
+# The suite as an ordinary user of an emulated Debian 12, with systemd and version 2 cgroups.
+test-vm: all
+	@scripts/install-packages vm
+	@scripts/install-gvisor
+	@ninja -C build faults
+	tests/vm/run -n 2 -m "not slow and not chain" $(PYTEST_OPTIONS) $(VM_TESTS)
+
+# Kills and shortages. STRESS_SEED=2 draws other moments. One process, which adopts all orphans.
+stress: all gvisor
+	@scripts/install-packages test
+	CORDON_BUILD=build $(PYTEST) -n 0 -m chain tests/e2e/test_stress_*.py
+
+# Each way to install, in fresh Debian 12 roots.
+test-install:
+	@scripts/install-packages test-install
+	tests/install/run
+
+gvisor:
+	@scripts/install-gvisor
+
+# IMAGE=sha256:... takes a stored image in place of a new one.
+microvm: all
+	@scripts/install-packages microvm
+	@IMAGE=$(IMAGE) scripts/prepare-microvm build/cordon build/microvm.yaml .tools
+
+# A short seeded pass. FUZZ_SECONDS=600 searches for that long in each of FUZZ_TARGETS, or in all.
+fuzz:
+	@scripts/install-packages fuzz
+	@FUZZ_SECONDS=$(FUZZ_SECONDS) tests/fuzz/run $(FUZZ_TARGETS)
+
+lint: lint-quick
+	@scripts/tidy
+
+lint-quick: all
+	@scripts/install-packages lint
+	@scripts/lint
+
+format:
+	@scripts/install-packages lint
+	@scripts/lint --fix
+
+# Rewrites the parts of docs/ that come from the program's own tables.
+docs: all
+	@scripts/update-docs.py
+
+bench: all
+	@scripts/install-packages bench
+	@scripts/install-gvisor
+	@scripts/install-kernel >/dev/null
+	@scripts/install-inspect && scripts/install-new-docker
+	@tests/isolate $(TEST_PYTHON) bench/run.py
+
+apparmor: all
+	@scripts/install-apparmor-profile
+
+clean:
+	rm -rf build build-sanitized build-fuzz build-arm64 .tools

@@ -1,0 +1,198 @@
+/* The command line: the tables of commands and options, and what parsing them gives. */
+#pragma once
+
+#include <stdio.h>
+
+#include "policy/policy.h"
+#include "record/result.h"
+#include "rootfs/catalog.h"
+
+enum option_id {
+	OPTION_POLICY,
+	OPTION_SET,
+	OPTION_WORKSPACE,
+	OPTION_TRUST,
+	OPTION_TIER,
+	OPTION_RUNTIME,
+	OPTION_IMAGE,
+	OPTION_STAGED,
+	OPTION_DIRECT,
+	OPTION_ALLOW,
+	OPTION_MOUNT,
+	OPTION_ENV,
+	OPTION_TIMEOUT,
+	OPTION_MEMORY,
+	OPTION_CPUS,
+	OPTION_PIDS,
+	OPTION_NAME,
+	OPTION_EXPORT,
+	OPTION_DISCARD,
+	OPTION_ATTACHED,
+	OPTION_JOBS,
+	OPTION_TOTAL_TOKENS,
+	OPTION_ENGINE,
+	OPTION_DETACH,
+	OPTION_RESUME,
+	OPTION_CWD,
+	OPTION_COMMAND_TIMEOUT,
+	OPTION_COMMAND_ENV,
+	OPTION_STEPS,
+	OPTION_CAPTURE,
+	OPTION_UNSAFE_HOST,
+	OPTION_SCHEMA,
+	OPTION_KEYS,
+	OPTION_OUTPUT,
+	OPTION_FROM,
+	OPTION_FROM_SRT,
+	OPTION_ALL,
+	OPTION_FOLLOW,
+	OPTION_VERIFY,
+	OPTION_HEAD,
+	OPTION_OLDER_THAN,
+	OPTION_PATCH,
+	OPTION_HELD,
+	OPTION_TO,
+	OPTION_DROP,
+	OPTION_TAG,
+	OPTION_LABEL,
+	OPTION_MAX_SIZE,
+	OPTION_OF_KERNEL,
+	OPTION_TRIED_RUNTIME,
+	OPTION_NO_TLS_VERIFY,
+	OPTION_PULL_TIMEOUT,
+	OPTION_DEBIAN,
+	OPTION_MIRROR,
+	OPTION_YES,
+	OPTION_INTERACTIVE,
+	OPTION_KEY,
+	OPTION_ATTACH,
+	OPTION_SCANNER,
+	OPTION_CONTAINER,
+	OPTION_FORMAT,
+	OPTION_AGENT,
+	OPTION_REVIEW_FORMAT,
+	OPTION_JSON,
+	OPTION_HELP,
+	OPTION_COUNT,
+};
+typedef unsigned __int128 option_set;
+_Static_assert(OPTION_COUNT <= 128, "a command's options are the bits of one number");
+#define WITH(option) ((option_set)1 << OPTION_##option)
+#define POLICY_OPTIONS (WITH(NAME) - 1)
+
+struct option {
+	const char *name;
+	const char *value; /* its name in the help; NULL for a switch */
+	const char *help;  /* NULL keeps it out of the help */
+	int letter;
+	/* For the short form of a policy key. */
+	enum override_kind effect;
+	const char *key, *fixed;
+	const char *choices; /* for a shell to offer, where no policy key has them */
+};
+extern const struct option options[OPTION_COUNT];
+
+struct invocation {
+	struct arena *arena;
+	const char *values[OPTION_COUNT]; /* "" for a switch that was given */
+	struct policy_source policy;
+	string_list words;
+	bool dashes_come_first; /* `--` stood before every word */
+};
+
+/* NOLINTNEXTLINE(*.Padding): the order is the one in which the table reads best. */
+struct command {
+	const char *name, *words, *help;
+	option_set options;
+	size_t least_words, most_words;
+	size_t options_end_at; /* the word that starts another program's command line, or 0 */
+	/* Returns the exit status, or -1 with *err filled in. NULL for a command of cordon-image.
+	 */
+	int (*run)(const struct invocation *call, struct error *err);
+	const char *notes; /* what a first use needs to know, in lines of at most 100 columns */
+};
+extern const struct command commands[];
+extern const size_t command_count;
+#define each_command(command) \
+	for (const struct command *(command) = commands; (command) < commands + command_count; \
+	     (command)++)
+
+typedef int outside_command(const struct command *command, const struct invocation *call,
+			    char **argv, struct error *err);
+/* The body of main. argv starts at the program's name; elsewhere runs the commands without run. */
+int cli_main(char **argv, outside_command *elsewhere);
+/* word has a dash and at least one more character, and may go on with a value. */
+const struct option *option_in(const struct command *command, const char *word, struct error *err);
+int parse_arguments(const struct command *command, char **argv, struct invocation *call,
+		    struct error *err);
+void print_overview(FILE *out);
+void print_group(FILE *out, const char *group);
+void print_command_help(const struct command *command);
+void print_reference(void);
+/* words are those after `cordon`, up to the one that is being typed. */
+void print_completions(char **words);
+
+/* Opens the state folder, and first clears what dead supervisors left there. */
+int open_state(const struct invocation *call, struct store *store, struct error *err);
+/* Whoever wrote a cordon.yaml in this folder may believe that it holds. */
+void warn_of_unused_policy(const struct invocation *call);
+/* Loads the policy, with that warning. */
+int load_policy_to_report(const struct invocation *call, struct policy *policy, struct error *err);
+/* Opens the policy's image, if it has one, and fails where a launch would. */
+int open_image_to_report(const struct invocation *call, const struct policy *policy,
+			 struct image *image, struct error *err);
+/* The argv of a run.start event, as a shell would need it typed. */
+const char *shown_command(struct arena *arena, const json_t *event);
+/* Leaves *size as it is without --capture. */
+int parse_capture_size(const struct invocation *call, uint64_t largest, size_t *size,
+		       struct error *err);
+/* The size to capture for --json, or 0 without it. */
+int read_capture_size(const struct invocation *call, uint64_t largest, size_t *size,
+		      struct error *err);
+/* Finds a run without looking at the others, since every request starts here. */
+int open_live_run(const struct invocation *call, const char *reference, struct run *run,
+		  struct error *err);
+/* Adds why the sandbox has ended, if it has, to a request's error. Returns -1. */
+int fail_call(const struct invocation *call, const struct run *run, struct error *err);
+/* A result's notices and reason, on stderr. */
+void say_notices(const json_t *result);
+/* What `run --json` prints when it is refused before there is a record. */
+void print_refusal(const char *reason);
+
+/* The policy as JSON, with no secret of `env`. */
+json_t *policy_to_report(struct arena *arena, const struct policy *policy);
+
+/* Does not wait for the run to end. */
+int ask_to_stop(const struct store *store, const char *id, struct error *err);
+
+int explain_net(const struct invocation *call, const struct policy *policy, struct error *err);
+int explain_exec(const struct invocation *call, const struct policy *policy, struct error *err);
+int draft_grants(const struct invocation *call, struct buf *out, struct error *err);
+int convert_srt(const struct invocation *call, struct buf *out, struct error *err);
+/* A file that the user names, or stdin for "-". NULL with err set. */
+json_t *read_json_argument(const char *path, size_t limit, const char *what, struct error *err);
+
+int command_run(const struct invocation *call, struct error *err);
+int command_start_sandbox(const struct invocation *call, struct error *err);
+int command_exec(const struct invocation *call, struct error *err);
+int command_cp(const struct invocation *call, struct error *err);
+int command_approvals(const struct invocation *call, struct error *err);
+int command_approve(const struct invocation *call, struct error *err);
+int command_deny(const struct invocation *call, struct error *err);
+int command_mcp(const struct invocation *call, struct error *err);
+int command_agent(const struct invocation *call, struct error *err);
+int command_batch(const struct invocation *call, struct error *err);
+int command_watch(const struct invocation *call, struct error *err);
+int command_review(const struct invocation *call, struct error *err);
+int command_init(const struct invocation *call, struct error *err);
+int command_check(const struct invocation *call, struct error *err);
+int command_explain(const struct invocation *call, struct error *err);
+int command_ps(const struct invocation *call, struct error *err);
+int command_stop(const struct invocation *call, struct error *err);
+int command_logs(const struct invocation *call, struct error *err);
+int command_diff(const struct invocation *call, struct error *err);
+int command_export(const struct invocation *call, struct error *err);
+int command_doctor(const struct invocation *call, struct error *err);
+int command_verify(const struct invocation *call, struct error *err);
+int command_spec(const struct invocation *call, struct error *err);
+int command_gc(const struct invocation *call, struct error *err);

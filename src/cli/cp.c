@@ -1,0 +1,163 @@
+#include <pthread.h>
+#include <signal.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "cli/cli.h"
+#include "client/converse.h"
+#include "policy/decide.h"
+#include "wire/bundle.h"
+#include "workspace/trail.h"
+
+/* The host's side of a copy, which runs beside the conversation. */
+struct porter {
+	const char *path, *name;
+	bool packs;
+	int pipe;
+	int status;
+	struct error err;
+};
+
+static void *carry(void *argument)
+{
+	struct porter *porter = argument;
+	sigset_t all;
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, NULL);
+	porter->status = porter->packs ? bundle_pack(porter->path, porter->pipe, &porter->err)
+				       : bundle_unpack(porter->pipe, porter->path, porter->name,
+						       false, &porter->err);
+	close_fd(&porter->pipe);
+	return NULL;
+}
+
+/* As with scp, a colon after a slash belongs to the file's name. */
+static const char *inside_part(const char *word)
+{
+	size_t len = strcspn(word, ":/");
+	return len && word[len] == ':' ? word + len + 1 : NULL;
+}
+
+static bool is_granted_within(struct arena *arena, const json_t *grant, const char *path)
+{
+	const char *root = json_get_text(grant, "path");
+	return *root && path_within(path_real_so_far(arena, root), path);
+}
+
+static bool sandbox_can_change(struct arena *arena, const json_t *start, const char *path)
+{
+	const json_t *workspace = json_object_get(start, "workspace");
+	size_t index;
+	json_t *mount;
+	json_array_foreach(json_object_get(start, "mounts"), index, mount)
+		if (json_is_true(json_object_get(mount, "write")) &&
+		    is_granted_within(arena, mount, path))
+			return true;
+	return text_equal(json_get_text(workspace, "mode"), "direct") &&
+	       is_granted_within(arena, workspace, path);
+}
+
+/* The real path. From there on no link is followed, so one that is swapped in later fails. */
+static int find_on_host(struct arena *arena, const struct run *run, const char *named,
+			struct porter *porter, struct error *err)
+{
+	json_auto_t *start = audit_first_event(run);
+	const char *current = named[0] == '/' ? "" : path_current(arena);
+	struct trail trail;
+	if (!start || !current)
+		return fail(err, "cannot read the run's log, or find the current folder");
+	trail_follow(arena, path_join(arena, current, named), &trail);
+	vec_each(link, &trail.links)
+		if (sandbox_can_change(arena, start, *link))
+			return fail(err,
+				    "%s is a link that the sandbox can change; name the real place",
+				    *link);
+	if (!trail.end || (porter->packs && !trail.exists))
+		return fail(err, "there is no file or folder %s", named);
+	porter->path = trail.end;
+	return 0;
+}
+
+static int copy_bundle(struct call *request, const struct run *run, struct order *order,
+		       struct porter *porter, struct error *err)
+{
+	int ends[2];
+	pthread_t thread;
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return fail_errno(err, "cannot make a pipe");
+	auto_close int own = ends[!porter->packs];
+	porter->pipe = ends[porter->packs];
+	(void)signal(SIGPIPE, SIG_IGN);
+	if ((errno = pthread_create(&thread, NULL, carry, porter)))
+		return fail_errno(err, "cannot start a thread");
+	int status = converse(request, run, order, porter->packs ? own : -1,
+			      porter->packs ? STDOUT_FILENO : own, err);
+	close_fd(&own);
+	pthread_join(thread, NULL);
+	/* When one side fails the other is cut off, and only the first has the true cause. */
+	bool is_cause = porter->packs ? porter->err.code != EPIPE
+			: status < 0  ? err->code == EPIPE
+				      : request->status == 0;
+	if (porter->status < 0 && is_cause) {
+		*err = porter->err;
+		return -1;
+	}
+	return status;
+}
+
+/* The name that a copy takes within a folder. "folder/." stands for what the folder holds. */
+static const char *name_of(struct arena *arena, const char *source)
+{
+	size_t len = strlen(source);
+	while (len && source[len - 1] == '/')
+		len--;
+	const char *name = path_name(arena_strndup(arena, source, len));
+	return bundle_path_is_plain(name) ? name : ".";
+}
+
+static int copy(struct arena *arena, struct call *request, const struct run *run,
+		const char *source, const char *target, bool goes_in, struct error *err)
+{
+	struct porter porter = { .name = name_of(arena, source), .packs = goes_in };
+	if (!goes_in && source[0] == '~' && text_equal(porter.name, "~"))
+		porter.name = path_name(SANDBOX_HOME);
+	bool is_stream = text_equal(goes_in ? source : target, "-");
+	if (!is_stream && text_ends(target, "/")) {
+		target = path_join(arena, target, porter.name);
+		porter.name = ".";
+	}
+	if (is_stream && goes_in && text_ends(target, "/"))
+		return fail(err, "stdin has no name, so name the file that it becomes");
+	const char *words[] = { goes_in ? target : source, porter.name };
+	if (is_stream) {
+		struct order order = order_of(arena, goes_in ? TASK_WRITE : TASK_READ, words, 1);
+		return converse(request, run, &order, goes_in ? STDIN_FILENO : -1, STDOUT_FILENO,
+				err);
+	}
+	struct order order =
+		order_of(arena, goes_in ? TASK_UNPACK : TASK_PACK, words, 1U + goes_in);
+	if (find_on_host(arena, run, goes_in ? source : target, &porter, err) < 0)
+		return -1;
+	return copy_bundle(request, run, &order, &porter, err);
+}
+
+int command_cp(const struct invocation *call, struct error *err)
+{
+	AUTO(run_close) struct run run = NO_RUN;
+	AUTO(call_close) struct call request = NO_CALL;
+	const char *source = call->words.at[0], *target = call->words.at[1];
+	bool goes_in = inside_part(target) != NULL;
+	if (goes_in == (inside_part(source) != NULL) || !*source || !*target)
+		return fail(err, "cp copies between the host and a sandbox, so one side must be "
+				 "RUN:PATH; for a host file with a colon, write ./NAME");
+	const char *inside = goes_in ? target : source;
+	if (open_live_run(call, arena_strndup(call->arena, inside, strcspn(inside, ":")), &run,
+			  err) < 0)
+		return -1;
+	if (copy(call->arena, &request, &run, goes_in ? source : inside_part(source),
+		 goes_in ? inside_part(target) : target, goes_in, err) < 0)
+		return fail_call(call, &run, err);
+	say_notices(request.reply);
+	return request.status;
+}

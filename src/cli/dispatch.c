@@ -1,0 +1,123 @@
+/* From the words on the command line to a command, and from its outcome to an exit status. */
+#include <fcntl.h>
+#include <signal.h>
+#include <sodium.h>
+
+#include "base/text.h"
+#include "cli/cli.h"
+
+/* With one of these closed, the next file to be opened would take its place. */
+static void open_missing_stdio(void)
+{
+	for (int fd = 0; fd < 3; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+			_exit(EXIT_REFUSED);
+}
+
+static bool is_help(const char *word)
+{
+	return text_equal(word, "help") || text_equal(word, "--help") || text_equal(word, "-h");
+}
+
+/* A word like "image", which a second word turns into a command. */
+static bool is_group(const char *word)
+{
+	for (size_t i = 0; i < command_count; i++)
+		if (text_starts(commands[i].name, word) && commands[i].name[strlen(word)] == ' ')
+			return true;
+	return false;
+}
+
+static const struct command *find_command(char **words, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *name = is_group(words[0]) && words[1]
+				   ? arena_printf(&arena, "%s %s", words[0], words[1])
+				   : words[0];
+	struct spelling spelling = { .word = name };
+	for (size_t i = 0; i < command_count; i++) {
+		if (text_equal(name, commands[i].name) && !strchr(words[0], ' '))
+			return &commands[i];
+		spelling_consider(&spelling, commands[i].name);
+	}
+	if (name[0] == '-')
+		error_format(err, 0, "options follow the command, as in `cordon run %s ...`", name);
+	else if (text_starts(name, "image") && (!spelling.nearest || !words[1]))
+		error_format(err, 0, "there is no command '%s'; `cordon image --help` lists some",
+			     name);
+	else if (spelling.nearest)
+		error_format(err, 0, "there is no command '%s'; did you mean '%s'?", name,
+			     spelling.nearest);
+	else
+		error_format(err, 0, "there is no command '%s'; `cordon --help` lists them", name);
+	return NULL;
+}
+
+static int help(char **topic, struct error *err)
+{
+	const struct command *command = NULL;
+	if (!topic[0])
+		print_overview(stdout);
+	else if (text_equal(topic[0], "--markdown"))
+		print_reference();
+	else if (text_equal(topic[0], "--complete"))
+		print_completions(topic + 1);
+	else if (is_group(topic[0]) && (!topic[1] || is_help(topic[1])))
+		print_group(stdout, topic[0]);
+	else if ((command = find_command(topic, err)))
+		print_command_help(command);
+	else
+		return -1;
+	return 0;
+}
+
+static int dispatch(char **argv, outside_command *elsewhere, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	struct invocation call = { .arena = &arena };
+	char **words = argv + 1;
+	if (is_help(words[0]))
+		return help(words + 1, err);
+	if (text_equal(words[0], "--version"))
+		return puts("cordon " CORDON_VERSION) < 0;
+	if (is_group(words[0]) && !words[1]) {
+		print_group(stderr, words[0]);
+		return EXIT_REFUSED;
+	}
+	if (is_group(words[0]) && is_help(words[1]))
+		return help(words, err);
+	const struct command *command = find_command(words, err);
+	if (!command)
+		return -1;
+	int status = parse_arguments(command, words + 1 + is_group(words[0]), &call, err);
+	if (status == 0)
+		status = call.values[OPTION_HELP] ? help(words, err)
+			 : command->run           ? command->run(&call, err)
+						  : elsewhere(command, &call, argv, err);
+	if (status < 0 &&
+	    (command->run == command_run || command->run == command_exec ||
+	     command->run == command_start_sandbox || command->run == command_agent) &&
+	    call.values[OPTION_JSON])
+		print_refusal(err->text);
+	return status;
+}
+
+int cli_main(char **argv, outside_command *elsewhere)
+{
+	struct error err;
+	open_missing_stdio();
+	if (!argv[0] || !argv[1]) {
+		print_overview(stderr);
+		return EXIT_REFUSED;
+	}
+	/* A parent may have left these set so that children vanish, or a full log kills. */
+	(void)signal(SIGCHLD, SIG_DFL);
+	(void)signal(SIGXFSZ, SIG_IGN);
+	int status = sodium_init() < 0 ? fail(&err, "cannot start libsodium")
+				       : dispatch(argv, elsewhere, &err);
+	if ((fflush(stdout) != 0 || ferror(stdout)) && status >= 0)
+		status = fail_errno(&err, "cannot write to stdout");
+	if (status < 0)
+		say("%s", err.text);
+	return status < 0 ? EXIT_REFUSED : status;
+}

@@ -1,0 +1,127 @@
+#include <poll.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/cli.h"
+#include "client/converse.h"
+
+enum {
+	ENDING_MS = 10000,
+	ENDING_CHECK_MS = 5
+};
+
+static int read_steps(struct arena *arena, const char *path, struct order *order, struct error *err)
+{
+	json_auto_t *steps = read_json_argument(path, REQUEST_MAX_BYTES,
+						"steps like [[\"make\", \"test\"]]", err);
+	if (!steps)
+		return -1;
+	return order_take_steps(arena, steps, order, err) < 0 ? fail_within(err, "%s", path) : 0;
+}
+
+static int read_variables(const struct invocation *call, struct order *order, struct error *err)
+{
+	vec_each(override, &call->policy.overrides) {
+		const char *text = override->value;
+		if (strchr(text, '='))
+			vec_push(call->arena, &order->env, text);
+		else if (getenv(text))
+			vec_push(call->arena, &order->env,
+				 arena_printf(call->arena, "%s=%s", text, getenv(text)));
+		else
+			return fail(err, "--env: %s is not set here; write --env %s=VALUE", text,
+				    text);
+	}
+	return 0;
+}
+
+static int read_order(const struct invocation *call, struct order *order, struct error *err)
+{
+	const char *steps = call->values[OPTION_STEPS],
+		   *timeout = call->values[OPTION_COMMAND_TIMEOUT];
+	size_t capture_size;
+	if (steps ? call->words.len > 1 : call->words.len < 2)
+		return fail(err, "exec takes a command or --steps FILE, and one of them only");
+	*order = steps ? (struct order){ 0 }
+		       : order_of(call->arena, TASK_COMMAND, call->words.at + 1,
+				  call->words.len - 1);
+	order->cwd = call->values[OPTION_CWD];
+	if (timeout && parse_duration(timeout, &order->timeout_ms, err) < 0)
+		return fail_within(err, "--timeout");
+	if (read_capture_size(call, REQUEST_MAX_CAPTURE, &capture_size, err) < 0 ||
+	    read_variables(call, order, err) < 0)
+		return -1;
+	order->capture_size = (uint32_t)capture_size;
+	return steps ? read_steps(call->arena, steps, order, err) : 0;
+}
+
+void say_notices(const json_t *result)
+{
+	size_t index;
+	json_t *notice;
+	json_array_foreach(json_object_get(result, "notices"), index, notice)
+		say("%s", json_string_value(notice));
+	if (*json_get_text(result, "reason"))
+		say("%s", json_get_text(result, "reason"));
+}
+
+int open_live_run(const struct invocation *call, const char *reference, struct run *run,
+		  struct error *err)
+{
+	AUTO(store_close) struct store store = { .fd = -1 };
+	return store_open(call->arena, &store, err) < 0 ? -1
+							: run_find(&store, reference, run, err);
+}
+
+/* A sandbox that is ending refuses calls, and keeps its socket until it has written why. */
+static void wait_for_result(const struct run *run)
+{
+	int64_t end = steady_clock_ms() + ENDING_MS;
+	while (faccessat(run->dir, CONTROL_SOCKET, F_OK, 0) == 0 && steady_clock_ms() < end)
+		poll(NULL, 0, ENDING_CHECK_MS);
+}
+
+int fail_call(const struct invocation *call, const struct run *run, struct error *err)
+{
+	AUTO(store_close) struct store store = { .fd = -1 };
+	struct error ignored;
+	if (open_state(call, &store, &ignored) == 0 && err->code == ECONNRESET)
+		live_wait(&store, run->id);
+	if (err->code == ECONNREFUSED)
+		wait_for_result(run);
+	json_auto_t *result = json_read_file(run->dir, RESULT_FILE);
+	const char *reason = json_get_text(result, "reason");
+	if (result && err->code == ECONNREFUSED)
+		return fail(err,
+			    "run %s has ended%s, so nothing was done; `cordon start` makes a new "
+			    "sandbox",
+			    run->id, *reason ? arena_printf(call->arena, " (%s)", reason) : "");
+	if (*reason)
+		error_append(err, "it ended because %s", reason);
+	return -1;
+}
+
+int command_exec(const struct invocation *call, struct error *err)
+{
+	AUTO(run_close) struct run run = NO_RUN;
+	AUTO(call_close) struct call request = NO_CALL;
+	struct order order;
+	int found = open_live_run(call, call->words.at[0], &run, err);
+	if (found < 0 &&
+	    (call->dashes_come_first || (call->words.len == 1 && !call->values[OPTION_STEPS])))
+		return fail(err, "RUN is missing: cordon exec RUN -- COMMAND...; `cordon ps` lists "
+				 "the sandboxes, and `cordon run` needs none");
+	if (read_order(call, &order, err) < 0 || found < 0)
+		return -1;
+	if (converse(&request, &run, &order, STDIN_FILENO, STDOUT_FILENO, err) < 0)
+		return fail_call(call, &run, err);
+	say_notices(request.reply);
+	json_int_t not_run = json_integer_value(json_object_get(request.reply, "steps_not_run"));
+	if (not_run)
+		say("step %lld failed, so the %lld after it did not run",
+		    (json_int_t)order.steps.len - not_run, not_run);
+	if (call->values[OPTION_JSON])
+		json_print(request.reply);
+	return request.status;
+}

@@ -1,0 +1,182 @@
+#include "agent/judge.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "base/units.h"
+#include "batch/batch.h"
+#include "cli/cli.h"
+#include "record/result.h"
+#include "rootfs/admit.h"
+#include "supervisor/recover.h"
+#include "tier/snapshots.h"
+#include "workspace/compare.h"
+#include "workspace/held.h"
+
+enum {
+	MOST_NAMED = 20
+};
+
+static bool was_lost(const struct run *run)
+{
+	json_auto_t *result = json_read_file(run->dir, RESULT_FILE);
+	return !result || text_equal(json_get_text(result, "outcome"), "lost");
+}
+
+/* Changes that cannot be listed are not dropped. */
+static int drop_staged(struct arena *arena, const struct store *store, const struct run *run,
+		       struct error *err)
+{
+	AUTO(stage_close) struct stage stage = NO_STAGE;
+	struct comparison comparison = { 0 };
+	size_t named = 0;
+	int found = stage_take(arena, run, 0, &stage, err);
+	if (found < 0 || (found && stage_compare(&stage, &comparison, err) < 0)) {
+		error_append(err, "it is kept, and `rm -r %s` drops it",
+			     text_shell_word(arena, arena_printf(arena, "%s/runs/%s/" STAGE_FOLDER,
+								 store->path, run->id)));
+		return -1;
+	}
+	vec_each(change, &comparison.changes)
+		if (!change->implied && named++ < MOST_NAMED)
+			say("dropping a staged change that run %s never exported: %s %s/%s",
+			    run->id, change_kind(change), stage.workspace, change->path);
+	if (named > MOST_NAMED)
+		say("dropping %zu more staged changes of run %s", named - MOST_NAMED, run->id);
+	return stage_drop(run, err);
+}
+
+/* A live entry means that it runs, or that its clean-up is still owed. */
+static bool open_finished(struct arena *arena, const struct store *store, const char *id,
+			  struct run *run)
+{
+	return strlen(id) == RUN_ID_LEN &&
+	       faccessat(store->fd, arena_printf(arena, "live/%s", id), F_OK, 0) < 0 &&
+	       run_open(store, id, run) == 0;
+}
+
+/* Finishes an amendment of the result, or a removal of a staged copy, that was cut off. */
+static int remove_litter(const struct store *store, const char *id, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(run_close) struct run run = NO_RUN;
+	AUTO(stage_close) struct stage stage = NO_STAGE;
+	if (!open_finished(&arena, store, id, &run))
+		return 0;
+	if (result_catch_up(&run, err) < 0)
+		return -1;
+	return stage_open(&arena, &run, &stage, err) != 0 ? 0 : stage_drop(&run, err);
+}
+
+/* One that an export has written into stays. The log may be a node's, and name any path. */
+static void remove_blank(struct arena *arena, const struct store *store, const struct run *run)
+{
+	json_auto_t *start = audit_first_event(run);
+	const char *workspace = json_get_text(json_object_get(start, "workspace"), "path");
+	if (text_equal(path_parent(arena, workspace), path_join(arena, store->path, BLANKS_FOLDER)))
+		rmdir(workspace);
+}
+
+/* Its changes cannot be applied before the batch ends. */
+static bool is_of_running_batch(const struct store *store, const struct run *run)
+{
+	AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
+	json_auto_t *start = audit_first_event(run);
+	struct error ignored;
+	pid_t pid;
+	return batch_find(store, json_get_text(json_object_get(start, "batch"), "id"), &batch,
+			  &ignored) > 0 &&
+	       batch_holder(&batch, &pid);
+}
+
+/* Returns whether the run was removed, or -1. */
+static int remove_if_old(const struct store *store, const char *id, int64_t before_ms,
+			 const char *bare_age, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(run_close) struct run run = NO_RUN;
+	held_list held = { 0 };
+	struct stat st;
+	if (!open_finished(&arena, store, id, &run) ||
+	    (fstatat(run.dir, RESULT_FILE, &st, 0) < 0 && fstat(run.dir, &st) < 0) ||
+	    st.st_mtim.tv_sec * 1000 + st.st_mtim.tv_nsec / 1000000 > before_ms ||
+	    is_of_running_batch(store, &run))
+		return 0;
+	if (held_read(&arena, &run, &held, err) < 0)
+		return -1;
+	/* Whoever writes 30 may mean days. */
+	if (bare_age && (held.len || faccessat(run.dir, STAGE_FOLDER, F_OK, 0) == 0)) {
+		say("keeping run %s, which has changes to export; write %ss to drop them, or %sd "
+		    "if "
+		    "you meant days",
+		    id, bare_age, bare_age);
+		return 0;
+	}
+	/* Its sweep came late, and may have taken files that the operator made in the meantime. */
+	if (held.len && was_lost(&run)) {
+		say("keeping run %s, which was cut off and holds files that may be your own; "
+		    "`cordon export %s --held` gives them back, and `rm -r %s` drops them",
+		    id, id,
+		    text_shell_word(&arena, arena_printf(&arena, "%s/runs/%s/" HELD_FOLDER,
+							 store->path, id)));
+		return 0;
+	}
+	if (drop_staged(&arena, store, &run, err) < 0)
+		return -1;
+	vec_each(file, &held)
+		say("dropping %s/%s, which run %s still held", file->root, file->path, id);
+	remove_blank(&arena, store, &run);
+	return run_remove(store, id, err) < 0 ? fail_within(err, "cannot remove run %s", id) : 1;
+}
+
+int command_gc(const struct invocation *call, struct error *err)
+{
+	AUTO(store_close) struct store store = { .fd = -1 };
+	const char *older_than = call->values[OPTION_OLDER_THAN];
+	string_list ids = { 0 }, removed = { 0 }, batches = { 0 };
+	uint64_t age_ms = 0;
+	if (older_than && parse_duration(older_than, &age_ms, err) < 0)
+		return fail_within(err, "--older-than");
+	if (store_open(call->arena, &store, err) < 0)
+		return -1;
+	struct recovery recovery = recover_runs(call->arena, &store, true);
+	if (list_folder(call->arena, store.fd, "runs", &ids) < 0)
+		return fail_errno(err, "cannot list the runs in %s", store.path);
+	vec_each(id, &ids) {
+		int status = remove_litter(&store, *id, err);
+		if (status == 0 && older_than)
+			status = remove_if_old(&store, *id, wall_clock_ms() - (int64_t)age_ms,
+					       text_only(older_than, DIGITS) ? older_than : NULL,
+					       err);
+		if (status > 0)
+			vec_push(call->arena, &removed, *id);
+		if (status < 0) {
+			say("%s", err->text);
+			recovery.failed++;
+		}
+	}
+	store_prune_names(&store);
+	if (older_than) {
+		int64_t before_ms = wall_clock_ms() - (int64_t)age_ms;
+		snapshots_prune(&store, SIZE_MAX, before_ms);
+		recovery.failed += batches_prune(call->arena, &store, before_ms, &batches);
+	}
+	if (image_sweep(call->arena, &store, err) < 0) {
+		say("%s", err->text);
+		recovery.failed++;
+	}
+
+	json_auto_t *answer = json_pack("{soso}", "cleaned",
+					json_texts(recovery.cleaned.at, recovery.cleaned.len),
+					"removed", json_texts(removed.at, removed.len));
+	if (batches.len)
+		json_put(answer, "removed_batches", json_texts(batches.at, batches.len));
+	if (call->values[OPTION_JSON])
+		json_print(answer);
+	else
+		print_line("runs cleaned up: %zu, runs removed: %zu%s", recovery.cleaned.len,
+			   removed.len,
+			   batches.len ? arena_printf(call->arena, ", batches removed: %zu",
+						      batches.len)
+				       : "");
+	return recovery.failed ? EXIT_REFUSED : 0;
+}

@@ -1,0 +1,88 @@
+#include "base/text.h"
+#include "base/tree.h"
+#include "cli/cli.h"
+#include "record/result.h"
+
+enum {
+	COMMAND_WIDTH = 60
+};
+
+struct row {
+	const char *started; /* first, so that compare_strings orders rows by it */
+	json_t *fields;
+};
+
+static json_t *field_or_null(const json_t *object, const char *key)
+{
+	json_t *value = json_object_get(object, key);
+	return value ? json_incref(value) : json_null();
+}
+
+static json_t *describe(const struct store *store, const char *id, bool all)
+{
+	AUTO(run_close) struct run run = NO_RUN;
+	pid_t pid;
+	bool running = live_holder(store, id, &pid);
+	if ((!running && !all) || run_open(store, id, &run) < 0)
+		return NULL;
+	json_auto_t *start = audit_first_event(&run);
+	json_auto_t *result = running ? NULL : json_read_file(run.dir, RESULT_FILE);
+	json_t *row =
+		json_pack("{soss}", "id", json_text(id), "state", running ? "running" : "finished");
+	json_put(row, "name", field_or_null(start, "name"));
+	json_put(row, "batch", field_or_null(start, "batch"));
+	json_put(row, "started", field_or_null(start, "time"));
+	json_put(row, "argv", field_or_null(start, "argv"));
+	json_put(row, "tier", field_or_null(start, "tier"));
+	json_put(row, "workspace", field_or_null(json_object_get(start, "workspace"), "path"));
+	json_put(row, "outcome", field_or_null(result, "outcome"));
+	json_put(row, "exit_code", field_or_null(result, "exit_code"));
+	return row;
+}
+
+static void print_row(struct arena *arena, const json_t *row)
+{
+	const char *command = shown_command(arena, row), *outcome = json_get_text(row, "outcome");
+	const json_t *batch = json_object_get(row, "batch");
+	const char *name = json_is_object(batch)
+				   ? arena_printf(arena, "%.12s", json_get_text(batch, "id"))
+				   : json_get_text(row, "name");
+	int width = (int)strnlen(command, COMMAND_WIDTH);
+	while (width && (command[width] & 0xc0) == 0x80)
+		width--;
+	print_line("%-12s  %-12s  %-9s  %-19.19s  %.*s%s", json_get_text(row, "id"),
+		   *name ? name : "-", *outcome ? outcome : json_get_text(row, "state"),
+		   json_get_text(row, "started"), width, command, command[width] ? "..." : "");
+}
+
+int command_ps(const struct invocation *call, struct error *err)
+{
+	AUTO(store_close) struct store store = { .fd = -1 };
+	bool all = call->values[OPTION_ALL];
+	string_list ids = { 0 };
+	VEC(struct row) rows = { 0 };
+	if (open_state(call, &store, err) < 0)
+		return -1;
+	if (list_folder(call->arena, store.fd, all ? "runs" : "live", &ids) < 0)
+		return fail_errno(err, "cannot list the runs in %s", store.path);
+	vec_each(id, &ids) {
+		json_t *fields = strlen(*id) == RUN_ID_LEN ? describe(&store, *id, all) : NULL;
+		if (fields)
+			vec_push(call->arena, &rows,
+				 (struct row){ json_get_text(fields, "started"), fields });
+	}
+	vec_sort(&rows, compare_strings);
+
+	json_auto_t *list = json_array();
+	if (!call->values[OPTION_JSON])
+		print_line("%-12s  %-12s  %-9s  %-19s  %s", "ID", "NAME", "STATE", "STARTED (UTC)",
+			   "COMMAND");
+	vec_each(row, &rows) {
+		json_push(list, row->fields);
+		if (!call->values[OPTION_JSON])
+			print_row(call->arena, row->fields);
+	}
+	if (call->values[OPTION_JSON])
+		json_print(list);
+	return 0;
+}

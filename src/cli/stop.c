@@ -1,0 +1,161 @@
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/pidfd.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "cli/cli.h"
+#include "record/batches.h"
+#include "supervisor/recover.h"
+#include "supervisor/sandbox.h"
+#include "workspace/held.h"
+
+int ask_to_stop(const struct store *store, const char *id, struct error *err)
+{
+	pid_t pid, again;
+	if (!live_holder(store, id, &pid)) {
+		say("run %s has already ended", id);
+		return 0;
+	}
+	if (pid < 0)
+		return fail_errno(err, "cannot find the supervisor of run %s", id);
+	if (pid == 0)
+		return fail(err, "run %s was started in another PID namespace; stop it from there",
+			    id);
+	/* The lock is asked again, in case the number passed to another process meanwhile. */
+	auto_close int supervisor = pidfd_open(pid, 0);
+	if (supervisor < 0 && errno == ESRCH)
+		return 0;
+	if (supervisor >= 0 && (!live_holder(store, id, &again) || (again >= 0 && again != pid)))
+		return 0;
+	if (supervisor < 0 || again < 0)
+		return fail_errno(err, "cannot find the supervisor of run %s", id);
+	if ((pidfd_send_signal(supervisor, SIGCONT, NULL, 0) < 0 ||
+	     pidfd_send_signal(supervisor, STOP_SIGNAL, NULL, 0) < 0) &&
+	    errno != ESRCH)
+		return fail_errno(err, "cannot signal the supervisor of run %s", id);
+	return 0;
+}
+
+/* Its workers hold the journal's lock too, and they end with it. */
+static int stop_batch(const struct store *store, const char *reference, struct error *err)
+{
+	AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
+	pid_t pid, again;
+	if (batch_find(store, reference, &batch, err) < 0)
+		return -1;
+	if (!batch_holder(&batch, &pid))
+		say("%s has already ended", batch.id);
+	else if (pid == 0)
+		return fail(err, "%s was started in another PID namespace; stop it from there",
+			    batch.id);
+	auto_close int holder = pid ? pidfd_open(pid, 0) : -1;
+	if (holder >= 0 && batch_holder(&batch, &again) && again == pid &&
+	    (pidfd_send_signal(holder, SIGCONT, NULL, 0) < 0 ||
+	     pidfd_send_signal(holder, STOP_SIGNAL, NULL, 0) < 0) &&
+	    errno != ESRCH)
+		return fail_errno(err, "cannot signal %s", batch.id);
+	auto_close int journal = open_regular(batch.dir, BATCH_JOURNAL, 0);
+	flock(journal, LOCK_SH);
+	return 0;
+}
+
+static void say_held(struct arena *arena, const struct run *run)
+{
+	struct sweep_report report = { 0 };
+	held_list files = { 0 };
+	string_list lines = { 0 };
+	struct error err;
+	if (held_read(arena, run, &files, &err) < 0)
+		say("%s", err.text);
+	vec_each(file, &files)
+		vec_push(arena, &report.held, path_join(arena, file->root, file->path));
+	describe_sweep(arena, run->id, &report, &lines);
+	vec_each(line, &lines)
+		say("%s", *line);
+}
+
+/* Lists what --export applied. Returns false if it left a change that is not held back. */
+static bool list_exported(const json_t *result)
+{
+	bool is_whole = true;
+	size_t index;
+	json_t *change;
+	json_array_foreach(json_object_get(result, "changes"), index, change) {
+		const json_t *exported = json_object_get(change, "exported");
+		if (json_is_true(exported))
+			print_line("%-13s %s", json_get_text(change, "kind"),
+				   json_get_text(change, "path"));
+		else if (exported && !json_is_true(json_object_get(change, "held")))
+			is_whole = false;
+	}
+	fflush(stdout);
+	return is_whole;
+}
+
+/* The image of a set-up is packed after its sandbox has ended. Returns whether one was made. */
+static bool await_image(const struct run *run, int lock)
+{
+	flock(lock, LOCK_SH);
+	json_auto_t *result = json_read_file(run->dir, RESULT_FILE);
+	bool has_failed = text_equal(json_get_text(result, "outcome"), "failed");
+	if (has_failed || !*json_get_text(result, "digest")) {
+		say("%s", has_failed ? json_get_text(result, "reason")
+				     : "the build was cut off, so no image was made");
+		return false;
+	}
+	print_line("%s", json_get_text(result, "digest"));
+	return true;
+}
+
+/* A detached supervisor has no stderr, so its last words are said here. False if --export failed.
+ */
+static bool say_ending(struct arena *arena, const struct store *store, const char *id)
+{
+	AUTO(run_close) struct run run = NO_RUN;
+	json_auto_t *start = run_open(store, id, &run) == 0 ? audit_first_event(&run) : NULL;
+	auto_close int building = open_regular(run.dir, SETUP_LOCK, 0);
+	if (building >= 0)
+		return await_image(&run, building);
+	json_auto_t *result = json_is_true(json_object_get(start, "gateway"))
+				      ? json_read_file(run.dir, RESULT_FILE)
+				      : NULL;
+	if (text_equal(json_get_text(result, "outcome"), "stopped"))
+		json_object_del(result, "reason");
+	bool is_whole = list_exported(result);
+	if (result)
+		say_held(arena, &run);
+	say_notices(result);
+	return is_whole;
+}
+
+int command_stop(const struct invocation *call, struct error *err)
+{
+	AUTO(store_close) struct store store = { .fd = -1 };
+	string_list ids = { 0 }, batches = { 0 };
+	if (open_state(call, &store, err) < 0)
+		return -1;
+	vec_each(reference, &call->words) {
+		AUTO(run_close) struct run run = NO_RUN;
+		AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
+		int is_batch = batch_find(&store, *reference, &batch, err);
+		if (is_batch < 0 || (!is_batch && run_find(&store, *reference, &run, err) < 0))
+			return -1;
+		vec_push(call->arena, is_batch ? &batches : &ids,
+			 arena_strdup(call->arena, is_batch ? batch.id : run.id));
+	}
+	vec_each(id, &ids)
+		if (ask_to_stop(&store, *id, err) < 0)
+			return -1;
+	vec_each(id, &batches)
+		if (stop_batch(&store, *id, err) < 0)
+			return -1;
+	vec_each(id, &ids)
+		live_wait(&store, *id);
+	recover_runs(call->arena, &store, false);
+	int status = 0;
+	vec_each(id, &ids)
+		if (!say_ending(call->arena, &store, *id))
+			status = EXIT_REFUSED;
+	return status;
+}

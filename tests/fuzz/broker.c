@@ -1,0 +1,173 @@
+/* What cordon-broker reads: targets and bodies from inside, and replies from upstream. */
+#include "broker/parsers.h"
+#include "targets.h"
+
+#define PLACE "projects/p/locations/r"
+
+static void check_path(struct slice input)
+{
+	auto_arena struct arena arena = { 0 };
+	struct target_parts target;
+	struct inference inference;
+	struct error err;
+	for (int provider = PROVIDER_ANTHROPIC; provider <= PROVIDER_OPENAI; provider++) {
+		if (target_parse(&arena, input, provider == PROVIDER_BEDROCK, &target, &err) < 0)
+			continue;
+		const char *sent =
+			target.query ? arena_printf(&arena, "%s?%s", target.path, target.query)
+				     : target.path;
+		const char *ended = arena_printf(&arena, "%s/", target.decoded);
+		require(same_bytes(slice_of_text(sent), input) && !strpbrk(sent, " \r\n#"));
+		require(target.decoded[0] == '/' && !strpbrk(target.decoded, "\\;%?#\r\n"));
+		require(!strstr(target.decoded, "//") && !strstr(ended, "/./") &&
+			!strstr(ended, "/../"));
+		if (provider_admit(&arena, provider, PLACE, "POST", &target, &inference, &err) < 0)
+			continue;
+		require(text_starts(target.path, provider == PROVIDER_BEDROCK ? "/model/"
+						 : provider == PROVIDER_VERTEX
+							 ? "/v1/" PLACE
+							   "/publishers/anthropic/models/"
+							 : "/v1/"));
+		require(inference.model ? strstr(target.decoded, inference.model) != NULL
+					: !strchr(target.path, '%'));
+	}
+}
+
+const struct target url_target = {
+	"url",
+	check_path,
+	{ BYTES("/v1/messages?beta=true"), BYTES("/model/arn:aws:bedrock:r:1:p%2Fm/invoke"),
+	  BYTES("/v1/" PLACE "/publishers/anthropic/models/m@1:streamRawPredict?alt=sse"),
+	  BYTES("/a/%2e%2E/b%20c/..;/?_%6dethod=x"), BYTES("/v1/responses/compact") },
+};
+
+/* Jansson is the judge of what is JSON, except that it takes no lone surrogate. */
+static void check_against_jansson(struct slice input, const json_t *body)
+{
+	json_error_t error;
+	json_auto_t *lenient = reply_parse(input);
+	json_auto_t *expected = json_loadb(
+		input.len ? (const char *)input.ptr : "", input.len,
+		JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
+	require(!body || json_equal(body, lenient));
+	/* It overlooks a NUL after a number or a word. */
+	if (input.len && memchr(input.ptr, 0, input.len))
+		require(!body);
+	else if (expected)
+		require(json_equal(body, expected));
+	else
+		require(!body || text_starts(error.text, "invalid Unicode"));
+}
+
+static void check_body(struct slice input)
+{
+	auto_arena struct arena arena = { 0 };
+	struct error err;
+	json_auto_t *refs = body_pushed_refs(input), *body = body_parse(input, &err);
+	json_auto_t *amount = body_amount(body, "/a~1b/0/amount");
+	check_against_jansson(input, body);
+	require(json_array_size(refs) <= 100 && (!amount || json_is_string(amount)));
+	for (int provider = PROVIDER_ANTHROPIC; body && provider <= PROVIDER_OPENAI; provider++) {
+		struct inference inference = { 0 };
+		size_t index;
+		json_t *tool;
+		if (screen_body(&arena, &(struct screening){ provider }, body, &inference, &err) <
+		    0)
+			continue;
+		require(!json_array_size(json_object_get(body, "mcp_servers")));
+		json_array_foreach(json_object_get(body, "tools"), index, tool)
+			require(!text_starts(json_get_text(tool, "type"), "web_") &&
+				!text_starts(json_get_text(tool, "type"), "code_"));
+		require(text_equal(inference.model ? inference.model : "",
+				   json_get_text(body, "model")));
+	}
+}
+
+const struct target body_target = {
+	"body",
+	check_body,
+	{ BYTES("{\"model\":\"m\",\"tools\":[{\"type\":\"custom\"},{\"name\":\"n\"}]}"),
+	  BYTES("{\"tools\":[{\"t\\u0079pe\":\"web_search_20250305\"}],\"mcp_servers\":[{}]}"),
+	  BYTES("{\"messages\":[{\"content\":[{\"source\":{\"type\":\"url\",\"url\":\"u\"}}]}]}"),
+	  BYTES("{\"input\":{\"invokeModel\":{\"body\":\"eyJ0b29scyI6W119\"}}}"),
+	  BYTES("{\"a/b\":[{\"amount\":1.25e1,\"other\":\"3\"}]}"),
+	  BYTES("{\"a\":[\"\\ud83d\\ude00\\\\ud83d\\u0000\\n\xc3\xa9\",-0.1e-2,true,null]} \n"),
+	  BYTES("[\"\\ud83dx\\ude00\\ud83d\\u0041\"]"),
+	  BYTES("0059"
+		"0000000000000000000000000000000000000000 1111111111111111111111111111111111111111 "
+		"r\0y0000") },
+};
+
+static struct meter metered(struct meter meter, struct slice input, bool in_pieces, struct buf *out)
+{
+	struct slice piece;
+	if (!in_pieces)
+		meter_feed(&meter, input, out);
+	for (struct cutter cutter = cutter_of(input); in_pieces && cutter_next(&cutter, &piece);)
+		meter_feed(&meter, piece, out);
+	meter_end(&meter, out);
+	return meter;
+}
+
+/* However a reply is cut, the same is counted and the same is passed on. */
+static void check_stream(struct slice input)
+{
+	static const struct meter kinds[] = { { REPLY_PLAIN },
+					      { REPLY_EVENTS },
+					      { REPLY_FRAMES },
+					      { REPLY_EVENTS, .hides_usage = true } };
+	array_each(kind, kinds) {
+		auto_buf struct buf whole_out = { 0 }, cut_out = { 0 };
+		struct meter whole = metered(*kind, input, false, &whole_out),
+			     cut = metered(*kind, input, true, &cut_out);
+		require(whole.input == cut.input && whole.output == cut.output &&
+			whole.cache_read == cut.cache_read);
+		require(whole.is_final == cut.is_final && whole.more_input == cut.more_input);
+		require(same_bytes(slice_of(&whole_out), slice_of(&cut_out)));
+		require(kind->hides_usage ? whole_out.len <= input.len
+					  : same_bytes(slice_of(&whole_out), input));
+	}
+}
+
+const struct target stream_target = {
+	"stream",
+	check_stream,
+	{ BYTES("{\"usage\":{\"input_tokens\":3,\"output_tokens\":4,\"iterations\":[{\"input_"
+		"tokens\":1}]}}"),
+	  BYTES("event: a\r\ndata: {\"message\":{\"usage\":{\"input_tokens\":3}}}\r\n\r\n"
+		"data:{\"usage\":{\"output_tokens\":9}}\n\n"),
+	  BYTES("data: {\"choices\":[],\"usage\":{\"completion_tokens\":2}}\n\ndata: [DONE]\n\n"),
+	  BYTES("\0\0\0\x2d\0\0\0\1crc1h{\"usage\":{\"outputTokens\":7}}crc2"),
+	  BYTES("\0\0\0\x44\0\0\0\0crc1{\"bytes\":\"eyJ1c2FnZSI6eyJvdXRwdXRfdG9rZW5zIjo1fX0=\"}"
+		"crc2") },
+};
+
+#define SECRET "s3cr/t+made-up"
+
+/* However a reply is cut, it keeps its length and has no form of the secret. */
+static void check_scrub(struct slice input)
+{
+	struct secrets secrets = { 0 };
+	auto_buf struct buf held = { 0 }, out = { 0 };
+	struct slice piece;
+	secrets_learn(&secrets, SECRET);
+	for (struct cutter cutter = cutter_of(input); cutter_next(&cutter, &piece);) {
+		buf_add(&held, piece.ptr, piece.len);
+		secrets_overwrite(&secrets, held.data, held.len);
+		size_t len = held.len -
+			     (cutter.rest.len ? secrets_undecided(&secrets, slice_of(&held)) : 0);
+		buf_add(&out, held.data, len);
+		buf_drop_front(&held, len);
+	}
+	require(out.len == input.len);
+	vec_each(form, &secrets.forms)
+		require(!memmem(buf_text(&out), out.len, *form, strlen(*form)));
+	arena_free(&secrets.arena);
+}
+
+const struct target scrub_target = {
+	"scrub",
+	check_scrub,
+	{ BYTES("{\"a\":\"" SECRET SECRET "\"}"), BYTES("s3cr%2Ft%2Bmade-up s3cr\\/t+made-up"),
+	  BYTES("Basic czNjci90K21hZGUtdXA=") },
+};

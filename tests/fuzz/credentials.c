@@ -1,0 +1,109 @@
+/* The providers' files of credentials. Every value here is made up. */
+#include "supervisor/credentials.h"
+#include "scratch.h"
+#include "wire/broker.h"
+
+#define SECRET "made-up-9Zq7"
+
+/* The files take the parts of the input in turn. */
+static void check_files(struct arena *arena, struct slice input, int provider,
+			const char *const *files)
+{
+	struct error err = { 0 };
+	struct host host;
+	size_t index;
+	json_t *secret;
+	scratch_clear();
+	for (; *files; files++)
+		scratch_put(*files, next_part(&input));
+	if (!scratch_enter())
+		return;
+	char **own = environ;
+	environ = (char *[]){ "HOME=/", "CLOUD_ML_REGION=global", NULL };
+	json_auto_t *credential =
+		credential_of_route(&(struct search){ arena, .err = &err },
+				    &(struct policy){ .model.provider = provider }, MODEL_ROUTE);
+	environ = own;
+	if (!credential) {
+		require_reason(&err);
+		return;
+	}
+	/* A file cannot choose where its secret goes, or add a line to a request. */
+	require(host_parse_text(json_get_text(credential, "host"), &host) && !host.is_address);
+	require(text_equal(host.text, "api.anthropic.com") ||
+		text_equal(host.text, "aiplatform.googleapis.com") ||
+		text_starts(host.text, "bedrock-runtime."));
+	require(json_array_size(json_object_get(credential, "secrets")));
+	json_array_foreach(json_object_get(credential, "secrets"), index, secret)
+		require(provider == PROVIDER_VERTEX || is_sound_secret(json_string_value(secret)));
+}
+
+static void check_aws(struct arena *arena, struct slice input)
+{
+	check_files(arena, input, PROVIDER_BEDROCK,
+		    (const char *[]){ ".aws/credentials", ".aws/config", NULL });
+}
+
+static void check_google(struct arena *arena, struct slice input)
+{
+	check_files(
+		arena, input, PROVIDER_VERTEX,
+		(const char *[]){ ".config/gcloud/application_default_credentials.json", NULL });
+}
+
+static void check_anthropic(struct arena *arena, struct slice input)
+{
+	check_files(arena, input, PROVIDER_ANTHROPIC,
+		    (const char *[]){ ".config/anthropic/active_config",
+				      ".config/anthropic/configs/p.json",
+				      ".config/anthropic/credentials/p.json", "token", NULL });
+}
+
+/* What cordon-broker sends after a refresh changes the tokens in the file, and nothing else. */
+static void check_saved_tokens(struct arena *arena, struct slice input)
+{
+	static const char *const keys[] = { "access_token", "refresh_token", "expires_at" };
+	const char *path = path_join(arena, scratch_path(), "profile");
+	json_auto_t *credential = json_pack("{ss}", "file", path);
+	json_auto_t *tokens = json_parse(next_part(&input));
+	struct error err = { 0 };
+	scratch_clear();
+	scratch_put("profile", input);
+	json_auto_t *before = json_read_file(AT_FDCWD, path);
+	if (credential_save_tokens(credential, tokens, &err) < 0)
+		require_reason(&err);
+	json_auto_t *after = json_read_file(AT_FDCWD, path);
+	array_each(key, keys) {
+		json_object_del(before, *key);
+		json_object_del(after, *key);
+	}
+	require(before ? json_equal(before, after) : !after);
+}
+
+static void check_credentials(struct slice input)
+{
+	check_one_of((struct parser[]){ { 'w', check_aws },
+					{ 'g', check_google },
+					{ 'a', check_anthropic },
+					{ 's', check_saved_tokens },
+					{ 0 } },
+		     input);
+}
+
+const struct target credentials_target = {
+	"credentials",
+	check_credentials,
+	{ BYTES("w[default]\r\naws_access_key_id = ID\naws_secret_access_key=" SECRET
+		"\naws_session_token=" SECRET AND "[profile default]\nregion = cn-north-1\n"),
+	  BYTES("g{\"type\":\"service_account\",\"client_email\":\"a@a.example\",\"private_key\":"
+		"\"" SECRET "\",\"private_key_id\":\"1\",\"project_id\":\"project\"}"),
+	  BYTES("ap\n" AND "{\"authentication\":{\"type\":\"user_oauth\",\"client_id\":\"c\"},"
+		"\"workspace_id\":\"w\"}" AND "{\"access_token\":\"" SECRET
+		"\",\"refresh_token\":\"" SECRET "\",\"expires_at\":1e28}"),
+	  BYTES("s{\"access_token\":\"" SECRET "\",\"expires_at\":9,\"scope\":\"b\"}" AND
+		"{\"access_token\":\"old\",\"scope\":\"a\"}"),
+	  BYTES("ap" AND "{\"organization_id\":\"o\",\"authentication\":{\"type\":"
+		"\"oidc_federation\",\"federation_rule_id\":\"r\",\"identity_token\":{\"path\":"
+		"\"/token\"}}}" AND AND SECRET "\n") },
+	.weight = 20,
+};

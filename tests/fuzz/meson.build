@@ -1,0 +1,13 @@
+fuzz_targets = files('batch.c', 'broker.c', 'control.c', 'credentials.c', 'helpers.c', 'image.c',
+  'inspector.c', 'launch.c', 'mcp.c', 'mirror.c', 'names.c', 'policy.c', 'proxy.c', 'record.c',
+  'requests.c', 'rules.c', 'scratch.c', 'support.c', 'terminal.c', 'tunnel.c', 'unpack.c',
+  'values.c', 'wire.c', 'workspace.c')
+fuzzed = [image, cli, broker_parsers, egress, init, core, common]
+fuzzed_libraries = [libraries, image_libraries]
+# See image.c.
+fuzz_stand_ins = '-Wl,--wrap=layers_unpack,--wrap=tool_capture'
+
+if get_option('fuzzer')
+  executable('fuzzer', 'main.c', fuzz_targets, include_directories: src, link_with: fuzzed,
+    dependencies: fuzzed_libraries, link_args: ['-fsanitize=fuzzer', fuzz_stand_ins])
+endif

@@ -1,0 +1,161 @@
+/* What is read from a workspace and from a staged copy, and the patch that is written of them. */
+#include "scratch.h"
+#include "workspace/clashes.h"
+#include "workspace/git_config.h"
+#include "workspace/git_index.h"
+#include "workspace/held.h"
+#include "workspace/patch.h"
+
+static void check_config(struct arena *arena, struct slice input)
+{
+	auto_buf struct buf longer = { 0 };
+	git_settings settings = { 0 }, more = { 0 };
+	bool is_whole = git_config_parse(arena, input, &settings);
+	vec_each(setting, &settings) {
+		require(setting->key && setting->value && !strpbrk(setting->key, UPPER_CASE "\n"));
+		git_setting_is_inert(setting);
+	}
+	/* Nothing that is accepted can hide a later setting. */
+	buf_add(&longer, input.ptr, input.len);
+	buf_add_text(&longer, "\n\n[core]\nfsmonitor = x\n");
+	if (is_whole && git_config_parse(arena, slice_of(&longer), &more))
+		require(more.len && text_equal(more.at[more.len - 1].key, "core.fsmonitor") &&
+			!git_setting_is_inert(&more.at[more.len - 1]));
+	if (starts_with(input, slice_of_text("gitdir"))) {
+		scratch_clear();
+		scratch_put(".git", input);
+		git_pointer_read(arena, scratch_dir(), ".git");
+	}
+}
+
+static void check_index(struct arena *arena, struct slice input)
+{
+	struct slice own = next_part(&input);
+	struct git_index index;
+	uint8_t digest[DIGEST_LEN];
+	bool is_whole = git_index_parse(arena, own, 32, &index);
+	require(is_whole || !index.entries.len);
+	is_whole |= git_index_parse(arena, own, 20, &index);
+	require(is_whole || !git_index_digest(own, digest));
+	git_index_digest(own, digest);
+	if (input.len) {
+		scratch_clear();
+		scratch_put("index", own);
+		scratch_put("sharedindex.3031323334353637383930313233343536373839", input);
+		git_index_read(arena, scratch_path(), &index);
+	}
+	vec_each(entry, &index.entries) {
+		const struct git_entry *found = git_index_find(&index, entry->path);
+		require(S_ISREG(entry->mode) && *entry->path && strlen(entry->object) == 40);
+		require(!found || text_equal(found->path, entry->path));
+	}
+}
+
+static void check_stage(struct arena *arena, struct slice input)
+{
+	AUTO(stage_close) struct stage stage = NO_STAGE;
+	struct run run = scratch_run();
+	struct error err = { 0 };
+	scratch_put("staged/stage.json", next_part(&input));
+	scratch_put("staged/baseline", input);
+	scratch_put("staged/tree/a", input);
+	if (!scratch_enter())
+		return;
+	if (stage_take(arena, &run, 0, &stage, &err) < 0) {
+		require_reason(&err);
+		return;
+	}
+	vec_each(file, &stage.baseline)
+		require(stage_find(&stage, file->path) == file &&
+			text_equal(path_clean(arena, "/", file->path) + 1, file->path));
+}
+
+/* Neither a name nor a content can add a header of its own. */
+static void check_patch(struct arena *arena, struct slice input)
+{
+	auto_buf struct buf patch = { 0 };
+	const char *name = next_text(arena, &input);
+	struct staged_change change = { name, .mode = S_IFREG | 0644,
+					.held = input.len % 2 ? "it is held" : NULL };
+	struct stage stage = { arena, .tree = scratch_clear(), .host = -1 };
+	struct error err;
+	size_t headers = 0;
+	if (strchr(name, '/') || create_file(stage.tree, name, 0644, input.ptr, input.len) < 0)
+		return;
+	require(patch_add_change(&patch, &stage, &change, &err) == 0);
+	for (struct slice rest = slice_of(&patch), line; slice_take_until(&rest, '\n', &line);) {
+		require(!change.held || starts_with(line, slice_of_text("# ")));
+		if (line.len && strchr("+#\\", line.ptr[0]))
+			continue;
+		require_printable(line);
+		require(++headers <= 4);
+	}
+	json_auto_t *listed = staged_change_to_json(&change);
+	require(text_equal(json_get_path(arena, listed, "path"), name));
+}
+
+static void check_held(struct arena *arena, struct slice input)
+{
+	struct run run = scratch_run();
+	held_list files = { 0 };
+	struct error err;
+	scratch_put("held.jsonl", input);
+	scratch_put(HELD_FOLDER "/1", input);
+	require(held_read(arena, &run, &files, &err) == 0);
+	vec_each(file, &files)
+		require(file->root && file->path && text_equal(file->slot, "1"));
+}
+
+/* Of what the workload wrote into a ref, the operator is shown only a commit's id. */
+static void check_ref(struct arena *arena, struct slice input)
+{
+	struct staged_change changes[] = { { ".git/HEAD", .conflict = CONFLICT_IN_REPOSITORY,
+					     .problem = "it conflicts" },
+					   { 0 } };
+	struct stage stage = { arena, .tree = scratch_clear(), .host = -1 };
+	string_list lines = { 0 };
+	scratch_put(changes[0].path, input);
+	describe_kept_repositories(arena, &stage, &(struct comparison){ .changes.at = changes },
+				   &lines);
+	require(lines.len == 1);
+	const char *named = strstr(lines.at[0], " is at ");
+	if (!named)
+		return;
+	named += strlen(" is at ");
+	size_t len = strspn(named, DIGITS "abcdef");
+	require(len >= 40 && text_starts(named + len, ", and once"));
+}
+
+static void check_workspace(struct slice input)
+{
+	check_one_of((struct parser[]){ { 'c', check_config },
+					{ 'i', check_index },
+					{ 's', check_stage },
+					{ 'p', check_patch },
+					{ 'h', check_held },
+					{ 'r', check_ref },
+					{ 0 } },
+		     input);
+}
+
+#define HASH "01234567890123456789"
+#define ENTRY "timestimestimestimesinod\0\0\x81\xa4ownerandsize" HASH
+#define BITMAP "\0\0\0\1\0\0\0\2\0\0\0\2\0\0\0\0\0\0\0\0\0\0\0\1\0\0\0\0"
+
+const struct target workspace_target = {
+	"workspace",
+	check_workspace,
+	{ BYTES("c\xef\xbb\xbf[User]\r\n\tNAME = \"A \\\"B\" C ; n\n[remote \"o\"] "
+		"url=a\\\nb\nbare"),
+	  BYTES("h{\"root\":\"/w\",\"path\":\"a\",\"slot\":\"1\"}\n{\"root\":\"/w\","
+		"\"path_base64\":\"YQ==\",\"slot\":\"1\"}\n"),
+	  BYTES("cgitdir: ../a\n"), BYTES("r" HASH HASH "\033[2J\n"),
+	  BYTES("iDIRC\0\0\0\2\0\0\0\1" ENTRY "\0\1a\0TREE\0\0\0\1x" HASH),
+	  BYTES("iDIRC\0\0\0\4\0\0\0\2" ENTRY "\0\2\0ab\0" ENTRY "\x40\2\0\0\1c\0" HASH),
+	  BYTES("iDIRC\0\0\0\2\0\0\0\1" ENTRY "\0\0\0\0link\0\0\0\x4c" HASH BITMAP BITMAP HASH AND
+		"DIRC\0\0\0\2\0\0\0\1" ENTRY "\0\1a\0" HASH),
+	  BYTES("s" STAGE_HEADER AND "81a4 1 5 1 2 3 4 " ZEROS_64 " a\0"
+		"41ed 0 0 1 2 3 4 " ZEROS_64 " b/c\0end"),
+	  BYTES("pa \"b\n" AND "diff --git a/x b/x\n--- a\nlast") },
+	.weight = 5,
+};
