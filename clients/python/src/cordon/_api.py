@@ -1,0 +1,108 @@
+"""The blocking and the async face of a session."""
+
+from typing import Self, Unpack, cast
+
+from ._results import Change, Result
+from ._session import Session
+from ._steps import drive, drive_async
+from ._words import Argv, ExecOptions, Options, Path, RunOptions
+
+
+class _Base:
+    def __init__(self, **options: Unpack[Options]) -> None:
+        self._session = Session(options)
+
+    @property
+    def id(self) -> str:
+        """The run's id, for `cordon logs` and the other commands."""
+        return self._session.id
+
+
+class Sandbox(_Base):
+    """A sandbox that lasts for a `with` block. By default: gVisor, and an empty workspace."""
+
+    def __enter__(self) -> Self:
+        self._session.check_unused()
+        try:
+            drive(self._session.start())
+        except BaseException:
+            drive(self._session.stop(is_raising=True))
+            raise
+        return self
+
+    def __exit__(self, raised: object = None, *_: object) -> None:
+        drive(self._session.stop(is_raising=raised is not None))
+
+    def exec(self, argv: Argv, **options: Unpack[ExecOptions]) -> Result:
+        """Runs a command, with no shell. Its own failure is a result, and not an exception."""
+        return drive(self._session.exec(argv, options))
+
+    def read(self, path: Path, size: int | None = None) -> bytes:
+        """A file's content, or at most its first `size` bytes."""
+        return drive(self._session.read(path, size))
+
+    def write(self, path: Path, content: bytes | str) -> None:
+        """Replaces a file whole, and makes the folders above it."""
+        drive(self._session.write(path, content))
+
+    def changes(self) -> list[Change]:
+        """What has changed in the workspace, and is not yet exported."""
+        return drive(self._session.changes())
+
+    def export(self, to: Path | None = None, *, held: bool = False) -> list[Change]:
+        """Applies the changes to the workspace, or copies them to a folder. Lists what went."""
+        return drive(self._session.export(to, held))
+
+
+class AsyncSandbox(_Base):
+    """`Sandbox` for asyncio. Cancelling a call ends its command."""
+
+    async def __aenter__(self) -> Self:
+        self._session.check_unused()
+        try:
+            await drive_async(self._session.start())
+        except BaseException:
+            await drive_async(self._session.stop(is_raising=True))
+            raise
+        return self
+
+    async def __aexit__(self, raised: object = None, *_: object) -> None:
+        await drive_async(self._session.stop(is_raising=raised is not None))
+
+    async def exec(self, argv: Argv, **options: Unpack[ExecOptions]) -> Result:
+        return await drive_async(self._session.exec(argv, options))
+
+    async def read(self, path: Path, size: int | None = None) -> bytes:
+        return await drive_async(self._session.read(path, size))
+
+    async def write(self, path: Path, content: bytes | str) -> None:
+        await drive_async(self._session.write(path, content))
+
+    async def changes(self) -> list[Change]:
+        return await drive_async(self._session.changes())
+
+    async def export(self, to: Path | None = None, *, held: bool = False) -> list[Change]:
+        return await drive_async(self._session.export(to, held))
+
+
+def _split(options: RunOptions) -> tuple[Options, ExecOptions]:
+    command = {
+        name: value for name, value in options.items() if name in ExecOptions.__annotations__
+    }
+    sandbox = {name: value for name, value in options.items() if name not in command}
+    return cast(Options, sandbox), cast(ExecOptions, command)
+
+
+def run(argv: Argv, **options: Unpack[RunOptions]) -> Result:
+    """Runs one command in a fresh sandbox. Takes the options of `Sandbox` and of `exec`."""
+    # `cordon run` has no lifeline, so it would outlive a caller that crashed.
+    for_sandbox, for_command = _split(options)
+    with Sandbox(**for_sandbox) as sandbox:
+        return sandbox.exec(argv, **for_command)
+
+
+async def run_async(argv: Argv, **options: Unpack[RunOptions]) -> Result:
+    """`run` for asyncio."""
+    for_sandbox, for_command = _split(options)
+    async with AsyncSandbox(**for_sandbox) as sandbox:
+        return await sandbox.exec(argv, **for_command)

@@ -1,0 +1,173 @@
+"""What a sandbox can do, for both the blocking and the async class."""
+
+import errno
+import json
+import os
+import time
+from datetime import datetime
+
+from . import _words
+from ._program import Call, Program, Stream
+from ._results import Change, Denied, Error, Json, Refused, Result, accept, change_of, file_error
+from ._steps import Steps
+from ._supervisor import Supervisor
+from ._words import Argv, ExecOptions, Options, Path
+
+# From here up, an exit status may be cordon's or the command's own.
+FIRST_SHARED_STATUS = 124
+ASKS_NOBODY = 'With no policy, nobody is asked. settings={"commands.builtin": False} allows it.'
+
+
+class _Enough(Exception):
+    pass
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        _words.check_names(options, Options.__optional_keys__)
+        self.words = _words.start_words(options)
+        self.mode = _words.settings_of(options)["workspace.mode"]
+        self.has_policy, self.has_ended = _words.has_policy(options), False
+        self.program = Program(options.get("program"))
+        self.supervisor: Supervisor | None = None
+        self.started_as: str | None = None
+
+    @property
+    def id(self) -> str:
+        if self.started_as is None:
+            raise RuntimeError("the sandbox has not started; use it in a `with` block")
+        return self.started_as
+
+    def start(self) -> Steps[None]:
+        self.supervisor = Supervisor()
+        self.started_as = yield from self.supervisor.start(self.program, self.words)
+
+    def check_unused(self) -> None:
+        if self.supervisor:
+            raise RuntimeError("a sandbox can be entered only once")
+
+    def stop(self, is_raising: bool) -> Steps[None]:
+        self.has_ended = True
+        if self.supervisor and (error := (yield from self.supervisor.stop())) and not is_raising:
+            raise error
+
+    def exec(self, argv: Argv, options: ExecOptions) -> Steps[Result]:
+        try:
+            return (yield from self._exec(argv, options))
+        except Denied as error:
+            if not self.has_policy and "approvals.enabled" in str(error):
+                error.add_note(ASKS_NOBODY)
+            raise
+
+    def _exec(self, argv: Argv, options: ExecOptions) -> Steps[Result]:
+        words, on_output = _words.exec_words(self.id, argv, options), options.get("on_output")
+        since = time.time()
+        call = yield from self.program.call(words, options.get("input"), on_output)
+        if on_output is not None:
+            return accept((yield from self._ending(call, since)))
+        if not call.stdout.endswith(b"\n"):
+            raise Error(call.message)
+        fields = json.loads(call.stdout)
+        # `exec` says this too when the supervisor dies under a command that has started.
+        if fields["outcome"] == "refused" and fields["id"] is None:
+            fields = yield from self._ending(call, since)
+        return accept(fields)
+
+    def _ending(self, call: Call, since: float) -> Steps[Json]:
+        """How a request ended that printed no result. The audit log knows it by its caller."""
+        if 0 <= call.status < FIRST_SHARED_STATUS:
+            outcome = "failed" if call.status else "ok"
+            return {"id": self.id, "outcome": outcome, "exit_code": call.status}
+        log = yield from self.program.call(["logs", "--json", self.id])
+        if log.status or call.status < 0:
+            raise Error(call.message)
+        ends: dict[int, Json] = {}
+        for line in reversed(log.stdout.split(b"\n")[:-1]):
+            event = json.loads(line)
+            # Further back, the same process id would be another caller's.
+            if datetime.fromisoformat(event["time"]).timestamp() < since - 1:
+                break
+            if event["event"] in ("exec.end", "file.end"):
+                ends[event["request"]] = event
+            elif event.get("caller") != call.pid:
+                continue
+            elif event["event"] == "exec.deny":
+                denied = [event | {"count": 1}]
+                return {**event, "id": self.id, "outcome": "denied", "denied": denied}
+            elif event["event"] in ("exec.start", "file.start"):
+                lost: Json = {"outcome": "lost", "reason": call.message}
+                return {**ends.get(event["request"], lost), "id": self.id}
+        return {"id": self.id, "outcome": "refused", "reason": call.message}
+
+    def _check_copy(self, call: Call, since: float, path: Path) -> Steps[None]:
+        if call.status:
+            accept((yield from self._ending(call, since)))
+            raise file_error(call.message, os.fspath(path))
+
+    def read(self, path: Path, size: int | None) -> Steps[bytes]:
+        if size is not None and size < 0:
+            raise ValueError("size cannot be negative")
+        content, since = bytearray(), time.time()
+
+        def take(stream: Stream, chunk: bytes) -> None:
+            if stream == "stdout":
+                content.extend(chunk)
+                if size is not None and len(content) > size:
+                    del content[size:]
+                    raise _Enough
+
+        words = ["cp", "--", f"{self.id}:{os.fspath(path)}", "-"]
+        try:
+            call = yield from self.program.call(words, on_output=take)
+        except _Enough:
+            return bytes(content)
+        yield from self._check_copy(call, since, path)
+        return bytes(content)
+
+    def write(self, path: Path, content: bytes | str) -> Steps[None]:
+        since = time.time()
+        words = ["cp", "--", "-", f"{self.id}:{os.fspath(path)}"]
+        call = yield from self.program.call(words, content)
+        yield from self._check_copy(call, since, path)
+
+    def changes(self) -> Steps[list[Change]]:
+        call = yield from self.program.call(["diff", "--json", self.id])
+        if call.status:
+            raise Error(call.message)
+        return [change_of(item) for item in json.loads(call.stdout)]
+
+    def export(self, to: Path | None, held: bool) -> Steps[list[Change]]:
+        if self.mode == "empty":
+            return (yield from self._copy_out(to))
+        if self.mode == "direct" and not held:
+            raise Refused("a direct workspace is the real folder, so only held files are exported")
+        words = ["export", "--json", self.id, *(["--held"] if held else [])]
+        if to is not None:
+            words.append(f"--to={os.fspath(to)}")
+        call = yield from self.program.call(words)
+        if not call.stdout:
+            raise Refused(call.message)
+        items = json.loads(call.stdout)
+        if call.status:
+            left = [
+                f"{item['path']}: {item['reason']}"
+                for item in items
+                if item.get("reason") and not item.get("exported")
+            ]
+            raise Error(f"not all was exported: {'; '.join(left) or call.message}")
+        return [change_of(item) for item in items if item.get("exported", not item["held"])]
+
+    def _copy_out(self, to: Path | None) -> Steps[list[Change]]:
+        """Nothing of an empty workspace is staged, so `cordon export` would find nothing."""
+        if to is None:
+            raise Refused("an empty workspace has no folder to go back to; name one")
+        if self.has_ended:
+            raise Refused("an empty workspace is gone after its block; export within it")
+        # A copy holds nothing back, so it must not land among files that the host runs.
+        if os.path.lexists(to) and os.listdir(to):
+            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), os.fspath(to))
+        since, target = time.time(), os.path.join(os.path.abspath(to), "")
+        call = yield from self.program.call(["cp", "--", f"{self.id}:.", target])
+        yield from self._check_copy(call, since, to)
+        changes = yield from self.changes()
+        return [change for change in changes if os.path.lexists(target + change.path)]
