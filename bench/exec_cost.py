@@ -1,0 +1,71 @@
+"""The time of one request to a live sandbox, beside a bare start of the same program."""
+
+import json
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from statistics import median
+
+from report import Table, against
+from sitting import BenchError, Person, Sitting
+from start_up import time_batch
+from workspaces import MANY_FILES, filled
+
+ROUNDS = 12
+RUNS = 40
+BASELINE = "bare `true`"
+Timer = Callable[[], list[float]]
+
+
+@contextmanager
+def _mcp_calls(person: Person) -> Iterator[Timer]:
+    server = person.start([str(person.cordon), "mcp", "--trust", "reviewed"], subprocess.PIPE)
+
+    def ask(method: str, **params: object) -> float:
+        assert server.stdin and server.stdout
+        line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+        start = time.perf_counter()
+        print(line, file=server.stdin, flush=True)
+        answer = server.stdout.readline()
+        took = time.perf_counter() - start
+        if json.loads(answer or "{}").get("result", {"isError": True}).get("isError"):
+            raise BenchError(f"the MCP server answered {answer!r}")
+        return 1000 * took
+
+    try:
+        ask("initialize", protocolVersion="2025-06-18")
+        call = partial(ask, "tools/call", name="run_command", arguments={"argv": ["true"]})
+        yield lambda: [call() for _ in range(RUNS)]
+    finally:
+        person.finish(server)
+
+
+def measure(sitting: Sitting) -> Table:
+    person, cordon = sitting.user, str(sitting.user.cordon)
+    timers: dict[str, Timer] = {BASELINE: partial(time_batch, person, ["/usr/bin/true"], RUNS)}
+    with ExitStack() as cleanup:
+        for count in 20, MANY_FILES:
+            for mode in "direct", "staged":
+                flags = ["--trust", "reviewed", f"--{mode}", "-w", filled(person, count)]
+                run = person.call([cordon, "start", *flags]).strip()
+                cleanup.callback(person.call, [cordon, "stop", run])
+                timers[f"`exec`, {mode}, {count:,} files"] = partial(
+                    time_batch, person, [cordon, "exec", run, "--", "true"], RUNS
+                )
+        timers["MCP"] = cleanup.enter_context(_mcp_calls(person))
+        names = list(timers)
+        rounds: dict[str, list[float]] = {name: [] for name in names}
+        for _ in range(ROUNDS):
+            for name in names:
+                rounds[name].append(median(timers[name]()))
+            names.append(names.pop(0))
+
+    table = Table(
+        f"`true` in a live sandbox, {ROUNDS * RUNS} runs each",
+        ["Through", "Median, ms", "Against a bare start"],
+    )
+    for name, times in rounds.items():
+        table.add(name, f"{median(times):.2f}", against(times, rounds[BASELINE]))
+    return table
