@@ -3,7 +3,6 @@
 import itertools
 import json
 import subprocess
-import time
 from pathlib import Path
 
 import jsonschema
@@ -311,9 +310,11 @@ def test_cancelling_withdraws_a_question(user):
 
 def test_results_that_nobody_fetches_do_not_block_new_calls(user):
     server = Server(user)
-    for _ in range(300):
-        last = server.facts("run_command", argv=["true"], wait_seconds=0)
-        time.sleep(0.002)
+    for _ in range(15):
+        # On a slow machine, the calls that still run would reach the limit by themselves.
+        assert server.facts("run_command", argv=["true"])["outcome"] == "ok"
+        for _ in range(20):
+            last = server.facts("run_command", argv=["true"], wait_seconds=0)
     assert "pending" not in last or server.facts("wait", id=last["pending"])["outcome"] == "ok"
 
 
