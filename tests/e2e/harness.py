@@ -39,6 +39,12 @@ def need(*programs):
             pytest.skip(f"{program} is not installed")
 
 
+def need_other_users():
+    """For an ordinary user, tests/isolate makes a namespace in which no other user exists."""
+    if Path("/proc/self/uid_map").read_text().split()[2] == "1":
+        pytest.skip("needs other users' ids: run the suite as root, or `make test-vm`")
+
+
 def wait_for(condition, what="the condition", seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -185,6 +191,15 @@ class Operator:
     def exists(self, path):
         self.catch_up()
         return os.path.lexists(self.workspace / path)
+
+    def need_subordinate_ids(self):
+        if self.who != "user":
+            return
+        need("newuidmap")
+        if IS_ROOT:
+            self.lend_subordinate_ids()
+        else:
+            need_other_users()
 
     def lend_subordinate_ids(self):
         """An account with such ids, which exists only in each command's own mount namespace."""

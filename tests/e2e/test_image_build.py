@@ -6,7 +6,7 @@ import signal
 import tarfile
 
 import pytest
-from harness import IS_ROOT, Sandbox, need, wait_for
+from harness import IS_ROOT, Sandbox, wait_for
 from images import entry, folder, link, listed, store, stored_folder, system
 from servers import web
 
@@ -15,10 +15,7 @@ class Builder:
     def __init__(self, op):
         self.op = op
         self.base = store(op, self.layer(), env=["FROM_BASE=1"])
-        if op.who == "user":
-            need("newuidmap")
-        if op.who == "user" and IS_ROOT:
-            op.lend_subordinate_ids()
+        op.need_subordinate_ids()
 
     def layer(self):
         owned = folder("owned", 0o700, uid=777, gid=777), entry("owned/tool", "x", 0o4755, uid=777)

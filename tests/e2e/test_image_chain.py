@@ -7,7 +7,7 @@ import shutil
 import zipfile
 
 import pytest
-from harness import IS_ROOT, need
+from harness import need
 from image_tools import FLAW, MIRROR, Cosign, database, equip, installed
 from images import entry, flip_byte, stored_folder, tar_of, unlocked
 
@@ -28,10 +28,9 @@ def files(folder):
 
 def debian(op, serve):
     """Serves the mirror. Returns its port, and the flags that make a base from it."""
-    need("mmdebstrap", "newuidmap")
+    need("mmdebstrap")
+    op.need_subordinate_ids()
     (suite,) = (installed(MIRROR) / "dists").iterdir()
-    if op.who == "user" and IS_ROOT:
-        op.lend_subordinate_ids()
     port = serve(files(MIRROR)).port
     line = f"deb [trusted=yes] http://127.0.0.1:{port} {suite.name} main"
     return port, ["--debian", suite.name, "--mirror", line]

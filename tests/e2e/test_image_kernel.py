@@ -17,7 +17,7 @@ from pathlib import Path
 
 import images
 import pytest
-from harness import REPOSITORY, need, unavailable, wait_for
+from harness import REPOSITORY, need, need_other_users, unavailable, wait_for
 
 MIB = 1 << 20
 RELEASE = "6.1.0-0-test"
@@ -359,6 +359,7 @@ def test_doctor_finds_writable_and_changed_kernels(user):
         report = json.loads(user.cordon("doctor", "--json", status=None).stdout)
         return {f["check"]: f["problem"] for f in report["findings"] if "image" in f["check"]}
 
+    need_other_users()
     folder = folder_of(user, imported(user))
     assert not problems()
     folder.chmod(0o777)
