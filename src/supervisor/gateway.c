@@ -89,10 +89,17 @@ static int take_answer(struct sandbox *sandbox, const struct request *request, s
 		    words[0]);
 }
 
+/* A hang-up can arrive in the same round as the next request, and be heard after it. */
+static bool has_hung_up(const struct request *request)
+{
+	struct pollfd event = { request->caller.fd, POLLRDHUP };
+	return event.fd < 0 || poll(&event, 1, 0) > 0;
+}
+
 static int take_hold(struct sandbox *sandbox, struct request *request, struct error *err)
 {
 	struct gateway *gateway = &sandbox->gateway;
-	if (gateway->holder)
+	if (gateway->holder && !has_hung_up(gateway->holder))
 		return fail(err, "another export of run %s is under way", sandbox->run.id);
 	if (!sandbox->request->is_gateway || !gateway_is_idle(gateway) || gateway->is_ending)
 		return fail(err,

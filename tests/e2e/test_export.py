@@ -1,10 +1,13 @@
 """Exporting staged changes, with cases R18, R20 and G5."""
 
+import fcntl
 import json
 import os
 import random
+import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from harness import IS_ROOT, PYTHON, need, wait_for
@@ -341,6 +344,32 @@ def test_exports_at_once_take_turns(op):
     assert [process.returncode for process in processes] == [0, 0, 0]
     assert snapshot(op.workspace) == expected
     assert len(op.events(event="export")) == 1
+
+
+def waits_in(process, call):
+    return call in Path(f"/proc/{process.pid}/wchan").read_text()
+
+
+def test_a_live_sandbox_takes_one_export_at_a_time_and_the_next_at_once(user):
+    box = user.sandbox("--staged")
+    box.sh("echo in > f")
+    stage = os.open(copy_of(user).parent, os.O_RDONLY)
+    fcntl.flock(stage, fcntl.LOCK_EX)
+    first = user.popen([user.program, "export", box.id])
+    wait_for(lambda: waits_in(first, "lock_inode"))
+    assert "another export" in user.cordon("export", box.id, status=125).stderr
+    # The supervisor wakes to the end of the first and the request of the second together.
+    os.kill(box.supervisor(), signal.SIGSTOP)
+    try:
+        first.kill()
+        first.wait()
+        os.close(stage)
+        second = user.popen([user.program, "export", box.id])
+        wait_for(lambda: waits_in(second, "poll"))
+    finally:
+        os.kill(box.supervisor(), signal.SIGCONT)
+    assert (second.communicate(timeout=60)[1], second.returncode) == (b"", 0)
+    assert user.read("f") == "in\n"
 
 
 COMMIT = "echo agent > a; git add a; git -c user.name=A -c user.email=a@example.com commit -qm work"
