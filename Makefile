@@ -142,6 +142,7 @@ microvm: all
 
 # A short seeded pass. FUZZ_SECONDS=600 searches for that long in each of FUZZ_TARGETS, or in all.
 fuzz:
+	@scripts/install-packages build
 	@scripts/install-packages fuzz
 	@FUZZ_SECONDS=$(FUZZ_SECONDS) tests/fuzz/run $(FUZZ_TARGETS)
 
