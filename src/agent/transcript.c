@@ -8,6 +8,31 @@ enum {
 	WIDEST_LINE = 400
 };
 
+/* No value under six characters is redacted, so shorter words need no place here. */
+const char *const transcript_words[] = { "assistant",
+					 "classifier",
+					 "command",
+					 "content",
+					 "decision_reason",
+					 "decision_reason_type",
+					 "errors",
+					 "file_path",
+					 "is_error",
+					 "message",
+					 "parent_tool_use_id",
+					 "permissionMode",
+					 "permission_denied",
+					 "prompt",
+					 "result",
+					 "subtype",
+					 "success",
+					 "system",
+					 "terminal_reason",
+					 "tool_result",
+					 "tool_use",
+					 "tool_use_id",
+					 NULL };
+
 static const char *subject_of(struct arena *arena, const json_t *input)
 {
 	static const char *const keys[] = { "command", "file_path", "url", "prompt" };

@@ -30,6 +30,8 @@ struct act {
 };
 typedef VEC(struct act) act_list;
 
+/* What an event is read by. Redacting one that a passed value happens to match would hide acts. */
+extern const char *const transcript_words[];
 act_list transcript_acts(struct arena *arena, const json_t *line);
 /* Lines for a person, escaped, each after the prefix. At most most_lines of its text are shown. */
 void act_add_text(struct buf *out, const struct act *act, const char *prefix, size_t most_lines);

@@ -371,26 +371,76 @@ static bool is_fixed_value(const char *key, const json_t *value)
 	return false;
 }
 
-void redact_json(const struct redactor *redactor, json_t *value)
+static void redact_as_utf8(const struct redactor *redactor, struct buf *out, const char *bytes,
+			   size_t len)
 {
-	const char *key, *previous = NULL;
+	auto_buf struct buf clean = { 0 };
+	redact_bytes(redactor, &clean, bytes, len);
+	text_add_as_utf8(out, buf_text(&clean), clean.len);
+}
+
+static bool is_among(const char *const *words, const char *text, size_t len)
+{
+	for (; words && *words; words++)
+		if (len == strlen(*words) && !memcmp(text, *words, len))
+			return true;
+	return false;
+}
+
+/* Keys that come out alike are numbered, so that no value hides another. */
+static void redact_keys(const struct redactor *redactor, const char *const *words, json_t *object)
+{
+	json_auto_t *renamed = must_have(json_object());
+	const char *key;
+	size_t number = 1;
+	json_t *item;
+	json_object_foreach(object, key, item) {
+		auto_buf struct buf clean = { 0 };
+		if (is_among(words, key, strlen(key)))
+			buf_add_text(&clean, key);
+		else
+			redact_as_utf8(redactor, &clean, key, strlen(key));
+		for (size_t len = clean.len; json_object_get(renamed, buf_text(&clean));) {
+			buf_truncate(&clean, len);
+			buf_printf(&clean, " %zu", ++number);
+		}
+		json_put(renamed, buf_text(&clean), json_incref(item));
+	}
+	json_object_clear(object);
+	must_have(json_object_update(object, renamed) == 0 ? object : NULL);
+}
+
+/* `words` is NULL for JSON whose keys are cordon's own. */
+static void redact_value(const struct redactor *redactor, const char *const *words, json_t *value)
+{
+	const char *key, *previous = NULL, *text = json_string_value(value);
 	size_t index;
 	json_t *item;
-	if (json_is_string(value)) {
+	if (text && !is_among(words, text, json_string_length(value))) {
 		auto_buf struct buf clean = { 0 };
-		auto_buf struct buf valid = { 0 };
-		redact_bytes(redactor, &clean, json_string_value(value), json_string_length(value));
-		text_add_as_utf8(&valid, buf_text(&clean), clean.len);
-		must_have(json_string_setn(value, buf_text(&valid), valid.len) == 0 ? value : NULL);
+		redact_as_utf8(redactor, &clean, text, json_string_length(value));
+		must_have(json_string_setn(value, buf_text(&clean), clean.len) == 0 ? value : NULL);
 	}
+	if (words && json_is_object(value))
+		redact_keys(redactor, words, value);
 	json_object_foreach(value, key, item)
-		if (!is_fixed_value(key, item))
-			redact_json(redactor, item);
+		if (words || !is_fixed_value(key, item))
+			redact_value(redactor, words, item);
 	json_array_foreach(value, index, item) {
 		if (previous && json_is_string(item) &&
 		    takes_secret(previous, json_string_value(item)))
 			must_have(json_string_set(item, REDACTED) == 0 ? item : NULL);
-		redact_json(redactor, item);
+		redact_value(redactor, words, item);
 		previous = json_string_value(item);
 	}
+}
+
+void redact_json(const struct redactor *redactor, json_t *value)
+{
+	redact_value(redactor, NULL, value);
+}
+
+void redact_foreign_json(const struct redactor *redactor, const char *const *words, json_t *value)
+{
+	redact_value(redactor, words, value);
 }

@@ -25,3 +25,5 @@ bool holds_known_secret(const struct redactor *redactor, json_t *value);
 string_list secrets_in(struct arena *arena, const char *text);
 /* Redacts every string in place. In an array, so is the word after an option like --token. */
 void redact_json(const struct redactor *redactor, json_t *value);
+/* The same for JSON from the sandbox, with its keys. The NULL-ended `words` stay as they are. */
+void redact_foreign_json(const struct redactor *redactor, const char *const *words, json_t *value);

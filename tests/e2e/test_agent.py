@@ -147,6 +147,34 @@ def test_limits_end_it_even_if_nobody_reads(user):
     assert (flood["limit"], len(flood["stdout"])) == ("output", 65536)
 
 
+def replay(user, providers, lines, **passed):
+    """Runs a client that only prints the lines."""
+    user.write("lines", "".join(f"{line}\n" for line in lines))
+    client = {"command": ["sh", "-c", "cat lines"]}
+    flags = agent_policy(user, agent=client, limits={"timeout": "1m", "turns": 1})
+    flags += [*model_flags(providers, "anthropic"), *(f"--env={name}" for name in passed)]
+    env = credential(user, providers, "anthropic") | passed
+    return user.cordon("agent", *flags, "Go", status=None, env=env)
+
+
+def tool_call(**given):
+    block = {"type": "tool_use", "id": "1", "name": "Edit", "input": given}
+    return json.dumps({"type": "assistant", "message": {"content": [block]}})
+
+
+def test_the_keys_of_an_event_are_redacted_and_no_value_is_lost(user, providers):
+    given = {"madeupone": 1, "madeuptwo": 2, "[redacted] 2": 3, "kind": "madeupone"}
+    replay(user, providers, [STARTED, tool_call(**given)], ONE="madeupone", TWO="madeuptwo")
+    stored = transcript(user)[1]["event"]["message"]["content"][0]["input"]
+    assert "madeup" not in json.dumps(stored) and list(stored.values()) == [1, 2, 3, "[redacted]"]
+
+
+def test_a_passed_value_that_is_a_word_of_the_events_hides_no_call(user, providers):
+    lines = [STARTED, tool_call(command="cat .env"), ENDED]
+    replay(user, providers, lines, ONE="tool_use", TWO="message", THREE="system")
+    assert user.stored_result()["agent"]["tool_calls"] == 1
+
+
 @pytest.mark.parametrize(
     ("lines", "outcome", "words"),
     [
@@ -158,13 +186,7 @@ def test_limits_end_it_even_if_nobody_reads(user):
     ],
 )
 def test_a_status_of_0_is_not_taken_for_success(user, providers, lines, outcome, words):
-    user.write("lines", "".join(f"{line}\n" for line in lines))
-    client = {"command": ["sh", "-c", "cat lines"]}
-    flags = agent_policy(user, agent=client, limits={"timeout": "1m", "turns": 1})
-    flags += model_flags(providers, "anthropic")
-    done = user.cordon(
-        "agent", *flags, "Go", status=None, env=credential(user, providers, "anthropic")
-    )
+    done = replay(user, providers, lines)
     assert done.returncode and user.stored_result()["outcome"] == outcome and words in done.stderr
 
 

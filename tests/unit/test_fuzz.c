@@ -9,6 +9,7 @@ static const struct {
 	struct slice input;
 } findings[] = {
 	{ &values_target, BYTES("q9999-12-31") },
+	{ &record_target, BYTES("a{\"a\":[{\"made-up-9Zq7\":1}]}") },
 };
 
 static void mutate(uint64_t *seed, struct buf *text, struct slice other)
