@@ -126,7 +126,10 @@ static void end_line(struct sandbox *sandbox, int stream)
 	json_auto_t *content =
 		json_is_object(event) ? json_incref(event) : plain_line(scribe, stream);
 	buf_truncate(&scribe->lines[stream], 0);
-	redact_foreign_json(sandbox->request->redactor, transcript_words, content);
+	if (json_is_object(content))
+		redact_foreign_json(sandbox->request->redactor, transcript_words, content);
+	else
+		redact_json(sandbox->request->redactor, content);
 	json_auto_t *line = json_pack("{sisssssO}", "v", TRANSCRIPT_VERSION, "time",
 				      format_moment(wall_clock_ms()).text, "stream",
 				      stream == STDOUT_FILENO ? "stdout" : "stderr",

@@ -40,8 +40,14 @@ bool is_secret_name(const char *name, size_t len)
 
 static void learn(struct arena *arena, struct redactor *redactor, const char *value)
 {
-	if (value && strlen(value) >= SHORTEST_KNOWN)
-		list_add_once(arena, &redactor->known, value);
+	auto_buf struct buf repaired = { 0 };
+	if (!value || strlen(value) < SHORTEST_KNOWN)
+		return;
+	list_add_once(arena, &redactor->known, value);
+	/* JSON holds a value that is not UTF-8 in this form. */
+	text_add_as_utf8(&repaired, value, strlen(value));
+	if (!list_has(&redactor->known, buf_text(&repaired)))
+		vec_push(arena, &redactor->known, arena_strdup(arena, buf_text(&repaired)));
 }
 
 static bool is_path(const char *value)
@@ -124,7 +130,14 @@ struct search {
 	const char *text;
 	size_t len;
 	bool *secret;
+	/* Where scans last ended, so that a line of repeats is not scanned once for each. */
+	const char *user_end, *password_end, *footer, *bare_footer;
 };
+
+static bool is_behind(const char *scan_end, const char *at)
+{
+	return !scan_end || scan_end < at;
+}
 
 static void mark(struct search *search, const char *start, size_t len)
 {
@@ -195,10 +208,14 @@ static void mark_user_password(struct search *search, const char *word, size_t w
 		return;
 	bool quoted = *value == '"' || *value == '\'';
 	const char *user = value + quoted;
-	const char *colon = user + strspn(user, TOKEN_CHARACTERS ".@");
-	if (*colon != ':')
+	if (is_behind(search->user_end, user))
+		search->user_end = user + strspn(user, TOKEN_CHARACTERS ".@");
+	const char *colon = search->user_end;
+	if (*colon != ':' || (!quoted && !is_behind(search->password_end, colon)))
 		return;
 	size_t len = quoted ? take_value_len(&value) : strcspn(value, " \t\r\n");
+	if (!quoted)
+		search->password_end = value + len;
 	mark(search, colon + 1, (size_t)(value + len - colon - 1));
 }
 
@@ -257,18 +274,26 @@ static const char *end_of_key_lines(const char *at)
 }
 
 /* A key may be broken up by quotes or a log's prefixes, so a long line and a footer are enough. */
-static const char *end_of_key(const char *body, const char *end)
+static const char *end_of_key(struct search *search, const char *body)
 {
 	static const char label[] = "-----END";
-	const char *lines_end = end_of_key_lines(body);
-	size_t left = (size_t)(end - lines_end);
-	const char *footer =
-		memmem(lines_end, left < LONGEST_KEY ? left : LONGEST_KEY, label, strlen(label));
-	if (footer && lines_end + strspn(lines_end, " \t\r\n") == footer)
+	const char *lines_end = end_of_key_lines(body), *end = search->text + search->len;
+	if (is_behind(search->footer, lines_end)) {
+		const char *next =
+			memmem(lines_end, (size_t)(end - lines_end), label, strlen(label));
+		search->footer = next ? next : end;
+	}
+	const char *footer = search->footer;
+	if (footer == end || (size_t)(footer - lines_end) + strlen(label) > LONGEST_KEY)
+		return lines_end;
+	if (lines_end + strspn(lines_end, " \t\r\n") == footer)
 		return footer;
-	for (const char *at = body; footer && at < footer; at += strspn(at, BASE64) + 1)
+	if (footer == search->bare_footer)
+		return lines_end;
+	for (const char *at = body; at < footer; at += strspn(at, BASE64) + 1)
 		if (strspn(at, BASE64) >= SHORTEST_KEY_LINE)
 			return footer;
+	search->bare_footer = footer;
 	return lines_end;
 }
 
@@ -283,7 +308,7 @@ static void mark_private_keys(struct search *search)
 		if (!memmem(at, len, label, strlen(label)) || !text_starts(at + len, "-----"))
 			continue;
 		const char *body = at + len + strlen("-----");
-		at = end_of_key(body, end);
+		at = end_of_key(search, body);
 		mark(search, body, (size_t)(at - body));
 	}
 }

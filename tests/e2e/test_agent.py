@@ -122,11 +122,16 @@ def test_the_transcript_is_redacted_out_of_reach_and_shown_as_text(user):
     assert not set("\x1b\r\0\a") & set(done.stdout) and done.stdout.endswith("> no state\n")
 
 
-def test_a_secret_of_several_lines_is_redacted(user):
+@pytest.mark.parametrize(
+    "secret",
+    ["made-up-first-line\nmade-up-second-line\n", "made-up-\udce9-value", "classifier"],
+    ids=["several lines", "not UTF-8", "a word of the events"],
+)
+def test_an_odd_secret_is_redacted(user, secret):
     flags = [*shell_agent(user, 'echo "$API_TOKEN"'), "--env", "API_TOKEN"]
-    secret = "made-up-first-line\nmade-up-second-line\n"
     done = user.cordon("agent", *flags, "Go", env={"API_TOKEN": secret})
-    assert "made-up" not in json.dumps(transcript(user)) + done.stdout
+    assert {line["text"] for line in transcript(user)} - {""} == {"[redacted]"}
+    assert secret[:7] not in done.stdout
 
 
 @pytest.mark.slow

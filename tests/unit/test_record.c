@@ -78,6 +78,23 @@ static void a_capture_keeps_both_ends_within_its_size(void **state)
 	}
 }
 
+/* Each took time by the square of its length, in the supervisor. The alarm only ends a hang. */
+static void a_line_of_repeats_cannot_take_hours(void **state)
+{
+	static const char *const pieces[] = { "-ua:", "-ua.", "-----BEGIN PRIVATE KEY-----" };
+	alarm(60);
+	array_each(piece, pieces) {
+		auto_arena struct arena arena = { 0 };
+		auto_buf struct buf text = { 0 };
+		for (size_t count = 1; text.len < 16 << 20; count++)
+			buf_printf(&text, "%s%s", *piece, count % 590 ? "" : ".-----END.");
+		buf_add_text(&text, " -u me:pw");
+		assert_true(text_ends(redact_text(&arena, &(struct redactor){ 0 }, text.data),
+				      " -u me:" REDACTED));
+	}
+	alarm(0);
+}
+
 static void a_summary_keeps_the_cause_and_the_end(void **state)
 {
 	auto_buf struct buf text = { 0 };
@@ -97,6 +114,7 @@ int run_record_tests(void)
 	const struct CMUnitTest record[] = {
 		cmocka_unit_test(secrets_are_redacted_and_the_rest_is_kept),
 		cmocka_unit_test(a_known_value_never_survives),
+		cmocka_unit_test(a_line_of_repeats_cannot_take_hours),
 		cmocka_unit_test(a_capture_keeps_both_ends_within_its_size),
 		cmocka_unit_test(a_summary_keeps_the_cause_and_the_end),
 	};
