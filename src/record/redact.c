@@ -134,11 +134,6 @@ struct search {
 	const char *user_end, *password_end, *footer, *bare_footer;
 };
 
-static bool is_behind(const char *scan_end, const char *at)
-{
-	return !scan_end || scan_end < at;
-}
-
 static void mark(struct search *search, const char *start, size_t len)
 {
 	memset(search->secret + (start - search->text), true, len);
@@ -208,10 +203,10 @@ static void mark_user_password(struct search *search, const char *word, size_t w
 		return;
 	bool quoted = *value == '"' || *value == '\'';
 	const char *user = value + quoted;
-	if (is_behind(search->user_end, user))
+	if (!search->user_end || search->user_end < user)
 		search->user_end = user + strspn(user, TOKEN_CHARACTERS ".@");
 	const char *colon = search->user_end;
-	if (*colon != ':' || (!quoted && !is_behind(search->password_end, colon)))
+	if (*colon != ':' || (!quoted && search->password_end && colon < search->password_end))
 		return;
 	size_t len = quoted ? take_value_len(&value) : strcspn(value, " \t\r\n");
 	if (!quoted)
@@ -278,7 +273,7 @@ static const char *end_of_key(struct search *search, const char *body)
 {
 	static const char label[] = "-----END";
 	const char *lines_end = end_of_key_lines(body), *end = search->text + search->len;
-	if (is_behind(search->footer, lines_end)) {
+	if (!search->footer || search->footer < lines_end) {
 		const char *next =
 			memmem(lines_end, (size_t)(end - lines_end), label, strlen(label));
 		search->footer = next ? next : end;
