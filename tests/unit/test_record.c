@@ -78,7 +78,14 @@ static void a_capture_keeps_both_ends_within_its_size(void **state)
 	}
 }
 
-/* Each took time by the square of its length, in the supervisor. The alarm only ends a hang. */
+/* ASan checks all the rest of the text at each memmem, which is quadratic by itself. */
+#ifdef __SANITIZE_ADDRESS__
+#define REPEATS_SIZE (64 << 10)
+#else
+#define REPEATS_SIZE (16 << 20)
+#endif
+
+/* A scan for each repeat would hold the supervisor. The alarm only ends a hang. */
 static void a_line_of_repeats_cannot_take_hours(void **state)
 {
 	static const char *const pieces[] = { "-ua:", "-ua.", "-----BEGIN PRIVATE KEY-----" };
@@ -86,7 +93,7 @@ static void a_line_of_repeats_cannot_take_hours(void **state)
 	array_each(piece, pieces) {
 		auto_arena struct arena arena = { 0 };
 		auto_buf struct buf text = { 0 };
-		for (size_t count = 1; text.len < 16 << 20; count++)
+		for (size_t count = 1; text.len < REPEATS_SIZE; count++)
 			buf_printf(&text, "%s%s", *piece, count % 590 ? "" : ".-----END.");
 		buf_add_text(&text, " -u me:pw");
 		assert_true(text_ends(redact_text(&arena, &(struct redactor){ 0 }, text.data),
