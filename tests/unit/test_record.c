@@ -88,13 +88,18 @@ static void a_capture_keeps_both_ends_within_its_size(void **state)
 /* A scan for each repeat would hold the supervisor. The alarm only ends a hang. */
 static void a_line_of_repeats_cannot_take_hours(void **state)
 {
-	static const char *const pieces[] = { "-ua:", "-ua.", "-----BEGIN PRIVATE KEY-----" };
+	static const char *const pieces[][2] = {
+		{ "-ua:", "" },
+		{ "-ua.", "" },
+		{ "-----BEGIN PRIVATE KEY-----", "" },
+		{ "-----BEGIN PRIVATE KEY-----", ".-----END." },
+	};
 	alarm(60);
 	array_each(piece, pieces) {
 		auto_arena struct arena arena = { 0 };
 		auto_buf struct buf text = { 0 };
 		for (size_t count = 1; text.len < REPEATS_SIZE; count++)
-			buf_printf(&text, "%s%s", *piece, count % 590 ? "" : ".-----END.");
+			buf_printf(&text, "%s%s", (*piece)[0], count % 590 ? "" : (*piece)[1]);
 		buf_add_text(&text, " -u me:pw");
 		assert_true(text_ends(redact_text(&arena, &(struct redactor){ 0 }, text.data),
 				      " -u me:" REDACTED));
