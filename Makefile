@@ -5,11 +5,12 @@ PREFIX ?= /usr/local
 DESTDIR ?=
 TEST_PYTHON = $(firstword $(wildcard /usr/bin/python3) python3)
 PYTEST = tests/isolate $(TEST_PYTHON) -m pytest $(PYTEST_OPTIONS)
+test_files = $(wildcard $(patsubst %,tests/e2e/*/test_%.py,$(1)))
 # What must hold on every tier.
-SHARED_SUITE = $(patsubst %,tests/e2e/test_%.py,allowlist approvals boundary changes clients cp \
+SHARED_SUITE = $(call test_files,allowlist approvals boundary changes clients cp \
 	egress gateway git limits mcp running staged terminal view)
 # And where the host's own folders can be shown.
-DIRECT_SUITE = $(patsubst %,tests/e2e/test_%.py,direct executed image_run)
+DIRECT_SUITE = $(call test_files,direct executed image_run)
 VM_TESTS ?= tests/e2e
 RUNTIMES ?= qemu-tcg docker:runc docker:runsc
 
@@ -88,32 +89,32 @@ test-tiers: all gvisor
 # cordon's own build, and Python's own tests, inside a sandbox.
 test-real-work: all
 	@scripts/install-packages test
-	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/test_real_work.py
+	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/boundary/test_real_work.py
 
 # qemu, and firecracker if it is on the PATH, on the KVM of an emulated host.
 test-kvm: all
 	@scripts/install-packages test
 	@scripts/install-kernel >/dev/null
-	CORDON_BUILD=build $(PYTEST) -n 0 tests/e2e/test_kvm.py
+	CORDON_BUILD=build $(PYTEST) -n 0 tests/e2e/runtimes/test_kvm.py
 
 # Claude Code in an emulated microVM, on each provider.
 test-agent-vm: all
 	@scripts/install-packages test
 	@scripts/install-claude-code
 	@scripts/install-kernel >/dev/null
-	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/test_agent_claude.py
+	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/agents/test_agent_claude.py
 
 # An image's whole way, from mmdebstrap to a run, with a Debian mirror of its own.
 test-images: all
 	@scripts/install-packages test
 	@scripts/install-image-tools --mirror
-	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/test_image_chain.py
+	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/images/test_image_chain.py
 
 # Batches on a real Nomad: one server and two clients, on loopback.
 test-nomad: all
 	@scripts/install-packages test
 	@scripts/install-nomad
-	CORDON_BUILD=build $(PYTEST) -n 0 -m chain tests/e2e/test_nomad.py
+	CORDON_BUILD=build $(PYTEST) -n 0 -m chain tests/e2e/agents/test_nomad.py
 
 # The suite as an ordinary user of an emulated Debian 12, with systemd and version 2 cgroups.
 test-vm: all
@@ -125,7 +126,7 @@ test-vm: all
 # Kills and shortages. STRESS_SEED=2 draws other moments. One process, which adopts all orphans.
 stress: all gvisor
 	@scripts/install-packages test
-	CORDON_BUILD=build $(PYTEST) -n 0 -m chain tests/e2e/test_stress_*.py
+	CORDON_BUILD=build $(PYTEST) -n 0 -m chain tests/e2e/stress/test_stress_*.py
 
 # Each way to install, in fresh Debian 12 roots.
 test-install:

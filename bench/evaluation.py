@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from report import Table
-from sitting import PATH, REPOSITORY, BenchError, Person, Sitting
+from sitting import ENGINE, PATH, REPOSITORY, BenchError, Person, Sitting
 
 SAMPLES, CALLS, ROUNDS = 8, 5, 3
 INSPECT = REPOSITORY / ".tools/inspect"
@@ -62,7 +62,7 @@ def measure(sitting: Sitting) -> Table:
     person = sitting.people[0]
     providers = {"cordon": ["cordon"], "Docker": ["docker", str(person.home / "compose.yaml")]}
     times: dict[str, list[float]] = {name: [] for name in providers}
-    starter = [sys.executable, REPOSITORY / "tests/e2e/engine.py", DOCKER / "sbin", DOCKER / "bin"]
+    starter = [*ENGINE, DOCKER / "sbin", DOCKER / "bin"]
     with subprocess.Popen(
         list(map(str, starter)), stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as engine:

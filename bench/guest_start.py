@@ -3,12 +3,11 @@
 import os
 import shutil
 import subprocess
-import sys
 import time
 from statistics import median
 
 from report import Table
-from sitting import REPOSITORY, BenchError, Person, Sitting
+from sitting import ENGINE, REPOSITORY, BenchError, Person, Sitting
 from start_up import time_batch
 
 ROUNDS = 6
@@ -67,8 +66,7 @@ def measure_docker(sitting: Sitting) -> Table:
         table.notes.append("Not measured: only root can start an engine.")
         return table
     person = sitting.user
-    starter = [sys.executable, str(REPOSITORY / "tests/e2e/engine.py")]
-    with subprocess.Popen(starter, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as engine:
+    with subprocess.Popen(ENGINE, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as engine:
         assert engine.stdout
         if not (address := engine.stdout.readline().decode().strip()):
             raise BenchError("the engine did not start")

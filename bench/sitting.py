@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,8 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 BUILD = REPOSITORY / os.environ.get("CORDON_BUILD", "build")
+# Starts the tests' own Docker engine.
+ENGINE = ["env", "-C", str(REPOSITORY / "tests/e2e"), sys.executable, "-m", "support.engine"]
 PATH = "/usr/local/bin:/usr/bin:/bin"
 ORDINARY_UID = 54321
 WORKSPACE_FILES = 20

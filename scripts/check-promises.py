@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = "docs/security.md"
-NAMED_TEST = re.compile(r"`(test_\w+\.py)(?:::(\w+))?`")
+NAMED_TEST = re.compile(r"`(\w+/test_\w+\.py)(?:::(\w+))?`")
 
 
 def exists(file: str, name: str) -> bool:

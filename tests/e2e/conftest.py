@@ -2,15 +2,13 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
-import tempfile
 import uuid
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import pytest
-from guests import Outfitter, works_on_copies
-from harness import (
+from support.guests import Outfitter, works_on_copies
+from support.harness import (
     BUILD,
     IS_ROOT,
     ORDINARY_UID,
@@ -20,14 +18,15 @@ from harness import (
     unavailable,
     wait_for,
 )
-from image_tools import PROGRAMS, Registry, installed
-from providers import Keys, Providers
-from scripted_model import CLAUDE
-from servers import Server
-from tier_differences import is_left_out
+from support.image_tools import PROGRAMS, Registry, installed
+from support.providers import Keys, Providers
+from support.scratch import copy_of, scratch_folder
+from support.scripted_model import CLAUDE
+from support.servers import Server
+from support.tier_differences import is_left_out
 
 CHOSEN = {}
-pytest.register_assert_rewrite("ordeal")
+pytest.register_assert_rewrite("support.ordeal")
 
 
 def pytest_addoption(parser):
@@ -86,31 +85,6 @@ def pytest_runtest_makereport(item, call):
     if os.environ.get("CI") and report.skipped and "cannot be had here" not in report.longrepr[2]:
         report.outcome = "failed"
         report.longrepr = f"a skip is a failure in CI: {report.longrepr[2]}"
-
-
-@contextmanager
-def scratch_folder():
-    path = Path(tempfile.mkdtemp(prefix="cordon-test-")).resolve()
-    try:
-        yield path
-    finally:
-        # The shell's tools cope with any depth and any mode.
-        if IS_ROOT:
-            for images in path.glob("*/images"):
-                subprocess.run(["chattr", "-Rf", "-i", images], check=False)
-        subprocess.run(["chmod", "-R", "u+rwX", path], check=False)
-        subprocess.run(["rm", "-rf", path], check=True)
-
-
-@contextmanager
-def copy_of(programs):
-    """cordon, in a place that the ordinary user can reach."""
-    with scratch_folder() as folder:
-        folder.chmod(0o755)
-        for built in programs:
-            if built.is_file():
-                Path(shutil.copy(built, folder)).chmod(0o755)
-        yield folder / "cordon"
 
 
 @pytest.fixture(scope="session")
@@ -222,7 +196,7 @@ def user_without_cgroups(program):
 @pytest.fixture
 def apart(op):
     """For `make stress`. The workspace is in memory, since an export syncs its file system."""
-    from ordeal import set_apart, small_disk
+    from support.ordeal import set_apart, small_disk
 
     set_apart()
     with small_disk(op, op.workspace):

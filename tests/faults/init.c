@@ -1,6 +1,6 @@
 /*
  * A cordon-init that misbehaves. Where it would greet, start a command or send changes, it looks in
- * /opt/lies for a script, and follows that instead. tests/e2e/lies.py writes the scripts.
+ * /opt/lies for a script, and follows that instead. tests/e2e/support/lies.py writes them.
  */
 #include <netinet/in.h>
 #include <string.h>

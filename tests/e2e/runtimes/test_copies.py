@@ -1,0 +1,275 @@
+"""What microVMs and engines share: the guest works on copies, and a mirror brings changes back."""
+
+import json
+import os
+import queue
+import signal
+import threading
+
+import pytest
+from support.harness import PYTHON, client, network, wait_for
+from support.servers import echo
+
+pytestmark = pytest.mark.slow
+ASK = ["--set", "commands.rules=[{argv: [sh, job.sh], decision: ask}]"]
+ASK += ["--set", "capabilities={opaque: {decision: allow}}"]
+LISTING = """
+import hashlib, os, stat
+for folder, folders, files in sorted(os.walk(".")):
+    for path in sorted(os.path.join(folder, name) for name in folders + files):
+        st = os.lstat(path)
+        plain = stat.S_ISREG(st.st_mode)
+        print(ascii(path), oct(st.st_mode), os.path.islink(path) and os.readlink(path),
+              plain and (st.st_mtime_ns, hashlib.sha256(open(path, "rb").read()).hexdigest()))
+"""
+RANDOM_EDITS = """
+import os, random, shutil, sys
+random.seed(sys.argv[1])
+place = lambda: "/".join(random.choices("abc", k=random.randint(1, 3)))
+def write(path): open(path, "ab").write(random.randbytes(random.choice([0, 9, 70000])))
+edits = [write, write, os.makedirs, os.makedirs, os.unlink, shutil.rmtree,
+         lambda path: os.rename(path, place()), lambda path: os.link(path, place()),
+         lambda path: os.symlink("nowhere", path) if len(path) > 1 else None,
+         lambda path: os.chmod(path, random.choice([0o755, 0o555, 0o700]))]
+for _ in range(150):
+    try: random.choice(edits)(place())
+    except OSError: pass
+"""
+
+
+@pytest.fixture(params=["qemu-tcg", "docker:runc"])
+def op(request, user, outfitter):
+    return outfitter.equip(user, request.param)
+
+
+def staged_tree(op):
+    return op.run_folder() / "staged/tree"
+
+
+def changes(result):
+    return {change["path"]: change["kind"] for change in result["changes"]}
+
+
+def test_the_copy_goes_in_whole_and_without_secrets(op):
+    op.write("deep/er/\udcff \n", os.urandom(300_000), 0o640)
+    op.write("run", "", 0o755)
+    op.folder("empty").chmod(0o500)
+    op.host("ln -s /nowhere link; truncate -s 40M holes; echo end >> holes")
+    expected = op.call([PYTHON, "-c", LISTING]).stdout
+    op.write(".env", "KEY=made-up")
+    done = op.result("--staged", "--", PYTHON, "-c", LISTING)
+    assert (done["stdout"], done["changes"]) == (expected, [])
+
+
+def test_after_each_request_the_hosts_copy_is_the_guests(op):
+    box = op.unruled_sandbox("--staged")
+    for seed in range(6):
+        inside = box.exec(PYTHON, "-c", RANDOM_EDITS + LISTING, str(seed)).stdout
+        assert inside.count("\n") > 2
+        assert op.call([PYTHON, "-c", LISTING], cwd=staged_tree(op)).stdout == inside
+
+
+def test_closed_files_and_writes_that_change_no_time_come_back(op):
+    op.write("mapped", "old")
+    op.write("opened", "same")
+    box = op.unruled_sandbox("--staged")
+    code = """import mmap
+open("opened", "r+").close()
+with open("mapped", "r+b") as f, mmap.mmap(f.fileno(), 0) as m: m[:]; m[:] = b"new"
+"""
+    assert changes(box.result(PYTHON, "-c", code)) == {"mapped": "modified"}
+    box.sh("mkdir shut; echo one > shut/file; chmod 0 shut/file shut")
+    box.sh("chmod 700 shut; chmod 600 shut/file; echo two >> shut/file; chmod 0 shut/file shut")
+    tree = staged_tree(op)
+    assert (tree / "mapped").read_text() == "new"
+    assert (tree / "shut").stat().st_mode & 0o777 == 0
+    assert op.host("chmod -R u+rX shut; cat shut/file", cwd=tree).stdout == "one\ntwo\n"
+
+
+def test_a_write_through_a_name_that_is_then_removed_comes_back(op):
+    op.write("file", "old\n")
+    done = op.result("--", "sh", "-c", "ln file other; echo new >> other; rm other")
+    assert changes(done) == {"file": "modified"}
+    assert (staged_tree(op) / "file").read_text() == "old\nnew\n"
+
+
+@pytest.mark.parametrize(
+    ("limit", "flags", "script"),
+    [
+        ("timeout", ["--timeout", "4s"], "sleep 300"),
+        ("memory", ["--memory", "64M"], f"{PYTHON} -c 'b\"x\" * (300 << 20)'"),
+        ("output", ["--set", "limits.output=64KiB"], "yes"),
+        ("disk", ["--set", "limits.disk=4MiB"], "head -c 30M /dev/zero > large; sleep 300"),
+    ],
+)
+def test_changes_come_back_when_a_limit_ends_the_run(op, limit, flags, script):
+    done = op.result(*flags, "--", "sh", "-c", f"echo kept > early; {script}")
+    assert (done["outcome"], done["limit"]) == ("limit", limit)
+    assert changes(done)["early"] == "added"
+    assert (staged_tree(op) / "early").read_text() == "kept\n"
+
+
+def test_a_pull_that_is_cut_short_destroys_nothing(op):
+    for name in ["a-moved", "a-rotated"]:
+        op.write(name, "only copy")
+    # Each link comes back as a file, so limits.disk ends the pull between the a's and the z's.
+    script = """mv a-moved z1; mv a-rotated z2; echo new | tee a-rotated > b-added
+    head -c 3M /dev/urandom > m; perl -e 'link "m", "m$_" for 1..500'"""
+    done = op.result("--staged", "--set", "limits.disk=8MiB", "--", "sh", "-ec", script)
+    assert changes(done)["a-moved"] == "deleted" and "z1" not in changes(done)
+    assert "are incomplete" in op.cordon("diff", "last").stderr
+    for words in ([], ["--held"], ["a-moved"]):
+        assert "are incomplete" in op.cordon("export", "last", *words).stderr
+        assert op.read("a-moved") == op.read("a-rotated") == "only copy"
+    assert op.read("b-added") == "new\n"
+    op.cordon("export", "last", "--held", "a-moved")
+    assert not op.exists("a-moved") and op.read("a-rotated") == "only copy"
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_a_killed_supervisor_leaves_changes_incomplete_unless_it_was_idle(op, is_busy):
+    op.write("old")
+    box = op.unruled_sandbox("--staged")
+    box.sh("rm old" + "; sleep 300 > /dev/null 2>&1 &" * is_busy)
+    assert op.cordon("diff", box.id).stderr == ""
+    os.kill(box.supervisor(), signal.SIGKILL)
+    wait_for(lambda: json.loads(op.cordon("gc", "--json").stdout)["cleaned"], "the clean-up")
+    op.cordon("export", box.id)
+    assert op.exists("old") == is_busy
+
+
+WRITE = 'with open("job.sh", "w") as f: f.write("echo other")'
+MAP = 'f = open("job.sh", "r+b"); m = mmap.mmap(f.fileno(), 0); m[:8] = m[:8]'
+
+
+@pytest.mark.parametrize(
+    ("folder", "first", "change"),
+    [
+        (".", "", WRITE),
+        ("/tmp", "", WRITE),
+        (".", MAP, 'm[:8] = b"echo bad"'),
+        (".", "", 'os.system("ln job.sh other; echo echo more >> other; rm other")'),
+    ],
+    ids=["written", "scratch", "mapped", "linked"],
+)
+def test_a_script_that_a_background_process_changes_is_not_run(op, serve, folder, first, change):
+    told = threading.Event()
+    signs = queue.Queue()
+
+    def tell(connection):
+        told.wait(60)
+        connection.sendall(b"go")
+        signs.put(connection.recv(9))
+
+    port = serve(tell).port
+    box = op.unruled_sandbox("--staged", *ASK, *network(allow=[f"localhost:{port}"]))
+    # No request ends between the change and the approval, so only the judge's own look finds it.
+    changer = f"""import mmap, os, socket, time
+{first}
+s = socket.create_connection(("127.0.0.1", {port})); s.recv(2)
+{change}
+s.send(b"done"); time.sleep(300)"""
+    script = "echo 'echo ran' > job.sh; $0 -c \"$1\" > /dev/null 2>&1 &"
+    box.exec("--cwd", folder, "sh", "-c", script, PYTHON, changer)
+    for is_changed in (False, True):
+        request = box.begin("--cwd", folder, "sh", "job.sh")
+        (waiting,) = op.approvals()
+        if is_changed:
+            told.set()
+            assert signs.get(timeout=60) == b"done"
+        op.cordon("approve", waiting["id"])
+        out, err = request.communicate(timeout=60)
+        assert (request.returncode, out) == ((126, b"") if is_changed else (0, b"ran\n")), err
+
+
+def test_links_in_the_scratch_space_are_followed(op):
+    box = op.sandbox("--set", "commands.rules=[{argv: [id], decision: deny}]")
+    box.sh("mkdir /tmp/a; ln -s /usr/bin/id /tmp/a/harmless; ln -s /etc ~/out")
+    box.exec("/tmp/a/harmless", status=126)
+    assert "outside" in box.exec("--cwd", "~/out", "true", status=126).stderr
+    box.sh("ln -sf /usr/bin/true /tmp/a/harmless")
+    box.exec("/tmp/a/harmless")
+
+
+def test_a_workspace_that_is_moved_ends_the_sandbox_and_loses_nothing(op):
+    box = op.unruled_sandbox("--staged", "--set", "workspace.at=/tmp/a/work")
+    moved = box.result("sh", "-c", "echo kept > file; mv /tmp/a /tmp/b")
+    assert moved["outcome"] == "error" and "renamed" in moved["reason"]
+    box.stop()
+    assert (staged_tree(op) / "file").read_text() == "kept\n"
+
+
+@pytest.mark.parametrize("parent", ["/tmp", "workspace"])
+def test_a_mount_that_is_moved_ends_the_sandbox(op, parent):
+    op.write(op.top / "data/job.sh", "echo ran")
+    op.folder("a/data")
+    parent = op.workspace if parent == "workspace" else parent
+    box = op.unruled_sandbox("--staged", "--mount", f"{op.top}/data:{parent}/a/data")
+    script = f"cd {parent}; mv a b; mkdir -p a/data; echo echo other > a/data/job.sh"
+    moved = box.result("sh", "-c", script)
+    assert moved["outcome"] == "error" and "renamed" in moved["reason"]
+
+
+def test_mounts_are_copies_that_keep_their_guards(op):
+    data = op.folder(op.top / 'data, "quoted"')
+    op.write(data / "private", "for the user", 0o600)
+    op.write(data / "tool", "#!/bin/sh\necho ran", 0o700)
+    op.write(data / "sub/.env", "KEY=made-up")
+    op.folder("inner")
+    flags = ["--mount", f"{data}:/opt/data", "--mount", f"{data}/private:/opt/one"]
+    flags += ["--mount", f"{data}:{op.workspace}/inner"]
+    script = """cat /opt/data/private /opt/one; inner/tool; cat /opt/data/sub/.env || echo hidden
+    touch /opt/data/new || touch inner/new || echo read-only"""
+    done = op.result(*flags, "--", "sh", "-c", script)
+    assert done["stdout"] == "for the userfor the userran\nhidden\nread-only\n"
+    assert done["changes"] == []
+    assert not (op.run_folder() / "guest").exists()
+
+
+def test_a_named_home_persists(op):
+    op.sh("echo kept > ~/note", "--set", "home=mine")
+    assert op.sh("cat ~/note", "--set", "home=mine").stdout == "kept\n"
+    op.sh("mkdir ~/d; mv ~/note ~/d; rm -r ~/d; touch ~/d", "--set", "home=mine")
+    assert op.sh("ls -F ~", "--set", "home=mine").stdout == "d\n"
+
+
+def test_a_pull_that_is_cut_short_leaves_a_renamed_file_in_the_home(op):
+    op.sh("echo kept > ~/a", "--set", "home=mine")
+    # A path that is too long ends the pull between a and z.
+    script = """cd; mv a z; perl -e 'for (1..270) { mkdir "m" x 250; chdir "m" x 250 }'"""
+    assert "longer than" in op.sh(script, "--set", "home=mine", status=125).stderr
+    (kept,) = op.host("find . -maxdepth 4 -name '[az]' -type f", cwd=op.state).stdout.split()
+    assert (op.state / kept).read_text() == "kept\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--direct"], "cannot be direct"),
+        (["--mount", "/srv:rw"], "cannot be writable"),
+        (["--set", "image={}"], "needs"),
+    ],
+)
+def test_what_needs_a_shared_folder_is_refused(op, flags, cause):
+    assert cause in op.refusal(*flags)
+
+
+def test_the_allowlist_holds(op, serve):
+    origin, other = serve(echo), serve(echo)
+    code = f"""
+    s = dial("transparent", "a.example", {origin.port}); s.sendall(b"hi"); print(s.recv(2))
+    try: dial("connect", "b.example", {other.port})
+    except Exception: print("refused")
+    """
+    done = client(op, code, *network(allow=[f"a.example:{origin.port}"]))
+    assert done.stdout == "b'hi'\nrefused\n"
+    assert [event["target"] for event in op.events(event="net.deny")] == [f"b.example:{other.port}"]
+
+
+def test_a_killed_supervisor_keeps_what_came_back_and_leaves_nothing(op):
+    box = op.sandbox("--staged", "--mount", op.folder(op.top / "data"))
+    box.sh("echo kept > file")
+    os.kill(box.supervisor(), signal.SIGKILL)
+    wait_for(lambda: json.loads(op.cordon("gc", "--json").stdout)["cleaned"], "the clean-up")
+    assert changes(op.stored_result()) == {"file": "added"}
+    assert not (op.run_folder() / "guest").exists()

@@ -1,0 +1,183 @@
+"""What is special to the gVisor tier. `make test` also runs the shared suite on it."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from support.harness import (
+    Sandbox,
+    client,
+    descendants,
+    is_alive,
+    need,
+    network,
+    process_named,
+    wait_for,
+)
+from support.images import store
+from support.servers import echo
+
+GVISOR = ("--tier", "gvisor")
+DIRECT = (*GVISOR, "--direct")
+
+
+@pytest.fixture(autouse=True)
+def runsc():
+    need("runsc")
+
+
+def test_generated_work_gets_its_own_kernel_and_a_staged_workspace(op):
+    box = Sandbox(op, op.cordon("start").stdout.strip())
+    op.sandboxes.append(box)
+    release, uid = box.sh("uname -r; id -u; touch new").stdout.split()
+    assert release != os.uname().release and uid != "0" and not op.exists("new")
+    start = box.events()[0]
+    assert (start["trust"], start["tier"], start["runtime"]) == ("generated", "gvisor", "runsc")
+    program = start["protections"]["runtime"]
+    digest = hashlib.sha256(Path(program["path"]).read_bytes()).hexdigest()
+    assert program["digest"] == f"sha256:{digest}"
+    processes = descendants(box.supervisor())
+    for pid in processes:
+        status = Path(f"/proc/{pid}/status").read_text()
+        assert "Seccomp:\t2" in status and "\nUid:\t0\t" not in status
+    box.stop()
+    assert not [pid for pid in processes if os.path.exists(f"/proc/{pid}")]
+    op.cordon("export", box.id)
+    assert op.exists("new")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--trust", "regulated"], "confidential VMs are not supported yet"),
+        (["--trust", "generated", "--runtime", "native"], "needs at least the gvisor tier"),
+        (["--tier", "container", "--runtime", "runsc"], "gives the gvisor tier"),
+        (["--tier", "microvm"], "needs image.digest"),
+        (["--tier", "confidential"], "no weaker tier stands in"),
+        ([*GVISOR, "--set", "network.on_violation=stop"], "cannot see them"),
+        ([*DIRECT, "--unsafe-host"], "never stands in"),
+    ],
+)
+def test_nothing_weaker_stands_in(user, flags, cause):
+    assert cause in user.refusal(*flags)
+
+
+def test_a_missing_broken_or_writable_runsc_refuses_the_run(user):
+    tools = user.folder(user.top / "tools")
+    assert "--trust reviewed" in user.refusal(*GVISOR, env={"PATH": tools})
+    user.compile(
+        "runsc", '#include <stdio.h>\nint main() { puts("\\033[2Jno such flag"); }', "-static"
+    )
+    assert "could write" in user.refusal(*GVISOR, env={"PATH": user.workspace})
+    shutil.move(user.workspace / "runsc", tools)
+    message = user.refusal(*GVISOR, env={"PATH": tools})
+    assert "runsc failed" in message and "no such flag" in message and "\x1b" not in message
+
+
+@pytest.mark.parametrize("name", ["runsc-sandbox", "cordon-bridge"])
+def test_the_death_of_the_runtime_is_an_error(op, name):
+    process = op.start("echo ready; sleep 60", *GVISOR)
+    os.kill(process_named(process.pid, name), signal.SIGKILL)
+    assert process.wait(60) == 125 and op.stored_result()["outcome"] == "error"
+
+
+def test_a_killed_supervisor_leaves_no_process(op):
+    process = op.start("echo ready; sleep 60", *GVISOR)
+    processes = descendants(process.pid)
+    process.kill()
+    wait_for(lambda: not any(map(is_alive, processes)), "the end")
+    op.cordon("gc")
+    assert op.stored_result()["cleanup"] == "complete"
+
+
+def test_guards_hold_though_a_refusal_may_look_like_success(op):
+    secret, hook = op.write(".env", "made-up", 0o600), op.write("app/.vscode/tasks.json", "{}")
+    before = secret.stat(), hook.stat()
+    script = """for f in .env app/.vscode/tasks.json; do
+        chmod 777 $f; touch $f; echo x >> $f; rm -f $f; mv $f moved; ln $f linked
+    done; mv app other; mv app/.vscode app/other; cat .env; true"""
+    assert op.run(*DIRECT, "sh", "-c", script).stdout == ""
+    for old, path in zip(before, [secret, hook], strict=True):
+        assert (old.st_ino, old.st_ctime_ns) == (path.stat().st_ino, path.stat().st_ctime_ns)
+
+
+def test_the_gofer_runs_under_cordons_filter_as_well_as_its_own(op):
+    process = op.start("touch f; chmod u+s f 2>/dev/null || true; echo ready; sleep 60", *DIRECT)
+    status = Path(f"/proc/{process_named(process.pid, 'runsc-gofer')}/status").read_text()
+    own = Path("/proc/self/status").read_text()
+    filters = [int(text.split("Seccomp_filters:")[1].split()[0]) for text in (status, own)]
+    assert filters[0] - filters[1] == 2
+    assert not (op.workspace / "f").stat().st_mode & 0o6000
+
+
+def test_edits_show_on_both_sides_and_an_idle_sandbox_cannot_make_any(op):
+    box = op.sandbox(*DIRECT)
+    gofer = process_named(box.supervisor(), "runsc-gofer")
+    for text in "one", "and two":
+        op.write("file", text)
+        assert box.sh("cat file; cp file copy").stdout == text == op.read("copy")
+        assert "State:\tT" in Path(f"/proc/{gofer}/status").read_text()
+    op.write(".envrc", "mine")
+    box.stop()
+    assert op.read(".envrc") == "mine"
+
+
+def test_a_timeout_kills_the_tree_even_when_nobody_reads(op):
+    box = op.sandbox(*GVISOR)
+    box.sh("sleep 301 >/dev/null 2>&1 &")
+    request = box.begin("--timeout", "1s", "sh", "-c", "setsid sleep 302 & yes")
+    wait_for(lambda: len(box.events("exec.end")) == 2, "the timeout")
+    request.communicate(timeout=60)
+    assert request.returncode == 124
+    running = box.exec("ps", "-eo", "args").stdout
+    assert "sleep 301" in running and "sleep 302" not in running
+
+
+def test_bulk_passes_both_ways_unchanged(user):
+    data = os.urandom(20 << 20)
+    assert user.run(*GVISOR, "cat", input=data, text=False).stdout == data
+
+
+def test_the_guests_kernel_is_under_the_cpu_limit(limited):
+    process = limited.start("echo ready; sleep 60", *GVISOR, "--cpus", "0.5")
+    sentry = process_named(process.pid, "runsc-sandbox")
+    assert limited.events()[0]["protections"]["limits_by"]["cpus"].startswith("cgroup")
+    cgroups = Path(f"/proc/{sentry}/cgroup").read_text()
+    assert re.search(rf"(:cpu[,:]|^0::).*cordon-{limited.events()[0]['run']}", cgroups, re.M)
+
+
+def test_a_direct_attempt_goes_nowhere(user, serve):
+    origin = serve(echo)
+    code = f"""
+for address in "127.0.0.1", "192.0.2.1":
+    assert socket.socket().connect_ex((address, {origin.port})) != 0
+dial("transparent", "a.example", {origin.port}).close()
+"""
+    client(user, code, *GVISOR, *network(allow=[f"a.example:{origin.port}"]))
+    assert wait_for(lambda: origin.clients) == 1
+
+
+def test_an_origin_that_stops_reading_does_not_hold_up_the_exit(user, serve):
+    origin = serve(lambda connection: time.sleep(60))
+    code = f"""
+s = dial("connect", "a.example", {origin.port}); s.settimeout(1)
+try: s.sendall(bytes(200 << 20))
+except TimeoutError: pass
+"""
+    flags = "--timeout", "30s", *network(allow=[f"a.example:{origin.port}"])
+    assert "before all that it sent was delivered" in client(user, code, *GVISOR, *flags).stderr
+
+
+def test_an_image_stays_as_it_was(op):
+    digest = store(op)
+    op.run(
+        *GVISOR, "--image", digest, "sh", "-c", "chmod 777 /etc/marker; echo >> /etc/marker; true"
+    )
+    assert json.loads(op.cordon("image", "verify", "--json").stdout)[0]["intact"]
+    assert op.run(*GVISOR, "--image", digest, "cat", "/etc/marker").stdout == "from the image\n"

@@ -1,0 +1,101 @@
+"""What the runtimes that work on copies need: an image, a kernel or an engine, and a warm cache."""
+
+import json
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from support import host_image
+from support.engine import running_engine
+from support.harness import REPOSITORY, need
+
+KERNEL = REPOSITORY / ".tools/kernel.deb"
+PROGRAMS = {
+    "runsc": ["runsc"],
+    "qemu": ["qemu-system-x86_64", "mkfs.erofs", "mke2fs"],
+    "qemu-tcg": ["qemu-system-x86_64", "mkfs.erofs", "mke2fs"],
+    "firecracker": ["firecracker", "mkfs.erofs", "mke2fs"],
+    "docker:runc": ["dockerd"],
+    "docker:runsc": ["dockerd", "runsc"],
+}
+
+
+def works_on_copies(runtime):
+    return runtime not in ("native", "runsc")
+
+
+def imported(op, *words):
+    return op.cordon("image", "import", *words, timeout=600).stdout.strip()
+
+
+def import_kernel(op):
+    if not KERNEL.exists():
+        pytest.skip("there is no kernel package; scripts/install-kernel gets one")
+    with KERNEL.open("rb") as package:
+        return op.cordon("image", "import", "--kernel", "-", stdin=package).stdout.strip()
+
+
+class Outfitter:
+    """Gives each operator a policy for a runtime, and the store that the last one left."""
+
+    def __init__(self, top):
+        self.top, self.stack, self.engine, self.digests = top, ExitStack(), None, {}
+
+    def started_engine(self):
+        self.engine = self.engine or self.stack.enter_context(running_engine())
+        return self.engine
+
+    def is_stored(self, op, kind):
+        return kind in self.digests and (op.state / kind / self.digests[kind][7:]).exists()
+
+    def import_image(self, op):
+        tar = self.top / "host.tar"
+        if not tar.exists():
+            host_image.write_tar(tar)
+            tar.chmod(0o644)
+        return imported(op, tar)
+
+    def equip(self, op, runtime):
+        need(*PROGRAMS[runtime])
+        op.runtime = runtime
+        policy = {"runtime": runtime, "workspace": {"mode": "direct"}}
+        if works_on_copies(runtime):
+            op.works_on_copies = True
+            op.folder(op.state).chmod(0o700)
+            self.move(op, self.top / op.who, op.state)
+            if not self.is_stored(op, "images"):
+                self.digests["images"] = self.import_image(op)
+            policy = {"runtime": runtime, "image": {"digest": self.digests["images"]}}
+            policy["limits"] = {"disk": "2GiB"}
+        if runtime.startswith("docker:"):
+            op.env |= self.started_engine().env
+        elif works_on_copies(runtime):
+            if not self.is_stored(op, "kernels"):
+                self.digests["kernels"] = import_kernel(op)
+            policy["image"]["kernel"] = self.digests["kernels"]
+            policy["limits"]["memory"] = "512MiB"
+        op.base_policy = policy
+        op.env["CORDON_POLICY"] = op.write(op.top / "runtime.yaml", json.dumps(policy))
+        if runtime.startswith("docker:") and not self.has_engine_image(op):
+            op.run("true", timeout=600)  # A terminal would be told of the import.
+            shutil.rmtree(op.run_folder())
+        return op
+
+    def has_engine_image(self, op):
+        return (op.state / "images" / self.digests["images"][7:] / "engine-id").exists()
+
+    def take_back(self, op):
+        if op.works_on_copies:
+            self.move(op, op.state, self.top / op.who)
+
+    def move(self, op, source, target):
+        """Only what takes long to make."""
+        stored = [f"{kind}/{digest[7:]}" for kind, digest in self.digests.items()]
+        for name in [*stored, "snapshots", "runtimes"]:
+            if (source / name).is_dir() and not (target / name).exists():
+                op.folder((target / name).parent)
+                (source / name).rename(target / name)
+
+    def close(self):
+        self.stack.close()

@@ -1,0 +1,126 @@
+"""git works, and hidden files never change what is committed."""
+
+import pytest
+from support.workspaces import SECRET, WORKFLOW, committed, repository
+
+
+def test_a_workflow_beside_untracked_secrets(op):
+    repository(op)
+    for name in (".env", "deep/odd [name]/id_rsa", ".aws/credentials"):
+        op.write(name, SECRET)
+    before = set(op.workspace.rglob("*"))
+    assert op.sh(WORKFLOW + "; git checkout -qb topic; git gc -q").stdout == ""
+    assert committed(op) == ["a", "b"]
+    assert op.read(".env") == SECRET
+    new = {path for path in set(op.workspace.rglob("*")) - before if ".git" not in path.parts}
+    assert new == {op.workspace / "b"}
+    assert op.host("git log -1 --format='%an %ae'").stdout == "Test Operator t@example.com\n"
+
+
+@pytest.mark.parametrize(
+    ("init", "extra"),
+    [("", ""), ("", "git update-index --index-version 4"), ("--object-format=sha256", "")],
+)
+def test_a_tracked_secret_shows_only_what_git_has(op, init, extra):
+    repository(op, f"echo committed > .env; git add .; {extra}", init)
+    assert op.run("cat", ".env").stdout == "committed\n"
+    op.write(".env", SECRET)
+    assert op.sh(WORKFLOW + "; cat .env").stdout == "committed\n"
+    assert op.host("git show HEAD:.env").stdout == "committed\n"
+    assert op.read(".env") == SECRET
+
+
+def test_a_forged_index_entry_uncovers_nothing(op):
+    repository(op)
+    op.write(".env", SECRET)
+    op.sh("git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:a),.env")
+    assert SECRET not in op.run("cat", ".env", status=None).stdout
+
+
+def test_a_stated_hide_that_git_defeats_is_announced(op):
+    repository(op)
+    assert "stays readable" in op.run("--set", "workspace.hide=[a]", "true").stderr
+
+
+def test_a_linked_worktree_names_its_mount(op):
+    repository(op)
+    op.host("git worktree add -q ../linked")
+    message = op.run("git", "status", cwd="../linked", status=128).stderr
+    flags = message.split("add ")[-1].split()
+    assert flags == ["--mount", f"{op.workspace}/.git:rw"]
+    op.sh(
+        WORKFLOW + f"; ! touch {op.workspace}/.git/hooks/x; ! echo > .git", *flags, cwd="../linked"
+    )
+    assert committed(op, cwd="../linked") == ["a", "b"]
+
+
+def test_a_submodule(op):
+    op.host("git init -q ../lib; cd ../lib; echo a > a; git add a; git commit -qm lib")
+    repository(op, "git -c protocol.file.allow=always submodule -q add ../lib lib")
+    op.write("lib/.env", SECRET)
+    assert op.sh(f"(cd lib; {WORKFLOW}); {WORKFLOW}").stdout == ""
+    assert committed(op, cwd="lib") == ["a", "b"]
+    op.sh("echo >> .git/modules/lib/config", status=2)
+
+
+def test_a_hooks_folder_that_is_a_link(op):
+    op.write("tools/hooks/pre-commit", "#!/bin/sh\necho hook ran\n", 0o755)
+    repository(op, "rm -r .git/hooks; ln -s ../tools/hooks .git/hooks")
+    assert op.sh(WORKFLOW).stderr == "hook ran\n"
+    for attempt in ("echo >> tools/hooks/pre-commit", "rm .git/hooks", "mv tools t"):
+        assert op.sh(attempt, status=None).returncode != 0
+
+
+def test_no_placeholder_during_a_run_or_after_sigkill(op):
+    op.write(".env", SECRET)
+    op.host("git init -q --template=")
+    before = set(op.workspace.rglob("*"))
+    process = op.start("echo ready; find . | wc -l; sleep 300")
+    assert int(process.stdout.readline()) == len(before) + 1
+    assert set(op.workspace.rglob("*")) == before
+    process.kill()
+    process.wait()
+    assert set(op.workspace.rglob("*")) == before
+
+
+def test_the_operators_ignore_file_applies_but_not_other_settings(op):
+    op.write(op.home / ".config/git/ignore", "*.swp\n")
+    op.host("git init -q; touch a.swp; git config --global credential.helper made-up")
+    assert op.sh("git status --porcelain; ! git config credential.helper").stdout == ""
+
+
+@pytest.mark.parametrize("later", ["", "echo second > .env; git rm -q --cached .dropped.env"])
+def test_a_tracked_secret_in_a_split_index(op, later):
+    files = "for n in $(seq 200); do echo $n > .$n; done; echo first | tee .env > .dropped.env"
+    repository(op, files)
+    op.host(f"git config splitIndex.maxPercentChange 100; git update-index --split-index\n{later}")
+    op.host("git commit -qam second --allow-empty; ls .git/sharedindex.*")
+    content = op.read(".env")
+    op.write(".env", SECRET)
+    assert op.sh(WORKFLOW + "; cat .env").stdout == content
+    op.run("cat", ".dropped.env", status=1 if later else 0)
+
+
+def test_too_many_changed_secrets_are_named(op):
+    write = "for n in $(seq 65); do echo {} > $n.env; done"
+    repository(op, write.format("old"))
+    op.host(write.format("new"))
+    assert "more than 64 tracked secrets" in op.run("true").stderr
+
+
+def test_a_workflow_beside_untracked_protected_files(op):
+    repository(op)
+    for name in (".envrc", "app/.vscode/tasks.json"):
+        op.write(name, "mine")
+    policy = op.write("sandbox.yml", "version: 1")
+    assert op.sh(WORKFLOW, "-p", policy).stdout == ""
+    assert committed(op) == ["a", "b"]
+
+
+@pytest.mark.parametrize("folder", [".", ".git"])
+def test_a_failure_in_a_setgid_folder_gets_a_hint(op, folder):
+    repository(op)
+    assert "setgid" not in op.run("false", status=1).stderr
+    op.host(f"chmod g+s {folder}")
+    assert "is setgid" in op.run("chmod", "g+w", folder, status=1).stderr
+    assert op.run("true").stderr == ""
