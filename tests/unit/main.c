@@ -1,4 +1,6 @@
 #include <sodium.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "unit.h"
@@ -16,16 +18,40 @@ void add_random_pieces(uint64_t *seed, struct buf *out, const char *const *piece
 		buf_add_text(out, pieces[seeded_random(seed) % count]);
 }
 
+static struct {
+	const char *name;
+	int (*run)(void);
+} groups[64];
+static size_t group_count;
+
+void add_group(const char *name, int (*run)(void))
+{
+	if (group_count == ARRAY_LEN(groups))
+		abort();
+	groups[group_count].name = name;
+	groups[group_count++].run = run;
+}
+
+static bool is_chosen(const char *choice, const char *group)
+{
+	/* qemu-user loads no filter, and these do not run without their own. */
+	if (choice && text_equal(choice, "--no-seccomp"))
+		return !text_equal(group, "mirror") && !text_equal(group, "helper");
+	return !choice || text_equal(choice, group);
+}
+
 int main(int argc, char **argv)
 {
-	/* qemu-user loads no filter, and the mirror does not run without its own. */
-	bool has_seccomp = argc < 2 || strcmp(argv[1], "--no-seccomp") != 0;
+	int failures = 0, chosen = 0;
 	if (sodium_init() < 0)
 		return 1;
-	int failures = run_base_tests() + run_egress_tests() + run_git_tests() +
-		       run_network_tests() + run_record_tests() + run_rules_tests() +
-		       run_screen_tests() + run_wire_tests() +
-		       (has_seccomp ? run_mirror_tests() + run_helper_tests() : 0) +
-		       run_limits_tests() + run_fuzz_tests();
-	return failures > 0;
+	for (size_t i = 0; i < group_count; i++) {
+		if (!is_chosen(argv[1], groups[i].name))
+			continue;
+		chosen++;
+		failures += groups[i].run();
+	}
+	if (!chosen)
+		fprintf(stderr, "usage: unit-tests [GROUP | --no-seccomp]\n");
+	return failures > 0 || !chosen;
 }

@@ -149,7 +149,7 @@ static void a_long_error_keeps_its_cause(void **state)
 	assert_true(text_ends(err.text, strerror(ENOENT)));
 }
 
-int run_base_tests(void)
+UNIT_GROUP(base)
 {
 	const struct CMUnitTest base[] = {
 		cmocka_unit_test(sizes_are_binary_and_need_a_unit),

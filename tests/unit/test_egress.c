@@ -258,7 +258,7 @@ static void padding_up_to_the_limit_hides_no_request(void **state)
 }
 
 /* Replaces a few bytes with a random one, with nothing, or with a part of another seed. */
-int run_egress_tests(void)
+UNIT_GROUP(egress)
 {
 	const struct CMUnitTest egress[] = {
 		cmocka_unit_test(heads_are_understood),

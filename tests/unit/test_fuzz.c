@@ -71,7 +71,7 @@ static void properties_hold(void **state)
 	assert_int_equal(status, 0);
 }
 
-int run_fuzz_tests(void)
+UNIT_GROUP(fuzz)
 {
 	auto_arena struct arena arena = { 0 };
 	VEC(struct CMUnitTest) tests = { 0 };

@@ -70,7 +70,7 @@ static void damaged_files_are_survived(void **state)
 	assert_in_range(accepted, 100, 19900);
 }
 
-int run_git_tests(void)
+UNIT_GROUP(git)
 {
 	const struct CMUnitTest git[] = {
 		cmocka_unit_test(values_are_read_as_git_reads_them),

@@ -56,7 +56,7 @@ static void test_no_file_and_no_program(void **state)
 	}
 }
 
-int run_helper_tests(void)
+UNIT_GROUP(helper)
 {
 	const struct CMUnitTest tests[] = { cmocka_unit_test(test_no_file_and_no_program) };
 	return cmocka_run_group_tests_name("helper", tests, NULL, NULL);

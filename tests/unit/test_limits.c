@@ -42,7 +42,7 @@ static void a_log_that_is_too_large_ends_the_run_and_takes_its_last_lines(void *
 	audit_close(&sandbox.audit);
 }
 
-int run_limits_tests(void)
+UNIT_GROUP(limits)
 {
 	const struct CMUnitTest limits[] = {
 		cmocka_unit_test(a_program_is_ended_once_it_has_said_too_much),

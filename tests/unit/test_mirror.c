@@ -213,7 +213,7 @@ static void a_disk_that_has_gone_read_only_is_no_guard(void **state)
 	assert_int_equal(status, 0);
 }
 
-int run_mirror_tests(void)
+UNIT_GROUP(mirror)
 {
 	const struct CMUnitTest mirror[] = {
 		cmocka_unit_test_setup_teardown(entries_arrive_without_setuid_bits_or_devices,

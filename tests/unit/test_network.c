@@ -314,7 +314,7 @@ static void an_entrys_spelling_means_the_same_entry(void **state)
 	}
 }
 
-int run_network_tests(void)
+UNIT_GROUP(network)
 {
 	const struct CMUnitTest network[] = {
 		cmocka_unit_test(a_host_has_one_spelling),

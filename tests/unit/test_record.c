@@ -121,7 +121,7 @@ static void a_summary_keeps_the_cause_and_the_end(void **state)
 	assert_true(text_ends(summary.data, "noise 99"));
 }
 
-int run_record_tests(void)
+UNIT_GROUP(record)
 {
 	const struct CMUnitTest record[] = {
 		cmocka_unit_test(secrets_are_redacted_and_the_rest_is_kept),

@@ -355,7 +355,7 @@ static void the_splitter_sees_all_that_a_real_shell_runs(void **state)
 
 #define IN_BOX(test) cmocka_unit_test_setup_teardown(test, open_box, close_box)
 
-int run_rules_tests(void)
+UNIT_GROUP(rules)
 {
 	const struct CMUnitTest rules[] = {
 		cmocka_unit_test(g4_only_plain_amounts_are_read),

@@ -66,7 +66,7 @@ static void modes_left_on_are_turned_off(void **state)
 	assert_string_equal(out.data, "\x1b[?1049l\x1b[?25h\x1b[?1006l");
 }
 
-int run_screen_tests(void)
+UNIT_GROUP(screen)
 {
 	const struct CMUnitTest screen[] = {
 		cmocka_unit_test(drawing_passes_unchanged),

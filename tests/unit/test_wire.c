@@ -70,7 +70,7 @@ static void a_lying_header_breaks_the_channel(void **state)
 	assert_int_equal(receive_header(UINT32_MAX, 0), CHANNEL_BROKEN);
 }
 
-int run_wire_tests(void)
+UNIT_GROUP(wire)
 {
 	const struct CMUnitTest wire[] = {
 		cmocka_unit_test(a_command_arrives_with_its_descriptors),

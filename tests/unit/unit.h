@@ -19,15 +19,13 @@ uint32_t seeded_random(uint64_t *seed);
 void add_random_pieces(uint64_t *seed, struct buf *out, const char *const *pieces, size_t count,
 		       size_t most);
 
-int run_base_tests(void);
-int run_egress_tests(void);
-int run_fuzz_tests(void);
-int run_git_tests(void);
-int run_limits_tests(void);
-int run_mirror_tests(void);
-int run_helper_tests(void);
-int run_network_tests(void);
-int run_record_tests(void);
-int run_rules_tests(void);
-int run_screen_tests(void);
-int run_wire_tests(void);
+void add_group(const char *name, int (*run)(void));
+
+/* Starts the function that runs a file's tests. `unit-tests NAME` runs that group alone. */
+#define UNIT_GROUP(name) \
+	static int run_##name##_tests(void); \
+	__attribute__((constructor)) static void add_##name##_tests(void) \
+	{ \
+		add_group(#name, run_##name##_tests); \
+	} \
+	static int run_##name##_tests(void)

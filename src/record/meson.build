@@ -1,0 +1,9 @@
+record_sources = files(
+  'audit.c',
+  'batches.c',
+  'capture.c',
+  'redact.c',
+  'result.c',
+  'store.c',
+  'summary.c',
+)

@@ -1,0 +1,17 @@
+tier_sources = files(
+  'docker.c',
+  'docker_check.c',
+  'engine.c',
+  'firecracker.c',
+  'jailing.c',
+  'mirroring.c',
+  'mount_copies.c',
+  'native.c',
+  'qemu.c',
+  'runsc.c',
+  'runtimes.c',
+  'snapshots.c',
+  'vm.c',
+  'vm_disks.c',
+  'vm_jail.c',
+)
