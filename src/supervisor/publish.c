@@ -8,24 +8,35 @@ enum {
 	MOST_LOGGED_VISITORS = 10000
 };
 
+/* What cordon itself serves at that port of the sandbox's loopback, or NULL. */
+static const char *owner_of_port(const struct policy *policy, uint16_t port)
+{
+	static const char *const loopbacks[] = { "localhost", "127.0.0.1", "[::1]" };
+	if (port == PROXY_PORT || port == MODEL_PORT)
+		return port == PROXY_PORT ? "cordon's proxy" : "cordon's way to the model";
+	array_each(text, loopbacks) {
+		struct host host;
+		host_parse_text(*text, &host);
+		if (service_at(policy, &host, port))
+			return "cordon's way to a service";
+		vec_each(entry, &policy->network.allow)
+			if (entry->kind != ENTRY_RANGE && net_entry_covers(entry, &host, port))
+				return "a granted port of the host";
+	}
+	return NULL;
+}
+
 int publish_open(struct sandbox *sandbox, struct error *err)
 {
 	struct network *network = &sandbox->network;
 	vec_each(port, &rules_of(sandbox)->publish) {
-		/* Inside, that port is cordon's own, and would lead straight out again. */
-		struct host v4, v6;
-		host_parse_text("127.0.0.1", &v4);
-		host_parse_text("::1", &v6);
-		bool loops = port->inside == PROXY_PORT;
-		vec_each(entry, &rules_of(sandbox)->allow)
-			loops |= entry->kind != ENTRY_RANGE &&
-				 (net_entry_covers(entry, &v4, port->inside) ||
-				  net_entry_covers(entry, &v6, port->inside));
-		if (loops)
-			return fail_at(port->grant.source, err,
-				       "network.publish: inside, port %u is cordon's proxy or a "
-				       "granted port of the host; publish another",
-				       port->inside);
+		const char *owner = owner_of_port(sandbox->request->policy, port->inside);
+		if (owner)
+			return fail_at(
+				port->grant.source, err,
+				"network.publish: inside, port %u is %s, which every user of "
+				"the host could then call; publish another",
+				port->inside, owner);
 		struct sockaddr_in where = { AF_INET,
 					     htons(port->outside),
 					     { htonl(INADDR_LOOPBACK) } };

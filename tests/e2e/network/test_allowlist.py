@@ -252,6 +252,18 @@ def test_a_grant_ends_in_the_middle_of_a_run(user, serve):
     assert "ran out" in user.refusal(*flags)
 
 
+def test_none_of_cordons_own_ports_can_be_published(user):
+    service = {"a": {"url": "http://localhost:3000", "rules": [{"method": "GET", "path": "/**"}]}}
+    for inside, flags in [
+        (61080, []),
+        (61081, ["--set", "model.provider=anthropic"]),
+        (3000, ["--set", f"services={json.dumps(service)}"]),
+    ]:
+        published = network(publish=[f"{next(FREE_PORTS)}:{inside}"])
+        said = user.refusal(*published, *flags, env={"ANTHROPIC_API_KEY": "made-up"})
+        assert "publish another" in said
+
+
 def test_a_published_port_leads_inside(op):
     with socket.create_server(("127.0.0.1", next(FREE_PORTS))) as taken:
         port = taken.getsockname()[1]
