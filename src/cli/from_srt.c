@@ -4,8 +4,10 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/claude_settings.h"
 #include "cli/cli.h"
 #include "policy/decide.h"
+#include "workspace/plan.h"
 
 enum {
 	LARGEST_SETTINGS = 64 << 10
@@ -57,6 +59,27 @@ static int check_entry(const char *key, const char *entry, struct error *err)
 	vec_push(&arena, &source.overrides,
 		 (struct override){ OVERRIDE_APPEND, "as an entry", key, entry });
 	return policy_load(&arena, &source, &policy, err);
+}
+
+/* The checks of a launch, on a policy that is being written. */
+static int check_launch(struct conversion *conversion, json_t *draft, struct error *err)
+{
+	struct arena *arena = conversion->arena;
+	struct policy_source source = { 0 };
+	struct policy policy;
+	struct plan plan = { .policy = &policy, .state_path = store_path(arena, err) };
+	const char *key;
+	json_t *value;
+	json_object_foreach(draft, key, value) {
+		auto_buf struct buf text = { 0 };
+		json_add_line(&text, value);
+		vec_push(arena, &source.overrides,
+			 (struct override){ OVERRIDE_SET, "as a policy", "",
+					    arena_printf(arena, "%s=%s", key, buf_text(&text)) });
+	}
+	return !plan.state_path || policy_load(arena, &source, &policy, err) < 0
+		       ? -1
+		       : plan_check(arena, &plan, err);
 }
 
 /* "*" and "*:PORT" have no spelling in network.deny, so they take the grants away. */
@@ -169,12 +192,15 @@ static void add_mount(struct conversion *conversion, const char *path, bool writ
 			    : path_within(path, conversion->current) ? "it holds the workspace"
 			    : home && path_within(path, home)        ? "it holds your home"
 								     : NULL;
-	if (fault) {
-		NOTE(conversion, "%s is left out: %s", path, fault);
+	struct error why;
+	json_auto_t *mount = json_pack("{sosb}", "path", json_text(path), "write", write);
+	json_auto_t *alone =
+		json_pack("{s{ss}s[O]}", "workspace", "mode", "empty", "mounts", mount);
+	if (fault || check_launch(conversion, alone, &why) < 0) {
+		NOTE(conversion, "%s is left out: %s", path, fault ? fault : why.text);
 		return;
 	}
-	append(conversion->policy, "mounts",
-	       json_pack("{sosb}", "path", json_text(path), "write", write));
+	append(conversion->policy, "mounts", json_incref(mount));
 	vec_push(conversion->arena, roots, path);
 }
 
@@ -330,21 +356,25 @@ static int check_settings(struct conversion *conversion, struct error *err)
 	}
 	return has_section ? 0
 			   : fail(err, "sandbox-runtime's settings have `network` or `filesystem`, "
-				       "and this has neither");
+				       "and Claude Code's have `sandbox`; this has neither");
 }
 
 int convert_srt(const struct invocation *call, struct buf *out, struct error *err)
 {
 	const char *file = call->values[OPTION_FROM_SRT];
-	json_auto_t *settings = read_json_argument(file, LARGEST_SETTINGS, "the settings", err);
-	json_auto_t *policy = json_pack("{si}", "version", 1);
-	struct conversion conversion = { call->arena, path_current(call->arena), settings, policy };
-	if (!settings)
-		return -1;
-	if (!conversion.current)
+	const char *current = path_current(call->arena);
+	if (!current)
 		return fail_errno(err, "cannot find the current folder");
+	json_auto_t *given = read_json_argument(file, LARGEST_SETTINGS, "the settings", err);
+	if (!given)
+		return -1;
+	json_auto_t *settings = json_is_object(json_object_get(given, "sandbox"))
+					? srt_settings_of_claude(call->arena, given, file, current)
+					: json_incref(given);
+	json_auto_t *policy = json_pack("{si}", "version", 1);
+	struct conversion conversion = { call->arena, current, settings, policy };
 	if (check_settings(&conversion, err) < 0 || convert_network(&conversion, err) < 0 ||
-	    convert_files(&conversion, err) < 0)
+	    convert_files(&conversion, err) < 0 || check_launch(&conversion, policy, err) < 0)
 		return fail_within(err, "%s", file);
 	buf_add_text(out, "# Made from sandbox-runtime's settings. What differs:\n");
 	vec_each(note, &conversion.notes) {

@@ -114,3 +114,27 @@ def test_hosts_and_what_has_no_equivalent(user):
 def test_faulty_settings_write_nothing(user, settings, words):
     assert words in convert(user, settings, status=125)
     assert not user.exists("cordon.yaml")
+
+
+def test_claude_codes_settings_are_read_with_their_permission_rules(user):
+    for name in "private/a", "deep/notes.txt", "fixed", "open":
+        user.write(name, f"{name}\n")
+    sandbox = {"enabled": True, "network": {"allowedDomains": ["a.example"]}}
+    permissions = {
+        "allow": ["WebFetch(domain:b.example)", "Bash(make *)"],
+        "deny": ["Read(./private/**)", "Read(notes.txt)", "Edit(/fixed)"],
+    }
+    assert "enabled" not in convert(user, {"sandbox": sandbox, "permissions": permissions})
+    assert allows(user, "a.example") and allows(user, "b.example")
+    script = "echo >new; echo >>fixed; cat private/a deep/notes.txt open"
+    assert user.run("-p", "cordon.yaml", "sh", "-c", script, status=1).stdout == "open\n"
+    assert user.exists("new") and user.read("fixed") == "fixed\n"
+
+
+def test_a_grant_that_would_refuse_the_launch_is_left_out(user):
+    for name in ".gnupg/key", ".config/gcloud/key", "tools/t":
+        user.write(user.home / name)
+    readable = ["~/.gnupg", "~/.config", "~/tools", "/proc/sys", "/dev/null"]
+    said = convert(user, {"filesystem": {"allowWrite": ["."], "allowRead": readable}})
+    assert ".gnupg is left out" in said and ".config is left out" in said
+    assert user.run("-p", "cordon.yaml", "ls", user.home / "tools").stdout == "t\n"
