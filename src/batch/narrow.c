@@ -26,20 +26,6 @@ int check_nothing_shared(const struct policy *policy, struct error *err)
 	return 0;
 }
 
-static bool contains(const struct net_entry *grant, const struct net_entry *wanted)
-{
-	if (wanted->first_port < grant->first_port || wanted->last_port > grant->last_port)
-		return false;
-	if (wanted->kind == ENTRY_WILDCARD)
-		return grant->kind == ENTRY_WILDCARD &&
-		       (text_equal(grant->host.text, wanted->host.text) ||
-			net_entry_covers(grant, &wanted->host, 0));
-	if (wanted->kind == ENTRY_RANGE &&
-	    (grant->kind != ENTRY_RANGE || grant->range.bits > wanted->range.bits))
-		return false;
-	return net_entry_covers(grant, &wanted->host, 0);
-}
-
 static int narrow_hosts(struct arena *arena, const json_t *list, net_entry_list *allowed,
 			struct error *err)
 {
@@ -56,7 +42,7 @@ static int narrow_hosts(struct arena *arena, const json_t *list, net_entry_list 
 		vec_each(grant, &granted) {
 			wanted.grant = grant->grant;
 			wanted.raw = grant->raw;
-			if (contains(grant, &wanted))
+			if (net_entry_contains(grant, &wanted))
 				vec_push(arena, allowed, wanted);
 		}
 		if (allowed->len == before)

@@ -11,9 +11,10 @@ static int read_ceiling(const struct node *map, const char *name, struct ceiling
 			struct error *err)
 {
 	const struct node *node = node_get(map, name);
+	auto_arena struct arena arena = { 0 };
 	ceiling->stated = node != NULL;
-	if (node &&
-	    (expect_text(node, err) < 0 || decimal_parse(node->text, &ceiling->value, err) < 0))
+	if (node && (expect_text(node, err) < 0 ||
+		     decimal_parse(plain_number(&arena, node->text), &ceiling->value, err) < 0))
 		return blame_field(node, name, err);
 	if (node && !ceiling->value.billionths)
 		return fail_at(node, err, "%s is zero; to allow nothing, write decision: deny",
@@ -21,9 +22,13 @@ static int read_ceiling(const struct node *map, const char *name, struct ceiling
 	return 0;
 }
 
-static int read_targets(struct arena *arena, const struct node *node, struct capability *capability,
+static int read_targets(struct arena *arena, struct node *node, struct capability *capability,
 			struct error *err)
 {
+	if (node->kind == NODE_TEXT && expect_one_word(node, err) < 0)
+		return blame_field(node, "targets", err);
+	if (node->kind == NODE_TEXT)
+		node = node_list_of_one(arena, node);
 	if (node->kind != NODE_LIST || node->items.len > MAX_TARGETS)
 		return fail_at(node, err, "targets: expected a list like [origin], of at most %d",
 			       MAX_TARGETS);
@@ -41,8 +46,8 @@ static int read_capability(struct arena *arena, const struct node *node,
 {
 	static const char *const fields[] = { "decision",  "max_each", "max_total",
 					      "max_count", "targets",  NULL };
-	const struct node *count = node_get(node, "max_count"),
-			  *targets = node_get(node, "targets");
+	const struct node *count = node_get(node, "max_count");
+	struct node *targets = node_get(node, "targets");
 	if (node->kind != NODE_MAP)
 		return fail_at(node, err,
 			       "capabilities.%s: expected a mapping like {decision: ask}, found %s",
@@ -53,8 +58,8 @@ static int read_capability(struct arena *arena, const struct node *node,
 	    read_ceiling(node, "max_total", &capability->max_total, err) < 0 ||
 	    (targets && read_targets(arena, targets, capability, err) < 0))
 		return -1;
-	if (count && (expect_text(count, err) < 0 ||
-		      parse_count(count->text, &capability->max_count, err) < 0))
+	if (count && (expect_text(count, err) < 0 || parse_count(plain_number(arena, count->text),
+								 &capability->max_count, err) < 0))
 		return blame_field(count, "max_count", err);
 	if (text_equal(capability->name, CAPABILITY_UNKNOWN_HOST) && capability->decision.stated &&
 	    capability->decision.verdict == VERDICT_ALLOW)

@@ -65,9 +65,7 @@ static int check_mounts(const struct policy *policy, struct error *err)
 static bool overlaps(const struct net_entry *entry, const struct net_entry *other)
 {
 	return entry->first_port <= other->last_port && other->first_port <= entry->last_port &&
-	       (net_entry_covers(entry, &other->host, 0) ||
-		net_entry_covers(other, &entry->host, 0) ||
-		(entry->kind == other->kind && text_equal(entry->host.text, other->host.text)));
+	       (net_entry_covers_hosts(entry, other) || net_entry_covers_hosts(other, entry));
 }
 
 static bool is_wholly_denied(const struct network_policy *network, const struct net_entry *named,
@@ -76,15 +74,10 @@ static bool is_wholly_denied(const struct network_policy *network, const struct 
 	unsigned first =
 		named->first_port > grant->first_port ? named->first_port : grant->first_port;
 	unsigned last = named->last_port < grant->last_port ? named->last_port : grant->last_port;
-	vec_each(denial, &network->deny) {
-		bool covers = named->kind == ENTRY_WILDCARD && denial->kind == ENTRY_WILDCARD &&
-			      text_equal(named->host.text, denial->host.text);
-		covers |= net_entry_covers(denial, &named->host, 0) &&
-			  (named->kind != ENTRY_WILDCARD || denial->kind == ENTRY_WILDCARD) &&
-			  (named->kind != ENTRY_RANGE || denial->range.bits <= named->range.bits);
-		if (covers && denial->first_port <= first && last <= denial->last_port)
+	vec_each(denial, &network->deny)
+		if (net_entry_covers_hosts(denial, named) && denial->first_port <= first &&
+		    last <= denial->last_port)
 			return true;
-	}
 	return false;
 }
 
@@ -95,7 +88,9 @@ int check_never_reached(struct arena *arena, const char *key, const struct node 
 {
 	const struct network_policy *network = &policy->network;
 	struct net_entry named = { 0 };
-	if ((!allowed->len && !policy->services.len) ||
+	/* .aws is a folder, and not every name in that top-level domain. */
+	bool is_dot_file = strrchr(node->text, '.') == node->text;
+	if ((!allowed->len && !policy->services.len) || is_dot_file ||
 	    net_entry_parse(arena, node->text, READ_AS_DENIAL, &named, err) < 0)
 		return 0;
 	vec_each(service, &policy->services)
@@ -103,12 +98,7 @@ int check_never_reached(struct arena *arena, const char *key, const struct node 
 			return fail_at(node, err, "%s names %s, but that is where services.%s is",
 				       key, node->text, service->name);
 	vec_each(grant, allowed) {
-		/* A wildcard stands for what is below its suffix, not for the suffix. */
-		bool is_only_suffix =
-			(named.kind == ENTRY_WILDCARD) != (grant->kind == ENTRY_WILDCARD) &&
-			text_equal(named.host.text, grant->host.text);
-		if (!is_only_suffix && overlaps(grant, &named) &&
-		    !is_wholly_denied(network, &named, grant))
+		if (overlaps(grant, &named) && !is_wholly_denied(network, &named, grant))
 			return fail_at(node, err,
 				       "%s names %s, but %s.allow has '%s'; "
 				       "narrow that, or add it to network.deny",

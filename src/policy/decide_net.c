@@ -30,29 +30,72 @@ static const char *const metadata_names[] = {
 	"instance-data", "instance-data.*.internal",
 };
 
+#define AWS_HOSTS(domain) \
+	"bedrock-runtime*." domain, "bedrock-agent*." domain, "bedrock-mantle*." domain
+
 /* Their own tools can fetch any address, so each is a way round the allowlist. */
 static const char *const model_hosts[] = {
-	"api.anthropic.com",
+	"api*.anthropic.com",
+	"claude.googleapis.com",
+	"claude.mtls.googleapis.com",
+	"claude.*.rep.googleapis.com",
+	"aws-external-anthropic*.*.api.aws",
+
 	"api.openai.com",
 	"*.api.openai.com",
+	"chatgpt.com",
+
 	"*.openai.azure.com",
+	"*.openai.azure.us",
+	"*.openai.azure.cn",
 	"*.services.ai.azure.com",
-	"bedrock-runtime*.*-*.amazonaws.com",
-	"bedrock-agent*.*-*.amazonaws.com",
-	"bedrock-runtime*.*.api.aws",
-	"bedrock-mantle.*.api.aws",
+	"*.services.ai.azure.us",
+	"*.inference.ai.azure.com",
+	"*.models.ai.azure.com",
+	"*.cognitiveservices.azure.com",
+	"*.api.cognitive.microsoft.com",
+	"models.github.ai",
+
 	"*aiplatform.googleapis.com",
 	"*aiplatform.mtls.googleapis.com",
+	"*aiplatform*.p.googleapis.com",
 	"aiplatform.*.rep.googleapis.com",
+	"*.prediction.vertexai.goog",
 	"generativelanguage.googleapis.com",
+	"generativelanguage.mtls.googleapis.com",
+	"firebasevertexai.googleapis.com",
+	"cloudcode-pa.googleapis.com",
+
+	AWS_HOSTS("*-*.amazonaws.com"),
+	AWS_HOSTS("*-*.amazonaws.com.cn"),
+	AWS_HOSTS("*-*.amazonaws.eu"),
+	AWS_HOSTS("*.api.aws"),
+	AWS_HOSTS("*.c2s.ic.gov"),
+	AWS_HOSTS("*.sc2s.sgov.gov"),
+	AWS_HOSTS("*.cloud.adc-e.uk"),
+	AWS_HOSTS("*.csp.hci.ic.gov"),
+	"vpce-*.bedrock*.*.vpce.amazonaws.com",
+	"vpce-*.aws-external-anthropic*.*.vpce.amazonaws.com",
+
 	"api.mistral.ai",
+	"codestral.mistral.ai",
 	"api.x.ai",
+	"*.api.x.ai",
 	"api.deepseek.com",
 	"api.groq.com",
 	"api.cohere.com",
+	"api.cohere.ai",
 	"api.together.xyz",
+	"api.together.ai",
 	"api.perplexity.ai",
+	"api.fireworks.ai",
+	"api.cerebras.ai",
+	"api.moonshot.ai",
+	"api.moonshot.cn",
+	"api.z.ai",
 	"openrouter.ai",
+	"ai-gateway.vercel.sh",
+	"gateway.ai.cloudflare.com",
 };
 
 static bool within(const struct ip *ip, const char *range_text)
@@ -142,12 +185,33 @@ bool net_entry_covers(const struct net_entry *entry, const struct host *host, ui
 			       ? host_is_localhost(host)
 			       : text_equal(entry->host.text, host->text);
 	case ENTRY_WILDCARD:
+		if (entry->covers_suffix && text_equal(entry->host.text, host->text))
+			return true;
 		return !host->is_address && len > suffix_len &&
 		       text_ends(host->text, entry->host.text) &&
 		       host->text[len - suffix_len - 1] == '.';
 	default:
 		return host->is_address && ip_in_range(&host->address, &entry->range);
 	}
+}
+
+bool net_entry_covers_hosts(const struct net_entry *outer, const struct net_entry *inner)
+{
+	if (inner->kind == ENTRY_RANGE && outer->kind != ENTRY_RANGE)
+		return false;
+	if (inner->kind == ENTRY_RANGE && outer->range.bits > inner->range.bits)
+		return false;
+	if (inner->kind == ENTRY_WILDCARD && outer->kind != ENTRY_WILDCARD)
+		return false;
+	return net_entry_covers(outer, &inner->host, 0) ||
+	       (inner->kind == ENTRY_WILDCARD && !inner->covers_suffix &&
+		text_equal(outer->host.text, inner->host.text));
+}
+
+bool net_entry_contains(const struct net_entry *outer, const struct net_entry *inner)
+{
+	return outer->first_port <= inner->first_port && inner->last_port <= outer->last_port &&
+	       net_entry_covers_hosts(outer, inner);
 }
 
 static const struct net_entry *find_denial(const struct network_policy *network,

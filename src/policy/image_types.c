@@ -33,8 +33,10 @@ READER(read_word)
 }
 
 /* Like type_texts, but left out of a policy that is shown when it is empty. */
-const struct key_type type_words = { "list of text", read_word, show_key_files,
-				     "{\"type\":\"string\"}", .is_list = true };
+const struct key_type type_words = {
+	"list of text",          read_word,       show_key_files,
+	"{\"type\":\"string\"}", .is_list = true, .is_of_words = true
+};
 
 READER(read_optional_choice)
 {

@@ -15,6 +15,7 @@ struct key_type {
 	const char *schema;                                        /* JSON */
 	/* For a list: read gets each item in turn, and schema describes one. */
 	bool is_list;
+	bool is_of_words;   /* so a lone value with a space or a comma may be meant as several */
 	bool blames_itself; /* read names the place, which lies deeper than the node */
 };
 
@@ -45,6 +46,10 @@ extern const struct key_type type_text, type_name, type_texts, type_choice, type
 /* Puts the key's name and the node's place in front of the error. Returns -1. */
 int blame_field(const struct node *node, const char *name, struct error *err);
 int expect_text(const struct node *node, struct error *err);
+/* The number with no exponent and no zeros after its point. Other text stays as it is. */
+const char *plain_number(struct arena *arena, const char *text);
+/* Refuses a lone value that may have been meant as a list. */
+int expect_one_word(const struct node *node, struct error *err);
 int read_flag(const struct node *node, bool *flag, struct error *err);
 int read_inside_path(struct arena *arena, const char *text, const char **path, struct error *err);
 /* Checks a mapping's keys against fields, which ends in NULL, and reads reason and until. */

@@ -60,6 +60,8 @@ static struct node *own_child(struct loader *loader, struct node *parent, const 
 			      enum node_kind kind, const struct origin *origin)
 {
 	struct node *child = node_get(parent, name);
+	if (child && kind == NODE_LIST && (child->kind == NODE_TEXT || child->kind == NODE_MAP))
+		child = node_list_of_one(loader->arena, child);
 	if (child && child->kind != kind && child->kind != NODE_NULL) {
 		error_format(loader->err, 0, "%s: '%s' is %s, so nothing can be added to it",
 			     origin->name, name, node_kind_name(child));
@@ -110,10 +112,10 @@ static int apply_override(struct loader *loader, const struct override *override
 		if (!*equals || !*name)
 			return fail(loader->err,
 				    "--set takes KEY=VALUE, like --set limits.tmp=2GiB");
-		value = node_parse(
-			arena, origin,
-			(struct slice){ (const uint8_t *)equals + 1, strlen(equals + 1) },
-			loader->err);
+		/* To YAML a leading * is an alias, and here there is nothing that it could name. */
+		value = equals[1] == '*'
+				? node_new_text(arena, origin, equals + 1)
+				: node_parse(arena, origin, slice_of_text(equals + 1), loader->err);
 		return value ? store(loader, name, value, false) : -1;
 	case OVERRIDE_ENV:
 		value = *equals ? node_new_text(arena, origin, equals + 1)
@@ -136,7 +138,43 @@ static int read_one(struct loader *loader, const struct key *key, const struct n
 	return node_blame(node, loader->err);
 }
 
-static int read_key(struct loader *loader, const struct key *key, const struct pair *pair)
+/* In full while there is room, then by line or by name, and at last only by their number. */
+static void add_item_error(const struct node *item, const struct error *fault, size_t *unnamed,
+			   struct error *err)
+{
+	size_t used = strlen(err->text), room = sizeof err->text - 64;
+	if (used + strlen(fault->text) < room / 3)
+		error_append(err, "and %s", fault->text);
+	else if (used + 64 >= room)
+		++*unnamed;
+	else if (item->origin->is_file)
+		error_append(err, "line %zu:%zu", item->line, item->column);
+	else
+		error_append(err, "'%.60s'", strchr(item->text, '@') ? "...@..." : item->text);
+}
+
+/* A pasted list is mended in one go, so every bad item is named. */
+static int read_items(struct loader *loader, const struct key *key, const struct node *list)
+{
+	struct error all;
+	size_t bad = 0, unnamed = 0;
+	vec_each(item, &list->items) {
+		if (read_one(loader, key, *item) == 0)
+			continue;
+		if (bad++)
+			add_item_error(*item, loader->err, &unnamed, &all);
+		else
+			all = *loader->err;
+	}
+	if (!bad)
+		return 0;
+	*loader->err = all;
+	if (unnamed)
+		error_append(loader->err, "and %zu more", unnamed);
+	return -1;
+}
+
+static int read_key(struct loader *loader, const struct key *key, struct pair *pair)
 {
 	const struct node *node = pair->value;
 	/* A list whose items are all commented out is still a list. */
@@ -144,13 +182,12 @@ static int read_key(struct loader *loader, const struct key *key, const struct p
 		return 0;
 	if (!key->type->is_list)
 		return read_one(loader, key, node);
+	if (key->type->is_of_words && expect_one_word(node, loader->err) < 0)
+		return blame_field(node, key->name, loader->err);
+	/* The document itself is changed, since later checks go through its items. */
 	if (node->kind != NODE_LIST)
-		return fail_at(node, loader->err, "%s: expected a list like [a, b], found %s",
-			       key->name, node_kind_name(node));
-	vec_each(item, &node->items)
-		if (read_one(loader, key, *item) < 0)
-			return -1;
-	return 0;
+		pair->value = node_list_of_one(loader->arena, pair->value);
+	return read_items(loader, key, pair->value);
 }
 
 static int fail_unknown(struct loader *loader, const struct node *name, const char *prefix)

@@ -7,6 +7,7 @@ policy_sources = files(
   'decide_net.c',
   'grants.c',
   'image_types.c',
+  'json_as_yaml.c',
   'keys.c',
   'load.c',
   'net_entry.c',

@@ -128,8 +128,10 @@ static int read_host(struct arena *arena, const char *text, struct net_entry *en
 {
 	if (strchr(text, '/'))
 		return read_range(arena, text, entry, err);
-	bool wildcard = text_starts(text, "*.");
-	const char *name = wildcard ? text + 2 : text;
+	entry->covers_suffix = text[0] == '.';
+	const char *prefix = entry->covers_suffix ? "." : text_starts(text, "*.") ? "*." : "";
+	const char *name = text + strlen(prefix);
+	bool wildcard = *prefix;
 	if (text_equal(text, "*"))
 		return fail(err, "'*' would be every host; list the hosts that the work needs");
 	if (strchr(name, '*'))
@@ -137,8 +139,6 @@ static int read_host(struct arena *arena, const char *text, struct net_entry *en
 			err,
 			"in '%s', a wildcard must be the whole first label, as in '*.docs.example'",
 			text);
-	if (text[0] == '.' && text[1])
-		return fail(err, "for the names below %s, write '*%s'", text + 1, text);
 	if (strpbrk(text, ", "))
 		return fail(err, "'%s' is more than one host; give each an entry of its own", text);
 	if (!is_ascii(name) && name_to_ascii(arena, name, &name, err) < 0)
@@ -152,8 +152,7 @@ static int read_host(struct arena *arena, const char *text, struct net_entry *en
 		      : entry->host.is_address ? ENTRY_ADDRESS
 					       : ENTRY_NAME;
 	entry->range = (struct ip_range){ entry->host.address, 128 };
-	entry->text = arena_printf(arena, "%s%s", wildcard ? "*." : "",
-				   authority_format(&entry->host, 0).text);
+	entry->text = arena_printf(arena, "%s%s", prefix, authority_format(&entry->host, 0).text);
 	return 0;
 }
 
@@ -168,13 +167,12 @@ static int check_grantable(struct arena *arena, const struct net_entry *entry, s
 				       entry->text, metadata)
 				: 0;
 	}
-	if (entry->kind != ENTRY_WILDCARD) {
-		struct net_decision decision =
-			decide_net(arena, &(struct network_policy){ 0 }, &entry->host, 0, 0);
-		return decision.grantable
-			       ? 0
-			       : fail(err, "'%s' is refused: %s", entry->text, decision.why);
-	}
+	struct net_decision decision =
+		decide_net(arena, &(struct network_policy){ 0 }, &entry->host, 0, 0);
+	if (!decision.grantable && net_entry_covers(entry, &entry->host, 0))
+		return fail(err, "'%s' is refused: %s", entry->text, decision.why);
+	if (entry->kind != ENTRY_WILDCARD)
+		return 0;
 	if (wildcard_covers_model_host(entry->host.text))
 		return fail(err,
 			    "'%s' covers a model API, which network.allow can never grant; list "

@@ -262,5 +262,6 @@ static json_t *show_command(const struct key *key, const void *field)
 	return json_texts(command->argv.at, command->argv.len);
 }
 
-const struct key_type type_command = { "argv list", read_command_word, show_command,
-				       "{\"type\":\"string\"}", .is_list = true };
+const struct key_type type_command = { "argv list",     read_command_word,
+				       show_command,    "{\"type\":\"string\"}",
+				       .is_list = true, .is_of_words = true };

@@ -24,6 +24,7 @@ struct net_entry {
 	struct host host; /* for a wildcard, what follows the star and its dot */
 	struct ip_range range;
 	uint16_t first_port, last_port;
+	bool covers_suffix; /* a wildcard in squid's form, .a.example, covers a.example too */
 	bool raw;
 };
 typedef VEC(struct net_entry) net_entry_list;
@@ -89,6 +90,10 @@ bool wildcard_covers_model_host(const char *suffix);
 
 /* With port 0, any port of the entry will do. */
 bool net_entry_covers(const struct net_entry *entry, const struct host *host, uint16_t port);
+/* Whether outer covers every host that inner does, whatever their ports. */
+bool net_entry_covers_hosts(const struct net_entry *outer, const struct net_entry *inner);
+/* The same, with every port. */
+bool net_entry_contains(const struct net_entry *outer, const struct net_entry *inner);
 
 struct net_decision {
 	const struct net_entry *entry; /* NULL when denied */

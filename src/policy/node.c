@@ -36,6 +36,15 @@ void node_put(struct arena *arena, struct node *map, const char *key, struct nod
 		 (struct pair){ node_new_text(arena, value->origin, key), value });
 }
 
+struct node *node_list_of_one(struct arena *arena, struct node *item)
+{
+	struct node *list = node_new(arena, item->origin, NODE_LIST);
+	list->line = item->line;
+	list->column = item->column;
+	vec_push(arena, &list->items, item);
+	return list;
+}
+
 struct node *node_unshare(struct arena *arena, const struct node *node)
 {
 	struct node *copy = node_new(arena, node->origin, node->kind);

@@ -43,11 +43,15 @@ struct node {
 struct node *node_parse(struct arena *arena, const struct origin *origin, struct slice text,
 			struct error *err);
 
+/* If the text is JSON in UTF-8, appends YAML that means the same, and returns true. */
+bool json_as_yaml(struct slice text, struct buf *out);
+
 struct node *node_new(struct arena *arena, const struct origin *origin, enum node_kind kind);
 struct node *node_new_text(struct arena *arena, const struct origin *origin, const char *text);
 struct node *node_get(const struct node *map, const char *key);
 /* Adds the key, or replaces its value. */
 void node_put(struct arena *arena, struct node *map, const char *key, struct node *value);
+struct node *node_list_of_one(struct arena *arena, struct node *item);
 /* A copy that can be changed without changing what an alias shares with it. */
 struct node *node_unshare(struct arena *arena, const struct node *node);
 const char *node_kind_name(const struct node *node);

@@ -71,7 +71,8 @@ json_t *policy_schema(void)
 		if (key->most && key->type == &type_count)
 			json_put(value, "maximum", json_integer((json_int_t)key->most));
 		if (key->type->is_list)
-			value = json_pack("{s[ss]so}", "type", "array", "null", "items", value);
+			value = json_pack("{s[{s[ss]sO}o]}", "anyOf", "type", "array", "null",
+					  "items", value, value);
 		json_put(value, "description", json_text(key->help));
 		if (key->fallback)
 			json_put(value, "default",

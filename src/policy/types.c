@@ -9,11 +9,55 @@
 
 #define STRING_SCHEMA "{\"type\":\"string\"}"
 
+enum {
+	LARGEST_EXPONENT = 40
+};
+
 int expect_text(const struct node *node, struct error *err)
 {
 	if (node->kind != NODE_TEXT)
 		return fail(err, "expected a single value, found %s", node_kind_name(node));
 	return 0;
+}
+
+int expect_one_word(const struct node *node, struct error *err)
+{
+	int braces = 0;
+	for (const char *at = node->text; *at; at++) {
+		braces += (*at == '{') - (*at == '}');
+		if (strchr(" \t\n", *at) || (*at == ',' && braces <= 0))
+			return fail(err,
+				    "'%s' could be one value or several; write a list, like "
+				    "[a, b] or [\"a b\"]",
+				    node->text);
+	}
+	return 0;
+}
+
+const char *plain_number(struct arena *arena, const char *text)
+{
+	size_t whole = strspn(text, DIGITS);
+	const char *fraction = text + whole + (text[whole] == '.');
+	size_t places = strspn(fraction, DIGITS);
+	const char *rest = fraction + places;
+	bool has_exponent = (*rest == 'e' || *rest == 'E') &&
+			    text_only(rest + 1 + (rest[1] == '+' || rest[1] == '-'), DIGITS);
+	long exponent = has_exponent ? strtol(rest + 1, NULL, 10) : 0;
+	if (!whole || (!has_exponent && (*rest || !places)) || (whole > 1 && text[0] == '0') ||
+	    exponent > LARGEST_EXPONENT || exponent < -LARGEST_EXPONENT)
+		return text;
+	/* With enough zeros on each side, the point can move either way. */
+	const char *digits =
+		arena_printf(arena, "%0*d%.*s%.*s%0*d", LARGEST_EXPONENT, 0, (int)whole, text,
+			     (int)places, fraction, LARGEST_EXPONENT, 0);
+	const char *point = digits + LARGEST_EXPONENT + whole + exponent,
+		   *end = digits + strlen(digits);
+	while (*digits == '0' && digits + 1 < point)
+		digits++;
+	while (end > point && end[-1] == '0')
+		end--;
+	return arena_printf(arena, "%.*s%s%.*s", (int)(point - digits), digits,
+			    end > point ? "." : "", (int)(end - point), point);
 }
 
 int read_flag(const struct node *node, bool *flag, struct error *err)
@@ -151,8 +195,10 @@ static json_t *show_patterns(const struct key *key, const void *field)
 	return array;
 }
 
-const struct key_type type_patterns = { "list of patterns", read_pattern_item, show_patterns,
-					STRING_SCHEMA, .is_list = true };
+const struct key_type type_patterns = {
+	"list of patterns", read_pattern_item, show_patterns,
+	STRING_SCHEMA,      .is_list = true,   .is_of_words = true
+};
 
 READER(read_choice)
 {
@@ -187,7 +233,9 @@ static int fail_bound(const struct key *key, const char *side, uint64_t bound, s
 static int read_limit(int (*parse)(const char *, uint64_t *, struct error *), const struct key *key,
 		      const struct node *node, struct limit *limit, struct error *err)
 {
-	if (expect_text(node, err) < 0 || parse(node->text, &limit->value, err) < 0)
+	auto_arena struct arena arena = { 0 };
+	if (expect_text(node, err) < 0 ||
+	    parse(plain_number(&arena, node->text), &limit->value, err) < 0)
 		return -1;
 	limit->stated = node->origin->name != NULL;
 	if (limit->value < key->least)

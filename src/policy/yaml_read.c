@@ -48,9 +48,10 @@ static int fail_encoding(struct reader *reader)
 		mark.line += newline;
 		mark.column = newline ? 0 : mark.column + 1;
 	}
-	return fail_at(node_at(reader, mark, NODE_NULL), reader->err,
-		       "%s; a policy is plain text, saved as UTF-8 or UTF-16",
-		       reader->parser.problem);
+	return fail_at(
+		node_at(reader, mark, NODE_NULL), reader->err,
+		"%s; a policy is plain text, saved as UTF-8, or as UTF-16 with a byte order mark",
+		reader->parser.problem);
 }
 
 static int next_event(struct reader *reader)
@@ -73,6 +74,8 @@ static int next_event(struct reader *reader)
 		hint = "; the text has no-break spaces, as a web page's does: retype them";
 	else if (strstr(context, "alias"))
 		hint = "; put a value that starts with * in quotes";
+	else if (strstr(problem, "Unicode character escape"))
+		hint = "; type the character itself, or write it like \\U0001F680";
 	else if (strstr(context, "quoted scalar") && strstr(problem, "escape"))
 		hint = "; use single quotes around a backslash";
 	return fail_at(node_at(reader, parser->problem_mark, NODE_NULL), reader->err,
@@ -258,11 +261,10 @@ struct node *node_parse(struct arena *arena, const struct origin *origin, struct
 			struct error *err)
 {
 	struct reader reader = { .arena = arena, .origin = origin, .text = text, .err = err };
+	auto_buf struct buf respelt = { 0 };
+	if (json_as_yaml(text, &respelt))
+		reader.text = text = slice_of(&respelt);
 	must_have(yaml_parser_initialize(&reader.parser) ? &reader : NULL);
-	/* libyaml knows UTF-16 by its byte order mark alone, which some tools leave out. */
-	if (text.len >= 2 && !text.ptr[0] != !text.ptr[1])
-		yaml_parser_set_encoding(&reader.parser, text.ptr[0] ? YAML_UTF16LE_ENCODING
-								     : YAML_UTF16BE_ENCODING);
 	yaml_parser_set_input_string(&reader.parser, text.ptr, text.len);
 	struct node *root;
 	int status = read_stream(&reader, &root);

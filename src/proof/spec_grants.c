@@ -111,7 +111,10 @@ static const char *entry_in_words(struct arena *arena, const struct net_entry *e
 				    : arena_printf(arena, "ports %u to %u", entry->first_port,
 						   entry->last_port);
 	return entry->kind == ENTRY_WILDCARD
-		       ? arena_printf(arena, "any name below %s, on %s", entry->host.text, ports)
+		       ? arena_printf(arena, "%s%s%s, on %s",
+				      entry->covers_suffix ? "" : "any name below ",
+				      entry->host.text,
+				      entry->covers_suffix ? " and any name below it" : "", ports)
 	       : entry->kind == ENTRY_RANGE
 		       ? arena_printf(arena, "any address and port in %s", entry->text)
 	       : host_is_localhost(&entry->host)

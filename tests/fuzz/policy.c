@@ -101,6 +101,9 @@ const struct target policy_target = {
 		"fail_on: high, max_scan_age: 7d}\nsetup: {steps: [[a]], allow: [a.example]}\n"
 		"agent: {kind: command, command: [a], judge: {artifacts: [a], argv: [b]}, scope: "
 		"{targets: [a], actions: [b], out_of_scope: [c]}}\n"),
+	  BYTES("f{\"env\"\n:\t{\"A\": \"\\ud83d\\ude80\xc2\x85\\\\\"}, \"limits\": {\"cpus\": "
+		"1.5E+00}, "
+		"\"network\": {\"allow\": \".a.example\"}}"),
 	  BYTES("sworkspace.mode=empty" AND "limits.tmp=2GiB" AND "env.A.B=\"c\\n\"" AND "EX=y" AND
 		"Aa.example:443" AND "M/a:/b" AND "network.hosts.a.example=192.0.2.1") },
 	.weight = 10,

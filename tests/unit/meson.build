@@ -1,6 +1,7 @@
 unit_tests = files(
   'test_base.c',
   'test_broker.c',
+  'test_commands.c',
   'test_egress.c',
   'test_fuzz.c',
   'test_git.c',
@@ -9,6 +10,7 @@ unit_tests = files(
   'test_mirror.c',
   'test_network.c',
   'test_paths.c',
+  'test_policy.c',
   'test_record.c',
   'test_redact.c',
   'test_rules.c',

@@ -235,6 +235,7 @@ static void entries_are_understood(void **state)
 		  "cher.example",
 		  "xn--bcher-kva.example:443" },
 		{ "*.Docs.example:80-90", "*.docs.example:80-90" },
+		{ ".Docs.example", ".docs.example:443" },
 		{ "*.example.co.uk", "*.example.co.uk:443" },
 		{ "192.0.2.77/24:1-1024", "192.0.2.0/24:1-1024" },
 		{ "192.0.2.1/32", "192.0.2.1:443" },
@@ -259,7 +260,17 @@ static void refused_entries_say_why(void **state)
 		{ "*.CO.uk.", "public suffix" },
 		{ "*.github.io", "public suffix" },
 		{ "a*.example", "whole first label" },
-		{ ".docs.example", "'*.docs.example'" },
+		{ ".org", "public suffix" },
+		{ ".openrouter.ai", "`model`" },
+		{ ".metadata.goog", "metadata" },
+		{ ".192.0.2.1", "neither a host name" },
+		{ "claude.googleapis.com", "`model`" },
+		{ "aws-external-anthropic.eu-west-1.api.aws", "`model`" },
+		{ "bedrock-runtime.cn-north-1.amazonaws.com.cn", "`model`" },
+		{ "bedrock-runtime-fips.eusc-de-east-1.amazonaws.eu", "`model`" },
+		{ "vpce-01-ab.bedrock-runtime.us-east-1.vpce.amazonaws.com", "`model`" },
+		{ "us-east5-aiplatform-mine.p.googleapis.com", "`model`" },
+		{ "mine.cognitiveservices.azure.com", "`model`" },
 		{ "*.anthropic.com", "`model`" },
 		{ "*.us-east-1.amazonaws.com", "`model`" },
 		{ "https://a.example/simple", "'a.example:443'" },
@@ -310,7 +321,33 @@ static void an_entrys_spelling_means_the_same_entry(void **state)
 		assert_true(again->first_port == entry.first_port &&
 			    again->last_port == entry.last_port);
 		assert_int_equal(net_entry_covers(again, &entry.host, entry.last_port),
-				 entry.kind != ENTRY_WILDCARD);
+				 entry.kind != ENTRY_WILDCARD || entry.covers_suffix);
+	}
+}
+
+static void an_entry_contains_another_if_it_covers_all_its_hosts(void **state)
+{
+	static const char *const entries[] = { "a.example",     ".a.example",   "*.a.example",
+					       "b.a.example",   ".b.a.example", "*.b.a.example",
+					       "192.0.2.1",     "192.0.2.0/24", "192.0.2.0/30",
+					       "a.example:1-80" };
+	static const char *const hosts[] = { "a.example",     "b.a.example", "c.a.example",
+					     "c.b.a.example", "192.0.2.1",   "192.0.2.2",
+					     "192.0.2.99" };
+	auto_arena struct arena arena = { 0 };
+	net_entry_list list = { 0 };
+	array_each(text, entries)
+		add(&arena, &list, *text, READ_AS_DENIAL);
+	vec_each(outer, &list) {
+		vec_each(inner, &list) {
+			bool covers_all = true;
+			array_each(text, hosts) {
+				struct host host = host_of(*text);
+				covers_all &= !net_entry_covers(inner, &host, inner->last_port) ||
+					      net_entry_covers(outer, &host, inner->last_port);
+			}
+			assert_int_equal(net_entry_contains(outer, inner), covers_all);
+		}
 	}
 }
 
@@ -326,6 +363,7 @@ UNIT_GROUP(network)
 		cmocka_unit_test(an_answer_that_is_not_public_needs_its_own_grant),
 		cmocka_unit_test(entries_are_understood),
 		cmocka_unit_test(refused_entries_say_why),
+		cmocka_unit_test(an_entry_contains_another_if_it_covers_all_its_hosts),
 		cmocka_unit_test(an_entrys_spelling_means_the_same_entry),
 	};
 	return cmocka_run_group_tests(network, NULL, NULL);

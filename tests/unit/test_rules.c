@@ -88,7 +88,7 @@ static struct ruling reserve(struct ruling ruling)
 #define SPEND(...) reserve(JUDGE(__VA_ARGS__)).verdict
 #define REFUND "{rules: [{argv: [refund], capability: refund, amount: {arg: 1}}]}"
 
-static void g4_only_plain_amounts_are_read(void **state)
+static void only_plain_amounts_are_read(void **state)
 {
 	static const char *const refused[] = { "",
 					       "-1",
@@ -139,7 +139,7 @@ static void sums_of_cents_are_exact(void **state)
 	}
 }
 
-static void g4_the_sixth_refund_is_denied(void **state)
+static void the_sixth_refund_is_denied(void **state)
 {
 	set_policy(REFUND, "{refund: {decision: allow, max_each: 50, max_total: 100}}");
 	assert_int_equal(SPEND("refund", "50.000000001"), VERDICT_DENY);
@@ -153,7 +153,7 @@ static void g4_the_sixth_refund_is_denied(void **state)
 	assert_int_equal(SPEND("refund", "20"), VERDICT_DENY);
 }
 
-static void g4_a_request_is_charged_whole_or_not_at_all(void **state)
+static void a_request_is_charged_whole_or_not_at_all(void **state)
 {
 	set_policy(REFUND, "{refund: {decision: allow, max_total: 0.3, max_count: 3}}");
 	assert_int_equal(SPEND("sh", "-c", "refund 0.2; refund 0.2"), VERDICT_DENY);
@@ -177,7 +177,7 @@ static void a_rule_that_ran_out_frees_nothing(void **state)
 	assert_int_equal(JUDGE("rm", "-r", "x").verdict, VERDICT_ASK);
 }
 
-static void g1_loader_variables_are_opaque(void **state)
+static void loader_variables_are_opaque(void **state)
 {
 	set_policy("{default: deny, rules: [{argv: [/bin/rm], decision: allow}]}", "{}");
 	assert_int_equal(judge_as(true, "CI=1", ARGV("rm", "x")).verdict, VERDICT_ALLOW);
@@ -231,7 +231,7 @@ static const char *fingerprint(const struct ruling *ruling)
 	return ruling_fingerprint(&box.arena, &box.inside, ruling);
 }
 
-static void g2_a_fingerprint_follows_the_script(void **state)
+static void a_fingerprint_follows_the_script(void **state)
 {
 	set_policy("{default: ask}", "{}");
 	struct ruling ruling = JUDGE("sh", "job.sh");
@@ -358,16 +358,16 @@ static void the_splitter_sees_all_that_a_real_shell_runs(void **state)
 UNIT_GROUP(rules)
 {
 	const struct CMUnitTest rules[] = {
-		cmocka_unit_test(g4_only_plain_amounts_are_read),
+		cmocka_unit_test(only_plain_amounts_are_read),
 		cmocka_unit_test(sums_of_cents_are_exact),
-		IN_BOX(g4_the_sixth_refund_is_denied),
-		IN_BOX(g4_a_request_is_charged_whole_or_not_at_all),
+		IN_BOX(the_sixth_refund_is_denied),
+		IN_BOX(a_request_is_charged_whole_or_not_at_all),
 		IN_BOX(a_rule_that_ran_out_frees_nothing),
-		IN_BOX(g1_loader_variables_are_opaque),
+		IN_BOX(loader_variables_are_opaque),
 		IN_BOX(run_obeys_only_the_operators_rules),
 		IN_BOX(links_stay_inside_the_root),
 		IN_BOX(reads_of_secrets_ask),
-		IN_BOX(g2_a_fingerprint_follows_the_script),
+		IN_BOX(a_fingerprint_follows_the_script),
 		IN_BOX(any_words_get_a_ruling),
 		cmocka_unit_test(the_splitters_properties_hold),
 		cmocka_unit_test(the_splitter_sees_all_that_a_real_shell_runs),

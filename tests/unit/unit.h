@@ -6,7 +6,10 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+/* cordon has a `fail` of its own. */
 #undef fail
+#undef fail_msg
+#define fail_msg(...) (print_error(__VA_ARGS__), print_error("\n"), _fail(__FILE__, __LINE__))
 
 #include "base/error.h"
 #include "base/text.h"

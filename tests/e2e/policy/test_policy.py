@@ -19,7 +19,7 @@ def checked(user, *flags, **options):
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        CLEAN.encode("utf-16-be"),
+        f"\ufeff{CLEAN}".encode("utf-16-be"),
         f"---\n{CLEAN}...\n".encode(),
         json.dumps(
             {"limits": {"timeout": 90, "tmp": "4m"}, "env": {"A": "é"}}, indent="\t"
@@ -33,57 +33,42 @@ def test_files_as_people_save_them(user, saved):
     assert checked(user, "-p", user.write("saved.yaml", saved)) == expected
 
 
-BOMB = "a: &a [x,x,x,x,x,x,x,x,x]\n" + "".join(
-    f"{b}: &{b} [{','.join(['*' + a] * 9)}]\n"
-    for a, b in zip("abcdefghi", "bcdefghij", strict=True)
+def test_a_faulty_policy_is_refused_with_its_place_and_as_text(user):
+    user.write("p.yaml", '\n"\\e[2J": 1')
+    assert "p.yaml:2:1: unknown key '\\x1b[2J'" in user.refusal("-p", "p.yaml")
+
+
+def test_json_with_a_surrogate_pair_and_an_exponent_is_read(user):
+    text = r'{"env": {"A": "\ud83d\ude80"}, "limits": {"cpus": 1.5E+00}}'
+    shown = checked(user, "-p", user.write("p.json", text))
+    assert (shown["env"]["A"], shown["limits"]["cpus"]) == ("\U0001f680", 1.5)
+
+
+def test_utf_16_needs_its_byte_order_mark(user):
+    user.write("p.yaml", "trust: reviewed".encode("utf-16-le"))
+    assert "with a byte order mark" in user.refusal("-p", "p.yaml")
+
+
+def test_a_hint_works_when_it_is_pasted(user):
+    user.write(".env", "shown")
+    hint = user.refusal("--show", ".env").partition("; use ")[2].replace("VALUE", ".env")
+    assert user.run(*hint.split(), "cat", ".env").stdout == "shown"
+    shown = checked(user, "--set", "network.allow=a.example", "--allow", "b.example")
+    assert shown["network"]["allow"] == ["a.example:443", "b.example:443"]
+
+
+def test_an_allowlist_in_squids_form_is_read_and_all_its_faults_are_named(user):
+    for host, status in {"a.example": 0, "x.y.a.example": 0, "xa.example": 1}.items():
+        user.cordon("explain", "net", host, "--allow", ".a.example", status=status)
+    said = user.refusal("--set", "network.allow=[.github.io, .a.example, 'b.example:0']")
+    assert "github.io is a public suffix" in said and "'0' is neither a port" in said
+
+
+@pytest.mark.parametrize(
+    "host", ["claude.googleapis.com", "aws-external-anthropic.us-east-1.api.aws"]
 )
-ERRORS = [
-    (
-        "limits:\n  memroy: 1G",
-        "p.yaml:2:3: unknown key 'limits.memroy'; did you mean 'limits.memory'",
-    ),
-    ("timeout: 5m", "p.yaml:1:1: unknown key 'timeout'; did you mean 'limits.timeout'"),
-    ("limits.memory: 1G", "indented under 'limits:'"),
-    ("mounts: [{path: /x, writ: true}]", "p.yaml:1:21: unknown key 'writ'; did you mean 'write'"),
-    ("mounts: [{path: /x, write: 'no'}]", "p.yaml:1:28: write: expected true or false"),
-    ("trust: reviewed\ntrust: trusted", "p.yaml:2:1: the key 'trust' is repeated"),
-    ("limits: {memory: 512}", "p.yaml:1:18: limits.memory: '512' has no unit"),
-    ("limits: {pids: 0}", "is zero"),
-    ("limits: {cpus: -1}", "is negative"),
-    ("limits: {timeout: unlimited}", "state a bound"),
-    ("limits: {timeout: }", "expected a single value, found nothing"),
-    ("limits: [a]", "expected a mapping"),
-    ("workspace: {hide: a}", "expected a list"),
-    ("workspace: {hide: [*.key]}", "in quotes"),
-    ("workspace: {hide: [\u201ca\u201d]}", "curly quotes"),
-    ("limits:\n\ttimeout: 1m", "not tabs"),
-    ("```yaml\nversion: 1\n```", "remove the ``` lines"),
-    ("version:\xa01\nlimits: {}", "has no-break spaces"),
-    ("workspace: {hide: [a.key\xa0]}", "ends with a no-break space"),
-    ("- a", "a policy is a mapping"),
-    ("trust: reviewed\n---\ntrust: trusted", "second document"),
-    (b"task: {name: caf\xe9}", "saved as UTF-8"),
-    ("version: 2", "at most 1"),
-    ("trust: regulated", "no weaker tier stands in"),
-    ("trust: generated\ntier: container", "needs at least the gvisor tier"),
-    ("tier: confidential", "not supported by this version"),
-    ("tier: microvm", "needs image.digest and image.kernel"),
-    ("limits: {turns: 5}", "no use without model.provider"),
-    ("unsafe_host: true", "unknown key"),
-    ("runtime: unsafe-host", "not supported"),
-    ("task: {never_touch: [./src]}", "the sandbox can reach it"),
-    ("task: {never_touch: [..]}", "within it is granted"),
-    ("\x22\\e[2J\x22: 1", "unknown key '\\x1b[2J'"),
-    ("#" * (1 << 20) + "\n", "at most 1 MiB"),
-    ("[" * 100000, "more than 32 levels"),
-    (BOMB, "once its aliases are expanded"),
-]
-
-
-@pytest.mark.parametrize(("text", "message"), ERRORS, ids=[message for _, message in ERRORS])
-def test_a_faulty_policy_is_refused_with_its_place(user, text, message):
-    user.write("p.yaml", text)
-    assert message in user.refusal("-p", "p.yaml")
+def test_a_cloud_front_of_a_model_api_cannot_be_granted(user, host):
+    assert "it is a model API" in user.refusal("--allow", host)
 
 
 def test_faulty_flags(op):
