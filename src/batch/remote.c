@@ -233,7 +233,7 @@ json_t *remote_perform(struct arena *arena, const struct batch *batch,
 	sigprocmask(SIG_BLOCK, &stopping, NULL);
 	remote.arrival = (struct arrival){ arena, &remote.run, NO_AUDIT, -1,
 					   .room = 8 * request.policy->limits.output.value + GIB };
-	if (run_create(&batch->store, NULL, &remote.run, err) < 0)
+	if (run_create(&batch->store, NULL, request.policy->workspace.path, &remote.run, err) < 0)
 		return result_without_run(OUTCOME_REFUSED, err->text);
 	request.id = remote.run.id;
 	error_format(err, 0, "its start could not be recorded, so nothing was run");

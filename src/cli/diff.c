@@ -41,6 +41,8 @@ static int show_staged(const struct invocation *call, struct stage *stage, bool 
 	if (comparison.is_incomplete)
 		say("%s", describe_incomplete(call->arena, stage->run->id));
 	mark_conflicts(stage, &comparison);
+	if (comparison.changes.len)
+		say("changes of run %s to %s", stage->run->id, stage->workspace);
 	if (stage->host < 0)
 		say("the workspace is no longer at %s", stage->workspace);
 	vec_each(change, &comparison.changes) {
@@ -101,6 +103,8 @@ static int show_direct(const struct invocation *call, const struct run *run, con
 		say("run %s was not staged and has no list of changes, so only held files are "
 		    "known",
 		    run->id);
+	if (*workspace && (json_array_size(changes) || held->len))
+		say("changes of run %s to %s", run->id, workspace);
 	json_array_foreach(changes, index, item) {
 		struct change change = { json_get_path(call->arena, item, "path"),
 					 json_get_text(item, "kind") };

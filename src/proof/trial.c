@@ -128,7 +128,7 @@ static int start_and_judge(struct trial *trial, const struct store *store, const
 		return 0;
 
 	AUTO(run_close) struct run run = NO_RUN;
-	if (run_find(store, "last", &run, err) < 0)
+	if (run_find(store, json_get_text(result, "id"), &run, err) < 0)
 		return -1;
 	json_auto_t *start = audit_first_event(&run);
 	const json_t *protections = json_object_get(start, "protections");

@@ -11,6 +11,7 @@
 #include "base/units.h"
 #include "policy/policy.h"
 #include "record/batches.h"
+#include "record/last.h"
 
 #define HEX_DIGITS DIGITS "abcdef"
 enum {
@@ -160,7 +161,7 @@ static int create_live_entry(const struct store *store, const char *id, struct r
 }
 
 static int create(const struct store *store, const char *id, const char *name, bool is_last,
-		  struct run *run, struct error *err)
+		  const char *workspace, struct run *run, struct error *err)
 {
 	*run = NO_RUN;
 	int status = create_live_entry(store, id, run);
@@ -168,7 +169,7 @@ static int create(const struct store *store, const char *id, const char *name, b
 		status = -1;
 	} else if (status < 0 || mkdirat(store->fd, entry_path("runs", run->id).text, 0700) < 0 ||
 		   run_open(store, run->id, run) < 0 ||
-		   (is_last && point_name(store, "last", run->id) < 0)) {
+		   (is_last && last_note(store, run->id, workspace) < 0)) {
 		status = fail_errno(err, "cannot write the record in %s, so nothing was run",
 				    store->path);
 		unlinkat(store->fd, entry_path("runs", run->id).text, AT_REMOVEDIR);
@@ -181,19 +182,20 @@ static int create(const struct store *store, const char *id, const char *name, b
 	return status;
 }
 
-int run_create(const struct store *store, const char *name, struct run *run, struct error *err)
+int run_create(const struct store *store, const char *name, const char *workspace, struct run *run,
+	       struct error *err)
 {
-	return create(store, NULL, name, true, run, err);
+	return create(store, NULL, name, true, workspace, run, err);
 }
 
 int run_create_aside(const struct store *store, struct run *run, struct error *err)
 {
-	return create(store, NULL, NULL, false, run, err);
+	return create(store, NULL, NULL, false, NULL, run, err);
 }
 
 int run_create_as(const struct store *store, const char *id, struct run *run, struct error *err)
 {
-	return create(store, id, NULL, false, run, err);
+	return create(store, id, NULL, false, NULL, run, err);
 }
 
 int run_open(const struct store *store, const char *id, struct run *run)
@@ -207,6 +209,8 @@ int run_find(const struct store *store, const char *reference, struct run *run, 
 {
 	*run = NO_RUN;
 	char id[RUN_ID_LEN + 1];
+	if (text_equal(reference, "last"))
+		return last_find(store, run, err);
 	if (is_plain_name(reference) && read_name(store, reference, id)) {
 		if (run_open(store, id, run) == 0)
 			return 0;
@@ -263,6 +267,7 @@ void store_prune_names(const struct store *store)
 		if (read_name(store, *name, id) && !live_holder(store, id, &pid) &&
 		    faccessat(store->fd, entry_path("runs", id).text, F_OK, 0) < 0)
 			unlinkat(store->fd, entry_path("names", *name).text, 0);
+	last_prune(store);
 }
 
 int live_note(const struct run *run, json_t *notes, struct error *err)

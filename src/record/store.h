@@ -2,7 +2,8 @@
  * The state folder:
  *   runs/ID/   a run's audit log, result and held files
  *   live/ID    what must be undone if the run's supervisor dies; locked while it lives
- *   names/     links from a name, and from "last", to an id
+ *   names/     links from a name to an id
+ *   last-v1/   links from a folder to its newest run
  *   homes/     named home folders
  *   verified/  what `cordon verify` has found
  */
@@ -33,7 +34,9 @@ int store_open(struct arena *arena, struct store *store, struct error *err);
 void store_close(struct store *store);
 
 int check_run_name(const char *name, struct error *err);
-int run_create(const struct store *store, const char *name, struct run *run, struct error *err);
+/* name and workspace may be NULL. */
+int run_create(const struct store *store, const char *name, const char *workspace, struct run *run,
+	       struct error *err);
 /* One that `last` does not name. */
 int run_create_aside(const struct store *store, struct run *run, struct error *err);
 /* One whose id another host has chosen. */

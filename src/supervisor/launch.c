@@ -162,6 +162,7 @@ json_t *describe_request(const struct run_request *request)
 {
 	const struct policy *policy = request->policy;
 	json_auto_t *shown = policy_to_json(policy);
+	auto_free char *current = getcwd(NULL, 0);
 	json_t *names = json_array();
 	vec_each(variable, &policy->env)
 		json_push(names, json_text(variable->name));
@@ -184,6 +185,8 @@ json_t *describe_request(const struct run_request *request)
 				   json_text(request->task)));
 	if (request->observer)
 		json_object_update(fields, request->observer->facts);
+	if (!request->is_trial && !request->id)
+		json_put(fields, "started_in", json_text(current));
 	json_put(fields, "operator", json_integer(getuid()));
 	json_put(fields, "cordon", json_text(CORDON_VERSION));
 	return fields;
@@ -334,7 +337,8 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 	    (request->id ? run_create_as(sandbox->store, request->id, &sandbox->run, err)
 	     : request->is_trial
 		     ? run_create_aside(sandbox->store, &sandbox->run, err)
-		     : run_create(sandbox->store, request->name, &sandbox->run, err)) < 0)
+		     : run_create(sandbox->store, request->name, request->policy->workspace.path,
+				  &sandbox->run, err)) < 0)
 		return -1;
 	sandbox->result.id = sandbox->run.id;
 	if (request->created && !request->created(sandbox->run.id, request->listener))

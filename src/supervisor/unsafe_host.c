@@ -110,7 +110,8 @@ void run_on_host(struct arena *arena, const struct store *store, const struct ru
 	struct error err;
 	*result = EMPTY_RESULT;
 	int status = confirm(arena, request, &err);
-	if (status == 0 && (status = run_create(store, request->name, &run, &err)) == 0)
+	if (status == 0 && (status = run_create(store, request->name,
+						request->policy->workspace.path, &run, &err)) == 0)
 		result->id = arena_strdup(arena, run.id);
 	if (status < 0 || audit_open(&audit, &run, request->redactor, &err) < 0 ||
 	    record_start(request, &audit, &err) < 0 || execute(request, result, &err) < 0) {

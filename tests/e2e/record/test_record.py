@@ -158,3 +158,26 @@ def test_cordons_own_words_survive_a_secret_that_equals_them(user):
     first, last = user.events()[0], user.events()[-1]
     assert (first["tier"], last["outcome"]) == ("container", "failed")
     assert first["argv"] == ["false", "[redacted]"]
+
+
+def test_last_is_this_projects_run_and_diff_names_the_folder(user):
+    for project in "ab":
+        user.write(f"{project}/deep/file", project)
+    user.sh("echo new > added", "--staged", cwd="a")
+    user.sh("rm deep/file", "--staged", "-w", user.workspace / "b", cwd=user.folder("elsewhere"))
+    for folder, project in [("a", "a"), ("a/deep", "a"), ("b/deep", "b"), ("elsewhere", "b")]:
+        assert f"to {user.workspace / project}\n" in user.cordon("diff", "last", cwd=folder).stderr
+    for folder in [".", user.folder("elsewhere/below"), user.folder("ab")]:
+        assert "no run 'last'" in user.cordon("diff", "last", cwd=folder, status=125).stderr
+    user.cordon("export", "last", cwd="a")
+    assert (user.read("a/added"), user.read("b/deep/file")) == ("new\n", "b")
+
+
+def test_last_finds_a_run_that_the_index_has_not_seen_or_that_outlives_a_newer_one(user):
+    older, newer = user.result("true")["id"], user.result("true")["id"]
+    user.run("true", cwd=user.folder(user.top / "other"))
+    shutil.rmtree(user.state / "last-v1", ignore_errors=True)
+    assert user.run_folder().name == newer
+    os.utime(user.run_folder() / "result.json", (0, 0))
+    user.cordon("gc", "--older-than", "30d")
+    assert user.run_folder().name == older
