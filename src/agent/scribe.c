@@ -3,6 +3,7 @@
 #include <sys/file.h>
 
 #include "agent/suspicion.h"
+#include "base/base64.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -87,30 +88,60 @@ static void act_on(struct sandbox *sandbox, struct arena *arena, const struct ac
 	scribe->has_failed |= act->is_error;
 }
 
-/* The redactor sees one line at a time, and a key has many. */
-static json_t *plain_line(struct scribe *scribe, int stream)
+/* A NUL would hide the rest of `text` from its readers, so only `text_base64` has it. */
+static void put_plain_line(struct sandbox *sandbox, int stream, json_t *stored)
 {
-	struct buf *line = &scribe->lines[stream];
-	bool is_edge = strstr(buf_text(line), "PRIVATE KEY"),
-	     hides = scribe->is_in_key[stream] || (is_edge && strstr(line->data, "-----BEGIN"));
-	scribe->is_in_key[stream] = hides && !strstr(buf_text(line), "-----END");
-	for (size_t i = 0; i < line->len; i++)
-		if (!line->data[i])
-			line->data[i] = '\xff';
-	return json_text(hides ? REDACTED : buf_text(line));
+	struct scribe *scribe = scribe_of(sandbox);
+	const struct buf *line = &scribe->lines[stream];
+	auto_arena struct arena arena = { 0 };
+	auto_buf struct buf clean = { 0 };
+	if (key_continues(&scribe->key_states[stream], buf_text(line)))
+		buf_add_text(&clean, REDACTED);
+	else
+		redact_bytes(sandbox->request->redactor, &clean, buf_text(line), line->len);
+	if (!memchr(buf_text(&clean), '\0', clean.len)) {
+		json_put_bytes(stored, "text", buf_text(&clean), clean.len);
+		return;
+	}
+	json_put(stored, "text_base64", json_text(base64_of(&arena, slice_of(&clean), false)));
+	for (size_t i = 0; i < clean.len; i++)
+		if (!clean.data[i])
+			clean.data[i] = '\xff';
+	json_put(stored, "text", json_text(clean.data));
+}
+
+/* Whether this is the escape of a surrogate whose second hex digit is among `digits`. */
+static bool is_surrogate(const char *at, const char *digits)
+{
+	return at[0] == '\\' && at[1] == 'u' && (at[2] == 'd' || at[2] == 'D') && at[3] &&
+	       strchr(digits, at[3]) && at[4] && at[5];
+}
+
+/* Each half that stands alone becomes U+FFFD. */
+static void mend_surrogates(struct buf *json)
+{
+	static const char high[] = "89abAB", low[] = "cdefCDEF";
+	for (char *at = json->data; at && (at = strchr(at, '\\')) && at[1]; at += 2) {
+		if (is_surrogate(at, high) && is_surrogate(at + 6, low))
+			at += 6;
+		else if (is_surrogate(at, high) || is_surrogate(at, low))
+			memcpy(at + 2, (char[]){ 'f', 'f', 'f', 'd' }, 4);
+	}
 }
 
 /* The client escapes only half a surrogate pair, which must not hide a tool call. */
-static json_t *parse_event(struct buf *line)
+static json_t *parse_event(const struct buf *line)
 {
+	auto_buf struct buf mended = { 0 };
 	json_t *event = json_parse(slice_of(line));
-	for (char *at = line->data; !event && at && (at = strstr(at, "\\ud")); at++)
-		if (at[3] && strchr("89abcdef", at[3]) && at[4] && at[5])
-			memcpy(at + 2, (char[]){ 'f', 'f', 'f', 'd' }, 4);
-	event = event ? event : json_parse(slice_of(line));
+	if (event)
+		return event;
+	buf_add(&mended, buf_text(line), line->len);
+	mend_surrogates(&mended);
+	event = json_parse(slice_of(&mended));
 	/* Nor must an integer that has more than 64 bits. */
 	return event ? event
-		     : json_loadb(buf_text(line), line->len,
+		     : json_loadb(buf_text(&mended), mended.len,
 				  JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL,
 				  NULL);
 }
@@ -123,17 +154,16 @@ static void end_line(struct sandbox *sandbox, int stream)
 	json_auto_t *event = scribe->is_claude && stream == STDOUT_FILENO
 				     ? parse_event(&scribe->lines[stream])
 				     : NULL;
-	json_auto_t *content =
-		json_is_object(event) ? json_incref(event) : plain_line(scribe, stream);
-	buf_truncate(&scribe->lines[stream], 0);
-	if (json_is_object(content))
-		redact_foreign_json(sandbox->request->redactor, transcript_words, content);
-	else
-		redact_json(sandbox->request->redactor, content);
-	json_auto_t *line = json_pack("{sisssssO}", "v", TRANSCRIPT_VERSION, "time",
+	json_auto_t *line = json_pack("{sissss}", "v", TRANSCRIPT_VERSION, "time",
 				      format_moment(wall_clock_ms()).text, "stream",
-				      stream == STDOUT_FILENO ? "stdout" : "stderr",
-				      json_is_object(content) ? "event" : "text", content);
+				      stream == STDOUT_FILENO ? "stdout" : "stderr");
+	if (json_is_object(event)) {
+		redact_foreign_json(sandbox->request->redactor, transcript_words, event);
+		json_put(line, "event", json_incref(event));
+	} else {
+		put_plain_line(sandbox, stream, line);
+	}
+	buf_truncate(&scribe->lines[stream], 0);
 	json_add_line(&text, line);
 	scribe->written += text.len;
 	if (scribe->written > MOST_OVERHEAD &&

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/transcript.h"
+#include "record/shapes.h"
 #include "supervisor/sandbox.h"
 
 struct scribe {
@@ -10,7 +11,7 @@ struct scribe {
 	int file;
 	uint64_t written;
 	struct buf lines[3]; /* by stream, not yet whole */
-	bool is_in_key[3];
+	enum key_state key_states[3];
 	json_t *start;
 	json_t *commands; /* its keys: the shell commands that have no answer yet */
 	bool has_started, has_ended, has_failed;

@@ -17,6 +17,7 @@ struct redactor redactor_by_lines(struct arena *arena, const struct redactor *re
 /* Learns the `secrets` of a credential. */
 void redactor_learn_secrets(struct arena *arena, struct redactor *redactor,
 			    const json_t *credential);
+/* For a program's output: see enum text_kind. The others take text for a command or a setting. */
 void redact_bytes(const struct redactor *redactor, struct buf *out, const char *bytes, size_t len);
 const char *redact_text(struct arena *arena, const struct redactor *redactor, const char *text);
 /* Whether a known value is in any string of it. */
@@ -25,5 +26,5 @@ bool holds_known_secret(const struct redactor *redactor, json_t *value);
 string_list secrets_in(struct arena *arena, const char *text);
 /* Redacts every string in place. In an array, so is the word after an option like --token. */
 void redact_json(const struct redactor *redactor, json_t *value);
-/* The same for JSON from the sandbox, with its keys. The NULL-ended `words` stay as they are. */
+/* For JSON from the sandbox: its keys too, and all but a `command` as output. `words` stay. */
 void redact_foreign_json(const struct redactor *redactor, const char *const *words, json_t *value);

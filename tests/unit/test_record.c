@@ -2,6 +2,7 @@
 
 #include "record/capture.h"
 #include "record/redact.h"
+#include "record/shapes.h"
 
 static void secrets_are_redacted_and_the_rest_is_kept(void **state)
 {
@@ -36,6 +37,103 @@ static void secrets_are_redacted_and_the_rest_is_kept(void **state)
 	array_each(item, cases)
 		assert_string_equal(redact_text(&arena, &redactor, (*item)[0]),
 				    (*item)[(*item)[1] != NULL]);
+}
+
+static const char *as_output(struct arena *arena, const char *text)
+{
+	auto_buf struct buf clean = { 0 };
+	redact_bytes(&(struct redactor){ 0 }, &clean, text, strlen(text));
+	return arena_strdup(arena, buf_text(&clean));
+}
+
+static void ordinary_output_is_stored_as_it_is(void **state)
+{
+	static const char *const lines[] = {
+		"{\"pass\": true, \"token\": 3, \"key\": \"user-1234\", \"secret\": null}",
+		"--- PASS: TestParse (0.00s)\nPASS=120 FAIL=0 pass: 12\nPWD=/home/me/a-1",
+		"test_auth.py::test_token PASSED\ntest token::parse_key ... ok",
+		"SyntaxError: Unexpected token: '}'; invalid token: expired; password: required",
+		"def login(password: str, api_key=None, token=lexer.next()): sorted(a, key=len)",
+		"password = form.password2; secret_key = os.environ[\"SECRET_KEY\"]",
+		"token: TokenKindWithAVeryLongName; \"password\": \"Must have 8 characters\"",
+		"  --password PASSWORD   the password\n  --token string   a bearer token",
+		"Authorization: Bearer <token>; \"Authorization\": f\"Bearer {token}\"",
+		"GITHUB_TOKEN=${{ secrets.GITHUB_TOKEN }} API_KEY=$KEY DB_PASSWORD=***",
+		"{\"cache_key\": \"9f86d081884c7d659a2feaa0c55ad015\", \"signature\": \"(a, b)\"}",
+		"nextPageToken: Cg0KC21hZGUtdXAtMTIzNA token_type=access-1 MAX_TOKEN=1000000",
+		"docker run -u 1000:1000 -u root:root; git -update:refs-1",
+		"postgres://user:password@db https://${USER}:${TOKEN}@h http://h:80?to=a@b",
+		"ssh://continuous-integration@host sk-learn-compatible-estimator",
+		"npm_config_fetch_retry_mintimeout_in_milliseconds ASIA_PACIFIC_SOUTHEAST_1",
+		"hf_hub_download_with_retries_and_backoff pypi-publish-with-trusted-publishers-v2",
+		"sourceMappingURL=data:application/"
+		"json;base64,eyJ2ZXJzaW9uIjozLCJzb3VyY2VzIjpbXX0=",
+		"if line == \"-----BEGIN RSA PRIVATE KEY-----\":\n\treturn True",
+	};
+	auto_arena struct arena arena = { 0 };
+	array_each(line, lines)
+		assert_string_equal(as_output(&arena, *line), *line);
+}
+
+static void random_secrets_in_output_are_redacted(void **state)
+{
+	static const char *const places[][2] = {
+		{ "ghp_", "" },
+		{ "sk-ant-api03-", "" },
+		{ "sk-or-v1-", "." },
+		{ "eyJhbGciOiJIUzI1NiJ9.e30.", " " },
+		{ "AWS_SECRET_ACCESS_KEY=", "\n" },
+		{ "aws_secret_access_key = ", "" },
+		{ "WEATHER_KEY=", "" },
+		{ "> Authorization: Bearer ", "\r\n" },
+		{ "{'Authorization': 'Basic ", "=='}" },
+		{ "{\"accessToken\":\"", "\"}" },
+		{ "{\\\"api_key\\\": \\\"", "\\\"}" },
+		{ "map[token:", "]" },
+		{ "Set-Cookie: session=", "; Path=/" },
+		{ "GET /a?sig=", "&b=1" },
+		{ "tool --token ", " -v" },
+		{ "redis://:", "@host" },
+		{ "https://", "@host/" },
+	};
+	auto_arena struct arena arena = { 0 };
+	uint64_t seed = 5;
+	size_t missed = 0;
+	array_each(place, places)
+		for (int round = 0; round < 200; round++) {
+			char secret[41] = "";
+			for (size_t i = 0; i < sizeof secret - 1; i++)
+				secret[i] = (ALPHANUMERIC)[seeded_random(&seed) %
+							   (round % 2 ? 62 : 16)];
+			const char *line =
+				arena_printf(&arena, "%s%s%s", (*place)[0], secret, (*place)[1]);
+			missed += strstr(as_output(&arena, line), secret + 30) != NULL;
+		}
+	assert_int_equal(missed, 0);
+	assert_string_equal(as_output(&arena, "DB_PASSWORD=hunter2 {\"password\": \"made-up\"}"),
+			    "DB_PASSWORD=[redacted] {\"password\": \"[redacted]\"}");
+}
+
+static void a_key_that_comes_by_lines_is_hidden_and_no_more(void **state)
+{
+	static const struct {
+		const char *line;
+		bool is_hidden;
+	} lines[] = {
+		{ "a.py:3: HEADER = '-----BEGIN PRIVATE KEY-----'" },
+		{ "3 tests passed" },
+		{ "made0up0made0up0made0up0made0up0made0up0" },
+		{ "> -----BEGIN RSA PRIVATE KEY-----" },
+		{ "> Proc-Type: 4,ENCRYPTED" },
+		{ "> " },
+		{ "> made0up0made0up0made0up0made0up0made0up0", true },
+		{ "> bWFkZQ==", true },
+		{ "> -----END RSA PRIVATE KEY-----" },
+		{ "done" },
+	};
+	enum key_state key = KEY_OUTSIDE;
+	array_each(item, lines)
+		assert_int_equal(key_continues(&key, item->line), item->is_hidden);
 }
 
 static void a_known_value_never_survives(void **state)
@@ -91,6 +189,8 @@ static void a_line_of_repeats_cannot_take_hours(void **state)
 	static const char *const pieces[][2] = {
 		{ "-ua:", "" },
 		{ "-ua.", "" },
+		{ "token=(a:", "" },
+		{ "eyJaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa.a.", "" },
 		{ "-----BEGIN PRIVATE KEY-----", "" },
 		{ "-----BEGIN PRIVATE KEY-----", ".-----END." },
 	};
@@ -125,6 +225,9 @@ UNIT_GROUP(record)
 {
 	const struct CMUnitTest record[] = {
 		cmocka_unit_test(secrets_are_redacted_and_the_rest_is_kept),
+		cmocka_unit_test(ordinary_output_is_stored_as_it_is),
+		cmocka_unit_test(random_secrets_in_output_are_redacted),
+		cmocka_unit_test(a_key_that_comes_by_lines_is_hidden_and_no_more),
 		cmocka_unit_test(a_known_value_never_survives),
 		cmocka_unit_test(a_line_of_repeats_cannot_take_hours),
 		cmocka_unit_test(a_capture_keeps_both_ends_within_its_size),

@@ -1,5 +1,6 @@
 """`cordon agent` with a script for an agent: the gates, the transcript, the outcome, the judge."""
 
+import base64
 import json
 import os
 import signal
@@ -172,6 +173,16 @@ def test_the_keys_of_an_event_are_redacted_and_no_value_is_lost(user, providers)
     replay(user, providers, [STARTED, tool_call(**given)], ONE="madeupone", TWO="madeuptwo")
     stored = transcript(user)[1]["event"]["message"]["content"][0]["input"]
     assert "madeup" not in json.dumps(stored) and list(stored.values()) == [1, 2, 3, "[redacted]"]
+
+
+def test_a_line_that_is_no_event_is_stored_as_printed(user, providers):
+    plain = [r"half a pair: \ud800", r'["\ud800"]', "grep: '-----BEGIN PRIVATE KEY-----'", "and on"]
+    text = "\ud800 \U0001f680 \\ud800"
+    replay(user, providers, [STARTED, *plain, "\0", tool_call(text=text)])
+    *lines, binary, call = transcript(user)[1:]
+    assert [line["text"] for line in lines] == plain
+    assert base64.b64decode(binary["text_base64"]) == b"\0"
+    assert call["event"]["message"]["content"][0]["input"] == {"text": "\ufffd" + text[1:]}
 
 
 def test_a_passed_value_that_is_a_word_of_the_events_hides_no_call(user, providers):

@@ -181,3 +181,10 @@ def test_last_finds_a_run_that_the_index_has_not_seen_or_that_outlives_a_newer_o
     os.utime(user.run_folder() / "result.json", (0, 0))
     user.cordon("gc", "--older-than", "30d")
     assert user.run_folder().name == older
+
+
+def test_ordinary_output_is_stored_as_it_is(user):
+    ordinary = '{"pass": true}\n--- PASS: TestParse\nUnexpected token: x in production\n'
+    user.write("log", ordinary + "API_TOKEN=m4d3Up0m4d3Up1m4d3Up2\n")
+    user.result("--env", "NODE_ENV", "cat", "log", env={"NODE_ENV": "production"})
+    assert user.stored_result()["stdout"] == ordinary + "API_TOKEN=[redacted]\n"
