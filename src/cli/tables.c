@@ -76,8 +76,8 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_HEAD] = { "head", "HASH",
 			  "With --verify, also require an audit_head that you kept." },
 	[OPTION_OLDER_THAN] = { "older-than", "TIME",
-				"Also remove what ended longer ago, such as 30d, with its "
-				"unexported changes." },
+				"Also remove what ended longer ago, such as 30d, unless it has "
+				"changes to export." },
 	[OPTION_PATCH] = { "patch", NULL, "Show the changed lines." },
 	[OPTION_HELD] = { "held", NULL,
 			  "Also export what the host could execute, and outward links." },
@@ -135,7 +135,7 @@ const struct command commands[] = {
 		  WITH(JSON),
 	  1, SIZE_MAX, 2, command_exec },
 	{ "cp", "SOURCE TARGET", "Copy a file or folder in or out. One is RUN:PATH; - is a stream.",
-	  0, 2, 2, 0, command_cp,
+	  WITH(HELD), 2, 2, 0, command_cp,
 	  "A folder needs no option. For example: `cordon cp last:results ./results`" },
 	{ "approvals", "", "List the requests that wait for your answer.", WITH(JSON), 0, 0, 0,
 	  command_approvals },

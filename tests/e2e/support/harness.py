@@ -314,15 +314,15 @@ class Operator:
 
         return wait_for(listed, "a request for approval")
 
-    def events(self, run="last", event=None):
-        lines = self.cordon("logs", run, "--json").stdout.splitlines()
+    def events(self, run="last", event=None, **options):
+        lines = self.cordon("logs", run, "--json", **options).stdout.splitlines()
         return [entry for entry in map(json.loads, lines) if event in (None, entry["event"])]
 
-    def run_folder(self, run="last"):
-        return self.state / "runs" / self.events(run)[0]["run"]
+    def run_folder(self, run="last", **options):
+        return self.state / "runs" / self.events(run, **options)[0]["run"]
 
-    def stored_result(self, run="last"):
-        return json.loads((self.run_folder(run) / "result.json").read_text())
+    def stored_result(self, run="last", **options):
+        return json.loads((self.run_folder(run, **options) / "result.json").read_text())
 
     def compile(self, name, source, *flags):
         """Builds a C program in the workspace, on the host."""
