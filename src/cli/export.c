@@ -115,6 +115,10 @@ static int write_list(const struct exporter *exporter, struct slice rest, struct
 static int list_staged(const struct exporter *exporter, struct error *err)
 {
 	auto_buf struct buf text = { 0 };
+	const struct export_job *job = &exporter->job;
+	if (exporter->comparison.changes.len && !exporter->list && !exporter->order->task)
+		say("%s run %s to %s", job->drops ? "dropping changes of" : "exporting",
+		    exporter->run.id, job->to ? job->to : exporter->stage.workspace);
 	vec_each(change, &exporter->comparison.changes) {
 		auto_arena struct arena arena = { 0 };
 		if (exporter->list || !is_listed(exporter, change))
@@ -147,6 +151,7 @@ static int record_export(struct exporter *exporter, struct error *err)
 static void report_staged(struct exporter *exporter)
 {
 	size_t held = 0;
+	bool keeps_history = false;
 	string_list lines = { 0 };
 	vec_each(change, &exporter->comparison.changes) {
 		if (change->problem && change->conflict != CONFLICT_IN_REPOSITORY)
@@ -159,7 +164,8 @@ static void report_staged(struct exporter *exporter)
 			    "this path",
 			    change->path);
 		else
-			held += !change->chosen && !change->is_unsure;
+			held += !change->chosen && !change->is_unsure && !change->removes_history;
+		keeps_history |= !change->chosen && change->removes_history;
 		if (!exporter->list)
 			continue;
 		json_t *item = staged_change_to_json(change);
@@ -177,6 +183,10 @@ static void report_staged(struct exporter *exporter)
 		say("%s", *line);
 	if (exporter->comparison.is_incomplete && !exporter->job.drops)
 		say("%s", describe_incomplete(exporter->call->arena, exporter->run.id));
+	if (keeps_history)
+		say("a repository's history stays on the host; `cordon export %s --held PATH` "
+		    "removes it, if PATH is its folder",
+		    exporter->run.id);
 	if (held && !exporter->list)
 		say("%zu held back; `cordon diff %s --patch` shows them, and `--held` exports them "
 		    "too",

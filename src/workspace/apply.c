@@ -11,7 +11,10 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "workspace/clashes.h"
+#include "workspace/folder_lock.h"
 #include "workspace/held.h"
+#include "workspace/objects.h"
+#include "workspace/renames.h"
 
 #define TRACE_FILE "exporting"
 #define CHANGED_ON_HOST \
@@ -59,13 +62,13 @@ static bool is_on_the_way(const struct export_job *job, const struct staged_chan
 
 /*
  * The sandbox never saw a hidden file, and git has no copy, so only its own name gives it up. What
- * incomplete changes would destroy needs its own name or a folder's.
+ * incomplete changes would destroy, and a repository's history, need their own name or a folder's.
  */
 static bool is_spared(const struct export_job *job, const struct staged_change *change)
 {
 	return (!job->to || text_equal(job->to, job->stage->workspace)) &&
 	       ((change->replaces_hidden && !list_has(&job->paths, change->path)) ||
-		(change->is_unsure && !job->paths.len));
+		((change->is_unsure || change->removes_history) && !job->paths.len));
 }
 
 int export_choose(struct export_job *job, struct error *err)
@@ -288,13 +291,13 @@ static int put_in_place(const struct applier *applier, const struct staged_chang
 	return -1;
 }
 
-/* With --to, the folders that did not change may be missing too. */
+/* Folders that did not change may be missing too: with --to, or after `git gc` on the host. */
 static int enter_or_make(struct applier *applier, const char *path)
 {
 	const struct stage *stage = applier->stage;
 	if (enter_folder(applier, path) == 0)
 		return 0;
-	if (errno != ENOENT || !applier->job->to || !*path ||
+	if (errno != ENOENT || !(applier->job->to || is_in_object_store(stage, path)) || !*path ||
 	    enter_or_make(applier, path_parent(stage->arena, path)) < 0)
 		return -1;
 	struct staged_change folder = { path, .mode = entry_mode(stage->tree, path) };
@@ -354,24 +357,49 @@ static const char *apply(struct applier *applier, struct staged_change *change)
 			    : NULL;
 }
 
-static bool removes(const struct staged_change *change)
+/* Removals come last, so that a renamed file is never missing under both its names. */
+static void choose_steps(struct comparison *comparison)
 {
-	return !change->mode ||
-	       (change->before && S_ISDIR(change->before->mode) && !S_ISDIR(change->mode));
+	const char *replaced = NULL;
+	vec_each(change, &comparison->changes) {
+		if (change->mode && change->before && S_ISDIR(change->before->mode) &&
+		    !S_ISDIR(change->mode))
+			replaced = change->path;
+		change->step = replaced && path_within(replaced, change->path) ? STEP_REPLACE_FOLDER
+			       : change->mode                                  ? STEP_WRITE
+									       : STEP_REMOVE;
+	}
 }
 
-/* Removals come last, so that a renamed file is never missing under both its names. */
-static void apply_all(struct applier *applier)
+/* If what it waits for is held back, so is this one, and the export has not failed. */
+static void leave_waiting(struct export_job *job, struct staged_change *change)
+{
+	const struct staged_change *awaited = change->waits_for;
+	const char *why = arena_printf(
+		job->stage->arena,
+		"its content was moved to %s, so that must be exported or dropped first",
+		awaited->path);
+	change->chosen = awaited->chosen || !awaited->held;
+	if (change->chosen)
+		change->problem = why;
+	else
+		change->held = why;
+}
+
+static void apply_step(struct applier *applier, enum export_step step)
 {
 	struct export_job *job = applier->job;
-	struct staged_change *changes = job->comparison->changes.at;
 	size_t count = job->comparison->changes.len;
-	for (size_t step = 0; step < 2 * count; step++) {
-		bool backwards = step >= count;
-		struct staged_change *change = &changes[backwards ? 2 * count - 1 - step : step];
-		if (!change->chosen || removes(change) != backwards)
+	find_half_renames(job->stage, applier->to.fd, job->comparison, step);
+	for (size_t i = 0; i < count; i++) {
+		struct staged_change *change =
+			&job->comparison->changes.at[step == STEP_WRITE ? i : count - 1 - i];
+		if (!change->chosen || change->step != step)
 			continue;
-		change->problem = apply(applier, change);
+		if (change->waits_for)
+			leave_waiting(job, change);
+		else
+			change->problem = apply(applier, change);
 		job->failed += change->problem != NULL;
 	}
 	leave_folder(applier);
@@ -387,6 +415,9 @@ int export_apply(struct export_job *job, struct error *err)
 	auto_close int listing = top < 0 ? -1 : entry_read(top);
 	if (listing < 0)
 		return fail_errno(err, "cannot export to %s", path);
+	AUTO(folder_lock_release) struct folder_lock lock = { 0 };
+	if (folder_lock_take(&lock, path, err) < 0)
+		return fail_within(err, "nothing was exported");
 	auto_close int trace = openat(stage->dir, TRACE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 	if (trace < 0)
 		return fail_errno(err, "cannot write in the run's folder");
@@ -398,8 +429,11 @@ int export_apply(struct export_job *job, struct error *err)
 	tidy_up(&applier);
 	/* The host may have gone on while the list was read. */
 	if (!job->to)
-		mark_repository_conflicts(stage, job->comparison);
-	apply_all(&applier);
+		mark_conflicts(stage, job->comparison);
+	choose_steps(job->comparison);
+	apply_step(&applier, STEP_WRITE);
+	apply_step(&applier, STEP_REPLACE_FOLDER);
+	apply_step(&applier, STEP_REMOVE);
 	unlinkat(stage->dir, TRACE_FILE, 0);
 	comparison_count(job->comparison);
 	/* The staged files go next, and a power cut must not take both. */

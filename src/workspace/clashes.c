@@ -29,8 +29,7 @@ static struct staged_change *end_of_repository(struct staged_change *first)
 	return end;
 }
 
-/* Submodules and worktrees count with their repository. The host's refs may need a deleted object.
- */
+/* Submodules and worktrees count with their repository. */
 static bool is_repository_state(const struct staged_change *change)
 {
 	const char *below = below_git_folder(change->path);
@@ -52,7 +51,8 @@ static bool stands_apart(const struct stage *stage, const struct staged_change *
 	return stage->host >= 0 && stance_of_workspace(stage, change) == STANDS_APART;
 }
 
-void mark_repository_conflicts(const struct stage *stage, struct comparison *comparison)
+/* A repository's index, HEAD, refs and logs only make sense together, so one conflict marks all. */
+static void mark_repository_conflicts(const struct stage *stage, struct comparison *comparison)
 {
 	for (struct staged_change *first = comparison->changes.at, *end; first && first->path;
 	     first = end) {

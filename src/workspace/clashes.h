@@ -4,8 +4,6 @@
 #include "workspace/compare.h"
 
 void mark_conflicts(const struct stage *stage, struct comparison *comparison);
-/* A repository's index, HEAD, refs and logs only make sense together, so one conflict marks all. */
-void mark_repository_conflicts(const struct stage *stage, struct comparison *comparison);
 /* For each repository whose state an export left staged, says how to reach the commits. */
 void describe_kept_repositories(struct arena *arena, const struct stage *stage,
 				const struct comparison *comparison, string_list *lines);

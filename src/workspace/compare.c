@@ -6,6 +6,7 @@
 #include "workspace/changes.h"
 #include "workspace/git_index.h"
 #include "workspace/growth.h"
+#include "workspace/objects.h"
 
 struct comparer {
 	struct stage *stage;
@@ -99,7 +100,9 @@ static void judge_changes(const struct stage *stage, struct comparison *comparis
 			change->held = held_folder->held;
 			continue;
 		}
-		change->held = why_held(stage, workspace_of(stage), change->path);
+		change->held = change->removes_history
+				       ? "it would remove a repository's history"
+				       : why_held(stage, workspace_of(stage), change->path);
 		held_folder = change->held && makes_folder(change) ? change : NULL;
 	}
 }
@@ -123,6 +126,7 @@ int stage_compare(struct stage *stage, struct comparison *comparison, struct err
 			vec_push(stage->arena, &comparison->changes,
 				 (struct staged_change){ original->path, original });
 	vec_sort(&comparison->changes, compare_paths);
+	keep_host_objects(stage, comparison);
 	judge_changes(stage, comparison);
 	comparison_count(comparison);
 	return 0;

@@ -9,6 +9,12 @@ enum conflict {
 	CONFLICT_IN_REPOSITORY
 };
 
+enum export_step {
+	STEP_WRITE,
+	STEP_REPLACE_FOLDER, /* empties a folder, and puts a file or link in its place */
+	STEP_REMOVE
+};
+
 struct staged_change {
 	const char *path;
 	const struct original *before; /* NULL if it was added */
@@ -17,10 +23,13 @@ struct staged_change {
 	bool implied; /* a folder that came or went with what it holds, and so is not listed */
 	bool replaces_hidden; /* it would overwrite or delete a hidden file of the workspace */
 	bool is_unsure; /* it would overwrite or delete a file, and the changes are incomplete */
+	bool removes_history;   /* it is part of deleting a repository, or its way to its objects */
 	enum conflict conflict; /* once mark_conflicts has looked */
 	/* For an export. */
 	bool chosen, done;
+	enum export_step step;
 	const char *problem;
+	const struct staged_change *waits_for; /* which has its old content, and does not arrive */
 };
 
 struct comparison {

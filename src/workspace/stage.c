@@ -200,10 +200,10 @@ static int read_header(struct stage *stage, const json_t *header, struct error *
 	return 0;
 }
 
-static int lock(int dir, int patience_ms)
+int flock_within(int fd, int operation, int patience_ms)
 {
 	int64_t end = steady_clock_ms() + patience_ms;
-	while (flock(dir, LOCK_EX | (patience_ms == WAIT_FOR_LOCK ? 0 : LOCK_NB)) < 0) {
+	while (flock(fd, operation | (patience_ms == WAIT_FOR_LOCK ? 0 : LOCK_NB)) < 0) {
 		if (errno != EINTR && (errno != EWOULDBLOCK || steady_clock_ms() >= end))
 			return -1;
 		poll(NULL, 0, LOCK_RETRY_MS);
@@ -217,7 +217,7 @@ static int open_parts(struct stage *stage, const int *patience_ms, struct error 
 	stage->dir = open_beneath(stage->run->dir, STAGE_FOLDER, O_RDONLY | O_DIRECTORY);
 	if (stage->dir < 0)
 		return errno == ENOENT ? 0 : fail_errno(err, "cannot open its folder");
-	if (patience_ms && lock(stage->dir, *patience_ms) < 0) {
+	if (patience_ms && flock_within(stage->dir, LOCK_EX, *patience_ms) < 0) {
 		error_format(err, errno, "another cordon command is using it");
 		return -1;
 	}

@@ -62,6 +62,8 @@ enum {
 	WAIT_FOR_LOCK = -1
 };
 
+/* flock() that fails with EWOULDBLOCK after a wait. */
+int flock_within(int fd, int operation, int patience_ms);
 /* Opens all but the baseline. Returns 1, or 0 if the run has no staged workspace now, or -1. */
 int stage_open(struct arena *arena, const struct run *run, struct stage *stage, struct error *err);
 /* The same with the baseline, and locked until it is closed. Fails with EWOULDBLOCK after a wait.

@@ -82,7 +82,9 @@ def test_random_edits_export_to_an_identical_tree(op, seed):
     op.cordon("export", "last", "--to", "../twin")
     assert snapshot(op.top / "twin") == expected
     plain = [path for path in changes(op) if "\ufffd" not in path]
-    op.cordon("export", "last", "--", *random.Random(seed).sample(plain, min(len(plain), 3)))
+    some = random.Random(seed).sample(plain, min(len(plain), 3))
+    done = op.cordon("export", "last", "--", *some, status=None)
+    assert done.returncode == 0 or "its content was moved" in done.stderr
     op.cordon("export", "last")
     assert snapshot(op.workspace) == expected
     assert {path.lstat().st_uid for path in op.workspace.rglob("*")} == {op.uid}
@@ -205,7 +207,7 @@ def test_what_the_host_executes_is_writable_inside_and_held(op):
     assert held(op) == {*written.split(), ".git/config", ".vscode/tasks.json", "sub/.envrc"}
     after = snapshot(op.workspace)
     differing = {path for path in before | after if before.get(path) != after.get(path)}
-    assert differing == {".idea", ".idea/x", "plain", "sub", "tools"}
+    assert differing == {".idea", ".idea/x", "sub", "tools"}
     op.cordon("export", "last", "--held")
     assert (op.read(".git/hooks/pre-commit"), changes(op)) == ("new\n", {})
 
@@ -367,7 +369,7 @@ def test_a_live_sandbox_takes_one_export_at_a_time_and_the_next_at_once(user):
         wait_for(lambda: waits_in(second, "poll"))
     finally:
         os.kill(box.supervisor(), signal.SIGCONT)
-    assert (second.communicate(timeout=60)[1], second.returncode) == (b"", 0)
+    assert second.wait(timeout=60) == 0
     assert user.read("f") == "in\n"
 
 
@@ -398,7 +400,7 @@ def test_a_repository_that_changed_on_both_sides_keeps_all_of_its_state(op):
     before = op.host(state).stdout
     done = op.cordon("export", "last", status=125)
     assert op.host(state).stdout == before
-    assert done.stderr.count("\n") == 1 and commit in done.stderr
+    assert done.stderr.count("\n") == 2 and commit in done.stderr
     op.host(f"git branch agent {commit}; git stash -u && git merge agent; git fsck")
     assert op.host("git show HEAD:a").stdout == "agent\n"
     op.cordon("export", "last", ".git", "--drop")
