@@ -56,11 +56,13 @@ int become_runsc(struct error *err)
 					       namespace, which the sentry is not in. */
 					    "--directfs=false", "run", "--bundle=" RUNSC_BUNDLE,
 					    "cordon", NULL };
+	/* Unless it is told, runsc looks beside its own path, where an image can have files. */
+	static const char *const env[] = { "GVISOR_SIDECAR_BINARIES_DIR=" RUNSC_SIDECARS, NULL };
 	if (enter_namespaces() < 0)
 		return fail_errno(err, "cannot make the namespaces for runsc");
 	if (lay_out_bundle() < 0 || chdir(RUNSC_BUNDLE) < 0)
 		return fail_errno(err, "cannot lay out the bundle for runsc");
-	execveat(RUNTIME_PROGRAM_FD, "", (char **)argv, (char *[]){ NULL }, AT_EMPTY_PATH);
+	execveat(RUNTIME_PROGRAM_FD, "", (char **)argv, (char **)env, AT_EMPTY_PATH);
 	return fail_errno(
 		err,
 		"cannot execute runsc, which must be a static build that every user may execute");

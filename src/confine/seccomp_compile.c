@@ -345,7 +345,8 @@ static scmp_filter_ctx new_bridge_filter(uint32_t arch)
 
 /*
  * A runtime makes namespaces and mounts, and loads tighter filters of its own. It acts for the
- * workload on the host's files, so it too may set no setuid mode, nor hide one from this filter.
+ * workload on the host's files, so it too may set no setuid mode. openat2 keeps its mode from any
+ * filter, but gVisor's file server finds folders with it. The workload's own filter refuses it.
  */
 static scmp_filter_ctx new_runtime_filter(uint32_t arch)
 {
@@ -354,7 +355,7 @@ static scmp_filter_ctx new_runtime_filter(uint32_t arch)
 	};
 	scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW, arch);
 	refuse_setuid_modes(filter);
-	add_all(filter, SCMP_ACT_ERRNO(ENOSYS), "openat2 io_uring_setup");
+	add_all(filter, SCMP_ACT_ERRNO(ENOSYS), "io_uring_setup");
 	check(seccomp_rule_add_exact(filter, SCMP_ACT_ERRNO(ENOSYS), FCHMODAT2, 0), "fchmodat2");
 	add_all(filter, SCMP_ACT_ERRNO(EPERM),
 		"bpf perf_event_open userfaultfd keyctl add_key request_key open_by_handle_at "
@@ -373,13 +374,34 @@ static void end_filter(const char *name)
 	       name, name);
 }
 
-/* Set-up can write no folder of the host's but its own root, where packages need these modes. */
-static void print_workload_filter(const char *name, bool allows_setuid_modes, uint32_t arch)
+/*
+ * gVisor 20240729 answers EBADF when a link or a socket of the host is asked for its SELinux
+ * label, as `ls -l` does. A filter cannot read the name, but libselinux asks with this size.
+ */
+static void refuse_security_labels(scmp_filter_ctx filter)
+{
+	enum {
+		LABEL_SIZE = 255
+	};
+	REFUSE(filter, EOPNOTSUPP, "lgetxattr", SCMP_A3(SCMP_CMP_EQ, LABEL_SIZE));
+	REFUSE(filter, EOPNOTSUPP, "getxattr", SCMP_A3(SCMP_CMP_EQ, LABEL_SIZE));
+}
+
+enum workload {
+	ON_LINUX,
+	ON_GVISOR,
+	IN_SETUP
+};
+
+static void print_workload_filter(const char *name, enum workload kind, uint32_t arch)
 {
 	scmp_filter_ctx exceptions = new_filter(SCMP_ACT_ALLOW, arch);
 	add_exceptions(exceptions, arch);
-	if (!allows_setuid_modes)
+	/* Set-up can write no folder of the host's but its own root, where packages need them. */
+	if (kind != IN_SETUP)
 		refuse_setuid_modes(exceptions);
+	if (kind == ON_GVISOR)
+		refuse_security_labels(exceptions);
 	begin_filter(name);
 	print_program(exceptions, true);
 	print_allowlist(arch);
@@ -398,8 +420,9 @@ int main(int argc, char **argv)
 	uint32_t arch = argc == 2 ? seccomp_arch_resolve_name(argv[1]) : 0;
 	check(arch ? 0 : -EINVAL, "the one argument names an architecture");
 	puts("#include \"confine/restrict.h\"");
-	print_workload_filter("workload", false, arch);
-	print_workload_filter("setup", true, arch);
+	print_workload_filter("workload", ON_LINUX, arch);
+	print_workload_filter("gvisor", ON_GVISOR, arch);
+	print_workload_filter("setup", IN_SETUP, arch);
 	print_filter("egress", new_egress_filter(arch));
 	print_filter("bridge", new_bridge_filter(arch));
 	print_filter("broker", new_broker_filter(arch));

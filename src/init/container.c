@@ -86,7 +86,7 @@ int container_begin(struct error *err)
 		return fail(err, "the engine started the container as root");
 	/* As on the container tier, no crash goes to a helper on the host. */
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 });
-	if (load_seccomp(&workload_filter, err) < 0 ||
+	if (load_seccomp(kernel_is_gvisor() ? &gvisor_filter : &workload_filter, err) < 0 ||
 	    guest_start_thread(guest_carry, &tunnel, err) < 0)
 		return -1;
 	return guest_start_thread(serve_mirror, NULL, err);

@@ -97,7 +97,7 @@ int guest_begin(char **words, struct error *err)
 	if (setrlimit(RLIMIT_NPROC, &(struct rlimit){ tasks, tasks }) < 0 ||
 	    (setsid() < 0 && errno != EPERM))
 		return fail_errno(err, "cannot set limits.pids");
-	if (drop_capabilities(err) < 0 || load_seccomp(&workload_filter, err) < 0)
+	if (drop_capabilities(err) < 0 || load_seccomp(&gvisor_filter, err) < 0)
 		return -1;
 	return guest_start_thread(guest_carry, &tunnel, err);
 }

@@ -47,6 +47,13 @@ static const char *search(struct arena *arena, const struct plan *plan, const ch
 	return arena_printf(arena, "PATH=%s", safe.len ? safe.data : "/usr/bin:/bin");
 }
 
+int host_program_check(struct arena *arena, const struct plan *plan, const char *path,
+		       struct error *err)
+{
+	return sandbox_can_write(arena, plan, path) ? fail(err, "the sandbox could write %s", path)
+						    : 0;
+}
+
 int host_program_find(struct arena *arena, const struct plan *plan, const char *name,
 		      const char **path, struct error *err)
 {
@@ -54,9 +61,7 @@ int host_program_find(struct arena *arena, const struct plan *plan, const char *
 	search(arena, plan, name, path);
 	if (!*path)
 		return fail(err, "there is no %s on the PATH", name);
-	return sandbox_can_write(arena, plan, *path)
-		       ? fail(err, "the sandbox could write %s", *path)
-		       : 0;
+	return host_program_check(arena, plan, *path, err);
 }
 
 /* The program, its interpreter, or an argument that names an existing file, such as a script. */

@@ -15,6 +15,9 @@ int host_program_prepare(struct arena *arena, const struct plan *plan, const cha
 			 struct error *err);
 /* Returns its pid, which also names its process group, or -1. */
 pid_t host_program_start(const struct host_program *host, const json_t *input);
+/* Fails if the sandbox could write the file, or redirect the way to it. */
+int host_program_check(struct arena *arena, const struct plan *plan, const char *path,
+		       struct error *err);
 /* Finds a program on the PATH, and refuses one that the sandbox could write. */
 int host_program_find(struct arena *arena, const struct plan *plan, const char *name,
 		      const char **path, struct error *err);

@@ -77,6 +77,12 @@ static int find_on_host(void *user, const char *name, const char **path, struct 
 	return host_program_find(sandbox->arena, &sandbox->plan, name, path, err);
 }
 
+static int check_on_host(void *user, const char *path, struct error *err)
+{
+	struct sandbox *sandbox = user;
+	return host_program_check(sandbox->arena, &sandbox->plan, path, err);
+}
+
 /* Like any program that runs outside, it must be out of the sandbox's reach. */
 static int open_runtime(struct sandbox *sandbox, struct error *err)
 {
@@ -95,6 +101,26 @@ static int open_runtime(struct sandbox *sandbox, struct error *err)
 	}
 	program->fd = open_regular(AT_FDCWD, program->path, 0);
 	return program->fd < 0 ? fail_errno(err, "cannot open %s", program->path) : 0;
+}
+
+/* A writer on each side would get the lock, and neither would know. */
+static void warn_of_own_locks(struct sandbox *sandbox)
+{
+	const struct policy *policy = sandbox->request->policy;
+	auto_buf struct buf shared = { 0 };
+	vec_each(share, &sandbox->view.shares)
+		if (share->source && share->write &&
+		    (policy->workspace.mode == WORKSPACE_DIRECT ||
+		     !text_equal(share->at, policy->workspace.at)))
+			buf_printf(&shared, "%s%s", shared.len ? ", " : "",
+				   share->is_ours ? "the named home" : share->source);
+	if (shared.len)
+		vec_push(
+			sandbox->arena, &sandbox->plan.notices,
+			arena_printf(sandbox->arena,
+				     "file locks do not cross gVisor: while this sandbox runs, let "
+				     "nothing outside it use a database or lock file in %s",
+				     shared.data));
 }
 
 static int plan_view(struct sandbox *sandbox, struct error *err)
@@ -251,6 +277,7 @@ static int start_runtime(struct sandbox *sandbox, struct error *err)
 				 .workspace_bytes = staging_first_size(sandbox),
 				 .check = check_wanted,
 				 .find_program = find_on_host,
+				 .check_program = check_on_host,
 				 .user = sandbox };
 	return sandbox->runtime->start(sandbox->arena, &launch, &sandbox->boundary, err);
 }
@@ -331,6 +358,8 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 	if (!request->is_gateway)
 		console_inspect(&sandbox->console, request->capture_size);
 	sandbox->view.has_terminal = sandbox->console.interactive;
+	if (sandbox->runtime->has_own_locks)
+		warn_of_own_locks(sandbox);
 	vec_each(notice, &sandbox->plan.notices)
 		say("%s", *notice);
 	if (catch_signals(sandbox, err) < 0 ||

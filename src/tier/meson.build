@@ -9,6 +9,7 @@ tier_sources = files(
   'native.c',
   'qemu.c',
   'runsc.c',
+  'runsc_programs.c',
   'runtimes.c',
   'snapshots.c',
   'vm.c',

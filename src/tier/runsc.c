@@ -9,7 +9,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "policy/decide.h"
-#include "tier/tier.h"
+#include "tier/runsc_programs.h"
 
 enum {
 	GOFER_DEPTH = 4,
@@ -109,7 +109,8 @@ static int start_runsc(struct arena *arena, const struct launch *launch, struct 
 	struct program bridge;
 	limits.memory.value += RUNSC_MEMORY;
 	limits.pids.value = runsc_host_tasks(limits.pids.value);
-	if (furnish(arena, launch, err) < 0 ||
+	boundary->facts = runsc_admit_programs(arena, launch, err);
+	if (!boundary->facts || furnish(arena, launch, err) < 0 ||
 	    program_open(arena, "cordon-bridge", &bridge, err) < 0)
 		return -1;
 	auto_close int program = bridge.fd;
@@ -190,6 +191,7 @@ static json_t *describe_runsc(const struct boundary *boundary)
 {
 	json_t *protections = describe_jail(boundary);
 	json_put(json_object_get(protections, "limits_by"), "pids", json_text("rlimit"));
+	json_put(protections, "sidecars", json_incref(boundary->facts));
 	return protections;
 }
 
@@ -200,5 +202,6 @@ const struct runtime runtime_runsc = {
 	hold_gofer_still,
 	"runsc",
 	"install Debian's from bookworm-backports (`cordon-setup gvisor`, or `make gvisor` in a "
-	"checkout), or if the work may share the host's kernel, use --trust reviewed"
+	"checkout), or if the work may share the host's kernel, use --trust reviewed",
+	.has_own_locks = true
 };

@@ -6,6 +6,7 @@
 
 #define RUNSC_BUNDLE "/etc/cordon/runsc"
 #define RUNSC_ROOT RUNSC_BUNDLE "/root"
+#define RUNSC_SIDECARS "/etc/cordon/gvisor-bin"
 #define GUEST_INIT "/etc/cordon/init"
 #define RUNSC_MEMORY (64 * MIB)
 

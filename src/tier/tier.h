@@ -25,6 +25,8 @@ struct launch {
 	int (*check)(void *user, struct error *err);
 	/* Like host_program_find. */
 	int (*find_program)(void *user, const char *name, const char **path, struct error *err);
+	/* Like host_program_check. */
+	int (*check_program)(void *user, const char *path, struct error *err);
 	void *user;
 };
 
@@ -87,6 +89,7 @@ struct runtime {
 	const char *other_program; /* which does as well */
 	/* Removes what outlasts the jails, if anything does. */
 	int (*stop)(struct boundary *boundary, struct error *err);
+	bool has_own_locks; /* even on the files that it shares with the host */
 };
 
 extern const struct runtime runtime_native, runtime_runsc, runtime_firecracker, runtime_qemu,

@@ -81,6 +81,7 @@ bool guest_setup_decode(struct arena *arena, struct slice payload, struct guest_
 bool is_covered(const struct guest_setup *setup, const char *at, const char *path);
 /* Lines: the kernel's release, its version, its boot id, and "gvisor", "virtio" or nothing. */
 const char *describe_kernel(struct arena *arena);
+bool kernel_is_gvisor(void);
 
 /* mirror_reach.c: the way to entries below a folder, through what their owner has closed. */
 struct reach {

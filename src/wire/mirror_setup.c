@@ -48,6 +48,15 @@ bool is_covered(const struct guest_setup *setup, const char *at, const char *pat
 	       lies_under_any(&setup->mounts, at, path);
 }
 
+/* gVisor claims one fixed build of Linux. */
+bool kernel_is_gvisor(void)
+{
+	struct utsname kernel = { 0 };
+	uname(&kernel);
+	return text_equal(kernel.version, "#1 SMP Sun Jan 10 15:06:54 PST 2016") ||
+	       strstr(kernel.release, "gvisor");
+}
+
 const char *describe_kernel(struct arena *arena)
 {
 	struct utsname kernel = { 0 };
@@ -56,12 +65,9 @@ const char *describe_kernel(struct arena *arena)
 	uname(&kernel);
 	read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 64, &boot);
 	list_folder(arena, AT_FDCWD, "/sys/bus/virtio/devices", &devices);
-	/* gVisor claims one fixed build of Linux. */
-	bool is_gvisor = text_equal(kernel.version, "#1 SMP Sun Jan 10 15:06:54 PST 2016") ||
-			 strstr(kernel.release, "gvisor");
 	return arena_printf(arena, "%s\n%s\n%.36s\n%s", kernel.release, kernel.version,
 			    buf_text(&boot),
-			    is_gvisor     ? "gvisor"
-			    : devices.len ? "virtio"
-					  : "");
+			    kernel_is_gvisor() ? "gvisor"
+			    : devices.len      ? "virtio"
+					       : "");
 }

@@ -1,5 +1,6 @@
 """What is special to the gVisor tier. `make test` also runs the shared suite on it."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -20,7 +21,7 @@ from support.harness import (
     process_named,
     wait_for,
 )
-from support.images import store
+from support.images import entry, store, system
 from support.servers import echo
 
 GVISOR = ("--tier", "gvisor")
@@ -181,3 +182,83 @@ def test_an_image_stays_as_it_was(op):
     )
     assert json.loads(op.cordon("image", "verify", "--json").stdout)[0]["intact"]
     assert op.run(*GVISOR, "--image", digest, "cat", "/etc/marker").stdout == "from the image\n"
+
+
+# Finds its kernel as current gVisor does. What it prints last is in cordon's message.
+STAND_IN = r"""
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <libgen.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    char own[4096] = "", path[8192], *told = getenv("GVISOR_SIDECAR_BINARIES_DIR");
+    struct open_how how = { .flags = O_PATH, .resolve = RESOLVE_NO_SYMLINKS };
+    if (argc == 1) return puts("the host's kernel");
+    long root = syscall(SYS_openat2, AT_FDCWD, "/", &how, sizeof how);
+    dprintf(1, "openat2 %s, ", root < 0 ? "fails" : "works");
+    readlink("/proc/self/exe", own, sizeof own - 1);
+    sprintf(path, told ? "%s/gvisor_sentry" : "%s/gvisor-bin/gvisor_sentry", told ?: dirname(own));
+    execl(path, "echo", NULL);
+    puts("no sidecar");
+}
+"""
+
+
+@pytest.fixture
+def stand_in(user):
+    tools = user.folder(user.top / "tools")
+    return Path(shutil.move(user.compile("runsc", STAND_IN, "-static"), tools))
+
+
+def test_runsc_gets_the_hosts_sidecars_and_never_an_images(user, stand_in):
+    sidecar = stand_in.parent / "gvisor-bin/gvisor_sentry"
+    planted = user.compile("planted", 'int main() { puts("the image\'s"); }', "-static", "-w")
+    digest = store(user, system(entry(str(sidecar)[1:], planted.read_bytes(), 0o755)))
+
+    def last_words(*flags):
+        return user.refusal(*GVISOR, "--image", digest, *flags, env={"PATH": stand_in.parent})
+
+    assert "no sidecar" in last_words()
+    elsewhere = user.write(user.top / "other/kernel", stand_in.read_bytes(), 0o755)
+    user.folder(sidecar.parent)
+    sidecar.symlink_to(elsewhere)
+    assert "the host's kernel" in last_words()
+    recorded = user.events()[0]["protections"]["sidecars"]
+    assert recorded == {sidecar.name: "sha256:" + hashlib.sha256(stand_in.read_bytes()).hexdigest()}
+    assert "could write" in last_words("--mount", f"{elsewhere.parent}:rw")
+    # Either would take its interpreter from the image.
+    user.write(elsewhere, "#!/bin/sh\n", 0o755)
+    assert f"{sidecar} is not a static program" in last_words()
+    shutil.copy("/bin/true", stand_in)
+    assert f"{stand_in} is not a static program" in last_words()
+
+
+def test_the_runtime_has_openat2_and_the_workload_does_not(user, stand_in):
+    assert "openat2 works" in user.refusal(*GVISOR, env={"PATH": stand_in.parent})
+    shutil.copy(stand_in, user.workspace / "probe")
+    assert "openat2 fails" in user.run(*GVISOR, "./probe", "run").stdout
+
+
+def test_a_long_listing_of_links_and_sockets_is_quiet(user):
+    user.host("touch file; ln -s file link; ln -s gone dangling; mkfifo fifo")
+    os.mknod(user.workspace / "socket", 0o140644)
+    script = "ls -l . /bin; ls -lL socket link; cp -a link /tmp; tar --xattrs -cf /tmp/t link"
+    done = user.sh(f"({script}) 2>&1", *DIRECT)
+    assert "link -> file" in done.stdout and "Bad file descriptor" not in done.stdout
+
+
+def test_the_operator_is_told_where_locks_do_not_cross(user):
+    shared = user.folder(user.top / "shared")
+    with user.write(shared / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        flags = "--mount", f"{shared}:rw", "flock", "-n", shared / "lock", "true"
+        assert "locks" not in user.run(*flags, status=1).stderr
+        assert re.search(f"locks do not cross.* in {shared}\n", user.run(*GVISOR, *flags).stderr)
+    started = user.cordon("start", "--direct")
+    user.cordon("stop", started.stdout.strip())
+    assert f"lock file in {user.workspace}\n" in started.stderr
+    assert "locks" not in user.run(*GVISOR, "--mount", shared, "true").stderr

@@ -1,0 +1,12 @@
+/* The programs of gVisor that run on the host's kernel, in a jail whose root may be an image. */
+#pragma once
+
+#include "tier/tier.h"
+
+/* Whether an ELF file for this machine's word size runs with no interpreter. */
+bool is_static_program(int fd);
+/*
+ * Checks runsc, and adds to the view each file in the gvisor-bin folder beside it. Returns their
+ * digests by name, or NULL.
+ */
+json_t *runsc_admit_programs(struct arena *arena, const struct launch *launch, struct error *err);
