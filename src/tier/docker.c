@@ -14,6 +14,8 @@
 #include "tier/runsc.h"
 
 #define ID_FILE GUEST_FOLDER "/id"
+/* Podman looks for these in the channel, one to a read, and its remote client must have some. */
+#define DETACH_KEYS "ctrl-],ctrl-^,ctrl-_,ctrl-x,ctrl-q,ctrl-z,ctrl-k,ctrl-v"
 #define INIT_MEMORY (16 * MIB)
 #define BRIDGE_MEMORY (256 * MIB)
 enum {
@@ -73,10 +75,15 @@ static int add_scratch(struct container *container, struct tool *tool, const cha
 			    at);
 	if (list_has(&container->scratch, at))
 		return 0;
+	/* Podman has its own word for the user, and would fill the folder from the image. */
+	const char *owner = engine_is_podman(container->engine)
+				    ? "U,notmpcopyup"
+				    : arena_printf(container->arena, "uid=%u,gid=%u", identity->uid,
+						   identity->gid);
 	tool_add(container->arena, tool,
 		 arena_printf(container->arena,
-			      "--tmpfs=%s:rw,exec,nosuid,nodev,size=%llu,mode=%o,uid=%u,gid=%u", at,
-			      (unsigned long long)size, mode, identity->uid, identity->gid));
+			      "--tmpfs=%s:rw,exec,nosuid,nodev,size=%llu,mode=%o,%s", at,
+			      (unsigned long long)size, mode, owner));
 	vec_push(container->arena, &container->scratch, at);
 	return 0;
 }
@@ -89,6 +96,8 @@ static int add_generated(struct container *container, struct tool *tool, struct 
 		const char *name =
 			arena_printf(container->arena, GUEST_FOLDER "/%s",
 				     path_name(file->is_link ? file->content : file->path));
+		if (!file->is_link)
+			unlinkat(launch->run->dir, name, 0);
 		if (!file->is_link && (create_file(launch->run->dir, name, 0644, file->content,
 						   strlen(file->content)) < 0 ||
 				       fchmodat(launch->run->dir, name, 0644, 0) < 0))
@@ -129,16 +138,24 @@ static void add_settings(const struct container *container, struct tool *tool)
 					       "https_proxy", "FTP_PROXY",  "ftp_proxy",
 					       "ALL_PROXY",   "all_proxy" };
 	struct arena *arena = container->arena;
+	bool is_podman = engine_is_podman(container->engine);
 	tool_add(arena, tool, "run", "--interactive", "--pull=never", "--sig-proxy=false",
-		 "--detach-keys=", "--name", container->name, "--runtime", container->runtime,
-		 "--user", container->user, "--network=none", "--ipc=private", "--read-only",
-		 "--cap-drop=ALL", "--security-opt=no-new-privileges", "--log-driver=none",
-		 "--no-healthcheck", "--init=false", "--hostname=cordon",
+		 "--detach-keys=" DETACH_KEYS, "--name", container->name, "--user", container->user,
+		 "--network=none", "--ipc=private", "--read-only", "--cap-drop=ALL",
+		 "--security-opt=no-new-privileges", "--log-driver=none", "--no-healthcheck",
+		 "--init=false", "--hostname=cordon",
 		 "--sysctl=net.ipv4.ip_unprivileged_port_start=0", "--entrypoint=" GUEST_INIT,
 		 arena_printf(arena, "--memory=%llu", (unsigned long long)container->memory),
 		 arena_printf(arena, "--memory-swap=%llu", (unsigned long long)container->memory),
 		 arena_printf(arena, "--pids-limit=%llu", (unsigned long long)container->pids),
 		 arena_printf(arena, "--cpus=%.3f", (double)container->nano_cpus / 1e9));
+	/* Podman would add an unbounded /run, and on Red Hat the host's subscription keys. */
+	if (is_podman)
+		tool_add(arena, tool, "--read-only-tmpfs=false",
+			 "--security-opt=mask=/run/secrets");
+	/* Its service has just one runtime, whose name is read back. */
+	if (!is_podman || !*json_get_text(container->engine, "CONTAINER_HOST"))
+		tool_add(arena, tool, "--runtime", container->runtime);
 	if (access("/proc/sys/net/ipv6", F_OK) == 0)
 		tool_add(arena, tool, "--sysctl=net.ipv6.conf.lo.disable_ipv6=0");
 	array_each(name, proxies)
@@ -220,11 +237,24 @@ static void end_client(struct boundary *boundary, bool awaits_exit)
 	boundary->client = 0;
 }
 
-static int start_container(struct container *container, struct tool tool, struct guest_setup *setup,
+static void drop_attempt(struct boundary *boundary)
+{
+	jail_end(&boundary->process);
+	channel_close(&boundary->channel);
+	end_client(boundary, false);
+}
+
+static int start_container(struct container *container, struct guest_setup *setup,
 			   struct boundary *boundary, struct error *err)
 {
 	struct arena *arena = container->arena;
 	const struct launch *launch = container->launch;
+	struct tool tool = engine_tool(arena, boundary->engine);
+	container->bound = container->scratch = (string_list){ 0 };
+	add_settings(container, &tool);
+	if (add_mounts(container, setup, &tool, err) < 0 ||
+	    live_note(launch->run, json_pack("{sO}", "engine", boundary->engine), err) < 0)
+		return -1;
 	container->image = engine_image_id(arena, launch->image);
 	if (container->image) {
 		if (attach(container, tool, setup, boundary, err) == 0)
@@ -232,12 +262,27 @@ static int start_container(struct container *container, struct tool tool, struct
 		if (!strcasestr(err->text, "no such image") &&
 		    !strstr(err->text, "image not known"))
 			return -1;
-		jail_end(&boundary->process);
-		channel_close(&boundary->channel);
-		end_client(boundary, false);
+		drop_attempt(boundary);
 	}
 	container->image = engine_import(arena, launch, boundary->engine, err);
 	return container->image ? attach(container, tool, setup, boundary, err) : -1;
+}
+
+/* `docker` may be a script that starts Podman, or Docker's client on Podman's socket. */
+static int start_on_either(struct container *container, struct guest_setup *setup,
+			   struct boundary *boundary, struct error *err)
+{
+	const struct launch *launch = container->launch;
+	const char *podman;
+	if (start_container(container, setup, boundary, err) == 0)
+		return 0;
+	if (engine_is_podman(boundary->engine) || !strstr(err->text, "unknown mount option \"uid="))
+		return -1;
+	if (launch->find_program(launch->user, "podman", &podman, err) < 0)
+		return fail_within(err, "the engine is Podman, which needs its own client");
+	drop_attempt(boundary);
+	engine_turn_to_podman(boundary->engine, podman);
+	return start_container(container, setup, boundary, err);
 }
 
 static json_t *inspect(struct arena *arena, const json_t *engine, struct error *err)
@@ -257,6 +302,13 @@ static int examine(struct container *container, struct boundary *boundary, struc
 	json_auto_t *found = take_early_inspection(container, CLIENT_PATIENCE_MS);
 	if (!found && !(found = inspect(container->arena, boundary->engine, err)))
 		return fail_within(err, "cannot read the container's settings back");
+	const char *runtime = json_get_text(found, "OCIRuntime");
+	if (*runtime && !text_equal(runtime, container->runtime))
+		return fail(err,
+			    "Podman's service runs all its containers with %.100s; use "
+			    "--runtime " ENGINE_PREFIX
+			    "%.100s, or start the service with `podman --runtime %s`",
+			    runtime, runtime, container->runtime);
 	if (container_check(container, found, err) < 0)
 		return -1;
 	enum tier tier = tier_of_kernel(container->arena, boundary->engine, kernel);
@@ -309,16 +361,12 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
 	boundary->has_own_kernel = has_own_kernel(container.runtime);
 	container.engine = boundary->engine =
 		engine_note(launch->runtime_program.path, container.name);
-	struct tool tool = engine_tool(arena, boundary->engine);
 	choose_limits(&container, &setup);
-	add_settings(&container, &tool);
-	if (add_mounts(&container, &setup, &tool, err) < 0 ||
-	    live_note(launch->run, json_pack("{sO}", "engine", boundary->engine), err) < 0)
-		return -1;
-	if (start_container(&container, tool, &setup, boundary, err) < 0) {
+	if (start_on_either(&container, &setup, boundary, err) < 0) {
 		json_decref(take_early_inspection(&container, 0));
 		if (strcasestr(err->text, "unknown runtime") ||
-		    strstr(err->text, "invalid runtime name"))
+		    strstr(err->text, "invalid runtime name") ||
+		    strstr(err->text, "default OCI runtime"))
 			refuse_runtime(&container, err);
 		return fail_within(err, "%s did not start", launch->policy->runtime);
 	}

@@ -26,7 +26,8 @@ static bool lists(const json_t *array, const char *wanted)
 static bool is_private(const json_t *host, const char *key)
 {
 	const char *mode = json_get_text(host, key);
-	return !*mode || text_equal(mode, "private");
+	/* Podman calls a container's own IPC namespace shareable, whatever was asked for. */
+	return !*mode || text_equal(mode, "private") || text_equal(mode, "shareable");
 }
 
 static bool has_only_own_mounts(const struct container *container, const json_t *found)

@@ -42,6 +42,18 @@ json_t *engine_note(const char *client, const char *container)
 	return note;
 }
 
+bool engine_is_podman(const json_t *engine)
+{
+	return text_equal(path_name(json_get_text(engine, "client")), "podman");
+}
+
+void engine_turn_to_podman(json_t *engine, const char *client)
+{
+	json_put(engine, "client", json_text(client));
+	if (*json_get_text(engine, "DOCKER_HOST"))
+		json_put(engine, "CONTAINER_HOST", json_text(json_get_text(engine, "DOCKER_HOST")));
+}
+
 struct tool engine_tool(struct arena *arena, const json_t *engine)
 {
 	struct tool tool = { .is_apart = true, .timeout_ms = PATIENCE_MS };
@@ -78,16 +90,20 @@ static int require_local(const char *what, const char *address, struct error *er
 
 int engine_check_variables(struct error *err)
 {
-	return require_local("DOCKER_HOST", getenv("DOCKER_HOST"), err) < 0
-		       ? -1
-		       : require_local("CONTAINER_HOST", getenv("CONTAINER_HOST"), err);
+	static const char *const addresses[] = { "DOCKER_HOST", "CONTAINER_HOST",
+						 "CONTAINER_CONNECTION" };
+	array_each(name, addresses)
+		if (require_local(*name, getenv(*name), err) < 0)
+			return -1;
+	return 0;
 }
 
 /* It costs a start of the client, so it is asked only before an image is given. Podman has none. */
 static int check_context(struct arena *arena, const json_t *engine, struct error *err)
 {
 	struct error none;
-	if (*json_get_text(engine, "DOCKER_HOST") && !*json_get_text(engine, "DOCKER_CONTEXT"))
+	if (engine_is_podman(engine) ||
+	    (*json_get_text(engine, "DOCKER_HOST") && !*json_get_text(engine, "DOCKER_CONTEXT")))
 		return 0;
 	json_auto_t *all =
 		engine_ask(arena, engine, (const char *[]){ "context", "inspect", NULL }, &none);
@@ -187,7 +203,7 @@ const char *engine_import(struct arena *arena, const struct launch *launch, cons
 		return NULL;
 	}
 	const char *start = strstr(buf_text(&answer), DIGEST_PREFIX);
-	const char *id = start ? arena_strndup(arena, start, strcspn(start, "\n")) : "";
+	const char *id = start ? arena_strndup(arena, start, strlen(DIGEST_PREFIX) + 64) : "";
 	if (!is_digest(id))
 		error_format(err, 0, "the engine gave the image no id");
 	else if (replace_file(image->dir, IMAGE_ENGINE_ID, id, strlen(id)) < 0)

@@ -20,6 +20,9 @@ struct container {
 struct tool engine_tool(struct arena *arena, const json_t *engine);
 /* What it takes to reach the same engine again, even after a crash. */
 json_t *engine_note(const char *client, const char *container);
+bool engine_is_podman(const json_t *engine);
+/* For an engine that has turned out to be Podman: client is Podman's own, for the same socket. */
+void engine_turn_to_podman(json_t *engine, const char *client);
 /* The answer to `client WORDS...`, which must be JSON. */
 json_t *engine_ask(struct arena *arena, const json_t *engine, const char *const *words,
 		   struct error *err);

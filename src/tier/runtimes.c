@@ -15,8 +15,19 @@ const struct runtime *runtime_named(const char *name)
 	abort();
 }
 
+static bool is_set(const char *variable)
+{
+	const char *value = getenv(variable);
+	return value && *value;
+}
+
 const char *runtime_find_program(struct arena *arena, const struct runtime *runtime)
 {
 	const char *path = runtime->program ? tool_find(arena, runtime->program) : NULL;
-	return !path && runtime->other_program ? tool_find(arena, runtime->other_program) : path;
+	/* Only Podman's client would reach the engine that is meant. */
+	bool prefers_other = is_set("CONTAINER_HOST") && !is_set("DOCKER_HOST");
+	const char *other = runtime->other_program && (!path || prefers_other)
+				    ? tool_find(arena, runtime->other_program)
+				    : NULL;
+	return other ? other : path;
 }

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from support.harness import (
+    IS_ROOT,
     Sandbox,
     client,
     descendants,
@@ -215,12 +216,16 @@ def stand_in(user):
 
 
 def test_runsc_gets_the_hosts_sidecars_and_never_an_images(user, stand_in):
-    sidecar = stand_in.parent / "gvisor-bin/gvisor_sentry"
+    # An image's /tmp is covered, so runsc has to be elsewhere.
+    tools = Path("/opt") if IS_ROOT else stand_in.parent
+    user.lent_files = {"/opt": stand_in.parent} if IS_ROOT else {}
+    name = "gvisor-bin/gvisor_sentry"
+    sidecar = stand_in.parent / name
     planted = user.compile("planted", 'int main() { puts("the image\'s"); }', "-static", "-w")
-    digest = store(user, system(entry(str(sidecar)[1:], planted.read_bytes(), 0o755)))
+    digest = store(user, system(entry(f"{tools}/{name}"[1:], planted.read_bytes(), 0o755)))
 
     def last_words(*flags):
-        return user.refusal(*GVISOR, "--image", digest, *flags, env={"PATH": stand_in.parent})
+        return user.refusal(*GVISOR, "--image", digest, *flags, env={"PATH": tools})
 
     assert "no sidecar" in last_words()
     elsewhere = user.write(user.top / "other/kernel", stand_in.read_bytes(), 0o755)
@@ -232,9 +237,9 @@ def test_runsc_gets_the_hosts_sidecars_and_never_an_images(user, stand_in):
     assert "could write" in last_words("--mount", f"{elsewhere.parent}:rw")
     # Either would take its interpreter from the image.
     user.write(elsewhere, "#!/bin/sh\n", 0o755)
-    assert f"{sidecar} is not a static program" in last_words()
+    assert f"{name} is not a static program" in last_words()
     shutil.copy("/bin/true", stand_in)
-    assert f"{stand_in} is not a static program" in last_words()
+    assert "runsc is not a static program" in last_words()
 
 
 def test_the_runtime_has_openat2_and_the_workload_does_not(user, stand_in):
@@ -248,7 +253,7 @@ def test_a_long_listing_of_links_and_sockets_is_quiet(user):
     os.mknod(user.workspace / "socket", 0o140644)
     script = "ls -l . /bin; ls -lL socket link; cp -a link /tmp; tar --xattrs -cf /tmp/t link"
     done = user.sh(f"({script}) 2>&1", *DIRECT)
-    assert "link -> file" in done.stdout and "Bad file descriptor" not in done.stdout
+    assert "link -> file" in done.stdout and not re.search("^(ls|cp|tar):", done.stdout, re.M)
 
 
 def test_the_operator_is_told_where_locks_do_not_cross(user):

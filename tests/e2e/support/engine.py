@@ -1,4 +1,4 @@
-"""Debian's Docker engine, with its own files, socket, namespaces and cgroups, and no network."""
+"""Debian's Docker or Podman, with its own files, socket, namespaces and cgroups, and no network."""
 
 import json
 import os
@@ -21,8 +21,17 @@ RUNTIMES = {
     # Named like gVisor, and no such thing.
     "gvisor-by-name": {"path": "/usr/sbin/runc"},
 }
+# By default Podman raises these limits, which takes a capability that root may lack.
+PODMAN_SETTINGS = """
+[containers]
+default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
+[engine]
+runtime = "crun"
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+"""
 CGROUPS = Path("/sys/fs/cgroup")
-# Covers each place where dockerd or containerd would look or write by default.
+# Covers each place where an engine would look or write by default.
 CONFINE = """
 ip link set lo up
 mount -t sysfs sysfs /sys
@@ -32,14 +41,14 @@ for kind in $(cut -d: -f2 /proc/self/cgroup); do
     mount -t cgroup -o "$kind" cgroup "/sys/fs/cgroup/${kind#name=}"
 done
 [ -n "${kind:-}" ] || mount -t cgroup2 cgroup /sys/fs/cgroup
-for folder in /run /opt /var/lib /etc/docker; do
+for folder in /run /opt /var/lib /var/tmp /dev/shm /etc/docker /etc/containers; do
     [ ! -d $folder ] || mount -t tmpfs scratch $folder
 done
 for folder in /proc/sys/kernel /proc/sys/vm; do
     mount --bind -o ro $folder $folder
 done
 mount --make-rshared /
-exec dockerd --config-file "$1"
+exec "$@"
 """
 
 
@@ -69,6 +78,8 @@ def make_cgroups(stack):
 class Engine:
     """`env` points a client at this engine, and at no other."""
 
+    client, needs = "docker", ["dockerd", "docker"]
+
     def __init__(self, top, programs=()):
         self.top, self.socket = top, top / "engine.sock"
         self.env = {"DOCKER_HOST": f"unix://{self.socket}", "DOCKER_CONFIG": str(top / "client")}
@@ -80,7 +91,7 @@ class Engine:
 
     def docker(self, *words, check=True, input=b""):
         done = subprocess.run(
-            ["docker", *words], env=self.own_env, input=input, capture_output=True, timeout=60
+            [self.client, *words], env=self.own_env, input=input, capture_output=True, timeout=60
         )
         assert not (check and done.returncode), done.stderr
         return done.stdout.decode().strip() if done.returncode == 0 else None
@@ -93,8 +104,9 @@ class Engine:
         )
         return name
 
-    def start(self, stack):
-        config, log = self.top / "daemon.json", self.top / "log"
+    def configure(self):
+        """Returns the daemon's command."""
+        config = self.top / "daemon.json"
         settings = {
             "data-root": str(self.top / "data"),
             "exec-root": "/run/docker",
@@ -109,7 +121,10 @@ class Engine:
             "ip-masq": False,
         }
         config.write_text(json.dumps(settings))
-        cgroups = make_cgroups(stack)
+        return ["dockerd", "--config-file", config]
+
+    def start(self, stack):
+        log, cgroups = self.top / "log", make_cgroups(stack)
 
         def join():
             for cgroup in cgroups:
@@ -117,7 +132,7 @@ class Engine:
 
         unshare = ["unshare", "-nmCuipf", "--mount-proc", "--kill-child"]
         daemon = subprocess.Popen(
-            [*unshare, "sh", "-ec", CONFINE, "sh", config],
+            [*unshare, "sh", "-ec", CONFINE, "sh", *self.configure()],
             env=self.own_env,
             stdin=subprocess.DEVNULL,
             stdout=stack.enter_context(log.open("w")),
@@ -131,7 +146,7 @@ class Engine:
             assert daemon.poll() is None, log.read_text()
             return self.socket.exists() and self.docker("version", check=False)
 
-        wait_for(is_ready, "dockerd", 60)
+        wait_for(is_ready, "the engine", 60)
         # The ordinary user stands for a member of the engine's group.
         for path, mode in {self.top: 0o755, self.socket: 0o666, self.top / "client": 0o755}.items():
             path.chmod(mode)
@@ -139,15 +154,36 @@ class Engine:
         self.image_id = self.docker("import", "-c", "ENV PATH=/bin", "-", IMAGE, input=root)
 
 
+class Podman(Engine):
+    """Its service. With `env`, cordon takes Podman's client even where Docker's is installed."""
+
+    client, needs = "podman", ["podman", "crun"]
+
+    def __init__(self, top, programs=()):
+        super().__init__(top, programs)
+        self.docker_env = self.env
+        self.env = {"CONTAINER_HOST": self.env["DOCKER_HOST"], "DOCKER_HOST": None}
+        self.own_env["CONTAINER_HOST"] = self.env["CONTAINER_HOST"]
+
+    def configure(self):
+        config = self.top / "containers.conf"
+        config.write_text(PODMAN_SETTINGS)
+        script = """echo '{"default": [{"type": "insecureAcceptAnything"}]}' \
+            >/etc/containers/policy.json; exec env -u CONTAINER_HOST "$@" """
+        podman = ["podman", "--root", self.top / "data", "--runroot", "/run/podman"]
+        service = ["system", "service", "--time=0", self.env["CONTAINER_HOST"]]
+        return ["sh", "-ec", script, "sh", f"CONTAINERS_CONF={config}", *podman, *service]
+
+
 @contextmanager
-def running_engine(programs=()):
+def running_engine(programs=(), kind=Engine):
     """An Engine that holds IMAGE. Wrap it in a fixture of module scope."""
     if not IS_ROOT:
         pytest.skip("needs root")
-    need("dockerd", "docker")
+    need(*kind.needs)
     with ExitStack() as stack:
         top = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cordon-")))
-        engine = Engine(top, programs)
+        engine = kind(top, programs)
         engine.start(stack)
         yield engine
 

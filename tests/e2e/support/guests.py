@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from support import host_image
-from support.engine import running_engine
+from support.engine import Engine, Podman, running_engine
 from support.harness import REPOSITORY, need
 
 KERNEL = REPOSITORY / ".tools/kernel.deb"
@@ -18,7 +18,10 @@ PROGRAMS = {
     "firecracker": ["firecracker", "mkfs.erofs", "mke2fs"],
     "docker:runc": ["dockerd"],
     "docker:runsc": ["dockerd", "runsc"],
+    # The tests' name for docker:crun on Podman's service.
+    "podman:crun": ["podman", "crun"],
 }
+ENGINES = {"docker": Engine, "podman": Podman}
 
 
 def works_on_copies(runtime):
@@ -40,10 +43,13 @@ class Outfitter:
     """Gives each operator a policy for a runtime, and the store that the last one left."""
 
     def __init__(self, top):
-        self.top, self.stack, self.engine, self.digests = top, ExitStack(), None, {}
+        self.top, self.stack, self.engines, self.digests = top, ExitStack(), {}, {}
+        self.engine = None
 
-    def started_engine(self):
-        self.engine = self.engine or self.stack.enter_context(running_engine())
+    def started_engine(self, kind=Engine):
+        if kind not in self.engines:
+            self.engines[kind] = self.stack.enter_context(running_engine(kind=kind))
+        self.engine = self.engines[kind]
         return self.engine
 
     def is_stored(self, op, kind):
@@ -58,7 +64,8 @@ class Outfitter:
 
     def equip(self, op, runtime):
         need(*PROGRAMS[runtime])
-        op.runtime = runtime
+        engine = ENGINES.get(runtime.partition(":")[0])
+        op.runtime = runtime = runtime.replace("podman:", "docker:")
         policy = {"runtime": runtime, "workspace": {"mode": "direct"}}
         if works_on_copies(runtime):
             op.works_on_copies = True
@@ -68,8 +75,8 @@ class Outfitter:
                 self.digests["images"] = self.import_image(op)
             policy = {"runtime": runtime, "image": {"digest": self.digests["images"]}}
             policy["limits"] = {"disk": "2GiB"}
-        if runtime.startswith("docker:"):
-            op.env |= self.started_engine().env
+        if engine:
+            op.env |= self.started_engine(engine).env
         elif works_on_copies(runtime):
             if not self.is_stored(op, "kernels"):
                 self.digests["kernels"] = import_kernel(op)
@@ -77,7 +84,7 @@ class Outfitter:
             policy["limits"]["memory"] = "512MiB"
         op.base_policy = policy
         op.env["CORDON_POLICY"] = op.write(op.top / "runtime.yaml", json.dumps(policy))
-        if runtime.startswith("docker:") and not self.has_engine_image(op):
+        if engine and not self.has_engine_image(op):
             op.run("true", timeout=600)  # A terminal would be told of the import.
             shutil.rmtree(op.run_folder())
         return op

@@ -1,7 +1,7 @@
 """What the shared suite leaves out on other runtimes, and why. docs/tiers.md lists the same."""
 
 GVISOR = {"runsc", "docker:runsc"}
-ENGINES = {"docker:runc", "docker:runsc"}
+ENGINES = {"docker:runc", "docker:runsc", "podman:crun"}
 VMS = {"qemu-tcg", "qemu", "firecracker"}
 COPIES = ENGINES | VMS
 ALL = GVISOR | COPIES
