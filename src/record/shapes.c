@@ -54,7 +54,7 @@ static bool looks_random(const char *value)
 		switches += (isalpha(at[0]) && isdigit(at[1])) ||
 			    (isdigit(at[0]) && isalpha(at[1])) ||
 			    (islower(at[0]) && isupper(at[1]));
-	return strpbrk(value, DIGITS) ? switches * 8 >= len && switches > 2 : switches * 4 >= len;
+	return switches > 2 && switches * (strpbrk(value, DIGITS) ? 8 : 5) >= len;
 }
 
 /* A value itself, as against a variable, a placeholder, an expression or a type. */

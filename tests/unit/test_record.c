@@ -98,7 +98,6 @@ static void random_secrets_in_output_are_redacted(void **state)
 	};
 	auto_arena struct arena arena = { 0 };
 	uint64_t seed = 5;
-	size_t missed = 0;
 	array_each(place, places)
 		for (int round = 0; round < 200; round++) {
 			char secret[41] = "";
@@ -107,9 +106,8 @@ static void random_secrets_in_output_are_redacted(void **state)
 							   (round % 2 ? 62 : 16)];
 			const char *line =
 				arena_printf(&arena, "%s%s%s", (*place)[0], secret, (*place)[1]);
-			missed += strstr(as_output(&arena, line), secret + 30) != NULL;
+			assert_null(strstr(as_output(&arena, line), secret + 30));
 		}
-	assert_int_equal(missed, 0);
 	assert_string_equal(as_output(&arena, "DB_PASSWORD=hunter2 {\"password\": \"made-up\"}"),
 			    "DB_PASSWORD=[redacted] {\"password\": \"[redacted]\"}");
 }
