@@ -6,21 +6,6 @@
 #include "base/units.h"
 #include "proof/dry_run.h"
 
-static bool covers(const struct net_entry *target, const struct net_entry *grant)
-{
-	bool covers_host = grant->kind == ENTRY_WILDCARD
-				   ? target->kind == ENTRY_WILDCARD &&
-					     (text_equal(target->host.text, grant->host.text) ||
-					      net_entry_covers(target, &grant->host, 0))
-			   : grant->kind == ENTRY_RANGE
-				   ? target->kind == ENTRY_RANGE &&
-					     target->range.bits <= grant->range.bits &&
-					     net_entry_covers(target, &grant->host, 0)
-				   : net_entry_covers(target, &grant->host, 0);
-	return covers_host && target->first_port <= grant->first_port &&
-	       grant->last_port <= target->last_port;
-}
-
 /* A target that is no host is the operator's own words. */
 static int check_in_scope(struct arena *arena, const struct policy *policy,
 			  const struct net_entry *grant, const char *key, struct error *err)
@@ -30,7 +15,7 @@ static int check_in_scope(struct arena *arena, const struct policy *policy,
 		if (net_entry_parse(arena, *text,
 				    strstr(*text, "://") ? READ_AS_TARGET : READ_AS_DENIAL, &target,
 				    err) == 0 &&
-		    covers(&target, grant))
+		    net_entry_contains(&target, grant))
 			return 0;
 	}
 	return fail(err,
