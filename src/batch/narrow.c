@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "batch/batch.h"
 #include "gateway/hearing.h"
+#include "supervisor/credentials.h"
 
 int check_nothing_shared(const struct policy *policy, struct error *err)
 {
@@ -72,7 +73,9 @@ static int narrow_services(struct arena *arena, const json_t *list, struct narro
 		vec_push(arena, &known, service->name);
 		vec_push(arena, &narrowed->policy.services, is_kept ? *service : closed);
 		if (!is_kept && narrowed->credentials)
-			json_array_set_new(narrowed->credentials, known.len, json_null());
+			json_array_set_new(narrowed->credentials, known.len,
+					   credential_withheld(json_array_get(narrowed->credentials,
+									      known.len)));
 	}
 	vec_each(name, &wanted)
 		if (!list_has(&known, *name))

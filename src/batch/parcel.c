@@ -203,11 +203,9 @@ static int pack_workspace(struct arena *arena, const struct batch *batch,
 	if (ftruncate(file, lseek(file, 0, SEEK_CUR)) < 0 ||
 	    read_file(AT_FDCWD, fd_path(file).text, LARGEST_PARCEL, packed) < 0)
 		return fail_errno(err, "cannot pack the workspace");
-	vec_each(secret, &batch->redactor.known)
-		if (memmem(packed->data, packed->len, *secret, strlen(*secret)))
-			return fail(err,
-				    "a file of the workspace holds a secret of this host, and none "
-				    "may be in a job; add it to workspace.hide");
+	if (bytes_hold_known_secret(&batch->redactor, packed->data, packed->len))
+		return fail(err, "a file of the workspace holds a secret of this host, and none "
+				 "may be in a job; add it to workspace.hide");
 	return check_git_settings(slice_of(packed), err);
 }
 

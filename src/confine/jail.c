@@ -223,7 +223,12 @@ static int start_child(const struct jail *jail, struct jailed *jailed, struct er
 	jailed->report = ends[0];
 	auto_close int child_end = ends[1];
 
+	/* Only a dumpable child's id maps can be written. It stops being so once they are. */
+	int dumpable = prctl(PR_GET_DUMPABLE);
+	prctl(PR_SET_DUMPABLE, 1);
 	jailed->pid = clone_into_namespaces(jail, &in_unified);
+	if (jailed->pid != 0 && dumpable != 1)
+		prctl(PR_SET_DUMPABLE, 0);
 	if (jailed->pid == 0) {
 		int report = rehome(child_end);
 		close(jailed->report);

@@ -5,6 +5,7 @@ record_sources = files(
   'last.c',
   'redact.c',
   'result.c',
+  'secret_hash.c',
   'shapes.c',
   'store.c',
   'summary.c',

@@ -85,8 +85,12 @@ struct redactor redactor_by_lines(struct arena *arena, const struct redactor *re
 	struct redactor wider = { 0 };
 	vec_each(value, &redactor->known)
 		vec_push(arena, &wider.known, *value);
+	vec_each(hash, &redactor->hashes)
+		vec_push(arena, &wider.hashes, *hash);
+	/* A value of one line is not copied, since the copy would outlast a wipe. */
 	vec_each(value, &redactor->known)
-		for (const char *line = *value; *line; line += strspn(line, "\r\n")) {
+		for (const char *line = strpbrk(*value, "\r\n") ? *value : ""; *line;
+		     line += strspn(line, "\r\n")) {
 			size_t len = strcspn(line, "\r\n");
 			learn(arena, &wider, arena_strndup(arena, line, len));
 			line += len;
@@ -98,10 +102,26 @@ void redactor_learn_secrets(struct arena *arena, struct redactor *redactor,
 			    const json_t *credential)
 {
 	size_t index;
-	json_t *secret;
-	json_array_foreach(json_object_get(credential, "secrets"), index, secret)
-		if (!list_has(&redactor->known, json_string_value(secret)))
-			learn(arena, redactor, arena_strdup(arena, json_string_value(secret)));
+	json_t *text;
+	json_array_foreach(json_object_get(credential, "hashes"), index, text) {
+		struct secret_hash hash;
+		bool is_new = secret_hash_from_json(text, &hash) && hash.len >= SHORTEST_KNOWN;
+		vec_each(known, &redactor->hashes)
+			is_new = is_new && memcmp(known, &hash, sizeof hash) != 0;
+		if (is_new)
+			vec_push(arena, &redactor->hashes, hash);
+	}
+}
+
+bool bytes_hold_known_secret(const struct redactor *redactor, const char *bytes, size_t len)
+{
+	vec_each(known, &redactor->known)
+		if (**known && memmem(bytes, len, *known, strlen(*known)))
+			return true;
+	vec_each(hash, &redactor->hashes)
+		if (secret_hash_search(hash, bytes, len, NULL))
+			return true;
+	return false;
 }
 
 bool holds_known_secret(const struct redactor *redactor, json_t *value)
@@ -109,11 +129,9 @@ bool holds_known_secret(const struct redactor *redactor, json_t *value)
 	const char *key;
 	size_t index;
 	json_t *item;
-	vec_each(known, &redactor->known)
-		if (json_is_string(value) &&
-		    memmem(json_string_value(value), json_string_length(value), *known,
-			   strlen(*known)))
-			return true;
+	if (json_is_string(value))
+		return bytes_hold_known_secret(redactor, json_string_value(value),
+					       json_string_length(value));
 	json_object_foreach(value, key, item)
 		if (holds_known_secret(redactor, item))
 			return true;
@@ -132,9 +150,12 @@ static void redact_as(const struct redactor *redactor, enum text_kind kind, stru
 	vec_each(value, &redactor->known) {
 		size_t value_len = strlen(*value);
 		for (const char *at = text;
-		     (at = memmem(at, len - (size_t)(at - text), *value, value_len)); at++)
+		     value_len && (at = memmem(at, len - (size_t)(at - text), *value, value_len));
+		     at++)
 			memset(is_secret + (at - text), true, value_len);
 	}
+	vec_each(hash, &redactor->hashes)
+		secret_hash_search(hash, text, len, is_secret);
 	shapes_mark(text, len, kind, is_secret);
 	for (size_t start = 0, end; start < len; start = end) {
 		for (end = start; end < len && is_secret[end] == is_secret[start];)

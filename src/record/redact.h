@@ -2,11 +2,13 @@
 #pragma once
 
 #include "policy/policy.h"
+#include "record/secret_hash.h"
 
 #define REDACTED "[redacted]"
 
 struct redactor {
-	string_list known;
+	string_list known; /* one that points into the environment is empty once that is wiped */
+	VEC(struct secret_hash) hashes;
 };
 
 bool is_secret_name(const char *name, size_t len);
@@ -14,12 +16,13 @@ bool is_secret_name(const char *name, size_t len);
 void redactor_learn(struct arena *arena, struct redactor *redactor, const struct policy *policy);
 /* One that also knows each line of a value, for text that is redacted a line at a time. */
 struct redactor redactor_by_lines(struct arena *arena, const struct redactor *redactor);
-/* Learns the `secrets` of a credential. */
+/* Learns the `hashes` in a credential's description. */
 void redactor_learn_secrets(struct arena *arena, struct redactor *redactor,
 			    const json_t *credential);
 /* For a program's output: see enum text_kind. The others take text for a command or a setting. */
 void redact_bytes(const struct redactor *redactor, struct buf *out, const char *bytes, size_t len);
 const char *redact_text(struct arena *arena, const struct redactor *redactor, const char *text);
+bool bytes_hold_known_secret(const struct redactor *redactor, const char *bytes, size_t len);
 /* Whether a known value is in any string of it. */
 bool holds_known_secret(const struct redactor *redactor, json_t *value);
 /* The parts of the text that have the shape of a secret. */

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "supervisor/broker_credentials.h"
 #include "supervisor/credentials.h"
 #include "supervisor/sandbox.h"
 
@@ -127,32 +128,6 @@ static json_t *describe_config(struct sandbox *sandbox)
 	return config;
 }
 
-static void renew(struct sandbox *sandbox, uint32_t route)
-{
-	auto_arena struct arena arena = { 0 };
-	struct error err;
-	struct search search = { &arena, .err = &err };
-	const json_t *first = json_array_get(sandbox->request->credentials, route);
-	json_t *credential = credential_of_route(&search, sandbox->request->policy, route);
-	bool is_for_same =
-		credential &&
-		text_equal(json_get_text(credential, "host"), json_get_text(first, "host")) &&
-		text_equal(json_get_text(credential, "kind"), json_get_text(first, "kind")) &&
-		text_equal(json_get_text(credential, "email"), json_get_text(first, "email")) &&
-		text_equal(json_get_text(credential, "place"), json_get_text(first, "place"));
-	if (credential && !is_for_same)
-		error_format(
-			&err, 0,
-			"it is now for another account or place than was checked at the launch");
-	if (is_for_same)
-		redactor_learn_secrets(sandbox->arena, sandbox->request->redactor, credential);
-	broker_post(&sandbox->broker.channel, BROKER_CREDENTIAL, route,
-		    is_for_same ? json_incref(credential)
-				: json_pack("{so}", "error", json_text(err.text)),
-		    -1);
-	json_decref(credential);
-}
-
 static int hear(struct sandbox *sandbox, const struct frame *frame, struct error *err)
 {
 	const struct policy *policy = sandbox->request->policy;
@@ -170,13 +145,9 @@ static int hear(struct sandbox *sandbox, const struct frame *frame, struct error
 			arena_strdup(sandbox->arena, json_get_text(message, "ca"));
 	} else if (frame->type == BROKER_RENEW &&
 		   json_is_object(json_array_get(sandbox->request->credentials, frame->stream))) {
-		renew(sandbox, frame->stream);
+		broker_renew(sandbox, frame->stream, message);
 	} else if (frame->type == BROKER_SAVE) {
-		if (credential_save_tokens(
-			    json_array_get(sandbox->request->credentials, MODEL_ROUTE), message,
-			    err) < 0)
-			list_add_once(sandbox->arena, &sandbox->notices,
-				      arena_strdup(sandbox->arena, err->text));
+		broker_end_renewal(sandbox, message);
 	} else if (frame->type == BROKER_ADDRESSES && is_of_route && frame->stream != MODEL_ROUTE) {
 		json_array_foreach(json_object_get(message, "addresses"), index, text)
 			if (json_is_string(text) && ip_parse(json_string_value(text), &address))
@@ -229,18 +200,19 @@ static int send_config(struct sandbox *sandbox, struct error *err)
 	if (ca_file && read_file(AT_FDCWD, ca_file, 4 * MIB, &roots) < 0)
 		return fail_errno(err, "cannot read network.ca_file, %s, which may have 4 MiB",
 				  ca_file);
-	json_t *config = describe_config(sandbox);
+	json_auto_t *config = describe_config(sandbox);
 	if (ca_file)
 		json_put(config, "roots", json_text(buf_text(&roots)));
-	broker_post(&sandbox->broker.channel, BROKER_CONFIG, 0, config, -1);
-	return 0;
+	return broker_send_config(sandbox, config, err);
 }
 
 int broker_start(struct sandbox *sandbox, struct error *err)
 {
 	struct brokering *broker = &sandbox->broker;
-	if (!policy_has_broker(sandbox->request->policy))
+	if (!policy_has_broker(sandbox->request->policy)) {
+		credentials_forget(sandbox->request->credentials);
 		return 0;
+	}
 	if (program_open(sandbox->arena, "cordon-broker", &broker->program, err) < 0 ||
 	    (broker->pid = helper_start(&broker->program, &broker->channel, err)) < 0 ||
 	    send_config(sandbox, err) < 0)
@@ -289,6 +261,7 @@ void broker_finish(struct sandbox *sandbox)
 			     1, state == CHANNEL_IDLE ? 100 : 0);
 	}
 	end_process(broker);
+	broker_end_renewal(sandbox, NULL);
 	agent_commands_finish(sandbox);
 	if (broker->calls)
 		calls_finish(sandbox);

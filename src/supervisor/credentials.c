@@ -5,13 +5,19 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "policy/decide.h"
 #include "wire/broker.h"
 
 const char *variable(const char *name)
 {
 	const char *value = getenv(name);
 	return value && *value ? value : NULL;
+}
+
+const char *first_variable(const char *const *names)
+{
+	while (*names && !variable(*names))
+		names++;
+	return *names ? variable(*names) : NULL;
 }
 
 const char *settings_place(struct arena *arena, const char *name, const char *below_home)
@@ -52,9 +58,9 @@ const char *sound_secret(struct search *search, const char *text, const char *or
 {
 	if (!text)
 		return NULL;
-	text += strspn(text, " \t\r\n");
+	text += strspn(text, SPACE_AROUND_SECRET);
 	size_t len = strlen(text);
-	while (len && strchr(" \t\r\n", text[len - 1]))
+	while (len && strchr(SPACE_AROUND_SECRET, text[len - 1]))
 		len--;
 	text = arena_strndup(search->arena, text, len);
 	if (text_equal(text, PLACEHOLDER))
@@ -164,60 +170,4 @@ json_t *credential_of_route(struct search *search, const struct policy *policy, 
 	default:
 		return json_null();
 	}
-}
-
-static int check_variables(const struct policy *policy, const json_t *credential, struct error *err)
-{
-	size_t index;
-	json_t *secret;
-	vec_each(entry, &policy->env) {
-		const char *value = entry->value ? entry->value : getenv(entry->name);
-		json_array_foreach(json_object_get(credential, "secrets"), index, secret)
-			if (value && strstr(value, json_string_value(secret)))
-				return fail(err,
-					    "env would take its secret inside, in %s; remove that, "
-					    "since the broker adds it",
-					    entry->name);
-	}
-	return 0;
-}
-
-/* A file that is replaced loses its guard. */
-static int check_replaced(struct search *search, const struct policy *policy)
-{
-	struct path_rules rules;
-	path_rules_init(search->arena, policy, &rules);
-	vec_each(root, &rules.roots)
-		if (search->replaced_file && path_within(root->path, search->replaced_file))
-			return fail(search->err,
-				    "%s lies within the grant of %s, and a file that gets replaced "
-				    "cannot be "
-				    "kept hidden; move it",
-				    search->replaced_file, root->path);
-	return 0;
-}
-
-json_t *credentials_find(struct arena *arena, struct policy *policy, bool are_needed,
-			 struct error *err)
-{
-	struct search search = { arena, .err = err };
-	json_auto_t *all = json_array();
-	for (size_t route = 0; route <= policy->services.len; route++) {
-		json_t *credential = credential_of_route(&search, policy, route);
-		credential = credential || are_needed ? credential : json_null();
-		if (credential)
-			json_push(all, credential);
-		if (credential && check_variables(policy, credential, err) == 0 &&
-		    check_replaced(&search, policy) == 0)
-			continue;
-		if (route == MODEL_ROUTE)
-			error_prefix(err, "model.provider %s",
-				     provider_names[policy->model.provider]);
-		else
-			error_prefix(err, "services.%s", policy->services.at[route - 1].name);
-		return NULL;
-	}
-	vec_each(file, &search.files)
-		list_add_once(arena, &policy->credential_files, *file);
-	return json_incref(all);
 }

@@ -5,8 +5,12 @@
  *   sigv4        key_id, secret, token, region
  *   federation   grant
  *   profile      access_token, expires_at, file; grant if it can be refreshed
- *   google       email, key, key_id, project, place
- * `renews` says that reading it again may give another. No message here repeats a secret.
+ *   google       account, project, place, and either key and key_id, or for federation audience,
+ *                subject_type, exchange, impersonation, and subject_token or source and field
+ * `renews` says that another can be had. No message here repeats a secret.
+ *
+ * The supervisor gets only a description: the keys that are no secret, the `hashes` of the secrets
+ * for the redactor, and the names of the `variables` that hold them.
  */
 #pragma once
 
@@ -19,13 +23,29 @@ struct search {
 	struct error *err;
 };
 
+#define SPACE_AROUND_SECRET " \t\r\n"
+
 /*
- * By route, with null where there is none. Adds the files that it read to the policy's.
- * Where they are not needed, one may be missing or malformed, but must still stay outside.
+ * Descriptions by route, with null where there is none. Adds the files that were read to the
+ * policy's, and makes this process undumpable. Where they are not needed, a credential may be
+ * missing or malformed, but must still stay outside.
  */
 json_t *credentials_find(struct arena *arena, struct policy *policy, bool are_needed,
 			 struct error *err);
+/* The description of one that a run does not get, but must still forget. */
+json_t *credential_withheld(const json_t *description);
+/* Wipes the variables that hold them. */
+void credentials_forget(const json_t *descriptions);
+/* Runs the job in a child process, and returns its array or object, or NULL with its error. */
+json_t *in_credential_reader(json_t *(*job)(struct search *search, void *user), void *user,
+			     struct error *err);
+
+/* The rest is for such a job. */
+json_t *credential_describe(const json_t *credential);
 json_t *credential_of_route(struct search *search, const struct policy *policy, size_t route);
+/* Fails if it is no longer the one that was described. */
+json_t *credential_read_again(struct search *search, const struct policy *policy, size_t route,
+			      const json_t *description);
 int credential_save_tokens(const json_t *credential, const json_t *tokens, struct error *err);
 
 /* For the providers' own files. Each finder returns NULL with an error. */
@@ -33,6 +53,7 @@ json_t *credential_for_anthropic(struct search *search, const struct policy *pol
 json_t *credential_for_bedrock(struct search *search);
 json_t *credential_for_vertex(struct search *search);
 const char *variable(const char *name); /* NULL if it is unset or empty */
+const char *first_variable(const char *const *names);
 /* The folder in that variable, or else the one below the home. NULL without either. */
 const char *settings_place(struct arena *arena, const char *name, const char *below_home);
 const char *read_credential_file(struct search *search, const char *path);

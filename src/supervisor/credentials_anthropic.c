@@ -40,6 +40,7 @@ static json_t *federation(struct search *search, const json_t *config)
 		"federation_rule_id", rule, "organization_id", organisation, "service_account_id",
 		setting(way, "service_account_id", "ANTHROPIC_SERVICE_ACCOUNT_ID"), "workspace_id",
 		setting(config, "workspace_id", "ANTHROPIC_WORKSPACE_ID"));
+	json_object_set_new(credential, "is_from_variable", json_boolean(!file));
 	return credential ? credential
 			  : no_credential(search, "a setting for federation is not UTF-8");
 }
@@ -152,10 +153,14 @@ static json_t *find(struct search *search, const struct policy *policy)
 
 json_t *credential_for_anthropic(struct search *search, const struct policy *policy)
 {
-	json_t *credential = find(search, policy);
-	if (credential)
-		json_put(credential, "host", json_text(HOST));
-	return credential;
+	json_auto_t *credential = find(search, policy);
+	/* A profile has its own setting, and federation names the workspace in its exchange. */
+	bool is_fixed = text_equal(json_get_text(credential, "kind"), "header");
+	if (!add_more_header(search, credential, "anthropic-workspace-id",
+			     is_fixed ? variable("ANTHROPIC_WORKSPACE_ID") : NULL))
+		return NULL;
+	json_put(credential, "host", json_text(HOST));
+	return json_incref(credential);
 }
 
 int credential_save_tokens(const json_t *credential, const json_t *tokens, struct error *err)

@@ -4,6 +4,10 @@
 #include "wire/broker.h"
 
 #define SECRET "made-up-9Zq7"
+#define EXTERNAL \
+	"g{\"type\":\"external_account\",\"subject_token_type\":\"j\",\"audience\":" \
+	"\"//iam.googleapis.com/projects/1/locations/global/workloadIdentityPools/" \
+	"p\",\"credential_source\":"
 
 /* The files take the parts of the input in turn. */
 static void check_files(struct arena *arena, struct slice input, int provider,
@@ -32,8 +36,15 @@ static void check_files(struct arena *arena, struct slice input, int provider,
 	require(host_parse_text(json_get_text(credential, "host"), &host) && !host.is_address);
 	require(text_equal(host.text, "api.anthropic.com") ||
 		text_equal(host.text, "aiplatform.googleapis.com") ||
-		text_starts(host.text, "bedrock-runtime."));
-	require(json_array_size(json_object_get(credential, "secrets")));
+		text_starts(host.text, "bedrock-runtime.") ||
+		text_starts(host.text, "bedrock-runtime-fips."));
+	const json_t *source = json_object_get(credential, "source"),
+		     *exchange = json_object_get(credential, "exchange");
+	require(!exchange || text_ends(json_get_text(exchange, "host"), ".googleapis.com"));
+	require(!source || (host_parse_text(json_get_text(source, "host"), &host) &&
+			    check_dialable(&host, &err) == 0 &&
+			    !strpbrk(json_get_text(source, "target"), " \r\n")));
+	require(source || json_array_size(json_object_get(credential, "secrets")));
 	json_array_foreach(json_object_get(credential, "secrets"), index, secret)
 		require(provider == PROVIDER_VERTEX || is_sound_secret(json_string_value(secret)));
 }
@@ -46,9 +57,9 @@ static void check_aws(struct arena *arena, struct slice input)
 
 static void check_google(struct arena *arena, struct slice input)
 {
-	check_files(
-		arena, input, PROVIDER_VERTEX,
-		(const char *[]){ ".config/gcloud/application_default_credentials.json", NULL });
+	check_files(arena, input, PROVIDER_VERTEX,
+		    (const char *[]){ ".config/gcloud/application_default_credentials.json",
+				      "token", NULL });
 }
 
 static void check_anthropic(struct arena *arena, struct slice input)
@@ -97,6 +108,12 @@ const struct target credentials_target = {
 		"\naws_session_token=" SECRET AND "[profile default]\nregion = cn-north-1\n"),
 	  BYTES("g{\"type\":\"service_account\",\"client_email\":\"a@a.example\",\"private_key\":"
 		"\"" SECRET "\",\"private_key_id\":\"1\",\"project_id\":\"project\"}"),
+	  BYTES(EXTERNAL
+		"{\"file\":\"/"
+		"token\",\"format\":{\"type\":\"json\",\"subject_token_field_name\":\"t\"}}}" AND
+		"{\"t\":\"" SECRET "\"}"),
+	  BYTES(EXTERNAL "{\"url\":\"https://a.example?b\",\"headers\":{\"A\":\"b " SECRET "\"}}}"),
+	  BYTES(EXTERNAL "{\"url\":\"https://169.254.169.254/\"}}"),
 	  BYTES("ap\n" AND "{\"authentication\":{\"type\":\"user_oauth\",\"client_id\":\"c\"},"
 		"\"workspace_id\":\"w\"}" AND "{\"access_token\":\"" SECRET
 		"\",\"refresh_token\":\"" SECRET "\",\"expires_at\":1e28}"),

@@ -1,5 +1,4 @@
-/* Credentials for Bedrock and Vertex. A region or project becomes part of a host's name or a path.
- */
+/* Credentials for Bedrock, found as botocore finds them. */
 #include "base/path.h"
 #include "base/text.h"
 #include "supervisor/credentials.h"
@@ -54,6 +53,17 @@ static const char *profile_value(struct arena *arena, const struct aws_profile *
 		       : ini_value(arena, profile->config, "default", key);
 }
 
+/* AWS's own tools would then pass over the profile's keys, and act as someone else. */
+static bool prefers_role(struct arena *arena, const struct aws_profile *profile)
+{
+	static const char *const keys[] = { "role_arn", "web_identity_token_file",
+					    "sso_role_name" };
+	array_each(key, keys)
+		if (profile_value(arena, profile, *key))
+			return true;
+	return variable("AWS_WEB_IDENTITY_TOKEN_FILE");
+}
+
 static json_t *aws_keys(struct search *search, const struct aws_profile *profile)
 {
 	struct arena *arena = search->arena;
@@ -63,15 +73,19 @@ static json_t *aws_keys(struct search *search, const struct aws_profile *profile
 	const char *secret = is_in_variables
 				     ? variable("AWS_SECRET_ACCESS_KEY")
 				     : profile_value(arena, profile, "aws_secret_access_key");
-	const char *token = is_in_variables ? variable("AWS_SESSION_TOKEN")
-					    : profile_value(arena, profile, "aws_session_token");
-	if (!id || !secret || (!is_in_variables && profile_value(arena, profile, "role_arn")))
+	const char *token = is_in_variables
+				    ? first_variable((const char *[]){ "AWS_SESSION_TOKEN",
+								       "AWS_SECURITY_TOKEN", NULL })
+				    : profile_value(arena, profile, "aws_session_token");
+	token = token || is_in_variables ? token
+					 : profile_value(arena, profile, "aws_security_token");
+	if (!id || !secret || (!is_in_variables && prefers_role(arena, profile)))
 		return no_credential(
 			search,
 			"there is no credential; set AWS_BEARER_TOKEN_BEDROCK, or "
-			"AWS_ACCESS_KEY_ID and "
-			"AWS_SECRET_ACCESS_KEY, or give the profile %s static keys "
-			"(`aws configure export-credentials` gives those of a role or SSO)",
+			"AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the profile %s "
+			"static keys and no role (`aws configure export-credentials` gives "
+			"those of a role or SSO)",
 			profile->name);
 	if (!text_only(id, ALPHANUMERIC "_-"))
 		return no_credential(search, "the AWS access key's id is malformed");
@@ -82,7 +96,7 @@ static json_t *aws_keys(struct search *search, const struct aws_profile *profile
 			 "token", token, "renews", !is_in_variables, "secrets", secret, token);
 }
 
-static json_t *bedrock_host(const char *region)
+static json_t *bedrock_host(const char *region, bool is_fips)
 {
 	static const char *const partitions[][2] = {
 		{ "cn-", "amazonaws.com.cn" },    { "eusc-", "amazonaws.eu" },
@@ -92,20 +106,21 @@ static json_t *bedrock_host(const char *region)
 	const char *domain = "amazonaws.com";
 	array_each(partition, partitions)
 		domain = text_starts(region, (*partition)[0]) ? (*partition)[1] : domain;
-	return json_sprintf("bedrock-runtime.%s.%s", region, domain);
+	return json_sprintf("bedrock-runtime%s.%s.%s", is_fips ? "-fips" : "", region, domain);
 }
 
 json_t *credential_for_bedrock(struct search *search)
 {
 	bool has_failed = false;
-	struct aws_profile profile = {
-		variable("AWS_PROFILE") ? variable("AWS_PROFILE") : "default",
-		read_if_there(search, "AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials",
-			      &has_failed),
-		read_if_there(search, "AWS_CONFIG_FILE", ".aws/config", &has_failed)
-	};
+	const char *name =
+		first_variable((const char *[]){ "AWS_PROFILE", "AWS_DEFAULT_PROFILE", NULL });
+	struct aws_profile profile = { name ? name : "default",
+				       read_if_there(search, "AWS_SHARED_CREDENTIALS_FILE",
+						     ".aws/credentials", &has_failed),
+				       read_if_there(search, "AWS_CONFIG_FILE", ".aws/config",
+						     &has_failed) };
 	const char *region =
-		variable("AWS_REGION") ? variable("AWS_REGION") : variable("AWS_DEFAULT_REGION");
+		first_variable((const char *[]){ "AWS_REGION", "AWS_DEFAULT_REGION", NULL });
 	if (has_failed &&
 	    (!region || (!variable("AWS_BEARER_TOKEN_BEDROCK") && !variable("AWS_ACCESS_KEY_ID"))))
 		return NULL;
@@ -121,56 +136,8 @@ json_t *credential_for_bedrock(struct search *search)
 	if (!credential)
 		return NULL;
 	json_put(credential, "region", json_text(region));
-	json_put(credential, "host", bedrock_host(region));
+	const char *fips = variable("AWS_USE_FIPS_ENDPOINT");
+	fips = fips ? fips : profile_value(search->arena, &profile, "use_fips_endpoint");
+	json_put(credential, "host", bedrock_host(region, fips && strcasecmp(fips, "true") == 0));
 	return credential;
-}
-
-static json_t *vertex_host(const char *region)
-{
-	if (text_equal(region, "global"))
-		return json_text("aiplatform.googleapis.com");
-	return strchr(region, '-') ? json_sprintf("%s-aiplatform.googleapis.com", region)
-				   : json_sprintf("aiplatform.%s.rep.googleapis.com", region);
-}
-
-json_t *credential_for_vertex(struct search *search)
-{
-	const char *folder = settings_place(search->arena, "CLOUDSDK_CONFIG", ".config/gcloud");
-	const char *path = variable("GOOGLE_APPLICATION_CREDENTIALS"),
-		   *region = variable("CLOUD_ML_REGION");
-	if (!path && (!folder || access(path = path_join(search->arena, folder,
-							 "application_default_credentials.json"),
-					F_OK) < 0))
-		return no_credential(search,
-				     "there is no credential; set GOOGLE_APPLICATION_CREDENTIALS "
-				     "to a service account's key");
-	json_auto_t *key = read_credential_json(search, path);
-	const char *project = variable("ANTHROPIC_VERTEX_PROJECT_ID")
-				      ? variable("ANTHROPIC_VERTEX_PROJECT_ID")
-				      : json_get_text(key, "project_id");
-	if (!key)
-		return NULL;
-	if (!text_equal(json_get_text(key, "type"), "service_account"))
-		return no_credential(search,
-				     "%s is not a service account's key; a user's own credentials "
-				     "can do far more than "
-				     "call a model, and are refused",
-				     path);
-	if (!*json_get_text(key, "client_email") || !*json_get_text(key, "private_key"))
-		return no_credential(search,
-				     "%s is malformed: it lacks client_email or private_key", path);
-	if (!region ||
-	    !matches_wholly(region, "^(global|us|eu|[a-z]{1,20}-[a-z]{1,20}[0-9]{1,2})$"))
-		return no_credential(search,
-				     "CLOUD_ML_REGION must be a region, like us-east5 or global");
-	if (!matches_wholly(project, "^([a-z][a-z0-9-]{4,28}[a-z0-9]|[0-9]{1,20})$"))
-		return no_credential(
-			search,
-			"ANTHROPIC_VERTEX_PROJECT_ID must be a project's id, like my-project");
-	return json_pack(
-		"{sssbsOsOsO*sssssosos[O]}", "kind", "google", "renews", true, "email",
-		json_object_get(key, "client_email"), "key", json_object_get(key, "private_key"),
-		"key_id", json_object_get(key, "private_key_id"), "project", project, "region",
-		region, "place", json_sprintf("projects/%s/locations/%s", project, region), "host",
-		vertex_host(region), "secrets", json_object_get(key, "private_key"));
 }
