@@ -43,6 +43,89 @@ int pattern_compile(struct arena *arena, const char *text, struct pattern *out, 
 	return 0;
 }
 
+/* The first of these characters that is neither escaped nor in braces, or the end. */
+static const char *find_outside_braces(const char *at, const char *wanted)
+{
+	for (size_t depth = 0; *at && (depth || !strchr(wanted, *at)); at++) {
+		depth += *at == '{';
+		depth -= *at == '}' && depth;
+		at += *at == '\\' && at[1];
+	}
+	return at;
+}
+
+/* Braces with no comma, as in {{name}}, are part of the name. */
+static const char *find_choice(const char *at)
+{
+	for (; *(at = find_outside_braces(at, "{")); at++)
+		if (*find_outside_braces(at + 1, ",}") == ',' && *find_outside_braces(at + 1, "}"))
+			return at;
+	return NULL;
+}
+
+static bool expand(struct arena *arena, const char *text, string_list *texts, size_t *room)
+{
+	const char *open = strchr(text, '{') ? find_choice(text) : NULL;
+	if (!open) {
+		vec_push(arena, texts, text);
+		return (*room)-- > 0;
+	}
+	const char *close = find_outside_braces(open + 1, "}");
+	for (const char *start = open + 1, *end; start <= close; start = end + 1) {
+		end = find_outside_braces(start, ",}");
+		char *one = arena_alloc(arena, strlen(text));
+		char *rest = mempcpy(mempcpy(one, text, (size_t)(open - text)), start,
+				     (size_t)(end - start));
+		memcpy(rest, close + 1, strlen(close));
+		if (!expand(arena, one, texts, room))
+			return false;
+	}
+	return true;
+}
+
+int pattern_expand(struct arena *arena, const char *text, string_list *texts, struct error *err)
+{
+	size_t room = PATTERN_MAX_ALTERNATIVES;
+	if (strlen(text) > PATTERN_MAX_LEN)
+		return fail(err, "a pattern may have at most %d bytes", PATTERN_MAX_LEN);
+	if (!expand(arena, text, texts, &room))
+		return fail(err, "'%s' stands for more than %d patterns", text,
+			    PATTERN_MAX_ALTERNATIVES);
+	return 0;
+}
+
+int patterns_add(struct arena *arena, pattern_list *patterns, const char *text, struct error *err)
+{
+	string_list texts = { 0 };
+	if (pattern_expand(arena, text, &texts, err) < 0)
+		return -1;
+	vec_each(one, &texts) {
+		struct pattern pattern;
+		if (pattern_compile(arena, *one, &pattern, err) < 0)
+			return -1;
+		vec_push(arena, patterns, pattern);
+	}
+	return 0;
+}
+
+const char *pattern_escape(struct arena *arena, const char *text)
+{
+	char *escaped = arena_alloc(arena, 2 * strlen(text) + 1), *to = escaped;
+	for (; *text; text++) {
+		bool is_odd_space = *text == ' ' && (to == escaped || strchr(". ", text[1]));
+		if (is_odd_space || strchr(PATTERN_WILDCARDS "{}(,;|^$~!+'\"\t\r\n", *text))
+			*to++ = '\\';
+		*to++ = *text;
+	}
+	return escaped;
+}
+
+/* A name such as [id].ts, typed as it is, means itself too. */
+static bool part_matches(const char *part, const char *name)
+{
+	return fnmatch(part, name, FNM_CASEFOLD) == 0 || strcasecmp(part, name) == 0;
+}
+
 struct subject subject_of(const char *path, bool is_folder)
 {
 	const char *name = path_name(path);
@@ -78,7 +161,7 @@ static uint64_t positions_after(const struct pattern *pattern, const char *path)
 			if (is_any_depth(pattern, part)) {
 				positions |= 2ULL << part;
 				next |= 3ULL << part;
-			} else if (fnmatch(pattern->parts.at[part], name, FNM_CASEFOLD) == 0) {
+			} else if (part_matches(pattern->parts.at[part], name)) {
 				next |= 2ULL << part;
 			}
 		}
@@ -97,7 +180,7 @@ static inline bool could_match(const struct pattern *pattern, const struct subje
 bool pattern_matches(const struct pattern *pattern, const struct subject *subject)
 {
 	if (!could_match(pattern, subject) ||
-	    fnmatch(pattern->parts.at[pattern->parts.len - 1], subject->name, FNM_CASEFOLD) != 0)
+	    !part_matches(pattern->parts.at[pattern->parts.len - 1], subject->name))
 		return false;
 	return pattern->by_name ||
 	       positions_after(pattern, subject->path) >> pattern->parts.len & 1;

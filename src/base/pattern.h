@@ -12,7 +12,8 @@
 
 enum {
 	PATTERN_MAX_LEN = 1024,
-	PATTERN_MAX_PARTS = 63
+	PATTERN_MAX_PARTS = 63,
+	PATTERN_MAX_ALTERNATIVES = 256
 };
 
 struct pattern {
@@ -27,6 +28,12 @@ struct pattern {
 typedef VEC(struct pattern) pattern_list;
 
 int pattern_compile(struct arena *arena, const char *text, struct pattern *out, struct error *err);
+/* Appends each text that the braces stand for, as a shell would: a.{b,c} is a.b and a.c. */
+int pattern_expand(struct arena *arena, const char *text, string_list *texts, struct error *err);
+/* Compiles each of those. */
+int patterns_add(struct arena *arena, pattern_list *patterns, const char *text, struct error *err);
+/* A pattern that matches just this text. */
+const char *pattern_escape(struct arena *arena, const char *text);
 
 /* A relative path, split once for matching against many patterns. */
 struct subject {

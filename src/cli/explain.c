@@ -22,12 +22,12 @@ static void apply_plan(const struct plan *plan, const char *path, bool exists,
 	if (list_has(&plan->tracked_secrets, path))
 		decision->why = "it matches a secret pattern, but git holds the same content";
 	else if (access == ACCESS_HIDDEN)
-		decision->why = "it is a socket or FIFO, cannot be searched, or is another name "
-				"for a secret";
+		decision->why = "it holds a credential, is another name for a secret, is a socket "
+				"or FIFO, or cannot be searched";
 	else if (access == ACCESS_PROTECTED)
-		decision->why =
-			"cordon or git relies on it, a protected link leads to it, or it is setuid "
-			"or hard-linked to the outside";
+		decision->why = "the host, cordon or git relies on it, a protected link leads to "
+				"it, or it is setuid "
+				"or hard-linked to the outside";
 	else
 		decision->why = "it matches a secret pattern, but the launch finds no secret in it";
 	decision->access = access;

@@ -109,10 +109,27 @@ int check_never_reached(struct arena *arena, const char *key, const struct node 
 	return 0;
 }
 
+static int check_unreachable(struct arena *arena, const struct node *node,
+			     const struct path_rules *rules, const char *path, struct error *err)
+{
+	struct stat st;
+	struct path_decision decision =
+		decide_path(arena, rules, path, stat(path, &st) == 0 && S_ISDIR(st.st_mode));
+	if (decision.access > ACCESS_HIDDEN)
+		return fail_at(node, err,
+			       "task.never_touch names %s, but the sandbox can reach it: %s",
+			       node->text, decision.why);
+	vec_each(root, &rules->roots)
+		if (path_within(path, root->path))
+			return fail_at(node, err,
+				       "task.never_touch names %s, but %s within it is granted",
+				       node->text, root->path);
+	return 0;
+}
+
 static int check_never_touch(struct arena *arena, const struct node *node,
 			     const struct policy *policy, struct error *err)
 {
-	const char *path;
 	struct net_entry range = { 0 };
 	if (strstr(node->text, "://") ||
 	    (net_entry_parse(arena, node->text, READ_AS_DENIAL, &range, err) == 0 &&
@@ -125,23 +142,14 @@ static int check_never_touch(struct arena *arena, const struct node *node,
 			       "task.never_touch: variables are not expanded in %s; write ~ for "
 			       "the home folder",
 			       node->text);
-	if (read_host_path(arena, node->origin->base, node->text, &path, err) < 0)
-		return node_blame(node, err);
-	path = path_real_so_far(arena, path);
 	struct path_rules rules;
+	string_list paths = { 0 };
+	if (never_touch_paths(arena, node->origin->base, node->text, &paths, err) < 0)
+		return node_blame(node, err);
 	path_rules_init(arena, policy, &rules);
-	struct stat st;
-	struct path_decision decision =
-		decide_path(arena, &rules, path, stat(path, &st) == 0 && S_ISDIR(st.st_mode));
-	if (decision.access > ACCESS_HIDDEN)
-		return fail_at(node, err,
-			       "task.never_touch names %s, but the sandbox can reach it: %s",
-			       node->text, decision.why);
-	vec_each(root, &rules.roots)
-		if (path_within(path, root->path))
-			return fail_at(node, err,
-				       "task.never_touch names %s, but %s within it is granted",
-				       node->text, root->path);
+	vec_each(path, &paths)
+		if (check_unreachable(arena, node, &rules, path_real_so_far(arena, *path), err) < 0)
+			return -1;
 	return 0;
 }
 

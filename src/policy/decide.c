@@ -1,137 +1,43 @@
 #include "policy/decide.h"
 
 #include <fnmatch.h>
+#include <limits.h>
 
 #include "base/path.h"
 #include "base/text.h"
+#include "policy/path_names.h"
+
+enum {
+	MOST_COPY_MARKS = 4
+};
 
 const char *const access_names[] = { "absent", "hidden", "read", "protected", "write" };
 
-static const char *const secret_patterns[] = {
-	/* Environment files. */
-	".env",
-	".env.*",
-	".env-*",
-	".env_*",
-	"*.env",
-	".dev.vars",
-	/* Private keys. */
-	"id_rsa*",
-	"id_dsa*",
-	"id_ecdsa*",
-	"id_ed25519*",
-	"ssh_host_*_key",
-	"*.pem",
-	"*.key",
-	"*.p8",
-	"*.p12",
-	"*.pfx",
-	"*.ppk",
-	"*.jks",
-	"*.keystore",
-	".ssh/",
-	".gnupg/",
-	/* Clouds. */
-	".aws/",
-	".azure/",
-	".kube/",
-	".oci/",
-	"**/.config/gcloud/",
-	"kubeconfig",
-	".s3cfg",
-	".boto",
-	"application_default_credentials.json",
-	"credentials.json",
-	".credentials.json",
-	"service-account*.json",
-	"service_account*.json",
-	"client_secret*.json",
-	".vault-token",
-	".terraformrc",
-	"credentials.tfrc.json",
-	/* Package registries, git hosts and databases. */
-	".npmrc",
-	".yarnrc.yml",
-	".pypirc",
-	".netrc",
-	"_netrc",
-	".git-credentials",
-	".pgpass",
-	".my.cnf",
-	".dockercfg",
-	"**/.docker/config.json",
-	"**/containers/auth.json",
-	"**/.composer/auth.json",
-	"**/composer/auth.json",
-	"**/.cargo/credentials",
-	"**/.cargo/credentials.toml",
-	"**/.gem/credentials",
-	"**/.m2/settings.xml",
-	"**/.gradle/gradle.properties",
-	"**/.config/gh/hosts.yml",
-	"**/pypoetry/auth.toml",
-};
-
-/* These match a secret's pattern but are meant to be read. */
-static const char *const sample_patterns[] = {
-	"*.example", "*.sample",    "*.template", "*.dist",
-	"*.pub",     "example.env", "sample.env", "go.env",
-};
-
-static const char *const executed_patterns[] = {
-	/* Shells and hook managers. */
-	".envrc",
-	".mise.toml",
-	"mise.toml",
-	".husky",
-	".githooks",
-	".pre-commit-config.yaml",
-	"lefthook.yml",
-	"lefthook-local.yml",
-	"**/.hg/hgrc",
-	/* Editors. */
-	".vscode",
-	"*.code-workspace",
-	".idea",
-	".zed",
-	".devcontainer",
-	".devcontainer.json",
-	".exrc",
-	".nvim.lua",
-	".nvimrc",
-	".dir-locals.el",
-	/* Agents. */
-	".claude",
-	".mcp.json",
-	".cursor",
-	".codex",
-	".gemini",
-	".windsurf",
-	".continue",
-	".opencode",
-	"opencode.json",
-	".aider.conf.yml",
-	"cordon.yaml",
-};
-
-static void compile_all(struct arena *arena, const char *const *texts, size_t count,
-			pattern_list *patterns)
+static void compile_all(struct arena *arena, const char *const *texts, pattern_list *patterns)
 {
 	struct error err;
-	for (size_t i = 0; i < count; i++) {
-		struct pattern pattern;
-		if (pattern_compile(arena, texts[i], &pattern, &err) < 0)
+	for (; *texts; texts++)
+		if (patterns_add(arena, patterns, *texts, &err) < 0)
 			abort();
-		vec_push(arena, patterns, pattern);
-	}
+}
+
+static const struct builtin_patterns *builtin_patterns(void)
+{
+	static struct arena arena;
+	static struct builtin_patterns all;
+	if (all.secrets.len)
+		return &all;
+	compile_all(&arena, secret_names, &all.secrets);
+	compile_all(&arena, project_secret_names, &all.project_secrets);
+	compile_all(&arena, suspect_names, &all.suspects);
+	compile_all(&arena, sample_names, &all.samples);
+	compile_all(&arena, executed_names, &all.executed);
+	return &all;
 }
 
 void path_rules_init(struct arena *arena, const struct policy *policy, struct path_rules *rules)
 {
-	*rules = (struct path_rules){ .policy = policy };
-	compile_all(arena, secret_patterns, ARRAY_LEN(secret_patterns), &rules->secrets);
-	compile_all(arena, sample_patterns, ARRAY_LEN(sample_patterns), &rules->samples);
-	compile_all(arena, executed_patterns, ARRAY_LEN(executed_patterns), &rules->executed);
+	*rules = (struct path_rules){ .policy = policy, .builtin = builtin_patterns() };
 	if (policy->workspace.path)
 		vec_push(arena, &rules->roots,
 			 (struct granted_root){ path_real_so_far(arena, policy->workspace.path),
@@ -157,15 +63,109 @@ struct place place_of(const struct path_rules *rules, const struct granted_root 
 	return place;
 }
 
-static const struct pattern *builtin_secret(const struct path_rules *rules,
-					    const struct place *place)
+/* A folder called .env is a virtual environment, so only folder patterns hide folders. */
+static const struct pattern *match_builtin(const struct path_rules *rules,
+					   const pattern_list *patterns,
+					   const struct subject *subject)
 {
-	const struct pattern *builtin = patterns_match(&rules->secrets, &place->whole);
-	/* A folder called .env is a virtual environment, so only folder patterns hide folders. */
-	return builtin && builtin->folder_only == place->whole.is_folder &&
-			       !patterns_match(&rules->samples, &place->whole)
-		       ? builtin
+	const struct pattern *found = patterns_match(patterns, subject);
+	return found && found->folder_only == subject->is_folder &&
+			       !patterns_match(&rules->builtin->samples, subject)
+		       ? found
 		       : NULL;
+}
+
+static const struct pattern *unless_in_package(const struct pattern *pattern, const char *path)
+{
+	return pattern && !strstr(path, "/node_modules/") && !strstr(path, "/site-packages/")
+		       ? pattern
+		       : NULL;
+}
+
+/* Adds what one name of the file says. relative is NULL where the policy's patterns do not apply.
+ */
+static void match_name(const struct path_rules *rules, const struct subject *whole,
+		       const struct subject *relative, struct secrecy *secrecy)
+{
+	const struct builtin_patterns *builtin = rules->builtin;
+	const struct pattern *stated =
+		relative ? patterns_match(&rules->policy->workspace.hide, relative) : NULL;
+	if (stated && !secrecy->stated) {
+		secrecy->pattern = stated;
+		secrecy->stated = true;
+	}
+	if (!secrecy->pattern)
+		secrecy->pattern = match_builtin(rules, &builtin->secrets, whole);
+	if (secrecy->pattern || whole->is_folder)
+		return;
+	secrecy->pattern = unless_in_package(match_builtin(rules, &builtin->project_secrets, whole),
+					     whole->path);
+	if (!secrecy->suspect)
+		secrecy->suspect = unless_in_package(
+			match_builtin(rules, &builtin->suspects, whole), whole->path);
+}
+
+static struct subject renamed(const struct subject *subject, const char *name, struct buf *path)
+{
+	buf_add(path, subject->path, (size_t)(subject->name - subject->path));
+	buf_add_text(path, name);
+	return subject_of(path->data, subject->is_folder);
+}
+
+static void match_original(const struct path_rules *rules, const struct subject *whole,
+			   const struct subject *relative, const char *name,
+			   struct secrecy *secrecy)
+{
+	auto_buf struct buf whole_path = { 0 };
+	auto_buf struct buf relative_path = { 0 };
+	struct place original = { renamed(whole, name, &whole_path) };
+	if (relative)
+		original.relative = renamed(relative, name, &relative_path);
+	match_name(rules, &original.whole, relative ? &original.relative : NULL, secrecy);
+}
+
+/* A copy is as secret as its original. Some editors put a dot before the name. */
+static void match_with_copies(const struct path_rules *rules, const struct subject *whole,
+			      const struct subject *relative, struct secrecy *secrecy)
+{
+	char name[NAME_MAX + 1];
+	match_name(rules, whole, relative, secrecy);
+	*(char *)mempcpy(name, whole->name, strnlen(whole->name, NAME_MAX)) = '\0';
+	for (int i = 0; i < MOST_COPY_MARKS && name_strip_copy_mark(name); i++) {
+		match_original(rules, whole, relative, name, secrecy);
+		if (name[0] == '.' && name[1])
+			match_original(rules, whole, relative, name + 1, secrecy);
+	}
+}
+
+static void match_aliases(const struct path_rules *rules, const struct subject *whole,
+			  struct secrecy *secrecy)
+{
+	vec_each(alias, &rules->aliases) {
+		const char *below = path_within(alias->real + 1, whole->path);
+		if (!below || secrecy->pattern)
+			continue;
+		auto_buf struct buf path = { 0 };
+		buf_printf(&path, "%s%s%s", alias->name, *below ? "/" : "", below);
+		struct subject known_as = subject_of(path.data, whole->is_folder);
+		secrecy->pattern = *below ? NULL : alias->secret_folder;
+		match_with_copies(rules, &known_as, NULL, secrecy);
+		secrecy->is_alias = true;
+	}
+}
+
+struct secrecy builtin_secrecy(const struct path_rules *rules, const struct subject *whole)
+{
+	struct secrecy secrecy = { 0 };
+	match_with_copies(rules, whole, NULL, &secrecy);
+	match_aliases(rules, whole, &secrecy);
+	return secrecy;
+}
+
+bool leads_to_secret(const struct path_rules *rules, const char *folder)
+{
+	return patterns_lead_through(&rules->builtin->secrets, folder) ||
+	       patterns_lead_through(&rules->builtin->suspects, folder);
 }
 
 struct secrecy decide_secrecy(const struct path_rules *rules, const struct place *place)
@@ -175,12 +175,10 @@ struct secrecy decide_secrecy(const struct path_rules *rules, const struct place
 		if (text_equal(*file + 1, place->whole.path))
 			return (struct secrecy){ &credential, .stated = true };
 	struct secrecy secrecy = {
-		.pattern = patterns_match(&rules->policy->workspace.hide, &place->relative),
 		.shown = patterns_match(&rules->policy->workspace.show, &place->relative) != NULL,
 	};
-	secrecy.stated = secrecy.pattern != NULL;
-	if (!secrecy.stated)
-		secrecy.pattern = builtin_secret(rules, place);
+	match_with_copies(rules, &place->whole, &place->relative, &secrecy);
+	match_aliases(rules, &place->whole, &secrecy);
 	return secrecy;
 }
 
@@ -205,7 +203,7 @@ struct secret_folder decide_root(struct arena *arena, const struct path_rules *r
 		/* Outside the grants, the policy's patterns see only a mount's own name. */
 		if (secrecy.stated && !outer &&
 		    (*end || root->is_workspace || !secrecy.pattern->by_name))
-			secrecy.pattern = builtin_secret(rules, &place);
+			secrecy.pattern = builtin_secrecy(rules, &place.whole).pattern;
 		if (secrecy.shown && outer)
 			return (struct secret_folder){ 0 };
 		if (secrecy.shown)
@@ -224,7 +222,7 @@ const struct pattern *decide_executed(const struct path_rules *rules, const stru
 		patterns_match(&rules->policy->workspace.protect, &place->relative);
 	if (stated || among_packages)
 		return stated;
-	return patterns_match(&rules->executed, &place->whole);
+	return patterns_match(&rules->builtin->executed, &place->whole);
 }
 
 bool is_unprotected(const struct path_rules *rules, const struct place *place)

@@ -20,10 +20,21 @@ struct granted_root {
 	bool write, is_workspace;
 };
 
+struct builtin_patterns {
+	pattern_list secrets, project_secrets, suspects, samples, executed;
+};
+
+/* A real path that is also known by another name, as where ~/.cargo is a link. */
+struct alias {
+	const char *real, *name;
+	const struct pattern *secret_folder; /* if the name lies in one */
+};
+
 struct path_rules {
 	const struct policy *policy;
 	VEC(struct granted_root) roots; /* the workspace is first, unless it is empty */
-	pattern_list secrets, samples, executed;
+	const struct builtin_patterns *builtin;
+	VEC(struct alias) aliases; /* a plan finds them */
 };
 
 void path_rules_init(struct arena *arena, const struct policy *policy, struct path_rules *rules);
@@ -42,8 +53,13 @@ struct secrecy {
 	const struct pattern *pattern; /* NULL when no pattern marks the file */
 	bool stated;                   /* the pattern is the operator's */
 	bool shown;                    /* workspace.show makes an exception */
+	bool is_alias;                 /* the answer may rest on another name of the path */
+	const struct pattern *suspect; /* it is a secret if a credential is written in it */
 };
 struct secrecy decide_secrecy(const struct path_rules *rules, const struct place *place);
+struct secrecy builtin_secrecy(const struct path_rules *rules, const struct subject *whole);
+/* Whether a built-in pattern names something below this folder by way of it. */
+bool leads_to_secret(const struct path_rules *rules, const char *folder);
 
 /* A secret folder that a grant is, or lies in. No walk of the grant would meet it. */
 struct secret_folder {
@@ -62,6 +78,9 @@ bool is_git_control(const char *name);
 /* Whether every sandbox sees this path of the host. */
 bool is_system_path(struct arena *arena, const char *path);
 
+/* The host paths for an entry of task.never_touch: as it is spelt, and all that it matches. */
+int never_touch_paths(struct arena *arena, const char *base, const char *text, string_list *paths,
+		      struct error *err);
 /* For work that is signed off or unattended. Looks at the top of the workspace. */
 int check_words_name_no_file(struct arena *arena, const struct policy *policy, struct error *err);
 

@@ -16,6 +16,8 @@ policy_sources = files(
   'node.c',
   'rule_type.c',
   'never_touch.c',
+  'path_names.c',
+  'pattern_spelling.c',
   'providers.c',
   'service_types.c',
   'services.c',

@@ -1,22 +1,85 @@
-/* An entry of task.never_touch with no slash counts as words, though it may well mean a file. */
+/* The files that an entry of task.never_touch may mean. */
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <glob.h>
 #include <sys/stat.h>
 
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
 #include "policy/decide.h"
+#include "policy/keys.h"
 
+enum {
+	DEEPEST_DOUBLE_STAR = 16
+};
+
+/* glob() has no double star, so the first is tried as each number of single ones. */
+static int add_matches(struct arena *arena, const char *pattern, string_list *paths,
+		       struct error *err)
+{
+	const char *stars = strstr(pattern, "/**/");
+	for (int depth = 0; depth <= (stars ? DEEPEST_DOUBLE_STAR : 0); depth++) {
+		auto_buf struct buf text = { 0 };
+		glob_t found;
+		buf_add(&text, pattern, stars ? (size_t)(stars - pattern) : strlen(pattern));
+		for (int i = 0; i < depth; i++)
+			buf_add_text(&text, "/*");
+		buf_add_text(&text, stars ? stars + strlen("/**") : "");
+		int status = glob(text.data, GLOB_PERIOD | GLOB_NOSORT, NULL, &found);
+		for (size_t i = 0; status == 0 && i < found.gl_pathc; i++)
+			if (!text_ends(found.gl_pathv[i], "/.") &&
+			    !text_ends(found.gl_pathv[i], "/.."))
+				vec_push(arena, paths, arena_strdup(arena, found.gl_pathv[i]));
+		globfree(&found);
+		if (status != 0 && status != GLOB_NOMATCH)
+			return fail(err, "cannot list what %s matches", pattern);
+	}
+	return 0;
+}
+
+/* Plain words have no limit on their length. */
+static int add_alternatives(struct arena *arena, const char *text, string_list *texts,
+			    struct error *err)
+{
+	if (strchr(text, '{'))
+		return pattern_expand(arena, text, texts, err);
+	vec_push(arena, texts, text);
+	return 0;
+}
+
+int never_touch_paths(struct arena *arena, const char *base, const char *text, string_list *paths,
+		      struct error *err)
+{
+	string_list texts = { 0 };
+	const char *path;
+	if (add_alternatives(arena, text, &texts, err) < 0)
+		return -1;
+	vec_each(one, &texts) {
+		if (read_host_path(arena, base, *one, &path, err) < 0)
+			return -1;
+		vec_push(arena, paths, path);
+		if (strpbrk(*one, "*?[") &&
+		    (read_host_path(arena, pattern_escape(arena, base), *one, &path, err) < 0 ||
+		     add_matches(arena, path, paths, err) < 0))
+			return -1;
+	}
+	return 0;
+}
+
+/* An entry with no slash counts as words, though it may well mean a file. */
 int check_words_name_no_file(struct arena *arena, const struct policy *policy, struct error *err)
 {
 	struct path_rules rules;
 	struct stat st;
-	string_list names = { 0 };
+	string_list names = { 0 }, texts = { 0 };
+	vec_each(text, &policy->task.never_touch)
+		if (add_alternatives(arena, *text, &texts, err) < 0)
+			return -1;
 	path_rules_init(arena, policy, &rules);
 	if (policy->workspace.path)
 		list_folder(arena, AT_FDCWD, rules.roots.at[0].path, &names);
-	vec_each(text, &policy->task.never_touch) {
+	vec_each(text, &texts) {
 		vec_each(name, &names) {
 			const char *path = fnmatch(*text, *name, 0) == 0
 						   ? path_join(arena, rules.roots.at[0].path, *name)

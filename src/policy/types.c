@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "policy/keys.h"
+#include "policy/pattern_spelling.h"
 
 #define STRING_SCHEMA "{\"type\":\"string\"}"
 
@@ -180,11 +181,9 @@ const struct key_type type_texts = { "list of text", read_text_item, show_texts,
 
 READER(read_pattern_item)
 {
-	struct pattern pattern;
-	if (expect_text(node, err) < 0 || pattern_compile(arena, node->text, &pattern, err) < 0)
+	if (expect_text(node, err) < 0 || pattern_check_spelling(arena, node->text, err) < 0)
 		return -1;
-	vec_push(arena, (pattern_list *)field, pattern);
-	return 0;
+	return patterns_add(arena, field, node->text, err);
 }
 
 static json_t *show_patterns(const struct key *key, const void *field)

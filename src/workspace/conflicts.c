@@ -1,7 +1,6 @@
 /* Refuses a policy whose grants would, in silence, undo what it says elsewhere. */
 #include "base/path.h"
 #include "base/text.h"
-#include "policy/keys.h"
 #include "workspace/scan.h"
 
 static int check_start(const char *key, const pattern_list *patterns, const char *grant,
@@ -10,11 +9,12 @@ static int check_start(const char *key, const pattern_list *patterns, const char
 	vec_each(pattern, patterns) {
 		const char *rest = path_within(grant, pattern->text);
 		if (rest)
-			return fail(err,
-				    "'%s' in workspace.%s starts with the host's path %s, but a "
-				    "leading / stands for the top of the workspace or mount; write "
-				    "'/%s'",
-				    pattern->text, key, grant, *rest ? rest : "*");
+			return fail(
+				err,
+				"'%s' in workspace.%s starts with the grant's own path %s, but a "
+				"leading / stands for the top of the workspace or mount; write "
+				"'/%s'",
+				pattern->text, key, grant, *rest ? rest : "*");
 	}
 	return 0;
 }
@@ -28,13 +28,25 @@ static int check_starts(const struct policy *policy, const char *grant, struct e
 	return check_start("unprotect", &policy->workspace.unprotect, grant, err);
 }
 
+/* With the workspace at /src, '/src/a' is also the right spelling of its own src/a. */
+static int check_place_inside(struct scan *scan, const struct granted_root *root, struct error *err)
+{
+	if (text_equal(root->at, root->path))
+		return 0;
+	vec_each(any, &scan->plan->watch.rules.roots)
+		if (access(path_join(scan->arena, any->path, root->at + 1), F_OK) == 0)
+			return 0;
+	return check_starts(scan->plan->policy, root->at, err);
+}
+
 int check_pattern_spelling(struct scan *scan, struct error *err)
 {
 	const struct policy *policy = scan->plan->policy;
 	if (policy->workspace.path && check_starts(policy, policy->workspace.path, err) < 0)
 		return -1;
 	vec_each(root, &scan->plan->watch.rules.roots)
-		if (check_starts(policy, root->path, err) < 0)
+		if (check_starts(policy, root->path, err) < 0 ||
+		    check_place_inside(scan, root, err) < 0)
 			return -1;
 	vec_each(mount, &policy->mounts)
 		if (check_starts(policy, mount->path, err) < 0)
@@ -90,12 +102,10 @@ static bool is_masked(const struct share *share, const char *below)
 }
 
 /* The policy was checked against the patterns. What they hide in fact depends on the files. */
-static int check_untouched(struct scan *scan, const char *base, const char *text, struct error *err)
+static int check_masked(struct scan *scan, const char *text, const char *path, struct error *err)
 {
-	const char *path;
 	struct stat st;
-	if (read_host_path(scan->arena, base, text, &path, err) < 0 ||
-	    !(path = path_real(scan->arena, path)) || stat(path, &st) < 0 ||
+	if (!(path = path_real(scan->arena, path)) || stat(path, &st) < 0 ||
 	    decide_path(scan->arena, &scan->plan->watch.rules, path, S_ISDIR(st.st_mode)).access !=
 		    ACCESS_HIDDEN)
 		return 0;
@@ -111,6 +121,17 @@ static int check_untouched(struct scan *scan, const char *base, const char *text
 					    : "git tracks it, or it holds only public keys, so it "
 					      "stays readable");
 	}
+	return 0;
+}
+
+static int check_untouched(struct scan *scan, const char *base, const char *text, struct error *err)
+{
+	string_list paths = { 0 };
+	if (never_touch_paths(scan->arena, base, text, &paths, err) < 0)
+		return 0;
+	vec_each(path, &paths)
+		if (check_masked(scan, text, *path, err) < 0)
+			return -1;
 	return 0;
 }
 

@@ -186,7 +186,8 @@ static int copy_link(struct copier *copier, const struct walk_entry *entry, int 
 static bool is_late_secret(struct copier *copier, struct walk_entry *entry)
 {
 	survey_visit(&copier->survey, entry);
-	struct secrecy secrecy = decide_secrecy(copier->survey.rules, &copier->survey.place);
+	struct secrecy secrecy = secrecy_of_file(copier->survey.rules, &copier->survey.place,
+						 entry->folder->fd, entry->name);
 	entry->flags |= (secrecy.shown ? IN_SHOWN : 0) | (secrecy.pattern ? IN_HIDDEN : 0);
 	return entry->type == DT_REG && (entry->flags & (IN_HIDDEN | IN_SHOWN)) == IN_HIDDEN &&
 	       !is_listed(&copier->tracked_secrets, copier->survey.host_path.data) &&

@@ -97,6 +97,7 @@ int forbidden_collect(struct arena *arena, const char *state_path, uid_t owner,
 		add_account(arena, owner, &homes);
 	if (geteuid() == 0 && sudo_user && text_only(sudo_user, DIGITS))
 		add_account(arena, (uid_t)strtoul(sudo_user, NULL, 10), &homes);
+	forbidden->homes = homes;
 	vec_each(home, &homes)
 		add_home(arena, forbidden, *home);
 	add(arena, forbidden, state_path, "cordon's state folder", true);

@@ -11,6 +11,7 @@ struct forbidden_place {
 
 struct forbidden {
 	VEC(struct forbidden_place) places;
+	string_list homes;
 };
 
 /* owner is the workspace's. When root launches, that user's home counts too. */

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "policy/pattern_spelling.h"
 #include "workspace/scan.h"
 #include "workspace/trail.h"
 
@@ -36,20 +37,19 @@ static int open_root(const struct granted_root *root, struct share *share, struc
 	return 0;
 }
 
-static int check_single_file(const struct plan *plan, const struct granted_root *root,
+static int check_single_file(struct scan *scan, const struct granted_root *root,
 			     const struct share *share, struct error *err)
 {
+	const struct plan *plan = scan->plan;
 	if (!S_ISREG(share->st.st_mode))
 		return fail(err, "it is a socket, FIFO or device, which would lead to the host");
 	struct place place = place_of(&plan->watch.rules, root, root->path, false);
-	struct secrecy secrecy = decide_secrecy(&plan->watch.rules, &place);
+	struct secrecy secrecy = secrecy_of_file(&plan->watch.rules, &place, AT_FDCWD, root->path);
 	if (secrecy.pattern && !secrecy.shown &&
 	    (secrecy.stated || !holds_only_public_keys(AT_FDCWD, root->path)))
 		return fail(
-			err,
-			"it matches the secret pattern '%s'; if the work may read it, add '%s' to "
-			"workspace.show",
-			secrecy.pattern->text, place.whole.name);
+			err, "it matches the secret pattern '%s'; if the work may read it, add %s",
+			secrecy.pattern->text, pattern_flag(scan->arena, "show", place.whole.name));
 	if (root->write && share->st.st_mode & (S_ISUID | S_ISGID))
 		return fail(err, "it is setuid or setgid, so it cannot be writable");
 	if (root->write && share->st.st_nlink > 1)
@@ -72,9 +72,11 @@ static int check_root(struct scan *scan, const struct granted_root *root, const 
 		decide_root(scan->arena, &plan->watch.rules, root, S_ISDIR(share->st.st_mode));
 	if (secret.pattern)
 		return fail(err,
-			    "%s matches the secret pattern '%s'; if the work may read it, add '%s' "
-			    "to workspace.show",
-			    secret.path, secret.pattern->text, secret.relative);
+			    "%s matches the secret pattern '%s'; if the work may read it, add %s",
+			    secret.path, secret.pattern->text,
+			    pattern_flag(scan->arena, "show", secret.relative));
+	if (check_not_executed(scan, root, S_ISDIR(share->st.st_mode), err) < 0)
+		return -1;
 	/* An earlier run could have planted such a link, to point this grant anywhere. */
 	struct trail trail;
 	trail_follow(scan->arena, named_path(plan, root), &trail);
@@ -86,7 +88,7 @@ static int check_root(struct scan *scan, const struct granted_root *root, const 
 				*link, root->path);
 	vec_each(step, &trail.steps)
 		guard_add(scan, *step, GUARD_PIN, false);
-	return S_ISDIR(share->st.st_mode) ? 0 : check_single_file(plan, root, share, err);
+	return S_ISDIR(share->st.st_mode) ? 0 : check_single_file(scan, root, share, err);
 }
 
 static int check_roots(struct scan *scan, struct error *err)
@@ -110,6 +112,8 @@ static int check_roots(struct scan *scan, struct error *err)
 	if (forbidden_collect(scan->arena, plan->state_path, workspace ? workspace->st_uid : 0,
 			      &scan->forbidden, err) < 0)
 		return -1;
+	find_home_aliases(scan);
+	find_host_programs(scan);
 	for (size_t i = 0; i < plan->shares.len; i++)
 		if (check_root(scan, &roots[i], &plan->shares.at[i], err) < 0)
 			return blame_root(plan, &roots[i], err);
@@ -177,6 +181,8 @@ static int settle_guards(struct scan *scan, struct error *err)
 	struct plan *plan = scan->plan;
 	vec_each(path, &plan->own_files)
 		guard_protect_trail(scan, *path);
+	vec_each(program, &scan->host_programs)
+		guard_protect_trail(scan, program->path);
 	exclude_protected_from_git(scan);
 	if (guard_hard_links(scan, err) < 0 || guards_distribute(scan, err) < 0)
 		return -1;

@@ -4,6 +4,7 @@
 #include "workspace/forbidden.h"
 #include "workspace/git_index.h"
 #include "workspace/plan.h"
+#include "workspace/secret_content.h"
 #include "workspace/survey.h"
 
 /* A working tree that the walk is in. Its index is read only when a secret turns up. */
@@ -28,6 +29,11 @@ struct hidden_folder {
 	bool stated;
 };
 
+struct host_program {
+	const char *path; /* with its links */
+	const char *name; /* for workspace.unprotect */
+};
+
 struct scan {
 	struct arena *arena;
 	struct plan *plan;
@@ -37,6 +43,7 @@ struct scan {
 	VEC(struct hard_link) hard_links;
 	VEC(struct hidden_folder) hidden_folders;
 	VEC(struct repository *) repositories;
+	VEC(struct host_program) host_programs;
 	const char *last_pinned; /* a folder that is pinned, with all above it */
 	size_t stand_ins, git_files_read, guard_bytes;
 };
@@ -68,7 +75,6 @@ int guards_check_size(const struct scan *scan, struct error *err);
 int guards_distribute(struct scan *scan, struct error *err);
 
 /* secrets.c */
-bool holds_only_public_keys(int dir, const char *name);
 /* Returns whether the entry ends up hidden. */
 bool hide_if_secret(struct scan *scan, struct walk_entry *entry);
 int hide_stated_paths(struct scan *scan, struct error *err);
@@ -82,6 +88,15 @@ void exclude_from_git(struct scan *scan, const struct repository *repository, co
 /* The git folder of a working tree, if a grant covers it. Otherwise *outside names it. */
 const char *git_folder_of(struct arena *arena, const struct path_rules *rules, const char *tree,
 			  const char **outside);
+
+/* home.c */
+/* Learns the other names of secrets, from the homes and from how the grants are named. */
+void find_home_aliases(struct scan *scan);
+/* Lists what the host executes from the homes and the PATH. */
+void find_host_programs(struct scan *scan);
+/* Refuses a writable grant that is, or lies in, something that the host executes. */
+int check_not_executed(struct scan *scan, const struct granted_root *root, bool is_folder,
+		       struct error *err);
 
 /* aliases.c */
 /* After the walks: finds the other names of what they have hidden. */

@@ -1,7 +1,7 @@
 /* Decides which files are hidden, and hides them in a way that git can live with. */
 #include "base/path.h"
 #include "base/text.h"
-#include "base/units.h"
+#include "base/tree.h"
 #include "workspace/git_config.h"
 #include "workspace/scan.h"
 #include "workspace/trail.h"
@@ -82,18 +82,6 @@ void find_tracked_masks(struct scan *scan)
 				vec_push(scan->arena, &scan->plan->tracked_masks, guard->path);
 		}
 	}
-}
-
-/* The same suffix names certificates, which programs must be able to read. */
-bool holds_only_public_keys(int dir, const char *name)
-{
-	auto_buf struct buf text = { 0 };
-	auto_close int fd = text_ends(name, ".pem") ? open_regular(dir, name, O_NOFOLLOW) : -1;
-	return fd >= 0 && read_all(fd, 4 * MIB, &text) == 0 &&
-	       strlen(buf_text(&text)) == text.len &&
-	       (strstr(text.data, "-----BEGIN CERTIFICATE") ||
-		strstr(text.data, "PUBLIC KEY-----")) &&
-	       !strstr(text.data, "PRIVATE KEY");
 }
 
 struct secret_file {
@@ -200,7 +188,7 @@ static void hide_link_target(struct scan *scan, const char *link, struct reposit
 	bool is_folder = S_ISDIR(trail.st.st_mode);
 	struct place place = place_of(rules, root, trail.end, is_folder);
 	if (decide_secrecy(rules, &place).shown ||
-	    (!stated && patterns_match(&rules->samples, &place.whole)))
+	    (!stated && patterns_match(&rules->builtin->samples, &place.whole)))
 		return;
 	if (!stated && is_folder && !from_hidden_folder) {
 		struct place as_folder = place_of(rules, scan->survey.root, link, true);
@@ -236,15 +224,36 @@ static bool must_look_inside(struct scan *scan, const struct walk_entry *entry)
 	       (below && git_index_has_below(index_of(scan, repository), below));
 }
 
+/* A link named .docker makes a secret of the config.json in the folder that it leads to. */
+static void hide_secrets_behind(struct scan *scan, const struct walk_entry *link)
+{
+	const struct path_rules *rules = scan->survey.rules;
+	const char *folder = scan->survey.host_path.data;
+	string_list names = { 0 };
+	if (link->flags & IN_SHOWN || !leads_to_secret(rules, scan->survey.place.relative.path))
+		return;
+	list_folder(scan->arena, link->folder->fd, link->name, &names);
+	vec_each(name, &names) {
+		const char *path = path_join(scan->arena, folder, *name);
+		struct place place = place_of(rules, scan->survey.root, path, false);
+		struct secrecy secrecy = secrecy_of_file(rules, &place, AT_FDCWD, path);
+		if (secrecy.pattern && !secrecy.shown)
+			hide_link_target(scan, path, link->folder->context, secrecy.stated, false);
+	}
+}
+
 bool hide_if_secret(struct scan *scan, struct walk_entry *entry)
 {
 	const struct path_rules *rules = scan->survey.rules;
 	const char *path = scan->survey.host_path.data;
-	struct secrecy secrecy = decide_secrecy(rules, &scan->survey.place);
+	struct secrecy secrecy =
+		secrecy_of_file(rules, &scan->survey.place, entry->folder->fd, entry->name);
 	if (entry->type == DT_LNK && !secrecy.pattern) {
 		struct place as_folder = place_of(rules, scan->survey.root, path, true);
 		secrecy = decide_secrecy(rules, &as_folder);
 	}
+	if (entry->type == DT_LNK && !secrecy.pattern)
+		hide_secrets_behind(scan, entry);
 	entry->flags |= (secrecy.shown ? IN_SHOWN : 0) | (secrecy.pattern ? IN_HIDDEN : 0) |
 			(secrecy.stated ? IN_STATED_HIDDEN : 0);
 	if (!(entry->flags & IN_HIDDEN) || entry->flags & IN_SHOWN)
@@ -265,8 +274,8 @@ bool hide_if_secret(struct scan *scan, struct walk_entry *entry)
 		return true;
 	}
 	/* Where the folder's name decides, renaming it would uncover the file for the next run. */
-	file.pinned =
-		!secrecy.pattern || !secrecy.pattern->by_name || rules->policy->workspace.show.len;
+	file.pinned = !secrecy.pattern || !secrecy.pattern->by_name || secrecy.is_alias ||
+		      rules->policy->workspace.show.len;
 	return entry->type == DT_REG && hide_file(scan, &file);
 }
 

@@ -48,7 +48,8 @@ static void check_pattern(struct arena *arena, struct slice input)
 	bool matches = pattern_matches(&pattern, &subject);
 	require(matches == pattern_matches(&slow, &subject));
 	if (pattern.by_name)
-		require(matches == !fnmatch(pattern.parts.at[0], subject.name, FNM_CASEFOLD));
+		require(matches == (!fnmatch(pattern.parts.at[0], subject.name, FNM_CASEFOLD) ||
+				    !strcasecmp(pattern.parts.at[0], subject.name)));
 	patterns_lead_through(&(pattern_list){ &pattern, 1 }, path);
 }
 

@@ -1,10 +1,15 @@
 /* What is read from a workspace and from a staged copy, and the patch that is written of them. */
+#include <limits.h>
+
+#include "policy/path_names.h"
+#include "policy/pattern_spelling.h"
 #include "scratch.h"
 #include "workspace/clashes.h"
 #include "workspace/git_config.h"
 #include "workspace/git_index.h"
 #include "workspace/held.h"
 #include "workspace/patch.h"
+#include "workspace/secret_content.h"
 
 static void check_config(struct arena *arena, struct slice input)
 {
@@ -126,6 +131,34 @@ static void check_ref(struct arena *arena, struct slice input)
 	require(len >= 40 && text_starts(named + len, ", and once"));
 }
 
+/* Nothing that comes before a credential can hide it. */
+static void check_settings(struct arena *arena, struct slice input)
+{
+	const char *text = next_text(arena, &input);
+	text_holds_credential(text);
+	require(text_holds_credential(arena_printf(arena, "%s\nTOKEN=made-up\n", text)));
+}
+
+/* Any name can be spelt so that it is accepted, and then matches itself. */
+static void check_name(struct arena *arena, struct slice input)
+{
+	const char *name = next_text(arena, &input), *escaped = pattern_escape(arena, name);
+	pattern_list typed = { 0 }, exact = { 0 };
+	struct error err = { 0 };
+	if (pattern_check_spelling(arena, name, &err) < 0 ||
+	    patterns_add(arena, &typed, name, &err) < 0)
+		require_reason(&err);
+	require(typed.len <= PATTERN_MAX_ALTERNATIVES);
+	if (!*name || strchr(name, '/') || strlen(name) > NAME_MAX || text_only(name, "."))
+		return;
+	struct subject subject = subject_of(name, false);
+	require(pattern_check_spelling(arena, escaped, &err) == 0);
+	require(patterns_add(arena, &exact, escaped, &err) == 0 &&
+		patterns_match(&exact, &subject));
+	char *original = arena_strdup(arena, name);
+	require(!name_strip_copy_mark(original) || (*original && strlen(original) < strlen(name)));
+}
+
 static void check_workspace(struct slice input)
 {
 	check_one_of((struct parser[]){ { 'c', check_config },
@@ -134,6 +167,8 @@ static void check_workspace(struct slice input)
 					{ 'p', check_patch },
 					{ 'h', check_held },
 					{ 'r', check_ref },
+					{ 'e', check_settings },
+					{ 'n', check_name },
 					{ 0 } },
 		     input);
 }
@@ -149,7 +184,9 @@ const struct target workspace_target = {
 		"url=a\\\nb\nbare"),
 	  BYTES("h{\"root\":\"/w\",\"path\":\"a\",\"slot\":\"1\"}\n{\"root\":\"/w\","
 		"\"path_base64\":\"YQ==\",\"slot\":\"1\"}\n"),
-	  BYTES("cgitdir: ../a\n"), BYTES("r" HASH HASH "\033[2J\n"),
+	  BYTES("eexport A_KEY=\"$(pass a)\"\n{\"token\": \"Bearer ${T:?}\"}"),
+	  BYTES("n#.{a,b{c,\\d}} *.@(e|f)[g, h]{1..2} (1).swp~#"), BYTES("cgitdir: ../a\n"),
+	  BYTES("r" HASH HASH "\033[2J\n"),
 	  BYTES("iDIRC\0\0\0\2\0\0\0\1" ENTRY "\0\1a\0TREE\0\0\0\1x" HASH),
 	  BYTES("iDIRC\0\0\0\4\0\0\0\2" ENTRY "\0\2\0ab\0" ENTRY "\x40\2\0\0\1c\0" HASH),
 	  BYTES("iDIRC\0\0\0\2\0\0\0\1" ENTRY "\0\0\0\0link\0\0\0\x4c" HASH BITMAP BITMAP HASH AND

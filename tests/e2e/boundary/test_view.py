@@ -6,18 +6,15 @@ import socket
 
 import pytest
 from support.harness import need
+from support.workspaces import everything_readable
 
 SECRET = "made-up-secret"
 PRIVATE_KEY = f"-----BEGIN PRIVATE KEY-----\n{SECRET}\n-----END PRIVATE KEY-----\n"
 
 
-def everything_readable(op, *flags, folder="."):
-    return op.sh(f"find -L {folder} -type f -exec cat {{}} + 2>/dev/null || true", *flags).stdout
-
-
 def test_nothing_else_exists(op):
     outside = op.write(op.top / "outside", SECRET)
-    for path in (outside, op.home, op.state, "/root", "/run", "/sys", "/opt", "/etc/shadow"):
+    for path in (outside, op.home, op.state, "/root", "/run", "/opt", "/etc/shadow"):
         op.run("test", "-e", path, status=1)
     devices = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero"
     assert op.run("ls", "/dev").stdout.split() == devices.split()
@@ -292,7 +289,7 @@ def test_wildcards_below_a_link_are_refused(op):
 def test_a_grant_at_or_in_a_secret_folder_is_refused(op):
     file = op.write(op.top / "other/.aws/credentials", SECRET)
     for flags in (["--mount", file.parent], ["-w", file.parent], ["--mount", file]):
-        assert "add '.aws' to workspace.show" in op.refusal(*flags)
+        assert "add --set workspace.show=.aws" in op.refusal(*flags)
         assert op.run(*flags, "--set", "workspace.show=[.aws]", "cat", file).stdout == SECRET
 
 

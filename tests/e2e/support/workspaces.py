@@ -42,3 +42,7 @@ def changes(op, run="last"):
 
 def copy_of(op):
     return op.run_folder() / "staged/tree"
+
+
+def everything_readable(op, *flags, folder="."):
+    return op.sh(f"find -L {folder} -type f -exec cat {{}} + 2>/dev/null || true", *flags).stdout

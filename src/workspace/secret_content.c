@@ -1,0 +1,122 @@
+#include "workspace/secret_content.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "record/redact.h"
+
+#define NAME_CHARACTERS ALPHANUMERIC "_-."
+#define LARGEST_SETTINGS MIB
+#define LARGEST_CERTIFICATES (4 * MIB)
+
+enum {
+	LONGEST_WORD = 256,
+	SHORTEST_VALUE = 4,
+	SHORTEST_TOKEN = 16
+};
+
+/* TOKEN_FILE and apiKeyHelper say where a credential is. */
+static bool names_credential(const char *name, size_t len)
+{
+	static const char *const pointers[] = { "file",   "path",  "dir",   "name", "_id",
+						"_arn",   "url",   "_var",  "type", "store",
+						"helper", "limit", "alias", "ttl" };
+	array_each(ending, pointers)
+		if (len > strlen(*ending) &&
+		    strncasecmp(name + len - strlen(*ending), *ending, strlen(*ending)) == 0)
+			return false;
+	return is_secret_name(name, len);
+}
+
+/* Not a reference, a path, a switch, or a translation's label such as "Password". */
+static bool is_literal(const char *value)
+{
+	static const char *const switches[] = { "true", "false", "null", "none" };
+	array_each(word, switches)
+		if (strcasecmp(value, *word) == 0)
+			return false;
+	for (const char *at = value; *at; at++)
+		if (*at == ' ' || (uint8_t)*at >= 0x80)
+			return false;
+	return strlen(value) >= SHORTEST_VALUE && !strchr("$`{[(<%~/", value[0]) &&
+	       !text_starts(value, "./") && !text_starts(value, "op://") &&
+	       !(strchr(UPPER_CASE, value[0]) && text_only(value + 1, LOWER_CASE));
+}
+
+static const char *value_after(struct arena *arena, const char *sign)
+{
+	const char *at = sign + 1 + strspn(sign + 1, " \t-");
+	bool is_quoted = *at == '"' || *at == '\'';
+	char *value = arena_strndup(arena, at + is_quoted, strnlen(at + is_quoted, LONGEST_WORD));
+	value[strcspn(value, is_quoted ? (const char[]){ *at, '\n', '\0' } : " \t\r\n,;\"'}")] =
+		'\0';
+	return text_starts(value, "Bearer ") || text_starts(value, "Basic ")
+		       ? strchr(value, ' ') + 1
+		       : value;
+}
+
+static bool assigns_credential(const char *text, const char *sign)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *end = sign, *name;
+	while (end > text && strchr(" \t\"'", end[-1]))
+		end--;
+	for (name = end; name > text && strchr(NAME_CHARACTERS, name[-1]);)
+		name--;
+	/* ${TOKEN:?message} only asks for one. */
+	return sign[1] != '?' && names_credential(name, (size_t)(end - name)) &&
+	       is_literal(value_after(&arena, sign));
+}
+
+/* A token or an address with a password, whatever it is assigned to. */
+static bool has_token(const char *text)
+{
+	static const char ends[] = " \t\r\n\"'=";
+	for (size_t len; *(text += strspn(text, ends)); text += len) {
+		auto_arena struct arena arena = { 0 };
+		len = strcspn(text, ends);
+		if (len >= SHORTEST_TOKEN && !memchr(text, '$', len) &&
+		    secrets_in(&arena, arena_strndup(&arena, text, len)).len)
+			return true;
+	}
+	return false;
+}
+
+bool text_holds_credential(const char *text)
+{
+	for (const char *sign = text; (sign = strpbrk(sign, "=:")); sign++)
+		if (assigns_credential(text, sign))
+			return true;
+	return strstr(text, "PRIVATE KEY-----") || has_token(text);
+}
+
+/* What cannot be read through counts as a secret. */
+static bool file_holds_credential(int dir, const char *name)
+{
+	auto_buf struct buf text = { 0 };
+	auto_close int fd = open_regular(dir, name, 0);
+	if (fd < 0)
+		return errno == EACCES || is_shortage(errno);
+	return read_all(fd, LARGEST_SETTINGS, &text) < 0 || strlen(buf_text(&text)) < text.len ||
+	       text_holds_credential(buf_text(&text));
+}
+
+struct secrecy secrecy_of_file(const struct path_rules *rules, const struct place *place, int dir,
+			       const char *name)
+{
+	struct secrecy secrecy = decide_secrecy(rules, place);
+	if (!secrecy.pattern && secrecy.suspect && file_holds_credential(dir, name))
+		secrecy.pattern = secrecy.suspect;
+	return secrecy;
+}
+
+bool holds_only_public_keys(int dir, const char *name)
+{
+	auto_buf struct buf text = { 0 };
+	auto_close int fd = text_ends(name, ".pem") ? open_regular(dir, name, O_NOFOLLOW) : -1;
+	return fd >= 0 && read_all(fd, LARGEST_CERTIFICATES, &text) == 0 &&
+	       strlen(buf_text(&text)) == text.len &&
+	       (strstr(text.data, "-----BEGIN CERTIFICATE") ||
+		strstr(text.data, "PUBLIC KEY-----")) &&
+	       !strstr(text.data, "PRIVATE KEY");
+}
