@@ -119,7 +119,9 @@ static int take_lock(int dir)
 		       : take_fd(&lock);
 }
 
-/* It lies in a file, so that a crash gives nothing back. */
+#define RESERVATIONS_SIZE (TOKEN_POOL_HOLDERS * sizeof(struct token_reservation))
+
+/* What is spent lies in a file, so that a crash gives nothing back. */
 static int map_tokens(struct batch *batch)
 {
 	struct stat st;
@@ -132,7 +134,12 @@ static int map_tokens(struct batch *batch)
 			? MAP_FAILED
 			: mmap(NULL, sizeof(uint64_t), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
 	batch->tokens.used = shared == MAP_FAILED ? NULL : shared;
-	return batch->tokens.used ? 0 : -1;
+	if (!batch->tokens.used)
+		return -1;
+	shared = mmap(NULL, RESERVATIONS_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+		      -1, 0);
+	batch->tokens.reservations = shared == MAP_FAILED ? NULL : shared;
+	return batch->tokens.reservations ? 0 : -1;
 }
 
 int batch_take(struct batch *batch, struct error *err)
@@ -159,6 +166,8 @@ void batch_close(struct batch *batch)
 {
 	if (batch->tokens.used)
 		munmap((void *)batch->tokens.used, sizeof(uint64_t));
+	if (batch->tokens.reservations)
+		munmap(batch->tokens.reservations, RESERVATIONS_SIZE);
 	json_decref(batch->frozen);
 	json_decref(batch->credentials);
 	close_fd(&batch->tasks);

@@ -1,17 +1,27 @@
 /* The bodies of requests. */
 #include <stdio.h>
+#include <yajl/yajl_parse.h>
 
 #include "base/text.h"
 #include "broker/parsers.h"
 
 enum {
 	OBJECT_ID_LEN = 40,
-	MOST_REFS = 100,
 	LONGEST_REF_LINE = 1024
 };
 
-/* Some servers take a key in any case. */
-static const json_t *only_member(const json_t *parent, const char *name)
+bool is_word_of(const char *word, const char *words)
+{
+	size_t len = strlen(word);
+	for (const char *end; *words; words = end + (*end == ' ')) {
+		end = strchrnul(words, ' ');
+		if ((size_t)(end - words) == len && strncasecmp(words, word, len) == 0)
+			return true;
+	}
+	return false;
+}
+
+const json_t *only_member(const json_t *parent, const char *name)
 {
 	const char *key;
 	json_t *value;
@@ -46,6 +56,66 @@ json_t *body_amount(const json_t *body, const char *pointer)
 	return strtod(number, NULL) == json_number_value(body) ? json_string(number) : NULL;
 }
 
+/* Where the value of stream_options lies, from the end of its key. */
+struct options_search {
+	yajl_handle parser;
+	size_t depth, start, end;
+};
+
+static int on_start(void *search)
+{
+	((struct options_search *)search)->depth++;
+	return true;
+}
+
+/* Returns whether to go on. */
+static int on_value(void *argument)
+{
+	struct options_search *search = argument;
+	if (search->start && search->depth == 1)
+		search->end = yajl_get_bytes_consumed(search->parser);
+	return !search->end;
+}
+
+static int on_end(void *search)
+{
+	((struct options_search *)search)->depth--;
+	return on_value(search);
+}
+
+static int on_key(void *argument, const uint8_t *key, size_t len)
+{
+	struct options_search *search = argument;
+	if (search->depth == 1 && len == strlen("stream_options") &&
+	    memcmp(key, "stream_options", len) == 0)
+		search->start = yajl_get_bytes_consumed(search->parser);
+	return true;
+}
+
+void body_ask_for_usage(struct slice text, const json_t *body, struct buf *out)
+{
+	static const yajl_callbacks callbacks = { .yajl_null = on_value,
+						  .yajl_start_map = on_start,
+						  .yajl_map_key = on_key,
+						  .yajl_end_map = on_end };
+	json_t *given = json_object_get(body, "stream_options");
+	json_auto_t *options = must_have(json_is_object(given) ? json_copy(given) : json_object());
+	struct options_search search = { 0 };
+	json_put(options, "include_usage", json_true());
+	auto_free char *wanted = must_have(json_dumps(options, JSON_COMPACT));
+	if (given) {
+		search.parser = must_have(yajl_alloc(&callbacks, NULL, &search));
+		yajl_parse(search.parser, text.ptr, text.len);
+		yajl_free(search.parser);
+	} else {
+		search.start = search.end =
+			(size_t)((const uint8_t *)memchr(text.ptr, '{', text.len) - text.ptr) + 1;
+	}
+	buf_add(out, text.ptr, search.start);
+	buf_printf(out, given ? ":%s" : "\"stream_options\":%s,", wanted);
+	buf_add(out, text.ptr + search.end, text.len - search.end);
+}
+
 json_t *body_pushed_refs(struct slice body)
 {
 	json_auto_t *refs = json_array();
@@ -65,7 +135,7 @@ json_t *body_pushed_refs(struct slice body)
 		if (text_starts(text, "shallow "))
 			continue;
 		if (strspn(text, DIGITS "abcdef") < OBJECT_ID_LEN ||
-		    strlen(text) > LONGEST_REF_LINE || json_array_size(refs) == MOST_REFS)
+		    strlen(text) > LONGEST_REF_LINE || json_array_size(refs) == MOST_PUSHED_REFS)
 			return NULL;
 		json_push(refs, json_text(text));
 	}

@@ -36,7 +36,8 @@ struct transfer {
 	struct origin_server *server;
 	struct curl_slist *headers, *addresses, *detour;
 	struct lookup *lookup;
-	bool is_running;
+	bool is_running, has_sent;
+	bool was_unanswered; /* a kept connection ended after the request, with no reply */
 	/* error is NULL if the whole reply came. It is called once, unless the transfer is dropped.
 	 */
 	void (*ended)(struct transfer *transfer, const char *error);
@@ -69,11 +70,14 @@ struct call {
 	json_t *facts; /* for the supervisor */
 	int64_t started_at;
 	unsigned generation;
-	bool is_retried, wants_retry, may_have_arrived;
+	bool is_retried, wants_retry, needs_renewal; /* after a 401 */
+	bool is_resent, may_have_arrived;
 	bool counts; /* against a budget or an approval, so it must not be sent twice */
+	bool allows_range;
 
 	int status, upstream_status;
-	struct buf head, held;
+	struct buf head;
+	struct scrubber scrubber;
 	const char *length;    /* as the upstream stated it, or NULL */
 	const char *signature; /* a secret of this call alone, or NULL */
 	const char *fault;     /* why the reply's head was not taken, or NULL */
@@ -164,8 +168,6 @@ void transfer_init(struct transfer *transfer, struct origin_server *server, cons
 void transfer_add_header(struct transfer *transfer, const char *name, const char *value);
 /* `ended` may be called before this returns. */
 void transfer_start(struct transfer *transfer);
-/* Whether the upstream may have got any of it. */
-bool transfer_has_sent(const struct transfer *transfer);
 void transfer_drop(struct transfer *transfer);
 /* For a service at the launch, so that the supervisor knows its addresses. */
 void upstream_resolve_first(struct route *route);

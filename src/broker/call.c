@@ -4,7 +4,6 @@
 #include "base/units.h"
 #include "broker/broker.h"
 
-#define ASK_FOR_USAGE "\"stream_options\":{\"include_usage\":true},"
 enum {
 	LONGEST_METHOD = 32,
 	LONGEST_LOGGED_PATH = 8192,
@@ -72,26 +71,35 @@ static const char *path_below(const struct route *route, const char *path)
 	return rest && (!*rest || *rest == '/') ? rest : NULL;
 }
 
+/* The one whose URL is the longest start of the path, among those at the first's host and port. */
+static struct route *service_for(struct route *first, const char *path)
+{
+	struct route *found = NULL;
+	for (struct route *route = first; route < broker.routes + broker.route_count; route++)
+		if (path_below(route, path) && route->server.port == first->server.port &&
+		    text_equal(route->server.host.text, first->server.host.text) &&
+		    (!found || path_below(route, path) > path_below(found, path)))
+			found = route;
+	return found;
+}
+
 static int choose_service(struct call *call, const struct request_head *head, struct error *err)
 {
-	const struct origin_server *called = &call->route->server;
-	const char *below = NULL;
-	if (head->has_host && !text_equal(head->host.text, called->host.text) &&
-	    !(host_is_localhost(&head->host) && host_is_localhost(&called->host)))
-		return fail(err, "the request's Host is not %s", called->host.text);
-	for (struct route *route = call->route; route < broker.routes + broker.route_count;
-	     route++) {
-		const char *rest = path_below(route, call->target.decoded);
-		if (rest && route->server.port == called->port &&
-		    text_equal(route->server.host.text, called->host.text) &&
-		    (!below || rest > below)) {
-			call->route = route;
-			below = rest;
-		}
-	}
-	if (!below)
+	const struct host *called = &call->route->server.host;
+	const char *path = call->target.decoded;
+	if (head->has_host && !text_equal(head->host.text, called->text) &&
+	    !(host_is_localhost(&head->host) && host_is_localhost(called)))
+		return fail(err, "the request's Host is not %s", called->text);
+	struct route *route = service_for(call->route, path);
+	if (!route)
 		return fail(err, "the path is not below the URL of a service");
-	json_put(call->facts, "below", json_text(*below ? below : "/"));
+	if (strstr(path, ENCODED_SLASH) &&
+	    route != service_for(call->route, path_clean(&call->arena, "/",
+							 with_slashes_decoded(&call->arena, path))))
+		return fail(err, "with its %%2F decoded, the path is another service's");
+	call->route = route;
+	json_put(call->facts, "below",
+		 json_text(*path_below(route, path) ? path_below(route, path) : "/"));
 	return 0;
 }
 
@@ -108,17 +116,21 @@ bool call_take_head(struct call *call, const struct request_head *head)
 	call->method = arena_strndup(&call->arena, (const char *)head->method.ptr,
 				     head->method.len < LONGEST_METHOD ? head->method.len
 								       : LONGEST_METHOD);
-	int status =
-		head->is_connect || head->is_absolute
-			? fail(&err, "the target must be a path")
-			: target_parse(&call->arena, head->path,
-				       route->provider == PROVIDER_BEDROCK, &call->target, &err);
+	int status = head->is_connect || head->is_absolute
+			     ? fail(&err, "the target must be a path")
+			     : target_parse(&call->arena, head->path, &call->target, &err);
 	if (status == 0 &&
 	    (!text_only(call->method, UPPER_CASE) || head->method.len > LONGEST_METHOD ||
 	     text_equal(call->method, "TRACE") || text_equal(call->method, "TRACK")))
 		status = fail(&err, "the method is not one that passes");
 	if (status < 0 || read_headers(call, head->fields, &err) < 0) {
 		call_refuse(call, 400, err.text);
+		return false;
+	}
+	/* On this status, Codex goes over to plain HTTP at once. */
+	if (route->provider != PROVIDER_NONE &&
+	    strcasestr(call_header(call, "upgrade"), "websocket")) {
+		call_refuse(call, 426, "a WebSocket cannot be screened or counted; use plain HTTP");
 		return false;
 	}
 	if (route->provider == PROVIDER_NONE)
@@ -135,22 +147,26 @@ bool call_take_head(struct call *call, const struct request_head *head)
 static int make_usage_known(struct call *call, const json_t *body, struct error *err)
 {
 	const json_t *options = json_object_get(body, "stream_options");
-	auto_buf struct buf old = call->body;
-	if (options) {
-		old = (struct buf){ 0 };
-		return json_is_true(json_object_get(options, "include_usage"))
-			       ? 0
-			       : fail(err, "with limits.tokens, stream_options must have "
-					   "include_usage, or be left out");
-	}
-	size_t start = strcspn(old.data, "{") + 1;
-	call->body = (struct buf){ 0 };
-	buf_add(&call->body, old.data, start);
-	buf_add_text(&call->body, ASK_FOR_USAGE);
-	buf_add(&call->body, old.data + start, old.len - start);
-	broker.body_bytes += strlen(ASK_FOR_USAGE);
+	struct buf changed = { 0 };
+	if (json_is_true(json_object_get(options, "include_usage")))
+		return 0;
+	if (options && !json_is_null(options) && !json_is_object(options))
+		return fail(err, "stream_options must be an object");
+	body_ask_for_usage(slice_of(&call->body), body, &changed);
+	call_drop_body(call);
+	call->body = changed;
+	broker.body_bytes += changed.len;
 	call->meter.hides_usage = true;
 	return 0;
+}
+
+static bool names_user_profile(const struct call *call)
+{
+	vec_each(header, &call->headers)
+		if (strcasestr(header->name, "user-profile") ||
+		    strcasestr(header->name, "user_profile"))
+			return true;
+	return false;
 }
 
 /* A body in another encoding or character set could be read upstream as other than it is here. */
@@ -171,6 +187,11 @@ static int examine_inference(struct call *call, struct error *err)
 		call->route->provider, json_object_get(broker.config, "hosted_tools"),
 		json_is_true(json_object_get(broker.config, "limits_models"))
 	};
+	if (names_user_profile(call) && screen_require(&screening, "user_profile", err) < 0)
+		return -1;
+	json_put(call->facts, "listing", json_boolean(call->inference.is_listing));
+	if (call->inference.is_listing)
+		return call->body.len ? fail(err, "a GET must have no body") : 0;
 	if (!is_plain_json(call) &&
 	    (*call_header(call, "content-type") || *call_header(call, "content-encoding")))
 		return fail(err,
@@ -179,6 +200,10 @@ static int examine_inference(struct call *call, struct error *err)
 	if (!body || screen_body(&call->arena, &screening, body, &call->inference, err) < 0)
 		return -1;
 	json_put(call->facts, "turn", json_boolean(call->inference.is_turn));
+	json_put(call->facts, "other_models",
+		 json_texts(call->inference.other_models.at, call->inference.other_models.len));
+	json_put(call->facts, "most_tokens",
+		 json_integer((json_int_t)cost_bound(&call->inference, call->body.len)));
 	return call->inference.is_chat && json_is_true(json_object_get(body, "stream")) &&
 			       json_is_true(json_object_get(broker.config, "counts_tokens"))
 		       ? make_usage_known(call, body, err)
@@ -194,22 +219,16 @@ static json_t *start_of(const struct buf *body)
 	return json_text(buf_text(&start));
 }
 
-/* Some servers take a body without a type for one. */
-static bool is_form(const struct call *call)
-{
-	const char *type = call_header(call, "content-type");
-	return !*type || strcasestr(type, "x-www-form-urlencoded");
-}
-
 /* The supervisor has the rules, so it gets every amount that one of them could want. */
 static int examine_service_call(struct call *call, json_t *question, struct error *err)
 {
 	const json_t *pointers = json_object_get(call->route->config, "pointers");
 	struct error ignored;
 	size_t index;
-	if (text_equal(call->method, "POST") && is_form(call) &&
-	    form_overrides_method(slice_of(&call->body)))
-		return fail(err, "the body overrides the method");
+	if (body_check_override(call_header(call, "content-type"),
+				call_header(call, "content-encoding"), slice_of(&call->body),
+				err) < 0)
+		return -1;
 	json_t *pointer, *amount, *amounts = json_object();
 	json_auto_t *body = json_array_size(pointers) && is_plain_json(call) && !call->target.query
 				    ? body_parse(slice_of(&call->body), &ignored)
@@ -251,7 +270,7 @@ static void free_call(struct call *call, bool is_whole)
 	call_drop_body(call);
 	json_decref(call->facts);
 	buf_free(&call->head);
-	buf_free(&call->held);
+	buf_free(&call->scrubber.held);
 	buf_free(&call->meter.pending);
 	arena_free(&call->arena);
 	free(call);
@@ -293,6 +312,7 @@ void call_hear_verdict(struct call *call, const json_t *verdict)
 	int status = (int)json_integer_value(json_object_get(verdict, "status"));
 	call->phase = CALL_AWAITING_TOKEN;
 	call->counts = json_is_true(json_object_get(verdict, "once"));
+	call->allows_range = json_is_true(json_object_get(verdict, "range"));
 	if (status)
 		call_refuse(call, status, json_get_text(verdict, "reason"));
 	else if (is_agent_command(call))
@@ -340,12 +360,10 @@ static void note_tokens(struct call *call)
 	const struct meter *meter = &call->meter;
 	bool is_spent =
 		call->inference.is_turn && call->may_have_arrived && call->upstream_status < 300;
-	uint64_t input =
-		meter->input + meter->cache_written + meter->cache_read + meter->more_input;
-	uint64_t output = meter->output + meter->more_output,
-		 guess = call->received / REPLY_BYTES_A_TOKEN;
-	input = meter->has_input ? input : call->sent / REQUEST_BYTES_A_TOKEN;
-	output = meter->is_final || output > guess ? output : guess;
+	struct tokens stated = meter_total(meter);
+	uint64_t guess = call->inference.has_no_output ? 0 : call->received / REPLY_BYTES_A_TOKEN;
+	uint64_t input = meter->has_input ? stated.input : call->sent / REQUEST_BYTES_A_TOKEN;
+	uint64_t output = meter->is_final || stated.output > guess ? stated.output : guess;
 	json_put(call->facts, "input_tokens", json_integer(is_spent ? (json_int_t)input : 0));
 	json_put(call->facts, "output_tokens", json_integer(is_spent ? (json_int_t)output : 0));
 	json_put(call->facts, "estimated",
@@ -360,7 +378,7 @@ void call_end(struct call *call, const char *reason)
 		free_call(call, false);
 		return;
 	}
-	call->may_have_arrived |= transfer_has_sent(&call->transfer);
+	call->may_have_arrived |= call->transfer.has_sent;
 	reply_end(call, is_whole);
 	note_request(call);
 	json_put(call->facts, "spent", json_boolean(call->may_have_arrived));

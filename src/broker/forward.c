@@ -5,6 +5,9 @@
 #include "broker/broker.h"
 
 #define OAUTH_BETA "oauth-2025-04-20"
+enum {
+	FRESH_ENOUGH_S = 1
+};
 
 static bool is_among(const char *name, const char *const *patterns, size_t count)
 {
@@ -56,8 +59,15 @@ static bool passes(const struct call *call, const char *name)
 						     "x-goog-*",
 						     "openai-organization",
 						     "openai-project",
-						     "anthropic-workspace-id",
+						     "anthropic-workspace*",
+						     "anthropic-organization*",
+						     "x-amzn-bedrock-project*",
 						     "anthropic-beta" };
+	/* Pieces of a reply are too short to be known for pieces of a secret. */
+	static const char *const of_a_range[] = { "range", "*-range" };
+	if (!call->allows_range && is_among(name, of_a_range, ARRAY_LEN(of_a_range)) &&
+	    strcasecmp(name, "content-range") != 0)
+		return false;
 	return !is_among(name, dropped, ARRAY_LEN(dropped)) &&
 	       strcasecmp(name, json_get_text(call->route->credential, "header")) != 0 &&
 	       (call->route->provider == PROVIDER_NONE ||
@@ -96,52 +106,79 @@ static void authorise(struct call *call, const char *path)
 	call->generation = route->generation;
 }
 
+static bool may_repeat(const struct call *call)
+{
+	return !call->counts && is_word_of(call->method, "GET HEAD OPTIONS");
+}
+
+/* The supervisor records each sending before it is made. */
+static void ask_to_resend(struct call *call, const char *why)
+{
+	transfer_drop(&call->transfer);
+	/* The first try says nothing about what the second costs. */
+	call->status = call->upstream_status = 0;
+	call->meter = (struct meter){ .hides_usage = call->meter.hides_usage };
+	call->phase = CALL_ASKING;
+	broker_post(&broker.channel, BROKER_RESEND, call->id, json_pack("{ss}", "why", why), -1);
+}
+
 static void on_ended(struct transfer *transfer, const char *error)
 {
 	struct call *call = (struct call *)transfer;
-	struct route *route = call->route;
 	/* libcurl takes a head that ends with the connection for a whole reply. */
 	if (call->fault || (!error && !call->has_head))
 		error = call->fault ? call->fault : "its head was cut";
 	if (call->wants_retry) {
-		transfer_drop(transfer);
 		call->wants_retry = false;
-		call->is_retried = true;
-		/* The refusal says nothing about what the second try costs. */
-		call->status = call->upstream_status = 0;
-		call->meter.form = REPLY_PLAIN;
-		call->phase = CALL_AWAITING_TOKEN;
-		if (call->generation == route->generation)
-			route_renew(route);
-		else
-			forward_call(call);
+		call->is_retried = call->needs_renewal = true;
+		ask_to_resend(call, "unauthorized");
+	} else if (transfer->was_unanswered && may_repeat(call) && !call->is_resent) {
+		call->is_resent = call->may_have_arrived = true;
+		ask_to_resend(call, "unanswered");
 	} else if (error && !call->has_replied) {
 		call_refuse(call, 502,
 			    arena_printf(&call->arena, "no %sreply came from %s: %s",
 					 call->upstream_status ? "usable " : "",
-					 route->server.host.text, error));
+					 transfer->server->host.text, error));
 	} else {
 		call_end(call,
 			 error ? arena_printf(&call->arena, "the reply was cut: %s", error) : NULL);
 	}
 }
 
+/* Mantle has a host of its own, unless model.endpoint takes the place of both. */
+static struct origin_server *server_for(const struct call *call)
+{
+	static struct origin_server mantle = { .port = 443, .is_tls = true };
+	auto_arena struct arena arena = { 0 };
+	struct route *route = call->route;
+	if (!call->inference.is_mantle || *route->base || route->server.port != mantle.port ||
+	    !text_equal(route->server.host.text, json_get_text(route->credential, "host")))
+		return &route->server;
+	host_parse_text(arena_printf(&arena, "bedrock-mantle.%s.api.aws",
+				     json_get_text(route->credential, "region")),
+			&mantle.host);
+	return &mantle;
+}
+
 static void send_call(struct call *call)
 {
 	struct transfer *transfer = &call->transfer;
 	bool is_model = call->route->provider != PROVIDER_NONE;
-	const char *path = arena_printf(&call->arena, "%s%s", is_model ? call->route->base : "",
-					call->target.path);
+	const char *path = arena_printf(
+		&call->arena, "%s%s", is_model ? call->route->base : "",
+		call->target.path + (call->inference.is_mantle ? strlen(MANTLE_PREFIX) : 0));
 	const char *query = call->target.query;
 	call->phase = CALL_SENT;
 	call->sent = call->body.len;
-	transfer_init(transfer, &call->route->server, call->method,
+	transfer_init(transfer, server_for(call), call->method,
 		      query ? arena_printf(&call->arena, "%s?%s", path, query) : path, &call->body);
 	vec_each(header, &call->headers)
 		if (passes(call, header->name))
 			transfer_add_header(transfer, header->name, header->value);
 	if (!*call_header(call, "content-type"))
-		transfer_add_header(transfer, "Content-Type", is_model ? "application/json" : NULL);
+		transfer_add_header(transfer, "Content-Type",
+				    is_model && call->body.len ? "application/json" : NULL);
 	if (is_model)
 		add_betas(call);
 	authorise(call, path);
@@ -149,15 +186,20 @@ static void send_call(struct call *call)
 	curl_easy_setopt(transfer->easy, CURLOPT_HEADERDATA, call);
 	curl_easy_setopt(transfer->easy, CURLOPT_WRITEFUNCTION, reply_take_body);
 	curl_easy_setopt(transfer->easy, CURLOPT_WRITEDATA, call);
-	/* libcurl sends a request again if a connection that it has kept ends without a reply. */
-	curl_easy_setopt(transfer->easy, CURLOPT_FRESH_CONNECT, (long)call->counts);
+	curl_easy_setopt(transfer->easy, CURLOPT_FRESH_CONNECT, (long)call->is_resent);
+	/* What cannot be sent again should not meet a server just as it closes an idle connection.
+	 */
+	if (!is_model && !may_repeat(call))
+		curl_easy_setopt(transfer->easy, CURLOPT_MAXAGE_CONN, (long)FRESH_ENOUGH_S);
 	transfer->ended = on_ended;
 	transfer_start(transfer);
 }
 
 void forward_call(struct call *call)
 {
-	if (call->route->is_renewing || route_needs_renewal(call->route))
+	bool is_stale = call->needs_renewal && call->generation == call->route->generation;
+	call->needs_renewal = false;
+	if (is_stale || call->route->is_renewing || route_needs_renewal(call->route))
 		route_renew(call->route);
 	else
 		send_call(call);

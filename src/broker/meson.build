@@ -1,7 +1,9 @@
 # What needs neither libcurl nor OpenSSL, and so can be tested and fuzzed alone.
 broker_parsers = static_library('broker-parsers',
-  files('body.c', 'meter.c', 'providers.c', 'screen.c', 'scrub.c', 'target.c', 'tree.c'),
-  include_directories: src, dependencies: [libraries, dependency('yajl')], pic: true)
+  files('body.c', 'cost.c', 'meter.c', 'override.c', 'providers.c', 'screen.c', 'scrub.c',
+    'secrets.c', 'target.c', 'tree.c'),
+  include_directories: src, dependencies: [libraries, dependency('yajl'), dependency('zlib')],
+  pic: true)
 
 broker_sources = files(
   'agent_command.c',

@@ -6,7 +6,8 @@
 #define LARGEST_PIECE (32 * MIB)
 enum {
 	PRELUDE_LEN = 12,
-	CHECKSUM_LEN = 4
+	CHECKSUM_LEN = 4,
+	LONGEST_COUNT = 12
 };
 
 /* Counts are running totals, so a later one replaces an earlier one. */
@@ -23,38 +24,97 @@ static bool take_count(const json_t *usage, const char *names, uint64_t *count)
 	return false;
 }
 
-/* Work such as compaction is listed apart, and is in no other count. */
+static bool take_input(const json_t *usage, struct counts *counts)
+{
+	take_count(usage,
+		   "cache_creation_input_tokens cacheWriteInputTokens cacheWriteInputTokenCount",
+		   &counts->cache_written);
+	take_count(usage, "cache_read_input_tokens cacheReadInputTokens cacheReadInputTokenCount",
+		   &counts->cache_read);
+	return take_count(usage, "input_tokens prompt_tokens inputTokens inputTokenCount",
+			  &counts->input);
+}
+
+static uint64_t all_input(const struct counts *counts)
+{
+	return counts->input + counts->cache_written + counts->cache_read;
+}
+
+static uint64_t larger(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
+/* An embedding states only its input and a total, and some servers count thinking only in that. */
+static bool take_output(const json_t *usage, struct counts *counts)
+{
+	uint64_t total = 0;
+	bool has_total = take_count(usage, "total_tokens", &total);
+	if (total > all_input(counts))
+		counts->output = larger(counts->output, total - all_input(counts));
+	return take_count(usage, "output_tokens completion_tokens outputTokens outputTokenCount",
+			  &counts->output) ||
+	       has_total;
+}
+
+/* The counts beside the list are those of the attempt that answered. Compaction is in none. */
 static void take_iterations(struct meter *meter, const json_t *iterations)
 {
 	size_t index;
 	json_t *part;
 	if (json_array_size(iterations))
-		meter->more_input = meter->more_output = 0;
+		meter->attempts = meter->side_work = (struct tokens){ 0 };
 	json_array_foreach(iterations, index, part) {
-		uint64_t counts[4] = { 0 };
-		if (text_equal(json_get_text(part, "type"), "message"))
-			continue;
-		take_count(part, "input_tokens", &counts[0]);
-		take_count(part, "cache_creation_input_tokens", &counts[1]);
-		take_count(part, "cache_read_input_tokens", &counts[2]);
-		take_count(part, "output_tokens", &counts[3]);
-		meter->more_input += counts[0] + counts[1] + counts[2];
-		meter->more_output += counts[3];
+		struct counts counts = { 0 };
+		struct tokens *sum =
+			is_word_of(json_get_text(part, "type"), "message fallback_message")
+				? &meter->attempts
+				: &meter->side_work;
+		take_input(part, &counts);
+		take_output(part, &counts);
+		sum->input += all_input(&counts);
+		sum->output += counts.output;
 	}
 }
 
-static bool take_usage(struct meter *meter, const json_t *usage)
+/* Returns whether it states the output. */
+static bool take_usage(struct meter *meter, const json_t *usage, struct counts *counts)
 {
-	meter->has_input |= take_count(
-		usage, "input_tokens prompt_tokens inputTokens inputTokenCount", &meter->input);
-	take_count(usage,
-		   "cache_creation_input_tokens cacheWriteInputTokens cacheWriteInputTokenCount",
-		   &meter->cache_written);
-	take_count(usage, "cache_read_input_tokens cacheReadInputTokens cacheReadInputTokenCount",
-		   &meter->cache_read);
+	meter->has_input |= take_input(usage, counts);
 	take_iterations(meter, json_object_get(usage, "iterations"));
-	return take_count(usage, "output_tokens completion_tokens outputTokens outputTokenCount",
-			  &meter->output);
+	return take_output(usage, counts);
+}
+
+/* Bedrock states the counts of a plain reply here, whatever form the model's own body has. */
+void meter_take_header(struct meter *meter, const char *name, const char *value)
+{
+	struct counts *counts = &meter->by_bedrock;
+	const struct {
+		const char *name;
+		uint64_t *count;
+	} headers[] = { { "x-amzn-bedrock-input-token-count", &counts->input },
+			{ "x-amzn-bedrock-cache-write-input-token-count", &counts->cache_written },
+			{ "x-amzn-bedrock-cache-read-input-token-count", &counts->cache_read },
+			{ "x-amzn-bedrock-output-token-count", &counts->output } };
+	array_each(header, headers) {
+		if (strcasecmp(name, header->name) != 0 || !text_only(value, DIGITS) ||
+		    strlen(value) > LONGEST_COUNT)
+			continue;
+		*header->count = larger(*header->count, strtoull(value, NULL, 10));
+		/* The reply of a model that makes embeddings has no count of output. */
+		meter->has_input |= header->count == &counts->input;
+		meter->has_header_counts |= header->count == &counts->input;
+	}
+}
+
+struct tokens meter_total(const struct meter *meter)
+{
+	uint64_t input = larger(all_input(&meter->stated), meter->attempts.input),
+		 output = larger(meter->stated.output, meter->attempts.output);
+	return (struct tokens){
+		.input = larger(input + meter->side_work.input, all_input(&meter->by_bedrock)),
+		.output = larger(output + meter->side_work.output, meter->by_bedrock.output)
+	};
 }
 
 /* Returns whether the event is nothing but a chat's usage. */
@@ -65,13 +125,16 @@ static bool read_event(struct meter *meter, struct slice text)
 		return false;
 	json_auto_t *event = reply_parse(text);
 	const json_t *choices = json_object_get(event, "choices");
-	take_usage(meter, json_object_get(json_object_get(event, "message"), "usage"));
-	bool is_stated = take_usage(meter, json_object_get(event, "usage"));
+	take_usage(meter, json_object_get(json_object_get(event, "message"), "usage"),
+		   &meter->stated);
+	bool is_stated = take_usage(meter, json_object_get(event, "usage"), &meter->stated);
 	meter->is_final |= is_stated;
 	meter->is_final |=
-		take_usage(meter, json_object_get(json_object_get(event, "response"), "usage"));
+		take_usage(meter, json_object_get(json_object_get(event, "response"), "usage"),
+			   &meter->stated);
 	meter->is_final |=
-		take_usage(meter, json_object_get(event, "amazon-bedrock-invocationMetrics"));
+		take_usage(meter, json_object_get(event, "amazon-bedrock-invocationMetrics"),
+			   &meter->by_bedrock);
 	return is_stated && json_is_array(choices) && !json_array_size(choices);
 }
 
@@ -153,5 +216,6 @@ void meter_end(struct meter *meter, struct buf *out)
 		end_line(meter, out);
 	else if (meter->form == REPLY_PLAIN)
 		read_event(meter, slice_of(&meter->pending));
+	meter->is_final |= meter->form == REPLY_PLAIN && meter->has_header_counts;
 	buf_free(&meter->pending);
 }

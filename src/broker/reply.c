@@ -4,14 +4,6 @@
 #include "base/text.h"
 #include "broker/broker.h"
 
-static void scrub(const struct call *call, char *bytes, size_t len)
-{
-	const char *signature = call->signature;
-	secrets_overwrite(&broker.secrets, bytes, len);
-	secrets_overwrite(&(struct secrets){ .forms = { &signature, signature != NULL } }, bytes,
-			  len);
-}
-
 static bool has_body(const struct call *call)
 {
 	return call->status != 204 && call->status != 304 && !text_equal(call->method, "HEAD");
@@ -68,6 +60,9 @@ static void take_field(struct call *call, char *line)
 		call->meter.form = strcasestr(line, "text/event-stream")    ? REPLY_EVENTS
 				   : strcasestr(line, "amazon.eventstream") ? REPLY_FRAMES
 									    : REPLY_PLAIN;
+	meter_take_header(&call->meter, name, line);
+	if (!call->allows_range && strcasecmp(name, "accept-ranges") == 0)
+		return;
 	array_each(other, dropped)
 		if (strcasecmp(name, *other) == 0)
 			return;
@@ -93,7 +88,7 @@ size_t reply_take_header(char *bytes, size_t size, size_t len, void *argument)
 	line[strcspn(line, "\r\n")] = '\0';
 	for (char *end = line + strlen(line); end > line + 1 && strchr(" \t", end[-1]);)
 		*--end = '\0';
-	scrub(call, line, strlen(line));
+	scrub_text(&broker.secrets, call->signature, line, strlen(line));
 	if (call->has_head)
 		return len;
 	if (!call->head.len) {
@@ -117,21 +112,18 @@ size_t reply_take_header(char *bytes, size_t size, size_t len, void *argument)
 
 static void pass_on(struct call *call, bool is_last)
 {
-	struct buf *held = &call->held;
+	auto_buf struct buf out = { 0 };
 	char size[24];
 	/* A whole frame ends in a checksum, and no secret goes on from there. */
 	bool is_at_frames_end = call->meter.form == REPLY_FRAMES && call->inference.is_turn &&
 				!call->meter.pending.len;
-	scrub(call, held->data, held->len);
-	size_t len = held->len - (is_last || is_at_frames_end
-					  ? 0
-					  : secrets_undecided(&broker.secrets, slice_of(held)));
-	if (len && call->is_chunked)
+	scrub_take(&call->scrubber, &broker.secrets, call->signature, is_last || is_at_frames_end,
+		   &out);
+	if (out.len && call->is_chunked)
 		client_write(call->client, size,
-			     (size_t)snprintf(size, sizeof size, "%zx\r\n", len));
-	client_write(call->client, held->data, len);
-	client_write(call->client, "\r\n", len && call->is_chunked ? 2 : 0);
-	buf_drop_front(held, len);
+			     (size_t)snprintf(size, sizeof size, "%zx\r\n", out.len));
+	client_write(call->client, out.data, out.len);
+	client_write(call->client, "\r\n", out.len && call->is_chunked ? 2 : 0);
 }
 
 size_t reply_take_body(char *bytes, size_t size, size_t len, void *argument)
@@ -150,16 +142,16 @@ size_t reply_take_body(char *bytes, size_t size, size_t len, void *argument)
 	call->received += len;
 	if (call->inference.is_turn)
 		meter_feed(&call->meter, (struct slice){ (const uint8_t *)bytes, len },
-			   &call->held);
+			   &call->scrubber.held);
 	else
-		buf_add(&call->held, bytes, len);
+		buf_add(&call->scrubber.held, bytes, len);
 	pass_on(call, false);
 	return len;
 }
 
 void reply_end(struct call *call, bool is_whole)
 {
-	meter_end(&call->meter, &call->held);
+	meter_end(&call->meter, &call->scrubber.held);
 	/* What waits at a cut could be the start of a secret. */
 	if (!is_whole)
 		return;
@@ -171,10 +163,11 @@ void reply_end(struct call *call, bool is_whole)
 
 void reply_with_json(struct call *call, int status, json_t *body)
 {
-	json_add_line(&call->held, must_have(body));
+	auto_buf struct buf text = { 0 };
+	json_add_line(&text, must_have(body));
 	json_decref(body);
 	call->status = status;
-	call->length = arena_printf(&call->arena, "%zu", call->held.len);
+	call->length = arena_printf(&call->arena, "%zu", text.len);
 	call->is_encoded = call->is_framed = call->meter.hides_usage = false;
 	call->is_answered_here = true;
 	buf_truncate(&call->head, 0);
@@ -182,7 +175,5 @@ void reply_with_json(struct call *call, int status, json_t *body)
 		   status == 200 ? "OK" : "Refused by cordon",
 		   status < 500 ? "x-should-retry: false\r\n" : "");
 	end_head(call);
-	client_write(call->client, call->held.data,
-		     text_equal(call->method, "HEAD") ? 0 : call->held.len);
-	buf_free(&call->held);
+	client_write(call->client, text.data, text_equal(call->method, "HEAD") ? 0 : text.len);
 }

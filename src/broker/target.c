@@ -4,11 +4,10 @@
 #define HEX DIGITS "abcdefABCDEF"
 enum {
 	LONGEST_PATH = 8192,
-	MOST_SEGMENTS = 128,
-	LONGEST_FIELD_NAME = 64
+	MOST_SEGMENTS = 128
 };
 
-static int decode(char *text, bool allows_slash, struct error *err)
+static int decode(char *text, struct error *err)
 {
 	char *out = text;
 	for (const char *at = text; *at; at++) {
@@ -18,49 +17,23 @@ static int decode(char *text, bool allows_slash, struct error *err)
 		uint8_t byte = is_escape ? (uint8_t)strtol((char[]){ at[1], at[2], '\0' }, NULL, 16)
 					 : (uint8_t)*at;
 		if (byte < ' ' || byte == 0x7f || strchr("\\;%", byte) ||
-		    (is_escape && (strchr("?#", byte) || (byte == '/' && !allows_slash))))
+		    (is_escape && strchr("?#", byte)))
 			return fail(
 				err,
-				"the path has an encoded slash, a double encoding, a backslash, "
+				"the path has a double encoding, an encoded ? or #, a backslash, "
 				"a semicolon or a control character");
-		*out++ = (char)byte;
+		if (is_escape && byte == '/')
+			out = mempcpy(out, ENCODED_SLASH, strlen(ENCODED_SLASH));
+		else
+			*out++ = (char)byte;
 		at += is_escape ? 2 : 0;
 	}
 	*out = '\0';
 	return 0;
 }
 
-static bool names_method(struct slice text)
-{
-	char name[LONGEST_FIELD_NAME + 1] = "";
-	struct error ignored;
-	while (text.len && text.ptr[0] == ' ')
-		slice_skip(&text, 1);
-	if (text.len > LONGEST_FIELD_NAME)
-		return false;
-	memcpy(name, text.ptr, text.len);
-	decode(name, true, &ignored);
-	return strcasecmp(name, "_method") == 0 || strcasecmp(name, "$httpMethod") == 0;
-}
-
-bool form_overrides_method(struct slice form)
-{
-	size_t start = 0;
-	bool is_in_name = true;
-	for (size_t i = 0; i <= form.len; i++) {
-		bool ends_pair = i == form.len || form.ptr[i] == '&' || form.ptr[i] == ';';
-		if (!ends_pair && form.ptr[i] != '=')
-			continue;
-		if (is_in_name && names_method((struct slice){ form.ptr + start, i - start }))
-			return true;
-		is_in_name = ends_pair;
-		start = i + 1;
-	}
-	return false;
-}
-
-int target_parse(struct arena *arena, struct slice text, bool allows_encoded_slash,
-		 struct target_parts *target, struct error *err)
+int target_parse(struct arena *arena, struct slice text, struct target_parts *target,
+		 struct error *err)
 {
 	char *rest = arena_strndup(arena, (const char *)text.ptr, text.len);
 	size_t segments = 0;
@@ -71,13 +44,16 @@ int target_parse(struct arena *arena, struct slice text, bool allows_encoded_sla
 	if (target->path[0] != '/' || strlen(target->path) > LONGEST_PATH)
 		return fail(err, "the target must be a path of at most %d bytes", LONGEST_PATH);
 	char *decoded = arena_strdup(arena, target->path);
-	if (decode(decoded, allows_encoded_slash, err) < 0)
+	if (decode(decoded, err) < 0)
 		return -1;
-	for (const char *at = decoded; *at; at = strchrnul(at + 1, '/')) {
+	if (strstr(decoded, "//"))
+		return fail(err, "the path has a doubled slash");
+	for (const char *at = with_slashes_decoded(arena, decoded); *at;
+	     at = strchrnul(at + 1, '/')) {
 		size_t len = strcspn(at + 1, "/");
 		/* Some servers drop dots and spaces at a name's end. */
-		if (len ? strspn(at + 1, ". ") == len : at[1] != '\0')
-			return fail(err, "the path has a dot segment or a doubled slash");
+		if (len && strspn(at + 1, ". ") == len)
+			return fail(err, "the path has a dot segment");
 		if (++segments > MOST_SEGMENTS)
 			return fail(err, "the path has more than %d segments", MOST_SEGMENTS);
 	}

@@ -31,7 +31,9 @@ static void act(curl_socket_t fd, int events)
 		struct transfer *transfer;
 		CURLcode code = message->data.result;
 		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
-		transfer->ended(transfer, code == CURLE_OK   ? NULL
+		transfer->ended(transfer, code == CURLE_OK ? NULL
+					  : transfer->was_unanswered
+						  ? "it closed the connection after the request"
 					  : *transfer->error ? transfer->error
 							     : curl_easy_strerror(code));
 	}
@@ -148,6 +150,16 @@ void transfer_add_header(struct transfer *transfer, const char *name, const char
 				     name, value ? value : "");
 }
 
+/* Left alone, libcurl sends any request again if a connection that it has kept ends unanswered. */
+static int send_only_once(void *argument, char *remote, char *local, int remote_port,
+			  int local_port)
+{
+	struct transfer *transfer = argument;
+	transfer->was_unanswered = transfer->has_sent;
+	transfer->has_sent = true;
+	return transfer->was_unanswered ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
 void transfer_init(struct transfer *transfer, struct origin_server *server, const char *method,
 		   const char *target, const struct buf *body)
 {
@@ -177,6 +189,8 @@ void transfer_init(struct transfer *transfer, struct origin_server *server, cons
 	curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_PATIENCE_S);
 	curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1L);
 	curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_S);
+	curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, send_only_once);
+	curl_easy_setopt(easy, CURLOPT_PREREQDATA, transfer);
 	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->error);
 	curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
 	transfer_add_header(transfer, "Accept-Encoding", "identity");
@@ -324,14 +338,6 @@ void transfer_start(struct transfer *transfer)
 		dial(transfer);
 	else
 		look_up((struct lookup){ transfer->server, transfer });
-}
-
-bool transfer_has_sent(const struct transfer *transfer)
-{
-	curl_off_t connected_after = 0;
-	if (transfer->is_running)
-		curl_easy_getinfo(transfer->easy, CURLINFO_PRETRANSFER_TIME_T, &connected_after);
-	return connected_after > 0;
 }
 
 void transfer_drop(struct transfer *transfer)

@@ -61,6 +61,11 @@ static struct demand demand_of_call(struct arena *arena, const struct policy *po
 	    (rule && rule->grant.until && rule->grant.until <= now))
 		demand.why = arena_printf(arena, "the grant in services.%s ran out (until)",
 					  service->name);
+	else if (strstr(call->path, ENCODED_SLASH) && !service->encoded_slashes)
+		demand.why = arena_printf(arena,
+					  "the path has %%2F, which servers read in two ways; "
+					  "services.%s.encoded_slashes: true allows it",
+					  service->name);
 	else if (rule)
 		return demand_by_rule(arena, policy, service, rule, call);
 	else if (service->is_git && only_reads_repository(call))
@@ -70,8 +75,8 @@ static struct demand demand_of_call(struct arena *arena, const struct policy *po
 		return demand_of(arena, policy, CAPABILITY_EXTERNAL_WRITE,
 				 (struct word){ .text = service->name }, NULL, "it is a git push");
 	else if (is_push)
-		demand.why =
-			"a push must be unsigned and name 1 to 100 refs, so that they can be shown";
+		demand.why = "a push must be unsigned and name 1 to 20,000 refs, so that they can "
+			     "be shown";
 	else
 		demand.why = arena_printf(arena, "no rule of services.%s.rules matches %s %.200s",
 					  service->name, call->method, call->path);

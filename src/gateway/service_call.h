@@ -5,7 +5,7 @@
 
 struct service_call {
 	const char *method;
-	const char *path;      /* decoded, and below the service's own */
+	const char *path;      /* decoded but for %2F, and below the service's own */
 	const char *query;     /* "" for none */
 	const json_t *amounts; /* as text, by JSON pointer */
 	const json_t *refs;    /* that a git push would change, or NULL if they cannot be read */

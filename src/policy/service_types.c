@@ -58,6 +58,12 @@ static int read_word(const struct node *map, const char *name, const char *allow
 	return 0;
 }
 
+static int read_switch(const struct node *map, const char *name, bool *flag, struct error *err)
+{
+	const struct node *node = node_get(map, name);
+	return node && read_flag(node, flag, err) < 0 ? blame_field(node, name, err) : 0;
+}
+
 static int read_secret(struct arena *arena, const struct node *node, struct service *service,
 		       struct error *err)
 {
@@ -118,7 +124,7 @@ static int read_methods(struct arena *arena, const struct node *rule, string_lis
 			       "a rule needs a method, as in {method: GET, path: /v1/**}");
 }
 
-static const char *fault_of_path(const char *path)
+static const char *fault_of_path(const struct service *service, const char *path)
 {
 	const char *any = path ? strstr(path, "**") : NULL;
 	any = any ? strstr(any + 2, "**") : NULL;
@@ -128,16 +134,21 @@ static const char *fault_of_path(const char *path)
 		return "cannot have a query, since rules do not look at that";
 	if (strchr(path, '{'))
 		return "cannot name a parameter; * stands for any one segment";
-	if (strpbrk(path, "%;[\\") || strstr(path, "//"))
-		return "cannot have an escape, a semicolon, a bracket or a doubled slash";
+	for (const char *at = path; (at = strchr(at, '%')); at++)
+		if (!text_starts(at, ENCODED_SLASH))
+			return "cannot have an escape other than %2F; write the character itself";
+	if (strchr(path, '%') && !service->encoded_slashes)
+		return "has %2F, so the service needs encoded_slashes: true";
+	if (strpbrk(path, ";[\\") || strstr(path, "//"))
+		return "cannot have a semicolon, a bracket or a doubled slash";
 	return any && strstr(any + 2, "**") ? "may have ** at most twice" : NULL;
 }
 
 static int read_rule(struct arena *arena, const struct node *node, struct service *service,
 		     struct error *err)
 {
-	static const char *const fields[] = { "method", "path",     "capability",
-					      "amount", "decision", NULL };
+	static const char *const fields[] = { "method",   "path",  "capability", "amount",
+					      "decision", "range", NULL };
 	const struct node *amount = node_get(node, "amount");
 	struct service_rule rule = { 0 };
 	if (node->kind != NODE_MAP)
@@ -146,12 +157,13 @@ static int read_rule(struct arena *arena, const struct node *node, struct servic
 	if (read_nested_grant(node, fields, &rule.grant, err) < 0 ||
 	    read_methods(arena, node, &rule.methods, err) < 0 ||
 	    read_word(node, "path", NULL, &rule.path, err) < 0 ||
+	    read_switch(node, "range", &rule.range, err) < 0 ||
 	    read_decision(node, &rule.decision, err) < 0 ||
 	    read_word(node, "capability", NULL, &rule.capability, err) < 0 ||
 	    (amount && read_word(amount, "json", NULL, &rule.amount, err) < 0))
 		return -1;
-	if (fault_of_path(rule.path))
-		return fail_at(node, err, "a rule's path %s", fault_of_path(rule.path));
+	if (fault_of_path(service, rule.path))
+		return fail_at(node, err, "a rule's path %s", fault_of_path(service, rule.path));
 	if (amount &&
 	    (!rule.amount || rule.amount[0] != '/' || amount->pairs.len != 1 || !rule.capability))
 		return fail_at(
@@ -167,7 +179,8 @@ static int read_rule(struct arena *arena, const struct node *node, struct servic
 static int read_service(struct arena *arena, const struct node *node, struct service *service,
 			struct error *err)
 {
-	static const char *const fields[] = { "url", "secret", "env", "rules", "preset", NULL };
+	static const char *const fields[] = { "url",    "secret",          "env", "rules",
+					      "preset", "encoded_slashes", NULL };
 	const struct node *url = node_get(node, "url"), *secret = node_get(node, "secret"),
 			  *rules = node_get(node, "rules"), *preset = node_get(node, "preset");
 	if (node->kind == NODE_MAP && read_nested_grant(node, fields, &service->grant, err) < 0)
@@ -177,6 +190,7 @@ static int read_service(struct arena *arena, const struct node *node, struct ser
 	if (read_url(arena, NULL, url, &service->url, err) < 0)
 		return blame_field(url, "url", err);
 	if ((secret && read_secret(arena, secret, service, err) < 0) ||
+	    read_switch(node, "encoded_slashes", &service->encoded_slashes, err) < 0 ||
 	    read_word(node, "env", ALPHANUMERIC "_", &service->env, err) < 0)
 		return -1;
 	if ((service->is_git = preset) &&
@@ -226,6 +240,8 @@ static json_t *show_rule(const struct service_rule *rule)
 		json_put(object, "amount", json_pack("{ss}", "json", rule->amount));
 	if (rule->decision.stated)
 		json_put(object, "decision", json_text(verdict_names[rule->decision.verdict]));
+	if (rule->range)
+		json_put(object, "range", json_true());
 	show_grant(object, &rule->grant);
 	return object;
 }
@@ -248,6 +264,8 @@ static json_t *show_services(const struct key *key, const void *field)
 					   secret->from_file ? json_text(secret->from_file) : NULL,
 					   "header", secret->header, "prefix", secret->prefix,
 					   "basic_user", secret->basic_user));
+		if (service->encoded_slashes)
+			json_put(object, "encoded_slashes", json_true());
 		show_grant(object, &service->grant);
 		json_put(all, service->name, object);
 	}
@@ -258,30 +276,24 @@ static json_t *show_services(const struct key *key, const void *field)
 #define CLOSED(required) \
 	"\"type\":\"object\",\"additionalProperties\":false,\"required\":[" required "]"
 
+#define FLAG "{\"type\":\"boolean\"}"
+/* clang-format off */
+#define SECRET_SCHEMA \
+	"{" CLOSED("") ",\"properties\":{\"from_env\":" TEXT ",\"from_file\":" TEXT \
+	",\"header\":" TEXT ",\"prefix\":" TEXT ",\"basic_user\":" TEXT "}}"
+#define RULE_SCHEMA \
+	"{" CLOSED("\"method\",\"path\"") ",\"properties\":{" \
+	"\"method\":{\"type\":[\"string\",\"array\"]},\"path\":" TEXT ",\"capability\":" TEXT \
+	",\"amount\":{" CLOSED("\"json\"") ",\"properties\":{\"json\":" TEXT "}}" \
+	",\"range\":" FLAG "," DECISION_SCHEMA "," GRANT_SCHEMA "}}"
+#define SERVICE_SCHEMA \
+	"{" CLOSED("\"url\"") ",\"properties\":{\"url\":" TEXT ",\"env\":" TEXT \
+	",\"preset\":{\"enum\":[\"git\"]},\"encoded_slashes\":" FLAG "," GRANT_SCHEMA \
+	",\"secret\":" SECRET_SCHEMA ",\"rules\":{\"type\":\"array\",\"items\":" RULE_SCHEMA "}}}"
+/* clang-format on */
+
 const struct key_type type_services = {
 	"mapping", read_services, show_services,
-	"{\"type\":[\"object\",\"null\"],\"additionalProperties\":{" CLOSED(
-		"\"url\"") ",\"properties\":{"
-			   "\"url\":" TEXT ",\"env\":" TEXT
-			   ",\"preset\":{\"enum\":[\"git\"]}," GRANT_SCHEMA ","
-			   "\"secret\":{" CLOSED(
-				   "") ",\"properties\":{\"from_env\":" TEXT ",\"from_file\":" TEXT
-				       ",\"header\":" TEXT ",\"prefix\":" TEXT
-				       ",\"basic_user\":" TEXT "}},"
-				       "\"rules\":{\"type\":\"array\",\"items\":{" CLOSED(
-					       "\"method\",\"path\"") ",\"properties\":{"
-								      "\"method\":{\"type\":["
-								      "\"string\",\"array\"]},"
-								      "\"path\":" TEXT
-								      ",\"capability\":" TEXT ","
-								      "\"amount\":{" CLOSED(
-									      "\"json\"") ",\"prope"
-											  "rties\":"
-											  "{\"json"
-											  "\":" TEXT
-											  "}}"
-											  "," DECISION_SCHEMA
-											  "," GRANT_SCHEMA
-											  "}}}}}}",
+	"{\"type\":[\"object\",\"null\"],\"additionalProperties\":" SERVICE_SCHEMA "}",
 	.blames_itself = true
 };

@@ -40,6 +40,25 @@ static bool segments_match(const char *pattern, const char *path, int flags)
 	return !path;
 }
 
+const char *with_slashes_decoded(struct arena *arena, const char *path)
+{
+	char *decoded = arena_strdup(arena, path), *out = decoded;
+	while (*path) {
+		bool is_slash = text_starts(path, ENCODED_SLASH);
+		*out++ = (char)(is_slash ? '/' : *path);
+		path += is_slash ? strlen(ENCODED_SLASH) : 1;
+	}
+	*out = '\0';
+	return decoded;
+}
+
+static bool matches_loosely(struct arena *arena, const char *pattern, const char *path)
+{
+	return segments_match(path_clean(arena, "/", pattern) + 1, path_clean(arena, "/", path) + 1,
+			      FNM_CASEFOLD);
+}
+
+/* A rule that restricts must hold however the server reads the path. */
 static bool covers(const struct service_rule *rule, const char *method, const char *path)
 {
 	auto_arena struct arena arena = { 0 };
@@ -49,8 +68,9 @@ static bool covers(const struct service_rule *rule, const char *method, const ch
 		return false;
 	if (!restricts)
 		return segments_match(rule->path + 1, path + (*path == '/'), 0);
-	return segments_match(path_clean(&arena, "/", rule->path) + 1,
-			      path_clean(&arena, "/", path) + 1, FNM_CASEFOLD);
+	return matches_loosely(&arena, rule->path, path) ||
+	       matches_loosely(&arena, with_slashes_decoded(&arena, rule->path),
+			       with_slashes_decoded(&arena, path));
 }
 
 const struct service_rule *service_rule_for(const struct service *service, const char *method,

@@ -6,6 +6,8 @@
 
 #define CAPABILITY_SERVICE "service" /* stands in where a rule names none */
 
+#define ENCODED_SLASH "%2F"
+
 enum provider {
 	PROVIDER_NONE = -1,
 	PROVIDER_ANTHROPIC,
@@ -40,6 +42,7 @@ struct service_rule {
 	const char *path;
 	const char *capability, *amount; /* or NULL; the amount is a JSON pointer */
 	struct decision decision;
+	bool range; /* a Range header passes */
 };
 
 struct service {
@@ -50,7 +53,7 @@ struct service {
 		const char *from_env, *from_file, *header, *prefix, *basic_user;
 	} secret;
 	const char *env;
-	bool is_git;
+	bool is_git, encoded_slashes;
 	VEC(struct service_rule) rules;
 };
 typedef VEC(struct service) service_list;
@@ -61,7 +64,9 @@ bool policy_has_broker(const struct policy *policy);
 /* The first that is at this host and port, or NULL. With port 0, any will do. */
 const struct service *service_at(const struct policy *policy, const struct host *host,
 				 uint16_t port);
-/* path is decoded, and below the service's own. NULL when no rule matches. */
+/* The path as a server reads it that takes %2F for a slash. */
+const char *with_slashes_decoded(struct arena *arena, const char *path);
+/* path is decoded but for %2F, and below the service's own. NULL when no rule matches. */
 const struct service_rule *service_rule_for(const struct service *service, const char *method,
 					    const char *path);
 /* The rules on both that span several keys. */

@@ -9,7 +9,8 @@
 enum {
 	MOST_LOGGED_REFUSALS = 10000,
 	MOST_NOTICES = 5,
-	GRACE_MS = 2000
+	GRACE_MS = 2000,
+	POOL_POLL_MS = 20
 };
 
 struct brokered_call {
@@ -19,7 +20,10 @@ struct brokered_call {
 	json_t *question;
 	const struct service *service; /* NULL for the model */
 	struct ruling ruling;
-	bool is_asking, is_charged, is_allowed;
+	struct brokered_call *next_queued;
+	uint64_t reserved_tokens;
+	json_int_t sendings;
+	bool is_asking, is_queued, is_charged, is_allowed;
 };
 
 /* Only what the record may have: no header, query or body. */
@@ -56,22 +60,52 @@ static void refuse(struct sandbox *sandbox, struct brokered_call *call, int stat
 		    json_pack("{siso}", "status", status, "reason", json_text(reason)), -1);
 }
 
+static uint64_t count_in(const json_t *facts, const char *key)
+{
+	return (uint64_t)json_integer_value(json_object_get(facts, key)) & (UINT64_MAX >> 16);
+}
+
+/* Each sending has a record before it. why is NULL for the first. Returns a refusal, or NULL. */
+static const char *send_on(struct sandbox *sandbox, struct brokered_call *call, const char *why)
+{
+	if (sandbox->concluded || sandbox->network.finishing)
+		return "the sandbox is ending";
+	json_t *fields = describe(call, call->question);
+	if (why)
+		json_put(fields, "resent", json_text(why));
+	if (!sandbox_record(sandbox, call->service ? "service.open" : "model.open", fields))
+		return "the audit log cannot take another record";
+	const struct service_rule *rule =
+		call->service
+			? service_rule_for(call->service, json_get_text(call->question, "method"),
+					   json_get_text(call->question, "below"))
+			: NULL;
+	bool counts = call->service &&
+		      (call->ruling.verdict == VERDICT_ASK ||
+		       !text_equal(call->ruling.demands.at[0].capability, CAPABILITY_SERVICE));
+	call->sendings++;
+	broker_post(&sandbox->broker.channel, BROKER_VERDICT, call->id,
+		    json_pack("{sbsb}", "once", counts, "range", rule && rule->range), -1);
+	return NULL;
+}
+
 static void allow(struct sandbox *sandbox, struct brokered_call *call)
 {
-	if (sandbox->concluded || sandbox->network.finishing) {
-		refuse(sandbox, call, 403, "the sandbox is ending");
-	} else if (!sandbox_record(sandbox, call->service ? "service.open" : "model.open",
-				   describe(call, call->question))) {
-		refuse(sandbox, call, 403, "the audit log cannot take another record");
-	} else {
-		call->is_allowed = true;
-		sandbox->broker.turns_under_way += call->is_charged && !call->service;
-		bool counts = call->service && (call->ruling.verdict == VERDICT_ASK ||
-						!text_equal(call->ruling.demands.at[0].capability,
-							    CAPABILITY_SERVICE));
+	const char *refusal = send_on(sandbox, call, NULL);
+	call->is_allowed = !refusal;
+	if (refusal)
+		refuse(sandbox, call, 403, refusal);
+	else if (call->is_charged && !call->service)
+		sandbox->broker.turns_under_way++;
+}
+
+/* The call stays charged, since its first sending may have arrived. */
+static void allow_again(struct sandbox *sandbox, struct brokered_call *call, const char *why)
+{
+	const char *refusal = send_on(sandbox, call, why);
+	if (refusal)
 		broker_post(&sandbox->broker.channel, BROKER_VERDICT, call->id,
-			    json_pack("{sb}", "once", counts), -1);
-	}
+			    json_pack("{siss}", "status", 403, "reason", refusal), -1);
 }
 
 static bool is_listed(const string_list *patterns, const char *model)
@@ -82,33 +116,93 @@ static bool is_listed(const string_list *patterns, const char *model)
 	return !patterns->len;
 }
 
+/* The call's own model or one that its body names, if model.models lacks it. */
+static const char *unlisted_model(const string_list *patterns, const json_t *question)
+{
+	size_t index;
+	json_t *other;
+	if (json_is_true(json_object_get(question, "listing")))
+		return NULL;
+	json_array_foreach(json_object_get(question, "other_models"), index, other)
+		if (json_is_string(other) && !is_listed(patterns, json_string_value(other)))
+			return json_string_value(other);
+	const char *own = json_get_text(question, "model");
+	return is_listed(patterns, own) ? NULL : own;
+}
+
+static const char *find_spent_limit(const struct sandbox *sandbox)
+{
+	const struct limits *limits = &sandbox->request->policy->limits;
+	if (limits->turns.value && sandbox->broker.turns >= limits->turns.value)
+		return "turns";
+	if (limits->tokens.value && sandbox->broker.tokens >= limits->tokens.value)
+		return "tokens";
+	return token_pool_is_dry(&sandbox->request->tokens) ? TOKEN_POOL_LIMIT : NULL;
+}
+
+/* A turn starts only if those under way cannot use up a budget, so only the last overshoots. */
+static bool reserve_tokens(struct sandbox *sandbox, struct brokered_call *call)
+{
+	struct brokering *broker = &sandbox->broker;
+	const struct token_pool *pool = &sandbox->request->tokens;
+	uint64_t limit = sandbox->request->policy->limits.tokens.value;
+	uint64_t tokens = count_in(call->question, "most_tokens");
+	if (limit && broker->tokens + broker->reserved_tokens >= limit)
+		return false;
+	if (pool->used && !broker->in_pool)
+		broker->in_pool = token_pool_join(pool);
+	if (pool->used && (!broker->in_pool || !token_pool_reserve(pool, broker->in_pool, tokens)))
+		return false;
+	call->reserved_tokens = tokens;
+	broker->reserved_tokens += tokens;
+	return true;
+}
+
+static void set_queued(struct brokering *broker, struct brokered_call *call, bool is_queued)
+{
+	struct brokered_call **link = &broker->queue;
+	while (*link && *link != call)
+		link = &(*link)->next_queued;
+	*link = is_queued ? call : call->next_queued;
+	call->next_queued = NULL;
+	call->is_queued = is_queued;
+}
+
+static void start_queued_turns(struct sandbox *sandbox)
+{
+	struct brokering *broker = &sandbox->broker;
+	for (struct brokered_call *call; (call = broker->queue);) {
+		if (!broker->spent_limit)
+			broker->spent_limit = find_spent_limit(sandbox);
+		if (!broker->spent_limit && !reserve_tokens(sandbox, call))
+			return;
+		set_queued(broker, call, false);
+		if (broker->spent_limit) {
+			refuse(sandbox, call, 429,
+			       describe_limit(&call->arena, sandbox->request->policy,
+					      broker->spent_limit));
+			continue;
+		}
+		call->is_charged = true;
+		broker->turns++;
+		allow(sandbox, call);
+	}
+}
+
 static void rule_on_inference(struct sandbox *sandbox, struct brokered_call *call)
 {
-	const struct policy *policy = sandbox->request->policy;
-	const struct limits *limits = &policy->limits;
-	struct brokering *broker = &sandbox->broker;
-	const char *model = json_get_text(call->question, "model");
-	bool is_turn = json_is_true(json_object_get(call->question, "turn"));
-	if (!is_listed(&policy->model.models, model)) {
+	const char *unlisted =
+		unlisted_model(&sandbox->request->policy->model.models, call->question);
+	if (unlisted) {
 		refuse(sandbox, call, 403,
 		       arena_printf(&call->arena, "the model '%.200s' is not in model.models",
-				    model));
-		return;
+				    unlisted));
+	} else if (json_is_true(json_object_get(call->question, "turn"))) {
+		set_queued(&sandbox->broker, call, true);
+		start_queued_turns(sandbox);
+	} else {
+		allow(sandbox, call);
 	}
-	if (is_turn && !broker->spent_limit)
-		broker->spent_limit =
-			limits->turns.value && broker->turns >= limits->turns.value      ? "turns"
-			: limits->tokens.value && broker->tokens >= limits->tokens.value ? "tokens"
-											 : NULL;
-	if (is_turn && !broker->spent_limit && token_pool_is_dry(&sandbox->request->tokens))
-		broker->spent_limit = TOKEN_POOL_LIMIT;
-	if (is_turn && broker->spent_limit) {
-		refuse(sandbox, call, 429,
-		       describe_limit(&call->arena, policy, broker->spent_limit));
-		return;
-	}
-	broker->turns += call->is_charged = is_turn;
-	allow(sandbox, call);
 }
 
 static struct ruling judge(const struct sandbox *sandbox, struct brokered_call *call)
@@ -212,8 +306,10 @@ static bool note_refusal(struct sandbox *sandbox, const struct brokered_call *ca
 {
 	const struct demand *first = call->ruling.demands.at;
 	const char *target = name_of_target(sandbox, call);
-	/* Claude Code asks Bedrock for these at each start, and does without. */
-	if (!call->service && text_starts(json_get_text(facts, "path"), "/inference-profiles"))
+	/* Claude Code asks Bedrock for these at each start, and Codex for a WebSocket. Both do
+	 * without. */
+	if (!call->service && (text_starts(json_get_text(facts, "path"), "/inference-profiles") ||
+			       count_in(facts, "status") == 426))
 		return sandbox->broker.refusals++ < MOST_LOGGED_REFUSALS;
 	json_auto_t *denial = json_pack("{sssssiss}", "capability",
 					first           ? first->capability
@@ -231,11 +327,6 @@ static bool note_refusal(struct sandbox *sandbox, const struct brokered_call *ca
 	return sandbox->broker.refusals++ < MOST_LOGGED_REFUSALS;
 }
 
-static uint64_t count_in(const json_t *facts, const char *key)
-{
-	return (uint64_t)json_integer_value(json_object_get(facts, key)) & (UINT64_MAX >> 16);
-}
-
 static void end_call(struct sandbox *sandbox, struct brokered_call *call, const json_t *facts)
 {
 	static const char *const kept[] = { "reason",         "status",      "bytes_sent",
@@ -244,14 +335,19 @@ static void end_call(struct sandbox *sandbox, struct brokered_call *call, const 
 	struct brokering *broker = &sandbox->broker;
 	if (call->is_asking)
 		approvals_withdraw(sandbox, call);
+	if (call->is_queued)
+		set_queued(broker, call, false);
 	broker->turns_under_way -= call->is_allowed && call->is_charged && !call->service;
 	uint64_t tokens = count_in(facts, "input_tokens") + count_in(facts, "output_tokens");
 	broker->tokens += tokens;
-	token_pool_draw(&sandbox->request->tokens, tokens);
+	broker->reserved_tokens -= call->reserved_tokens;
+	token_pool_settle(&sandbox->request->tokens, broker->in_pool, call->reserved_tokens,
+			  tokens);
 	if (json_is_false(json_object_get(facts, "spent")))
 		give_back(sandbox, call);
 	json_auto_t *fields = describe(call, facts);
 	json_put(fields, "allowed", json_boolean(call->is_allowed));
+	json_put(fields, "sendings", json_integer(call->sendings));
 	array_each(key, kept)
 		json_object_set(fields, *key, json_object_get(facts, *key));
 	if (call->is_allowed)
@@ -293,11 +389,16 @@ int calls_hear(struct sandbox *sandbox, uint32_t type, uint32_t id, json_t *mess
 		end_call(sandbox, call, message);
 	} else if (call && type == BROKER_ASK && !is_known) {
 		(call->service ? rule_on_service_call : rule_on_inference)(sandbox, call);
+	} else if (call && type == BROKER_RESEND && call->is_allowed) {
+		allow_again(sandbox, call, json_get_text(message, "why"));
 	} else if (!call || type != BROKER_WITHDRAW) {
 		return fail(err, "it sent a frame of type %u out of order", type);
 	} else if (call->is_asking) {
 		approvals_withdraw(sandbox, call);
 		call->is_asking = false;
+		refuse(sandbox, call, 403, "its caller hung up");
+	} else if (call->is_queued) {
+		set_queued(&sandbox->broker, call, false);
 		refuse(sandbox, call, 403, "its caller hung up");
 	}
 	return 0;
@@ -306,6 +407,10 @@ int calls_hear(struct sandbox *sandbox, uint32_t type, uint32_t id, json_t *mess
 int64_t calls_keep_budget(struct sandbox *sandbox, int64_t now)
 {
 	struct brokering *broker = &sandbox->broker;
+	start_queued_turns(sandbox);
+	/* Nothing tells when another run of the batch has ended a call. Each has its own period. */
+	if (broker->queue && sandbox->request->tokens.used)
+		return now + POOL_POLL_MS + getpid() % POOL_POLL_MS;
 	if (!broker->spent_limit || broker->turns_under_way)
 		return 0;
 	broker->ends_at = broker->ends_at ? broker->ends_at : now + GRACE_MS;

@@ -28,6 +28,10 @@ static void add_model_variables(struct arena *arena, int provider, const json_t 
 	} else if (provider == PROVIDER_BEDROCK) {
 		add_all(arena, env, "ANTHROPIC_BEDROCK_BASE_URL AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
 			url);
+		add_all(arena, env, "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+			arena_printf(arena, "%s" MANTLE_PREFIX "/anthropic", url));
+		add_all(arena, env, "AWS_BEDROCK_BASE_URL",
+			arena_printf(arena, "%s" MANTLE_PREFIX "/openai/v1", url));
 		add_all(arena, env, "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY", PLACEHOLDER);
 		add_all(arena, env, "AWS_REGION AWS_DEFAULT_REGION",
 			json_get_text(credential, "region"));

@@ -22,7 +22,10 @@ struct brokering {
 	VEC(struct service_address) addresses;
 	json_int_t last_number;
 	uint64_t turns, tokens, refusals, failures, turns_under_way;
-	const char *spent_limit; /* that a call has met, or NULL */
+	uint64_t reserved_tokens;          /* the most that the calls under way can cost */
+	struct token_reservation *in_pool; /* the same, for the rest of a batch to see; or NULL */
+	struct brokered_call *queue; /* of turns that wait for room in a budget, oldest first */
+	const char *spent_limit;     /* that a call has met, or NULL */
 	int64_t ends_at;
 };
 #define NO_BROKERING ((struct brokering){ .program.fd = -1, .channel = NO_CHANNEL })
@@ -44,7 +47,8 @@ const struct service *broker_service_at(const struct sandbox *sandbox, const str
 /* broker_calls.c */
 int calls_hear(struct sandbox *sandbox, uint32_t type, uint32_t id, json_t *message,
 	       struct error *err);
-/* Ends the run once a budget is spent. Returns when it is next due, or 0. */
+/* Starts queued turns, and ends the run once a budget is spent. Returns when it is next due, or 0.
+ */
 int64_t calls_keep_budget(struct sandbox *sandbox, int64_t now);
 void calls_finish(struct sandbox *sandbox);
 

@@ -11,24 +11,28 @@
 
 #define PLACEHOLDER "cordon-placeholder"
 #define PLACEHOLDER_TOKEN_PATH "/cordon/token"
+/* Before a path inside that is for Bedrock's second host. */
+#define MANTLE_PREFIX "/mantle"
 /* Where Claude Code asks before each of its shell commands. */
 #define AGENT_COMMAND_PATH "/cordon/command"
 
 enum {
 	MODEL_ROUTE = 0,
 	BROKER_MAX_CALLS = 2048,
-	BROKER_FRAME_LIMIT = 256 << 10, /* from it */
+	BROKER_FRAME_LIMIT = 4 << 20, /* from it; a push's refs take the most */
 	LONGEST_SECRET = 16 << 10,
 	SHORTEST_SECRET = 4
 };
 
 enum broker_message {
 	/* To cordon-broker. */
-	BROKER_CONFIG = 1, /* routes, roots, hosts, parent, hosted_tools, takes_commands,
-			      limits_models, counts_tokens */
-	BROKER_CARRY,      /* with a connection to the route that the stream names */
-	BROKER_VERDICT, /* for a call: status and reason if it is refused; or once, if it counts */
-	BROKER_CREDENTIAL, /* for a route: see supervisor/credentials.h; or error */
+	/* The keys are those of describe_config in supervisor/broker.c. */
+	BROKER_CONFIG = 1,
+	BROKER_CARRY, /* with a connection to the route that the stream names */
+	/* For a call: status and reason if it is refused; or once, if it counts, and range. */
+	BROKER_VERDICT,
+	/* For a route: credential (see supervisor/credentials.h) and tokens; or busy; or error. */
+	BROKER_CREDENTIAL,
 	BROKER_FINISH,
 
 	/* From cordon-broker. */
@@ -37,11 +41,12 @@ enum broker_message {
 	BROKER_ASK,         /* for a call: route, method, path; see broker/call.c */
 	BROKER_DONE,        /* for a call: the same, and the fields of its record */
 	BROKER_WITHDRAW,    /* for a call whose caller has gone. It still gets its verdict. */
-	BROKER_RENEW,       /* for a route, whose credential is to be read again */
-	BROKER_SAVE,        /* the model's access_token, refresh_token and expires_at */
+	BROKER_RENEW,       /* for a route, whose credential is to be read again: force */
+	BROKER_SAVE,        /* ends a renewal: sealed and expires_at, if it gave a new token */
 	BROKER_ADDRESSES,   /* for a route: addresses */
-	BROKER_COMMAND, /* for a call, which gets one verdict: command, cwd, tool_use; or withdrawn
-			 */
+	/* For a call, which gets one verdict: command, cwd, tool_use; or withdrawn. */
+	BROKER_COMMAND,
+	BROKER_RESEND, /* for a call that was allowed, which gets another verdict: why */
 };
 
 /* Whether it can stand in a header. */

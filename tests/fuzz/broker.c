@@ -11,24 +11,25 @@ static void check_path(struct slice input)
 	struct inference inference;
 	struct error err;
 	for (int provider = PROVIDER_ANTHROPIC; provider <= PROVIDER_OPENAI; provider++) {
-		if (target_parse(&arena, input, provider == PROVIDER_BEDROCK, &target, &err) < 0)
+		if (target_parse(&arena, input, &target, &err) < 0)
 			continue;
 		const char *sent =
 			target.query ? arena_printf(&arena, "%s?%s", target.path, target.query)
 				     : target.path;
-		const char *ended = arena_printf(&arena, "%s/", target.decoded);
+		const char *ended =
+			arena_printf(&arena, "%s/", with_slashes_decoded(&arena, target.decoded));
 		require(same_bytes(slice_of_text(sent), input) && !strpbrk(sent, " \r\n#"));
-		require(target.decoded[0] == '/' && !strpbrk(target.decoded, "\\;%?#\r\n"));
-		require(!strstr(target.decoded, "//") && !strstr(ended, "/./") &&
-			!strstr(ended, "/../"));
+		require(target.decoded[0] == '/' && !strpbrk(target.decoded, "\\;?#\r\n"));
+		require(!strchr(ended, '%') && !strstr(target.decoded, "//") &&
+			!strstr(ended, "/./") && !strstr(ended, "/../"));
 		if (provider_admit(&arena, provider, PLACE, "POST", &target, &inference, &err) < 0)
 			continue;
-		require(text_starts(target.path, provider == PROVIDER_BEDROCK ? "/model/"
-						 : provider == PROVIDER_VERTEX
-							 ? "/v1/" PLACE
-							   "/publishers/anthropic/models/"
-							 : "/v1/"));
-		require(inference.model ? strstr(target.decoded, inference.model) != NULL
+		require(text_starts(
+			target.path,
+			provider == PROVIDER_BEDROCK  ? (inference.model ? "/model/" : "/")
+			: provider == PROVIDER_VERTEX ? "/v1/" PLACE "/publishers/anthropic/models/"
+						      : "/v1/"));
+		require(inference.model ? strstr(ended, inference.model) != NULL
 					: !strchr(target.path, '%'));
 	}
 }
@@ -38,7 +39,8 @@ const struct target url_target = {
 	check_path,
 	{ BYTES("/v1/messages?beta=true"), BYTES("/model/arn:aws:bedrock:r:1:p%2Fm/invoke"),
 	  BYTES("/v1/" PLACE "/publishers/anthropic/models/m@1:streamRawPredict?alt=sse"),
-	  BYTES("/a/%2e%2E/b%20c/..;/?_%6dethod=x"), BYTES("/v1/responses/compact") },
+	  BYTES("/a/%2e%2E/b%20c/..;/?_%6dethod=x"), BYTES("/v1/responses/compact"),
+	  BYTES("/mantle/anthropic/v1/messages") },
 };
 
 /* Jansson is the judge of what is JSON, except that it takes no lone surrogate. */
@@ -59,6 +61,36 @@ static void check_against_jansson(struct slice input, const json_t *body)
 		require(!body || text_starts(error.text, "invalid Unicode"));
 }
 
+/* Nothing changes but stream_options. */
+static void check_asking_for_usage(struct slice input, const json_t *body)
+{
+	const json_t *options = json_object_get(body, "stream_options");
+	auto_buf struct buf asking = { 0 };
+	struct error err;
+	if (!json_object_size(body) ||
+	    (options && !json_is_null(options) && !json_is_object(options)))
+		return;
+	body_ask_for_usage(input, body, &asking);
+	json_auto_t *changed = body_parse(slice_of(&asking), &err),
+		    *expected = json_deep_copy(body);
+	if (!json_is_object(options))
+		json_put(expected, "stream_options", json_object());
+	json_put(json_object_get(expected, "stream_options"), "include_usage", json_true());
+	require(json_equal(changed, expected));
+}
+
+static void check_overrides(struct slice input, const json_t *body)
+{
+	static const char *const types[] = { "", "application/json", "multipart/form-data",
+					     "text/xml" };
+	struct error err;
+	array_each(type, types) {
+		int status = body_check_override(*type, "", input, &err);
+		require(status < 0 || !json_object_get(body, "_method"));
+	}
+	body_check_override("", "deflate", input, &err);
+}
+
 static void check_body(struct slice input)
 {
 	auto_arena struct arena arena = { 0 };
@@ -66,7 +98,9 @@ static void check_body(struct slice input)
 	json_auto_t *refs = body_pushed_refs(input), *body = body_parse(input, &err);
 	json_auto_t *amount = body_amount(body, "/a~1b/0/amount");
 	check_against_jansson(input, body);
-	require(json_array_size(refs) <= 100 && (!amount || json_is_string(amount)));
+	check_asking_for_usage(input, body);
+	check_overrides(input, body);
+	require(json_array_size(refs) <= MOST_PUSHED_REFS && (!amount || json_is_string(amount)));
 	for (int provider = PROVIDER_ANTHROPIC; body && provider <= PROVIDER_OPENAI; provider++) {
 		struct inference inference = { 0 };
 		size_t index;
@@ -74,6 +108,7 @@ static void check_body(struct slice input)
 		if (screen_body(&arena, &(struct screening){ provider }, body, &inference, &err) <
 		    0)
 			continue;
+		require(cost_bound(&inference, input.len) > input.len);
 		require(!json_array_size(json_object_get(body, "mcp_servers")));
 		json_array_foreach(json_object_get(body, "tools"), index, tool)
 			require(!text_starts(json_get_text(tool, "type"), "web_") &&
@@ -93,6 +128,10 @@ const struct target body_target = {
 	  BYTES("{\"a/b\":[{\"amount\":1.25e1,\"other\":\"3\"}]}"),
 	  BYTES("{\"a\":[\"\\ud83d\\ude00\\\\ud83d\\u0000\\n\xc3\xa9\",-0.1e-2,true,null]} \n"),
 	  BYTES("[\"\\ud83dx\\ude00\\ud83d\\u0041\"]"),
+	  BYTES("{\"stream_options\":{\"a\":[null,{}]},\"_method\":\"PUT\",\"n\":2}"),
+	  BYTES("--b\r\nContent-Disposition: form-data; "
+		"name=\"%5fmethod\"\r\n\r\na=1&.method[]=PUT"),
+	  BYTES("\x78\x9c\x8b\xcf\x4d\x2d\xc9\xc8\x4f\x01\x00\x0b\x57\x02\xe1"),
 	  BYTES("0059"
 		"0000000000000000000000000000000000000000 1111111111111111111111111111111111111111 "
 		"r\0y0000") },
@@ -120,9 +159,9 @@ static void check_stream(struct slice input)
 		auto_buf struct buf whole_out = { 0 }, cut_out = { 0 };
 		struct meter whole = metered(*kind, input, false, &whole_out),
 			     cut = metered(*kind, input, true, &cut_out);
-		require(whole.input == cut.input && whole.output == cut.output &&
-			whole.cache_read == cut.cache_read);
-		require(whole.is_final == cut.is_final && whole.more_input == cut.more_input);
+		require(meter_total(&whole).input == meter_total(&cut).input &&
+			meter_total(&whole).output == meter_total(&cut).output);
+		require(whole.is_final == cut.is_final);
 		require(same_bytes(slice_of(&whole_out), slice_of(&cut_out)));
 		require(kind->hides_usage ? whole_out.len <= input.len
 					  : same_bytes(slice_of(&whole_out), input));
@@ -144,25 +183,26 @@ const struct target stream_target = {
 
 #define SECRET "s3cr/t+made-up"
 
-/* However a reply is cut, it keeps its length and has no form of the secret. */
+/* However a reply is cut, the same is passed on, with no form of the secret and no long part. */
 static void check_scrub(struct slice input)
 {
-	struct secrets secrets = { 0 };
-	auto_buf struct buf held = { 0 }, out = { 0 };
+	static struct secrets secrets;
+	struct scrubber scrubber = { 0 };
+	auto_buf struct buf out = { 0 }, at_once = { 0 };
 	struct slice piece;
 	secrets_learn(&secrets, SECRET);
 	for (struct cutter cutter = cutter_of(input); cutter_next(&cutter, &piece);) {
-		buf_add(&held, piece.ptr, piece.len);
-		secrets_overwrite(&secrets, held.data, held.len);
-		size_t len = held.len -
-			     (cutter.rest.len ? secrets_undecided(&secrets, slice_of(&held)) : 0);
-		buf_add(&out, held.data, len);
-		buf_drop_front(&held, len);
+		auto_buf struct buf next = { 0 };
+		buf_add(&scrubber.held, piece.ptr, piece.len);
+		scrub_take(&scrubber, &secrets, NULL, !cutter.rest.len, &next);
+		buf_add(&out, buf_text(&next), next.len);
 	}
-	require(out.len == input.len);
+	buf_free(&scrubber.held);
+	buf_add(&at_once, input.ptr, input.len);
+	secrets_overwrite(&secrets, at_once.data, at_once.len);
+	require(out.len == input.len && same_bytes(slice_of(&out), slice_of(&at_once)));
 	vec_each(form, &secrets.forms)
-		require(!memmem(buf_text(&out), out.len, *form, strlen(*form)));
-	arena_free(&secrets.arena);
+		require(!memmem(buf_text(&out), out.len, form->text, form->len - 2));
 }
 
 const struct target scrub_target = {

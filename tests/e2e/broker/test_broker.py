@@ -298,3 +298,13 @@ def test_calls_and_exchanges_go_through_the_parent_proxy(user, providers, route)
     assert not any(password in str(call.headers) for call in calls)
     caller.finish()
     assert leaks(user, providers, *providers.tunnels) == []
+
+
+def test_a_model_call_is_sent_again_only_after_a_401_and_on_the_record(user, providers):
+    caller = Caller(user, providers, "anthropic-federation")
+    providers.hooks += [lambda call: call.send(401, {}), lambda call: call.as_usual()]
+    providers.hooks.append(lambda call: call.hang_up())
+    assert (caller.status(), caller.status(), len(providers.calls)) == (200, 502, 3)
+    assert caller.finish()["usage"]["turns"] == 2
+    resent = [each.get("resent") for each in user.events(event="model.open")]
+    assert resent == [None, "unauthorized", None]

@@ -5,7 +5,8 @@ import select
 import threading
 
 import pytest
-from support.harness import wait_for
+from support.batches import outcomes, run_batch, shell
+from support.harness import need, wait_for
 from support.model_runs import (
     BEDROCK,
     CHAT,
@@ -14,6 +15,8 @@ from support.model_runs import (
     VERTEX,
     VERTEX_MODELS,
     Caller,
+    credential,
+    model_flags,
     reply_head,
     whole_reply,
 )
@@ -205,15 +208,99 @@ def test_an_unreadable_count_gives_nothing_back(user, providers):
 
 def test_a_streamed_completion_is_made_to_state_its_usage(user, providers):
     caller = Caller(user, providers, "openai", {"limits.tokens": 100000})
-    for options, sees_it in [({}, False), ({"stream_options": {"include_usage": True}}, True)]:
+    others = [{}, *({"stream_options": each} for each in (None, {}, {"include_usage": False}))]
+    for options in [*others, {"stream_options": {"include_usage": True}}]:
+        sees_it = options not in others
         assert (
             caller.post(STREAM | options).body.split()
             == b"".join(completion_chunks(sees_it)).split()
         )
-    assert "include_usage" in caller.refusal(STREAM | {"stream_options": {"include_usage": False}})
-    assert caller.finish()["usage"]["tokens"] == 2 * PRICE
+    assert caller.finish()["usage"]["tokens"] == 5 * PRICE
 
     caller = Caller(user, providers, "openai")
     assert caller.status(STREAM) == 200
     assert "stream_options" not in providers.calls[-1].json()
     assert caller.records(1)[0]["estimated"]
+
+
+def hold_calls(providers, count):
+    """The next calls get their usual reply once the event is set."""
+    go = threading.Event()
+    providers.hooks += [lambda call: (go.wait(60), call.as_usual())] * count
+    return go
+
+
+def test_of_parallel_calls_at_most_one_overshoots(user, providers):
+    caller = Caller(user, providers, settings={"limits.tokens": PRICE + 1})
+    go = hold_calls(providers, 20)
+    connections = [caller.send({"max_tokens": 16}) for _ in range(20)]
+    wait_for(lambda: providers.calls, "the first call")
+    # Its refusal comes after the broker has asked about the calls before it.
+    caller.refusal({"container": "c"})
+    go.set()
+    statuses = sorted(whole_reply(connection).status for connection in connections)
+    assert statuses == [200] * 2 + [429] * 18
+    result = caller.finish(124)
+    assert (result["limit"], result["usage"]["tokens"]) == ("tokens", 2 * PRICE)
+
+
+def test_calls_under_a_roomy_budget_stay_parallel(user, providers):
+    caller = Caller(user, providers, settings={"limits.tokens": 100000})
+    go = hold_calls(providers, 20)
+    connections = [caller.send({"max_tokens": 1024}) for _ in range(20)]
+    wait_for(lambda: len(providers.calls) == 20, "all to be under way at once")
+    go.set()
+    assert {whole_reply(connection).status for connection in connections} == {200}
+
+
+def test_a_call_that_waits_for_room_can_be_withdrawn(user, providers):
+    caller, go = Caller(user, providers, settings={"limits.tokens": 1000}), hold_calls(providers, 1)
+    first = caller.send()
+    wait_for(lambda: providers.calls, "the first call")
+    with caller.send():
+        assert caller.status(path=COUNTING["anthropic"]) == 200
+    assert not caller.records(2)[1]["allowed"]
+    go.set()
+    assert whole_reply(first).status == caller.status() == 200
+    assert caller.finish()["usage"] == {"turns": 2, "tokens": 2 * PRICE}
+
+
+def test_of_a_batchs_parallel_calls_at_most_one_overshoots(user, providers):
+    def once_all_run(call):
+        if "count" not in call.path:
+            wait_for(lambda: sum("count" in c.path for c in providers.calls) == 3, "all tasks")
+        call.as_usual()
+
+    need("curl")
+    providers.hooks += [once_all_run] * 9
+    post = f"curl -s --json '{{}}' $ANTHROPIC_BASE_URL{MESSAGES}"
+    tasks = [shell(name, f"{post} & {post}/count_tokens; wait") for name in "abc"]
+    flags = [*model_flags(providers, "anthropic", {"limits.turns": 9}), "-j", "3"]
+    env = credential(user, providers, "anthropic")
+    results = run_batch(user, tasks, *flags, "--total-tokens", "1", status=None, env=env)
+    assert sorted(outcomes(results).values()) == ["limit", "limit", "ok"]
+
+
+def test_a_declined_attempt_is_counted(user, providers):
+    declined = {"type": "message", "input_tokens": 100000, "output_tokens": 9000}
+    iterations = [declined, MESSAGE["usage"] | {"type": "fallback_message"}]
+    usage = {"usage": MESSAGE["usage"] | {"iterations": iterations}}
+    events = [*MESSAGE_EVENTS[:-2], MESSAGE_EVENTS[-2] | usage, MESSAGE_EVENTS[-1]]
+    providers.hooks += [
+        lambda call: call.send(200, MESSAGE | usage),
+        lambda call: call.stream(SSE, sse(events)),
+    ]
+    caller = Caller(user, providers)
+    assert caller.status() == caller.status(STREAM) == 200
+    assert caller.finish()["usage"]["tokens"] == 2 * (109000 + PRICE)
+
+
+def test_bedrocks_headers_give_the_count_for_any_model(user, providers):
+    counts = {"Input": 5000, "Cache-Read-Input": 300, "Cache-Write-Input": 20, "Output": 700}
+    headers = {f"X-Amzn-Bedrock-{name}-Token-Count": count for name, count in counts.items()}
+    providers.hooks.append(lambda call: call.send(200, {"generation": "hello"}, headers))
+    caller = Caller(user, providers, "bedrock")
+    assert caller.status() == 200
+    (record,) = caller.records(1)
+    assert [record[key] for key in ("input_tokens", "output_tokens")] == [5320, 700]
+    assert not record["estimated"]

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.harness import PYTHON, REPOSITORY
 from support.model_runs import (
     BEDROCK,
     CHAT,
@@ -11,8 +12,11 @@ from support.model_runs import (
     VERTEX,
     VERTEX_MODELS,
     Caller,
+    credential,
+    model_flags,
     whole_reply,
 )
+from support.providers import SDKS
 
 PASSING = {
     "anthropic": [MESSAGES, f"{MESSAGES}?beta=true", f"{MESSAGES}/count_tokens"],
@@ -250,3 +254,106 @@ def test_what_the_client_runs_or_only_mentions_passes(user, providers):
         assert caller.status(body) == 200, body
     caller.refusal({"background": True}, RESPONSES)
     assert caller.status({"background": False}, RESPONSES) == 200
+
+
+def test_a_tool_is_screened_wherever_it_is_defined(user, providers):
+    def added(**definition):
+        change = {"type": "tool_definition", "definition": definition}
+        return content({"type": "tool_addition", "tool": change})
+
+    settings = {"model.models": ["claude-test"], "model.hosted_tools": ["advisor"]}
+    caller = Caller(user, providers, settings=settings)
+    assert "web_fetch" in caller.refusal(added(type="web_fetch_20260318"))
+    assert caller.status(added(type="advisor_20260301", model="claude-test")) == 200
+    caller.finish()
+    caller = Caller(user, providers, "openai")
+    for kind, status in ("web_search", 403), ("function", 200):
+        update = {
+            "type": "configuration_update",
+            "tools": {"add": [{"definition": {"type": kind}}]},
+        }
+        assert caller.status({"input": [update]}, RESPONSES) == status
+
+
+def test_a_model_that_a_tool_names_must_be_listed(user, providers):
+    settings = {"model.models": ["claude-test"], "model.hosted_tools": ["advisor"]}
+    caller = Caller(user, providers, settings=settings)
+    assert "'claude-dear'" in caller.refusal(tool("advisor_20260301", model="claude-dear"))
+    assert caller.status({"fallbacks": [{"model": "claude-test"}]}) == 200
+
+
+def test_what_the_account_holds_needs_a_grant(user, providers):
+    file = {"type": "document", "source": {"type": "file", "file_id": "file_1"}}
+    uses = {
+        "stored_prompt": {
+            "path": "/model/arn:aws:bedrock:us-east-1:1:prompt%2FABCDE12345/converse"
+        },
+        "user_profile": {"headers": {"anthropic-user-profile-id": "uprof_1"}},
+        "stored_files": {"body": content(file)},
+    }
+    caller = Caller(user, providers, "bedrock")
+    for word, use in uses.items():
+        assert word in caller.refusal(**use)
+    caller.finish()
+    caller = Caller(user, providers, "bedrock", {"model.hosted_tools": list(uses)})
+    assert [caller.status(**use) for use in uses.values()] == [200] * 3
+
+
+def test_newer_tools_that_the_client_runs_need_no_grant(user, providers):
+    caller = Caller(user, providers, "openai")
+    for body in [
+        *map(tool, ["computer_toolset_20260801", "browser_toolset_20260801", "wait_20261101"]),
+        tool("shell", environment={"type": "local"}),
+        tool("tool_search", execution="client"),
+    ]:
+        assert caller.status(body, RESPONSES) == 200, body
+
+
+def test_ordinary_requests_of_openai_clients_pass(user, providers):
+    settings = {"model.models": ["claude-test", "deep-*"], "limits.tokens": 100000}
+    caller = Caller(user, providers, "openai", settings)
+    for body in [
+        {"stream": True, "stream_options": None},
+        {"metadata": {"tools": "a,b"}},
+        {"model": "deep-research-7b"},
+    ]:
+        assert caller.status(body) == 200, body
+    assert caller.status({"input": "hi"}, "/v1/embeddings") == 200
+    for path in "/v1/models", "/v1/models?limit=5&client_version=1", "/v1/models/ft:gpt:a":
+        assert (caller.status("", path, "GET"), providers.calls[-1].path) == (200, path)
+    caller.refusal("", "/v1/models/ft:gpt:a", "DELETE")
+    caller.refusal("", "/v1/models?key=1", "GET")
+    assert caller.finish()["usage"]["turns"] == 4
+    records = caller.records(9)
+    assert records[3]["output_tokens"] == 0 and not any(each["estimated"] for each in records)
+
+
+def test_a_websocket_is_told_to_use_plain_http(user, providers):
+    caller = Caller(user, providers, "openai")
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
+    assert caller.status("", RESPONSES, "GET", upgrade) == 426
+    assert caller.status(headers=upgrade | {"Upgrade": "h2c"}) == 200
+    assert caller.finish()["denied"] == []
+
+
+@pytest.mark.parametrize("route", ["bedrock", "bedrock-keys"])
+def test_bedrock_serves_the_messages_api_on_both_its_hosts(user, providers, route):
+    caller, path = Caller(user, providers, route), f"/anthropic{MESSAGES}"
+    assert caller.status(path=path) == caller.status(path=f"/mantle{path}?beta=true") == 200
+    assert "web_search" in caller.refusal(tool("web_search_20250305"), f"/mantle{path}")
+    caller.refusal(path="/mantle/v1/files")
+    assert [call.host + call.path for call in providers.calls] == [
+        f"bedrock-runtime.us-east-1.amazonaws.com{path}",
+        f"bedrock-mantle.us-east-1.api.aws{path}?beta=true",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("client", "count"), [("mantle", 3), ("mantle-openai", 4)])
+def test_the_sdks_clients_for_mantle_work_unchanged(me, providers, client, count):
+    env, drivers = credential(me, providers, "bedrock-session"), "tests/e2e/support/sdk_clients"
+    flags = ["--mount", f"{SDKS.resolve()}:/sdks", "--mount", f"{REPOSITORY / drivers}:/drivers"]
+    command = [PYTHON, "/drivers/calls.py", "/sdks", client]
+    result = me.result(*model_flags(providers, "bedrock"), *flags, "--", *command, env=env)
+    assert result["stdout"].split() == ["hello"] * count, result["stderr"]
+    assert {call.host for call in providers.calls} == {"bedrock-mantle.us-east-1.api.aws"}

@@ -1,6 +1,7 @@
 """Services: unchanged clients reach an API whose secret stays outside."""
 
 import base64
+import gzip
 import json
 import subprocess
 import threading
@@ -248,7 +249,7 @@ def test_an_amount_that_is_unclear_or_too_large_is_refused(user, api):
     tries += [refund(api, body) for body in ('{"amount": "49.99"}', '{"amount": 5e1}')]
     tries += [refund(api, '{"amount": 0.02}'), refund(api, '{"amount": 0.01}')]
     statuses = user.sh("\n".join(tries), *refunds(user, api), env=ENV).stdout.split()
-    assert statuses == ["403"] * 13 + ["200", "200", "403", "200"] and len(api.calls) == 3
+    assert statuses == ["403"] * 12 + ["400", "200", "200", "403", "200"] and len(api.calls) == 3
 
 
 def test_a_caller_that_hangs_up_is_still_charged(user, api):
@@ -346,7 +347,7 @@ def test_the_git_preset_fetches_and_asks_before_a_push(user, api, remote):
 
 def test_refs_that_are_too_long_to_show_do_not_end_the_run(user, api):
     line = f"{'0' * 40} {'1' * 40} refs/" + "\x01" * 900
-    user.write("push", f"{len(line) + 4:04x}{line}" * 100 + "0000")
+    user.write("push", f"{len(line) + 4:04x}{line}" * 1000 + "0000")
     script = f"{STATUS} --data-binary @push {api.url}/git-receive-pack; {STATUS} {api.url}/"
     assert user.sh(script, *policy(user, api), env=ENV).stdout == "400 200 "
 
@@ -419,6 +420,7 @@ def test_what_is_not_tls_or_http_harms_no_other_call(user, api):
         ({"rules": None}, ENV, "rules"),
         ({"rules": [{"method": "GET", "path": "v1"}]}, ENV, "path"),
         ({"rules": [READ | {"amount": {"json": "/a"}}]}, ENV, "capability"),
+        ({"rules": [READ | {"path": "/a%2Fb"}]}, ENV, "encoded_slashes"),
         ({"preset": "svn"}, ENV, "git"),
         ({"rules": [{"method": "GET", "path": "/a/{id}"}]}, ENV, "* stands for"),
         ({"rules": [READ, READ | {"path": "/a/**", "decision": "deny"}]}, ENV, "never reached"),
@@ -440,3 +442,78 @@ def test_the_shown_policy_reads_back_the_same(user, api):
     shown = user.cordon("check", *flags).stdout
     again = user.cordon("check", "-p", user.write(user.top / "shown.yaml", shown)).stdout
     assert again == shown and "/v1/refunds" in shown
+
+
+def test_no_body_can_override_the_method(user, api):
+    user.write("packed", gzip.compress(b'{"_method": "DELETE"}'))
+    user.write("harmless", gzip.compress(b'{"payment_method": "card"}'))
+    packed = f"{AS_JSON} -H 'Content-Encoding: gzip' --data-binary"
+    tries = ["""--json '{"_method": "DELETE"}'""", "-F _method=DELETE", f"{packed} @packed"]
+    tries += [f"{packed} @harmless", "-F a=_method"]
+    script = "\n".join(f"{STATUS} {words} {api.url}/a" for words in tries)
+    flags = policy(user, api, billing(api, rules=[{"method": "POST", "path": "/**"}]))
+    assert user.sh(script, *flags, env=ENV).stdout == "400 400 400 200 200 "
+
+
+def test_a_range_passes_only_where_a_rule_allows_it(user, api):
+    def ranges_seen(*rules):
+        script = f"curl -sSf -r 0-9 -H 'X-Ms-Range: bytes=0-9' {api.url}/echo {api.url}/big"
+        user.sh(script, *policy(user, api, billing(api, rules=[*rules, READ])), env=ENV)
+        return [(call.headers["range"], call.headers["x-ms-range"]) for call in api.calls[-2:]]
+
+    assert ranges_seen() == [(None, None)] * 2
+    assert ranges_seen(READ | {"path": "/big", "range": True}) == [(None, None), ("bytes=0-9",) * 2]
+
+
+def test_a_long_part_of_the_secret_is_masked(user, api):
+    parts = [SECRET[:-2], SECRET[2:], SECRET[-14:], base64.b64encode(SECRET.encode())[:-8].decode()]
+    api.answers = {"/echo": lambda call: call.send(200, " ".join(parts), {"x-seen": parts[0]})}
+    out = user.sh(f"curl -sSi {api.url}/echo", *policy(user, api), env=ENV).stdout
+    assert out.endswith(" ".join("*" * len(part) for part in parts)) and parts[0] not in out
+
+
+@pytest.mark.parametrize(("method", "sendings"), [("POST", 1), ("DELETE", 1), ("GET", 2)])
+def test_only_a_safe_method_is_sent_again_and_each_sending_is_logged(user, api, method, sendings):
+    def drops_the_first(call):
+        return call.hang_up() if len(api.calls) == 2 else call.send(200, "ok")
+
+    api.answers = {"/a": drops_the_first}
+    flags = policy(user, api, billing(api, rules=[{"method": "*", "path": "/**"}]))
+    script = f"{STATUS} {api.url}/warm --next {STATUS[5:]} -X {method} {api.url}/a"
+    assert user.sh(script, *flags, env=ENV).stdout == ("200 502 ", "200 200 ")[sendings - 1]
+    logged = [event["path"] for event in user.events(event="service.open")]
+    assert [call.path for call in api.calls] == logged == ["/warm"] + ["/a"] * sendings
+    assert user.events(event="service.call")[1]["sendings"] == sendings
+
+
+def test_a_service_can_allow_encoded_slashes(user, api):
+    rules = [READ | {"path": "/p/a%2Fb/keys/**", "decision": "deny"}]
+    rules += [READ | {"path": path} for path in ("/p/a%2Fb/**", "/npm/*")]
+    services = {
+        "billing": billing(api, rules=rules, encoded_slashes=True),
+        "strict": billing(api, url=f"{api.url}/npm/strict"),
+    }
+    passing = ["/p/a%2Fb/issues", "/npm/@scope%2fname", "/npm/%2F"]
+    refused = "/p/a/b/issues /p/a%2Fc/x /p/a%2Fb/keys%2F1 /p/a%2Fb/x%2F..%2Fkeys /npm/strict%2Fx"
+    paths = [*passing, *refused.split(), "/npm/strict/a%2Fb"]
+    script = "".join(f"{STATUS} '{api.url}{path}'\n" for path in paths)
+    done = user.sh(script, *policy(user, api, services=services), env=ENV)
+    assert done.stdout.split() == "200 200 200 403 403 403 400 403 403".split()
+    assert [call.path for call in api.calls] == passing
+    assert "services.strict.encoded_slashes" in user.events(event="service.call")[-1]["reason"]
+
+
+def test_a_push_of_many_tags_asks_like_any_other(user, api):
+    need("git")
+    bare, url = api.make_repository("team/app"), f"{api.url}/team/app"
+    secret = {"from_env": "BILLING_KEY", "basic_user": "x"}
+    box = user.sandbox(*policy(user, api, {"url": url, "preset": "git", "secret": secret}), env=ENV)
+    box.sh(
+        f"git clone -q {url} .; seq -f 'create refs/tags/v%g HEAD' 3000 | git update-ref --stdin"
+    )
+    request = box.begin("git", "push", "-q", "--tags")
+    (waiting,) = user.approvals()
+    assert len(waiting["refs"]) == 3000
+    user.cordon("approve", waiting["id"])
+    assert request.wait(60) == 0 and len(list((bare / "refs/tags").iterdir())) == 3000
+    assert len(box.events("service.open")[-1]["refs"]) == 3000

@@ -152,6 +152,9 @@ def reply_to(path, body):
     if path.endswith("/chat/completions"):
         with_usage = (body.get("stream_options") or {}).get("include_usage")
         return (SSE, completion_chunks(with_usage)) if streams else (JSON, COMPLETION)
+    if path.endswith("/embeddings"):
+        usage = {"prompt_tokens": INPUT, "total_tokens": INPUT}
+        return JSON, {"data": [{"embedding": [0.5] * 500}], "usage": usage}
     if "/responses" in path:
         return (SSE, sse(RESPONSE_EVENTS)) if streams else (JSON, RESPONSE)
     return (SSE, sse(MESSAGE_EVENTS)) if streams else (JSON, MESSAGE)

@@ -49,11 +49,15 @@ HOSTS = [
     "bedrock-runtime.us-gov-west-1.amazonaws.com",
     "bedrock-runtime.eusc-de-east-1.amazonaws.eu",
     "bedrock-runtime.us-isob-east-1.sc2s.sgov.gov",
+    "bedrock-mantle.us-east-1.api.aws",
     "aiplatform.googleapis.com",
     "aiplatform.eu.rep.googleapis.com",
     "us-east5-aiplatform.googleapis.com",
     "oauth2.googleapis.com",
     "cloudresourcemanager.googleapis.com",
+    "sts.googleapis.com",
+    "iamcredentials.googleapis.com",
+    "bedrock-runtime-fips.us-east-1.amazonaws.com",
     "gateway.example",
 ]
 
@@ -125,7 +129,8 @@ def is_signed_for_aws(call, session):
             return False
     request.context["timestamp"] = call.headers["x-amz-date"]
     region = call.host.split(".")[1] if call.host.endswith("amazonaws.com") else "us-east-1"
-    signer = SigV4Auth(Credentials(AWS_KEY_ID, AWS_SECRET), "bedrock", region)
+    service = "bedrock-mantle" if call.host.startswith("bedrock-mantle.") else "bedrock"
+    signer = SigV4Auth(Credentials(AWS_KEY_ID, AWS_SECRET), service, region)
     text = signer.string_to_sign(request, signer.canonical_request(request))
     signed_at = calendar.timegm(time.strptime(call.headers["x-amz-date"], "%Y%m%dT%H%M%SZ"))
     return (
@@ -225,11 +230,11 @@ class Providers:
             "/v1/oauth/token": self.anthropic_token,
             "/token": self.google_token,
             ":testIamPermissions": self.google_permissions,
-        }
-        ending = next((end for end in exchanges if call.path.endswith(end)), None)
+        } | self.exchange_hooks
+        ending = max((end for end in exchanges if call.path.endswith(end)), key=len, default=None)
         if ending:
             self.exchanges.append(call)
-            self.exchange_hooks.get(ending, exchanges[ending])(call)
+            exchanges[ending](call)
         elif self.accepts(call):
             self.calls.append(call)
             (self.hooks.popleft() if self.hooks else Call.as_usual)(call)
@@ -242,7 +247,7 @@ class Providers:
         if len(given) != 1:
             return False
         if "x-api-key" in call.headers:
-            return given == [API_KEY] and "/v1/messages" in call.path
+            return given == [API_KEY] and ("/v1/messages" in call.path or "/v1/models" in call.path)
         scheme, _, token = given[0].partition(" ")
         if scheme != "Bearer":
             return scheme == "AWS4-HMAC-SHA256" and is_signed_for_aws(call, self.aws_session)

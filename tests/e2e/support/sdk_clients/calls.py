@@ -37,10 +37,10 @@ def with_boto3():
     yield "".join(delta["delta"]["text"] for delta in deltas if delta)
 
 
-def with_openai():
+def with_openai(name):
     import openai
 
-    client = openai.OpenAI()
+    client = getattr(openai, name)()
     request = {"model": "gpt-test", "messages": MESSAGES}
     yield client.chat.completions.create(**request).choices[0].message.content
     chunks = client.chat.completions.create(**request, stream=True)
@@ -55,6 +55,8 @@ CLIENTS = {
     "bedrock": with_anthropic("AnthropicBedrock", "us.anthropic.claude-test-v1:0"),
     "vertex": with_anthropic("AnthropicVertex", "claude-test@20260101"),
     "boto3": with_boto3(),
-    "openai": with_openai(),
+    "openai": with_openai("OpenAI"),
+    "mantle": with_anthropic("AnthropicBedrockMantle", "anthropic.claude-test"),
+    "mantle-openai": with_openai("BedrockOpenAI"),
 }
 print(*CLIENTS[sys.argv[2]])
