@@ -7,6 +7,7 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "batch/journal.h"
 #include "batch/progress.h"
@@ -77,9 +78,12 @@ static void give_up(struct pool *pool, const struct error *cause)
 
 static void hear_signals(struct pool *pool)
 {
-	for (struct signalfd_siginfo info; read(pool->signals, &info, sizeof info) == sizeof info;)
+	for (struct signalfd_siginfo info;
+	     read(pool->signals, &info, sizeof info) == sizeof info;) {
+		interrupt_note((int)info.ssi_signo);
 		if (info.ssi_signo != SIGCHLD)
 			stop_all(pool);
+	}
 }
 
 /* A slow reader holds up new tasks, but not a stop. */

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sodium.h>
 
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "cli/cli.h"
 
@@ -119,5 +120,6 @@ int cli_main(char **argv, outside_command *elsewhere)
 		status = fail_errno(&err, "cannot write to stdout");
 	if (status < 0)
 		say("%s", err.text);
+	interrupt_raise(status);
 	return status < 0 ? EXIT_REFUSED : status;
 }

@@ -1,6 +1,7 @@
 #include <poll.h>
 
 #include "base/file.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/cli.h"
@@ -123,5 +124,7 @@ int command_exec(const struct invocation *call, struct error *err)
 		    (json_int_t)order.steps.len - not_run, not_run);
 	if (call->values[OPTION_JSON])
 		json_print(request.reply);
+	if (!text_equal(json_get_text(request.reply, "outcome"), "stopped"))
+		interrupt_settle((int)json_integer_value(json_object_get(request.reply, "signal")));
 	return request.status;
 }

@@ -1,5 +1,6 @@
 #include "cli/launch.h"
 
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "supervisor/credentials.h"
 #include "workspace/held.h"
@@ -107,5 +108,7 @@ int report_result(const struct invocation *call, const struct run_request *reque
 		json_auto_t *object = result_to_json(result, request->redactor);
 		json_print(object);
 	}
+	if (result->outcome != OUTCOME_STOPPED && result->outcome != OUTCOME_REFUSED)
+		interrupt_settle(result->signal);
 	return result_exit_status(result);
 }

@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/file.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "supervisor/prompt.h"
 #include "supervisor/screen.h"
@@ -33,6 +34,7 @@ struct conversation {
 
 static const int passed_on[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
 static volatile sig_atomic_t caught, caught_before;
+static struct call *suspensible;
 
 /* The alarm ends a caller that is stuck on its own output, and that hangs up. */
 static void on_signal(int number)
@@ -40,6 +42,40 @@ static void on_signal(int number)
 	if (caught_before++ || number == SIGTERM || number == SIGHUP)
 		alarm(PATIENCE_SECONDS);
 	caught = number;
+	interrupt_note(number);
+}
+
+static void allow_suspension(bool allowed)
+{
+	sigset_t set;
+	sigemptyset(&set);
+	sigaddset(&set, SIGTSTP);
+	sigprocmask(allowed ? SIG_UNBLOCK : SIG_BLOCK, &set, NULL);
+}
+
+static void signal_now(int number)
+{
+	struct error ignored;
+	call_signal(suspensible, number);
+	channel_flush_fully(&suspensible->channel, &ignored);
+}
+
+/*
+ * It acts in the handler, since a pager that has stopped can hold a write for ever. So the signal
+ * is allowed only in ppoll and in that write, where neither the channel nor the heap is in use.
+ */
+static void on_suspend(int number)
+{
+	int cause = errno;
+	struct sigaction own;
+	signal_now(SIGSTOP);
+	sigaction(number, &(struct sigaction){ .sa_handler = SIG_DFL }, &own);
+	(void)raise(number);
+	allow_suspension(true);
+	allow_suspension(false);
+	sigaction(number, &own, NULL);
+	signal_now(SIGCONT);
+	errno = cause;
 }
 
 int send_answer(const struct run *run, const char *id, bool approves, const char *by,
@@ -62,9 +98,10 @@ static int show(struct outlet *outlet, struct slice bytes, struct error *err)
 		screen_filter(&outlet->screen, (const char *)bytes.ptr, bytes.len, &filtered);
 		bytes = slice_of(&filtered);
 	}
-	return write_all(outlet->fd, bytes.ptr, bytes.len) < 0
-		       ? fail_errno(err, "cannot write the command's output")
-		       : 0;
+	allow_suspension(true);
+	int status = write_all(outlet->fd, bytes.ptr, bytes.len);
+	allow_suspension(false);
+	return status < 0 ? fail_errno(err, "cannot write the command's output") : 0;
 }
 
 /* Once a step has run, the terminal has been the workload's to draw on and to read. */
@@ -118,11 +155,13 @@ static int await_more(struct conversation *talk, struct error *err)
 		{ talk->prompt.terminal, POLLIN },
 	};
 	struct timespec retry = { 0, BACKGROUND_RETRY_MS * 1000000L };
-	sigset_t all, before;
+	sigset_t all, before, waiting;
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &before);
+	waiting = before;
+	sigdelset(&waiting, SIGTSTP);
 	if (!caught)
-		ppoll(events, ARRAY_LEN(events), talk->is_in_background ? &retry : NULL, &before);
+		ppoll(events, ARRAY_LEN(events), talk->is_in_background ? &retry : NULL, &waiting);
 	if (caught)
 		call_signal(call, caught);
 	caught = talk->is_in_background = false;
@@ -176,7 +215,17 @@ int converse(struct call *call, const struct run *run, struct order *order, int 
 		if (signal(*number, on_signal) == SIG_IGN)
 			(void)signal(*number, SIG_IGN);
 	(void)signal(SIGTTIN, SIG_IGN);
+	struct sigaction before;
+	suspensible = call;
+	allow_suspension(false);
+	if (sigaction(SIGTSTP, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+		sigaction(SIGTSTP,
+			  &(struct sigaction){ .sa_handler = on_suspend, .sa_flags = SA_RESTART },
+			  NULL);
 	int status = follow(&talk, err);
+	sigaction(SIGTSTP, &before, NULL);
+	allow_suspension(true);
+	suspensible = NULL;
 	prompt_withdraw(&talk.prompt);
 	json_decref(talk.question);
 	array_each(outlet, talk.outlets) {

@@ -1,13 +1,10 @@
 /* From a policy to a running command. Any step that fails refuses the run. */
-#include <signal.h>
-#include <sys/signalfd.h>
-
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "rootfs/admit.h"
 #include "supervisor/furnish.h"
-#include "supervisor/sandbox.h"
+#include "supervisor/signals.h"
 #include "supervisor/watchdog.h"
 
 enum {
@@ -161,29 +158,6 @@ static int plan_view(struct sandbox *sandbox, struct error *err)
 		       : plan_root(sandbox, err);
 }
 
-/* From here on a signal no longer ends the supervisor: it is read, and acted on in turn. */
-static int catch_signals(struct sandbox *sandbox, struct error *err)
-{
-	const int caught[] = { SIGINT,  SIGTERM,  SIGHUP,  SIGQUIT, SIGUSR1,
-			       SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT, STOP_SIGNAL };
-	sigset_t set;
-	sigemptyset(&set);
-	array_each(number, caught) {
-		/* One that nohup or a shell's & has us ignore stays ignored. */
-		struct sigaction action;
-		if (sigaction(*number, NULL, &action) < 0 || action.sa_handler != SIG_IGN ||
-		    *number == STOP_SIGNAL)
-			sigaddset(&set, *number);
-	}
-	sandbox->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
-	sigaddset(&set, SIGTTIN);
-	sigaddset(&set, SIGTTOU);
-	sigaddset(&set, SIGPIPE);
-	if (sandbox->signals < 0 || sigprocmask(SIG_BLOCK, &set, NULL) < 0)
-		return fail_errno(err, "cannot catch signals");
-	return 0;
-}
-
 json_t *describe_request(const struct run_request *request)
 {
 	const struct policy *policy = request->policy;
@@ -299,8 +273,12 @@ static int open_relay(struct sandbox *sandbox, struct error *err)
 	const struct run_request *request = sandbox->request;
 	struct relay_settings settings = { request->policy->limits.input.value,
 					   request->policy->limits.output.value,
-					   request->capture_size, sandbox->console.terminal_fds,
-					   &sandbox->plan.identity };
+					   request->capture_size,
+					   sandbox->console.terminal_fds,
+					   &sandbox->plan.identity,
+					   sandbox->boundary.is_bridged,
+					   sandbox->console.interactive ? &sandbox->console.saved
+									: NULL };
 	sandbox->relay = relay_open(&settings, sandbox->stdio, err);
 	return sandbox->relay ? observing_open(sandbox, err) : -1;
 }
@@ -362,7 +340,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		warn_of_own_locks(sandbox);
 	vec_each(notice, &sandbox->plan.notices)
 		say("%s", *notice);
-	if (catch_signals(sandbox, err) < 0 ||
+	if (sandbox_catch_signals(sandbox, err) < 0 ||
 	    (request->id ? run_create_as(sandbox->store, request->id, &sandbox->run, err)
 	     : request->is_trial
 		     ? run_create_aside(sandbox->store, &sandbox->run, err)

@@ -37,6 +37,7 @@ supervisor_sources = files(
   'sandbox.c',
   'scope.c',
   'screen.c',
+  'signals.c',
   'staging.c',
   'supervise.c',
   'tally.c',

@@ -2,7 +2,9 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
@@ -30,9 +32,9 @@ struct relay {
 	struct pump pumps[3];
 	int unread; /* a copy of the workload's end of stdin, to see what it left there */
 	int event, stop;
-	atomic_uint_fast64_t output_used;
+	atomic_uint_fast64_t output_used, input_read;
 	atomic_int outputs_running, write_error, read_error;
-	atomic_bool input_over_limit, output_over_limit;
+	atomic_bool input_over_limit, output_over_limit, saw_interrupt, saw_quit;
 };
 
 static void announce(struct relay *relay)
@@ -70,12 +72,30 @@ static size_t feed(struct pump *pump, const char *bytes, size_t len)
 	return len;
 }
 
+/* How many of the bytes that went in the workload has not read. */
+static uint64_t count_unread(const struct relay *relay, uint64_t fed)
+{
+	uint64_t used = relay->input_read, waiting = (uint64_t)bytes_waiting(relay->unread);
+	if (relay->settings.is_tunnelled)
+		return used < fed ? fed - used : 0;
+	return waiting < fed ? waiting : fed;
+}
+
+static void note_keys(struct relay *relay, const char *bytes, size_t len)
+{
+	const struct termios *keys = relay->settings.keys;
+	if (keys && memchr(bytes, keys->c_cc[VINTR], len))
+		relay->saw_interrupt = true;
+	if (keys && memchr(bytes, keys->c_cc[VQUIT], len))
+		relay->saw_quit = true;
+}
+
 static void *pump_input(void *argument)
 {
 	struct pump *pump = argument;
 	struct relay *relay = pump->relay;
 	auto_free char *chunk = must_have(malloc(CHUNK));
-	uint64_t allowed = relay->settings.input_limit;
+	uint64_t allowed = relay->settings.input_limit, fed = 0;
 	size_t undelivered = 0;
 	while (!undelivered && await(relay, pump->outer, POLLIN, -1)) {
 		ssize_t got = read(pump->outer, chunk, CHUNK);
@@ -96,17 +116,19 @@ static void *pump_input(void *argument)
 		}
 		size_t part = (uint64_t)got < allowed ? (size_t)got : (size_t)allowed;
 		allowed -= part;
+		note_keys(relay, chunk, part);
 		undelivered = feed(pump, chunk, part) + ((size_t)got - part);
+		fed += (size_t)got - undelivered;
 	}
 	/* The limit is reached only if the workload reads that far. It never sees a false end. */
 	while (undelivered && await(relay, -1, 0, RETRY_MS / 10) && !relay->input_over_limit) {
-		relay->input_over_limit = bytes_waiting(relay->unread) == 0;
+		relay->input_over_limit = count_unread(relay, fed) == 0;
 		if (relay->input_over_limit)
 			announce(relay);
 	}
 	/* What was read ahead from a file goes back, for the next program in a script. */
 	await(relay, -1, 0, -1);
-	lseek(pump->outer, -(off_t)(undelivered + (size_t)bytes_waiting(relay->unread)), SEEK_CUR);
+	lseek(pump->outer, -(off_t)(undelivered + count_unread(relay, fed)), SEEK_CUR);
 	return NULL;
 }
 
@@ -287,6 +309,16 @@ struct relay_state relay_poll(struct relay *relay)
 	bool drained = relay->outputs_running == 0;
 	return (struct relay_state){ relay->input_over_limit, relay->output_over_limit, drained,
 				     relay->write_error, relay->read_error };
+}
+
+void relay_note_read(struct relay *relay, uint64_t count)
+{
+	relay->input_read = count;
+}
+
+bool relay_saw_key(const struct relay *relay, int number)
+{
+	return number == SIGINT ? relay->saw_interrupt : number == SIGQUIT && relay->saw_quit;
 }
 
 void relay_stop_input(struct relay *relay)

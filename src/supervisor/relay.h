@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <termios.h>
+
 #include "confine/identity.h"
 #include "record/capture.h"
 
@@ -12,6 +14,9 @@ struct relay_settings {
 	size_t capture_size;   /* 0 passes the output through */
 	uint32_t terminal_fds; /* these share one stream */
 	const struct identity *owner;
+	bool is_tunnelled; /* stdin is read ahead, and relay_note_read says how much was used */
+	/* Where the terminal is raw, the modes that it had before; or NULL. */
+	const struct termios *keys;
 };
 
 struct relay;
@@ -30,6 +35,9 @@ struct relay_state {
 int relay_event_fd(const struct relay *relay);
 struct relay_state relay_poll(struct relay *relay);
 
+void relay_note_read(struct relay *relay, uint64_t count);
+/* Whether the operator has typed the key for this signal. */
+bool relay_saw_key(const struct relay *relay, int number);
 void relay_stop_input(struct relay *relay);
 /* NULL unless the stream was captured to its end. */
 const struct capture *relay_capture(struct relay *relay, int fd);

@@ -71,12 +71,21 @@ void request_hit_limit(struct sandbox *sandbox, struct request *request, const c
 }
 
 /* As with a run, the command hears of it first, and is killed only if it stays. */
+static void signal_step(struct sandbox *sandbox, const struct request *request, int number)
+{
+	channel_post_note(&sandbox->boundary.channel, MESSAGE_SIGNAL, request->step.stream,
+			  (struct note){ { (uint32_t)number } }, -1);
+}
+
 void request_signal(struct sandbox *sandbox, struct request *request, int number)
 {
 	bool is_running = request->state == REQUEST_RUNNING && is_command(request);
 	if (is_running)
-		channel_post_note(&sandbox->boundary.channel, MESSAGE_SIGNAL, request->step.stream,
-				  (struct note){ { (uint32_t)number } }, -1);
+		signal_step(sandbox, request, number);
+	if (number == SIGSTOP || number == SIGCONT) {
+		request->is_paused = number == SIGSTOP;
+		return;
+	}
 	if (is_running && (number == SIGINT || number == SIGQUIT) && request->interrupts++ == 0)
 		return;
 	request_conclude(request, OUTCOME_STOPPED, "its caller ended the request");
@@ -280,8 +289,10 @@ static int send_step(struct sandbox *sandbox, struct request *request, struct er
 			return fail_errno(err, "cannot pass on the command's pipes");
 		}
 	}
-	request->step.stream = frame.stream;
+	request->step.stream = request->pipes.stream = frame.stream;
 	channel_post(&sandbox->boundary.channel, &frame);
+	if (request->is_paused && is_command(request))
+		signal_step(sandbox, request, SIGSTOP);
 	if (!request->order.has_input)
 		pipes_end_input(sandbox, request);
 	channel_flush(&sandbox->boundary.channel, err);

@@ -18,6 +18,10 @@ struct pipes {
 	uint64_t input_taken, output_given;
 	uint32_t input_dropped; /* for being over the limit */
 	bool awaits_input;
+	/* A tunnel reads stdin ahead, so what the commands have read is what it reports. */
+	bool is_tunnelled;
+	uint64_t input_read;
+	uint32_t stream; /* of the latest step that was sent, or 0 */
 	struct capture captures[3];
 };
 
@@ -45,6 +49,7 @@ struct request {
 	struct pipes pipes;
 	int64_t arrived_at;
 	unsigned interrupts;
+	bool is_paused;    /* with its caller */
 	bool is_concluded; /* the step's outcome is settled; the first cause wins */
 	struct result result;
 	struct denials network_denials;
@@ -88,10 +93,11 @@ bool pipes_take_input(struct sandbox *sandbox, struct request *request, struct s
 void pipes_end_input(struct sandbox *sandbox, struct request *request);
 /* Whether the command has read up to limits.input, and there is more. */
 bool pipes_are_starved(const struct request *request);
+void pipes_note_read(struct sandbox *sandbox, uint32_t stream, uint64_t count);
 /* Takes what a step has left in them. */
 void pipes_collect(struct sandbox *sandbox, struct request *request);
 /* After the last step. Background processes can write on, unheard. */
-void pipes_let_go(struct request *request);
+void pipes_let_go(struct sandbox *sandbox, struct request *request);
 void pipes_close(struct pipes *pipes);
 
 /* scope.c */

@@ -124,7 +124,7 @@ void request_answer(struct sandbox *sandbox, struct request *request)
 		json_put(json_array_get(request->steps, request->step_index), "duration_ms",
 			 json_integer(step_ms));
 	request->state = REQUEST_ANSWERED;
-	pipes_let_go(request);
+	pipes_let_go(sandbox, request);
 	request_reply(request, reply, result_exit_status(result));
 	if (request->order.kind == TASK_COMMAND && outcome != OUTCOME_OK &&
 	    outcome != OUTCOME_REFUSED && outcome != OUTCOME_STOPPED &&

@@ -31,6 +31,7 @@ static int open_pipe(const struct identity *owner, struct pipes *pipes, int fd)
 int pipes_open(const struct sandbox *sandbox, struct request *request, struct error *err)
 {
 	struct pipes *pipes = &request->pipes;
+	pipes->is_tunnelled = sandbox->boundary.is_bridged;
 	for (int fd = 0; fd < 3; fd++) {
 		pipes->captures[fd].limit = request->order.capture_size;
 		int status = fd == STDERR_FILENO && request->order.joins_output
@@ -97,11 +98,27 @@ bool pipes_take_input(struct sandbox *sandbox, struct request *request, struct s
 	return true;
 }
 
+void pipes_note_read(struct sandbox *sandbox, uint32_t stream, uint64_t count)
+{
+	each_request(request, &sandbox->gateway)
+		if (request->pipes.stream == stream)
+			request->pipes.input_read = count;
+}
+
+/* The workload can falsify either figure, but only within what it was given. */
+static uint64_t count_read(const struct pipes *pipes)
+{
+	uint64_t fed = pipes->input_taken - pipes->input.len;
+	if (pipes->is_tunnelled)
+		return pipes->input_read < fed ? pipes->input_read : fed;
+	uint64_t waiting = fed ? bytes_waiting(pipes->inner[STDIN_FILENO]) : 0;
+	return waiting < fed ? fed - waiting : 0;
+}
+
 bool pipes_are_starved(const struct request *request)
 {
 	const struct pipes *pipes = &request->pipes;
-	return pipes->input_dropped && !pipes->input.len &&
-	       bytes_waiting(pipes->inner[STDIN_FILENO]) == 0;
+	return pipes->input_dropped && count_read(pipes) == pipes->input_taken;
 }
 
 /* Returns how many bytes it read. */
@@ -152,16 +169,14 @@ void pipes_collect(struct sandbox *sandbox, struct request *request)
 	}
 }
 
-void pipes_let_go(struct request *request)
+void pipes_let_go(struct sandbox *sandbox, struct request *request)
 {
 	struct pipes *pipes = &request->pipes;
-	size_t unread = pipes->input_taken || pipes->input_dropped
-				? bytes_waiting(pipes->inner[STDIN_FILENO]) + pipes->input.len +
-					  pipes->input_dropped
-				: 0;
+	if (pipes->is_tunnelled && pipes->stream && sandbox->boundary.channel.fd >= 0)
+		channel_post_note(&sandbox->boundary.channel, MESSAGE_INPUT_DONE, pipes->stream,
+				  (struct note){ 0 }, -1);
 	channel_post_note(&request->caller, CONTROL_INPUT_READ, 0,
-			  (struct note){ { pipes->input_taken + pipes->input_dropped - unread } },
-			  -1);
+			  (struct note){ { count_read(pipes) } }, -1);
 	buf_free(&pipes->input);
 	close_fd(&pipes->outer[STDIN_FILENO]);
 	for (int fd = 0; fd < 3; fd++) {

@@ -2,18 +2,18 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <time.h>
 
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "supervisor/missing.h"
-#include "supervisor/sandbox.h"
+#include "supervisor/request.h"
+#include "supervisor/signals.h"
 #include "supervisor/watchdog.h"
 
 enum {
-	GRACE_MS = 2000, /* between asking a command to end and killing it */
 	LONGEST_WARNING_MS = 60000,
 	FRAMES_AT_ONCE = 64,
 	GREETING_PATIENCE_MS = 60000,
@@ -81,7 +81,7 @@ static void ask_to_end(struct loop *loop, int number, const char *reason)
 	     0);
 	tell(loop, MESSAGE_RESUME, 0, 0);
 	if (!loop->kill_at) {
-		loop->kill_at = steady_clock_ms() + (sandbox->boundary.is_still ? 0 : GRACE_MS);
+		loop->kill_at = steady_clock_ms() + (sandbox->boundary.is_still ? 0 : END_GRACE_MS);
 		loop->stop_reason = reason;
 	}
 }
@@ -103,7 +103,7 @@ static void handle_signal(struct loop *loop, int number)
 			   arena_printf(loop->sandbox->arena, "SIG%s ended the run",
 					sigabbrev_np(number)));
 	} else if (number == SIGINT && loop->interrupted_at &&
-		   now - loop->interrupted_at < GRACE_MS) {
+		   now - loop->interrupted_at < END_GRACE_MS) {
 		ask_to_end(loop, number, "a second interrupt ended the run");
 	} else if (number == SIGTSTP) {
 		suspend(loop, false);
@@ -122,6 +122,8 @@ static void command_ended(struct loop *loop, int status)
 		result->exit_code = WEXITSTATUS(status);
 	else
 		result->signal = WTERMSIG(status);
+	if (loop->sandbox->relay && relay_saw_key(loop->sandbox->relay, result->signal))
+		interrupt_note_typed(result->signal);
 	loop->over = true;
 }
 
@@ -157,6 +159,13 @@ static int handle_frame(struct loop *loop, struct frame *frame, struct error *er
 	    loop->sandbox->is_greeted == (frame->type == MESSAGE_HELLO) ||
 	    (frame->fd_count && !may_carry_descriptor(frame->type)))
 		return fail(err, "a frame of type %u is malformed or out of order", frame->type);
+	if (frame->type == MESSAGE_INPUT_READ && loop->sandbox->boundary.is_bridged) {
+		if (frame->stream != MAIN_COMMAND)
+			pipes_note_read(loop->sandbox, frame->stream, note.number[0]);
+		else if (loop->sandbox->relay)
+			relay_note_read(loop->sandbox->relay, note.number[0]);
+		return 0;
+	}
 	if (is_network)
 		return network_hear_init(loop->sandbox, frame, &note, err);
 	if (frame->stream != MAIN_COMMAND)
@@ -318,12 +327,6 @@ static void plan_checks(struct loop *loop)
 		loop->watch_at = sandbox->started_at + WATCHDOG_PERIOD_MS;
 }
 
-static int next_signal(const struct sandbox *sandbox)
-{
-	struct signalfd_siginfo info;
-	return read(sandbox->signals, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
-}
-
 enum {
 	ON_INIT,
 	ON_EGRESS,
@@ -417,7 +420,7 @@ static void take_turn(struct loop *loop, int wait_ms)
 		if (events[ON_PUBLISHED + i].revents)
 			publish_accept(sandbox, i);
 	for (int number;
-	     events[ON_SIGNAL].revents && !loop->over && (number = next_signal(sandbox));)
+	     events[ON_SIGNAL].revents && !loop->over && (number = sandbox_next_signal(sandbox));)
 		handle_signal(loop, number);
 	channel_flush(init, &err);
 	channel_flush(&network->egress, &err);
@@ -442,37 +445,4 @@ void sandbox_supervise(struct sandbox *sandbox)
 	}
 	if (loop.stop_reason)
 		sandbox_conclude(sandbox, OUTCOME_STOPPED, loop.stop_reason);
-}
-
-bool sandbox_is_asked_to_end(const struct sandbox *sandbox)
-{
-	for (int number; (number = next_signal(sandbox));)
-		if (number == SIGINT || number == SIGTERM || number == SIGHUP ||
-		    number == STOP_SIGNAL)
-			return true;
-	return false;
-}
-
-/* A slow reader gets all the output, but one that has stopped cannot outlast the deadline. */
-void sandbox_drain_output(struct sandbox *sandbox)
-{
-	struct pollfd events[] = { { relay_event_fd(sandbox->relay), POLLIN, 0 },
-				   { sandbox->signals, POLLIN, 0 } };
-	int64_t soon = steady_clock_ms() + GRACE_MS;
-	bool hurried = !sandbox->launched ||
-		       (sandbox->concluded && sandbox->result.outcome == OUTCOME_STOPPED);
-	int64_t end = hurried || sandbox->deadline < soon ? soon : sandbox->deadline;
-	while (!relay_poll(sandbox->relay).drained) {
-		int64_t left = end - steady_clock_ms();
-		if (left <= 0) {
-			sandbox_hit_limit(sandbox, "timeout");
-			return;
-		}
-		poll(events, ARRAY_LEN(events), left > INT_MAX ? INT_MAX : (int)left);
-		if (sandbox_is_asked_to_end(sandbox)) {
-			sandbox_conclude(sandbox, OUTCOME_STOPPED,
-					 "the run was ended before its output was read");
-			return;
-		}
-	}
 }

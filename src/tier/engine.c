@@ -203,7 +203,9 @@ const char *engine_import(struct arena *arena, const struct launch *launch, cons
 		return NULL;
 	}
 	const char *start = strstr(buf_text(&answer), DIGEST_PREFIX);
-	const char *id = start ? arena_strndup(arena, start, strlen(DIGEST_PREFIX) + 64) : "";
+	/* Podman's service tells Docker's client the id twice, on one line. */
+	const char *id = arena_printf(arena, "%.*s", (int)strlen(DIGEST_PREFIX) + DIGEST_HEX_LEN,
+				      start ? start : "");
 	if (!is_digest(id))
 		error_format(err, 0, "the engine gave the image no id");
 	else if (replace_file(image->dir, IMAGE_ENGINE_ID, id, strlen(id)) < 0)

@@ -75,6 +75,7 @@ static void write_out(struct tunnel *tunnel, struct lane *lane)
 	}
 	if (sent > 0) {
 		buf_drop_front(&lane->out, (size_t)sent);
+		lane->input.written += (uint64_t)sent;
 		buf_add_u32(&count, (uint32_t)sent);
 		channel_post(&tunnel->far,
 			     &(struct frame){ TUNNEL_DELIVERED, lane->id, slice_of(&count) });
@@ -155,7 +156,7 @@ void lanes_prune(struct tunnel *tunnel)
 		struct lane *lane = tunnel->lanes[i];
 		if (!lane->reads && !lane->writes)
 			close_fd(&lane->fd);
-		if (lane->fd >= 0 || lane->delivered < lane->sent) {
+		if (lane->fd >= 0 || lane->delivered < lane->sent || lane->input.is_kept) {
 			tunnel->lanes[kept++] = lane;
 			continue;
 		}

@@ -15,9 +15,10 @@ enum message {
 	MESSAGE_RESIZE,    /* rows, columns */
 	MESSAGE_PAUSE,
 	MESSAGE_RESUME,
-	MESSAGE_LISTEN, /* first and last port; the granted host that is to appear inside */
-	MESSAGE_ANSWER, /* whether the name is granted */
-	MESSAGE_DIAL,   /* a port inside, for a visitor to a published one */
+	MESSAGE_LISTEN,     /* first and last port; the granted host that is to appear inside */
+	MESSAGE_ANSWER,     /* whether the name is granted */
+	MESSAGE_DIAL,       /* a port inside, for a visitor to a published one */
+	MESSAGE_INPUT_DONE, /* to a tunnel: no later command will share this one's stdin */
 
 	/* From cordon-init. */
 	MESSAGE_HELLO = 101, /* WIRE_VERSION */
@@ -35,6 +36,9 @@ enum message {
 
 	/* From cordon-bridge. */
 	MESSAGE_FAULT, /* the runtime's last words */
+	/* From a tunnel's inner end. */
+	MESSAGE_INPUT_READ, /* how many bytes of its stdin the command and those before it have read
+			     */
 };
 
 /* cordon-init's first argument under runsc, in an engine's container, and as a microVM's init. */

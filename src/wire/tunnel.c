@@ -62,13 +62,16 @@ static void wrap(struct tunnel *tunnel, struct frame *frame, struct buf *wrapped
 	buf_add_u32(wrapped, (uint32_t)frame->fd_count);
 	for (size_t i = 0; i < frame->fd_count; i++) {
 		if (i != STDERR_FILENO || !is_joined) {
-			const struct lane *lane = lane_add(
-				tunnel,
-				(struct lane){ tunnel->last_lane += 2, is_spawn ? frame->stream : 0,
-					       take_fd(&frame->fds[i]), !is_spawn,
-					       .reads = !is_spawn || i == STDIN_FILENO,
-					       .writes = !is_spawn || i != STDIN_FILENO,
-					       .is_awaited = true });
+			int fd = take_fd(&frame->fds[i]);
+			const struct lane *lane =
+				is_spawn && i == STDIN_FILENO
+					? input_lane_for(tunnel, frame->stream, fd)
+					: lane_add(tunnel,
+						   (struct lane){ tunnel->last_lane += 2,
+								  is_spawn ? frame->stream : 0, fd,
+								  !is_spawn, .reads = !is_spawn,
+								  .writes = true,
+								  .is_awaited = true });
 			id = lane ? lane->id : 0;
 		}
 		buf_add_u32(wrapped, id);
@@ -81,15 +84,18 @@ static void send_wrapped(struct tunnel *tunnel, uint32_t stream, const struct bu
 	channel_post(&tunnel->far, &(struct frame){ TUNNEL_FRAME, stream, slice_of(wrapped) });
 }
 
+void tunnel_send(struct tunnel *tunnel, struct frame frame)
+{
+	auto_buf struct buf wrapped = { 0 };
+	wrap(tunnel, &frame, &wrapped);
+	send_wrapped(tunnel, frame.stream, &wrapped);
+}
+
 static void accept_for_proxy(struct tunnel *tunnel)
 {
 	for (int fd; tunnel->lane_count < MOST_LANES &&
-		     (fd = accept4(tunnel->proxy, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
-		auto_buf struct buf wrapped = { 0 };
-		wrap(tunnel, &(struct frame){ MESSAGE_PROXY, .fds = { fd }, .fd_count = 1 },
-		     &wrapped);
-		send_wrapped(tunnel, 0, &wrapped);
-	}
+		     (fd = accept4(tunnel->proxy, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
+		tunnel_send(tunnel, (struct frame){ MESSAGE_PROXY, .fds = { fd }, .fd_count = 1 });
 }
 
 static bool belongs_to(const struct lane *lane, uint32_t command)
@@ -178,6 +184,10 @@ static void pass_outward(struct tunnel *tunnel, struct frame *frame)
 		tunnel->proxy = take_fd(&frame->fds[0]);
 		return;
 	}
+	if (!tunnel->is_inside && frame->type == MESSAGE_INPUT_DONE)
+		input_release(tunnel, frame->stream);
+	if (tunnel->is_inside && frame->type == MESSAGE_EXITED)
+		input_report(tunnel, frame->stream);
 	wrap(tunnel, frame, &wrapped);
 	if (tunnel->is_inside && (frame->type == MESSAGE_EXITED || frame->type == MESSAGE_GONE))
 		hold_exit(tunnel, frame, &wrapped);
@@ -190,16 +200,17 @@ static int open_stdio(struct tunnel *tunnel, struct frame *frame, const uint32_t
 {
 	for (int fd = 0; fd < 3; fd++) {
 		int ends[2];
-		bool is_input = fd == STDIN_FILENO;
-		if (fd == STDERR_FILENO && ids[fd] == ids[STDOUT_FILENO])
+		frame->fds[fd] = -1;
+		if (fd == STDIN_FILENO)
+			frame->fds[fd] = input_open(tunnel, frame->stream, ids[fd]);
+		else if (fd == STDERR_FILENO && ids[fd] == ids[STDOUT_FILENO])
 			frame->fds[fd] = fcntl(frame->fds[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0);
-		else if (!ids[fd] || pipe2(ends, O_CLOEXEC) < 0 ||
-			 !lane_add(tunnel, (struct lane){ ids[fd], frame->stream, ends[is_input],
-							  .reads = !is_input, .writes = is_input,
-							  .is_awaited = true }))
+		else if (ids[fd] && pipe2(ends, O_CLOEXEC) == 0 &&
+			 lane_add(tunnel, (struct lane){ ids[fd], frame->stream, ends[0],
+							 .reads = true, .is_awaited = true }))
+			frame->fds[fd] = ends[1];
+		if (frame->fds[fd] < 0)
 			return fail(err, "there is no room for a command's pipes");
-		else
-			frame->fds[fd] = ends[!is_input];
 		/* In a microVM the pipe is root's, and the user must be able to open /dev/stdout.
 		 */
 		fchmod(frame->fds[fd], 0666);
@@ -243,7 +254,9 @@ static int unwrap(struct tunnel *tunnel, const struct frame *wrapped, struct err
 	for (size_t i = 0;
 	     i < tunnel->lane_count && tunnel->is_inside && frame.type == MESSAGE_KILL; i++)
 		tunnel->lanes[i]->is_awaited &= tunnel->lanes[i]->command != frame.stream;
-	if (count != 1 || open_connection(tunnel, &frame, ids[0]))
+	if (tunnel->is_inside && frame.type == MESSAGE_INPUT_DONE)
+		input_release(tunnel, frame.stream);
+	else if (count != 1 || open_connection(tunnel, &frame, ids[0]))
 		channel_post(&tunnel->near, &frame);
 	return 0;
 }
@@ -317,7 +330,10 @@ enum channel_state tunnel_turn(struct tunnel *tunnel, int also, bool *also_ready
 	    (events[ON_NEAR].revents || tunnel->has_more_near))
 		tunnel->has_more_near =
 			(near = read_side(tunnel, &tunnel->near, err)) == CHANNEL_FRAME;
-	tunnel->patience_ms = cut_stalled(tunnel);
+	int stall_ms = cut_stalled(tunnel),
+	    report_ms = tunnel->is_inside ? input_report_due(tunnel) : -1;
+	tunnel->patience_ms =
+		stall_ms < 0 || (report_ms >= 0 && report_ms < stall_ms) ? report_ms : stall_ms;
 	release_exits(tunnel);
 	lanes_prune(tunnel);
 	struct error unsent; /* a side that has gone shows when it is read */

@@ -9,6 +9,7 @@
 #include <poll.h>
 
 #include "base/arena.h"
+#include "base/file.h"
 #include "wire/message.h"
 
 enum tunnel_message {
@@ -28,6 +29,17 @@ enum {
 	TUNNEL_OVERHEAD = 64
 };
 
+/*
+ * A command's stdin is read ahead. So that nothing is lost, the lane lasts until MESSAGE_INPUT_DONE
+ * and serves each command that is given the same pipe, and the inner end says how much was read.
+ */
+struct lane_input {
+	bool is_kept;
+	struct file_id pipe;        /* outside: the supervisor's */
+	int reader;                 /* inside: a copy of the commands' end; outside: -1 */
+	uint64_t written, reported; /* inside */
+};
+
 struct lane {
 	uint32_t id;
 	uint32_t command; /* whose stream it is; 0 for a connection */
@@ -37,6 +49,7 @@ struct lane {
 	bool is_awaited; /* the command's exit is told once `awaited` bytes are delivered */
 	uint64_t sent, delivered, awaited;
 	struct buf out;
+	struct lane_input input;
 };
 
 struct tunnel {
@@ -54,6 +67,7 @@ struct tunnel {
 	int proxy;              /* inside: the proxy's listener, or -1 */
 	struct held_exit *held; /* inside: exits that wait for their output, oldest first */
 	int64_t last_receipt;   /* inside: when a connection last had bytes delivered */
+	int64_t report_at;      /* inside: when MESSAGE_INPUT_READ is next due, or 0 */
 	int patience_ms;        /* for the next event, or -1 */
 	struct pollfd events[MOST_LANES + 5];
 };
@@ -77,3 +91,17 @@ void lane_reset(struct tunnel *tunnel, struct lane *lane);
 int lane_hear(struct tunnel *tunnel, const struct frame *frame, struct error *err);
 /* Frees those that have nothing more to do. */
 void lanes_prune(struct tunnel *tunnel);
+
+/* lane_input.c */
+/* Outside: the lane for a command's stdin, whose descriptor it takes over. NULL when out of room.
+ */
+struct lane *input_lane_for(struct tunnel *tunnel, uint32_t command, int fd);
+/* Inside: a descriptor for the command to read that lane from, or -1. */
+int input_open(struct tunnel *tunnel, uint32_t command, uint32_t id);
+/* Inside, as a command ends. */
+void input_report(struct tunnel *tunnel, uint32_t command);
+/* Inside, at each turn, for limits.input. Returns how long the next one may wait, or -1. */
+int input_report_due(struct tunnel *tunnel);
+void input_release(struct tunnel *tunnel, uint32_t command);
+/* tunnel.c: sends a frame that has no descriptors to the other end's channel. */
+void tunnel_send(struct tunnel *tunnel, struct frame frame);

@@ -1,10 +1,11 @@
 """Everything that needs a terminal: job control, the output filter and the escape hatch."""
 
 import os
+import signal
 import time
 
 import pytest
-from support.harness import PYTHON, need, unavailable
+from support.harness import PYTHON, need, unavailable, wait_for
 from support.terminal import Terminal
 from support.tier_differences import VMS
 
@@ -29,7 +30,48 @@ def test_ctrl_c(op):
     terminal = inside(op, "echo ready; exec sleep 300")
     terminal.expect("ready")
     terminal.type("\x03")
-    assert terminal.finish() == 130
+    assert terminal.finish() == -signal.SIGINT
+
+
+def launcher(op, how):
+    return f"{op.program} run" if how == "run" else f"{op.program} exec {op.sandbox().id}"
+
+
+# With its output on the terminal, `run` makes that raw, and Ctrl-C is then only a byte.
+@pytest.mark.parametrize(("how", "redirect"), [("run", ""), ("run", "</dev/null"), ("exec", "")])
+def test_ctrl_c_ends_a_shells_loop(user, how, redirect):
+    user.write("job", 'echo "ready $1"; [ $1 = 2 ] || exec sleep 300')
+    script = f"for i in 1 2; do {launcher(user, how)} sh job $i {redirect}; done; echo went on"
+    shell = Terminal(user, "bash", "-c", script)
+    shell.expect("ready 1")
+    shell.type("\x03")
+    assert shell.finish() == -signal.SIGINT and b"ready 2" not in shell.seen
+
+
+@pytest.mark.parametrize("how", ["run", "exec"])
+def test_a_command_cannot_interrupt_the_operators_shell_by_itself(user, how):
+    script = f"{launcher(user, how)} sh -c 'kill -INT $$'; echo status $?"
+    shell = Terminal(user, "sh", "-c", script)
+    assert shell.finish() == 0 and b"status 130" in shell.seen
+
+
+def test_ctrl_z_pauses_the_command_of_an_exec(user):
+    box = user.sandbox()
+    shell = Terminal(user, "bash", "--norc", "-i")
+    job = "echo $$ >/tmp/pid; echo $((6 * 7)); read line; echo got $line"
+    shell.type(f"{user.program} exec {box.id} sh -c '{job}'\n")
+    shell.expect("42\r\n")
+    shell.type("\x1a")
+    shell.expect("Stopped")
+    state = "cut -d' ' -f3 /proc/$(cat /tmp/pid)/stat"
+    wait_for(lambda: box.sh(state).stdout == "T\n", "the pause", 20)
+    shell.type("fg\n")
+    wait_for(lambda: box.sh(state).stdout != "T\n", "the resumption")
+    shell.type("more\n")
+    shell.expect("got more")
+    shell.expect("outer> ")
+    shell.type("exit\n")
+    assert shell.finish() == 0
 
 
 @pytest.mark.parametrize("redirect", ["", "| cat"])

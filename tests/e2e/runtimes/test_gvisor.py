@@ -267,3 +267,18 @@ def test_the_operator_is_told_where_locks_do_not_cross(user):
     user.cordon("stop", started.stdout.strip())
     assert f"lock file in {user.workspace}\n" in started.stderr
     assert "locks" not in user.run(*GVISOR, "--mount", shared, "true").stderr
+
+
+def test_input_that_is_read_ahead_is_left_for_the_next_command(user):
+    box = user.sandbox(*GVISOR, "--set", "limits.input=700KiB")
+    # More than all the buffers on the way hold, and more than the limit.
+    rest = "".join(f"{number}\n" for number in range(150_000))
+    user.write("list", "one\ntwo\n" + rest)
+    take = "sh -c 'read line; echo $line'"
+    run, call = f"{user.program} run --tier gvisor", f"{user.program} exec {box.id}"
+    script = f"({call} true; {call} {take}; {run} true; {run} {take}; cat) <list"
+    assert user.host(script).stdout == "one\ntwo\n" + rest
+    user.write("steps", json.dumps([["true"], ["sh", "-c", "read line"], ["cat"], ["cat"]]))
+    for text in "short\n", rest[:600_000]:
+        assert box.exec("--steps", "steps", input="first\n" + text).stdout == text
+    assert box.result("cat", input=rest)["limit"] == "input"

@@ -188,7 +188,7 @@ def test_an_interrupt_ends_a_boot(vm):
     process = vm.popen([vm.program, "run", "true"])
     time.sleep(2)
     process.send_signal(signal.SIGINT)
-    assert process.wait(10) == 125
+    assert process.wait(10) == -signal.SIGINT
     assert not list((vm.state / "live").iterdir())
 
 

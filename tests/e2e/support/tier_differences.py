@@ -52,14 +52,6 @@ LEFT_OUT = [
         """,
     ),
     (
-        ALL,
-        "input is read ahead",
-        """
-        test_input
-        test_input_that_a_command_leaves_in_a_file_stays_for_the_next
-        """,
-    ),
-    (
         GVISOR,
         "there is no O_TMPFILE, and a mapped file is closed late",
         """
