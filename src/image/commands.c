@@ -62,7 +62,7 @@ int open_draft_for(const struct invocation *call, const struct store *store, str
 
 void print_stored(const struct invocation *call, const struct draft *draft)
 {
-	const char *digest = draft->index.text[0] ? draft->index.text : draft->manifest.text;
+	const char *digest = draft->indexes.len ? draft->indexes.at[0] : draft->manifest.text;
 	json_auto_t *answer =
 		json_pack("{sissssso}", "v", IMAGE_STORE_VERSION, "digest", digest, "manifest",
 			  draft->manifest.text, "name", json_text(draft->name));

@@ -110,16 +110,17 @@ static int move_in(struct draft *draft, struct error *err)
 
 int draft_commit(struct draft *draft, struct error *err)
 {
-	const struct digest *named = draft->index.text[0] ? &draft->index : &draft->manifest;
+	const char *named = draft->indexes.len ? draft->indexes.at[0] : draft->manifest.text;
 	struct error unnamed;
 	if (move_in(draft, err) < 0)
 		return -1;
-	if (named == &draft->index &&
-	    symlinkat(digest_hex(&draft->manifest), draft->store->fd,
-		      path_join(draft->arena, IMAGES_FOLDER, digest_hex(named))) < 0 &&
-	    errno != EEXIST)
-		return fail_errno(err, "cannot write to the image store");
-	if (draft->name && store_name(draft->store, draft->name, named->text, &unnamed) < 0)
+	vec_each(index, &draft->indexes)
+		if (symlinkat(digest_hex(&draft->manifest), draft->store->fd,
+			      path_join(draft->arena, IMAGES_FOLDER,
+					*index + strlen(DIGEST_PREFIX))) < 0 &&
+		    errno != EEXIST)
+			return fail_errno(err, "cannot write to the image store");
+	if (draft->name && store_name(draft->store, draft->name, named, &unnamed) < 0)
 		say("the image is stored, but %s", unnamed.text);
 	return 0;
 }

@@ -151,10 +151,14 @@ int draft_add_bytes(struct draft *draft, struct slice bytes, struct blob *blob, 
 
 int draft_add_index(struct draft *draft, struct slice bytes, struct error *err)
 {
-	draft->index = digest_of(bytes);
+	struct digest digest = digest_of(bytes);
+	string_list inner = draft->indexes;
+	draft->indexes = (string_list){ 0 };
+	vec_push(draft->arena, &draft->indexes, arena_strdup(draft->arena, digest.text));
+	vec_each(index, &inner)
+		vec_push(draft->arena, &draft->indexes, *index);
 	auto_close int indexes = make_dirs_beneath(draft->image, IMAGE_INDEXES, 0700);
-	if (indexes < 0 ||
-	    replace_file(indexes, digest_hex(&draft->index), bytes.ptr, bytes.len) < 0)
+	if (indexes < 0 || replace_file(indexes, digest_hex(&digest), bytes.ptr, bytes.len) < 0)
 		return fail_errno(err, "cannot write to the image store");
 	return 0;
 }

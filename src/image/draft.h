@@ -24,7 +24,7 @@ struct draft {
 
 	const char *name;           /* for `image list`, or NULL */
 	struct digest manifest;     /* set by draft_finish_* */
-	struct digest index;        /* that lists the manifest, or empty */
+	string_list indexes;        /* the digests of those that lead to it, the outermost first */
 	size_t signature_documents; /* that were asked for */
 };
 #define NO_DRAFT ((struct draft){ .dir = -1, .scratch = -1, .image = -1, .blobs = -1 })
@@ -46,6 +46,7 @@ int draft_swallow(struct draft *draft, bool is_kernel, const struct digest *dige
 int draft_add_file(struct draft *draft, int file, bool is_scratch, const struct blob *expected,
 		   struct blob *blob, struct error *err);
 int draft_add_bytes(struct draft *draft, struct slice bytes, struct blob *blob, struct error *err);
+/* From the innermost outward. */
 int draft_add_index(struct draft *draft, struct slice bytes, struct error *err);
 int draft_unpack(struct draft *draft, layer_list *layers, struct error *err);
 /* Whether the store has this manifest already, so that nothing needs unpacking. */

@@ -171,6 +171,13 @@ static int fill_layout(struct export *export, struct error *err)
 						 : json_incref(manifest);
 	if (!top)
 		return -1;
+	for (struct digest at = image->named, next;
+	     image_listed_through(image, &at, &next) && !text_equal(next.text, image->digest.text);
+	     at = next) {
+		json_auto_t *inner = copy_document(export, IMAGE_INDEXES, &next, INDEX_TYPE, err);
+		if (!inner)
+			return -1;
+	}
 	add_entry(export, json_deep_copy(top), "latest",
 		  has_index ? KIND("imageIndex") : KIND("image"));
 	size_t left = json_array_size(records) - add_signatures(export, records, top);

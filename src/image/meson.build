@@ -21,6 +21,7 @@ image_sources = files(
   'layers.c',
   'list.c',
   'oci.c',
+  'oci_index.c',
   'pack.c',
   'progress.c',
   'pull.c',

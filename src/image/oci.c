@@ -35,35 +35,6 @@ json_t *oci_load(const struct oci_source *source, const char *named, struct buf 
 		       : document_load(source->dir, path, &digest, err);
 }
 
-static bool is_for_this_machine(const json_t *platform)
-{
-	const char *variant = json_get_text(platform, "variant");
-	/* amd64's later variants need instructions that this processor may lack. */
-	return text_equal(json_get_text(platform, "os"), "linux") &&
-	       text_equal(json_get_text(platform, "architecture"), OCI_ARCHITECTURE) &&
-	       (!*variant || !text_equal(OCI_ARCHITECTURE, "amd64") || text_equal(variant, "v1"));
-}
-
-const json_t *oci_choose_platform(const json_t *index, struct error *err)
-{
-	auto_buf struct buf others = { 0 };
-	const json_t *entries = json_object_get(index, "manifests");
-	size_t place;
-	json_t *entry;
-	json_array_foreach(entries, place, entry) {
-		const json_t *platform = json_object_get(entry, "platform");
-		if (platform ? is_for_this_machine(platform) : json_array_size(entries) == 1)
-			return entry;
-		if (place < MOST_NAMED)
-			buf_printf(&others, "%s%.20s/%.20s", place ? ", " : "",
-				   json_get_text(platform, "os"),
-				   json_get_text(platform, "architecture"));
-	}
-	error_format(err, 0, "the index has no image for linux/" OCI_ARCHITECTURE "; it has %s",
-		     others.len ? others.data : "none at all");
-	return NULL;
-}
-
 int oci_check_platform(const json_t *config, struct error *err)
 {
 	const char *os = json_get_text(config, "os"),
@@ -124,23 +95,18 @@ static int take_manifest(struct draft *draft, const struct oci_source *source,
 	return draft_finish(draft, &blob, *type ? type : MANIFEST_TYPE, err);
 }
 
+static json_t *load_listed(const void *source, const char *digest, struct buf *bytes,
+			   struct error *err)
+{
+	return oci_load(source, digest, bytes, err);
+}
+
 int oci_take_image(struct draft *draft, const struct oci_source *source, const char *digest,
 		   struct error *err)
 {
 	auto_buf struct buf bytes = { 0 };
-	json_auto_t *document = oci_load(source, digest, &bytes, err);
-	if (!document)
-		return -1;
-	if (!json_object_get(document, "manifests"))
-		return take_manifest(draft, source, document, slice_of(&bytes), err);
-	if (json_object_get(document, "layers"))
-		return fail(err, "%s is both an index and a manifest", digest);
-	if (draft->index.text[0])
-		return fail(err, "an index within an index is not supported");
-	const json_t *chosen = oci_choose_platform(document, err);
-	if (!chosen || draft_add_index(draft, slice_of(&bytes), err) < 0)
-		return -1;
-	return oci_take_image(draft, source, json_get_text(chosen, "digest"), err);
+	json_auto_t *manifest = oci_find_manifest(draft, load_listed, source, digest, &bytes, err);
+	return manifest ? take_manifest(draft, source, manifest, slice_of(&bytes), err) : -1;
 }
 
 static const char *name_of(const json_t *descriptor)
@@ -150,22 +116,23 @@ static const char *name_of(const json_t *descriptor)
 	return *full ? full : json_get_text(notes, REF_NAME);
 }
 
-/* cosign keeps signatures and attestations beside an image, marked by kind or by tag. */
-static bool is_attachment(const json_t *descriptor)
-{
-	const json_t *notes = json_object_get(descriptor, "annotations");
-	const char *kind = json_get_text(notes, "kind");
-	return (text_starts(kind, "dev.cosignproject.cosign/") && !strstr(kind, "/image")) ||
-	       text_starts(json_get_text(notes, REF_NAME), "sha256-") ||
-	       text_starts(json_get_text(descriptor, "artifactType"),
-			   "application/vnd.dev.sigstore");
-}
-
 static bool is_for_another(const struct draft *draft, const json_t *attachment)
 {
-	const char *tag = json_get_text(json_object_get(attachment, "annotations"), REF_NAME);
-	return text_starts(tag, "sha256-") && !strstr(tag, digest_hex(&draft->manifest)) &&
-	       !(draft->index.text[0] && strstr(tag, digest_hex(&draft->index)));
+	const json_t *notes = json_object_get(attachment, "annotations");
+	const char *tag = json_get_text(notes, REF_NAME),
+		   *subject =
+			   text_starts(tag, "sha256-") ? tag : json_get_text(notes, SUBJECT_NOTE);
+	vec_each(index, &draft->indexes)
+		if (strstr(subject, *index + strlen(DIGEST_PREFIX)))
+			return false;
+	return *subject && !strstr(subject, digest_hex(&draft->manifest));
+}
+
+/* Whether they are one image, built for two levels of this processor. */
+static bool are_variants(const json_t *left, const json_t *right)
+{
+	return text_equal(name_of(left), name_of(right)) && oci_level(left) && oci_level(right) &&
+	       oci_level(left) != oci_level(right);
 }
 
 static const json_t *choose_image(const json_t *index, const char *tag, struct error *err)
@@ -177,7 +144,7 @@ static const json_t *choose_image(const json_t *index, const char *tag, struct e
 	json_array_foreach(json_object_get(index, "manifests"), place, entry) {
 		const json_t *platform = json_object_get(entry, "platform");
 		const char *name = name_of(entry), *digest = json_get_text(entry, "digest");
-		if (is_attachment(entry) || (platform && !is_for_this_machine(platform)))
+		if (oci_is_attachment(entry) || (platform && !oci_level(entry)))
 			continue;
 		if (place < MOST_NAMED)
 			buf_printf(&names, "%s%.100s", names.len ? ", " : "",
@@ -186,6 +153,10 @@ static const json_t *choose_image(const json_t *index, const char *tag, struct e
 		    !text_equal(tag,
 				json_get_text(json_object_get(entry, "annotations"), REF_NAME)))
 			continue;
+		if (chosen && are_variants(chosen, entry)) {
+			chosen = oci_level(entry) < oci_level(chosen) ? entry : chosen;
+			continue;
+		}
 		count += !chosen || !text_equal(json_get_text(chosen, "digest"), digest);
 		chosen = entry;
 	}
@@ -218,7 +189,7 @@ int oci_take_layout(struct draft *draft, const struct oci_source *source, const 
 	    strlen(name_of(chosen)) <= LONGEST_NAME)
 		draft->name = arena_strdup(draft->arena, name_of(chosen));
 	json_array_foreach(json_object_get(index, "manifests"), place, entry)
-		if (is_attachment(entry) && !is_for_another(draft, entry) &&
+		if (oci_is_attachment(entry) && !is_for_another(draft, entry) &&
 		    signatures_take(draft, source, json_get_text(entry, "digest"), err) < 0)
 			return -1;
 	return signatures_take_unlisted(draft, source, err);

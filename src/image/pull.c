@@ -55,9 +55,10 @@ static const char *reference_to(const struct pull *pull, const char *tag_or_dige
 			    is_digest(tag_or_digest) ? '@' : ':', tag_or_digest);
 }
 
-static json_t *fetch_document(const struct pull *pull, const char *tag_or_digest, struct buf *bytes,
+static json_t *fetch_document(const void *from, const char *tag_or_digest, struct buf *bytes,
 			      struct error *err)
 {
+	const struct pull *pull = from;
 	struct tool tool = skopeo(pull);
 	tool_add(pull->draft.arena, &tool, "inspect", "--raw", reference_to(pull, tag_or_digest),
 		 pull->is_unverified ? "--tls-verify=false" : NULL);
@@ -171,28 +172,18 @@ static int fetch_image(struct pull *pull, struct error *err)
 {
 	auto_buf struct buf bytes = { 0 };
 	struct draft *draft = &pull->draft;
-	json_auto_t *document = fetch_document(
-		pull, pull->source.pinned.text[0] ? pull->source.pinned.text : pull->source.tag,
-		&bytes, err);
+	json_auto_t *document = oci_find_manifest(
+		draft, fetch_document, pull,
+		pull->source.pinned.text[0] ? pull->source.pinned.text : pull->source.tag, &bytes,
+		err);
 	if (!document)
 		return -1;
-	json_auto_t *listed = NULL;
-	if (json_object_get(document, "manifests")) {
-		const json_t *chosen = oci_choose_platform(document, err);
-		if (json_object_get(document, "layers"))
-			return fail(err, "it is both an index and a manifest");
-		if (!chosen || draft_add_index(draft, slice_of(&bytes), err) < 0)
-			return -1;
-		buf_truncate(&bytes, 0);
-		if (!(listed = fetch_listed(pull, chosen, &bytes, err)))
-			return -1;
-	}
 	struct digest manifest = digest_of(slice_of(&bytes));
 	if (draft_is_stored(draft, &manifest)) {
 		draft->manifest = manifest;
 		return 0;
 	}
-	auto_close int dir = download(pull, listed ? listed : document, slice_of(&bytes),
+	auto_close int dir = download(pull, document, slice_of(&bytes),
 				      draft->max_size ? draft->max_size : LARGEST_IMAGE, err);
 	return dir < 0 ? -1
 		       : oci_take_image(draft, &(struct oci_source){ dir, true }, manifest.text,
@@ -242,9 +233,10 @@ static void fetch_signatures_at(struct pull *pull, const char *tag)
 	}
 }
 
-static void fetch_signatures_of(struct pull *pull, const struct digest *digest)
+static void fetch_signatures_of(struct pull *pull, const char *digest)
 {
-	const char *tag = arena_printf(pull->draft.arena, "sha256-%s", digest_hex(digest));
+	const char *tag =
+		arena_printf(pull->draft.arena, "sha256-%s", digest + strlen(DIGEST_PREFIX));
 	fetch_signatures_at(pull, arena_printf(pull->draft.arena, "%s.sig", tag));
 	fetch_signatures_at(pull, tag);
 }
@@ -278,9 +270,9 @@ int image_pull(const struct invocation *call, const struct store *store, struct 
 				     format_duration(pull.timeout_ms).text);
 		return fail_within(err, "cannot pull %s", draft->name);
 	}
-	if (draft->index.text[0])
-		fetch_signatures_of(&pull, &draft->index);
-	fetch_signatures_of(&pull, &draft->manifest);
+	vec_each(index, &draft->indexes)
+		fetch_signatures_of(&pull, *index);
+	fetch_signatures_of(&pull, draft->manifest.text);
 	if (draft_commit(draft, err) < 0)
 		return fail_within(err, "cannot pull %s", draft->name);
 	print_stored(call, draft);

@@ -159,7 +159,7 @@ int signatures_take_unlisted(struct draft *draft, const struct oci_source *sourc
 		json_auto_t *manifest = json_parse(slice_of(&bytes));
 		const char *subject = json_get_text(json_object_get(manifest, "subject"), "digest");
 		if (*subject && (text_equal(subject, draft->manifest.text) ||
-				 text_equal(subject, draft->index.text)))
+				 list_has(&draft->indexes, subject)))
 			status = take_manifest(draft, source, manifest, err);
 	}
 	return status < 0 ? -1 : 0;

@@ -90,7 +90,8 @@ int image_resolve(struct arena *arena, const struct store *store, const char *na
 	return -1;
 }
 
-bool image_is_listed_by(const struct image *image, const struct digest *index)
+bool image_listed_through(const struct image *image, const struct digest *index,
+			  struct digest *next)
 {
 	auto_arena struct arena arena = { 0 };
 	struct error ignored;
@@ -99,9 +100,16 @@ bool image_is_listed_by(const struct image *image, const struct digest *index)
 	size_t place;
 	json_t *entry;
 	json_array_foreach(json_object_get(document, "manifests"), place, entry)
-		if (text_equal(json_get_text(entry, "digest"), image->digest.text))
+		if (digest_parse(json_get_text(entry, "digest"), next) &&
+		    (text_equal(next->text, image->digest.text) || image_is_listed_by(image, next)))
 			return true;
 	return false;
+}
+
+bool image_is_listed_by(const struct image *image, const struct digest *index)
+{
+	struct digest next;
+	return image_listed_through(image, index, &next);
 }
 
 static json_t *load_blob(struct arena *arena, const struct image *image,

@@ -52,8 +52,11 @@ void image_close(struct image *image);
 /* The digest of the manifest that a stored digest stands for. */
 int image_resolve(struct arena *arena, const struct store *store, const char *named,
 		  struct digest *digest, struct error *err);
-/* Whether the index is stored with the image, has that digest, and lists the image. */
+/* Whether the index is stored with the image, has that digest, and leads to the image. */
 bool image_is_listed_by(const struct image *image, const struct digest *index);
+/* The same. next gets the entry by which it does: the image's digest, or a further index's. */
+bool image_listed_through(const struct image *image, const struct digest *index,
+			  struct digest *next);
 /* The NAME=VALUE entries of its configuration. */
 string_list image_variables(struct arena *arena, const struct image *image);
 /* An object from name to digest; empty if there is none. */

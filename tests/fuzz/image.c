@@ -198,6 +198,14 @@ const struct target image_target = {
 						"\":\"a:b\"}},{\"digest\":\"sha256:^4\","
 						"\"annotations\":{\"" REF_NAME
 						"\":\"sha256-^2.sig\"}}]}"),
+	  BYTES(LAYER_AND_CONFIG "{\"config\":{\"digest\":\"sha256:^1\"}," LAYER(
+		  LAYER_TYPE, "0", "3",
+		  "") "}" AND
+		      "{\"manifests\":[{\"digest\":\"sha256:^2\",\"platform\":{\"os\":\"linux\","
+		      "\"architecture\":\"" OCI_ARCHITECTURE "\",\"variant\":\"v2\"}}]}" AND
+		      "{\"manifests\":[{\"digest\":\"sha256:^3\"}]}" AND
+		      "{\"manifests\":[{\"digest\":\"sha256:^4\"},{\"digest\":\"sha256:^2\","
+		      "\"annotations\":{\"" SUBJECT_NOTE "\":\"sha256:^2\"}}]}"),
 	  BYTES(LAYER_AND_CONFIG "[{\"Config\":\"blobs/sha256/^1\",\"RepoTags\":[\"a:b\"],"
 				 "\"Layers\":[\"blobs/sha256/^0\"]}]"),
 	  BYTES("s{\"critical\":{\"image\":{\"docker-manifest-digest\":\"sha256:" ZEROS_64

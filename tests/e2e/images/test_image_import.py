@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from support.harness import IS_ROOT, is_alive, need, unavailable, wait_for
 from support.images import (
+    ARCHITECTURE,
     Layout,
     compress,
     config_of,
@@ -172,6 +173,34 @@ def test_an_index_resolves_to_this_platform(user):
     stored_folder(user, index["digest"]).unlink()
     stored_folder(user, index["digest"]).symlink_to(other[7:])
     assert "index does not list it" in user.refusal("--image", index["digest"])
+
+
+def test_what_docker_saves_from_the_containerd_store(user):
+    layout = Layout(user)
+    own = layout.image(system())
+    proof = layout.image([entry("statement")], architecture="unknown")
+    # The index also lists platforms that were never pulled.
+    absent = for_machine(own | {"digest": "sha256:" + "0" * 64})
+    later = for_machine(own)
+    if ARCHITECTURE == "amd64":
+        later["platform"]["variant"] = "v3" if "avx2" in Path("/proc/cpuinfo").read_text() else "v2"
+    inner = layout.index(absent, later, for_machine(proof, "unknown"))
+    outer = layout.index(layout.index(for_machine(proof, "mips")), inner)
+    referrer = proof | {"annotations": {"io.containerd.manifest.subject": own["digest"]}}
+    assert imported(user, layout.publish(tagged(outer, "app:1"), referrer)) == outer["digest"]
+    assert marker_in(user, outer["digest"]) == marker_in(user, inner["digest"])
+    user.cordon("image", "verify")
+    user.cordon("image", "export", outer["digest"], "again")
+    assert imported(user, "again") == outer["digest"]
+    assert imported(user, layout.publish(later, referrer)) == own["digest"]
+
+
+def test_a_search_through_indexes_has_an_end(user):
+    layout = Layout(user)
+    index = layout.index()
+    for _ in range(10):
+        index = layout.index(*[index] * 10)
+    assert "first 32 indexes" in refusal(user, layout.publish(index))
 
 
 BAD_LAYERS = {
