@@ -11,8 +11,8 @@
 #include "policy/decide.h"
 
 /* cordon mounts over these, whatever the image has there. */
-const char *const view_own_folders[] = { "/dev",       "/proc",       "/tmp", "/var/tmp",
-					 SANDBOX_HOME, CORDON_FOLDER, NULL };
+const char *const view_own_folders[] = { "/dev",     "/proc",      "/sys",        "/tmp",
+					 "/var/tmp", SANDBOX_HOME, CORDON_FOLDER, NULL };
 
 int view_open_image(struct view *view, struct error *err)
 {
@@ -75,8 +75,6 @@ static int make_places(struct builder *builder, int root, struct error *err)
 		    make_place(builder, root, *folder, true, err) < 0)
 			return -1;
 	}
-	if (view->carries_runtime && make_place(builder, root, "/sys", true, err) < 0)
-		return -1;
 	vec_each(share, &view->shares) {
 		bool is_folder = !share->source || S_ISDIR(share->st.st_mode);
 		if (lies_on_image(view, share) &&

@@ -15,6 +15,7 @@
 
 #include "base/text.h"
 #include "confine/netns.h"
+#include "confine/sysfs.h"
 #include "policy/decide.h"
 
 enum {
@@ -149,13 +150,15 @@ static int become_jailed(const struct jail *jail, int report, bool by_root, bool
 			 struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	struct builder builder = { .arena = &arena, .view = jail->view };
+	struct sysfs_plan sysfs = { .cgroups = jail->cgroups };
+	struct builder builder = { .arena = &arena, .view = jail->view, .sysfs = &sysfs };
 	static struct netns netns; /* after a failure, its thread outlives this call */
 	int program = rehome(jail->program);
 
 	/* The cgroups come first, since the cgroup namespace takes its root from them. */
 	if (cgroups_join(jail->cgroups, in_unified, err) < 0 || netns_begin(&netns, err) < 0)
 		return -1;
+	sysfs.membership = cgroup_read(&arena, "/proc/self", "cgroup");
 	if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
 	    sethostname("cordon", strlen("cordon")) < 0) {
 		error_format(err, errno, "cannot create the sandbox's namespaces");

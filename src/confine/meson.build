@@ -8,6 +8,7 @@ jail_sources = files(
   'netns.c',
   'shares.c',
   'subordinate.c',
+  'sysfs.c',
   'view.c',
 )
 

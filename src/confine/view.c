@@ -10,7 +10,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
-
+#include "confine/sysfs.h"
 #include "policy/decide.h"
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
@@ -162,7 +162,7 @@ static int make_proc(const struct view *view, struct error *err)
 	/* Masks would keep the runtime from mounting its own, and the workload never sees this one.
 	 */
 	if (view->carries_runtime)
-		return ensure_folder("sys") < 0 ? fail_errno(err, "cannot make /sys") : 0;
+		return 0;
 	array_each(file, files)
 		if (mount("/dev/null", *file, NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
 			return fail_errno(err, "cannot mask /%s", *file);
@@ -252,8 +252,9 @@ int view_enter(struct builder *builder, struct error *err)
 	    (!image->path && !builder->view->is_bare && mirror_system(builder, err) < 0) ||
 	    write_generated(builder, err) < 0 ||
 	    (image->path && view_mount_image(builder, err) < 0) || make_devices(builder, err) < 0 ||
-	    make_proc(builder->view, err) < 0 || make_scratch(builder, err) < 0 ||
-	    view_attach_shares(builder, err) < 0)
+	    make_proc(builder->view, err) < 0 ||
+	    (!builder->view->is_bare && sysfs_mount(builder, err) < 0) ||
+	    make_scratch(builder, err) < 0 || view_attach_shares(builder, err) < 0)
 		return -1;
 	umask(operator_umask);
 	if (switch_root(image->path != NULL, err) < 0)

@@ -56,6 +56,7 @@ struct view {
 	generated_list files;
 	generated_list home_links; /* below the scratch home */
 	uint64_t scratch_size;
+	uint64_t memory, millicpus; /* for /sys to state, where no cgroup can; or 0 */
 	bool has_terminal;
 	bool is_bare;         /* it has neither an image nor the system folders */
 	bool carries_runtime; /* which makes namespaces of its own, and shows the view from there */
@@ -73,6 +74,7 @@ struct stand_in {
 struct builder {
 	struct arena *arena;
 	struct view *view;
+	const struct sysfs_plan *sysfs;
 	int root, scratch;
 	VEC(struct stand_in) stand_ins;
 };

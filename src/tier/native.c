@@ -10,6 +10,7 @@ static int start_native(struct arena *arena, const struct launch *launch, struct
 		.name = "cordon-init",
 		.program = launch->init.fd,
 	};
+	launch->view->memory = launch->policy->limits.memory.value;
 	return jail_launch(arena, launch, &launch->policy->limits, jail, boundary, err);
 }
 

@@ -31,6 +31,23 @@ static bool is_within_share(const struct view *view, const struct share *share)
 	return path_within(CORDON_FOLDER, share->at);
 }
 
+/*
+ * gVisor's cgroups know nothing of the limits, which hold on the host. They are mounted so that the
+ * JVM finds them in the table of mounts, and covered with files that state the limits.
+ */
+static void add_cgroups(json_t *mounts)
+{
+	static const char *const blank[] = { "cpuacct", "cpuset", "devices", "job", "pids" };
+	json_push(mounts, json_pack("{ssssss s[s]}", "destination", "/sys/fs/cgroup", "type",
+				    "cgroup", "source", "cgroup", "options", "ro"));
+	json_push(mounts, bind_mount("/sys/fs/cgroup/memory"));
+	json_push(mounts, bind_mount("/sys/fs/cgroup/cpu"));
+	array_each(name, blank)
+		json_push(mounts, json_pack("{sossss s[s]}", "destination",
+					    json_sprintf("/sys/fs/cgroup/%s", *name), "type",
+					    "tmpfs", "source", "none", "options", "ro"));
+}
+
 /* gVisor caches the root, and looks again each time at these, which the host may change. */
 static json_t *describe_mounts(const struct view *view)
 {
@@ -38,6 +55,7 @@ static json_t *describe_mounts(const struct view *view)
 				   "proc", bind_mount(CORDON_FOLDER), bind_mount("/dev/shm"));
 	json_push(mounts, json_pack("{ssssss s[s]}", "destination", "/sys", "type", "sysfs",
 				    "source", "sysfs", "options", "ro"));
+	add_cgroups(mounts);
 	/* Over an empty /tmp, gVisor would put a folder of its own, which limits.tmp does not
 	 * bound. */
 	bool has_tmp = false;
@@ -96,6 +114,8 @@ static int furnish(struct arena *arena, const struct launch *launch, struct erro
 	vec_push(arena, &view->files,
 		 (struct generated){ RUNSC_BUNDLE "/config.json", describe_bundle(arena, launch) });
 	vec_push(arena, &view->files, (struct generated){ GUEST_INIT, "" });
+	view->memory = launch->policy->limits.memory.value;
+	view->millicpus = launch->policy->limits.cpus.value;
 	vec_push(arena, &view->shares, init);
 	vec_sort(&view->shares, compare_shares);
 	view->carries_runtime = true;
