@@ -21,7 +21,7 @@ struct slot {
 	pid_t pid; /* 0 while it is free */
 	int report;
 	size_t number;
-	char task[65];
+	char task[256];
 };
 
 struct pool {
