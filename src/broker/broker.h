@@ -113,6 +113,7 @@ struct broker {
 	size_t route_count;
 	struct call *calls[BROKER_MAX_CALLS];
 	struct secrets secrets;
+	json_t *reply_ids; /* as keys: those that the model has given in this run */
 	uint64_t body_bytes;
 	unsigned launch_steps; /* that must end before it is ready */
 	bool is_ready;

@@ -184,8 +184,10 @@ static bool is_plain_json(const struct call *call)
 static int examine_inference(struct call *call, struct error *err)
 {
 	struct screening screening = {
-		call->route->provider, json_object_get(broker.config, "hosted_tools"),
-		json_is_true(json_object_get(broker.config, "limits_models"))
+		.provider = call->route->provider,
+		.hosted_tools = json_object_get(broker.config, "hosted_tools"),
+		.limits_models = json_is_true(json_object_get(broker.config, "limits_models")),
+		.reply_ids = broker.reply_ids
 	};
 	if (names_user_profile(call) && screen_require(&screening, "user_profile", err) < 0)
 		return -1;

@@ -171,6 +171,7 @@ static void send_call(struct call *call)
 	const char *query = call->target.query;
 	call->phase = CALL_SENT;
 	call->sent = call->body.len;
+	call->meter.reply_ids = broker.reply_ids;
 	transfer_init(transfer, server_for(call), call->method,
 		      query ? arena_printf(&call->arena, "%s?%s", path, query) : path, &call->body);
 	vec_each(header, &call->headers)

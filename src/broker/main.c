@@ -72,6 +72,7 @@ static int configure(struct error *err)
 	if (channel_await(&broker.channel, &frame, -1, err) != CHANNEL_FRAME ||
 	    !(broker.config = json_parse(frame.payload)))
 		return fail(err, "it is of another version; install cordon again");
+	broker.reply_ids = must_have(json_object());
 	if (sodium_init() < 0 || !(broker.base = event_base_new()))
 		return fail(err, "it cannot start its event loop");
 	if (upstream_prepare(err) < 0 || read_routes(err) < 0 ||

@@ -7,7 +7,9 @@
 enum {
 	PRELUDE_LEN = 12,
 	CHECKSUM_LEN = 4,
-	LONGEST_COUNT = 12
+	LONGEST_COUNT = 12,
+	LONGEST_ID = 512,
+	MOST_IDS = 100000
 };
 
 /* Counts are running totals, so a later one replaces an earlier one. */
@@ -117,6 +119,27 @@ struct tokens meter_total(const struct meter *meter)
 	};
 }
 
+static void remember_id(json_t *ids, const json_t *object)
+{
+	const char *id = json_get_text(object, "id");
+	if (!ids || !*id || strlen(id) > LONGEST_ID)
+		return;
+	json_object_set_new(ids, id, json_null());
+	/* An object keeps its keys in the order in which they came. */
+	if (json_object_size(ids) > MOST_IDS)
+		json_object_del(ids, json_object_iter_key(json_object_iter(ids)));
+}
+
+/* A later call may go on from these. */
+static void remember_ids(struct meter *meter, const json_t *reply)
+{
+	size_t index;
+	json_t *item;
+	remember_id(meter->reply_ids, reply);
+	json_array_foreach(json_object_get(reply, "output"), index, item)
+		remember_id(meter->reply_ids, item);
+}
+
 /* Returns whether the event is nothing but a chat's usage. */
 static bool read_event(struct meter *meter, struct slice text)
 {
@@ -125,6 +148,9 @@ static bool read_event(struct meter *meter, struct slice text)
 		return false;
 	json_auto_t *event = reply_parse(text);
 	const json_t *choices = json_object_get(event, "choices");
+	remember_ids(meter, event);
+	remember_ids(meter, json_object_get(event, "message"));
+	remember_ids(meter, json_object_get(event, "response"));
 	take_usage(meter, json_object_get(json_object_get(event, "message"), "usage"),
 		   &meter->stated);
 	bool is_stated = take_usage(meter, json_object_get(event, "usage"), &meter->stated);

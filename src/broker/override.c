@@ -48,7 +48,7 @@ static bool take_escape(struct slice *text, const char *start, size_t digits, in
 {
 	char hex[5] = "";
 	size_t len = strlen(start);
-	if (text->len < len + digits || text->ptr[0] != start[0] ||
+	if (text->len < len + digits || text->ptr[0] != (uint8_t)start[0] ||
 	    memcmp(text->ptr, start, len) != 0)
 		return false;
 	memcpy(hex, text->ptr + len, digits);

@@ -73,6 +73,7 @@ struct screening {
 	enum provider provider;
 	const json_t *hosted_tools;
 	bool limits_models;
+	const json_t *reply_ids; /* see struct meter */
 };
 /* Refuses a body that would make the provider act, and finds its models and its cost. */
 int screen_body(struct arena *arena, const struct screening *screening, const json_t *body,
@@ -102,6 +103,7 @@ struct meter {
 	bool hides_usage; /* the chunk that states it was not the caller's idea */
 	bool is_skipping, has_input, has_header_counts, is_final;
 	struct buf pending;
+	json_t *reply_ids; /* its keys get the ids of the reply and its items; or NULL */
 	struct counts stated, by_bedrock;
 	struct tokens attempts, side_work; /* the sums of usage.iterations */
 };

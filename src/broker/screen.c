@@ -9,7 +9,8 @@
 enum {
 	LONGEST_NAME = 256,
 	MOST_MODELS = 64,
-	LEAST_DATA_DEPTH = 2
+	LEAST_DATA_DEPTH = 2,
+	ITEM_DEPTH = 2
 };
 
 struct screen {
@@ -259,6 +260,22 @@ static bool names_url(const char *key, const json_t *value)
 	return !json_is_object(value) && !is_inline(value);
 }
 
+/* The provider keeps earlier replies, and those of this run are the caller's own. */
+static int screen_reply_id(const struct screen *screen, const json_t *id)
+{
+	return name_in(id) && json_object_get(screen->rules->reply_ids, name_in(id))
+		       ? 0
+		       : require(screen, "stored_conversation");
+}
+
+/* An item of OpenAI's input that has an id and no type is a reference too. */
+static bool is_item_reference(const struct screen *screen, const json_t *item, int depth)
+{
+	return has_member(item, "type", "item_reference") ||
+	       (screen->inference->is_openai && depth == ITEM_DEPTH &&
+		!has_member(item, "type", NULL) && !has_member(item, "role", NULL));
+}
+
 /* The caller's own data, or the provider's earlier words, in which a key asks for nothing. */
 static bool is_data(const struct screen *screen, const json_t *parent, const char *key, int depth)
 {
@@ -301,6 +318,10 @@ static int screen_member(const struct screen *screen, const json_t *parent, cons
 		return add_model(screen, value);
 	if (is(key, "fallbacks") || (is(key, "models") && depth == 0))
 		return screen_fallbacks(screen, value);
+	if (is(key, "previous_response_id") ||
+	    (is(key, "previous_message_id") && has_member(parent, "type", NULL)) ||
+	    (is(key, "id") && is_item_reference(screen, parent, depth)))
+		return screen_reply_id(screen, value);
 	array_each(member, granted_members)
 		if (is(key, (*member)[0]))
 			return require(screen, (*member)[1]);

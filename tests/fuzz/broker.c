@@ -140,6 +140,8 @@ const struct target body_target = {
 static struct meter metered(struct meter meter, struct slice input, bool in_pieces, struct buf *out)
 {
 	struct slice piece;
+	json_auto_t *ids = json_object();
+	meter.reply_ids = ids;
 	if (!in_pieces)
 		meter_feed(&meter, input, out);
 	for (struct cutter cutter = cutter_of(input); in_pieces && cutter_next(&cutter, &piece);)

@@ -357,3 +357,13 @@ def test_the_sdks_clients_for_mantle_work_unchanged(me, providers, client, count
     result = me.result(*model_flags(providers, "bedrock"), *flags, "--", *command, env=env)
     assert result["stdout"].split() == ["hello"] * count, result["stderr"]
     assert {call.host for call in providers.calls} == {"bedrock-mantle.us-east-1.api.aws"}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_goes_on_only_from_a_reply_of_its_own_run(user, providers, stream):
+    caller = Caller(user, providers, "openai")
+    sequels = [{"previous_response_id": "resp_1"}, {"input": [{"id": "msg_1"}]}]
+    for body in sequels:
+        assert "stored_conversation" in caller.refusal(body, RESPONSES)
+    assert caller.status({"stream": stream}, RESPONSES) == 200
+    assert [caller.status(body, RESPONSES) for body in sequels] == [200, 200]
