@@ -16,19 +16,19 @@ enum {
 	MOST_NAMED = 20
 };
 
-static bool was_lost(const struct run *run)
-{
-	json_auto_t *result = json_read_file(run->dir, RESULT_FILE);
-	return !result || text_equal(json_get_text(result, "outcome"), "lost");
-}
+struct collector {
+	struct arena *arena;
+	const struct store *store;
+	int64_t before_ms;
+	string_list kept;
+};
 
-/* Changes that cannot be listed are not dropped. */
-static int drop_staged(struct arena *arena, const struct store *store, const struct run *run,
-		       struct error *err)
+/* Returns how many changes wait, or -1 if they cannot be listed. */
+static ssize_t count_staged(struct arena *arena, const struct store *store, const struct run *run,
+			    struct error *err)
 {
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	struct comparison comparison = { 0 };
-	size_t named = 0;
 	int found = stage_take(arena, run, 0, &stage, err);
 	if (found < 0 || (found && stage_compare(&stage, &comparison, err) < 0)) {
 		error_append(err, "it is kept, and `rm -r %s` drops it",
@@ -36,13 +36,31 @@ static int drop_staged(struct arena *arena, const struct store *store, const str
 								 store->path, run->id)));
 		return -1;
 	}
-	vec_each(change, &comparison.changes)
-		if (!change->implied && named++ < MOST_NAMED)
-			say("dropping a staged change that run %s never exported: %s %s/%s",
-			    run->id, change_kind(change), stage.workspace, change->path);
-	if (named > MOST_NAMED)
-		say("dropping %zu more staged changes of run %s", named - MOST_NAMED, run->id);
-	return stage_drop(run, err);
+	return (ssize_t)comparison.listed;
+}
+
+static void keep(struct collector *collector, const struct run *run, size_t staged, size_t held)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *id = run->id;
+	vec_push(collector->arena, &collector->kept, arena_strdup(collector->arena, id));
+	if (collector->kept.len > MOST_NAMED)
+		return;
+	json_auto_t *start = audit_first_event(run);
+	const char *batch = json_get_text(json_object_get(start, "batch"), "id");
+	if (staged)
+		say("keeping run %s, which has the only copy of %zu staged change%s; `cordon diff "
+		    "%s` lists them, and `cordon export %s . --drop` drops them%s",
+		    id, staged, staged == 1 ? "" : "s", id, id,
+		    *batch ? arena_printf(&arena, ", or `cordon export %s . --drop` for every task",
+					  batch)
+			   : "");
+	if (held)
+		say("keeping run %s, which has the only copy of %zu file%s moved aside; `cordon "
+		    "export %s --held` gives them back, and `rm -r %s` drops them",
+		    id, held, held == 1 ? "" : "s", id,
+		    text_shell_word(&arena, arena_printf(&arena, "%s/runs/%s/" HELD_FOLDER,
+							 collector->store->path, id)));
 }
 
 /* A live entry means that it runs, or that its clean-up is still owed. */
@@ -89,41 +107,27 @@ static bool is_of_running_batch(const struct store *store, const struct run *run
 }
 
 /* Returns whether the run was removed, or -1. */
-static int remove_if_old(const struct store *store, const char *id, int64_t before_ms,
-			 const char *bare_age, struct error *err)
+static int remove_if_old(struct collector *collector, const char *id, struct error *err)
 {
+	const struct store *store = collector->store;
 	auto_arena struct arena arena = { 0 };
 	AUTO(run_close) struct run run = NO_RUN;
 	held_list held = { 0 };
 	struct stat st;
 	if (!open_finished(&arena, store, id, &run) ||
 	    (fstatat(run.dir, RESULT_FILE, &st, 0) < 0 && fstat(run.dir, &st) < 0) ||
-	    st.st_mtim.tv_sec * 1000 + st.st_mtim.tv_nsec / 1000000 > before_ms ||
+	    st.st_mtim.tv_sec * 1000 + st.st_mtim.tv_nsec / 1000000 > collector->before_ms ||
 	    is_of_running_batch(store, &run))
 		return 0;
-	if (held_read(&arena, &run, &held, err) < 0)
+	ssize_t staged = count_staged(&arena, store, &run, err);
+	if (staged < 0 || held_read(&arena, &run, &held, err) < 0)
 		return -1;
-	/* Whoever writes 30 may mean days. */
-	if (bare_age && (held.len || faccessat(run.dir, STAGE_FOLDER, F_OK, 0) == 0)) {
-		say("keeping run %s, which has changes to export; write %ss to drop them, or %sd "
-		    "if "
-		    "you meant days",
-		    id, bare_age, bare_age);
+	if (staged || held.len) {
+		keep(collector, &run, (size_t)staged, held.len);
 		return 0;
 	}
-	/* Its sweep came late, and may have taken files that the operator made in the meantime. */
-	if (held.len && was_lost(&run)) {
-		say("keeping run %s, which was cut off and holds files that may be your own; "
-		    "`cordon export %s --held` gives them back, and `rm -r %s` drops them",
-		    id, id,
-		    text_shell_word(&arena, arena_printf(&arena, "%s/runs/%s/" HELD_FOLDER,
-							 store->path, id)));
-		return 0;
-	}
-	if (drop_staged(&arena, store, &run, err) < 0)
+	if (stage_drop(&run, err) < 0)
 		return -1;
-	vec_each(file, &held)
-		say("dropping %s/%s, which run %s still held", file->root, file->path, id);
 	remove_blank(&arena, store, &run);
 	return run_remove(store, id, err) < 0 ? fail_within(err, "cannot remove run %s", id) : 1;
 }
@@ -141,12 +145,13 @@ int command_gc(const struct invocation *call, struct error *err)
 	struct recovery recovery = recover_runs(call->arena, &store, true);
 	if (list_folder(call->arena, store.fd, "runs", &ids) < 0)
 		return fail_errno(err, "cannot list the runs in %s", store.path);
+	struct collector collector = { .arena = call->arena,
+				       .store = &store,
+				       .before_ms = wall_clock_ms() - (int64_t)age_ms };
 	vec_each(id, &ids) {
 		int status = remove_litter(&store, *id, err);
 		if (status == 0 && older_than)
-			status = remove_if_old(&store, *id, wall_clock_ms() - (int64_t)age_ms,
-					       text_only(older_than, DIGITS) ? older_than : NULL,
-					       err);
+			status = remove_if_old(&collector, *id, err);
 		if (status > 0)
 			vec_push(call->arena, &removed, *id);
 		if (status < 0) {
@@ -154,11 +159,14 @@ int command_gc(const struct invocation *call, struct error *err)
 			recovery.failed++;
 		}
 	}
+	if (collector.kept.len > MOST_NAMED)
+		say("keeping %zu more runs that have changes to export; --json lists them all",
+		    collector.kept.len - MOST_NAMED);
 	store_prune_names(&store);
 	if (older_than) {
-		int64_t before_ms = wall_clock_ms() - (int64_t)age_ms;
-		snapshots_prune(&store, SIZE_MAX, before_ms);
-		recovery.failed += batches_prune(call->arena, &store, before_ms, &batches);
+		snapshots_prune(&store, SIZE_MAX, collector.before_ms);
+		recovery.failed +=
+			batches_prune(call->arena, &store, collector.before_ms, &batches);
 	}
 	if (image_sweep(call->arena, &store, err) < 0) {
 		say("%s", err->text);
@@ -168,6 +176,8 @@ int command_gc(const struct invocation *call, struct error *err)
 	json_auto_t *answer = json_pack("{soso}", "cleaned",
 					json_texts(recovery.cleaned.at, recovery.cleaned.len),
 					"removed", json_texts(removed.at, removed.len));
+	if (collector.kept.len)
+		json_put(answer, "kept", json_texts(collector.kept.at, collector.kept.len));
 	if (batches.len)
 		json_put(answer, "removed_batches", json_texts(batches.at, batches.len));
 	if (call->values[OPTION_JSON])

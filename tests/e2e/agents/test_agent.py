@@ -244,6 +244,7 @@ def test_the_judge_works_after_an_empty_workspace_and_has_no_network(op, serve):
     assert agent(op, *flags, "Go")["judge"]["passed"] and not server.clients
     op.cordon("export", "last", "--to", op.top / "got")
     assert (op.top / "got/a").read_text() == "42\n"
+    op.cordon("export", "last", ".", "--drop")
     wait_for(lambda: op.cordon("gc", "--older-than", "1s") and not os.listdir(op.state / "blanks"))
 
 

@@ -431,7 +431,10 @@ def test_export_never_mixes_the_work_of_two_tasks_and_gc_removes_a_batch(user):
     user.cordon("gc", "--older-than", "1h")
     os.utime(user.state / "batches" / inline / "journal.jsonl", (0, 0))
     assert "batches" not in user.cordon("gc", "--older-than", "1h").stdout
-    assert "batches removed: 4" in user.cordon("gc", "--older-than", "1ms").stdout
+    assert f"export {inline} . --drop" in user.cordon("gc", "--older-than", "1ms").stderr
+    for batch in os.listdir(user.state / "batches"):
+        user.cordon("export", batch, ".", "--drop")
+    user.cordon("gc", "--older-than", "1ms")
     assert not os.listdir(user.state / "batches")
 
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 import resource
 import shutil
 
@@ -117,14 +118,14 @@ def test_follow_ends_with_the_run(user):
     assert b"outcome=stopped" in follower.communicate(timeout=30)[0]
 
 
-def test_gc_removes_only_old_finished_runs_and_says_what_it_drops(op):
-    op.sh("touch .envrc", "--name", "old")
+def test_gc_removes_only_old_finished_runs(op):
+    op.run("--name", "old", "true")
     op.run("--name", "recent", "true")
     op.start("echo ready; sleep 300", "--name", "running")
     os.utime(op.run_folder("old") / "result.json", (0, 0))
     os.utime(op.run_folder("running"), (0, 0))
     assert json.loads(op.cordon("gc", "--json").stdout)["removed"] == []
-    assert ".envrc" in op.cordon("gc", "--older-than", "30d").stderr
+    op.cordon("gc", "--older-than", "30d")
     rows = json.loads(op.cordon("ps", "--all", "--json").stdout)
     assert [row["name"] for row in rows] == ["recent", "running"]
     assert "there is no run 'old'" in op.cordon("logs", "old", status=125).stderr
@@ -188,3 +189,20 @@ def test_ordinary_output_is_stored_as_it_is(user):
     user.write("log", ordinary + "API_TOKEN=m4d3Up0m4d3Up1m4d3Up2\n")
     user.result("--env", "NODE_ENV", "cat", "log", env={"NODE_ENV": "production"})
     assert user.stored_result()["stdout"] == ordinary + "API_TOKEN=[redacted]\n"
+
+
+def test_gc_keeps_the_only_copy_of_a_change_and_its_hints_drop_it(user):
+    runs = [
+        user.result("--staged", "sh", "-c", "mkdir d; touch d/work .envrc; chmod 0 d")["id"],
+        user.result("touch", ".envrc")["id"],
+    ]
+    for run in runs:
+        os.utime(user.run_folder(run) / "result.json", (0, 0))
+    done = user.cordon("gc", "--older-than", "1d", "--json")
+    assert sorted(run.name for run in user.state.glob("runs/*")) == sorted(runs)
+    assert sorted(json.loads(done.stdout)["kept"]) == sorted(runs)
+    for hint in re.findall("`([^`]*)` drops them", done.stderr):
+        user.host(hint.replace("cordon ", f"{user.program} ", 1))
+    for run in runs:
+        os.utime(user.run_folder(run) / "result.json", (0, 0))
+    assert "runs removed: 2" in user.cordon("gc", "--older-than", "1d").stdout
