@@ -174,11 +174,15 @@ static void end_line(struct sandbox *sandbox, int stream)
 	if (scribe->file < 0)
 		scribe->file = openat(sandbox->run.dir, TRANSCRIPT_FILE,
 				      O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-	if (scribe->file < 0 || write_all(scribe->file, text.data, text.len) < 0)
-		sandbox_conclude(
-			sandbox, OUTCOME_ERROR,
-			arena_printf(&arena, "cannot write the transcript, so the run is ended: %s",
-				     strerror(errno)));
+	if (scribe->file < 0 || write_all(scribe->file, text.data, text.len) < 0) {
+		int cause = errno;
+		if (!staging_check_disk(sandbox))
+			sandbox_conclude(
+				sandbox, OUTCOME_ERROR,
+				arena_printf(&arena,
+					     "cannot write the transcript, so the run is ended: %s",
+					     strerror(cause)));
+	}
 	act_list acts = transcript_acts(&arena, line);
 	vec_each(act, &acts)
 		act_on(sandbox, &arena, act);

@@ -157,13 +157,31 @@ json_t *result_to_json(const struct result *result, const struct redactor *redac
 	return to_json(result, redactor, false);
 }
 
-static int store_result(const struct run *run, const json_t *object, struct error *err)
+static bool is_out_of_room(void)
+{
+	return errno == ENOSPC || errno == EDQUOT;
+}
+
+static int write_result(const struct run *run, const char *name, const json_t *object)
 {
 	auto_buf struct buf line = { 0 };
 	json_add_line(&line, object);
-	if (replace_file(run->dir, RESULT_FILE, line.data, line.len) < 0)
-		return fail_errno(err, "cannot write the result of run %s", run->id);
-	return 0;
+	return replace_file(run->dir, name, line.data, line.len);
+}
+
+/* A run that fills the disk with files has a long list of them, which `diff` can give again. */
+static int store_result(const struct run *run, const char *name, json_t *object, struct error *err)
+{
+	int status = write_result(run, name, object);
+	if (status < 0 && is_out_of_room()) {
+		unlinkat(run->dir, "staged/" RESERVE_FILE, 0);
+		status = write_result(run, name, object);
+	}
+	if (status < 0 && is_out_of_room() && json_array_size(json_object_get(object, "changes"))) {
+		json_put(object, "changes", json_null());
+		status = write_result(run, name, object);
+	}
+	return status < 0 ? fail_errno(err, "cannot write the result of run %s", run->id) : 0;
 }
 
 int result_record(struct result *result, const struct run *run, struct audit *audit,
@@ -175,7 +193,7 @@ int result_record(struct result *result, const struct run *run, struct audit *au
 		return -1;
 	memcpy(result->audit_head, audit->head, sizeof result->audit_head);
 	json_auto_t *object = to_json(result, audit->redactor, true);
-	return store_result(run, object, err);
+	return store_result(run, RESULT_FILE, object, err);
 }
 
 static int adopt_amended(const struct run *run, struct error *err)
@@ -208,14 +226,11 @@ int result_catch_up(const struct run *run, struct error *err)
 }
 
 /* The result is written first, so that no full disk or kill leaves a line that it cannot name. */
-static int store_with_line(const struct run *run, const json_t *object, struct audit *audit,
+static int store_with_line(const struct run *run, json_t *object, struct audit *audit,
 			   const struct audit_line *line, struct error *err)
 {
-	auto_buf struct buf text = { 0 };
-	json_add_line(&text, object);
-	if (create_file(run->dir, AMENDED_FILE, 0600, text.data, text.len) < 0)
-		error_format(err, errno, "cannot write the result of run %s", run->id);
-	else if (audit_append(audit, line, err) == 0)
+	if (store_result(run, AMENDED_FILE, object, err) == 0 &&
+	    audit_append(audit, line, err) == 0)
 		return adopt_amended(run, err);
 	unlinkat(run->dir, AMENDED_FILE, 0);
 	return -1;

@@ -5,6 +5,8 @@
 #include "record/capture.h"
 
 #define RESULT_FILE "result.json"
+/* In the folder of a staged copy: room that an amendment takes when the disk is full. */
+#define RESERVE_FILE "reserve"
 
 enum outcome {
 	OUTCOME_OK,

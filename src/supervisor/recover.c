@@ -10,6 +10,7 @@
 #include "record/result.h"
 #include "tier/engine.h"
 #include "wire/control.h"
+#include "workspace/growth.h"
 #include "workspace/settle.h"
 
 enum {
@@ -57,6 +58,8 @@ static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 		return fail(err, "a newer version of cordon started it");
 	await_death(arena, (pid_t)json_integer_value(init));
 	unlinkat(run->dir, CONTROL_SOCKET, 0);
+	auto_close int stage = open_beneath(run->dir, STAGE_FOLDER, O_PATH | O_DIRECTORY);
+	growth_release_reserve(stage);
 	int status = json_object_get(notes, "engine")
 			     ? engine_remove_container(json_object_get(notes, "engine"), err)
 			     : 0;

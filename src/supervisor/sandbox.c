@@ -262,6 +262,7 @@ static void finish(struct sandbox *sandbox)
 	struct result *result = &sandbox->result;
 	struct error err;
 	end_boundary(sandbox);
+	staging_release_reserve(sandbox);
 	array_each(fd, sandbox->stdio)
 		close_fd(fd);
 	bool out_of_pids =

@@ -10,20 +10,27 @@
 #include "workspace/clashes.h"
 #include "workspace/copy.h"
 #include "workspace/growth.h"
+#include "workspace/held.h"
 #include "workspace/settle.h"
 
 enum {
 	/* An export that holds the lock may itself be waiting for this supervisor. */
 	LOCK_PATIENCE_MS = 10000,
 	STDERR_PATIENCE_MS = 10000,
-	MOST_NAMED = 10
+	MOST_NAMED = 10,
+	/* For the result twice over, as an export needs it, and for the baseline. */
+	RESERVE = 4 << 20,
+	RESERVE_AN_ENTRY = 256,
+	RESERVE_A_CAPTURED_BYTE = 4,
+	LOG_HEADROOM = 64 << 10
 };
 
 struct staging {
 	struct stage stage; /* without its baseline, which exports rewrite */
 	struct growth growth;
 	int64_t check_at;
-	bool is_over;
+	off_t log_room_ends;
+	bool is_over, has_filled_disk;
 };
 
 static bool is_cancelled(const void *sandbox)
@@ -45,7 +52,12 @@ int staging_plant_seeds(struct arena *arena, const struct run_request *request, 
 	vec_each(seed, &request->seeds) {
 		struct stat st;
 		auto_close int folder =
-			make_dirs_beneath(tree, path_parent(arena, seed->path), 0755);
+			open_destination(arena, tree, path_parent(arena, seed->path));
+		if (folder < 0)
+			return fail_errno(
+				err,
+				"cannot put %s into the staged copy, where %s must be a folder",
+				seed->path, path_parent(arena, seed->path));
 		unlinkat(folder, path_name(seed->path), 0);
 		auto_close int file = openat(folder, path_name(seed->path),
 					     O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -56,6 +68,16 @@ int staging_plant_seeds(struct arena *arena, const struct run_request *request, 
 			return fail_errno(err, "cannot put %s into the staged copy", seed->path);
 	}
 	return 0;
+}
+
+/* The log goes on between the moment that the disk fills and the check that sees it. */
+static void keep_room_for_log(struct sandbox *sandbox)
+{
+	off_t size = sandbox->audit.size;
+	if (size + LOG_HEADROOM / 2 < sandbox->staging->log_room_ends)
+		return;
+	(void)fallocate(sandbox->audit.fd, FALLOC_FL_KEEP_SIZE, size, LOG_HEADROOM);
+	sandbox->staging->log_room_ends = size + LOG_HEADROOM;
 }
 
 int staging_begin(struct sandbox *sandbox, struct error *err)
@@ -91,6 +113,10 @@ int staging_begin(struct sandbox *sandbox, struct error *err)
 	staging->growth = (struct growth){ staging->stage.tree, share->at,
 					   sandbox->runtime->program != NULL };
 	growth_begin(&staging->growth, job.bytes, job.entries, policy->limits.disk.value);
+	growth_take_reserve(&staging->growth, staging->stage.dir,
+			    RESERVE + RESERVE_AN_ENTRY * job.entries +
+				    RESERVE_A_CAPTURED_BYTE * sandbox->request->capture_size);
+	keep_room_for_log(sandbox);
 	return 0;
 }
 
@@ -124,12 +150,42 @@ bool staging_holds(struct sandbox *sandbox, const char *path)
 	return stage && why_held(stage, workspace_of(stage), path);
 }
 
+bool staging_check_disk(struct sandbox *sandbox)
+{
+	struct staging *staging = sandbox->staging;
+	if (!staging || !growth_has_filled_disk(&staging->growth))
+		return false;
+	staging->is_over = staging->has_filled_disk = true;
+	if (!sandbox->concluded)
+		sandbox->result.limit = "disk";
+	sandbox_conclude(
+		sandbox, OUTCOME_LIMIT,
+		arena_printf(sandbox->arena,
+			     "the disk of %s, which holds the staged copy, is full; export or "
+			     "drop staged changes, or set CORDON_STATE to a larger disk",
+			     sandbox->store->path));
+	return true;
+}
+
+void staging_release_reserve(struct sandbox *sandbox)
+{
+	if (!sandbox->staging)
+		return;
+	staging_check_disk(sandbox);
+	growth_release_reserve(sandbox->staging->stage.dir);
+	/* This frees what was allocated past its end. */
+	if (ftruncate(sandbox->audit.fd, sandbox->audit.size) == 0)
+		sandbox->staging->log_room_ends = 0;
+}
+
 int64_t staging_keep_limit(struct sandbox *sandbox, int64_t now)
 {
 	struct staging *staging = sandbox->staging;
 	struct error err;
 	if (!staging || now < staging->check_at)
 		return staging ? staging->check_at : 0;
+	if (!staging_check_disk(sandbox))
+		keep_room_for_log(sandbox);
 	int over = growth_check(&staging->growth, sandbox->boundary.process.pid, now, &err);
 	staging->is_over |= over > 0;
 	if (over > 0)
@@ -241,7 +297,11 @@ static int dispose(struct sandbox *sandbox, struct stage *stage, struct error *e
 	if (disposal == DISPOSAL_DISCARD)
 		return stage_drop(stage->run, err);
 	int status = 0;
-	if (disposal == DISPOSAL_EXPORT && (is_over || sandbox->result.outcome == OUTCOME_ERROR))
+	if (disposal == DISPOSAL_EXPORT && sandbox->staging->has_filled_disk)
+		add_notice(sandbox,
+			   "nothing was exported, since the full disk may have cut files short");
+	else if (disposal == DISPOSAL_EXPORT &&
+		 (is_over || sandbox->result.outcome == OUTCOME_ERROR))
 		add_notice(sandbox,
 			   is_over ? "nothing was exported, since it is over limits.disk"
 				   : "nothing was exported, since the run ended in an error");

@@ -25,6 +25,10 @@ bool staging_holds(struct sandbox *sandbox, const char *path);
  * Returns when it is next due on the steady clock, or 0.
  */
 int64_t staging_keep_limit(struct sandbox *sandbox, int64_t now);
+/* Ends the run as `limit` if the disk under the copy is full, and returns whether it is. */
+bool staging_check_disk(struct sandbox *sandbox);
+/* As soon as nothing runs: frees the room that was kept for the records. */
+void staging_release_reserve(struct sandbox *sandbox);
 /* The next staging_keep_limit checks, however lately the last one did. */
 void staging_make_due(struct sandbox *sandbox);
 /* Once nothing runs, and before the result is recorded: lists, exports or discards the changes. */

@@ -1,11 +1,14 @@
 #include "workspace/growth.h"
 
+#include <stdio.h>
+#include <sys/param.h>
 #include <sys/statvfs.h>
 
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
 #include "base/walk.h"
+#include "record/result.h"
 
 enum {
 	LEAST_COST = 4096,
@@ -13,7 +16,13 @@ enum {
 	LEAST_PAUSE_MS = 5000,
 	PAUSE_FACTOR = 100,
 	ENTRIES_A_MS = 500,
-	MOST_FAILURES = 20
+	MOST_FAILURES = 20,
+	/* On a small disk, most of what is free is left for the work. */
+	RESERVED_SHARE = 8,
+	RESERVED_FILES = 32,
+	KEPT_RESERVE = 16 << 10,
+	LEAST_FREE_BYTES = 1 << 20,
+	LEAST_FREE_FILES = 8
 };
 
 uint64_t growth_cost(const struct stat *st)
@@ -150,4 +159,47 @@ int growth_check(struct growth *growth, pid_t init, int64_t now, struct error *e
 	growth->at_most = tally.bytes;
 	plan_next_walk(growth, took);
 	return 0;
+}
+
+static struct short_text spare_file(unsigned number)
+{
+	struct short_text name;
+	snprintf(name.text, sizeof name.text, RESERVE_FILE ".%u", number);
+	return name;
+}
+
+void growth_take_reserve(struct growth *growth, int stage_dir, uint64_t bytes)
+{
+	struct statvfs disk;
+	if (fstatvfs(stage_dir, &disk) < 0)
+		return;
+	uint64_t spare_bytes = (uint64_t)disk.f_bavail * disk.f_frsize / RESERVED_SHARE,
+		 spare_files = disk.f_favail / RESERVED_SHARE;
+	auto_close int file =
+		openat(stage_dir, RESERVE_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (file >= 0 && spare_bytes)
+		(void)posix_fallocate(file, 0, (off_t)MIN(bytes, spare_bytes));
+	/* Each slows the start, and most disks have more inodes than limits.disk lets a run use. */
+	if (disk.f_favail / 2 < growth->allowed / LEAST_COST)
+		for (unsigned i = 0; i < MIN(spare_files, RESERVED_FILES); i++)
+			create_file(stage_dir, spare_file(i).text, 0600, "", 0);
+	growth->least_bytes = MIN(spare_bytes, LEAST_FREE_BYTES);
+	growth->least_files = MIN(spare_files, LEAST_FREE_FILES);
+}
+
+bool growth_has_filled_disk(const struct growth *growth)
+{
+	struct statvfs disk;
+	return fstatvfs(growth->tree, &disk) == 0 &&
+	       ((uint64_t)disk.f_bavail * disk.f_frsize < growth->least_bytes ||
+		disk.f_favail < growth->least_files);
+}
+
+void growth_release_reserve(int stage_dir)
+{
+	auto_close int file = openat(stage_dir, RESERVE_FILE, O_WRONLY | O_CLOEXEC);
+	for (unsigned i = 0; unlinkat(stage_dir, spare_file(i).text, 0) == 0;)
+		i++;
+	if (file >= 0 && ftruncate(file, KEPT_RESERVE) < 0)
+		unlinkat(stage_dir, RESERVE_FILE, 0);
 }

@@ -18,8 +18,9 @@ struct growth {
 	uint64_t allowed;      /* its size at the start, and the limit */
 	uint64_t at_most;      /* its size at the last walk, and all that the disk has lost since */
 	uint64_t free_bytes, free_files;
-	int64_t rest_until, walk_by; /* on the steady clock */
-	unsigned failures;           /* of walks, in a row */
+	int64_t rest_until, walk_by;       /* on the steady clock */
+	uint64_t least_bytes, least_files; /* with less than this free, the disk is full */
+	unsigned failures;                 /* of walks, in a row */
 };
 
 /* What one name counts for. Even an empty file uses something up. */
@@ -27,3 +28,12 @@ uint64_t growth_cost(const struct stat *st);
 void growth_begin(struct growth *growth, uint64_t bytes, size_t entries, uint64_t limit);
 /* Asks the file system, and walks only if that leaves doubt. Returns 1 when over, 0, or -1. */
 int growth_check(struct growth *growth, pid_t init, int64_t now, struct error *err);
+
+/*
+ * One write can fill the disk between two checks, so room for the run's records is taken first, as
+ * files in the stage's folder. Where that fails, the run goes on without.
+ */
+void growth_take_reserve(struct growth *growth, int stage_dir, uint64_t bytes);
+bool growth_has_filled_disk(const struct growth *growth);
+/* Once nothing runs. A little stays with the changes, for the record of their export. */
+void growth_release_reserve(int stage_dir);
