@@ -4,10 +4,13 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "cli/cli.h"
+#include "cli/cp_hold.h"
 #include "client/converse.h"
 #include "policy/decide.h"
 #include "wire/bundle.h"
+#include "workspace/folder_lock.h"
 #include "workspace/trail.h"
 
 /* The host's side of a copy, which runs beside the conversation. */
@@ -106,6 +109,78 @@ static int copy_bundle(struct call *request, const struct run *run, struct order
 	return status;
 }
 
+/* The second leg of a copy out, from the run's folder to the target. */
+static int deliver(const char *from, const char *to, struct error *err)
+{
+	struct porter porter = { .path = from, .packs = true };
+	int ends[2];
+	pthread_t thread;
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return fail_errno(err, "cannot make a pipe");
+	auto_close int in = ends[0];
+	porter.pipe = ends[1];
+	if ((errno = pthread_create(&thread, NULL, carry, &porter)))
+		return fail_errno(err, "cannot start a thread");
+	int status = bundle_unpack(in, to, ".", false, err);
+	close_fd(&in);
+	pthread_join(thread, NULL);
+	if (porter.status == 0 || porter.err.code == EPIPE)
+		return status;
+	*err = porter.err;
+	return -1;
+}
+
+static int hold_back_and_deliver(struct arena *arena, const struct run *run,
+				 const struct outgoing_copy *copy, const char *arrived,
+				 struct error *err)
+{
+	AUTO(folder_lock_release) struct folder_lock lock = { 0 };
+	struct stat st;
+	if (lstat(arrived, &st) < 0)
+		return 0;
+	if (folder_lock_take(&lock, copy->root, err) < 0 ||
+	    copy_hold_back(arena, run, copy, err) < 0)
+		return -1;
+	return lstat(arrived, &st) < 0 ? fail(err, "nothing was copied")
+				       : deliver(arrived, copy->target, err);
+}
+
+/* Some files are dangerous only together, so the copy is judged whole before any of it lands. */
+static int copy_out(const struct invocation *call, struct call *request, const struct run *run,
+		    struct order *order, const struct porter *porter, struct error *err)
+{
+	AUTO(store_close) struct store store = { .fd = -1 };
+	struct arena *arena = call->arena;
+	struct error ignored;
+	struct stat st;
+	if (store_open(arena, &store, err) < 0)
+		return -1;
+	auto_close int live = open_regular(store.fd, path_join(arena, "live", run->id), 0);
+	json_auto_t *notes = live_read(&(struct run){ .live = live });
+	auto_close int copies = make_dirs_beneath(run->dir, OUTGOING_FOLDER, 0700);
+	char *own =
+		arena_printf(arena, "%s/runs/%s/" OUTGOING_FOLDER "/XXXXXX", store.path, run->id);
+	if (!notes || copies < 0 || !mkdtemp(own))
+		return fail_errno(err, "cannot prepare the copy in the folder of run %s", run->id);
+	bool goes_within = bundle_path_is_plain(porter->name) && lstat(porter->path, &st) == 0 &&
+			   S_ISDIR(st.st_mode);
+	struct outgoing_copy copy = {
+		.target = goes_within ? path_join(arena, porter->path, porter->name) : porter->path,
+		.tree = path_join(arena, own, "tree"),
+		.notes = notes,
+		.held_too = call->values[OPTION_HELD]
+	};
+	copy.root = copy_root_of(arena, run, copy.target);
+	struct porter first_leg = { .path = path_join(arena, copy.tree,
+						      path_within(copy.root, copy.target)),
+				    .name = "." };
+	int status = copy_bundle(request, run, order, &first_leg, err);
+	if (status == 0)
+		status = hold_back_and_deliver(arena, run, &copy, first_leg.path, err);
+	tree_remove(copies, path_name(own), &ignored);
+	return status;
+}
+
 /* The name that a copy takes within a folder. "folder/." stands for what the folder holds. */
 static const char *name_of(struct arena *arena, const char *source)
 {
@@ -116,9 +191,10 @@ static const char *name_of(struct arena *arena, const char *source)
 	return bundle_path_is_plain(name) ? name : ".";
 }
 
-static int copy(struct arena *arena, struct call *request, const struct run *run,
+static int copy(const struct invocation *call, struct call *request, const struct run *run,
 		const char *source, const char *target, bool goes_in, struct error *err)
 {
+	struct arena *arena = call->arena;
 	struct porter porter = { .name = name_of(arena, source), .packs = goes_in };
 	if (!goes_in && source[0] == '~' && text_equal(porter.name, "~"))
 		porter.name = path_name(SANDBOX_HOME);
@@ -139,7 +215,8 @@ static int copy(struct arena *arena, struct call *request, const struct run *run
 		order_of(arena, goes_in ? TASK_UNPACK : TASK_PACK, words, 1U + goes_in);
 	if (find_on_host(arena, run, goes_in ? source : target, &porter, err) < 0)
 		return -1;
-	return copy_bundle(request, run, &order, &porter, err);
+	return goes_in ? copy_bundle(request, run, &order, &porter, err)
+		       : copy_out(call, request, run, &order, &porter, err);
 }
 
 int command_cp(const struct invocation *call, struct error *err)
@@ -155,7 +232,7 @@ int command_cp(const struct invocation *call, struct error *err)
 	if (open_live_run(call, arena_strndup(call->arena, inside, strcspn(inside, ":")), &run,
 			  err) < 0)
 		return -1;
-	if (copy(call->arena, &request, &run, goes_in ? source : inside_part(source),
+	if (copy(call, &request, &run, goes_in ? source : inside_part(source),
 		 goes_in ? inside_part(target) : target, goes_in, err) < 0)
 		return fail_call(call, &run, err);
 	say_notices(request.reply);

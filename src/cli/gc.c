@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "batch/batch.h"
 #include "cli/cli.h"
+#include "cli/cp_hold.h"
 #include "record/result.h"
 #include "rootfs/admit.h"
 #include "supervisor/recover.h"
@@ -72,7 +73,7 @@ static bool open_finished(struct arena *arena, const struct store *store, const 
 	       run_open(store, id, run) == 0;
 }
 
-/* Finishes an amendment of the result, or a removal of a staged copy, that was cut off. */
+/* Tidies up after an amendment, a `cp` or a removal of a staged copy that was cut off. */
 static int remove_litter(const struct store *store, const char *id, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
@@ -80,7 +81,7 @@ static int remove_litter(const struct store *store, const char *id, struct error
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	if (!open_finished(&arena, store, id, &run))
 		return 0;
-	if (result_catch_up(&run, err) < 0)
+	if (result_catch_up(&run, err) < 0 || tree_remove(run.dir, OUTGOING_FOLDER, err) < 0)
 		return -1;
 	return stage_open(&arena, &run, &stage, err) != 0 ? 0 : stage_drop(&run, err);
 }

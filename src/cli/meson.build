@@ -5,6 +5,7 @@ cli_sources = files(
   'check.c',
   'complete.c',
   'cp.c',
+  'cp_hold.c',
   'diff.c',
   'dispatch.c',
   'doctor.c',

@@ -273,6 +273,13 @@ def test_an_empty_workspace_is_exported_to_a_folder_of_its_own(me, box):
         box.export("-out:put")
 
 
+def test_an_empty_workspace_holds_back_what_the_host_could_execute(me):
+    with cordon.Sandbox(settings=QUICK) as box:
+        box.exec(["touch", "plain", ".envrc"])
+        assert [change.path for change in box.export("some")] == os.listdir("some") == ["plain"]
+        assert len(box.export("all", held=True)) == 2
+
+
 def test_async_calls_run_at_once(me):
     async def main():
         async with cordon.AsyncSandbox(settings=QUICK) as box:

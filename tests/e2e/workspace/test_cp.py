@@ -1,5 +1,6 @@
 """`cordon cp`: files go in and out with the workload's own permissions."""
 
+import json
 import os
 import signal
 import stat
@@ -164,3 +165,35 @@ def test_a_tilde_is_the_home_inside(op):
     assert box.sh("pwd; cat x", "--cwd", "~").stdout == "/home/sandbox\ntext"
     op.cordon("cp", f"{box.id}:~", op.folder("../out"))
     assert op.read("../out/sandbox/x") == "text"
+
+
+PLANT = """mkdir /tmp/out; cd /tmp/out; mkdir -p .git/hooks .vscode .aws bare/objects bare/refs
+    for f in $0; do echo theirs >$f; done; echo 'ref: refs/heads/a' >bare/HEAD; ln -s .env peek"""
+SECRETS = [".env", ".aws/credentials", "private.txt"]
+EXECUTED = [".envrc", ".git/hooks/pre-commit", ".vscode/tasks.json", "bare/config", "deploy.sh"]
+
+
+@pytest.mark.parametrize(("mode", "project"), [("staged", "."), ("direct", "."), ("empty", "../b")])
+def test_a_copy_out_holds_back_what_an_export_would(user, mode, project):
+    here = user.folder(project)
+    user.host("git init -q", cwd=here)
+    for name in SECRETS:
+        user.write(here / name, "mine")
+    settings = {"mode": mode, "hide": ["private.txt"], "protect": ["deploy.sh"]}
+    box = user.unruled_sandbox("--set", f"workspace={json.dumps(settings)}")
+    box.exec("sh", "-ec", PLANT, " ".join(["plain", *SECRETS, *EXECUTED]))
+
+    def theirs():
+        names = ["plain", "peek", *SECRETS, *EXECUTED]
+        return [n for n in names if (here / n).exists() and (here / n).read_text() != "mine"]
+
+    said = user.cordon("cp", f"{box.id}:/tmp/out/.", ".", cwd=here).stderr
+    assert theirs() == ["plain"] and not (here / "peek").is_symlink()
+    assert "/.env: it would replace a hidden file" in said
+    for target in ".env", ".git/hooks/", ".aws/config":
+        user.cordon("cp", f"{box.id}:/tmp/out/plain", target, cwd=here, status=125)
+    user.cordon("cp", "--held", f"{box.id}:/tmp/out/.", ".", cwd=here)
+    assert theirs() == ["plain", *EXECUTED]
+    user.cordon("cp", "--held", f"{box.id}:/tmp/out/.env", ".env", cwd=here)
+    assert (here / ".env").read_text() == "theirs\n"
+    assert not list(user.state.glob("runs/*/outgoing/*"))
