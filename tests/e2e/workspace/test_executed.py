@@ -218,11 +218,12 @@ def test_the_operators_git_settings_count_in_every_tree(op, key):
 def test_the_sweep_follows_a_workspace_that_the_host_renamed(op):
     op.write("old/.envrc", "mine")
     process = op.start("touch .envrc; " + UNTIL_GO)
+    run = op.run_folder().name
     op.workspace = op.workspace.rename(op.top / "renamed")
     op.write("go")
     assert f"moved to {op.workspace}".encode() in process.communicate(timeout=30)[1]
-    assert (held(op), op.exists(".envrc")) == ([".envrc"], False)
-    op.cordon("export", "last", "--held")
+    assert (op.stored_result(run)["held"], op.exists(".envrc")) == ([".envrc"], False)
+    op.cordon("export", run, "--held")
     assert op.exists(".envrc")
 
 

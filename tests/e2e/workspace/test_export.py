@@ -118,9 +118,10 @@ def test_to_copies_and_leaves_the_changes_staged(op):
     assert set(snapshot(op.top / "out")) == {"deep", "deep/er", "deep/er/edit", "taken"}
     assert (op.read("../out/taken"), op.read("deep/er/edit")) == ("mine", "old")
     assert len(changes(op)) == 3
+    run = op.run_folder().name
     op.workspace.rename(op.top / "moved")
-    assert "--to DIR" in op.cordon("export", "last", cwd="/", status=125).stderr
-    op.cordon("export", "last", "--held", "--to", op.top / "new/place", cwd="/")
+    assert "--to DIR" in op.cordon("export", run, cwd="/", status=125).stderr
+    op.cordon("export", run, "--held", "--to", op.top / "new/place", cwd="/")
     assert (op.top / "new/place/.envrc").exists()
 
 

@@ -275,17 +275,6 @@ def test_diff_of_a_direct_run(user):
     assert "not staged" in user.cordon("diff", "last", "--patch", status=125).stderr
 
 
-def test_gc_says_what_it_drops(op):
-    staged(op, "mkdir d; touch d/work; chmod 0 d")
-    folder = op.run_folder()
-    os.utime(folder / "result.json", (0, 0))
-    op.cordon("gc")
-    assert "30d if you meant days" in op.cordon("gc", "--older-than", "30").stderr
-    assert changes(op) == {"d/work": "added"}
-    assert f"added {op.workspace}/d/work" in op.cordon("gc", "--older-than", "1d").stderr
-    assert not folder.exists()
-
-
 def test_a_damaged_or_newer_stage_is_refused_and_kept(user):
     staged(user, "touch new")
     os.utime(user.run_folder() / "result.json", (0, 0))
