@@ -6,6 +6,7 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include "base/interrupt.h"
 #include "base/units.h"
 
 struct policy policy_for_checks(const struct policy *policy)
@@ -46,9 +47,12 @@ static void await_child(pid_t child)
 	array_each(number, endings)
 		if (sigismember(&blocked, *number))
 			sigaddset(&awaited, *number);
-	while (waitpid(child, NULL, sigisemptyset(&awaited) ? 0 : WNOHANG) == 0)
-		if (sigtimedwait(&awaited, NULL, &(struct timespec){ 0, 10000000 }) > 0)
+	while (waitpid(child, NULL, sigisemptyset(&awaited) ? 0 : WNOHANG) == 0) {
+		int number = sigtimedwait(&awaited, NULL, &(struct timespec){ 0, 10000000 });
+		interrupt_note(number);
+		if (number > 0)
 			kill(child, SIGTERM);
+	}
 }
 
 json_t *sandbox_run_apart(struct arena *arena, const struct store *store,

@@ -153,6 +153,14 @@ def test_limits_end_it_even_if_nobody_reads(user):
     assert (flood["limit"], len(flood["stdout"])) == ("output", 65536)
 
 
+def test_an_interrupted_agent_ends_a_shells_loop(user):
+    seconds = marker()
+    process = user.popen([user.program, "agent", *shell_agent(user, f"exec sleep {seconds}"), "Go"])
+    wait_for(lambda: sleepers(seconds))
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == -signal.SIGINT
+
+
 def replay(user, providers, lines, **passed):
     """Runs a client that only prints the lines."""
     user.write("lines", "".join(f"{line}\n" for line in lines))
