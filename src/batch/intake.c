@@ -206,10 +206,15 @@ int intake_check(struct batch *batch, const char *file, struct policy *sample, s
 	redactor_learn(batch->arena, &checker.host_secrets, &(struct policy){ 0 });
 	json_array_foreach(batch->credentials, index, credential)
 		redactor_learn_secrets(batch->arena, &checker.credentials, credential);
-	while ((found = line_reader_next(&reader, &line, err)) > 0)
-		if (check_line(&checker, line, reader.line, err) < 0 && faults++ < MOST_NAMED)
-			say("%s:%zu: %s", file, reader.line,
-			    redact_text(batch->arena, &batch->redactor, err->text));
+	for (size_t number = 1; (found = line_reader_next(&reader, &line, err)) > 0; number++) {
+		if (check_line(&checker, line, reader.line, err) == 0 || faults++ >= MOST_NAMED)
+			continue;
+		/* A whole array can be on one line. */
+		if (reader.form == FORM_ARRAY)
+			error_prefix(err, "task %zu", number);
+		say("%s:%zu: %s", file, reader.line,
+		    redact_text(batch->arena, &batch->redactor, err->text));
+	}
 	buf_free(&checker.sound_workspace);
 	if (found < 0)
 		return fail_within(err, "%s", file);

@@ -139,12 +139,9 @@ static int add_variables(struct arena *arena, const struct batch_task *task, str
 static int add_literal(struct arena *arena, pattern_list *patterns, const char *path,
 		       struct error *err)
 {
-	auto_buf struct buf text = { 0 };
 	struct pattern pattern;
-	buf_add_byte(&text, '/');
-	for (; *path; path++)
-		buf_printf(&text, "%s%c", strchr(PATTERN_WILDCARDS, *path) ? "\\" : "", *path);
-	if (pattern_compile(arena, arena_strdup(arena, text.data), &pattern, err) < 0)
+	if (pattern_compile(arena, arena_printf(arena, "/%s", pattern_escape(arena, path)),
+			    &pattern, err) < 0)
 		return -1;
 	vec_push(arena, patterns, pattern);
 	return 0;
@@ -187,7 +184,7 @@ static int place_files(struct arena *arena, const struct batch *batch,
 	if (policy->workspace.path && text_equal(policy->workspace.at, policy->workspace.path))
 		policy->workspace.at = "/workspace";
 	policy->workspace.path = arena_printf(arena, "%s/" BATCHES_FOLDER "/%s/" BATCH_INPUTS "/%s",
-					      batch->store.path, batch->folder.id, task->id);
+					      batch->store.path, batch->folder.id, task->folder);
 	/* One named like a secret was still given to this task. */
 	policy->workspace.show = copy_of(arena, &policy->workspace.show);
 	json_object_foreach((json_t *)task->files, path, content)

@@ -21,7 +21,7 @@ struct slot {
 	pid_t pid; /* 0 while it is free */
 	int report;
 	size_t number;
-	char task[256];
+	char task[LONGEST_TASK_ID + 1];
 };
 
 struct pool {

@@ -56,13 +56,35 @@ static int check_list(const json_t *list, struct error *err)
 	static int name(struct arena *arena, json_t *value, struct batch_task *task, \
 			struct error *err)
 
+const char *task_folder(struct arena *arena, const char *id)
+{
+	auto_buf struct buf name = { 0 };
+	for (const char *at = id; *at; at++)
+		if ((uint8_t)*at >= 0x80 ||
+		    strchr(at == id ? ALPHANUMERIC "_" : ALPHANUMERIC "._-", *at))
+			buf_add_byte(&name, *at);
+		else
+			buf_printf(&name, "%%%02X", *at);
+	return arena_strdup(arena, buf_text(&name));
+}
+
 FIELD(read_id)
 {
-	task->id = json_is_integer(value) ? arena_printf(arena, "%lld", json_integer_value(value))
-					  : json_string_value(value);
-	if (!task->id || !is_plain_name(task->id) ||
-	    (json_is_string(value) && strlen(task->id) != json_string_length(value)))
-		return fail(err, "it names a folder in an export, so it is " PLAIN_NAME_RULE);
+	auto_buf struct buf shown = { 0 };
+	if (json_is_integer(value))
+		task->id = arena_printf(arena, "%lld", json_integer_value(value));
+	else if (read_text(value, LONGEST_TASK_ID, &task->id, err) < 0)
+		return -1;
+	text_add_escaped(&shown, task->id, strlen(task->id));
+	if (!text_equal(buf_text(&shown), task->id))
+		return fail(err, "it cannot hold a control character or an invisible one");
+	task->folder = task_folder(arena, task->id);
+	if (!bundle_path_is_plain(task->id) || strlen(task->folder) > NAME_MAX)
+		return fail(
+			err,
+			"it names a folder in an export, so no part between slashes is empty, . "
+			"or .., and it has at most %d bytes once punctuation is written as %%XX",
+			NAME_MAX);
 	return 0;
 }
 
@@ -187,7 +209,7 @@ static int read_field(struct arena *arena, const char *name, json_t *value, stru
 	struct spelling spelling = { .word = name };
 	array_each(field, fields)
 		if (text_equal(name, field->name))
-			return field->read(arena, value, task, err) < 0
+			return !json_is_null(value) && field->read(arena, value, task, err) < 0
 				       ? fail_within(err, "%s", name)
 				       : 0;
 	array_each(field, fields)
@@ -213,12 +235,16 @@ int task_parse(struct arena *arena, struct slice line, struct batch_task *task, 
 	if (!task->json) {
 		/* What Jansson quotes could be part of a secret. */
 		const char *quote = strstr(fault.text, " near '");
-		return fail(err, "not one line of JSON, at column %d: %.*s", fault.column,
+		return fail(err, "%s, at column %d: %.*s",
+			    fault.line > 1
+				    ? arena_printf(arena, "not JSON in its line %d", fault.line)
+				    : "not one line of JSON",
+			    fault.column,
 			    (int)(quote ? (size_t)(quote - fault.text) : strlen(fault.text)),
 			    fault.text);
 	}
 	if (!json_is_object(task->json))
-		return fail(err, "a task is an object on a line of its own, like "
+		return fail(err, "a task is an object, like "
 				 "{\"id\": \"a\", \"argv\": [\"true\"]}");
 	json_object_foreach(task->json, name, value)
 		if (read_field(arena, name, value, task, err) < 0)

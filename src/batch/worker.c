@@ -27,6 +27,8 @@ static int file_holding(const json_t *text)
 static int write_below(struct arena *arena, int top, const char *path, const json_t *text)
 {
 	auto_close int folder = make_dirs_beneath(top, path_parent(arena, path), 0755);
+	if (folder < 0)
+		return -1;
 	/* It is there if an earlier try was refused. */
 	unlinkat(folder, path_name(path), 0);
 	return create_file(folder, path_name(path), 0644, json_string_value(text),

@@ -26,7 +26,7 @@ static const char *waiting_for(struct arena *arena, const struct round *round, c
 	struct error ignored;
 	pid_t pid;
 	if (!text_equal(json_get_text(line, "event"), "task.start") ||
-	    !is_plain_name(json_get_text(line, "task")) || live_holder(round->store, id, &pid) ||
+	    !*json_get_text(line, "task") || live_holder(round->store, id, &pid) ||
 	    run_open(round->store, id, &run) < 0)
 		return NULL;
 	int found = stage_open(arena, &run, &stage, &ignored);
@@ -104,8 +104,10 @@ static int export_task(void *user, const json_t *line, struct error *err)
 	if (!round->list)
 		print_line("%s (run %s):", task, run);
 	fflush(stdout);
-	struct export_order order = { run, round->to ? path_join(&arena, round->to, task) : NULL,
-				      task, round->list, round->is_found };
+	struct export_order order = {
+		run, round->to ? path_join(&arena, round->to, task_folder(&arena, task)) : NULL,
+		task, round->list, round->is_found
+	};
 	int status = export_run(&call, round->store, &order, err);
 	if (status < 0)
 		say("%s: %s", task, err->text);

@@ -14,7 +14,8 @@ static void check_task(struct arena *arena, struct slice line)
 		require_reason(&err);
 		return;
 	}
-	require(is_plain_name(task.id) && !task.argv.len != !task.prompt);
+	require(bundle_path_is_plain(task.folder) && !strchr(task.folder, '/'));
+	require(strlen(task.id) <= LONGEST_TASK_ID && !task.argv.len != !task.prompt);
 	json_object_foreach((json_t *)task.files, name, value)
 		require(text_equal(path_clean(arena, "/", name) + 1, name) && *name);
 	json_object_foreach((json_t *)task.env, name, value)
@@ -30,7 +31,8 @@ static void check_tasks(struct arena *arena, struct slice input)
 	auto_close int file = open_regular(dir, "tasks", 0);
 	AUTO(line_reader_close) struct line_reader reader = { file };
 	for (struct slice line; line_reader_next(&reader, &line, &err) > 0;) {
-		require(line.len && !memchr(line.ptr, '\n', line.len));
+		require(line.len &&
+			(reader.form != FORM_LINES || !memchr(line.ptr, '\n', line.len)));
 		check_task(arena, line);
 	}
 }
@@ -139,6 +141,8 @@ const struct target batch_target = {
 		"\"timeout\":1.5}\r\n\n"),
 	  BYTES("t{\"id\":\"a\",\"prompt\":\"p\",\"files\":{\"a/b\":\"c\",\"d\":\"\"},\"allow\":"
 		"[\"a.example\"],\"services\":[],\"workspace\":\"w\",\"timeout\":\"1m\"}"),
+	  BYTES("t [{\"id\":\"a/0\",\"argv\":[\"]\\\"\"],\"timeout\":null},\n7,]\n"),
+	  BYTES("t{\n\"id\":1}\n{}"),
 	  BYTES("aready\naudit {\"seq\":1,\"run\":\"" RUN_ID "\",\"prev\":\"" ZEROS_64
 		"\",\"event\":\"run.end\",\"outcome\":\"ok\"}\ntranscript {}\nend\n" AND
 		"{\"v\":1,\"id\":\"" RUN_ID "\",\"outcome\":\"ok\",\"limit\":null,\"reason\":null,"

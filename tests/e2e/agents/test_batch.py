@@ -99,6 +99,34 @@ def test_a_file_reads_as_people_save_it_and_no_task_sees_it(user):
     assert "{" not in results_in(user.read("results.jsonl"))["c"]["stdout"]
 
 
+def test_tasks_are_read_as_data_sets_and_tools_write_them(user):
+    ids = ["HumanEval/0", "HumanEval%2F0", 'a "b\\]}, é' + "c" * 100]
+    nulls = dict.fromkeys(["timeout", "prompt", "workspace", "stdin", "env", "allow"])
+    tasks = [shell(name, "touch new", files={"a": "]}"}) | nulls for name in ids]
+    done = user.cordon(*words(user, "\ufeff" + json.dumps(tasks, indent=2), "--json"))
+    assert outcomes(results_in(done.stdout)) == dict.fromkeys(ids, "ok")
+    user.cordon("export", batch_named(done.stderr), "--to", "out")
+    assert len(list(user.workspace.glob("out/*/new"))) == 3 and user.exists("out/HumanEval%2F0/new")
+    as_jq_prints = "\n".join(json.dumps(task, indent=2) for task in [*TRUE, {"id": "b"}])
+    assert ":7: a task needs either" in refusal(user, as_jq_prints)
+    assert ":1: task 2: a task is an object" in refusal(user, json.dumps([*TRUE, 7]))
+    assert "cut short" in refusal(user, json.dumps(TRUE)[:-1])
+    assert "more follows" in refusal(user, json.dumps(TRUE) * 2)
+
+
+def test_the_folders_of_a_tasks_files_are_writable_and_a_clash_is_explained(op):
+    op.write(op.top / "other/a", "a file")
+    script = "touch d/new d/e/new; rm d/e/f"
+    tasks = [
+        shell("alone", script, files={"d/e/f": ""}),
+        shell("laid", script, files={"d/e/f": ""}, workspace="other"),
+        shell("clash", "", files={"a/b": ""}, workspace="other"),
+    ]
+    results = run_batch(op, tasks, status=1)
+    assert outcomes(results) == {"alone": "ok", "laid": "ok", "clash": "refused"}
+    assert "a must be a folder: Not a directory" in results["clash"]["reason"]
+
+
 def test_a_resumed_task_sees_no_earlier_results(user):
     seconds = marker()
     tasks = [shell("cut", f"sleep {seconds}"), shell("left", "cat first plain 2>&- || true")]
@@ -250,7 +278,7 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_stops_the_batch(user):
     wait_for(lambda: sleepers(seconds))
     shown = process.communicate(b"\x03")[0].decode()
     assert "1 of 3 ended, 0 not ok, 1 running" in shown and "2/3  stopped" in shown
-    assert process.returncode == 1 and "1 never started" in shown
+    assert process.returncode == 130 and "1 never started" in shown
 
 
 def test_a_reader_that_leaves_stops_the_batch(user):
@@ -304,7 +332,8 @@ def test_resume_runs_only_what_never_started_under_the_frozen_policy(user, how):
             os.kill(pid, signal.SIGKILL)
         process.kill()
     said = process.communicate()[1].decode()
-    assert how == "crash" or (process.returncode == 1 and f"--resume {batch}" in said)
+    status = -signal.SIGINT if how == "interrupt" else 1
+    assert how == "crash" or (process.returncode == status and f"--resume {batch}" in said)
     assert "1 not started" in user.cordon("review", batch, status=1).stdout
     write_policy(user, env={"B": "later"})
     write_tasks(user, [])
