@@ -8,11 +8,55 @@ enum {
 	MOST_CHANGES_IN_A_RESULT = 100
 };
 
+static bool says_nothing(const json_t *value)
+{
+	return json_is_null(value) || json_is_false(value) ||
+	       (json_is_string(value) && !json_string_length(value)) ||
+	       (json_is_array(value) && !json_array_size(value)) ||
+	       (json_is_integer(value) && !json_integer_value(value));
+}
+
+static json_t *without_escapes(json_t *value)
+{
+	auto_buf struct buf plain = { 0 };
+	struct slice text = { (const uint8_t *)json_string_value(value),
+			      json_string_length(value) };
+	if (!text.len || !memchr(text.ptr, '\033', text.len))
+		return json_incref(value);
+	strip_control_sequences(text, '\t', &plain);
+	return json_text(buf_text(&plain));
+}
+
+/* Some clients show a model this in place of the text, so it has only what there is to say. */
+static json_t *abridge(json_t *whole)
+{
+	static const char *const bookkeeping[] = {
+		"v",          "id",      "request",       "duration_ms",
+		"audit_head", "cleanup", "stdout_base64", "stderr_base64"
+	};
+	bool is_result = json_object_get(whole, "outcome");
+	json_t *brief = must_have(json_object()), *value;
+	const char *key;
+	json_object_foreach(whole, key, value)
+		if (!says_nothing(value) || !is_result || text_equal(key, "stdout") ||
+		    (text_equal(key, "exit_code") && !json_is_null(value)))
+			json_put(brief, key, without_escapes(value));
+	array_each(name, bookkeeping)
+		json_object_del(brief, *name);
+	if (!text_equal(json_get_text(whole, "outcome"), "failed"))
+		json_object_del(brief, "stderr_summary");
+	return brief;
+}
+
 json_t *answer_of(const char *text, json_t *structure, bool is_error)
 {
-	return must_have(json_pack("{s[{ssso}]so*sb}", "content", "type", "text", "text",
-				   json_text(text), "structuredContent", structure, "isError",
-				   is_error));
+	json_t *answer = must_have(json_pack("{s[{ssso}]sb}", "content", "type", "text", "text",
+					     json_text(text), "isError", is_error));
+	if (!structure)
+		return answer;
+	json_put(answer, "structuredContent", abridge(structure));
+	json_put(answer, "_meta", json_pack("{so}", "cordon/result", structure));
+	return answer;
 }
 
 static void end_line(struct buf *text)
@@ -114,6 +158,8 @@ void answer_with_result(struct job *job, const char *lead)
 	json_t *result = job->call.reply;
 	buf_add_text(&text, lead ? lead : "");
 	end_line(&text);
+	if (lead)
+		json_put(result, "message", json_text(lead));
 	add_output(&text, result, job);
 	if (job->tool->effect == TOOL_RUNS)
 		add_ending(&text, result);

@@ -7,10 +7,14 @@ enum rpc_error {
 	BAD_REQUEST = -32600,
 	NO_SUCH_METHOD = -32601,
 	BAD_PARAMETERS = -32602,
+	UNSUPPORTED_VERSION = -32022,
 };
 
-static const char *const versions[] = { "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05",
-					"2024-10-07" };
+#define META_PREFIX "io.modelcontextprotocol/"
+
+/* The first has no handshake: each of its requests names it. The others begin with `initialize`. */
+static const char *const versions[] = { "2026-07-28", "2025-11-25", "2025-06-18",
+					"2025-03-26", "2024-11-05", "2024-10-07" };
 
 static void send_message(struct session *session, json_t *message)
 {
@@ -19,9 +23,32 @@ static void send_message(struct session *session, json_t *message)
 	json_decref(message);
 }
 
-void rpc_answer(struct session *session, json_t *id, json_t *result)
+static void send_result(struct session *session, json_t *id, json_t *result)
 {
 	send_message(session, json_pack("{sOso}", "id", id, "result", result));
+}
+
+static json_t *server_info(void)
+{
+	return json_pack("{ssss}", "name", "cordon", "version", CORDON_VERSION);
+}
+
+/* Earlier revisions allow the fields that the newest one needs, so all get the same result. */
+void rpc_answer(struct session *session, json_t *id, json_t *result)
+{
+	if (!json_object_get(result, "_meta"))
+		json_put(result, "_meta", json_object());
+	json_put(json_object_get(result, "_meta"), META_PREFIX "serverInfo", server_info());
+	json_put(result, "resultType", json_text("complete"));
+	send_result(session, id, result);
+}
+
+/* These name the sandbox and describe its policy, so no other server process may reuse them. */
+static void answer_uncached(struct session *session, json_t *id, json_t *result)
+{
+	json_put(result, "ttlMs", json_integer(0));
+	json_put(result, "cacheScope", json_text("private"));
+	rpc_answer(session, id, result);
 }
 
 void rpc_notify(struct session *session, const char *method, json_t *parameters)
@@ -43,17 +70,57 @@ void rpc_refuse_oversized(struct session *session)
 			    format_size(LARGEST_MESSAGE).text));
 }
 
-static json_t *introduce(const struct served *served, const char *wanted)
+static json_t *introduce(const struct served *served)
 {
 	auto_buf struct buf instructions = { 0 };
-	const char *version = versions[0];
-	array_each(known, versions)
-		version = text_equal(*known, wanted) ? *known : version;
 	buf_printf(&instructions, "These tools work in the sandbox %s. ", served->run->id);
 	brief_on_workspace(&instructions, served->policy);
-	return json_pack("{sss{s{}}s{ssss}so}", "protocolVersion", version, "capabilities", "tools",
-			 "serverInfo", "name", "cordon", "version", CORDON_VERSION, "instructions",
+	return json_pack("{s{s{}}so}", "capabilities", "tools", "instructions",
 			 json_text(instructions.data));
+}
+
+static void initialize(struct session *session, json_t *id, const char *wanted)
+{
+	json_t *result = introduce(session->served);
+	const char *version = versions[1];
+	for (size_t i = 1; i < ARRAY_LEN(versions); i++)
+		version = text_equal(versions[i], wanted) ? versions[i] : version;
+	json_put(result, "protocolVersion", json_text(version));
+	json_put(result, "serverInfo", server_info());
+	send_result(session, id, result);
+}
+
+static void discover(struct session *session, json_t *id)
+{
+	json_t *result = introduce(session->served);
+	json_put(result, "supportedVersions", json_texts(versions, ARRAY_LEN(versions)));
+	answer_uncached(session, id, result);
+}
+
+/* Returns whether the request can be served. One from before 2026-07-28 names no version. */
+static bool check_version(struct session *session, json_t *id, const char *method,
+			  const json_t *meta)
+{
+	json_t *named = json_object_get(meta, META_PREFIX "protocolVersion");
+	bool is_known = false;
+	if (!named && !text_equal(method, "server/discover"))
+		return true;
+	array_each(known, versions)
+		is_known |= text_equal(*known, json_get_text(meta, META_PREFIX "protocolVersion"));
+	if (json_is_string(named) && !is_known)
+		send_message(session, json_pack("{sOs{sisss{sosO}}}", "id", id, "error", "code",
+						UNSUPPORTED_VERSION, "message",
+						"Unsupported protocol version", "data", "supported",
+						json_texts(versions, ARRAY_LEN(versions)),
+						"requested", named));
+	else if (!is_known ||
+		 !json_is_object(json_object_get(meta, META_PREFIX "clientCapabilities")))
+		refuse(session, id, BAD_PARAMETERS,
+		       "_meta needs " META_PREFIX "protocolVersion and " META_PREFIX
+		       "clientCapabilities");
+	else
+		return true;
+	return false;
 }
 
 static bool is_id(const json_t *value)
@@ -83,17 +150,19 @@ static void call_tool(struct session *session, json_t *id, const json_t *paramet
 static void serve_request(struct session *session, json_t *id, const char *method,
 			  const json_t *parameters)
 {
-	if (text_equal(method, "tools/call"))
+	if (text_equal(method, "initialize"))
+		initialize(session, id, json_get_text(parameters, "protocolVersion"));
+	else if (!check_version(session, id, method, json_object_get(parameters, "_meta")))
+		return;
+	else if (text_equal(method, "tools/call"))
 		call_tool(session, id, parameters);
-	else if (text_equal(method, "initialize"))
-		rpc_answer(
-			session, id,
-			introduce(session->served, json_get_text(parameters, "protocolVersion")));
+	else if (text_equal(method, "server/discover"))
+		discover(session, id);
 	else if (text_equal(method, "tools/list"))
-		rpc_answer(session, id,
-			   json_pack("{so}", "tools", tools_to_json(session->served->policy)));
+		answer_uncached(session, id,
+				json_pack("{so}", "tools", tools_to_json(session->served->policy)));
 	else if (text_equal(method, "ping"))
-		rpc_answer(session, id, json_object());
+		send_result(session, id, json_object());
 	else
 		refuse(session, id, NO_SUCH_METHOD, "Method not found");
 }

@@ -45,6 +45,9 @@ const struct target mcp_target = {
 	{ BYTES("{\"id\":\"a\",\"method\":\"initialize\",\"params\":{\"protocolVersion\":\"1\"}"
 		"}" AND "{\"id\":2.5,\"method\":\"tools/list\"}" AND
 		"{\"id\":3,\"method\":\"ping\"}"),
+	  BYTES("{\"id\":1,\"method\":\"server/discover\",\"params\":{\"_meta\":{"
+		"\"io.modelcontextprotocol/protocolVersion\":\"2026-07-28\","
+		"\"io.modelcontextprotocol/clientCapabilities\":{}}}}"),
 	  BYTES(CALL("run_command",
 		     "\"argv\":[\"a\"],\"env\":{\"A\":\"b\"},\"stdin\":\"c\",\"cwd\":"
 		     "\"d\",\"timeout_seconds\":1.5,\"wait_seconds\":0")

@@ -4,8 +4,10 @@ import json
 
 import jsonschema
 import pytest
-from support.harness import marker, sleepers, wait_for
-from support.mcp import Official, Server, text_of
+from support.harness import IS_ROOT, marker, sleepers, wait_for
+from support.mcp import Lines, Official, Server, text_of
+from support.model_runs import credential
+from support.scripted_model import MODELS, follow, results_shown, tool
 
 
 @pytest.mark.parametrize("language", ["node", "python"])
@@ -62,8 +64,8 @@ def test_the_tools_say_what_they_do_and_what_is_allowed(user):
     reading = {name for name, tool in tools.items() if tool["annotations"]["readOnlyHint"]}
     assert reading == {"read_file", "list_files", "list_changes", "wait"}
     assert set(tools) - reading == {"run_command", "write_file", "edit_file", "cancel"}
-    for tool in tools.values():
-        jsonschema.Draft202012Validator.check_schema(tool["inputSchema"])
+    for listed in tools.values():
+        jsonschema.Draft202012Validator.check_schema(listed["inputSchema"])
     told = tools["run_command"]["description"]
     for fact in ["It is staged", "a.example:443", "`refund`", "100 in all", str(user.workspace)]:
         assert fact in told
@@ -75,11 +77,64 @@ def test_the_tools_say_what_they_do_and_what_is_allowed(user):
     assert not plain["annotations"]["openWorldHint"]
 
 
+def test_a_client_of_2026_07_28_is_served_without_a_handshake(user):
+    server = Lines(user, user.program, "mcp", "--trust", "reviewed")
+
+    def ask(method, version="2026-07-28", capabilities={}, **params):  # noqa: B006
+        meta = {"protocolVersion": version, "clientCapabilities": capabilities}
+        params["_meta"] = {f"io.modelcontextprotocol/{key}": meta[key] for key in meta}
+        server.write({"jsonrpc": "2.0", "id": method, "method": method, "params": params})
+        answer = server.read()
+        return answer.get("result") or answer["error"]
+
+    called = ask("tools/call", name="run_command", arguments={"argv": ["echo", "hi"]})
+    found, listed = ask("server/discover"), ask("tools/list")
+    assert {result.get("resultType") for result in (called, found, listed)} == {"complete"}
+    assert {(result["ttlMs"], result["cacheScope"]) for result in (found, listed)} == {
+        (0, "private")
+    }
+    assert found["_meta"]["io.modelcontextprotocol/serverInfo"]["name"] == "cordon"
+    refused = ask(
+        "tools/call", "2099-01-01", name="run_command", arguments={"argv": ["touch", "a"]}
+    )
+    assert refused["code"] == -32022 and "2026-07-28" in found["supportedVersions"]
+    assert refused["data"] == {"supported": found["supportedVersions"], "requested": "2099-01-01"}
+    assert ask("tools/list", capabilities=None)["code"] == -32602
+
+
+@pytest.mark.slow
+def test_claude_code_shows_the_model_a_short_result_without_escapes(user, providers, claude_folder):
+    if not IS_ROOT:
+        pytest.skip("needs root, to give the client its own /etc/hosts")
+    user.lent_files["/etc/hosts"] = user.write("../hosts", f"{providers.address} api.anthropic.com")
+    shown = []
+
+    def end(call):
+        shown.extend(results_shown(call))
+        return "Done."
+
+    argv = ["printf", r"\033[32mhi\033[0m\n"]
+    follow(providers, [tool("mcp__box__run_command", argv=argv), end])
+    server = {"command": user.program, "args": ["mcp", "--trust", "reviewed"]}
+    env = credential(user, providers, "anthropic") | {
+        "NODE_EXTRA_CA_CERTS": providers.keys.ca,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "DISABLE_TELEMETRY": "1",
+        "DISABLE_ERROR_REPORTING": "1",
+        "DISABLE_AUTOUPDATER": "1",
+    }
+    flags = ["--model", MODELS["anthropic"], "--allowedTools", "mcp__box__run_command"]
+    flags += ["--mcp-config", json.dumps({"mcpServers": {"box": server}})]
+    user.call([claude_folder / "claude", "-p", "Go", *flags], env=env)
+    [result] = map(json.loads, shown)
+    assert json.loads(result) == {"outcome": "ok", "exit_code": 0, "stdout": "hi\n"}
+
+
 def test_the_protocol_survives_bad_messages(user):
     server = Server(user)
     assert server.introduction["protocolVersion"] == "2025-06-18"
     assert server.ask("initialize", protocolVersion="3000")["result"]["protocolVersion"] < "3000"
-    assert server.ask("server/discover")["error"]["code"] == -32601
+    assert server.ask("resources/list")["error"]["code"] == -32601
     for name in ["approve", "export", ""]:
         assert server.ask("tools/call", name=name)["error"]["code"] == -32602
     for line, code in [
@@ -128,6 +183,10 @@ def test_commands(op):
     result = server.call("run_command", True, argv=["sh", "-c", script], **given)
     assert text_of(result) == "input\n1\n/tmp\n[stderr]\nred\tline\n[exit code 3]\n"
     assert result["structuredContent"]["stdout"] == "in\0put\n1\n/tmp\n"
+    assert result["structuredContent"]["stderr"] == "red\tline\n"
+    assert result["_meta"]["cordon/result"]["stderr"] == "\033[31mred\tline\r\n"
+    brief = {"outcome": "ok", "exit_code": 0, "stdout": "hi\n"}
+    assert server.facts("run_command", argv=["echo", "hi"]) == brief
     late = server.facts("run_command", fails=True, argv=["sleep", "60"], timeout_seconds=0.2)
     assert late["limit"] == "timeout"
     long = server.facts("run_command", argv=["sh", "-c", "seq 1000000; touch $(seq 150)"])
