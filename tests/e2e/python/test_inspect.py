@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -70,3 +71,12 @@ def test_the_documented_evaluation_runs_with_and_without_a_policy(me, drive):
     assert first == {"score": "C", "answers": ["a.txt\n", "3\n"]}
     assert second["answers"][::2] == ["permission", "edited"]
     assert me.events()[0]["tier"] == "gvisor"
+
+
+def test_a_task_gets_the_default_images_programs_and_its_own_environment_is_refused(drive):
+    outcomes = drive("environments.py")
+    assert (outcomes.pop("python"), outcomes.pop("python with a policy")) == ("C", "C")
+    rare = outcomes.pop("a rare program")
+    assert shutil.which("idle3", path=PATH) or "called idle3" in rare
+    for name, error in outcomes.items():
+        assert name in error and "--sandbox cordon:POLICY" in error

@@ -1,8 +1,6 @@
 """The sandbox provider "cordon" for Inspect, which finds it through an entry point."""
 
 import errno
-import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, overload
@@ -21,9 +19,13 @@ from inspect_ai.util import (
 )
 
 from . import AsyncSandbox, Denied, Error, LimitReached, Result, TimedOut
+from . import _inspect_environment as environment
+from ._steps import drive_async
 from ._words import has_policy
 
 USER = "sandbox"
+ALIASES_AT = "/opt/inspect/bin"
+COMPOSE_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
 LARGEST_CAPTURE = 64 << 20
 # As with Docker, any command may run, and it is for Inspect's own limits to end a sample.
 WITHOUT_POLICY = {"commands.builtin": False, "commands.timeout": "24h", "limits.timeout": "24h"}
@@ -58,20 +60,34 @@ def _inspects_errors() -> Iterator[None]:
 
 @sandboxenv(name="cordon")
 class CordonEnvironment(SandboxEnvironment):
-    def __init__(self, sandbox: AsyncSandbox) -> None:
+    def __init__(self, sandbox: AsyncSandbox, has_image: bool) -> None:
         super().__init__()
-        self._cordon = sandbox
+        self._cordon, self._has_image = sandbox, has_image
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        """Docker's, or Inspect would run a task that has one without a word to this provider."""
+        return [*COMPOSE_FILES, "Dockerfile"]
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        environment.refuse_docker_config(config)
+        if config is None and not has_policy({}):
+            environment.require_programs()
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        if not isinstance(config, str | None):
-            raise TypeError("the configuration of a cordon sandbox is the path of a policy file")
-        if config and re.search(r"compose.*\.ya?ml$|Dockerfile", os.path.basename(config)):
-            raise ValueError(f"cordon reads no Docker files, such as {config}; give it a policy")
-        settings = None if has_policy({"policy": config}) else WITHOUT_POLICY
-        return {"default": cls(await AsyncSandbox(policy=config, settings=settings).__aenter__())}
+        environment.refuse_docker_config(config)
+        assert isinstance(config, str | None)
+        is_default = not has_policy({"policy": config})
+        sandbox = AsyncSandbox(policy=config, settings=WITHOUT_POLICY if is_default else None)
+        has_image = not is_default and await drive_async(sandbox._session.has_image())
+        if not has_image:
+            environment.refuse_dropped_config()
+            sandbox._session.add_programs(environment.alias_folder().name, ALIASES_AT)
+        return {"default": cls(await sandbox.__aenter__(), has_image)}
 
     @classmethod
     async def sample_cleanup(
@@ -117,6 +133,8 @@ class CordonEnvironment(SandboxEnvironment):
         if result.outcome == "limit":
             status = status or 124
         stderr = _text(result.stderr) + (f"cordon: {result.reason}\n" if result.reason else "")
+        if status == 127 and not self._has_image:
+            environment.refuse_missing_program(cmd[0], stderr)
         return ExecResult(status == 0, status, _text(result.stdout), stderr)
 
     async def write_file(

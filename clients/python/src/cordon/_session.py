@@ -38,6 +38,19 @@ class Session:
             raise RuntimeError("the sandbox has not started; use it in a `with` block")
         return self.started_as
 
+    def has_image(self) -> Steps[bool]:
+        """Before the start: whether the policy names one."""
+        options = [word for word in self.words if "=" in word]
+        call = yield from self.program.call(["check", "--json", *options])
+        if call.status:
+            raise Refused(call.message)
+        return bool((json.loads(call.stdout).get("image") or {}).get("digest"))
+
+    def add_programs(self, folder: str, at: str) -> None:
+        """Before the start. cordon keeps the entries of its own PATH that lie in a mount."""
+        self.words.append(f"--mount={folder}:{at}")
+        self.program.env["PATH"] = f"{self.program.env.get('PATH', os.defpath)}:{folder}"
+
     def start(self) -> Steps[None]:
         self.supervisor = Supervisor()
         self.started_as = yield from self.supervisor.start(self.program, self.words)
@@ -138,7 +151,7 @@ class Session:
 
     def export(self, to: Path | None, held: bool) -> Steps[list[Change]]:
         if self.mode == "empty":
-            return (yield from self._copy_out(to))
+            return (yield from self._copy_out(to, held))
         if self.mode == "direct" and not held:
             raise Refused("a direct workspace is the real folder, so only held files are exported")
         words = ["export", "--json", self.id, *(["--held"] if held else [])]
@@ -157,17 +170,18 @@ class Session:
             raise Error(f"not all was exported: {'; '.join(left) or call.message}")
         return [change_of(item) for item in items if item.get("exported", not item["held"])]
 
-    def _copy_out(self, to: Path | None) -> Steps[list[Change]]:
+    def _copy_out(self, to: Path | None, held: bool) -> Steps[list[Change]]:
         """Nothing of an empty workspace is staged, so `cordon export` would find nothing."""
         if to is None:
             raise Refused("an empty workspace has no folder to go back to; name one")
         if self.has_ended:
             raise Refused("an empty workspace is gone after its block; export within it")
-        # A copy holds nothing back, so it must not land among files that the host runs.
+        # A copy overwrites, which an export to another folder never does.
         if os.path.lexists(to) and os.listdir(to):
             raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), os.fspath(to))
         since, target = time.time(), os.path.join(os.path.abspath(to), "")
-        call = yield from self.program.call(["cp", "--", f"{self.id}:.", target])
+        words = ["cp", *(["--held"] if held else []), "--", f"{self.id}:.", target]
+        call = yield from self.program.call(words)
         yield from self._check_copy(call, since, to)
         changes = yield from self.changes()
         return [change for change in changes if os.path.lexists(target + change.path)]
