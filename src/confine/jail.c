@@ -178,7 +178,6 @@ static int become_jailed(const struct jail *jail, int report, bool by_root, bool
 		    0 ||
 	    load_seccomp(jail->filter, err) < 0)
 		return -1;
-	view_fill_stand_ins(&builder);
 	if (arrange_descriptors(jail, netns.sockets, err) < 0)
 		return -1;
 	string_list argv = { 0 };

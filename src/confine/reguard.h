@@ -31,7 +31,7 @@ void reguard_close(struct reguard *reguard);
 
 /* The rest is for the parts of this module. */
 
-/* Whether the file is a mask or a stand-in. */
+/* Whether the file is a mask. */
 static inline bool is_cover(const struct reguard *reguard, const struct stat *st)
 {
 	return st->st_dev == reguard->store_device || st->st_dev == reguard->scratch_device;

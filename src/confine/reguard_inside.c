@@ -1,13 +1,7 @@
 /* The mounts that renew a running sandbox's guards. Its processes may be at work meanwhile. */
 #include <inttypes.h>
-#include <poll.h>
-#include <sched.h>
-#include <signal.h>
 #include <sys/mount.h>
-#include <sys/pidfd.h>
-#include <sys/prctl.h>
 #include <sys/statvfs.h>
-#include <sys/wait.h>
 
 #include "base/path.h"
 #include "base/text.h"
@@ -17,10 +11,6 @@
 
 #define STORE_NAME "guards"
 #define STORE_AT "etc/cordon/" STORE_NAME
-
-enum {
-	FILL_PATIENCE_MS = 20000
-};
 
 /* Private, so that what is mounted in the copy does not show in the original. */
 static int clone_one_mount(int dir)
@@ -171,7 +161,7 @@ static int renew_share(struct builder *builder, const struct reguard *reguard,
 		    !is_under_other_share(reguard->view, share,
 					  path_join(arena, share->at, guard->path)) &&
 		    !is_in_place(arena, reguard, tree, guard) &&
-		    view_apply_guard(builder, share, tree, guard, &closed) < 0)
+		    view_apply_guard(builder, tree, guard, &closed) < 0)
 			return fail_errno(err, "cannot guard %s/%s", share->source, guard->path);
 	return 0;
 }
@@ -193,39 +183,6 @@ static int rewrite_files(struct arena *arena, const struct reguard *reguard,
 	return 0;
 }
 
-static int confine_filler(struct arena *arena, const struct reguard *reguard, struct error *err)
-{
-	struct landlock_grants grants = { .program = -1 };
-	vec_push(arena, &grants.readable, "/");
-	vec_push(arena, &grants.devices, "/dev/null");
-	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || setsid() < 0 || chdir("/") < 0 ||
-	    (reguard->landlock && landlock_confine(reguard->landlock, &grants, err) < 0) ||
-	    drop_capabilities(err) < 0)
-		return -1;
-	return load_seccomp(&workload_filter, err);
-}
-
-/*
- * git reads files that the workload wrote, so it is confined like the workload, and in a PID
- * namespace where neither can reach the other. If it fails, the stand-ins stay unreadable.
- */
-static void fill_stand_ins(struct builder *builder, const struct reguard *reguard)
-{
-	struct error err;
-	pid_t pid = builder->stand_ins.len && unshare(CLONE_NEWPID) == 0 ? fork() : -1;
-	if (pid == 0) {
-		if (confine_filler(builder->arena, reguard, &err) == 0)
-			view_fill_stand_ins(builder);
-		_exit(0);
-	}
-	if (pid < 0)
-		return;
-	auto_close int pidfd = pidfd_open(pid, 0);
-	poll(&(struct pollfd){ pidfd, POLLIN, 0 }, 1, FILL_PATIENCE_MS);
-	kill(pid, SIGKILL);
-	waitpid(pid, NULL, 0);
-}
-
 int renew_guards(const struct reguard *reguard, const struct reguard_order *order,
 		 const string_list *stale, struct error *err)
 {
@@ -243,9 +200,5 @@ int renew_guards(const struct reguard *reguard, const struct reguard_order *orde
 	vec_each(share, &order->wanted.shares)
 		if (status == 0)
 			status = renew_share(&builder, reguard, order, share, err);
-	/* Without its name, a stand-in takes room only while it is mounted. */
-	vec_each(stand_in, &builder.stand_ins)
-		unlinkat(reguard->store, stand_in->name, 0);
-	fill_stand_ins(&builder, reguard);
 	return status < 0 ? -1 : rewrite_files(&arena, reguard, &order->wanted, err);
 }

@@ -26,7 +26,7 @@ static int compare_guard_paths(const void *left, const void *right)
 	return path_compare(*(const char *const *)left, *(const char *const *)right);
 }
 
-/* A stand-in is never kept, since git may now hold another content. */
+/* A GUARD_COMMITTED is never kept, since git's index may have changed. */
 static bool is_wanted(const struct reguard *reguard, const struct share *share, const char *below,
 		      const struct stat *st)
 {

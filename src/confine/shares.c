@@ -1,10 +1,8 @@
 /* The host's folders in the view, and the guards on files within them. */
 #include <sys/mount.h>
-#include <sys/wait.h>
 
 #include "base/path.h"
 #include "base/text.h"
-#include "confine/restrict.h"
 #include "confine/view.h"
 #include "policy/decide.h"
 
@@ -100,16 +98,19 @@ static int mask(const struct builder *builder, int target)
 	return cover(target, builder->scratch, S_ISDIR(st.st_mode) ? MASK_FOLDER : MASK_FILE);
 }
 
-static int add_stand_in(struct builder *builder, const struct share *share,
-			const struct guard *guard, int target)
+/* git takes it for unchanged, and so does not try to read it. */
+static int mask_as_committed(const struct builder *builder, const struct guard *guard, int target)
 {
-	const char *name = arena_printf(builder->arena, "committed-%zu", builder->stand_ins.len);
-	int fd = openat(builder->scratch, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
-	if (fd < 0)
+	const struct timespec time = { .tv_sec = guard->modified };
+	const char *name = arena_printf(builder->arena, MASK_FILE "-%u-%u-%d", guard->size,
+					guard->modified, guard->is_executable);
+	auto_close int fd =
+		openat(builder->scratch, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
+	if (fd < 0 ? errno != EEXIST
+		   : ftruncate(fd, guard->size) < 0 ||
+			     fchmod(fd, guard->is_executable ? S_IXUSR : 0) < 0 ||
+			     futimens(fd, (struct timespec[]){ time, time }) < 0)
 		return -1;
-	const char *repository = path_join(builder->arena, share->at, guard->repository);
-	vec_push(builder->arena, &builder->stand_ins,
-		 (struct stand_in){ guard, repository, name, fd });
 	return cover(target, builder->scratch, name);
 }
 
@@ -134,8 +135,8 @@ static bool has_vanished(int tree, const struct guard *guard)
 	return parent >= 0;
 }
 
-int view_apply_guard(struct builder *builder, const struct share *share, int tree,
-		     const struct guard *guard, const char **closed)
+int view_apply_guard(struct builder *builder, int tree, const struct guard *guard,
+		     const char **closed)
 {
 	auto_close int target = open_beneath(tree, guard->path, O_PATH | O_NOFOLLOW);
 	if (target < 0 && errno == EACCES) {
@@ -157,7 +158,7 @@ int view_apply_guard(struct builder *builder, const struct share *share, int tre
 	if (guard->kind == GUARD_READ_ONLY)
 		return cover(target, target, "");
 	return guard->kind == GUARD_MASK ? mask(builder, target)
-					 : add_stand_in(builder, share, guard, target);
+					 : mask_as_committed(builder, guard, target);
 }
 
 /*
@@ -193,7 +194,7 @@ static int apply_guards(struct builder *builder, struct share *share, struct err
 		return -1;
 	vec_each(guard, &share->guards)
 		if (guard->kind != GUARD_PIN &&
-		    view_apply_guard(builder, share, share->tree, guard, &closed) < 0)
+		    view_apply_guard(builder, share->tree, guard, &closed) < 0)
 			return fail_errno(err, "cannot guard %s/%s", share->source, guard->path);
 	return 0;
 }
@@ -223,34 +224,4 @@ int view_attach_shares(struct builder *builder, struct error *err)
 		close_fd(&share->tree);
 	}
 	return 0;
-}
-
-/* The git that runs here is already as confined as the workload. If it fails, the mask stays. */
-void view_fill_stand_ins(struct builder *builder)
-{
-	static const char *const env[] = { "PATH=/usr/local/bin:/usr/bin:/bin",
-					   "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none", NULL };
-	vec_each(stand_in, &builder->stand_ins) {
-		const char *argv[] = { "git",      "-C",   stand_in->repository,
-				       "cat-file", "blob", stand_in->guard->object,
-				       NULL };
-		int status = -1;
-		pid_t pid = fork();
-		if (pid == 0) {
-			environ = (char **)env;
-			alarm(10);
-			int null = open("/dev/null", O_RDWR);
-			/* git reads what the workload wrote, and gets none of a runtime's latitude.
-			 */
-			struct error err;
-			if (load_seccomp(&workload_filter, &err) == 0 &&
-			    dup2(null, STDIN_FILENO) >= 0 && dup2(null, STDERR_FILENO) >= 0 &&
-			    dup2(stand_in->fd, STDOUT_FILENO) >= 0 && close_range(3, ~0U, 0) == 0)
-				execvp(argv[0], (char **)argv);
-			_exit(EXIT_NOT_FOUND);
-		}
-		if (pid > 0 && waitpid(pid, &status, 0) == pid && status == 0)
-			fchmod(stand_in->fd, stand_in->guard->mode);
-		close_fd(&stand_in->fd);
-	}
 }

@@ -9,7 +9,7 @@
 enum guard_kind {
 	GUARD_PIN,       /* it cannot be renamed or removed, and is otherwise untouched */
 	GUARD_READ_ONLY, /* with all that it holds */
-	GUARD_COMMITTED, /* a read-only copy of a git object stands in for it */
+	GUARD_COMMITTED, /* a mask with the size and time that git's index has for it */
 	GUARD_MASK,      /* an empty file or folder with mode 000 stands in for it */
 };
 
@@ -18,8 +18,8 @@ struct guard {
 	enum guard_kind kind;
 	bool may_vanish; /* harmless if the host has removed it since the scan */
 	/* For GUARD_COMMITTED. */
-	const char *repository, *object;
-	mode_t mode;
+	uint32_t size, modified;
+	bool is_executable;
 };
 
 /* A host folder or file that is shown inside. */
@@ -62,21 +62,12 @@ struct view {
 	bool carries_runtime; /* which makes namespaces of its own, and shows the view from there */
 };
 
-/* A file behind a GUARD_COMMITTED, which is filled once the process is confined. */
-struct stand_in {
-	const struct guard *guard;
-	const char *repository; /* inside */
-	const char *name;       /* in the scratch space */
-	int fd;
-};
-
 /* What the steps of building a view have in common. */
 struct builder {
 	struct arena *arena;
 	struct view *view;
 	const struct sysfs_plan *sysfs;
 	int root, scratch;
-	VEC(struct stand_in) stand_ins;
 };
 
 int compare_shares(const void *left, const void *right);
@@ -93,9 +84,8 @@ extern const char *const view_own_folders[];
 int view_attach_shares(struct builder *builder, struct error *err);
 int view_prepare_masks(const struct builder *builder, struct error *err);
 /* For any guard but a pin. *closed starts as NULL for each share. Fails with errno set. */
-int view_apply_guard(struct builder *builder, const struct share *share, int tree,
-		     const struct guard *guard, const char **closed);
-void view_fill_stand_ins(struct builder *builder);
+int view_apply_guard(struct builder *builder, int tree, const struct guard *guard,
+		     const char **closed);
 
 /* A private, detached copy of the mounts at path, with the given MOUNT_ATTR_ flags added. */
 int clone_mounts(int dir, const char *path, uint64_t attributes);

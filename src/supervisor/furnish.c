@@ -52,8 +52,7 @@ static void add_git_value(struct buf *config, const git_settings *operator, cons
 }
 
 /* Of the operator's git settings only these go in: the rest may name helpers or hold tokens. */
-void furnish_git(struct arena *arena, const struct policy *policy, const string_list *lines,
-		 struct view *view)
+void furnish_git(struct arena *arena, const struct plan *plan, struct view *view)
 {
 	auto_buf struct buf config = { 0 };
 	auto_buf struct buf excludes = { 0 };
@@ -68,14 +67,18 @@ void furnish_git(struct arena *arena, const struct policy *policy, const string_
 	    read_file(AT_FDCWD, git_config_path(arena, "/", ignored), 256 * KIB, &excludes) < 0)
 		buf_truncate(&excludes, 0);
 	buf_truncate(&excludes, strlen(buf_text(&excludes)));
-	vec_each(line, lines)
+	vec_each(line, &plan->git_excludes)
 		buf_printf(&excludes, "\n%s", *line);
 	if (excludes.len) {
 		buf_add_text(&config, "[core]\n\texcludesFile = " GIT_EXCLUDES "\n");
 		buf_add_byte(&excludes, '\n');
 		add_file(arena, view, GIT_EXCLUDES, excludes.data);
 	}
-	broker_add_git_settings(policy, &config);
+	/* A mask can have a file's size and time, but not its inode. */
+	if (plan->edited_count)
+		buf_add_text(&config, "[core]\n\tcheckStat = minimal\n\ttrustCtime = false\n");
+	plan_update_indexes(plan, -1);
+	broker_add_git_settings(plan->policy, &config);
 	add_file(arena, view, GIT_SETTINGS, buf_text(&config));
 }
 
@@ -86,7 +89,7 @@ static void add_etc(struct arena *arena, const struct plan *plan, struct view *v
 		 "127.0.0.1 localhost cordon\n::1 localhost ip6-localhost\n");
 	add_file(arena, view, "/etc/hostname", "cordon\n");
 	add_file(arena, view, "/etc/resolv.conf", "nameserver " RESOLVER_TEXT "\n");
-	furnish_git(arena, plan->policy, &plan->git_excludes, view);
+	furnish_git(arena, plan, view);
 	/* Set-up's root has the image's own files, and may change them. */
 	if (identity->uid == 0)
 		return;

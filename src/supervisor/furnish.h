@@ -10,9 +10,8 @@
 
 int furnish_view(struct arena *arena, const struct plan *plan, const struct store *store,
 		 struct view *view, struct error *err);
-/* Adds git's settings to the view's files, with these lines among its excludes. */
-void furnish_git(struct arena *arena, const struct policy *policy, const string_list *lines,
-		 struct view *view);
+/* Adds git's settings to the view's files, and readies its indexes for the plan's masks. */
+void furnish_git(struct arena *arena, const struct plan *plan, struct view *view);
 /* Fills in the working folder and the environment. */
 void furnish_command(struct arena *arena, const struct plan *plan, const char *run_id,
 		     struct spawn *spawn);

@@ -253,6 +253,8 @@ int tending_after(struct sandbox *sandbox, bool is_idle, struct arena *arena,
 	/* If no request got past tending_before, all that is new is the operator's. */
 	int status = tending->is_idle && is_idle ? 0 : settle(tending, is_idle, err);
 	hand_over_news(tending, arena, aftermath);
+	if (aftermath)
+		note_own_secrets(tending);
 	if (aftermath && !tending->has_gaps)
 		aftermath->changes = unreported_take(tending);
 	return status;

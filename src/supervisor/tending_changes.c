@@ -1,8 +1,11 @@
 /* The changes that no result has listed yet, one for each path. */
+#include "base/path.h"
+#include "base/text.h"
 #include "supervisor/tending_state.h"
 
 enum {
-	HELD = 1 << 2 /* beside an enum change_kind */
+	HELD = 1 << 2, /* beside an enum change_kind */
+	MOST_OWN_SECRETS = 1000
 };
 
 static void put(struct tending *tending, const char *path, unsigned change)
@@ -34,6 +37,55 @@ void unreported_note_held(struct tending *tending, const char *path)
 {
 	put(tending, path,
 	    HELD | (is_noted_as(tending, path, CHANGE_DELETED) ? CHANGE_MODIFIED : CHANGE_ADDED));
+}
+
+static bool has_inode(const known_files *files, ino_t ino)
+{
+	vec_each(file, files)
+		if (file->ino == ino)
+			return true;
+	return false;
+}
+
+/* A hidden file is listed as new, too, when a folder above it is renamed. */
+static bool was_hidden(const struct tending *tending, const char *path, const struct stat *st)
+{
+	const struct plan *plan = &tending->sandbox->plan;
+	return is_hidden_in(tending, plan->policy->workspace.at, path) || st->st_nlink > 1 ||
+	       has_inode(&plan->watch.hidden, st->st_ino) ||
+	       (tending->newest && has_inode(&tending->newest->plan.watch.hidden, st->st_ino));
+}
+
+static void note_own_secret(struct tending *tending, const char *path, const struct stat *st)
+{
+	struct arena *arena = tending->sandbox->arena;
+	vec_each(own, &tending->own_secrets)
+		if (text_equal(own->path, path)) {
+			*own = known_file_of(arena, path, st);
+			return;
+		}
+	if (tending->own_secrets.len < MOST_OWN_SECRETS)
+		vec_push(arena, &tending->own_secrets, known_file_of(arena, path, st));
+}
+
+void note_own_secrets(struct tending *tending)
+{
+	const struct path_rules *rules = &tending->sandbox->plan.watch.rules;
+	const char *path;
+	json_t *unused;
+	if (rules->policy->workspace.mode != WORKSPACE_DIRECT)
+		return;
+	json_object_foreach(tending->unreported, path, unused) {
+		auto_arena struct arena arena = { 0 };
+		const char *whole = path_join(&arena, rules->roots.at[0].path, path);
+		struct place place = place_of(rules, rules->roots.at, whole, false);
+		struct stat st;
+		if ((decide_secrecy(rules, &place).suspect ||
+		     decide_path(&arena, rules, whole, false).access == ACCESS_HIDDEN) &&
+		    lstat(whole, &st) == 0 && S_ISREG(st.st_mode) &&
+		    !was_hidden(tending, path, &st))
+			note_own_secret(tending, whole, &st);
+	}
 }
 
 json_t *unreported_take(struct tending *tending)

@@ -158,7 +158,9 @@ static int apply_plan(struct tending *tending, struct later_plan *later, bool is
 	}
 	/* With a line in it, the file is always there and commands are always told of it. */
 	vec_push(arena, excludes, "");
-	furnish_git(arena, tending->sandbox->request->policy, excludes, &order.wanted);
+	if (!is_idle || later->plan.policy->workspace.mode == WORKSPACE_STAGED)
+		later->plan.edited_count += tending->sandbox->plan.edited_count;
+	furnish_git(arena, &later->plan, &order.wanted);
 	return reguard_apply(&tending->reguard, &order, err);
 }
 
@@ -180,6 +182,7 @@ static int adopt(struct tending *tending, struct later_plan *later, struct error
 		json_object_clear(tending->told);
 	}
 	sandbox->plan.watch = watch;
+	sandbox->plan.edited_count = later->plan.edited_count;
 	sandbox->plan.git_excludes = later->plan.git_excludes;
 	later_plan_free(tending->adopted);
 	tending->adopted = later;
@@ -192,7 +195,9 @@ int renew_plan(struct tending *tending, bool is_idle, struct error *err)
 	struct later_plan *later = must_have(calloc(1, sizeof *later));
 	later->plan = (struct plan){ .policy = first->policy,
 				     .state_path = first->state_path,
-				     .own_files = first->own_files };
+				     .own_files = first->own_files,
+				     .image = first->image,
+				     .own_secrets = tending->own_secrets };
 	int status = plan_make(&later->arena, &later->plan, err);
 	watch_close(&later->plan.watch);
 	if (status < 0 || keep_tended_shares(tending->sandbox, later, err) < 0 ||

@@ -32,6 +32,7 @@ struct tending {
 	string_list untold_held, untold_notices;
 	struct arena untold;
 	string_list launch_excludes;
+	known_files own_secrets;
 	json_t *noted_watch;
 	bool is_idle;  /* nothing has run since the last sweep */
 	bool is_muted; /* what the tracker now reports is the operator's own work */
@@ -43,6 +44,8 @@ struct tending {
 /* tending_changes.c */
 void unreported_note(void *folder, const char *path, enum change_kind kind);
 void unreported_note_held(struct tending *tending, const char *path);
+/* After a request: notes which of the changes are files with a secret's name that it wrote. */
+void note_own_secrets(struct tending *tending);
 /* Empties them into a list. */
 json_t *unreported_take(struct tending *tending);
 

@@ -87,6 +87,8 @@ int mirror_send(const struct mirror_sender *sender, int folder, const char *name
 	bool has_content = S_ISREG(st->st_mode) && st->st_size &&
 			   (uint64_t)st->st_size <= sender->most_content;
 	auto_close int file = has_content ? open_even_if_closed(folder, name, st->st_mode) : -1;
+	/* A mask cannot be opened, and holds nothing even if it has a size. */
+	has_content &= file >= 0 || errno != EROFS || st->st_blocks;
 	if (has_content && file < 0)
 		return errno == ENOENT || errno == ELOOP || errno == EINVAL || errno == EISDIR
 			       ? 0

@@ -340,6 +340,7 @@ static int fill(struct copier *copier, struct error *err)
 	read_plan(copier);
 	if (walk_tree(stage->host, &walker, err) < 0)
 		return -1;
+	plan_update_indexes(job->plan, copier->to);
 	st.st_mode |= S_IRWXU;
 	if (dress(copier, copier->to, &st) < 0 || fstat(copier->to, &job->share->st) < 0)
 		return fail_errno(err, "cannot hand the copy over");

@@ -1,5 +1,6 @@
 #include "workspace/git_index.h"
 
+#include <endian.h>
 #include <sha1.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -14,8 +15,10 @@ enum {
 	FLAG_EXTENDED = 0x4000,
 	FLAGS_VALID_AND_STAGE = 0xb000,
 	EXTENDED_INTENT_TO_ADD = 0x2000,
-	TIMES_AND_INODE_LEN = 24,
-	OWNER_AND_SIZE_LEN = 12,
+	/* Where each field of an entry starts. */
+	MODIFIED_AT = 8,
+	MODE_AT = 24,
+	SIZE_AT = 36,
 	LONGEST_PATH = 4096,
 };
 #define LARGEST_INDEX (256 * MIB)
@@ -46,9 +49,11 @@ static bool take_entry(struct slice *in, uint32_t version, size_t hash_len, stru
 	uint32_t mode;
 	uint16_t flags, extended = 0;
 	struct slice hash, name;
-	if (!slice_skip(in, TIMES_AND_INODE_LEN) || !slice_take_u32(in, &mode) ||
-	    !slice_skip(in, OWNER_AND_SIZE_LEN) || !slice_take(in, hash_len, &hash) ||
-	    !slice_take_u16(in, &flags) ||
+	entry->stat_data = in->ptr;
+	if (!slice_skip(in, MODIFIED_AT) || !slice_take_u32(in, &entry->modified) ||
+	    !slice_skip(in, MODE_AT - MODIFIED_AT - 4) || !slice_take_u32(in, &mode) ||
+	    !slice_skip(in, SIZE_AT - MODE_AT - 4) || !slice_take_u32(in, &entry->size) ||
+	    !slice_take(in, hash_len, &hash) || !slice_take_u16(in, &flags) ||
 	    (flags & FLAG_EXTENDED && !slice_take_u16(in, &extended)))
 		return false;
 	if (version < 4)
@@ -242,12 +247,16 @@ void git_index_read(struct arena *arena, const char *git_folder, struct git_inde
 	*index = (struct git_index){ 0 };
 	size_t hash_len = format && text_equal(format, "sha256") ? crypto_hash_sha256_BYTES
 								 : SHA1_DIGEST_LENGTH;
-	if (read_file(AT_FDCWD, path_join(arena, git_folder, "index"), LARGEST_INDEX, &bytes) < 0)
+	const char *path = path_join(arena, git_folder, "index");
+	struct stat st;
+	if (read_file(AT_FDCWD, path, LARGEST_INDEX, &bytes) < 0)
 		return;
 	struct slice rest = slice_of(&bytes), link;
 	if (take_entries(arena, &rest, hash_len, index) && find_extension(rest, "link", &link))
 		merge_shared(arena, git_folder, link, hash_len, index);
 	keep_regular_files(index);
+	index->hash_len = hash_len;
+	index->modified = stat(path, &st) == 0 ? st.st_mtime : 0;
 }
 
 static const struct git_entry *first_from(const struct git_index *index, const char *path)
@@ -277,23 +286,91 @@ bool git_index_has_below(const struct git_index *index, const char *folder)
 	return entry && text_starts(entry->path, prefix.data);
 }
 
+/* Returns the hash's length. */
+static size_t hash_of(struct slice bytes, size_t hash_len, uint8_t hash[crypto_hash_sha256_BYTES])
+{
+	SHA1_CTX state;
+	if (hash_len != SHA1_DIGEST_LENGTH) {
+		crypto_hash_sha256(hash, bytes.ptr, bytes.len);
+		return crypto_hash_sha256_BYTES;
+	}
+	SHA1Init(&state);
+	SHA1Update(&state, bytes.ptr, bytes.len);
+	SHA1Final(hash, &state);
+	return SHA1_DIGEST_LENGTH;
+}
+
+static bool has_content(const struct git_entry *entry, struct slice content)
+{
+	auto_buf struct buf blob = { 0 };
+	uint8_t hash[crypto_hash_sha256_BYTES];
+	char hex[sizeof entry->object];
+	buf_printf(&blob, "blob %zu%c", content.len, '\0');
+	buf_add(&blob, content.ptr, content.len);
+	size_t len = hash_of(slice_of(&blob), strlen(entry->object) / 2, hash);
+	return text_equal(sodium_bin2hex(hex, sizeof hex, hash, len), entry->object);
+}
+
 bool git_entry_matches(const struct git_entry *entry, int dir, const char *name)
 {
 	auto_buf struct buf content = { 0 };
-	auto_buf struct buf blob = { 0 };
 	auto_close int fd = open_regular(dir, name, O_NOFOLLOW);
-	if (fd < 0 || read_all(fd, LARGEST_COMPARED, &content) < 0)
-		return false;
-	buf_printf(&blob, "blob %zu%c", content.len, '\0');
-	buf_add(&blob, content.data, content.len);
+	return fd >= 0 && read_all(fd, LARGEST_COMPARED, &content) == 0 &&
+	       has_content(entry, slice_of(&content));
+}
 
-	char hex[sizeof entry->object];
-	if (strlen(entry->object) == 2 * (size_t)SHA1_DIGEST_LENGTH) {
-		SHA1Data(slice_of(&blob).ptr, blob.len, hex);
-	} else {
-		uint8_t digest[crypto_hash_sha256_BYTES];
-		crypto_hash_sha256(digest, slice_of(&blob).ptr, blob.len);
-		sodium_bin2hex(hex, sizeof hex, digest, sizeof digest);
+bool git_entry_lacks_size(const struct git_entry *entry)
+{
+	return !entry->size && !has_content(entry, slice_of_text(""));
+}
+
+bool git_entry_is_racy(const struct git_index *index, const struct git_entry *entry)
+{
+	return entry->modified >= index->modified || git_entry_lacks_size(entry);
+}
+
+static void put_u32(struct buf *bytes, const uint8_t *at, uint32_t value)
+{
+	value = htobe32(value);
+	memcpy(bytes->data + (at - slice_of(bytes).ptr), &value, sizeof value);
+}
+
+static bool set_stats(struct buf *bytes, const struct git_index *wanted)
+{
+	auto_arena struct arena arena = { 0 };
+	struct git_index index;
+	struct slice rest = slice_of(bytes), link;
+	uint8_t hash[crypto_hash_sha256_BYTES];
+	if (!take_entries(&arena, &rest, wanted->hash_len, &index) || rest.len < wanted->hash_len ||
+	    find_extension(rest, "link", &link))
+		return false;
+	vec_each(one, &wanted->entries) {
+		const struct git_entry *entry = git_index_find(&index, one->path);
+		if (!entry || !text_equal(entry->object, one->object))
+			continue;
+		put_u32(bytes, entry->stat_data + MODIFIED_AT, one->modified);
+		put_u32(bytes, entry->stat_data + MODIFIED_AT + 4, 0);
+		put_u32(bytes, entry->stat_data + SIZE_AT, one->size);
 	}
-	return text_equal(hex, entry->object);
+	buf_truncate(bytes, bytes->len - wanted->hash_len);
+	buf_add(bytes, hash, hash_of(slice_of(bytes), wanted->hash_len, hash));
+	return true;
+}
+
+/* The index keeps its own time, by which git knows which other entries to doubt. */
+void git_index_set_stats(int git_folder, const struct git_index *wanted)
+{
+	auto_buf struct buf bytes = { 0 };
+	struct stat st;
+	auto_close int lock =
+		openat(git_folder, "index.lock", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (lock < 0)
+		return;
+	auto_close int old = open_regular(git_folder, "index", O_NOFOLLOW);
+	if (old < 0 || fstat(old, &st) < 0 || read_all(old, LARGEST_INDEX, &bytes) < 0 ||
+	    !set_stats(&bytes, wanted) || write_all(lock, bytes.data, bytes.len) < 0 ||
+	    fchown(lock, st.st_uid, st.st_gid) < 0 || fchmod(lock, st.st_mode & 0666) < 0 ||
+	    futimens(lock, (struct timespec[]){ st.st_atim, st.st_mtim }) < 0 || fsync(lock) < 0 ||
+	    renameat(git_folder, "index.lock", git_folder, "index") < 0)
+		unlinkat(git_folder, "index.lock", 0);
 }

@@ -203,9 +203,6 @@ static void distribute_to(struct scan *scan, struct share *share)
 		masking = guard->kind == GUARD_MASK ? guard : masking;
 		struct guard own = *guard;
 		own.path = below;
-		if (own.kind == GUARD_COMMITTED &&
-		    !(own.repository = path_within(share->source, own.repository)))
-			own.kind = GUARD_MASK;
 		vec_push(scan->arena, &share->guards, own);
 	}
 }

@@ -28,6 +28,7 @@ workspace_sources = files(
   'stage.c',
   'survey.c',
   'sweep.c',
+  'tracked.c',
   'trail.c',
   'watch.c',
 )

@@ -11,6 +11,7 @@
 struct repository {
 	const char *path;
 	bool loaded;
+	const char *git_folder; /* once loaded; NULL if no grant covers it */
 	struct git_index index;
 };
 
@@ -45,7 +46,7 @@ struct scan {
 	VEC(struct repository *) repositories;
 	VEC(struct host_program) host_programs;
 	const char *last_pinned; /* a folder that is pinned, with all above it */
-	size_t stand_ins, git_files_read, guard_bytes;
+	size_t git_files_read, guard_bytes;
 };
 
 /* The sandbox gets a copy of such a root, so no write reaches the root itself. */
@@ -88,6 +89,11 @@ void exclude_from_git(struct scan *scan, const struct repository *repository, co
 /* The git folder of a working tree, if a grant covers it. Otherwise *outside names it. */
 const char *git_folder_of(struct arena *arena, const struct path_rules *rules, const char *tree,
 			  const char **outside);
+
+/* tracked.c */
+/* Hides a tracked file whose content git does not have, so that git takes it for unchanged. */
+void hide_edited_file(struct scan *scan, const char *path, const struct repository *repository,
+		      const struct git_entry *entry);
 
 /* home.c */
 /* Learns the other names of secrets, from the homes and from how the grants are named. */

@@ -6,10 +6,6 @@
 #include "workspace/scan.h"
 #include "workspace/trail.h"
 
-enum {
-	MAX_STAND_INS = 64
-};
-
 const char *git_folder_of(struct arena *arena, const struct path_rules *rules, const char *tree,
 			  const char **outside)
 {
@@ -30,6 +26,7 @@ static const struct git_index *index_of(struct scan *scan, struct repository *re
 						   repository->path, &outside);
 		if (folder)
 			git_index_read(scan->arena, folder, &repository->index);
+		repository->git_folder = folder;
 		repository->loaded = true;
 	}
 	return &repository->index;
@@ -107,12 +104,23 @@ static void note_hidden(struct scan *scan, const struct secret_file *file)
 	scan->plan->hidden_count++;
 }
 
+static bool is_sandboxs_own(const struct scan *scan, const struct secret_file *file)
+{
+	struct stat st;
+	vec_each(own, &scan->plan->own_secrets)
+		if (text_equal(own->path, file->path))
+			return fstatat(file->dir, file->name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+			       !known_file_differs(own, &st);
+	return false;
+}
+
 static bool hide_file(struct scan *scan, const struct secret_file *file)
 {
 	struct arena *arena = scan->arena;
 	struct repository *repository = file->repository;
 	const char *below = repository ? path_within(repository->path, file->path) : NULL;
-	if (!file->stated && holds_only_public_keys(file->dir, file->name))
+	if (!file->stated &&
+	    (holds_only_public_keys(file->dir, file->name) || is_sandboxs_own(scan, file)))
 		return false;
 	const struct git_entry *tracked =
 		below ? git_index_find(index_of(scan, repository), below) : NULL;
@@ -128,21 +136,10 @@ static bool hide_file(struct scan *scan, const struct secret_file *file)
 					file->path));
 		return false;
 	}
-	guard_add(scan, file->path, GUARD_MASK, true);
-	/* git would fail on a tracked file that it cannot read, so it gets to see what it has. */
-	if (tracked && scan->stand_ins++ < MAX_STAND_INS) {
-		struct guard *guard = &scan->guards.at[scan->guards.len - 1];
-		*guard = (struct guard){ guard->path,      GUARD_COMMITTED, true,
-					 repository->path, tracked->object, tracked->mode & 0755 };
-	}
-	if (tracked && scan->stand_ins == MAX_STAND_INS + 1)
-		vec_push(arena, &scan->plan->notices,
-			 arena_printf(
-				 arena,
-				 "more than %d tracked secrets have local changes, so git cannot "
-				 "read the rest, such as %s, and `git add -A` fails; commit or "
-				 "stash them on the host, or name them in workspace.show",
-				 MAX_STAND_INS, file->path));
+	if (tracked)
+		hide_edited_file(scan, file->path, repository, tracked);
+	else
+		guard_add(scan, file->path, GUARD_MASK, true);
 	if (file->pinned)
 		guard_pin_above(scan, file->path);
 	exclude_from_git(scan, repository, file->path);
@@ -217,6 +214,9 @@ static bool must_look_inside(struct scan *scan, const struct walk_entry *entry)
 	struct repository *repository = entry->folder->context;
 	vec_each(pattern, show)
 		if (pattern->by_name || text_starts(pattern->text, "**"))
+			return true;
+	vec_each(own, &scan->plan->own_secrets)
+		if (path_within(scan->survey.host_path.data, own->path))
 			return true;
 	const char *below =
 		repository ? path_within(repository->path, scan->survey.host_path.data) : NULL;

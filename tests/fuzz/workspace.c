@@ -33,6 +33,22 @@ static void check_config(struct arena *arena, struct slice input)
 	}
 }
 
+/* Whatever sizes and times are written, the index says the same. */
+static void check_new_stats(struct slice bytes, struct git_index index, const uint8_t *digest)
+{
+	auto_buf struct buf written = { 0 };
+	uint8_t after[DIGEST_LEN];
+	int folder = scratch_clear();
+	scratch_put("index", bytes);
+	index.hash_len = 20;
+	index.entries.at[0].size = index.entries.at[0].modified = 1;
+	git_index_set_stats(folder, &index);
+	require(read_file(folder, "index", bytes.len, &written) == 0 &&
+		faccessat(folder, "index.lock", F_OK, 0) < 0);
+	require(git_index_digest(slice_of(&written), after) &&
+		memcmp(digest, after, DIGEST_LEN) == 0);
+}
+
 static void check_index(struct arena *arena, struct slice input)
 {
 	struct slice own = next_part(&input);
@@ -48,6 +64,8 @@ static void check_index(struct arena *arena, struct slice input)
 		scratch_put("index", own);
 		scratch_put("sharedindex.3031323334353637383930313233343536373839", input);
 		git_index_read(arena, scratch_path(), &index);
+	} else if (index.entries.len && git_index_digest(own, digest)) {
+		check_new_stats(own, index, digest);
 	}
 	vec_each(entry, &index.entries) {
 		const struct git_entry *found = git_index_find(&index, entry->path);

@@ -258,14 +258,26 @@ def test_git_works_beside_secrets_that_appear_later(op):
 def test_a_tracked_secret_follows_what_git_has(op):
     repository(op, "echo one > .env")
     box = op.unruled_sandbox("--direct")
-    look = "git add -A; git status --porcelain; cat .env"
+    look = "git add -A; git status --porcelain; cat .env || echo hidden"
     assert out(box, look) == "one\n"
     op.write(".env", SECRET)
-    assert out(box, look) == "one\n"
+    assert out(box, look) == "hidden\n"
     op.host(f"echo two > .env; git commit -qam two; echo {SECRET} > .env")
-    assert out(box, look) == "two\n"
+    assert out(box, look) == "hidden\n"
     op.host("echo three > .env; git commit -qam three")
     assert out(box, look + "; echo four > .env") == "three\n"
+
+
+def test_what_a_sandbox_wrote_stays_readable_until_the_host_changes_it(user):
+    repository(user, "echo committed > .env.test")
+    user.write("sub/.env", SECRET)
+    box = user.unruled_sandbox("--direct")
+    out(box, "mkdir .aws; echo own | tee .env.test .env .aws/config; mv sub moved")
+    look = "cat .env.test .env .aws/config moved/.env || true"
+    assert out(box, look) == "own\n" * 3
+    user.write(".env.test", SECRET)
+    user.write(".aws/credentials", SECRET)
+    assert out(box, f"{look}; ! cat .aws/credentials") == "own\n" * 2
 
 
 def test_guards_go_when_their_reason_does(op):

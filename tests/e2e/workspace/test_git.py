@@ -21,11 +21,14 @@ def test_a_workflow_beside_untracked_secrets(op):
     ("init", "extra"),
     [("", ""), ("", "git update-index --index-version 4"), ("--object-format=sha256", "")],
 )
-def test_a_tracked_secret_shows_only_what_git_has(op, init, extra):
+def test_an_edited_tracked_secret_cannot_be_read_and_is_not_committed(op, init, extra):
     repository(op, f"echo committed > .env; git add .; {extra}", init)
     assert op.run("cat", ".env").stdout == "committed\n"
     op.write(".env", SECRET)
-    assert op.sh(WORKFLOW + "; cat .env").stdout == "committed\n"
+    done = op.sh(WORKFLOW + "; echo more >> a; git commit -qam again; ! cat .env")
+    assert done.stdout == ""
+    assert "add --set workspace.show=.env" in done.stderr
+    assert op.host("git fsck --no-dangling; git status -s").stdout == " M .env\n"
     assert op.host("git show HEAD:.env").stdout == "committed\n"
     assert op.read(".env") == SECRET
 
@@ -95,17 +98,25 @@ def test_a_tracked_secret_in_a_split_index(op, later):
     repository(op, files)
     op.host(f"git config splitIndex.maxPercentChange 100; git update-index --split-index\n{later}")
     op.host("git commit -qam second --allow-empty; ls .git/sharedindex.*")
-    content = op.read(".env")
+    assert op.run("cat", ".env").stdout == op.read(".env")
     op.write(".env", SECRET)
-    assert op.sh(WORKFLOW + "; cat .env").stdout == content
+    assert op.run("cat", ".env", status=1).stdout == ""
     op.run("cat", ".dropped.env", status=1 if later else 0)
 
 
-def test_too_many_changed_secrets_are_named(op):
-    write = "for n in $(seq 65); do echo {} > $n.env; done"
-    repository(op, write.format("old"))
-    op.host(write.format("new"))
-    assert "more than 64 tracked secrets" in op.run("true").stderr
+@pytest.mark.parametrize("mode", [["--direct"], ["--staged", "--export"]])
+def test_git_works_beside_edited_secrets_whatever_its_index_knows_of_them(user, mode):
+    write = "for n in $(seq 70); do echo {} > $n.env; done; echo {} > empty.env"
+    old = "touch empty.env; chmod +x 1.env; touch -d 2001-01-01 1.env 2.env"
+    repository(user, f"{write.format('old', '-n')}; {old}; touch -d tomorrow 3.env")
+    # An entry that was never compared with its file has no size.
+    user.host("git update-index --cacheinfo 100644,$(git rev-parse :4.env),4.env")
+    user.host(write.format("new", "new"))
+    assert user.sh(WORKFLOW + "; ! cat 1.env; ! cat 3.env; ! cat empty.env", *mode).stdout == ""
+    assert (
+        user.host("git fsck --no-dangling; git diff --name-only HEAD~").stdout.count("\n") == 71 + 2
+    )
+    assert user.host("git diff --name-only HEAD~ HEAD").stdout == "a\nb\n"
 
 
 def test_a_workflow_beside_untracked_protected_files(op):

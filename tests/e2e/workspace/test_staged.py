@@ -103,8 +103,8 @@ def test_git_works_beside_untracked_and_tracked_secrets(op):
     for name in (".env", "cfg/.env", ".aws/credentials"):
         op.write(name, SECRET)
     pinned = "" if op.works_on_copies else "; ! mv cfg moved"
-    done = staged(op, WORKFLOW + "; cat cfg/.env" + pinned, "--export")
-    assert done.stdout == "committed\n"
+    done = staged(op, WORKFLOW + "; ! cat cfg/.env" + pinned, "--export")
+    assert done.stdout == ""
     assert committed(op) == ["a", "b", "cfg/.env"]
     assert op.host("git show HEAD:cfg/.env; git fsck --no-dangling").stdout == "committed\n"
     assert op.read("cfg/.env") == op.read(".env") == SECRET
