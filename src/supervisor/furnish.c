@@ -4,8 +4,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "supervisor/brokering.h"
-#include "workspace/git_config.h"
+#include "workspace/git_filters.h"
 
+#define GIT_ATTRIBUTES CORDON_FOLDER "/git-attributes"
 #define USER_NAME "sandbox"
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -37,41 +38,61 @@ static void add_accounts(struct arena *arena, const struct plan *plan, struct vi
 	add_file(arena, view, path, arena_printf(arena, "%s%s", ours, buf_text(&text)));
 }
 
-static void add_git_value(struct buf *config, const git_settings *operator, const char * key)
+/* An image's /etc/gitconfig, which ours covers, is where its filters are. */
+static git_settings read_git_settings(struct arena *arena, const struct plan *plan)
 {
-	const char *value = git_config_get(operator, key), *dot = strchr(key, '.');
-	if (!value)
-		return;
-	buf_printf(config, "[%.*s]\n\t%s = \"", (int)(dot - key), key, dot + 1);
-	for (; *value; value++) {
-		if (*value == '"' || *value == '\\')
-			buf_add_byte(config, '\\');
-		buf_add_byte(config, *value == '\n' ? ' ' : *value);
-	}
-	buf_add_text(config, "\"\n");
+	auto_buf struct buf text = { 0 };
+	git_settings settings = { 0 };
+	auto_close int file = plan->image ? open_beneath(plan->image->root, "etc/gitconfig",
+							 O_RDONLY | O_NONBLOCK)
+					  : -1;
+	git_settings image = { 0 };
+	if (file >= 0 && read_all(file, MIB, &text) == 0)
+		git_config_parse(arena, slice_of(&text), &image);
+	vec_each(setting, &image)
+		if (git_setting_is_filter(setting))
+			vec_push(arena, &settings, *setting);
+	git_config_read_operator(arena, &settings);
+	return settings;
+}
+
+static void add_git_lines(struct arena *arena, const char *path, struct buf *lines)
+{
+	auto_buf struct buf text = { 0 };
+	if (path && read_file(AT_FDCWD, git_config_path(arena, "/", path), 256 * KIB, &text) == 0)
+		buf_printf(lines, "%s\n", buf_text(&text));
 }
 
 /* Of the operator's git settings only these go in: the rest may name helpers or hold tokens. */
 void furnish_git(struct arena *arena, const struct plan *plan, struct view *view)
 {
+	static const char *const passed[][2] = {
+		{ "user", "name" },     { "user", "email" }, { "init", "defaultbranch" },
+		{ "core", "autocrlf" }, { "core", "eol" },   { "core", "safecrlf" }
+	};
 	auto_buf struct buf config = { 0 };
 	auto_buf struct buf excludes = { 0 };
-	git_settings operator= { 0 };
-	git_config_read_operator(arena, &operator);
-	add_git_value(&config, &operator, "user.name");
-	add_git_value(&config, &operator, "user.email");
-	add_git_value(&config, &operator, "init.defaultbranch");
+	auto_buf struct buf attributes = { 0 };
+	git_settings settings = read_git_settings(arena, plan);
+	array_each(key, passed) {
+		const char *value = git_config_get(
+			&settings, arena_printf(arena, "%s.%s", (*key)[0], (*key)[1]));
+		if (value)
+			git_config_add(&config, (*key)[0], NULL, (*key)[1], value);
+	}
+	git_filters_add(&config, &settings, &plan->git_filters);
 
-	const char *ignored = git_config_get(&operator, "core.excludesfile");
-	if (ignored &&
-	    read_file(AT_FDCWD, git_config_path(arena, "/", ignored), 256 * KIB, &excludes) < 0)
-		buf_truncate(&excludes, 0);
-	buf_truncate(&excludes, strlen(buf_text(&excludes)));
+	add_git_lines(arena, "/etc/gitattributes", &attributes);
+	add_git_lines(arena, git_config_get(&settings, "core.attributesfile"), &attributes);
+	if (attributes.len) {
+		git_config_add(&config, "core", NULL, "attributesFile", GIT_ATTRIBUTES);
+		add_file(arena, view, GIT_ATTRIBUTES, attributes.data);
+	}
+	add_git_lines(arena, git_config_get(&settings, "core.excludesfile"), &excludes);
 	vec_each(line, &plan->git_excludes)
-		buf_printf(&excludes, "\n%s", *line);
+		buf_printf(&excludes, "%s\n", *line);
 	if (excludes.len) {
-		buf_add_text(&config, "[core]\n\texcludesFile = " GIT_EXCLUDES "\n");
-		buf_add_byte(&excludes, '\n');
+		git_config_add(&config, "core", NULL, "excludesFile", GIT_EXCLUDES);
 		add_file(arena, view, GIT_EXCLUDES, excludes.data);
 	}
 	/* A mask can have a file's size and time, but not its inode. */

@@ -23,12 +23,13 @@ static const char *take_word(struct arena *arena, const char **at, const char *a
 }
 
 /* [section], [section "subsection"] or [section.subsection]. *at is past the bracket. */
-static const char *take_section(struct arena *arena, const char **at)
+static const char *take_section(struct arena *arena, const char **at, const char **subsection)
 {
+	auto_buf struct buf quoted = { 0 };
 	const char *name = take_word(arena, at, ALPHANUMERIC "-.");
 	if (!name)
 		return NULL;
-	bool has_subsection = strchr(name, '.');
+	*subsection = strchr(name, '.') ? strchr(name, '.') + 1 : NULL;
 	if (**at == ' ' || **at == '\t') {
 		*at += strspn(*at, " \t");
 		if (**at != '"')
@@ -37,14 +38,15 @@ static const char *take_section(struct arena *arena, const char **at)
 			*at += **at == '\\';
 			if (!**at || **at == '\n')
 				return NULL;
+			buf_add_byte(&quoted, **at);
 		}
 		++*at;
-		has_subsection = true;
+		*subsection = arena_strdup(arena, buf_text(&quoted));
 	}
 	if (**at != ']')
 		return NULL;
 	++*at;
-	return has_subsection ? arena_printf(arena, "%.*s.*", (int)strcspn(name, "."), name) : name;
+	return *subsection ? arena_printf(arena, "%.*s.*", (int)strcspn(name, "."), name) : name;
 }
 
 static const char *take_value(struct arena *arena, const char **at)
@@ -78,6 +80,7 @@ static const char *take_value(struct arena *arena, const char **at)
 bool git_config_parse(struct arena *arena, struct slice text, git_settings *settings)
 {
 	const char *at = arena_strndup(arena, (const char *)text.ptr, text.len), *section = NULL;
+	const char *subsection = NULL;
 	bool whole = strlen(at) == text.len;
 	at += text_starts(at, "\xef\xbb\xbf") ? 3 : 0;
 	while (*(at += strspn(at, BLANKS "\n"))) {
@@ -87,7 +90,7 @@ bool git_config_parse(struct arena *arena, struct slice text, git_settings *sett
 		}
 		if (*at == '[') {
 			at++;
-			if (!(section = take_section(arena, &at)))
+			if (!(section = take_section(arena, &at, &subsection)))
 				return false;
 			continue;
 		}
@@ -101,9 +104,9 @@ bool git_config_parse(struct arena *arena, struct slice text, git_settings *sett
 		}
 		if (!section || !name || !value)
 			return false;
-		vec_push(
-			arena, settings,
-			(struct git_setting){ arena_printf(arena, "%s.%s", section, name), value });
+		vec_push(arena, settings,
+			 (struct git_setting){ arena_printf(arena, "%s.%s", section, name), value,
+					       subsection });
 	}
 	return whole;
 }
@@ -191,6 +194,13 @@ bool git_setting_is_inert(const struct git_setting *setting)
 	return false;
 }
 
+bool git_setting_is_filter(const struct git_setting *setting)
+{
+	return text_equal(setting->key, "filter.*.clean") ||
+	       text_equal(setting->key, "filter.*.smudge") ||
+	       text_equal(setting->key, "filter.*.process");
+}
+
 const char *git_config_path(struct arena *arena, const char *base, const char *value)
 {
 	const char *home = path_from_env("HOME");
@@ -199,7 +209,7 @@ const char *git_config_path(struct arena *arena, const char *base, const char *v
 	return value[0] == '/' ? value : path_join(arena, base, value);
 }
 
-/* Conditions are not evaluated, so of what has one, only what needs protecting counts. */
+/* Conditions are not evaluated, so of what has one, only programs count. */
 static void read_with_includes(struct arena *arena, const char *path, bool has_condition,
 			       git_settings *settings, int *budget)
 {
@@ -215,7 +225,8 @@ static void read_with_includes(struct arena *arena, const char *path, bool has_c
 						   has_condition || is_conditional, settings,
 						   budget);
 		} else if (!has_condition || text_equal(setting->key, "core.hookspath") ||
-			   text_equal(setting->key, "core.fsmonitor")) {
+			   text_equal(setting->key, "core.fsmonitor") ||
+			   git_setting_is_filter(setting)) {
 			vec_push(arena, settings, *setting);
 		}
 	}
@@ -227,10 +238,14 @@ void git_config_read_operator(struct arena *arena, git_settings *settings)
 	const char *stated = path_from_env("GIT_CONFIG_GLOBAL");
 	const char *folder = xdg ? xdg : home ? path_join(arena, home, ".config") : NULL;
 	int budget = MAX_INCLUDES;
-	if (folder)
+	if (folder) {
 		vec_push(arena, settings,
 			 (struct git_setting){ "core.excludesfile",
 					       path_join(arena, folder, "git/ignore") });
+		vec_push(arena, settings,
+			 (struct git_setting){ "core.attributesfile",
+					       path_join(arena, folder, "git/attributes") });
+	}
 	read_with_includes(arena, "/etc/gitconfig", false, settings, &budget);
 	if (stated)
 		read_with_includes(arena, stated, false, settings, &budget);

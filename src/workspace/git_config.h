@@ -7,6 +7,7 @@
 struct git_setting {
 	const char *key; /* section.name in lower case, with * for any subsection */
 	const char *value;
+	const char *subsection; /* NULL for none */
 };
 typedef VEC(struct git_setting) git_settings;
 
@@ -17,6 +18,8 @@ bool git_config_read(struct arena *arena, int dir, const char *path, git_setting
 const char *git_config_get(const git_settings *settings, const char *key);
 /* Whether the setting can make git run no program and write nowhere new. */
 bool git_setting_is_inert(const struct git_setting *setting);
+/* Whether it is the command of a filter, such as that of LFS. */
+bool git_setting_is_filter(const struct git_setting *setting);
 /* A path as git reads it from a setting, made absolute but not cleaned. */
 const char *git_config_path(struct arena *arena, const char *base, const char *value);
 /* The operator's own settings, from the system's file and the home folder. */

@@ -10,6 +10,7 @@ workspace_sources = files(
   'folder_lock.c',
   'forbidden.c',
   'git_config.c',
+  'git_filters.c',
   'git_index.c',
   'growth.c',
   'guards.c',

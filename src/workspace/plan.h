@@ -27,6 +27,7 @@ struct plan {
 	struct identity identity;
 	struct watch watch;
 	string_list git_excludes;
+	string_list git_filters;     /* the names of those that the repositories define */
 	string_list tracked_secrets; /* left visible, since git has the same content */
 	string_list tracked_masks;   /* below a staged workspace: hidden, though git tracks them */
 	string_list notices;         /* for the operator, at once */

@@ -9,7 +9,8 @@
 
 enum {
 	MAX_INCLUDE_DEPTH = 10,
-	MAX_INCLUDED_FILES = 1000
+	MAX_INCLUDED_FILES = 1000,
+	MAX_FILTERS = 1000
 };
 
 static bool names_program(const struct git_setting *setting)
@@ -49,6 +50,8 @@ static void protect_what_git_names(struct scan *scan, const char *file, const ch
 	if (!git_config_read(scan->arena, AT_FDCWD, file, &settings) && errno == EFBIG)
 		note_unread(scan, file, "is over 1 MiB");
 	vec_each(setting, &settings) {
+		if (git_setting_is_filter(setting) && scan->plan->git_filters.len < MAX_FILTERS)
+			list_add_once(scan->arena, &scan->plan->git_filters, setting->subsection);
 		bool is_include = text_equal(setting->key, "include.path") ||
 				  text_equal(setting->key, "includeif.*.path");
 		if (!is_include && !names_program(setting))

@@ -5,7 +5,7 @@
 #include "policy/pattern_spelling.h"
 #include "scratch.h"
 #include "workspace/clashes.h"
-#include "workspace/git_config.h"
+#include "workspace/git_filters.h"
 #include "workspace/git_index.h"
 #include "workspace/held.h"
 #include "workspace/patch.h"
@@ -20,6 +20,13 @@ static void check_config(struct arena *arena, struct slice input)
 		require(setting->key && setting->value && !strpbrk(setting->key, UPPER_CASE "\n"));
 		git_setting_is_inert(setting);
 	}
+	/* No name or command of a filter can add another kind of setting. */
+	auto_buf struct buf filters = { 0 };
+	git_settings written = { 0 };
+	git_filters_add(&filters, &settings, &(string_list){ 0 });
+	require(git_config_parse(arena, slice_of_text(buf_text(&filters)), &written));
+	vec_each(setting, &written)
+		require(text_starts(setting->key, "filter.*."));
 	/* Nothing that is accepted can hide a later setting. */
 	buf_add(&longer, input.ptr, input.len);
 	buf_add_text(&longer, "\n\n[core]\nfsmonitor = x\n");
@@ -203,8 +210,9 @@ const struct target workspace_target = {
 	  BYTES("h{\"root\":\"/w\",\"path\":\"a\",\"slot\":\"1\"}\n{\"root\":\"/w\","
 		"\"path_base64\":\"YQ==\",\"slot\":\"1\"}\n"),
 	  BYTES("eexport A_KEY=\"$(pass a)\"\n{\"token\": \"Bearer ${T:?}\"}"),
-	  BYTES("n#.{a,b{c,\\d}} *.@(e|f)[g, h]{1..2} (1).swp~#"), BYTES("cgitdir: ../a\n"),
-	  BYTES("r" HASH HASH "\033[2J\n"),
+	  BYTES("n#.{a,b{c,\\d}} *.@(e|f)[g, h]{1..2} (1).swp~#"),
+	  BYTES("c[filter \"a\\\"b\"]\nclean = \"c\\\"\" -- %f\n[filter.d]process=e f"),
+	  BYTES("cgitdir: ../a\n"), BYTES("r" HASH HASH "\033[2J\n"),
 	  BYTES("iDIRC\0\0\0\2\0\0\0\1" ENTRY "\0\1a\0TREE\0\0\0\1x" HASH),
 	  BYTES("iDIRC\0\0\0\4\0\0\0\2" ENTRY "\0\2\0ab\0" ENTRY "\x40\2\0\0\1c\0" HASH),
 	  BYTES("iDIRC\0\0\0\2\0\0\0\1" ENTRY "\0\0\0\0link\0\0\0\x4c" HASH BITMAP BITMAP HASH AND

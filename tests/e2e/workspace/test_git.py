@@ -1,6 +1,7 @@
 """git works, and hidden files never change what is committed."""
 
 import pytest
+from support.harness import need
 from support.workspaces import SECRET, WORKFLOW, committed, repository
 
 
@@ -135,3 +136,30 @@ def test_a_failure_in_a_setgid_folder_gets_a_hint(op, folder):
     op.host(f"chmod g+s {folder}")
     assert "is setgid" in op.run("chmod", "g+w", folder, status=1).stderr
     assert op.run("true").stderr == ""
+
+
+@pytest.mark.parametrize("mode", [["--direct"], ["--staged", "--export"]])
+def test_lfs_works_inside_as_outside(user, mode):
+    need("git-lfs")
+    repository(user, "git lfs install; git lfs track '*.bin'; echo old > old.bin")
+    script = "echo new > new.bin; git add -A; git commit -qm inside; rm old.bin; git checkout -q ."
+    assert user.sh(script, *mode).stdout == ""
+    assert (user.read("old.bin"), user.read("new.bin")) == ("old\n", "new\n")
+    assert user.host("git lfs fsck; git show HEAD:new.bin").stdout.count("oid sha256:") == 1
+
+
+def test_a_filter_that_cannot_run_inside_makes_git_fail(user):
+    outside = user.write(user.top / "upper", "#!/bin/sh\ntr a-z A-Z\n", 0o755)
+    names = ["plain", "secret", "missing", "local"]
+    user.write(user.home / ".config/git/attributes", "".join(f"{n} filter={n}\n" for n in names))
+    settings = f"""git config --global filter.plain.clean rev
+        git config --global filter.secret.clean 'sed s/{SECRET}/x/'
+        git config --global filter.missing.clean {outside}; git config filter.local.clean {outside}
+        git config --global core.autocrlf input"""
+    repository(user, settings)
+    script = f"""printf 'a\\r\\n' > crlf; git add crlf; git show :crlf | wc -c
+        for n in {" ".join(names)}; do echo ab > $n; git add $n && git show :$n || echo failed; done
+        rm plain; git checkout -q plain; git config --list >&2"""
+    done = user.sh(script)
+    assert done.stdout.split() == ["2", "ba", "failed", "failed", "failed"]
+    assert "set it in the repository" in done.stderr and SECRET not in done.stderr
