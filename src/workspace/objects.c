@@ -39,13 +39,16 @@ bool is_in_object_store(const struct stage *stage, const char *path)
 	return find_store(stage, path, &folder);
 }
 
-/* The git folder that this change ends, by deleting or replacing its HEAD; or NULL. */
+/*
+ * The git folder that this change ends, by deleting or replacing its HEAD; or NULL. That of a
+ * worktree counts: git inside prunes it if the worktree itself is out of sight.
+ */
 static const char *ended_repository(const struct stage *stage, const struct staged_change *change)
 {
 	const char *name = path_name(change->path);
 	struct slice folder = { (const uint8_t *)change->path, (size_t)(name - change->path) };
 	return (!change->mode || S_ISDIR(change->mode)) && text_equal(name, "HEAD") &&
-			       is_git_folder(stage, folder)
+			       (is_git_folder(stage, folder) || find_in(stage, folder, "commondir"))
 		       ? path_parent(stage->arena, change->path)
 		       : NULL;
 }

@@ -51,6 +51,13 @@ def test_a_deleted_repository_goes_only_when_it_is_named(user):
     assert not user.exists(".git")
 
 
+def test_a_worktree_that_is_out_of_sight_inside_survives_a_prune(user):
+    repository(user)
+    user.host("git worktree add -q --detach ../linked")
+    staged(user, "git worktree prune; test ! -e .git/worktrees", "--export")
+    user.host("git status", cwd="../linked")
+
+
 @pytest.mark.parametrize(("locked", "how"), [(".", "EX"), ("..", "EX"), (".", "SH")])
 def test_an_export_waits_for_one_to_its_folder_or_above_or_below(user, locked, how):
     staged(user, "echo sandbox > f")
