@@ -67,9 +67,12 @@ static int map_own_id(const char *map, const char *inside, unsigned outside)
 static int become_user(const char *uid, const char *gid)
 {
 	unsigned own_uid = geteuid(), own_gid = getegid();
-	return unshare(CLONE_NEWUSER) < 0 || map_own_id("/proc/self/uid_map", uid, own_uid) < 0
-		       ? -1
-		       : map_own_id("/proc/self/gid_map", gid, own_gid);
+	if (unshare(CLONE_NEWUSER) < 0 || map_own_id("/proc/self/uid_map", uid, own_uid) < 0)
+		return -1;
+	/* Current gVisor requires this, as Linux does. Debian's has no such file. */
+	if (write_control(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 && errno != ENOENT)
+		return -1;
+	return map_own_id("/proc/self/gid_map", gid, own_gid);
 }
 
 /* A thread, since the workload could signal or trace a process. */
