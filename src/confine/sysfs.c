@@ -60,10 +60,14 @@ static hierarchy_list list_hierarchies(struct arena *arena, const struct sysfs_p
 	return found;
 }
 
+/* Nothing here can be a link, and most parents exist, so this is one call as a rule. */
 static int make_folder(const struct builder *builder, const char *path)
 {
-	auto_close int folder = make_dirs_beneath(builder->root, path + 1, 0755);
-	return folder < 0 ? -1 : 0;
+	if (mkdir(path + 1, 0755) == 0 || errno == EEXIST)
+		return 0;
+	return errno == ENOENT && make_folder(builder, path_parent(builder->arena, path)) == 0
+		       ? mkdir(path + 1, 0755)
+		       : -1;
 }
 
 /* What the host lacks, or keeps from this user, is left out. */

@@ -8,6 +8,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "tier/engine.h"
+#include "tier/runsc_programs.h"
 
 enum {
 	EVIDENCE_VERSION = 1,
@@ -68,6 +69,11 @@ static json_t *describe_runtime(struct arena *arena, const struct store *store,
 	const char *program = runtime_find_program(arena, runtime_named(policy->runtime));
 	json_t *parts = json_pack("[so]", policy->runtime, program_digest(arena, store, program));
 	struct error ignored;
+	string_list sidecars = { 0 };
+	if (program && runtime_named(policy->runtime) == &runtime_runsc)
+		runsc_list_sidecars(arena, program, &sidecars, &ignored);
+	vec_each(path, &sidecars)
+		json_push(parts, program_digest(arena, store, *path));
 	if (!program || !text_starts(policy->runtime, ENGINE_PREFIX))
 		return parts;
 	json_auto_t *engine = engine_note(program, "");

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "base/tool.h"
 #include "proof/host.h"
-#include "tier/tier.h"
+#include "tier/runsc_programs.h"
 #include "workspace/trail.h"
 
 /* Many systems give each user a group of their own, and a umask that lets it write. */
@@ -74,6 +74,9 @@ void examine_programs(struct findings *findings)
 	for (size_t i = 0; (known = known_runtime_at(i)); i++)
 		if ((path = runtime_find_program(arena, runtime_named(known->name))))
 			list_add_once(arena, &paths, path);
+	struct error ignored;
+	if ((path = runtime_find_program(arena, &runtime_runsc)))
+		runsc_list_sidecars(arena, path, &paths, &ignored);
 	vec_each(found, &paths)
 		examine_writers(findings, "program-writable", *found);
 }

@@ -62,20 +62,31 @@ static int add_sidecar(struct arena *arena, const struct launch *launch, const c
 	return 0;
 }
 
+int runsc_list_sidecars(struct arena *arena, const char *runsc, string_list *paths,
+			struct error *err)
+{
+	const char *folder =
+		path_join(arena, path_parent(arena, path_real_so_far(arena, runsc)), "gvisor-bin");
+	string_list names = { 0 };
+	if (list_folder(arena, AT_FDCWD, folder, &names) < 0 && errno != ENOENT)
+		return fail_errno(err, "cannot list %s", folder);
+	if (names.len > MOST_SIDECARS)
+		return fail(err, "%s has more than %d files", folder, MOST_SIDECARS);
+	vec_each(name, &names)
+		vec_push(arena, paths, path_join(arena, folder, *name));
+	return 0;
+}
+
 json_t *runsc_admit_programs(struct arena *arena, const struct launch *launch, struct error *err)
 {
 	const struct program *runsc = &launch->runtime_program;
-	const char *folder = path_join(
-		arena, path_parent(arena, path_real_so_far(arena, runsc->path)), "gvisor-bin");
 	json_auto_t *digests = json_object();
-	string_list names = { 0 };
-	int status = require_static(runsc->fd, runsc->path, err);
-	if (status == 0 && list_folder(arena, AT_FDCWD, folder, &names) < 0 && errno != ENOENT)
-		status = fail_errno(err, "cannot list %s", folder);
-	if (names.len > MOST_SIDECARS)
-		status = fail(err, "%s has more than %d files", folder, MOST_SIDECARS);
-	for (size_t i = 0; status == 0 && i < names.len; i++)
-		status = add_sidecar(arena, launch, path_join(arena, folder, names.at[i]), digests,
-				     err);
-	return status < 0 ? NULL : json_incref(digests);
+	string_list paths = { 0 };
+	if (require_static(runsc->fd, runsc->path, err) < 0 ||
+	    runsc_list_sidecars(arena, runsc->path, &paths, err) < 0)
+		return NULL;
+	vec_each(path, &paths)
+		if (add_sidecar(arena, launch, *path, digests, err) < 0)
+			return NULL;
+	return json_incref(digests);
 }

@@ -1,11 +1,13 @@
-/* The small texts that are read before something starts: references, steps, ranges of ids, and
- * QEMU's replies. */
+/* The small texts that are read before something starts: references, steps, ranges of ids,
+ * QEMU's replies, and the headers of gVisor's programs. */
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "client/call.h"
 #include "confine/identity.h"
 #include "image/reference.h"
 #include "scratch.h"
+#include "tier/runsc_programs.h"
 #include "tier/snapshots.h"
 
 /* Nothing in it can be an option of skopeo, or another transport. */
@@ -67,16 +69,25 @@ static void check_replies(struct arena *arena, struct slice input)
 			memchr(input.ptr, '\\', input.len));
 }
 
+static void check_program(struct arena *arena, struct slice input)
+{
+	auto_close int file = memfd_create("program", MFD_CLOEXEC);
+	require(write_all(file, input.ptr, input.len) == 0);
+	require(!is_static_program(file) || memcmp(input.ptr, "\177ELF", 4) == 0);
+}
+
 static void check_launch(struct slice input)
 {
 	check_one_of((struct parser[]){ { 'r', check_reference },
 					{ 's', check_steps },
 					{ 'u', check_ranges },
 					{ 'q', check_replies },
+					{ 'e', check_program },
 					{ 0 } },
 		     input);
 }
 
+#define NULS "\0\0\0\0\0\0\0\0\0\0"
 #define DONE "{\"return\":{}}\r\n"
 
 const struct target launch_target = {
@@ -88,6 +99,7 @@ const struct target launch_target = {
 	  BYTES("ume:4294968298:65536"),
 	  BYTES("q{\"QMP\":{}}\r\n" DONE DONE DONE DONE DONE
 		"{\"event\":\"MIGRATION\",\"data\":{\"status\":\"completed\"}}\r\n" DONE),
+	  BYTES("e\177ELF" NULS NULS NULS NULS NULS "8\0\1\0" NULS),
 	  BYTES("q" DONE "{\"error\":{\"desc\":\"no\"}}\n") },
 	.weight = 2,
 };

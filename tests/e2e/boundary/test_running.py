@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.harness import PYTHON, need, processes_with, wait_for
+from support.tier_differences import without_lock_notice
 
 
 def marker():
@@ -223,7 +224,8 @@ def test_parallel_runs_cannot_see_each_other(op):
 
 def test_many_runs_at_once_all_leave_a_record(op):
     runs = [op.popen([op.program, "run", "echo", str(n)]) for n in range(24)]
-    assert [p.communicate(timeout=120) for p in runs] == [(b"%d\n" % n, b"") for n in range(24)]
+    said = [tuple(map(without_lock_notice, run.communicate(timeout=120))) for run in runs]
+    assert said == [(b"%d\n" % n, b"") for n in range(24)]
     rows = json.loads(op.cordon("ps", "--all", "--json").stdout)
     assert [row["outcome"] for row in rows] == ["ok"] * 24
 

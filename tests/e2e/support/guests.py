@@ -9,6 +9,7 @@ import pytest
 from support import host_image
 from support.engine import Engine, Podman, running_engine
 from support.harness import REPOSITORY, need
+from support.tier_differences import without_lock_notice
 
 KERNEL = REPOSITORY / ".tools/kernel.deb"
 PROGRAMS = {
@@ -39,6 +40,17 @@ def import_kernel(op):
         return op.cordon("image", "import", "--kernel", "-", stdin=package).stdout.strip()
 
 
+def overlook_lock_notice(op):
+    call = op.call
+
+    def quieter_call(*words, **options):
+        done = call(*words, **options)
+        done.stdout, done.stderr = map(without_lock_notice, (done.stdout, done.stderr))
+        return done
+
+    op.call = quieter_call
+
+
 class Outfitter:
     """Gives each operator a policy for a runtime, and the store that the last one left."""
 
@@ -67,6 +79,8 @@ class Outfitter:
         engine = ENGINES.get(runtime.partition(":")[0])
         op.runtime = runtime = runtime.replace("podman:", "docker:")
         policy = {"runtime": runtime, "workspace": {"mode": "direct"}}
+        if runtime == "runsc":
+            overlook_lock_notice(op)
         if works_on_copies(runtime):
             op.works_on_copies = True
             op.folder(op.state).chmod(0o700)

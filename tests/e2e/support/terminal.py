@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.harness import wait_for
+from support.tier_differences import without_lock_notice
 
 
 class Terminal:
@@ -39,7 +40,7 @@ class Terminal:
 
     def read(self):
         while select.select([self.master], [], [], 0)[0]:
-            self.seen += os.read(self.master, 65536)
+            self.seen = without_lock_notice(self.seen + os.read(self.master, 65536))
         return self.seen
 
     def expect(self, text):

@@ -1,5 +1,7 @@
 """What the shared suite leaves out on other runtimes, and why. docs/tiers.md lists the same."""
 
+import re
+
 GVISOR = {"runsc", "docker:runsc"}
 ENGINES = {"docker:runc", "docker:runsc", "podman:crun"}
 VMS = {"qemu-tcg", "qemu", "firecracker"}
@@ -166,3 +168,10 @@ def is_left_out(runtime, item):
         runtime in runtimes and any(names(entry, item) for entry in entries.split())
         for runtimes, _, entries in LEFT_OUT
     )
+
+
+def without_lock_notice(output):
+    """runsc gives it for each direct workspace, which the shared suite has throughout."""
+    notice = "cordon: file locks do not cross gVisor.*\n"
+    is_bytes = isinstance(output, bytes)
+    return output and re.sub(notice.encode() if is_bytes else notice, output[:0], output)
