@@ -123,7 +123,8 @@ const char *pattern_escape(struct arena *arena, const char *text)
 /* A name such as [id].ts, typed as it is, means itself too. */
 static bool part_matches(const char *part, const char *name)
 {
-	return fnmatch(part, name, FNM_CASEFOLD) == 0 || strcasecmp(part, name) == 0;
+	return strcasecmp(part, name) == 0 ||
+	       (strpbrk(part, PATTERN_WILDCARDS) && fnmatch(part, name, FNM_CASEFOLD) == 0);
 }
 
 struct subject subject_of(const char *path, bool is_folder)
@@ -194,10 +195,19 @@ const struct pattern *patterns_match(const pattern_list *patterns, const struct 
 	return NULL;
 }
 
+static bool names_folder(const struct pattern *pattern, const char *name)
+{
+	for (size_t part = 0; part + 1 < pattern->parts.len; part++)
+		if (!is_any_depth(pattern, part) && part_matches(pattern->parts.at[part], name))
+			return true;
+	return false;
+}
+
 bool patterns_lead_through(const pattern_list *patterns, const char *folder)
 {
+	const char *name = path_name(folder);
 	vec_each(pattern, patterns) {
-		if (pattern->by_name)
+		if (pattern->by_name || !names_folder(pattern, name))
 			continue;
 		uint64_t positions = positions_after(pattern, folder);
 		for (size_t part = 1; part < pattern->parts.len; part++)

@@ -147,19 +147,29 @@ static void add_host_program(struct scan *scan, const char *path, const char *na
 		vec_push(scan->arena, &scan->host_programs, (struct host_program){ path, name });
 }
 
+/* Most names are far from any grant, and one call shows that no link leads them closer. */
+static bool may_reach_grant(const struct scan *scan, int home, const char *path, const char *name)
+{
+	auto_close int fd = open_beneath(home, name, O_PATH);
+	return (fd < 0 && errno != ENOENT) || touches_grant(&scan->plan->watch.rules, path);
+}
+
 /* No grant holds a home itself, so a name whose first step is missing is out of reach. */
 static void add_programs_of_home(struct scan *scan, const char *home)
 {
-	const char *first = "";
-	bool exists = false;
-	for (const char *const *name = executed_in_home; *name; name++) {
-		if (!*first || !path_within(first, *name)) {
-			first = arena_strndup(scan->arena, *name, strcspn(*name, "/"));
-			exists = access(path_join(scan->arena, home, first), F_OK) == 0;
+	DIR *listing = opendir(home);
+	if (!listing)
+		return;
+	const char *real = path_real_so_far(scan->arena, home);
+	for (const struct dirent *entry; (entry = readdir(listing));)
+		for (const char *const *name = executed_in_home; *name; name++) {
+			const char *path = path_within(entry->d_name, *name)
+						   ? path_join(scan->arena, real, *name)
+						   : NULL;
+			if (path && may_reach_grant(scan, dirfd(listing), path, *name))
+				add_host_program(scan, path, *name);
 		}
-		if (exists)
-			add_host_program(scan, path_join(scan->arena, home, *name), *name);
-	}
+	closedir(listing);
 }
 
 /* The workspace's own, such as .venv/bin, are what the work is there to change. */
