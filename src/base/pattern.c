@@ -76,7 +76,7 @@ static bool expand(struct arena *arena, const char *text, string_list *texts, si
 		char *one = arena_alloc(arena, strlen(text));
 		char *rest = mempcpy(mempcpy(one, text, (size_t)(open - text)), start,
 				     (size_t)(end - start));
-		memcpy(rest, close + 1, strlen(close));
+		stpcpy(rest, close + 1);
 		if (!expand(arena, one, texts, room))
 			return false;
 	}

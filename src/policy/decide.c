@@ -103,6 +103,7 @@ static void match_name(const struct path_rules *rules, const struct subject *who
 	if (!secrecy->suspect)
 		secrecy->suspect = unless_in_package(
 			match_builtin(rules, &builtin->suspects, whole), whole->path);
+	secrecy->needs_folders |= secrecy->pattern || secrecy->suspect;
 }
 
 static struct subject renamed(const struct subject *subject, const char *name, struct buf *path)
@@ -150,7 +151,7 @@ static void match_aliases(const struct path_rules *rules, const struct subject *
 		struct subject known_as = subject_of(path.data, whole->is_folder);
 		secrecy->pattern = *below ? NULL : alias->secret_folder;
 		match_with_copies(rules, &known_as, NULL, secrecy);
-		secrecy->is_alias = true;
+		secrecy->needs_folders = true;
 	}
 }
 

@@ -53,7 +53,7 @@ struct secrecy {
 	const struct pattern *pattern; /* NULL when no pattern marks the file */
 	bool stated;                   /* the pattern is the operator's */
 	bool shown;                    /* workspace.show makes an exception */
-	bool is_alias;                 /* the answer may rest on another name of the path */
+	bool needs_folders;            /* under other folders, it might be no secret */
 	const struct pattern *suspect; /* it is a secret if a credential is written in it */
 };
 struct secrecy decide_secrecy(const struct path_rules *rules, const struct place *place);

@@ -274,7 +274,7 @@ bool hide_if_secret(struct scan *scan, struct walk_entry *entry)
 		return true;
 	}
 	/* Where the folder's name decides, renaming it would uncover the file for the next run. */
-	file.pinned = !secrecy.pattern || !secrecy.pattern->by_name || secrecy.is_alias ||
+	file.pinned = !secrecy.pattern || !secrecy.pattern->by_name || secrecy.needs_folders ||
 		      rules->policy->workspace.show.len;
 	return entry->type == DT_REG && hide_file(scan, &file);
 }

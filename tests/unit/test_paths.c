@@ -18,7 +18,7 @@ static void check_names(char expected, const char *names)
 		const char *path = path_join(&arena, policy.workspace.path, name);
 		struct place place = place_of(&rules, rules.roots.at, path, false);
 		struct secrecy secrecy = decide_secrecy(&rules, &place);
-		char found = secrecy.pattern ? 's' : secrecy.suspect ? '?' : '-';
+		int found = secrecy.pattern ? 's' : secrecy.suspect ? '?' : '-';
 		assert_string_equal(arena_printf(&arena, "%c %s", found, name),
 				    arena_printf(&arena, "%c %s", expected, name));
 	}

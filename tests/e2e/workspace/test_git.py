@@ -105,7 +105,7 @@ def test_a_tracked_secret_in_a_split_index(op, later):
     op.run("cat", ".dropped.env", status=1 if later else 0)
 
 
-@pytest.mark.parametrize("mode", [["--direct"], ["--staged", "--export"]])
+@pytest.mark.parametrize("mode", [["--direct"], ["--staged", "--export"]], ids=["direct", "staged"])
 def test_git_works_beside_edited_secrets_whatever_its_index_knows_of_them(user, mode):
     write = "for n in $(seq 70); do echo {} > $n.env; done; echo {} > empty.env"
     old = "touch empty.env; chmod +x 1.env; touch -d 2001-01-01 1.env 2.env"
@@ -138,7 +138,7 @@ def test_a_failure_in_a_setgid_folder_gets_a_hint(op, folder):
     assert op.run("true").stderr == ""
 
 
-@pytest.mark.parametrize("mode", [["--direct"], ["--staged", "--export"]])
+@pytest.mark.parametrize("mode", [["--direct"], ["--staged", "--export"]], ids=["direct", "staged"])
 def test_lfs_works_inside_as_outside(user, mode):
     need("git-lfs")
     repository(user, "git lfs install; git lfs track '*.bin'; echo old > old.bin")

@@ -102,3 +102,10 @@ def test_the_hosts_programs_stay_protected_within_a_writable_mount(user):
     script = "cd ~/.cargo; mkdir registry; echo new > config.toml; ! touch bin/new"
     user.sh(script, "--mount", f"{cargo}:rw")
     assert sorted(path.name for path in cargo.rglob("*")) == ["bin", "cargo", "registry"]
+
+
+def test_no_folder_can_be_renamed_to_one_in_which_its_secret_would_show(user):
+    user.write("a/secrets.yaml", SECRET)
+    user.write("b/prod.tfvars", f'password = "{SECRET}"')
+    user.sh("mv a templates || true; mv b node_modules || true")
+    assert everything_readable(user) == ""
