@@ -52,7 +52,8 @@ static const char *id_of(const struct short_text *entry)
 
 static int open_index(const struct store *store)
 {
-	mkdirat(store->fd, INDEX_FOLDER, 0700);
+	if (mkdirat(store->fd, INDEX_FOLDER, 0700) < 0 && errno != EEXIST)
+		return -1;
 	return openat(store->fd, INDEX_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
@@ -66,8 +67,8 @@ static int write_entry(int index, const char *name, const char *entry)
 int last_note(const struct store *store, const char *id, const char *workspace)
 {
 	auto_arena struct arena arena = { 0 };
-	auto_close int index = open_index(store);
 	const char *current = path_real(&arena, ".");
+	auto_close int index = open_index(store);
 	if (index < 0 || flock(index, LOCK_EX) < 0)
 		return -1;
 	const char *entry = arena_printf(&arena, "%s %s", format_moment(wall_clock_ms()).text, id);
@@ -101,23 +102,44 @@ static void keep_newest(json_t *newest, const char *key, const char *entry)
 		json_put(newest, key, json_text(entry));
 }
 
+/*
+ * The string after `lead` in a line of cordon's own JSON, or "". Within a string a quote is
+ * escaped, so only keys match. Parsing the whole line would take ten times as long.
+ */
+static const char *text_after(struct arena *arena, const char *line, const char *lead)
+{
+	const char *at = strstr(line, lead);
+	json_auto_t *value =
+		at ? json_loads(at + strlen(lead), JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, NULL)
+		   : NULL;
+	return json_is_string(value) ? arena_strdup(arena, json_string_value(value)) : "";
+}
+
 /* `found` has an entry for each relation's letter and folder. */
 static void read_run(const struct store *store, const char *id, int64_t since_ms, json_t *found)
 {
 	auto_arena struct arena arena = { 0 };
 	AUTO(run_close) struct run run = NO_RUN;
+	AUTO(audit_reader_close) struct audit_reader log = { 0 };
+	struct error ignored;
 	struct stat st;
 	/* A copy keeps its mtime, but not its ctime. */
 	if (strlen(id) != RUN_ID_LEN ||
 	    (since_ms >= 0 &&
 	     fstatat(store->fd, arena_printf(&arena, "runs/%s", id), &st, 0) == 0 &&
 	     st.st_ctim.tv_sec < since_ms / 1000) ||
-	    run_open(store, id, &run) < 0)
+	    run_open(store, id, &run) < 0 || audit_reader_open(&log, &run, &ignored) < 0 ||
+	    !audit_reader_next(&log))
 		return;
-	json_auto_t *start = audit_first_event(&run);
-	const char *entry = arena_printf(&arena, "%.24s %s", json_get_text(start, "time"), id);
-	const char *workspace = json_get_text(json_object_get(start, "workspace"), "path");
-	const char *started_in = json_get_text(start, "started_in");
+	const char *entry =
+		arena_printf(&arena, "%.24s %s", text_after(&arena, log.line, "\"time\":"), id);
+	const char *workspace = text_after(&arena, log.line, "\"workspace\":{\"path\":");
+	const char *started_in = text_after(&arena, log.line, "\"started_in\":");
+	if (!*workspace && !strstr(log.line, "\"mode\":\"empty\"")) {
+		json_auto_t *start = json_parse(slice_of_text(log.line));
+		workspace = arena_strdup(
+			&arena, json_get_text(json_object_get(start, "workspace"), "path"));
+	}
 	if (*workspace == '/')
 		keep_newest(found, arena_printf(&arena, "%c%s", WORKS_ON, workspace), entry);
 	if (*started_in == '/')
