@@ -26,7 +26,16 @@ from support.batches import (
     write_policy,
     write_tasks,
 )
-from support.harness import PYTHON, STORED, marker, need, processes_with, sleepers, wait_for
+from support.harness import (
+    ORDINARY_UID,
+    PYTHON,
+    STORED,
+    marker,
+    need,
+    processes_with,
+    sleepers,
+    wait_for,
+)
 from support.model_runs import MESSAGES, REQUEST, credential, leaks, model_flags
 from support.provider_replies import INPUT, OUTPUT
 from support.scripted_model import bash, claude, results_shown
@@ -115,7 +124,9 @@ def test_tasks_are_read_as_data_sets_and_tools_write_them(user):
 
 
 def test_the_folders_of_a_tasks_files_are_writable_and_a_clash_is_explained(op):
-    op.write(op.top / "other/a", "a file")
+    clashing = op.write(op.top / "other/a", "a file")
+    for path in [clashing, clashing.parent] if op.who == "root" else []:
+        os.chown(path, ORDINARY_UID, ORDINARY_UID)
     script = "touch d/new d/e/new; rm d/e/f"
     tasks = [
         shell("alone", script, files={"d/e/f": ""}),

@@ -15,7 +15,7 @@ from support.ordeal import Ordeal, small_disk
 pytestmark = [pytest.mark.chain, pytest.mark.usefixtures("apart")]
 MODES = ["direct", "staged"]
 PAGE, KIB = resource.getpagesize(), 1024
-NO_ROOM = ["No space left on device"]
+NO_ROOM = ["No space left on device", "which holds the staged copy, is full"]
 NO_DESCRIPTORS = ["Too many open files", "limit on open files"]
 
 
