@@ -78,7 +78,7 @@ core = static_library('core', policy_sources, confine_sources, workspace_sources
   'client/export.c',
 ), include_directories: src, link_with: jail, dependencies: libraries, pic: true)
 
-cli = static_library('cli', templates, batch_sources, cli_sources, 'cli/claude_settings.c',
+cli = static_library('cli', templates, batch_sources, cli_sources,
   include_directories: src, dependencies: libraries, pic: true)
 
 subdir('image')

@@ -204,14 +204,6 @@ static void add_mount(struct conversion *conversion, const char *path, bool writ
 	vec_push(conversion->arena, roots, path);
 }
 
-static const char *as_literal(struct arena *arena, const char *name)
-{
-	auto_buf struct buf literal = { 0 };
-	for (; *name; name++)
-		buf_printf(&literal, "%s%c", strchr(PATTERN_WILDCARDS, *name) ? "\\" : "", *name);
-	return arena_printf(arena, "/%s", buf_text(&literal));
-}
-
 /* A pattern starts at the workspace or the mount that holds the file. */
 static void add_denial(struct conversion *conversion, const char *key, const char *path,
 		       const string_list *roots)
@@ -228,7 +220,8 @@ static void add_denial(struct conversion *conversion, const char *key, const cha
 		json_t *workspace = section_of(conversion->policy, "workspace");
 		/* A name like [id] may be meant as it stands. */
 		if (exists && strpbrk(below, PATTERN_WILDCARDS))
-			append(workspace, key, json_text(as_literal(arena, below)));
+			append(workspace, key,
+			       json_text(pattern_escape(arena, arena_printf(arena, "/%s", below))));
 		append(workspace, key, json_text(arena_printf(arena, "/%s", below)));
 	}
 	if (starts_above)

@@ -3,6 +3,7 @@ cli_sources = files(
   'approvals.c',
   'batch.c',
   'check.c',
+  'claude_settings.c',
   'complete.c',
   'cp.c',
   'cp_hold.c',

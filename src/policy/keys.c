@@ -102,7 +102,8 @@ const struct key policy_keys[] = {
 	{ KEY(model.models, words),
 	  .help = "Patterns for the models that may be called. By default, all." },
 	{ KEY(model.hosted_tools, words),
-	  .help = "The provider's own tools that a call may ask for. By default, none." },
+	  .help = "The provider's own tools, and the kinds of stored content, that a call may ask "
+		  "for. By default, none." },
 	{ KEY(services, services), .help = "HTTP APIs whose secret stays outside, each with its "
 					   "`url`, `secret`, `env`, and `rules` or a `preset`." },
 

@@ -169,8 +169,7 @@ static void write_limits(struct spec *spec)
 		     limits->tokens.value
 			     ? arena_printf(arena, "%llu", (unsigned long long)limits->tokens.value)
 			     : "no limit",
-		     limits->tokens.value ? "the broker; calls under way can overshoot"
-					  : "nothing");
+		     limits->tokens.value ? "the broker; the last call can overshoot" : "nothing");
 }
 
 static void write_image(struct spec *spec)

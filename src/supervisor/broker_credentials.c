@@ -134,14 +134,20 @@ static json_t *save_to_profile(struct search *search, void *user)
 										     : json_array();
 }
 
+static int save_tokens(struct sandbox *sandbox, json_t *message, struct error *err)
+{
+	const json_t *description = description_of(sandbox, MODEL_ROUTE);
+	if (is_of_kind(description, "profile"))
+		return run_errand(save_to_profile, (struct errand){ sandbox, MODEL_ROUTE, message },
+				  err);
+	return is_of_kind(description, "federation") ? token_cache_add(sandbox->store, message, err)
+						     : 0;
+}
+
 void broker_end_renewal(struct sandbox *sandbox, json_t *message)
 {
 	struct error err;
-	if (json_object_get(message, "sealed") &&
-	    (is_of_kind(description_of(sandbox, MODEL_ROUTE), "profile")
-		     ? run_errand(save_to_profile, (struct errand){ sandbox, MODEL_ROUTE, message },
-				  &err)
-		     : token_cache_add(sandbox->store, message, &err)) < 0)
+	if (json_object_get(message, "sealed") && save_tokens(sandbox, message, &err) < 0)
 		list_add_once(sandbox->arena, &sandbox->notices,
 			      arena_strdup(sandbox->arena, err.text));
 	close_fd(&exchange_lock);

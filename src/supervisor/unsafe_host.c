@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/confirm.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -65,6 +66,7 @@ static int execute(const struct run_request *request, struct result *result, str
 			sigtimedwait(&set, NULL,
 				     &(struct timespec){ left > 0 ? left / 1000 : 1,
 							 left > 0 ? left % 1000 * 1000000 : 0 });
+		interrupt_note(number);
 		if (steady_clock_ms() >= end)
 			*result = (struct result){
 				.id = result->id,
@@ -82,6 +84,7 @@ static int execute(const struct run_request *request, struct result *result, str
 	result->duration_ms = steady_clock_ms() - start;
 	result->exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 	result->signal = WIFEXITED(status) ? 0 : WTERMSIG(status);
+	interrupt_settle(result->signal);
 	if (!result->reason)
 		result->outcome = result->signal ? OUTCOME_SIGNALLED
 				  : status       ? OUTCOME_FAILED

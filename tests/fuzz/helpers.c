@@ -86,11 +86,23 @@ static void check_renewals(struct channel *broker)
 	for (; channel_receive(broker, &frame, &err) == CHANNEL_FRAME; frame_close(&frame)) {
 		if (frame.type != BROKER_CREDENTIAL)
 			continue;
-		json_auto_t *credential = json_parse(frame.payload);
-		const char *value = json_get_text(credential, "value");
+		json_auto_t *answer = json_parse(frame.payload);
+		const char *value = json_get_text(json_object_get(answer, "credential"), "value");
 		require(frame.stream == MODEL_ROUTE || frame.stream == 2);
 		require(text_equal(value, frame.stream == MODEL_ROUTE ? MODEL_KEY : SERVICE_KEY));
 	}
+}
+
+/* As if they came from files, which the scratch folder would lose. */
+static json_t *find_as_renewable(struct arena *arena, struct policy *policy)
+{
+	struct error err;
+	json_t *descriptions = credentials_find(arena, policy, true, &err), *description;
+	size_t route;
+	require(descriptions);
+	json_array_foreach(descriptions, route, description)
+		json_object_set(description, "renews", json_true());
+	return descriptions;
 }
 
 static void connect_ends(struct channel *left, struct channel *right)
@@ -105,6 +117,7 @@ static void check_helpers(struct slice input)
 {
 	static struct policy place;
 	static struct passage *passages;
+	static json_t *credentials;
 	auto_arena struct arena arena = { 0 };
 	struct run_request request = { fixed_policy(&place, settings),
 				       &(struct redactor){ .known.len = 0 } };
@@ -120,8 +133,7 @@ static void check_helpers(struct slice input)
 	struct error err;
 	char **own = environ;
 	environ = variables;
-	json_auto_t *credentials = credentials_find(&arena, &place, true, &err);
-	require(credentials);
+	credentials = credentials ? credentials : find_as_renewable(&arena, &place);
 	request.credentials = credentials;
 	require(audit_open(&sandbox.audit, &sandbox.run, request.redactor, &err) == 0);
 	passages =
@@ -164,7 +176,7 @@ const struct target helpers_target = {
 	  BYTES("b21{\"route\":1,\"method\":\"POST\",\"below\":\"/r\",\"amounts\":{\"/"
 		"a\":\"5\"}}" AND "b31{\"reason\":\"a\",\"status\":502}" AND
 		"b71{\"addresses\":[\"8.8.8.8\"]}"),
-	  BYTES("b50{}" AND "b52{}" AND "b60{\"access_token\":\"a\"}" AND "b51{}"),
+	  BYTES("b50{}" AND "b52{}" AND "b60{\"sealed\":\"a\"}" AND "b51{}"),
 	  BYTES("b22{\"route\":1,\"method\":\"POST\",\"below\":\"/git-receive-pack\",\"refs\":"
 		"[\"1 00 refs/a\"],\"size\":9}" AND "b42{}" AND "y00" AND "b32{}") },
 	.weight = 20,
