@@ -6,17 +6,25 @@ DESTDIR ?=
 TEST_PYTHON = $(firstword $(wildcard /usr/bin/python3) python3)
 PYTEST = tests/isolate $(TEST_PYTHON) -m pytest $(PYTEST_OPTIONS)
 test_files = $(wildcard $(patsubst %,tests/e2e/*/test_%.py,$(1)))
+# One file for each main path.
+SMOKE_SUITE = $(call test_files,allowlist boundary broker gateway git policy record running)
+# Where the C code reads hostile bytes or juggles lifetimes, so that the sanitizers can find more.
+SANITIZED_SUITE = $(call test_files,approvals broker broker_budgets broker_identity broker_rules \
+	changes cp egress export false_init faults gateway services violations)
 # What must hold on every tier.
 SHARED_SUITE = $(call test_files,allowlist approvals boundary changes clients cp \
 	egress gateway git limits mcp running staged terminal view)
 # And where the host's own folders can be shown.
-DIRECT_SUITE = $(call test_files,direct executed image_run)
+DIRECT_SUITE = $(call test_files,direct executed image_run secret_names)
+# These have targets of their own.
+SPECIAL_SUITES = $(call test_files,image_chain kvm nomad stress_kills stress_shortage)
 VM_TESTS ?= tests/e2e
-RUNTIMES ?= qemu-tcg docker:runc docker:runsc
+RUNTIMES ?= qemu-tcg docker:runc docker:runsc podman:crun
+SLOWER_SUITES = test-extended test-sanitized test-gvisor test-tiers test-images test-nomad \
+	test-kvm stress fuzz lint-deep cross-arm64 test-install test-vm
 
-.PHONY: all sanitized demo test test-gvisor test-images test-agent-vm test-tiers test-kvm test-nomad
-.PHONY: test-vm stress gvisor microvm unit fuzz lint format docs bench apparmor clean
-.PHONY: install uninstall deb cross-arm64 test-install test-real-work lint-quick
+.PHONY: all sanitized faults demo unit check test test-all test-tools $(SLOWER_SUITES)
+.PHONY: gvisor microvm lint lint-quick format docs bench apparmor clean install uninstall deb
 
 all:
 	@scripts/install-packages build
@@ -26,7 +34,7 @@ all:
 sanitized:
 	@scripts/install-packages build
 	@test -e build-sanitized/build.ninja || \
-		meson setup build-sanitized -Db_sanitize=address,undefined $(MESON_OPTIONS)
+		meson setup build-sanitized -Db_sanitize=address,undefined -Doptimization=1 $(MESON_OPTIONS)
 	@ninja -C build-sanitized
 
 # Under sudo the build is still its owner's, so that the next plain make works.
@@ -56,7 +64,13 @@ demo: all
 unit: all
 	build/tests/unit/unit-tests
 
-test: unit sanitized
+check: unit
+	@scripts/install-packages check
+	@scripts/install-apparmor-profile --offer
+	$(PYTEST) -m "not slow and not extended" --only=user $(SMOKE_SUITE)
+
+test-tools:
+	@scripts/install-packages check
 	@scripts/install-packages test || echo "make: tests that need a missing program will be skipped"
 	@scripts/install-gvisor || echo "make: tests that need gVisor will be skipped"
 	@scripts/install-mcp-clients || echo "make: tests that need the MCP clients will be skipped"
@@ -65,68 +79,65 @@ test: unit sanitized
 	@scripts/install-claude-code || echo "make: tests that need Claude Code will be skipped"
 	@scripts/install-image-tools || echo "make: tests that need cosign or a scanner will be skipped"
 	@scripts/install-kernel >/dev/null || echo "make: tests that need a kernel will be skipped"
+
+# The builds that tests/faults makes faulty.
+faults: all
 	@scripts/install-apparmor-profile --offer
 	@ninja -C build faults
+
+test: faults sanitized test-tools
 	ASAN_OPTIONS=quarantine_size_mb=16 build-sanitized/tests/unit/unit-tests
-	CORDON_BUILD=build-sanitized $(PYTEST) -m "not slow and not chain" --only=user tests/e2e
-	CORDON_BUILD=build $(PYTEST) -m "not chain" --the-rest tests/e2e
-	CORDON_BUILD=build $(PYTEST) --runtime=runsc -m "not slow and not many_rounds" --only=user \
+	$(PYTEST) -m "not extended" tests/e2e
+	CORDON_BUILD=build-sanitized $(PYTEST) -m "not slow and not extended" --only=user $(SANITIZED_SUITE)
+	$(PYTEST) --runtime=runsc -m "not slow and not extended and not many_rounds" --only=user \
 		$(SHARED_SUITE) $(DIRECT_SUITE)
 
-# The same as root too, and with the tests of many rounds.
-test-gvisor: all gvisor
-	CORDON_BUILD=build $(PYTEST) --runtime=runsc -m "not slow" $(SHARED_SUITE) $(DIRECT_SUITE)
+# One after another, since each takes the whole machine. It goes on after a failure.
+test-all:
+	@failed=; for suite in unit test $(SLOWER_SUITES); do \
+		$(MAKE) --no-print-directory $$suite || failed="$$failed $$suite"; \
+	done; [ -z "$$failed" ] || { echo "make: these failed:$$failed" >&2; exit 1; }
+
+# MicroVMs, engines, large inputs, and long builds inside a sandbox.
+test-extended: faults test-tools
+	$(PYTEST) -m extended $(SPECIAL_SUITES:%=--ignore=%) tests/e2e
+
+test-sanitized: faults sanitized test-tools
+	CORDON_BUILD=build-sanitized $(PYTEST) -m "not slow and not extended" --only=user tests/e2e
+
+# As root too, and with the tests of many rounds.
+test-gvisor: all test-tools
+	$(PYTEST) --runtime=runsc -m "not slow and not extended" $(SHARED_SUITE) $(DIRECT_SUITE)
 
 # The shared suite on the runtimes that work on copies.
-test-tiers: all gvisor
-	@scripts/install-packages test
-	@scripts/install-mcp-clients
-	@scripts/install-kernel >/dev/null
+test-tiers: all test-tools
 	set -e; for runtime in $(RUNTIMES); do \
-		CORDON_BUILD=build $(PYTEST) --runtime=$$runtime -m "not slow" --only=user $(SHARED_SUITE); \
+		$(PYTEST) --runtime=$$runtime -m "not slow and not extended" --only=user $(SHARED_SUITE); \
 	done
 
-# cordon's own build, and Python's own tests, inside a sandbox.
-test-real-work: all
-	@scripts/install-packages test
-	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/boundary/test_real_work.py
-
 # qemu, and firecracker if it is on the PATH, on the KVM of an emulated host.
-test-kvm: all
-	@scripts/install-packages test
-	@scripts/install-kernel >/dev/null
-	CORDON_BUILD=build $(PYTEST) -n 0 tests/e2e/runtimes/test_kvm.py
-
-# Claude Code in an emulated microVM, on each provider.
-test-agent-vm: all
-	@scripts/install-packages test
-	@scripts/install-claude-code
-	@scripts/install-kernel >/dev/null
-	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/agents/test_agent_claude.py
+test-kvm: all test-tools
+	$(PYTEST) -n 0 tests/e2e/runtimes/test_kvm.py
 
 # An image's whole way, from mmdebstrap to a run, with a Debian mirror of its own.
-test-images: all
-	@scripts/install-packages test
+test-images: all test-tools
 	@scripts/install-image-tools --mirror
-	CORDON_BUILD=build $(PYTEST) -m chain tests/e2e/images/test_image_chain.py
+	$(PYTEST) tests/e2e/images/test_image_chain.py
 
 # Batches on a real Nomad: one server and two clients, on loopback.
-test-nomad: all
-	@scripts/install-packages test
+test-nomad: all test-tools
 	@scripts/install-nomad
-	CORDON_BUILD=build $(PYTEST) -n 0 -m chain tests/e2e/agents/test_nomad.py
+	$(PYTEST) -n 0 tests/e2e/agents/test_nomad.py
 
 # The suite as an ordinary user of an emulated Debian 12, with systemd and version 2 cgroups.
-test-vm: all
+test-vm: faults
 	@scripts/install-packages vm
 	@scripts/install-gvisor
-	@ninja -C build faults
-	tests/vm/run -n 2 -m "not slow and not chain" $(PYTEST_OPTIONS) $(VM_TESTS)
+	tests/vm/run -n 2 -m "not slow and not extended" $(PYTEST_OPTIONS) $(VM_TESTS)
 
 # Kills and shortages. STRESS_SEED=2 draws other moments. One process, which adopts all orphans.
-stress: all gvisor
-	@scripts/install-packages test
-	CORDON_BUILD=build $(PYTEST) -n 0 -m chain tests/e2e/stress/test_stress_*.py
+stress: all test-tools
+	$(PYTEST) -n 0 tests/e2e/stress/test_stress_*.py
 
 # Each way to install, in fresh Debian 12 roots.
 test-install:
@@ -149,6 +160,9 @@ fuzz:
 
 lint: lint-quick
 	@scripts/tidy
+
+lint-deep: lint-quick
+	@scripts/tidy --deep
 
 lint-quick: all
 	@scripts/install-packages lint

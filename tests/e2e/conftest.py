@@ -32,7 +32,6 @@ pytest.register_assert_rewrite("support.ordeal")
 def pytest_addoption(parser):
     parser.addoption("--runtime", default="native", help="the runtime of every sandbox")
     parser.addoption("--only", choices=["root", "user"], help="who runs the quick `op` tests")
-    parser.addoption("--the-rest", action="store_true", help="what a quick --only=user leaves out")
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -60,15 +59,9 @@ def is_run_by(who, item):
     return parameters.get("op", who) == who or item.get_closest_marker("slow")
 
 
-def is_of_the_rest(item):
-    return item.get_closest_marker("slow") or (IS_ROOT and not is_run_by("user", item))
-
-
 def pytest_collection_modifyitems(config, items):
     runtime = config.getoption("runtime")
     items[:] = [item for item in items if not is_left_out(runtime, item)]
-    if config.getoption("the_rest"):
-        items[:] = [item for item in items if is_of_the_rest(item)]
     who = config.getoption("only")
     if who:
         items[:] = [item for item in items if is_run_by(who if IS_ROOT else "user", item)]

@@ -58,7 +58,7 @@ def test_it_fixes_a_file_on_gvisor(user, providers, agent, route):
     assert user.read("answer.py") == "print(42)\n"
 
 
-@pytest.mark.chain
+@pytest.mark.extended
 @pytest.mark.parametrize("route", ["anthropic", "bedrock", "vertex"])
 def test_it_runs_in_a_microvm(root, outfitter, agent, route):
     outfitter.equip(root, "qemu-tcg")

@@ -27,7 +27,7 @@ from support.harness import PYTHON, SUPPORT, Operator, marker, sleepers, wait_fo
 from support.model_runs import MESSAGES, REQUEST, model_flags
 from support.scratch import scratch_folder
 
-pytestmark = [pytest.mark.slow, pytest.mark.chain]
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 NOMAD = ["--engine", "nomad"]
 TRUE = [{"id": "a", "argv": ["true"]}]
 

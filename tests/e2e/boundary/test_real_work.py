@@ -252,7 +252,7 @@ if (isMainThread) {
     assert op.read("output") == "APPLE\nPEAR\n"
 
 
-@pytest.mark.chain
+@pytest.mark.extended
 def test_cordon_builds_and_passes_its_unit_tests_inside(user):
     need("make", "meson", "ninja", "gcc")
     folders = "examples", "packaging", "scripts", "src", "tests"
@@ -347,8 +347,8 @@ def unexplained_differences(outside, inside):
     [
         "os",
         "subprocess",
-        pytest.param("multiprocessing_fork", marks=pytest.mark.chain),
-        pytest.param("asyncio", marks=pytest.mark.chain),
+        pytest.param("multiprocessing_fork", marks=pytest.mark.extended),
+        pytest.param("asyncio", marks=pytest.mark.extended),
     ],
 )
 def test_pythons_own_tests_end_the_same_as_outside(user, module):

@@ -11,7 +11,7 @@ from support.harness import need
 from support.image_tools import FLAW, MIRROR, Cosign, database, equip, installed
 from support.images import entry, flip_byte, stored_folder, tar_of, unlocked
 
-pytestmark = [pytest.mark.slow, pytest.mark.chain]
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
 
 class QuietFiles(http.server.SimpleHTTPRequestHandler):

@@ -9,7 +9,7 @@ from support.guests import KERNEL
 from support.harness import need, unavailable
 from support.nested_host import NestedHost
 
-pytestmark = pytest.mark.chain
+pytestmark = pytest.mark.extended
 FIRECRACKER = os.environ.get("FIRECRACKER")
 
 

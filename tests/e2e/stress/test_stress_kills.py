@@ -10,7 +10,7 @@ import pytest
 from support.harness import IS_ROOT, Sandbox, descendants, need
 from support.ordeal import Ordeal, kill, program_of
 
-pytestmark = [pytest.mark.chain, pytest.mark.usefixtures("apart")]
+pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("apart")]
 SEED = os.environ.get("STRESS_SEED") or "1"
 HELPERS = ["cordon-init", "cordon-egress", "cordon-broker"]
 # How many kills must land, by the way of working and the victim. They add up to 1,000.

@@ -12,7 +12,7 @@ import pytest
 from support.harness import Sandbox, unavailable, wait_for
 from support.ordeal import Ordeal, small_disk
 
-pytestmark = [pytest.mark.chain, pytest.mark.usefixtures("apart")]
+pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("apart")]
 MODES = ["direct", "staged"]
 PAGE, KIB = resource.getpagesize(), 1024
 NO_ROOM = ["No space left on device", "which holds the staged copy, is full"]
