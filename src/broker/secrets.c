@@ -99,7 +99,8 @@ static void add_form(struct secrets *secrets, const struct secret_form *plain, c
 		secrets->stride = secrets->stride ? least(secrets->stride, stride) : stride;
 	}
 	for (size_t at = form.public_len; form.shortest_part && at + PROBE_LEN <= len; at++)
-		secrets->filter[probe_hash(text + at) / 8] |= 1U << probe_hash(text + at) % 8;
+		secrets->filter[probe_hash(text + at) / 8] |=
+			(uint8_t)(1U << probe_hash(text + at) % 8);
 	vec_push(&secrets->arena, &secrets->forms, form);
 	secrets->longest = most(len, secrets->longest);
 	/* An event ends in a line feed, which must not wait. No secret that is sent has one. */
