@@ -16,6 +16,7 @@
 /* The host's side of a copy, which runs beside the conversation. */
 struct porter {
 	const char *path, *name;
+	string_list links; /* on the way to path */
 	bool packs;
 	int pipe;
 	int status;
@@ -79,6 +80,7 @@ static int find_on_host(struct arena *arena, const struct run *run, const char *
 	if (!trail.end || (porter->packs && !trail.exists))
 		return fail(err, "there is no file or folder %s", named);
 	porter->path = trail.end;
+	porter->links = trail.links;
 	return 0;
 }
 
@@ -167,6 +169,7 @@ static int copy_out(const struct invocation *call, struct call *request, const s
 	struct outgoing_copy copy = {
 		.target = goes_within ? path_join(arena, porter->path, porter->name) : porter->path,
 		.tree = path_join(arena, own, "tree"),
+		.links = porter->links,
 		.notes = notes,
 		.held_too = call->values[OPTION_HELD]
 	};

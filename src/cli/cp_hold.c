@@ -34,7 +34,9 @@ const char *copy_root_of(struct arena *arena, const struct run *run, const char 
 			      AT_SYMLINK_NOFOLLOW) == 0)
 			return above;
 	struct stat st;
-	return stat(target, &st) == 0 && S_ISDIR(st.st_mode) ? target : path_parent(arena, target);
+	while (strlen(target) > 1 && (stat(target, &st) < 0 || !S_ISDIR(st.st_mode)))
+		target = path_parent(arena, target);
+	return target;
 }
 
 static int read_patterns(struct arena *arena, const json_t *texts, pattern_list *patterns,
@@ -162,14 +164,30 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 	return WALK_SKIP;
 }
 
+/* A link named .env or .aws makes a secret of what it leads to. */
+static bool is_behind_secret_link(const struct holder *holder)
+{
+	const struct path_rules *rules = &holder->stage.watch.rules;
+	vec_each(link, &holder->copy->links) {
+		struct stat st;
+		if (stat(*link, &st) < 0)
+			continue;
+		struct place place = place_of(rules, rules->roots.at, *link, S_ISDIR(st.st_mode));
+		struct secrecy secrecy = secrecy_of_file(rules, &place, AT_FDCWD, *link);
+		if (secrecy.pattern && !secrecy.shown)
+			return true;
+	}
+	return false;
+}
+
 static int judge_and_remove(struct holder *holder, struct error *err)
 {
 	struct stage *stage = &holder->stage;
 	const struct path_rules *rules = &stage->watch.rules;
 	struct walker walker = {
 		.user = holder,
-		.root_flags =
-			decide_root(stage->arena, rules, rules->roots.at, true).pattern != NULL,
+		.root_flags = decide_root(stage->arena, rules, rules->roots.at, true).pattern ||
+			      is_behind_secret_link(holder),
 		.visit = visit
 	};
 	if (walk_tree(stage->tree, &walker, err) < 0)

@@ -10,6 +10,7 @@ struct outgoing_copy {
 	const char *target;  /* on the host, with no link on the way */
 	const char *root;    /* the project that it lies in, from which patterns start */
 	const char *tree;    /* a private folder that stands for root, and has the copy */
+	string_list links;   /* that led to the target, as it was named */
 	const json_t *notes; /* of the run's live entry */
 	bool held_too;
 };

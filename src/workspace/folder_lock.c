@@ -23,17 +23,21 @@ static int lock_one(struct folder_lock *lock, const char *path, int operation)
 	return flock_within(fd, operation, LONGEST_WAIT_MS);
 }
 
-/* Shared locks on the folders above exclude their writers. Going from the top cannot deadlock. */
+/*
+ * Shared locks on the folders above exclude their writers. Going from the top cannot deadlock. No
+ * export goes to a folder that cannot be listed, so that needs no lock.
+ */
 int folder_lock_take(struct folder_lock *lock, const char *path, struct error *err)
 {
 	for (const char *end = path; (end = strchr(end + 1, '/'));) {
 		const char *above = arena_strndup(&lock->arena, path, (size_t)(end - path));
-		/* No export goes to a folder that cannot be listed or locked. */
 		if (lock_one(lock, above, LOCK_SH) < 0 &&
 		    (errno == EWOULDBLOCK || is_shortage(errno)))
 			return fail_errno(err, "cannot lock %s", above);
 	}
-	return lock_one(lock, path, LOCK_EX) < 0 ? fail_errno(err, "cannot lock %s", path) : 0;
+	return lock_one(lock, path, LOCK_EX) < 0 && errno != EACCES
+		       ? fail_errno(err, "cannot lock %s", path)
+		       : 0;
 }
 
 void folder_lock_release(struct folder_lock *lock)

@@ -197,3 +197,26 @@ def test_a_copy_out_holds_back_what_an_export_would(user, mode, project):
     user.cordon("cp", "--held", f"{box.id}:/tmp/out/.env", ".env", cwd=here)
     assert (here / ".env").read_text() == "theirs\n"
     assert not list(user.state.glob("runs/*/outgoing/*"))
+
+
+def test_a_copy_out_needs_no_folder_that_it_can_list(user):
+    box = user.sandbox()
+    box.sh("echo theirs >/tmp/f")
+    user.folder("../drop").chmod(0o300)
+    for target in "../new/folder/f", "../drop/f":
+        user.cordon("cp", f"{box.id}:/tmp/f", target)
+        assert user.read(target) == "theirs\n"
+
+
+def test_a_copy_out_replaces_no_secret_that_is_named_by_a_link(user):
+    files = [user.write(f"../elsewhere/{name}", "mine") for name in ("one", "two/a", "three")]
+    user.host(
+        "ln -s ../elsewhere/one .env; ln -s ../elsewhere/two .aws; ln -s ../elsewhere/three b"
+    )
+    box = user.sandbox("--staged")
+    box.sh("echo theirs >/tmp/f")
+    for target, status in (".env", 125), (".aws/a", 125), ("b", 0):
+        user.cordon("cp", f"{box.id}:/tmp/f", target, status=status)
+    assert [file.read_text() for file in files] == ["mine", "mine", "theirs\n"]
+    user.cordon("cp", "--held", f"{box.id}:/tmp/f", ".env")
+    assert files[0].read_text() == "theirs\n"
