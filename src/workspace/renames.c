@@ -6,6 +6,7 @@
 
 #include <sodium.h>
 
+#include "base/path.h"
 #include "base/text.h"
 
 enum {
@@ -184,7 +185,7 @@ void find_half_renames(const struct stage *stage, int to, struct comparison *com
 	vec_each(change, &comparison->changes) {
 		if (!change->mode || S_ISDIR(change->mode) || change->done || is_due(change))
 			continue;
-		if (text_ends(change->path, ".git/packed-refs"))
+		if (text_equal(path_name(change->path), "packed-refs"))
 			keep_loose_refs(change, comparison);
 		else
 			vec_push(&search.arena, &search.missing, change);

@@ -108,6 +108,7 @@ def test_a_deletion_waits_until_its_content_has_arrived(user):
 
 def test_a_loose_ref_stays_until_the_packed_one_has_arrived(user):
     repository(user)
-    staged(user, "git pack-refs --all")
-    user.cordon("export", "last", ".git/refs", status=125)
-    user.host("git log")
+    user.host("git clone -q --bare --no-hardlinks . bare; git -C bare branch loose")
+    staged(user, "git pack-refs --all; git -C bare pack-refs --all")
+    user.cordon("export", "last", ".git/refs", "bare/refs", status=125)
+    user.host("git log; git -C bare log loose")
