@@ -31,6 +31,7 @@ static const struct builtin_patterns *builtin_patterns(void)
 	compile_all(&arena, project_secret_names, &all.project_secrets);
 	compile_all(&arena, suspect_names, &all.suspects);
 	compile_all(&arena, sample_names, &all.samples);
+	compile_all(&arena, template_names, &all.templates);
 	compile_all(&arena, executed_names, &all.executed);
 	return &all;
 }
@@ -96,7 +97,8 @@ static void match_name(const struct path_rules *rules, const struct subject *who
 	}
 	if (!secrecy->pattern)
 		secrecy->pattern = match_builtin(rules, &builtin->secrets, whole);
-	if (secrecy->pattern || whole->is_folder)
+	if (secrecy->pattern || whole->is_folder ||
+	    (relative && patterns_match(&builtin->templates, relative)))
 		return;
 	secrecy->pattern = unless_in_package(match_builtin(rules, &builtin->project_secrets, whole),
 					     whole->path);

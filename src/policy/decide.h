@@ -21,7 +21,7 @@ struct granted_root {
 };
 
 struct builtin_patterns {
-	pattern_list secrets, project_secrets, suspects, samples, executed;
+	pattern_list secrets, project_secrets, suspects, samples, templates, executed;
 };
 
 /* A real path that is also known by another name, as where ~/.cargo is a link. */

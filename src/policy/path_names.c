@@ -141,6 +141,7 @@ const char *const suspect_names[] = {
 	"{gradle,local,keystore,key}.properties",
 	"{local.settings,heroku,deployment-config,logins}.json",
 	".sentryclirc",
+	"{secret{,s}[-._]*,*[-._]secret{,s}}.{yaml,yml}",
 	/* Package registries. */
 	"auth.json",
 	"pip.conf",
@@ -161,11 +162,11 @@ const char *const suspect_names[] = {
 };
 
 const char *const sample_names[] = {
-	"*.example",  "*.sample", "*.template",
-	"*.dist",     "*.pub",    "example.env",
-	"sample.env", "go.env",   "**/templates/**/secret{,s}.{yaml,yml}",
-	NULL,
+	"*.example",   "*.sample",   "*.template", "*.dist", "*.pub",
+	"example.env", "sample.env", "go.env",     NULL,
 };
+
+const char *const template_names[] = { "**/templates/**/*secret*.{yaml,yml}", NULL };
 
 const char *const executed_names[] = {
 	/* Shells and hook managers. */

@@ -11,6 +11,8 @@ extern const char *const project_secret_names[];
 extern const char *const suspect_names[];
 /* These match one of the above, but are meant to be read. */
 extern const char *const sample_names[];
+/* The same, but only from the top of a grant: a whole project may lie in ~/Templates. */
+extern const char *const template_names[];
 extern const char *const executed_names[];
 
 /* Paths below a home folder. */

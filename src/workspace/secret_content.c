@@ -18,9 +18,10 @@ enum {
 /* TOKEN_FILE and apiKeyHelper say where a credential is. */
 static bool names_credential(const char *name, size_t len)
 {
-	static const char *const pointers[] = { "file",   "path",  "dir",   "name", "_id",
-						"_arn",   "url",   "_var",  "type", "store",
-						"helper", "limit", "alias", "ttl" };
+	static const char *const pointers[] = { "file",  "path",  "dir",     "name",
+						"_id",   "_arn",  "url",     "_var",
+						"type",  "store", "helper",  "limit",
+						"alias", "ttl",   "command", "_cmd" };
 	array_each(ending, pointers)
 		if (len > strlen(*ending) &&
 		    strncasecmp(name + len - strlen(*ending), *ending, strlen(*ending)) == 0)
@@ -28,19 +29,24 @@ static bool names_credential(const char *name, size_t len)
 	return is_secret_name(name, len);
 }
 
-/* Not a reference, a path, a switch, or a translation's label such as "Password". */
+/* A translation's, such as "Password" or "Forgot it?". */
+static bool is_label(const char *value)
+{
+	for (const char *at = value; *at; at++)
+		if (*at == ' ' || (uint8_t)*at >= 0x80)
+			return true;
+	return *value && strchr(UPPER_CASE, value[0]) && text_only(value + 1, LOWER_CASE);
+}
+
+/* Not a reference, a path or a switch. */
 static bool is_literal(const char *value)
 {
 	static const char *const switches[] = { "true", "false", "null", "none" };
 	array_each(word, switches)
 		if (strcasecmp(value, *word) == 0)
 			return false;
-	for (const char *at = value; *at; at++)
-		if (*at == ' ' || (uint8_t)*at >= 0x80)
-			return false;
 	return strlen(value) >= SHORTEST_VALUE && !strchr("$`{[(<%~/", value[0]) &&
-	       !text_starts(value, "./") && !text_starts(value, "op://") &&
-	       !(strchr(UPPER_CASE, value[0]) && text_only(value + 1, LOWER_CASE));
+	       !text_starts(value, "./") && !text_starts(value, "op://");
 }
 
 static const char *value_after(struct arena *arena, const char *sign)
@@ -64,8 +70,10 @@ static bool assigns_credential(const char *text, const char *sign)
 	for (name = end; name > text && strchr(NAME_CHARACTERS, name[-1]);)
 		name--;
 	/* ${TOKEN:?message} only asks for one. */
-	return sign[1] != '?' && names_credential(name, (size_t)(end - name)) &&
-	       is_literal(value_after(&arena, sign));
+	if (sign[1] == '?' || !names_credential(name, (size_t)(end - name)))
+		return false;
+	const char *value = value_after(&arena, sign);
+	return is_literal(value) && (*sign == '=' || !is_label(value));
 }
 
 /* A token or an address with a password, whatever it is assigned to. */

@@ -8,7 +8,7 @@
 static void check_names(char expected, const char *names)
 {
 	auto_arena struct arena arena = { 0 };
-	struct policy policy = { .workspace.path = "/no-such-folder" };
+	struct policy policy = { .workspace.path = "/no-such-folder/Templates/a" };
 	struct path_rules rules;
 	struct error err;
 	assert_int_equal(patterns_add(&arena, &policy.workspace.hide, "conf/*.{txt,md}", &err), 0);
@@ -32,10 +32,11 @@ static void credential_files_are_known_by_name(void **state)
 		"yaml|config/secrets.yml|.streamlit/secrets.toml|.codex/auth.json|.gemini/"
 		"oauth_creds.json|.claude.json|a.kdbx|.config/hub|.vault_pass.txt");
 	check_names('?', ".envrc|.envrc~|prod.auto.tfvars|.mcp.json|locales/en/auth.json|.codex/"
-			 "config.toml");
+			 "config.toml|secrets.prod.yaml|k8s/db-secret.yml");
 	check_names('-',
 		    "secrets.py|secrets.yaml.example|chart/templates/secrets.yaml|node_modules/a/"
-		    "secrets.json|node_modules/a/auth.json|token|libc.so.6|config.toml");
+		    "secrets.json|node_modules/a/auth.json|token|libc.so.6|config.toml|templates/"
+		    "db-secret.yaml");
 }
 
 static void a_copy_is_as_secret_as_its_original(void **state)
@@ -57,11 +58,15 @@ static void settings_are_secret_only_with_a_credential_in_them(void **state)
 		"db_password = \"changeme\"",
 		"{\"headers\":{\"Authorization\":\"Bearer made-up\"}}",
 		"openai-api-key: made-up",
+		"export DB_PASSWORD=\"made up of words\"",
+		"export DB_PASSWORD=Madeup",
+		"storePassword=m\xc3\xa4-up",
 	};
 	static const char *const plain[] = {
 		"use flake\nlayout python\nexport AWS_PROFILE=dev\ndotenv_if_exists .env",
 		"export API_TOKEN=$(pass show a)\nexport B_KEY=\"$A_KEY\"\nC_TOKEN=`cat t`\nD_KEY=",
 		": ${API_TOKEN:?required}",
+		"export RESTIC_PASSWORD_COMMAND='pass show a'",
 		"export GOOGLE_APPLICATION_CREDENTIALS=./a.json TOKEN_FILE=token.txt",
 		"{\"password\": \"Password\", \"forgotPassword\": \"Forgot it?\", \"auth\": true}",
 		"{\"env\": {\"GITHUB_TOKEN\": \"${GITHUB_TOKEN}\"}, \"url\": "
