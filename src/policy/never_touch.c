@@ -10,31 +10,41 @@
 #include "policy/decide.h"
 #include "policy/keys.h"
 
-enum {
-	DEEPEST_DOUBLE_STAR = 16
-};
+static int add_globbed(struct arena *arena, const char *pattern, string_list *paths,
+		       struct error *err)
+{
+	glob_t found;
+	int status = glob(pattern, GLOB_PERIOD | GLOB_NOSORT, NULL, &found);
+	for (size_t i = 0; status == 0 && i < found.gl_pathc; i++)
+		if (!text_ends(found.gl_pathv[i], "/.") && !text_ends(found.gl_pathv[i], "/.."))
+			vec_push(arena, paths, arena_strdup(arena, found.gl_pathv[i]));
+	globfree(&found);
+	return status != 0 && status != GLOB_NOMATCH
+		       ? fail(err, "cannot list what %s matches", pattern)
+		       : 0;
+}
 
-/* glob() has no double star, so the first is tried as each number of single ones. */
+/* glob() has no double star. As in a shell, it follows no link, since links can form circles. */
 static int add_matches(struct arena *arena, const char *pattern, string_list *paths,
 		       struct error *err)
 {
+	auto_arena struct arena own = { 0 };
 	const char *stars = strstr(pattern, "/**/");
-	for (int depth = 0; depth <= (stars ? DEEPEST_DOUBLE_STAR : 0); depth++) {
-		auto_buf struct buf text = { 0 };
-		glob_t found;
-		buf_add(&text, pattern, stars ? (size_t)(stars - pattern) : strlen(pattern));
-		for (int i = 0; i < depth; i++)
-			buf_add_text(&text, "/*");
-		buf_add_text(&text, stars ? stars + strlen("/**") : "");
-		int status = glob(text.data, GLOB_PERIOD | GLOB_NOSORT, NULL, &found);
-		for (size_t i = 0; status == 0 && i < found.gl_pathc; i++)
-			if (!text_ends(found.gl_pathv[i], "/.") &&
-			    !text_ends(found.gl_pathv[i], "/.."))
-				vec_push(arena, paths, arena_strdup(arena, found.gl_pathv[i]));
-		globfree(&found);
-		if (status != 0 && status != GLOB_NOMATCH)
-			return fail(err, "cannot list what %s matches", pattern);
-	}
+	string_list names = { 0 };
+	struct stat st;
+	if (!stars)
+		return add_globbed(arena, pattern, paths, err);
+	const char *above = arena_strndup(&own, pattern, (size_t)(stars - pattern));
+	if (add_matches(arena, arena_printf(&own, "%s%s", above, stars + strlen("/**")), paths,
+			err) < 0 ||
+	    add_globbed(&own, arena_printf(&own, "%s/*", above), &names, err) < 0)
+		return -1;
+	vec_each(name, &names)
+		if (lstat(*name, &st) == 0 && S_ISDIR(st.st_mode) &&
+		    add_matches(arena,
+				arena_printf(&own, "%s%s", pattern_escape(&own, *name), stars),
+				paths, err) < 0)
+			return -1;
 	return 0;
 }
 

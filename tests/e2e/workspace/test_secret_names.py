@@ -59,7 +59,8 @@ def test_braces_work_in_every_list_and_other_syntaxes_are_refused(user):
 
 
 def test_never_touch_is_checked_for_all_that_a_pattern_matches(user):
-    user.write("data/deep/a.csv")
+    user.write("data/.dot/[odd]/a.csv")
+    user.host("ln -s . data/circle")
     flags = ["--set", "task.never_touch=['data/**/*.{csv,tsv}']"]
     flags += ["--set", "workspace.hide=['*.{csv,tsv}']"]
     user.run(*flags, "true")
