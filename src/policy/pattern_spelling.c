@@ -1,7 +1,6 @@
 #include "policy/pattern_spelling.h"
 
 #include "base/path.h"
-#include "base/pattern.h"
 #include "base/text.h"
 
 #define BLANKS " \t\r\n"
@@ -143,17 +142,26 @@ int pattern_check_spelling(struct arena *arena, const char *text, struct error *
 	return 0;
 }
 
-const char *pattern_flag(struct arena *arena, const char *key, const char *path)
+static void add_item(struct buf *list, const char *text)
 {
-	auto_buf struct buf value = { 0 };
-	buf_printf(&value, "workspace.%s=", key);
-	if (text_only(path, ALPHANUMERIC "/._-")) {
-		buf_add_text(&value, path);
-	} else {
-		buf_add_text(&value, "['");
-		for (const char *at = pattern_escape(arena, path); *at; at++)
-			buf_printf(&value, *at == '\'' ? "%c'" : "%c", *at);
-		buf_add_text(&value, "']");
-	}
-	return arena_printf(arena, "--set %s", text_shell_word(arena, value.data));
+	bool is_plain = text_only(text, ALPHANUMERIC "/._-");
+	buf_printf(list, "%s%s", list->len ? ", " : "", is_plain ? "" : "'");
+	for (; *text; text++)
+		buf_printf(list, *text == '\'' ? "%c'" : "%c", *text);
+	buf_add_text(list, is_plain ? "" : "'");
+}
+
+/* --set replaces a list, so the flag repeats what is in it. */
+const char *pattern_flag(struct arena *arena, const char *key, const pattern_list *patterns,
+			 const char *const *paths, size_t count)
+{
+	auto_buf struct buf list = { 0 };
+	vec_each(pattern, patterns)
+		add_item(&list, pattern->text);
+	for (size_t i = 0; i < count; i++)
+		add_item(&list, pattern_escape(arena, paths[i]));
+	const char *value = arena_printf(
+		arena, strpbrk(buf_text(&list), ",'") ? "workspace.%s=[%s]" : "workspace.%s=%s",
+		key, buf_text(&list));
+	return arena_printf(arena, "--set %s", text_shell_word(arena, value));
 }

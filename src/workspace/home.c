@@ -213,7 +213,8 @@ static int fail_executed(struct scan *scan, const struct granted_root *root, con
 		    "exception with %s",
 		    path,
 		    root->is_workspace ? "work in another folder (-w DIR)" : "mount it read-only",
-		    pattern_flag(scan->arena, "unprotect", name));
+		    pattern_flag(scan->arena, "unprotect", &scan->plan->policy->workspace.unprotect,
+				 &name, 1));
 }
 
 int check_not_executed(struct scan *scan, const struct granted_root *root, bool is_folder,

@@ -47,9 +47,11 @@ static int check_single_file(struct scan *scan, const struct granted_root *root,
 	struct secrecy secrecy = secrecy_of_file(&plan->watch.rules, &place, AT_FDCWD, root->path);
 	if (secrecy.pattern && !secrecy.shown &&
 	    (secrecy.stated || !holds_only_public_keys(AT_FDCWD, root->path)))
-		return fail(
-			err, "it matches the secret pattern '%s'; if the work may read it, add %s",
-			secrecy.pattern->text, pattern_flag(scan->arena, "show", place.whole.name));
+		return fail(err,
+			    "it matches the secret pattern '%s'; if the work may read it, add %s",
+			    secrecy.pattern->text,
+			    pattern_flag(scan->arena, "show", &plan->policy->workspace.show,
+					 &place.whole.name, 1));
 	if (root->write && share->st.st_mode & (S_ISUID | S_ISGID))
 		return fail(err, "it is setuid or setgid, so it cannot be writable");
 	if (root->write && share->st.st_nlink > 1)
@@ -74,7 +76,8 @@ static int check_root(struct scan *scan, const struct granted_root *root, const 
 		return fail(err,
 			    "%s matches the secret pattern '%s'; if the work may read it, add %s",
 			    secret.path, secret.pattern->text,
-			    pattern_flag(scan->arena, "show", secret.relative));
+			    pattern_flag(scan->arena, "show", &plan->policy->workspace.show,
+					 &secret.relative, 1));
 	if (check_not_executed(scan, root, S_ISDIR(share->st.st_mode), err) < 0)
 		return -1;
 	/* An earlier run could have planted such a link, to point this grant anywhere. */
@@ -219,6 +222,7 @@ int plan_make(struct arena *arena, struct plan *plan, struct error *err)
 		find_tracked_masks(&scan);
 		watch_only_mounted_secrets(&plan->watch);
 	}
+	name_edited_files(&scan);
 	hint_at_git_folder(arena, plan);
 	hint_at_setgid(arena, plan);
 	return 0;

@@ -45,6 +45,7 @@ struct scan {
 	VEC(struct hidden_folder) hidden_folders;
 	VEC(struct repository *) repositories;
 	VEC(struct host_program) host_programs;
+	string_list edited;      /* the first few that hide_edited_file has hidden */
 	const char *last_pinned; /* a folder that is pinned, with all above it */
 	size_t git_files_read, guard_bytes;
 };
@@ -94,6 +95,8 @@ const char *git_folder_of(struct arena *arena, const struct path_rules *rules, c
 /* Hides a tracked file whose content git does not have, so that git takes it for unchanged. */
 void hide_edited_file(struct scan *scan, const char *path, const struct repository *repository,
 		      const struct git_entry *entry);
+/* After the walks: tells the operator of those, with one flag that shows them. */
+void name_edited_files(struct scan *scan);
 
 /* home.c */
 /* Learns the other names of secrets, from the homes and from how the grants are named. */

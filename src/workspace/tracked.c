@@ -25,19 +25,29 @@ static void want_entry(struct scan *scan, const struct repository *repository,
 		 entry);
 }
 
-static void add_notice(struct scan *scan, const char *path)
+void name_edited_files(struct scan *scan)
 {
 	struct plan *plan = scan->plan;
 	const struct path_rules *rules = &plan->watch.rules;
-	struct place place = place_of(rules, root_holding(rules, path, false), path, false);
-	if (plan->edited_count < MOST_NAMED)
+	auto_buf struct buf names = { 0 };
+	string_list relative = { 0 };
+	vec_each(path, &scan->edited) {
+		struct place place =
+			place_of(rules, root_holding(rules, *path, false), *path, false);
+		vec_push(scan->arena, &relative, place.relative.path);
+		buf_printf(&names, "%s%s", names.len ? ", " : "", *path);
+	}
+	if (relative.len)
 		vec_push(scan->arena, &plan->notices,
 			 arena_printf(
 				 scan->arena,
-				 "%s cannot be read inside, since it may be a secret and git does "
-				 "not have its latest content; if the work may read it, add %s",
-				 path, pattern_flag(scan->arena, "show", place.relative.path)));
-	if (plan->edited_count++ == MOST_NAMED)
+				 "%s cannot be read inside, since %s may be a secret and git does "
+				 "not have its latest content; if the work may read %s, add %s",
+				 names.data, relative.len > 1 ? "each" : "it",
+				 relative.len > 1 ? "them" : "it",
+				 pattern_flag(scan->arena, "show", &plan->policy->workspace.show,
+					      relative.at, relative.len)));
+	if (plan->edited_count > MOST_NAMED)
 		vec_push(scan->arena, &plan->notices,
 			 "nor can more such files; `git status` on the host lists them");
 }
@@ -64,7 +74,8 @@ void hide_edited_file(struct scan *scan, const char *path, const struct reposito
 		guard->modified = shown.modified;
 		guard->is_executable = shown.mode & S_IXUSR;
 	}
-	add_notice(scan, path);
+	if (scan->plan->edited_count++ < MOST_NAMED)
+		vec_push(scan->arena, &scan->edited, arena_strdup(scan->arena, path));
 }
 
 /* If that fails, git tries to read the mask, and refuses to add it. */

@@ -98,6 +98,15 @@ def test_the_hint_of_a_refused_grant_works_when_it_is_pasted(user):
         user.run(*mount, *pasted(user.refusal(*mount)), "test", "-r", path.resolve())
 
 
+def test_a_hint_shows_every_file_that_it_names_and_those_that_were_shown(user):
+    names = ["a.env", "b [1].env", "shown.key"]
+    repository(user, "touch a.env 'b [1].env'")
+    for name in names:
+        user.write(name, "x")
+    flags = ["--set", "workspace.show=*.{key,pem}"]
+    assert user.run(*flags, *pasted(user.run(*flags, "true").stderr), "cat", *names).stdout == "xxx"
+
+
 def test_the_hosts_programs_stay_protected_within_a_writable_mount(user):
     cargo = user.write(user.home / ".cargo/bin/cargo", "old").parents[1]
     script = "cd ~/.cargo; mkdir registry; echo new > config.toml; ! touch bin/new"
