@@ -27,7 +27,6 @@ static const struct {
 	{ "CLAUDE_CONFIG_DIR", ".claude" },
 	{ "GH_CONFIG_DIR", ".config/gh" },
 	{ "HF_HOME", ".cache/huggingface" },
-	{ "KUBECONFIG", "kubeconfig" },
 	{ "AWS_SHARED_CREDENTIALS_FILE", "credentials.json" },
 	{ "GOOGLE_APPLICATION_CREDENTIALS", "credentials.json" },
 	{ "NPM_CONFIG_USERCONFIG", ".npmrc" },
@@ -129,6 +128,10 @@ void find_home_aliases(struct scan *scan)
 	array_each(moved, relocations)
 		if (path_from_env(moved->variable))
 			follow(scan, &(struct way){ path_from_env(moved->variable), moved->name });
+	char *rest = getenv("KUBECONFIG") ? arena_strdup(scan->arena, getenv("KUBECONFIG")) : NULL;
+	for (const char *path; (path = strsep(&rest, ":"));)
+		if (path[0] == '/')
+			follow(scan, &(struct way){ path, "kubeconfig" });
 	if (policy->workspace.path)
 		follow(scan, &(struct way){ policy->workspace.path, policy->workspace.path + 1 });
 	vec_each(mount, &policy->mounts)

@@ -13,13 +13,15 @@ def pasted(message):
 
 def test_a_secret_is_known_by_each_name_from_the_home(user):
     disk = user.top / "disk"
-    for name in "rust/credentials.toml xdg/gh/hosts.yml moved/auth.json login aws hard".split():
+    names = "rust/credentials.toml xdg/gh/hosts.yml moved/auth.json login aws hard k1 k2"
+    for name in names.split():
         user.write(disk / name, SECRET)
     user.write(disk / "rust/registry/crate", "public")
     links = f"""ln -s {disk}/rust .cargo; ln -s {disk}/xdg .config; ln -s {disk}/login .netrc
         mkdir .aws; ln -s {disk}/aws .aws/credentials; ln {disk}/hard .pgpass"""
     user.host(links, cwd=user.home)
     user.env["CODEX_HOME"] = disk / "moved"
+    user.env["KUBECONFIG"] = f"{disk}/k1:{disk}/k2"
     assert everything_readable(user, "--mount", user.home / ".cargo", folder="~/.cargo") == "public"
     assert everything_readable(user, "--mount", disk, folder=disk) == "public"
     assert everything_readable(user, "--staged", "-w", disk) == "public"
