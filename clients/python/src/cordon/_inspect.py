@@ -25,7 +25,6 @@ from ._words import has_policy
 
 USER = "sandbox"
 ALIASES_AT = "/opt/inspect/bin"
-COMPOSE_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
 LARGEST_CAPTURE = 64 << 20
 # As with Docker, any command may run, and it is for Inspect's own limits to end a sample.
 WITHOUT_POLICY = {"commands.builtin": False, "commands.timeout": "24h", "limits.timeout": "24h"}
@@ -67,7 +66,7 @@ class CordonEnvironment(SandboxEnvironment):
     @classmethod
     def config_files(cls) -> list[str]:
         """Docker's, or Inspect would run a task that has one without a word to this provider."""
-        return [*COMPOSE_FILES, "Dockerfile"]
+        return environment.DOCKER_FILES
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:

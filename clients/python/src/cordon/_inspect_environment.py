@@ -26,6 +26,8 @@ ALIASES = {
     "python-config": "python3-config",
     "idle": "idle3",
 }
+COMPOSE_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
+DOCKER_FILES = [*COMPOSE_FILES, "Dockerfile"]
 USE_AN_IMAGE = "build an image, name it in a policy, and pass --sandbox cordon:POLICY"
 
 
@@ -50,6 +52,17 @@ def refuse_docker_config(config: object) -> None:
     )
 
 
+def _own_config(owner: Task | Sample) -> object:
+    spec = owner.sandbox
+    if not spec or spec.type == "cordon":
+        return None
+    if spec.config is not None or spec.type != "docker" or isinstance(owner, Sample):
+        return spec.config
+    # Docker's provider would find one of these beside the task.
+    folder = getattr(owner, "__task_run_dir__", ".")
+    return next((name for name in DOCKER_FILES if os.path.isfile(f"{folder}/{name}")), None)
+
+
 def refuse_dropped_config() -> None:
     """When --sandbox replaces a provider, Inspect drops a configuration that it does not know.
 
@@ -57,12 +70,14 @@ def refuse_dropped_config() -> None:
     """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
+        # The caller's own variables may hold other tasks.
+        if not frame.f_globals.get("__name__", "").startswith("inspect_ai."):
+            continue
         for value in frame.f_locals.values():
-            spec = value.sandbox if isinstance(value, Task | Sample) else None
-            if spec and spec.type != "cordon" and spec.config is not None:
+            if isinstance(value, Task | Sample) and (config := _own_config(value)) is not None:
                 raise UnsupportedEnvironment(
-                    f"the task has its own environment for the {spec.type} sandbox "
-                    f"({spec.config!s:.200}), which cordon cannot run; {USE_AN_IMAGE}"
+                    f"the task has its own environment for another sandbox ({config!s:.200}), "
+                    f"which cordon cannot run; {USE_AN_IMAGE}"
                 )
 
 

@@ -37,6 +37,7 @@ def outcome(*commands, file=None, own=None, declared="docker", override="cordon"
     return log.error.message if log.error else log.samples[0].scores["runs"].value
 
 
+unrelated = Task([Sample("Go")], sandbox=("docker", ComposeConfig(**COMPOSE)))
 policy = Path("policy.yaml").resolve()
 policy.write_text("commands: {builtin: false}")
 python = ["python", "-c", "pass"], ["bash", "--login", "-c", "python -V && command -v pip"]
@@ -50,6 +51,7 @@ outcomes = {
     "a-compose.yaml": outcome(file="a-compose.yaml", own=("docker", "a-compose.yaml")),
     "odd.yml": outcome(file="odd.yml", declared=("docker", "odd.yml")),
     "own.yml": outcome(file="own.yml", own=("docker", "own.yml")),
+    "docker-compose.yml": outcome(file="docker-compose.yml", override=("cordon", str(policy))),
     "b-compose.yaml": outcome(
         file="b-compose.yaml",
         declared=("docker", "b-compose.yaml"),
