@@ -380,9 +380,8 @@ static void leave_waiting(struct export_job *job, struct staged_change *change)
 		"its content was moved to %s, so that must be exported or dropped first",
 		awaited->path);
 	change->chosen = awaited->chosen || !awaited->held;
-	if (change->chosen)
-		change->problem = why;
-	else
+	change->problem = why;
+	if (!change->chosen)
 		change->held = why;
 }
 
@@ -400,7 +399,7 @@ static void apply_step(struct applier *applier, enum export_step step)
 			leave_waiting(job, change);
 		else
 			change->problem = apply(applier, change);
-		job->failed += change->problem != NULL;
+		job->failed += change->chosen && change->problem;
 	}
 	leave_folder(applier);
 }

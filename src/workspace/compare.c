@@ -152,7 +152,7 @@ void comparison_count(struct comparison *comparison)
 	vec_each(change, &comparison->changes) {
 		bool waits = !change->implied && !change->done;
 		comparison->listed += waits;
-		bool is_stuck = change->conflict || change->problem;
+		bool is_stuck = change->conflict || (change->chosen && change->problem);
 		comparison->spared += waits && change->replaces_hidden;
 		comparison->unsure += waits && change->is_unsure;
 		comparison->stuck += waits && is_stuck;

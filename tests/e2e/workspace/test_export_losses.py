@@ -100,7 +100,7 @@ def test_a_deletion_waits_until_its_content_has_arrived(user):
     user.host("rm y y2 y3 y4 y5/new")
     user.cordon("export", "last", "x", status=125)
     assert user.exists("x")
-    user.cordon("export", "last")
+    assert "to-held was not exported" in user.cordon("export", "last").stderr
     assert changes(user) == {".envrc": "added held", "to-held": "deleted"}
     user.cordon("export", "last", "--held")
     assert sorted(os.listdir(user.workspace)) == [".envrc", "rotated", "y", "y2", "y3", "y4", "y5"]
