@@ -53,7 +53,6 @@ static const char *const model_hosts[] = {
 	"*.inference.ai.azure.com",
 	"*.models.ai.azure.com",
 	"*.cognitiveservices.azure.com",
-	"*.api.cognitive.microsoft.com",
 	"models.github.ai",
 
 	"*aiplatform.googleapis.com",
@@ -94,6 +93,12 @@ static const char *const model_hosts[] = {
 	"api.moonshot.cn",
 	"api.z.ai",
 	"openrouter.ai",
+};
+
+/* Never reached either. But a wildcard above them is usually meant for packages, so it may stand.
+ */
+static const char *const model_hosts_in_general_domains[] = {
+	"*.api.cognitive.microsoft.com",
 	"ai-gateway.vercel.sh",
 	"gateway.ai.cloudflare.com",
 };
@@ -152,6 +157,9 @@ bool is_metadata_name(const char *name)
 bool is_model_host(const char *name)
 {
 	array_each(pattern, model_hosts)
+		if (fnmatch(*pattern, name, 0) == 0)
+			return true;
+	array_each(pattern, model_hosts_in_general_domains)
 		if (fnmatch(*pattern, name, 0) == 0)
 			return true;
 	return false;

@@ -188,6 +188,18 @@ static void no_entry_grants_a_model_or_metadata_host(void **state)
 	}
 }
 
+static void a_general_domain_is_granted_without_its_model_hosts(void **state)
+{
+	auto_arena struct arena arena = { 0 };
+	struct network_policy network = { 0 };
+	add(&arena, &network.allow, "*.microsoft.com", READ_AS_GRANT);
+	add(&arena, &network.allow, ".cloudflare.com", READ_AS_GRANT);
+	assert_non_null(decide(&arena, &network, "packages.microsoft.com:443", 0).entry);
+	assert_non_null(decide(&arena, &network, "cdnjs.cloudflare.com:443", 0).entry);
+	assert_null(decide(&arena, &network, "eastus.api.cognitive.microsoft.com:443", 0).entry);
+	assert_null(decide(&arena, &network, "gateway.ai.cloudflare.com:443", 0).entry);
+}
+
 static void an_answer_that_is_not_public_needs_its_own_grant(void **state)
 {
 	static const struct {
@@ -360,6 +372,7 @@ UNIT_GROUP(network)
 		cmocka_unit_test(grants_match_on_label_boundaries_and_deny_wins),
 		cmocka_unit_test(a_grant_runs_out_and_the_longest_counts),
 		cmocka_unit_test(no_entry_grants_a_model_or_metadata_host),
+		cmocka_unit_test(a_general_domain_is_granted_without_its_model_hosts),
 		cmocka_unit_test(an_answer_that_is_not_public_needs_its_own_grant),
 		cmocka_unit_test(entries_are_understood),
 		cmocka_unit_test(refused_entries_say_why),
