@@ -190,9 +190,11 @@ static enum name_kind kind_of_name(const char *name, size_t len)
 			plain[used++] = (char)tolower((uint8_t)name[i]);
 	plain[used] = '\0';
 	/* Alone, or in a longer word, these are a test's verdict and a folder. */
-	if ((text_ends(plain, "pass") && len > 4 && strchr("_-", name[len - 5])) ||
-	    (text_ends(plain, "pwd") && len > 3 && strchr("_-", name[len - 4])))
+	if (text_ends(plain, "pwd") && len > 3 && strchr("_-", name[len - 4]))
 		return NAME_OF_PASSWORD;
+	/* As in "first_pass", quotes alone do not make its value a password. */
+	if (text_ends(plain, "pass") && len > 4 && strchr("_-", name[len - 5]))
+		return NAME_OF_TOKEN;
 	array_each(item, endings)
 		if (text_ends(plain, item->ending))
 			return item->kind;

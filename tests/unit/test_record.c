@@ -51,6 +51,7 @@ static void ordinary_output_is_stored_as_it_is(void **state)
 	static const char *const lines[] = {
 		"{\"pass\": true, \"token\": 3, \"key\": \"user-1234\", \"secret\": null}",
 		"--- PASS: TestParse (0.00s)\nPASS=120 FAIL=0 pass: 12\nPWD=/home/me/a-1",
+		"{\"first_pass\": \"2024-01-01\", \"llvm_pass\": \"loop-unroll\"}",
 		"test_auth.py::test_token PASSED\ntest token::parse_key ... ok",
 		"SyntaxError: Unexpected token: '}'; invalid token: expired; password: required",
 		"def login(password: str, api_key=None, token=lexer.next()): sorted(a, key=len)",
@@ -108,6 +109,7 @@ static void random_secrets_in_output_are_redacted(void **state)
 				arena_printf(&arena, "%s%s%s", (*place)[0], secret, (*place)[1]);
 			assert_null(strstr(as_output(&arena, line), secret + 30));
 		}
+	assert_string_equal(as_output(&arena, "DB_PASS=hunter2"), "DB_PASS=[redacted]");
 	assert_string_equal(as_output(&arena, "DB_PASSWORD=hunter2 {\"password\": \"made-up\"}"),
 			    "DB_PASSWORD=[redacted] {\"password\": \"[redacted]\"}");
 }
