@@ -36,6 +36,10 @@ void cost_add_member(struct cost *cost, const char *key, const json_t *value, in
 		raise_to(&cost->output, value);
 	else if (is_word_of(key, "n best_of") && depth == 0)
 		raise_to(&cost->samples, value);
+	/* A list of numbers is one prompt, in tokens. */
+	else if (is_word_of(key, "prompt") && depth == 0 &&
+		 !json_is_number(json_array_get(value, 0)))
+		cost->prompts += json_array_size(value);
 	else if (is_word_of(key, "source image_url"))
 		cost->unseen_input += IMAGE_OR_TOOL;
 	cost->is_open_ended |=
@@ -53,9 +57,9 @@ uint64_t cost_bound(const struct inference *inference, size_t body_len)
 	uint64_t output = inference->has_no_output ? 0
 			  : cost->output           ? cost->output
 						   : LONGEST_OUTPUT;
-	uint64_t samples = !cost->samples                 ? 1
-			   : cost->samples < MOST_SAMPLES ? cost->samples
-							  : MOST_SAMPLES;
+	uint64_t samples =
+		(cost->samples ? cost->samples : 1) * (cost->prompts ? cost->prompts : 1);
+	samples = samples < MOST_SAMPLES ? samples : MOST_SAMPLES;
 	return body_len + PROVIDERS_PROMPT + cost->unseen_input + samples * output +
 	       (cost->is_open_ended ? LARGEST_CONTEXT : 0);
 }

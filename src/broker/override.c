@@ -250,7 +250,8 @@ int body_check_override(const char *type, const char *encoding, struct slice bod
 	/* Some servers take a body without a type for a form. */
 	bool is_form = !*type || strcasestr(type, "urlencoded"), is_json = strcasestr(type, "json");
 	bool is_multipart = strcasestr(type, "multipart"), is_text = strcasestr(type, "text/plain");
-	bool is_markup = strcasestr(type, "/xml") || strcasestr(type, "yaml");
+	bool is_markup =
+		strcasestr(type, "/xml") || strcasestr(type, "+xml") || strcasestr(type, "yaml");
 	bool has_fields = is_form || is_json || is_multipart || is_markup;
 	if (!body.len)
 		return 0;

@@ -49,6 +49,7 @@ json_t *body_pushed_refs(struct slice body);
 /* providers.c */
 struct cost {
 	uint64_t output, samples; /* as the body limits them, or 0 */
+	uint64_t prompts;         /* of a completion that has a list of them, or 0 */
 	uint64_t unseen_input;    /* that the body's size does not show */
 	bool is_open_ended;       /* the provider adds input of any size */
 };
