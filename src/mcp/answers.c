@@ -41,6 +41,11 @@ static json_t *abridge(json_t *whole)
 		if (!says_nothing(value) || !is_result || text_equal(key, "stdout") ||
 		    (text_equal(key, "exit_code") && !json_is_null(value)))
 			json_put(brief, key, without_escapes(value));
+	json_t *steps = json_array(), *step;
+	size_t index;
+	json_array_foreach(json_object_get(whole, "steps"), index, step)
+		json_push(steps, abridge(step));
+	json_object_update_existing_new(brief, json_pack("{so}", "steps", steps));
 	array_each(name, bookkeeping)
 		json_object_del(brief, *name);
 	if (!text_equal(json_get_text(whole, "outcome"), "failed"))

@@ -187,6 +187,8 @@ def test_commands(op):
     assert result["_meta"]["cordon/result"]["stderr"] == "\033[31mred\tline\r\n"
     brief = {"outcome": "ok", "exit_code": 0, "stdout": "hi\n"}
     assert server.facts("run_command", argv=["echo", "hi"]) == brief
+    step = {"outcome": "ok", "exit_code": 0, "argv": ["true"]}
+    assert server.facts("run_command", steps=[["true"], ["true"]])["steps"] == [step, step]
     late = server.facts("run_command", fails=True, argv=["sleep", "60"], timeout_seconds=0.2)
     assert late["limit"] == "timeout"
     long = server.facts("run_command", argv=["sh", "-c", "seq 1000000; touch $(seq 150)"])
