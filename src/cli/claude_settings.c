@@ -33,14 +33,15 @@ static const char *specifier(struct arena *arena, const char *rule, const char *
 		       : NULL;
 }
 
-/* In a rule, //a is absolute and /a is not. A bare name matches at any depth. */
+/* In a rule, //a is absolute and /a is not. A bare name, or name/, matches at any depth. */
 static const char *path_of_rule(struct translation *translation, const char *pattern)
 {
 	if (text_starts(pattern, "//") || path_within("~", pattern))
 		return pattern;
 	const char *start = pattern[0] == '/' ? translation->base : translation->current;
-	return arena_printf(translation->arena, "%s/%s%s", start, strchr(pattern, '/') ? "" : "**/",
-			    pattern);
+	const char *slash = strchr(pattern, '/');
+	bool is_bare = !slash || (slash > pattern && !slash[1] && !text_equal(pattern, "./"));
+	return arena_printf(translation->arena, "%s/%s%s", start, is_bare ? "**/" : "", pattern);
 }
 
 static void add_rules(struct translation *translation, const json_t *permissions)
@@ -48,6 +49,7 @@ static void add_rules(struct translation *translation, const json_t *permissions
 	static const char *const meanings[][4] = {
 		{ "deny", "Read(", "filesystem", "denyRead" },
 		{ "deny", "Edit(", "filesystem", "denyWrite" },
+		{ "deny", "Write(", "filesystem", "denyWrite" },
 		{ "allow", "Edit(", "filesystem", "allowWrite" },
 		{ "deny", "WebFetch(domain:", "network", "deniedDomains" },
 		{ "allow", "WebFetch(domain:", "network", "allowedDomains" },

@@ -7,6 +7,7 @@
 #include "cli/claude_settings.h"
 #include "cli/cli.h"
 #include "policy/decide.h"
+#include "policy/pattern_spelling.h"
 #include "workspace/plan.h"
 
 enum {
@@ -218,11 +219,16 @@ static void add_denial(struct conversion *conversion, const char *key, const cha
 		if (!below || !*below)
 			continue;
 		json_t *workspace = section_of(conversion->policy, "workspace");
-		/* A name like [id] may be meant as it stands. */
-		if (exists && strpbrk(below, PATTERN_WILDCARDS))
-			append(workspace, key,
-			       json_text(pattern_escape(arena, arena_printf(arena, "/%s", below))));
-		append(workspace, key, json_text(arena_printf(arena, "/%s", below)));
+		const char *pattern = arena_printf(arena, "/%s", below);
+		struct error ignored;
+		bool is_sound = pattern_check_spelling(arena, pattern, &ignored) == 0;
+		/* A name like [id] or a,b may be meant as it stands. */
+		bool is_name = is_sound ? exists && strpbrk(below, PATTERN_WILDCARDS)
+					: exists || !strpbrk(below, PATTERN_WILDCARDS "{");
+		if (is_name)
+			append(workspace, key, json_text(pattern_escape(arena, pattern)));
+		if (is_sound || !is_name)
+			append(workspace, key, json_text(pattern));
 	}
 	if (starts_above)
 		NOTE(conversion,

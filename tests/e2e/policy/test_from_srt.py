@@ -131,6 +131,24 @@ def test_claude_codes_settings_are_read_with_their_permission_rules(user):
     assert user.exists("new") and user.read("fixed") == "fixed\n"
 
 
+def test_a_rule_for_a_folder_holds_at_any_depth_and_one_for_writes_holds(user):
+    for name in "deep/vault/a", "fixed":
+        user.write(name, "content\n")
+    convert(user, {"sandbox": {}, "permissions": {"deny": ["Read(vault/)", "Write(./fixed)"]}})
+    script = "echo >>fixed; cat deep/vault/a"
+    assert user.run("-p", "cordon.yaml", "sh", "-c", script, status=1).stdout == ""
+    assert user.read("fixed") == "content\n"
+
+
+def test_a_denied_name_that_reads_like_a_faulty_pattern_is_hidden(user):
+    names = ["a,b", "f [1", "$RECYCLE.BIN"]
+    user.write(names[1], "content\n")
+    convert(user, {"filesystem": {"allowWrite": ["."], "denyRead": names}})
+    for name in *names, "open":
+        user.write(name, f"{name}\n")
+    assert user.run("-p", "cordon.yaml", "cat", *names, "open", status=1).stdout == "open\n"
+
+
 def test_a_grant_that_would_refuse_the_launch_is_left_out(user):
     for name in ".gnupg/key", ".config/gcloud/key", "tools/t":
         user.write(user.home / name)
