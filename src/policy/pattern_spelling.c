@@ -111,6 +111,17 @@ static bool is_balanced(const char *plain, char opener, char closer)
 	return depth == 0;
 }
 
+/* As in the shell's {1..10}. */
+static bool has_range(const char *plain)
+{
+	for (const char *at = plain; (at = strchr(at, '{')); at++) {
+		const char *dots = at + 1 + strspn(at + 1, DIGITS);
+		if (dots > at + 1 && text_starts(dots, ".."))
+			return true;
+	}
+	return false;
+}
+
 int pattern_check_spelling(struct arena *arena, const char *text, struct error *err)
 {
 	if (strlen(text) > PATTERN_MAX_LEN)
@@ -127,8 +138,9 @@ int pattern_check_spelling(struct arena *arena, const char *text, struct error *
 		return fail(err,
 			    "'%s': ~ and variables are not expanded, and a pattern starts at the "
 			    "top of the workspace or mount; write the path from there, or just "
-			    "'%s' for any depth",
-			    text, slash && *path_name(text) ? path_name(text) : "NAME");
+			    "'%s' for any depth, or '%s' for that very name",
+			    text, slash && *path_name(text) ? path_name(text) : "NAME",
+			    pattern_escape(arena, text));
 	const char *meant = respelt(arena, from_regex(arena, trimmed(arena, text)));
 	if (!is_balanced(plain, '{', '}') || !is_balanced(plain, '[', ']'))
 		return fail(err,
@@ -139,6 +151,11 @@ int pattern_check_spelling(struct arena *arena, const char *text, struct error *
 		return fail(err,
 			    "'%s' would not match as meant; write '%s', or '%s' for that very name",
 			    text, meant, pattern_escape(arena, text));
+	if (has_range(plain))
+		return fail(err,
+			    "'%s': a range is not expanded; list each number, as in {9,10,11}, or "
+			    "write '%s' for that very name",
+			    text, pattern_escape(arena, text));
 	return 0;
 }
 

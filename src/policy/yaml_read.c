@@ -1,4 +1,5 @@
 /* libyaml's events to a node tree, within limits on size, depth and alias expansion. */
+#include <ctype.h>
 #include <yaml.h>
 
 #include "base/text.h"
@@ -54,6 +55,15 @@ static int fail_encoding(struct reader *reader)
 		reader->parser.problem);
 }
 
+/* As in [a.{c,h}] and {a,b}.txt, where YAML takes a part of a pattern for its own. */
+static bool is_at_bracket(const struct reader *reader)
+{
+	const uint8_t *text = reader->text.ptr;
+	size_t at = reader->parser.problem_mark.index;
+	return at && at < reader->text.len && !isspace(text[at - 1]) &&
+	       (text[at] == '{' || text[at] == '[' || text[at - 1] == '}' || text[at - 1] == ']');
+}
+
 static int next_event(struct reader *reader)
 {
 	yaml_parser_t *parser = &reader->parser;
@@ -78,6 +88,8 @@ static int next_event(struct reader *reader)
 		hint = "; type the character itself, or write it like \\U0001F680";
 	else if (strstr(context, "quoted scalar") && strstr(problem, "escape"))
 		hint = "; use single quotes around a backslash";
+	else if (is_at_bracket(reader))
+		hint = "; put a value that has braces or brackets in quotes";
 	return fail_at(node_at(reader, parser->problem_mark, NODE_NULL), reader->err,
 		       "not valid YAML: %s%s%s%s", problem, *context ? " " : "", context, hint);
 }
