@@ -65,6 +65,7 @@ core = static_library('core', policy_sources, confine_sources, workspace_sources
   'base/interrupt.c',
   'base/json.c',
   'base/programs.c',
+  'base/read_ahead.c',
   'base/tool.c',
   'rootfs/admit.c',
   'rootfs/catalog.c',

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/interrupt.h"
+#include "base/read_ahead.h"
 #include "base/text.h"
 #include "supervisor/prompt.h"
 #include "supervisor/screen.h"
@@ -24,8 +25,7 @@ struct outlet {
 struct conversation {
 	struct call *call;
 	const struct run *run;
-	int input;
-	uint64_t input_sent;
+	struct read_ahead input;
 	bool is_in_background, has_started;
 	struct outlet outlets[2];
 	struct prompt prompt;
@@ -134,14 +134,13 @@ static void hear_terminal(struct conversation *talk)
 static int pass_input(struct conversation *talk, struct error *err)
 {
 	static char chunk[CONTROL_CHUNK];
-	ssize_t got = read(talk->input, chunk, sizeof chunk);
+	ssize_t got = read_ahead_next(&talk->input, chunk, sizeof chunk);
 	/* A terminal gives EIO to a job in the background. */
-	talk->is_in_background = got < 0 && errno == EIO && isatty(talk->input);
+	talk->is_in_background = got < 0 && errno == EIO && isatty(talk->input.fd);
 	if (got < 0)
 		return errno == EAGAIN || errno == EINTR || talk->is_in_background
 			       ? 0
 			       : fail_errno(err, "cannot read the command's input");
-	talk->input_sent += (uint64_t)got;
 	call_send_input(talk->call, chunk, (size_t)got);
 	return 0;
 }
@@ -149,9 +148,11 @@ static int pass_input(struct conversation *talk, struct error *err)
 static int await_more(struct conversation *talk, struct error *err)
 {
 	struct call *call = talk->call;
+	read_ahead_note(&talk->input, call->input_read);
 	struct pollfd events[] = {
 		{ call->channel.fd, channel_events(&call->channel) },
-		{ call->wants_input && !talk->is_in_background ? talk->input : -1, POLLIN },
+		call->wants_input && !talk->is_in_background ? read_ahead_interest(&talk->input)
+							     : (struct pollfd){ -1 },
 		{ talk->prompt.terminal, POLLIN },
 	};
 	struct timespec retry = { 0, BACKGROUND_RETRY_MS * 1000000L };
@@ -205,7 +206,10 @@ static void describe_streams(struct order *order, int input, int output)
 int converse(struct call *call, const struct run *run, struct order *order, int input, int output,
 	     struct error *err)
 {
-	struct conversation talk = { call, run, input, .outlets = { { output }, { STDERR_FILENO } },
+	struct conversation talk = { call,
+				     run,
+				     { input, .peeks = order->kind == TASK_COMMAND },
+				     .outlets = { { output }, { STDERR_FILENO } },
 				     .prompt = NO_PROMPT };
 	describe_streams(order, input, output);
 	if (call_open(call, run, order, err) < 0)
@@ -233,8 +237,7 @@ int converse(struct call *call, const struct run *run, struct order *order, int 
 		screen_restore(&outlet->screen, &resets);
 		(void)write_all(outlet->fd, resets.data, resets.len);
 	}
-	/* What was read ahead from a file goes back, for the next program in a script. */
-	if (status == 0 && talk.input_sent > call->input_read)
-		lseek(input, -(off_t)(talk.input_sent - call->input_read), SEEK_CUR);
+	if (status == 0)
+		read_ahead_give_back(&talk.input, call->input_read);
 	return status;
 }

@@ -12,7 +12,6 @@ enum {
 	FDS_FOR_A_REQUEST = 10,
 	SPARE_FDS = 256,
 	SPARE_CONNECTIONS = GATEWAY_CONNECTIONS - REQUESTS_AT_ONCE,
-	INPUT_CHECK_MS = 10,
 	LAST_DELIVERY_MS = 2000
 };
 
@@ -283,7 +282,9 @@ static int64_t keep_step_time(struct sandbox *sandbox, struct request *request, 
 				  now >= request->step.deadline ? "timeout" : "input");
 		return 0;
 	}
-	return request->pipes.input_dropped ? now + INPUT_CHECK_MS : request->step.deadline;
+	int look_ms = pipes_watch_input(request);
+	return look_ms && now + look_ms < request->step.deadline ? now + look_ms
+								 : request->step.deadline;
 }
 
 int64_t gateway_keep_time(struct sandbox *sandbox, int64_t now)

@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
+#include "base/read_ahead.h"
 #include "supervisor/screen.h"
 
 enum {
@@ -97,8 +98,17 @@ static void *pump_input(void *argument)
 	auto_free char *chunk = must_have(malloc(CHUNK));
 	uint64_t allowed = relay->settings.input_limit, fed = 0;
 	size_t undelivered = 0;
-	while (!undelivered && await(relay, pump->outer, POLLIN, -1)) {
-		ssize_t got = read(pump->outer, chunk, CHUNK);
+	struct read_ahead input = { pump->outer, .peeks = true };
+	for (int look_ms = 0; !undelivered;) {
+		struct pollfd wanted = read_ahead_interest(&input);
+		look_ms = input.peeked ? next_look_ms(look_ms) : -1;
+		if (!await(relay, wanted.fd, wanted.events, look_ms))
+			break;
+		ssize_t got = read_ahead_next(&input, chunk, CHUNK);
+		if (got < 0 && input.peeked) {
+			read_ahead_note(&input, fed - count_unread(relay, fed));
+			continue;
+		}
 		/* A terminal gives EIO to a job in the background. */
 		if (got < 0 &&
 		    (errno == EAGAIN || errno == EINTR || (errno == EIO && isatty(pump->outer)))) {
@@ -126,9 +136,8 @@ static void *pump_input(void *argument)
 		if (relay->input_over_limit)
 			announce(relay);
 	}
-	/* What was read ahead from a file goes back, for the next program in a script. */
 	await(relay, -1, 0, -1);
-	lseek(pump->outer, -(off_t)(undelivered + count_unread(relay, fed)), SEEK_CUR);
+	read_ahead_give_back(&input, fed - count_unread(relay, fed));
 	return NULL;
 }
 

@@ -18,6 +18,8 @@ struct pipes {
 	uint64_t input_taken, output_given;
 	uint32_t input_dropped; /* for being over the limit */
 	bool awaits_input;
+	size_t first_chunk; /* until the caller, who only peeks at it, is told that it was read */
+	int look_ms;
 	/* A tunnel reads stdin ahead, so what the commands have read is what it reports. */
 	bool is_tunnelled;
 	uint64_t input_read;
@@ -93,6 +95,8 @@ bool pipes_take_input(struct sandbox *sandbox, struct request *request, struct s
 void pipes_end_input(struct sandbox *sandbox, struct request *request);
 /* Whether the command has read up to limits.input, and there is more. */
 bool pipes_are_starved(const struct request *request);
+/* Tells the caller once its first chunk is read. Returns the time until the next look, or 0. */
+int pipes_watch_input(struct request *request);
 void pipes_note_read(struct sandbox *sandbox, uint32_t stream, uint64_t count);
 /* Takes what a step has left in them. */
 void pipes_collect(struct sandbox *sandbox, struct request *request);

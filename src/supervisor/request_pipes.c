@@ -1,6 +1,7 @@
 /* A request's stdin, stdout and stderr. Only these pipes go inside, and every byte is counted. */
 #include <sys/ioctl.h>
 
+#include "base/read_ahead.h"
 #include "supervisor/request.h"
 
 static size_t bytes_waiting(int pipe)
@@ -88,6 +89,8 @@ bool pipes_take_input(struct sandbox *sandbox, struct request *request, struct s
 	if (!pipes->awaits_input || bytes.len > CONTROL_CHUNK)
 		return false;
 	pipes->awaits_input = false;
+	if (!pipes->input_taken && request->order.kind == TASK_COMMAND)
+		pipes->first_chunk = part;
 	pipes->input_taken += part;
 	pipes->input_dropped = (uint32_t)(bytes.len - part);
 	buf_add(&pipes->input, bytes.ptr, part);
@@ -113,6 +116,24 @@ static uint64_t count_read(const struct pipes *pipes)
 		return pipes->input_read < fed ? pipes->input_read : fed;
 	uint64_t waiting = fed ? bytes_waiting(pipes->inner[STDIN_FILENO]) : 0;
 	return waiting < fed ? fed - waiting : 0;
+}
+
+static void tell_input_read(struct request *request)
+{
+	channel_post_note(&request->caller, CONTROL_INPUT_READ, 0,
+			  (struct note){ { count_read(&request->pipes) } }, -1);
+}
+
+int pipes_watch_input(struct request *request)
+{
+	struct pipes *pipes = &request->pipes;
+	if (pipes->first_chunk && count_read(pipes) >= pipes->first_chunk) {
+		tell_input_read(request);
+		pipes->first_chunk = 0;
+	}
+	bool has_more = pipes->first_chunk && pipes->outer[STDIN_FILENO] >= 0;
+	pipes->look_ms = has_more || pipes->input_dropped ? next_look_ms(pipes->look_ms) : 0;
+	return pipes->look_ms;
 }
 
 bool pipes_are_starved(const struct request *request)
@@ -175,8 +196,7 @@ void pipes_let_go(struct sandbox *sandbox, struct request *request)
 	if (pipes->is_tunnelled && pipes->stream && sandbox->boundary.channel.fd >= 0)
 		channel_post_note(&sandbox->boundary.channel, MESSAGE_INPUT_DONE, pipes->stream,
 				  (struct note){ 0 }, -1);
-	channel_post_note(&request->caller, CONTROL_INPUT_READ, 0,
-			  (struct note){ { count_read(pipes) } }, -1);
+	tell_input_read(request);
 	buf_free(&pipes->input);
 	close_fd(&pipes->outer[STDIN_FILENO]);
 	for (int fd = 0; fd < 3; fd++) {

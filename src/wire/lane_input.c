@@ -1,12 +1,9 @@
 /* The lane of a command's stdin; see struct lane_input. */
 #include <sys/ioctl.h>
 
+#include "base/read_ahead.h"
 #include "base/units.h"
 #include "wire/tunnel.h"
-
-enum {
-	REPORT_PERIOD_MS = 100 /* no event tells that a pipe has been read from */
-};
 
 static struct lane *lane_of_command(const struct tunnel *tunnel, uint32_t command)
 {
@@ -87,8 +84,10 @@ int input_report_due(struct tunnel *tunnel)
 			report(tunnel, tunnel->lanes[i]);
 		has_unread |= input->is_kept && input->reported < input->written;
 	}
-	if (!has_unread || is_due || !tunnel->report_at)
-		tunnel->report_at = has_unread ? now + REPORT_PERIOD_MS : 0;
+	if (!has_unread || is_due || !tunnel->report_at) {
+		tunnel->report_ms = has_unread ? next_look_ms(tunnel->report_ms) : 0;
+		tunnel->report_at = has_unread ? now + tunnel->report_ms : 0;
+	}
 	return has_unread ? (int)(tunnel->report_at - now) : -1;
 }
 

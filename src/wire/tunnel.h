@@ -68,6 +68,7 @@ struct tunnel {
 	struct held_exit *held; /* inside: exits that wait for their output, oldest first */
 	int64_t last_receipt;   /* inside: when a connection last had bytes delivered */
 	int64_t report_at;      /* inside: when MESSAGE_INPUT_READ is next due, or 0 */
+	int report_ms;          /* the wait before that */
 	int patience_ms;        /* for the next event, or -1 */
 	struct pollfd events[MOST_LANES + 5];
 };
@@ -100,7 +101,8 @@ struct lane *input_lane_for(struct tunnel *tunnel, uint32_t command, int fd);
 int input_open(struct tunnel *tunnel, uint32_t command, uint32_t id);
 /* Inside, as a command ends. */
 void input_report(struct tunnel *tunnel, uint32_t command);
-/* Inside, at each turn, for limits.input. Returns how long the next one may wait, or -1. */
+/* Inside, at each turn, for limits.input and a peeked pipe. Returns how long the next one may wait,
+ * or -1. */
 int input_report_due(struct tunnel *tunnel);
 void input_release(struct tunnel *tunnel, uint32_t command);
 /* tunnel.c: sends a frame that has no descriptors to the other end's channel. */

@@ -107,6 +107,16 @@ def test_input_that_a_command_leaves_in_a_file_stays_for_the_next(op):
     assert done.stdout == "1\n2\n3\n"
 
 
+@pytest.mark.parametrize("verb", ["run", "exec"])
+def test_input_that_a_command_leaves_in_a_pipe_stays_for_the_next(user, verb):
+    call = f"{user.program} {verb} {user.unruled_sandbox().id if verb == 'exec' else ''}"
+    script = f"({call} true; {call} sh -c 'read n; echo took $n'; {call} cat; echo end; cat)"
+    # The first has hung up before cordon looks, and the second is more than a pipe holds.
+    for count in 3, 100_000:
+        rest = "".join(f"{number}\n" for number in range(2, count + 1))
+        assert user.host(f"seq {count} | {script}").stdout == f"took 1\n{rest}end\n"
+
+
 def test_closed_standard_descriptors_do_not_corrupt_the_record(op):
     op.host(f"{op.program} run sh -c 'echo x; echo y >&2' <&- >&- 2>&-")
     op.cordon("logs", "last", "--verify")
