@@ -38,9 +38,16 @@ static void exporter_close(struct exporter *exporter)
 	run_close(&exporter->run);
 }
 
+/* As for git, a path starts at the current folder if that is within the root. */
+static const char *named_path(struct arena *arena, const char *root, const char *word)
+{
+	const char *current = path_current(arena);
+	return path_clean(arena, current && path_within(root, current) ? current : root, word);
+}
+
 static bool is_named_by(struct arena *arena, const struct held_file *file, const char *word)
 {
-	return path_within(path_clean(arena, file->root, word),
+	return path_within(named_path(arena, file->root, word),
 			   path_join(arena, file->root, file->path));
 }
 
@@ -50,7 +57,7 @@ static bool names_staged_change(struct exporter *exporter, const char *word)
 	struct arena *arena = exporter->call->arena;
 	if (!exporter->is_staged)
 		return false;
-	const char *path = path_clean(arena, exporter->stage.workspace, word);
+	const char *path = named_path(arena, exporter->stage.workspace, word);
 	const char *below = path_within(exporter->stage.workspace, path);
 	vec_push(arena, &exporter->job.paths, below ? below : path);
 	vec_each(change, &exporter->comparison.changes)
@@ -76,7 +83,11 @@ static int choose(struct exporter *exporter, struct error *err)
 			return fail(err,
 				    "run %s holds nothing %sat %s; `cordon diff %s` lists what it "
 				    "holds",
-				    id, exporter->job.drops ? "staged " : "", call->words.at[i],
+				    id, exporter->job.drops ? "staged " : "",
+				    exporter->is_staged
+					    ? named_path(call->arena, exporter->stage.workspace,
+							 call->words.at[i])
+					    : call->words.at[i],
 				    id);
 	}
 	vec_each(file, &all) {

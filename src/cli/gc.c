@@ -26,7 +26,7 @@ struct collector {
 
 /* Returns how many changes wait, or -1 if they cannot be listed. */
 static ssize_t count_staged(struct arena *arena, const struct store *store, const struct run *run,
-			    struct error *err)
+			    const char **workspace, struct error *err)
 {
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	struct comparison comparison = { 0 };
@@ -37,10 +37,20 @@ static ssize_t count_staged(struct arena *arena, const struct store *store, cons
 								 store->path, run->id)));
 		return -1;
 	}
+	*workspace = stage.workspace;
 	return (ssize_t)comparison.listed;
 }
 
-static void keep(struct collector *collector, const struct run *run, size_t staged, size_t held)
+/* There, "." would name only a part of the workspace. */
+static bool is_below(struct arena *arena, const char *workspace)
+{
+	const char *current = path_current(arena),
+		   *below = current ? path_within(workspace, current) : NULL;
+	return below && *below;
+}
+
+static void keep(struct collector *collector, const struct run *run, const char *workspace,
+		 size_t staged, size_t held)
 {
 	auto_arena struct arena arena = { 0 };
 	const char *id = run->id;
@@ -51,8 +61,9 @@ static void keep(struct collector *collector, const struct run *run, size_t stag
 	const char *batch = json_get_text(json_object_get(start, "batch"), "id");
 	if (staged)
 		say("keeping run %s, which has the only copy of %zu staged change%s; `cordon diff "
-		    "%s` lists them, and `cordon export %s . --drop` drops them%s",
+		    "%s` lists them, and `cordon export %s %s --drop` drops them%s",
 		    id, staged, staged == 1 ? "" : "s", id, id,
+		    is_below(&arena, workspace) ? text_shell_word(&arena, workspace) : ".",
 		    *batch ? arena_printf(&arena, ", or `cordon export %s . --drop` for every task",
 					  batch)
 			   : "");
@@ -120,11 +131,12 @@ static int remove_if_old(struct collector *collector, const char *id, struct err
 	    st.st_mtim.tv_sec * 1000 + st.st_mtim.tv_nsec / 1000000 > collector->before_ms ||
 	    is_of_running_batch(store, &run))
 		return 0;
-	ssize_t staged = count_staged(&arena, store, &run, err);
+	const char *workspace = NULL;
+	ssize_t staged = count_staged(&arena, store, &run, &workspace, err);
 	if (staged < 0 || held_read(&arena, &run, &held, err) < 0)
 		return -1;
 	if (staged || held.len) {
-		keep(collector, &run, (size_t)staged, held.len);
+		keep(collector, &run, workspace, (size_t)staged, held.len);
 		return 0;
 	}
 	if (stage_drop(&run, err) < 0)

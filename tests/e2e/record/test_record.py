@@ -198,11 +198,11 @@ def test_gc_keeps_the_only_copy_of_a_change_and_its_hints_drop_it(user):
     ]
     for run in runs:
         os.utime(user.run_folder(run) / "result.json", (0, 0))
-    done = user.cordon("gc", "--older-than", "1d", "--json")
+    done = user.cordon("gc", "--older-than", "1d", "--json", cwd=user.folder("sub"))
     assert sorted(run.name for run in user.state.glob("runs/*")) == sorted(runs)
     assert sorted(json.loads(done.stdout)["kept"]) == sorted(runs)
     for hint in re.findall("`([^`]*)` drops them", done.stderr):
-        user.host(hint.replace("cordon ", f"{user.program} ", 1))
+        user.host("cd sub; " + hint.replace("cordon ", f"{user.program} ", 1))
     for run in runs:
         os.utime(user.run_folder(run) / "result.json", (0, 0))
     assert "runs removed: 2" in user.cordon("gc", "--older-than", "1d").stdout

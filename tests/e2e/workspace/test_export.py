@@ -93,7 +93,7 @@ def test_random_edits_export_to_an_identical_tree(op, seed):
 
 def test_export_lists_records_and_applies_what_is_named(op):
     staged(op, "mkdir -p a/b; touch a/b/one a/two ab")
-    assert "holds nothing at x" in op.cordon("export", "last", "x", status=125).stderr
+    assert f"nothing at {op.workspace}/x" in op.cordon("export", "last", "x", status=125).stderr
     assert "holds nothing" in op.cordon("export", "last", "../ab", status=125).stderr
     assert op.cordon("export", "last", "a/b").stdout.split() == ["added", "a/b/one"]
     assert changes(op) == {"a/two": "added", "ab": "added"}
@@ -402,7 +402,10 @@ def test_a_repository_that_changed_on_both_sides_keeps_all_of_its_state(op):
     done = op.cordon("export", "last", status=125)
     assert op.host(state).stdout == before
     assert done.stderr.count("\n") == 2 and commit in done.stderr
-    op.host(f"git branch agent {commit}; git stash -u && git merge agent; git fsck")
+    added = (
+        "git diff -z --name-only --no-renames --diff-filter=A ...agent | xargs -0r git add -f --"
+    )
+    op.host(f"git branch agent {commit}; {added}; git stash && git merge agent; git fsck")
     assert op.host("git show HEAD:a").stdout == "agent\n"
     op.cordon("export", "last", ".git", "--drop")
     assert changes(op) == {}

@@ -112,3 +112,13 @@ def test_a_loose_ref_stays_until_the_packed_one_has_arrived(user):
     staged(user, "git pack-refs --all; git -C bare pack-refs --all")
     user.cordon("export", "last", ".git/refs", "bare/refs", status=125)
     user.host("git log; git -C bare log loose")
+
+
+def test_a_path_starts_at_the_current_folder_within_the_workspace(user):
+    below = user.folder("sub")
+    user.sh("echo top > a; echo sub > sub/a; echo sub > sub/b", "--staged")
+    user.cordon("export", "last", "a", "--drop", cwd=below)
+    user.cordon("export", "last", ".", cwd=below)
+    assert user.exists("sub/b") and not user.exists("sub/a") and not user.exists("a")
+    user.cordon("export", "last", "../a", cwd=below)
+    assert user.read("a") == "top\n"
