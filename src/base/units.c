@@ -69,7 +69,8 @@ int parse_size(const char *text, uint64_t *bytes, struct error *err)
 	if (!take_number(&unit, &number))
 		return fail(err, "'%s' is not a size; write one like 512MiB or 4G", text);
 	if (!*unit && number)
-		return fail(err, "'%s' has no unit; write a size like %sMiB", text, text);
+		return fail(err, "'%s' has no unit; write a size like %s%s", text, text,
+			    strlen(text) > 5 ? "B" : "MiB");
 	const char *prefix = strchr(prefixes, *unit ? tolower((uint8_t)*unit) : 'b');
 	const char *rest = *unit ? unit + 1 : unit;
 	if (!prefix || (*rest && (prefix == prefixes ||

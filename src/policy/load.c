@@ -12,6 +12,7 @@ struct loader {
 	struct policy *policy;
 	struct node *root;
 	struct error *err;
+	string_list set; /* the keys that --set has named */
 };
 
 static const struct origin *new_origin(struct arena *arena, struct origin origin)
@@ -96,6 +97,25 @@ static int store(struct loader *loader, const char *dotted, struct node *value, 
 	return 0;
 }
 
+static const struct key_type *type_of(const char *name)
+{
+	for (size_t i = 0; i < policy_key_count; i++)
+		if (text_equal(policy_keys[i].name, name))
+			return policy_keys[i].type;
+	return NULL;
+}
+
+/* Who gives two patterns to hide in two flags means both. */
+static int store_set(struct loader *loader, const char *name, struct node *value)
+{
+	const struct key_type *type = value->kind == NODE_TEXT ? type_of(name) : NULL;
+	if (type && type->is_of_words && expect_one_word(value, loader->err) < 0)
+		return blame_field(value, name, loader->err);
+	bool adds = type && type->is_list && list_has(&loader->set, name);
+	vec_push(loader->arena, &loader->set, name);
+	return store(loader, name, value, adds);
+}
+
 static int apply_override(struct loader *loader, const struct override *override)
 {
 	struct arena *arena = loader->arena;
@@ -116,7 +136,7 @@ static int apply_override(struct loader *loader, const struct override *override
 		value = equals[1] == '*'
 				? node_new_text(arena, origin, equals + 1)
 				: node_parse(arena, origin, slice_of_text(equals + 1), loader->err);
-		return value ? store(loader, name, value, false) : -1;
+		return value ? store_set(loader, name, value) : -1;
 	case OVERRIDE_ENV:
 		value = *equals ? node_new_text(arena, origin, equals + 1)
 				: node_new(arena, origin, NODE_NULL);

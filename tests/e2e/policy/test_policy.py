@@ -132,3 +132,11 @@ def test_init_writes_each_template_and_the_schema_accepts_each_example(user, exa
     for wrong in ({"limits": {"memroy": "1G"}}, {"limits": {"memory": "512"}}, {"trust": "x"}):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(wrong, schema)
+
+
+def test_single_values_in_two_flags_both_count(user):
+    for name in "abc":
+        user.write(name, name)
+    flags = ["--set", "workspace.hide=a", "--set", "workspace.hide=b"]
+    assert user.run(*flags, "cat", "a", "b", "c", status=1).stdout == "c"
+    assert user.run(*flags, "--set", "workspace.hide=[c]", "cat", "a", "b").stdout == "ab"
