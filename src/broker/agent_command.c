@@ -2,6 +2,10 @@
 #include "base/text.h"
 #include "broker/broker.h"
 
+enum {
+	LONGEST_QUESTION = 128 << 10
+};
+
 bool is_agent_command(const struct call *call)
 {
 	return call->route->provider != PROVIDER_NONE && call->target.path &&
@@ -19,8 +23,8 @@ int agent_command_ask(struct call *call, struct error *err)
 	json_auto_t *question = json_pack("{sOsoso}", "command", command, "cwd",
 					  json_text(json_get_text(body, "cwd")), "tool_use",
 					  json_text(json_get_text(body, "tool_use_id")));
-	if (!question || json_dumpb(question, NULL, 0, JSON_COMPACT | JSON_ENSURE_ASCII) >
-				 BROKER_FRAME_LIMIT / 2)
+	if (!question ||
+	    json_dumpb(question, NULL, 0, JSON_COMPACT | JSON_ENSURE_ASCII) > LONGEST_QUESTION)
 		return fail(err, "the command is over 128 KiB, and so cannot be judged; write "
 				 "files with the tool for that");
 	call->phase = CALL_ASKING;
