@@ -158,6 +158,11 @@ static int copy_out(const struct invocation *call, struct call *request, const s
 	if (store_open(arena, &store, err) < 0)
 		return -1;
 	auto_close int live = open_regular(store.fd, path_join(arena, "live", run->id), 0);
+	if (live < 0 && errno == ENOENT)
+		return fail(
+			err,
+			"run %s has ended; `cordon export %s --to DIR` copies its staged changes",
+			run->id, run->id);
 	json_auto_t *notes = live_read(&(struct run){ .live = live });
 	auto_close int copies = make_dirs_beneath(run->dir, OUTGOING_FOLDER, 0700);
 	char *own =

@@ -213,7 +213,7 @@ static int fail_executed(struct scan *scan, const struct granted_root *root, con
 {
 	return fail(err,
 		    "the host may execute %s, and this would make it writable; %s, or make an "
-		    "exception with %s",
+		    "exception for that name in every grant with %s",
 		    path,
 		    root->is_workspace ? "work in another folder (-w DIR)" : "mount it read-only",
 		    pattern_flag(scan->arena, "unprotect", &scan->plan->policy->workspace.unprotect,

@@ -34,7 +34,9 @@ void name_edited_files(struct scan *scan)
 	vec_each(path, &scan->edited) {
 		struct place place =
 			place_of(rules, root_holding(rules, *path, false), *path, false);
-		vec_push(scan->arena, &relative, place.relative.path);
+		/* Without the slash, a name would show its namesakes at every depth. */
+		vec_push(scan->arena, &relative,
+			 arena_printf(scan->arena, "/%s", place.relative.path));
 		buf_printf(&names, "%s%s", names.len ? ", " : "", *path);
 	}
 	if (relative.len)

@@ -219,7 +219,7 @@ def test_vertex_refuses_a_key_that_may_create_workloads_or_cannot_be_checked(use
 def test_a_credential_file_in_a_grant_is_hidden_or_refuses_the_launch(op, providers):
     flags, elsewhere = model_flags(providers, "vertex"), credential(op, providers, "vertex")
     env = elsewhere | {"GOOGLE_APPLICATION_CREDENTIALS": write_account_key(op, providers, "k.json")}
-    assert "PRIVATE KEY" in op.run("cat", "k.json", env=env).stdout
+    assert "PRIVATE KEY" in op.run("cat", "k.json").stdout
     assert op.run(*flags, "cat", "k.json", env=env, status=1).stdout == ""
     op.host("git init -q; git add k.json; git commit -qm Key")
     assert "k.json" in op.refusal(*flags, env=env)

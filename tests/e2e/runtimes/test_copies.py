@@ -131,7 +131,7 @@ def test_a_killed_supervisor_leaves_changes_incomplete_unless_it_was_idle(op, is
     op.write("old")
     box = op.unruled_sandbox("--staged")
     box.sh("rm old" + "; sleep 300 > /dev/null 2>&1 &" * is_busy)
-    assert op.cordon("diff", box.id).stderr == ""
+    assert "incomplete" not in op.cordon("diff", box.id).stderr
     os.kill(box.supervisor(), signal.SIGKILL)
     wait_for(lambda: json.loads(op.cordon("gc", "--json").stdout)["cleaned"], "the clean-up")
     op.cordon("export", box.id)

@@ -220,3 +220,8 @@ def test_a_copy_out_replaces_no_secret_that_is_named_by_a_link(user):
     assert [file.read_text() for file in files] == ["mine", "mine", "theirs\n"]
     user.cordon("cp", "--held", f"{box.id}:/tmp/f", ".env")
     assert files[0].read_text() == "theirs\n"
+
+
+def test_a_copy_out_of_a_run_that_has_ended_says_so(user):
+    user.sh("touch a", "--staged")
+    assert "has ended" in user.cordon("cp", "last:a", "b", status=125).stderr

@@ -28,7 +28,7 @@ def test_an_edited_tracked_secret_cannot_be_read_and_is_not_committed(op, init, 
     op.write(".env", SECRET)
     done = op.sh(WORKFLOW + "; echo more >> a; git commit -qam again; ! cat .env")
     assert done.stdout == ""
-    assert "add --set workspace.show=.env" in done.stderr
+    assert "add --set workspace.show=/.env" in done.stderr
     assert op.host("git fsck --no-dangling; git status -s").stdout == " M .env\n"
     assert op.host("git show HEAD:.env").stdout == "committed\n"
     assert op.read(".env") == SECRET
