@@ -43,7 +43,14 @@ def fix(op):
     ]
 
 
-@pytest.mark.parametrize("route", ["anthropic", "bedrock", "vertex"])
+@pytest.mark.parametrize(
+    "route",
+    [
+        "anthropic",
+        pytest.param("bedrock", marks=pytest.mark.extended),
+        pytest.param("vertex", marks=pytest.mark.extended),
+    ],
+)
 def test_it_fixes_a_file_on_gvisor(user, providers, agent, route):
     need("runsc")
     done = agent(fix(user), route=route, trust="generated")

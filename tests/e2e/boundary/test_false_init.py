@@ -237,6 +237,7 @@ def test_false_frames_in_the_tunnel_end_a_run_on_gvisor(op):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_false_changes_from_a_guest_stay_within_the_staged_copy(op, outfitter):
     outfitter.equip(op, "docker:runc")
     outside, link = op.top / "outside", stat.S_IFLNK | 0o777

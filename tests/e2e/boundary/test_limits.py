@@ -155,6 +155,7 @@ def test_the_watchdog_counts_a_memfd_that_is_not_mapped(user_without_cgroups):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_watchdog_counts_mapped_files_once(user_without_cgroups):
     code = """
 import mmap, os, time

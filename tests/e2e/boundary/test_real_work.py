@@ -79,7 +79,7 @@ def need_ipv6():
         pytest.param("AF_INET6", ("::1", 0), id="ipv6"),
     ],
 )
-def test_sockets_join_two_processes(op, family, address):
+def test_sockets_join_two_processes(user, family, address):
     if family == "AF_INET6":
         need_ipv6()
     code = f"""
@@ -97,10 +97,10 @@ for kind in socket.SOCK_STREAM, socket.SOCK_DGRAM:
     assert os.wait()[1] == 0
     print((server.accept()[0] if kind == socket.SOCK_STREAM else server).recv(99).decode())
 """
-    assert op.python(code).stdout.split() == ["SOCK_STREAM", "SOCK_DGRAM"]
+    assert user.python(code).stdout.split() == ["SOCK_STREAM", "SOCK_DGRAM"]
 
 
-def test_socket_pairs_carry_descriptors(op):
+def test_socket_pairs_carry_descriptors(user):
     code = """
 import os, socket
 for kind in socket.SOCK_STREAM, socket.SOCK_DGRAM, socket.SOCK_SEQPACKET:
@@ -113,7 +113,7 @@ for kind in socket.SOCK_STREAM, socket.SOCK_DGRAM, socket.SOCK_SEQPACKET:
     assert os.wait()[1] == 0
     print(os.read(socket.recv_fds(ours, 1, 1)[1][0], 99).decode())
 """
-    assert op.python(code).stdout == "passed\n" * 3
+    assert user.python(code).stdout == "passed\n" * 3
 
 
 FAULTY = """
@@ -137,11 +137,11 @@ def build_inside(op, flags=""):
     op.sh(f"gcc -g -w {flags} -o faulty faulty.c")
 
 
-def test_gdb_stops_at_a_breakpoint_and_changes_a_variable(op):
+def test_gdb_stops_at_a_breakpoint_and_changes_a_variable(user):
     need("gdb")
-    build_inside(op)
+    build_inside(user)
     steps = ["break twice", "run", "backtrace", "set variable number = 50", "continue"]
-    done = op.run("gdb", "-batch", *(f"-ex={step}" for step in steps), "./faulty")
+    done = user.run("gdb", "-batch", *(f"-ex={step}" for step in steps), "./faulty")
     assert "twice (number=21)" in done.stdout
     assert re.search(r"#1 .* in main ", done.stdout)
     assert "100" in done.stdout.splitlines()
@@ -156,10 +156,10 @@ def test_gdb_attaches_to_a_running_child(op):
     assert "detached" in done.stdout
 
 
-def test_strace_follows_children(op):
+def test_strace_follows_children(user):
     need("strace")
-    op.write("note", "traced\n")
-    done = op.run("strace", "-f", "-e", "trace=openat", "sh", "-c", "cat note; true")
+    user.write("note", "traced\n")
+    done = user.run("strace", "-f", "-e", "trace=openat", "sh", "-c", "cat note; true")
     assert done.stdout == "traced\n"
     assert re.search(r'\[pid +\d+\] openat\(AT_FDCWD, "note", O_RDONLY\) = \d', done.stderr)
 
@@ -176,11 +176,11 @@ def test_address_sanitizer_reports_overflows_and_leaks(op):
     assert re.search(r"in leak \S*faulty\.c:\d+", report)
 
 
-def test_valgrind_reports_a_fault_in_a_child(op):
+def test_valgrind_reports_a_fault_in_a_child(user):
     need("valgrind")
-    build_inside(op)
+    build_inside(user)
     valgrind = ["valgrind", "-q", "--trace-children=yes", "--error-exitcode=7"]
-    done = op.run(*valgrind, "sh", "-c", "./faulty overflow; exit $?", status=7)
+    done = user.run(*valgrind, "sh", "-c", "./faulty overflow; exit $?", status=7)
     assert done.stdout == "42\n"
     assert "Invalid write of size 1" in done.stderr
     assert "overflow (faulty.c:" in done.stderr
@@ -218,9 +218,9 @@ public class Status {
     assert address_space(done.stdout) > 8 * 256 * MIB
 
 
-def test_a_node_program_uses_files_children_http_and_threads(op):
+def test_a_node_program_uses_files_children_http_and_threads(user):
     need("node")
-    op.write(
+    user.write(
         "main.mjs",
         """
 import { execFileSync } from "node:child_process";
@@ -247,9 +247,9 @@ if (isMainThread) {
 }
 """,
     )
-    op.write("input", "pear\napple\n")
-    op.run("node", "main.mjs")
-    assert op.read("output") == "APPLE\nPEAR\n"
+    user.write("input", "pear\napple\n")
+    user.run("node", "main.mjs")
+    assert user.read("output") == "APPLE\nPEAR\n"
 
 
 @pytest.mark.extended
@@ -346,7 +346,7 @@ def unexplained_differences(outside, inside):
     "module",
     [
         "os",
-        "subprocess",
+        pytest.param("subprocess", marks=pytest.mark.extended),
         pytest.param("multiprocessing_fork", marks=pytest.mark.extended),
         pytest.param("asyncio", marks=pytest.mark.extended),
     ],

@@ -17,57 +17,59 @@ def marker():
     return f"300.{uuid.uuid4().int % 10**12}"
 
 
-def test_a_clean_run_adds_no_words(op):
-    done = op.sh("echo out; echo err >&2")
+def test_a_clean_run_adds_no_words(user):
+    done = user.sh("echo out; echo err >&2")
     assert (done.stdout, done.stderr) == ("out\n", "err\n")
 
 
-def test_the_command_keeps_its_own_flags(op):
-    op.write("a.c", "int a;")
-    op.run("gcc", "-c", "a.c")
-    assert op.exists("a.o")
-    assert op.run("echo", "--json", "-p", "--help").stdout == "--json -p --help\n"
+def test_the_command_keeps_its_own_flags(user):
+    user.write("a.c", "int a;")
+    user.run("gcc", "-c", "a.c")
+    assert user.exists("a.o")
+    assert user.run("echo", "--json", "-p", "--help").stdout == "--json -p --help\n"
 
 
 @pytest.mark.parametrize(
     ("script", "status", "outcome"),
     [("exit 7", 7, "failed"), ("kill -SEGV $$", 139, "signalled"), ("exit 125", 125, "failed")],
 )
-def test_the_true_status_comes_back(op, script, status, outcome):
-    assert op.result("sh", "-c", script, status=status)["outcome"] == outcome
+def test_the_true_status_comes_back(user, script, status, outcome):
+    assert user.result("sh", "-c", script, status=status)["outcome"] == outcome
 
 
-def test_a_missing_or_unusable_command(op):
-    assert "not found in the" in op.run("no-such-tool", status=127).stderr
-    op.write("data", "x")
-    assert "Permission denied" in op.run("./data", status=126).stderr
-    op.write("script", "#!/opt/none/python\n", 0o755)
+def test_a_missing_or_unusable_command(user):
+    assert "not found in the" in user.run("no-such-tool", status=127).stderr
+    user.write("data", "x")
+    assert "Permission denied" in user.run("./data", status=126).stderr
+    user.write("script", "#!/opt/none/python\n", 0o755)
     missing = (
-        "interpreter is not in the image" if op.works_on_copies else "interpreter /opt/none/python"
+        "interpreter is not in the image"
+        if user.works_on_copies
+        else "interpreter /opt/none/python"
     )
-    assert missing in op.run("./script", status=127).stderr
+    assert missing in user.run("./script", status=127).stderr
 
 
-def test_a_host_tool_comes_with_the_mount_that_the_message_names(op):
-    tool = op.write(op.home / ".nvm/v20/bin/tool", "#!/bin/sh\ncat ~/.nvm/v20/name\n", 0o755)
-    op.write(op.home / ".nvm/v20/name", "from nvm")
-    env = {"PATH": f"{tool.parent}:{op.env['PATH']}"}
-    message = op.run("tool", status=127, env=env).stderr
+def test_a_host_tool_comes_with_the_mount_that_the_message_names(user):
+    tool = user.write(user.home / ".nvm/v20/bin/tool", "#!/bin/sh\ncat ~/.nvm/v20/name\n", 0o755)
+    user.write(user.home / ".nvm/v20/name", "from nvm")
+    env = {"PATH": f"{tool.parent}:{user.env['PATH']}"}
+    message = user.run("tool", status=127, env=env).stderr
     flags = message.split("so add ")[1].split()
-    assert flags == ["--mount", str(op.home / ".nvm/v20")]
-    assert op.run(*flags, "tool", env=env).stdout == "from nvm"
+    assert flags == ["--mount", str(user.home / ".nvm/v20")]
+    assert user.run(*flags, "tool", env=env).stdout == "from nvm"
 
 
-def test_a_virtual_environment_in_the_workspace_stays_first_on_the_path(op):
-    op.call([PYTHON, "-m", "venv", "--without-pip", ".env"])
-    env = {"PATH": f"{op.workspace}/.env/bin:{op.env['PATH']}"}
-    done = op.run("python", "-c", "import sys; print(sys.prefix)", env=env)
-    assert done.stdout == f"{op.workspace}/.env\n"
+def test_a_virtual_environment_in_the_workspace_stays_first_on_the_path(user):
+    user.call([PYTHON, "-m", "venv", "--without-pip", ".env"])
+    env = {"PATH": f"{user.workspace}/.env/bin:{user.env['PATH']}"}
+    done = user.run("python", "-c", "import sys; print(sys.prefix)", env=env)
+    assert done.stdout == f"{user.workspace}/.env\n"
 
 
-def test_binary_data_passes_unchanged(op):
+def test_binary_data_passes_unchanged(user):
     data = bytes(range(256)) * 20000 + b"\x1b]52;c;eA==\a"
-    assert op.run("cat", input=data, text=False).stdout == data
+    assert user.run("cat", input=data, text=False).stdout == data
 
 
 def test_streams_can_be_opened_by_name(op):
@@ -75,13 +77,13 @@ def test_streams_can_be_opened_by_name(op):
     assert (done.stdout, done.stderr) == ("in", "e\n")
 
 
-def test_merged_streams_keep_their_order(op):
-    done = op.sh("for i in $(seq 200); do echo o$i; echo e$i >&2; done", stderr=subprocess.STDOUT)
+def test_merged_streams_keep_their_order(user):
+    done = user.sh("for i in $(seq 200); do echo o$i; echo e$i >&2; done", stderr=subprocess.STDOUT)
     assert done.stdout.split() == [f"{s}{i}" for i in range(1, 201) for s in "oe"]
 
 
-def test_a_dialogue_over_pipes_as_an_mcp_server_has(op):
-    server = op.start('echo ready; while read -r q; do echo "re $q"; done', stdin=subprocess.PIPE)
+def test_a_dialogue_over_pipes_as_an_mcp_server_has(user):
+    server = user.start('echo ready; while read -r q; do echo "re $q"; done', stdin=subprocess.PIPE)
     for question in (b"one\n", b"two\n"):
         server.stdin.write(question)
         server.stdin.flush()
@@ -90,20 +92,20 @@ def test_a_dialogue_over_pipes_as_an_mcp_server_has(op):
     assert server.wait(30) == 0
 
 
-def test_a_reader_that_leaves_gives_sigpipe(op):
-    process = op.start("echo ready; exec yes")
+def test_a_reader_that_leaves_gives_sigpipe(user):
+    process = user.start("echo ready; exec yes")
     process.stdout.close()
     assert process.wait(30) == 128 + signal.SIGPIPE
 
 
-def test_output_that_cannot_be_written_is_an_error(op):
+def test_output_that_cannot_be_written_is_an_error(user):
     with open("/dev/full", "w") as full:
-        assert "No space left" in op.run("echo", "x", stdout=full, status=125).stderr
+        assert "No space left" in user.run("echo", "x", stdout=full, status=125).stderr
 
 
-def test_input_that_a_command_leaves_in_a_file_stays_for_the_next(op):
-    op.write("lines", "1\n2\n3\n")
-    done = op.host(f'while read n; do {op.program} run echo "$n"; done < lines')
+def test_input_that_a_command_leaves_in_a_file_stays_for_the_next(user):
+    user.write("lines", "1\n2\n3\n")
+    done = user.host(f'while read n; do {user.program} run echo "$n"; done < lines')
     assert done.stdout == "1\n2\n3\n"
 
 
@@ -117,15 +119,15 @@ def test_input_that_a_command_leaves_in_a_pipe_stays_for_the_next(user, verb):
         assert user.host(f"seq {count} | {script}").stdout == f"took 1\n{rest}end\n"
 
 
-def test_closed_standard_descriptors_do_not_corrupt_the_record(op):
-    op.host(f"{op.program} run sh -c 'echo x; echo y >&2' <&- >&- 2>&-")
-    op.cordon("logs", "last", "--verify")
+def test_closed_standard_descriptors_do_not_corrupt_the_record(user):
+    user.host(f"{user.program} run sh -c 'echo x; echo y >&2' <&- >&- 2>&-")
+    user.cordon("logs", "last", "--verify")
 
 
-def test_a_detached_child_neither_delays_nor_survives(op):
+def test_a_detached_child_neither_delays_nor_survives(user):
     nap = marker()
     script = f"(trap '' TERM; setsid sleep {nap} &) ; echo done; exit 3"
-    assert op.sh(script, status=3, timeout=60).stdout == "done\n"
+    assert user.sh(script, status=3, timeout=60).stdout == "done\n"
     assert processes_with(nap) == []
 
 
@@ -147,37 +149,37 @@ def test_killing_the_supervisor_kills_the_sandbox(op):
     op.cordon("logs", "last", "--verify")
 
 
-def test_an_interrupt_reaches_the_command(op):
-    process = op.start("trap 'echo caught; exit 5' INT; echo ready; while :; do sleep 0.1; done")
+def test_an_interrupt_reaches_the_command(user):
+    process = user.start("trap 'echo caught; exit 5' INT; echo ready; while :; do sleep 0.1; done")
     process.send_signal(signal.SIGINT)
     assert (process.communicate(timeout=30)[0], process.returncode) == (b"caught\n", 5)
 
 
 @pytest.mark.parametrize(("prelude", "status"), [("", 143), ("trap '' TERM;", 137)])
-def test_stop_ends_a_run_by_name(op, prelude, status):
-    process = op.start(f"{prelude} echo ready; sleep 300", "--name", "job")
-    [row] = json.loads(op.cordon("ps", "--json").stdout)
+def test_stop_ends_a_run_by_name(user, prelude, status):
+    process = user.start(f"{prelude} echo ready; sleep 300", "--name", "job")
+    [row] = json.loads(user.cordon("ps", "--json").stdout)
     assert (row["name"], row["state"]) == ("job", "running")
-    assert "belongs to the running sandbox" in op.refusal("--name", "job")
-    op.cordon("stop", "job")
-    assert op.stored_result(row["id"][:6])["outcome"] == "stopped"
+    assert "belongs to the running sandbox" in user.refusal("--name", "job")
+    user.cordon("stop", "job")
+    assert user.stored_result(row["id"][:6])["outcome"] == "stopped"
     assert process.wait(30) == status
-    assert "already ended" in op.cordon("stop", "job").stderr
+    assert "already ended" in user.cordon("stop", "job").stderr
 
 
-def test_a_stopped_supervisor_still_keeps_the_deadline(op):
-    process = op.start("echo ready; sleep 300", "--timeout", "2s")
+def test_a_stopped_supervisor_still_keeps_the_deadline(user):
+    process = user.start("echo ready; sleep 300", "--timeout", "2s")
     process.send_signal(signal.SIGSTOP)
     assert process.wait(30) == 124
 
 
-def test_long_paths(op):
-    deep = op.folder(op.top / ("d" * 200))
-    env = {"CORDON_STATE": deep / ("s" * 200), "HOME": op.folder(deep / "h"), "TMPDIR": deep}
-    workspace = op.folder(deep / ("w" * 200))
-    done = op.sh("pwd; touch ~/a", "-w", workspace, "--set", "home=kept", env=env)
+def test_long_paths(user):
+    deep = user.folder(user.top / ("d" * 200))
+    env = {"CORDON_STATE": deep / ("s" * 200), "HOME": user.folder(deep / "h"), "TMPDIR": deep}
+    workspace = user.folder(deep / ("w" * 200))
+    done = user.sh("pwd; touch ~/a", "-w", workspace, "--set", "home=kept", env=env)
     assert done.stdout == f"{workspace}\n"
-    op.cordon("logs", "last", "--verify", env=env)
+    user.cordon("logs", "last", "--verify", env=env)
 
 
 def test_forbidden_user_namespaces_are_explained(op):
@@ -217,26 +219,26 @@ int main(int argc, char **argv) {
 """
 
 
-def test_parallel_runs_cannot_see_each_other(op):
+def test_parallel_runs_cannot_see_each_other(user):
     nap = marker()
     listen = "import socket,time; s=socket.create_server(('127.0.0.1',8000)); print('ready')"
-    op.start(
+    user.start(
         f"echo a > /tmp/a; echo a > ~/a; echo a > /dev/shm/a; ipcmk -M 99 >/dev/null;"
         f'python3 -uc "{listen}; time.sleep({nap})"'
     )
     assert processes_with(nap)
-    seen = op.sh("cat /tmp/a ~/a /dev/shm/a 2>/dev/null || ipcs -m; ps -e -o comm=").stdout
+    seen = user.sh("cat /tmp/a ~/a /dev/shm/a 2>/dev/null || ipcs -m; ps -e -o comm=").stdout
     assert "python" not in seen
     assert "0x" not in seen
     connect = "import socket; socket.create_connection(('127.0.0.1', 8000))"
-    assert "ConnectionRefusedError" in op.python(connect, status=1).stderr
+    assert "ConnectionRefusedError" in user.python(connect, status=1).stderr
 
 
-def test_many_runs_at_once_all_leave_a_record(op):
-    runs = [op.popen([op.program, "run", "echo", str(n)]) for n in range(24)]
+def test_many_runs_at_once_all_leave_a_record(user):
+    runs = [user.popen([user.program, "run", "echo", str(n)]) for n in range(24)]
     said = [tuple(map(without_lock_notice, run.communicate(timeout=120))) for run in runs]
     assert said == [(b"%d\n" % n, b"") for n in range(24)]
-    rows = json.loads(op.cordon("ps", "--all", "--json").stdout)
+    rows = json.loads(user.cordon("ps", "--all", "--json").stdout)
     assert [row["outcome"] for row in rows] == ["ok"] * 24
 
 
@@ -247,8 +249,8 @@ def test_the_operators_umask_and_folder_apply(op):
     assert (op.workspace / "sub/f").stat().st_mode & 0o777 == 0o640
 
 
-def test_init_refuses_to_run_on_the_host(op):
-    done = op.call([Path(op.program).with_name("cordon-init")], status=125)
+def test_init_refuses_to_run_on_the_host(user):
+    done = user.call([Path(user.program).with_name("cordon-init")], status=125)
     assert "first process of a sandbox" in done.stderr
 
 

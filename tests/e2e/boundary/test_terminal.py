@@ -26,8 +26,8 @@ def test_the_terminal_is_private_and_follows_resizes(op):
     assert op.runtime in VMS or int(device) != os.fstat(terminal.slave).st_dev
 
 
-def test_ctrl_c(op):
-    terminal = inside(op, "echo ready; exec sleep 300")
+def test_ctrl_c(user):
+    terminal = inside(user, "echo ready; exec sleep 300")
     terminal.expect("ready")
     terminal.type("\x03")
     assert terminal.finish() == -signal.SIGINT
@@ -75,20 +75,20 @@ def test_ctrl_z_pauses_the_command_of_an_exec(user):
 
 
 @pytest.mark.parametrize("redirect", ["", "| cat"])
-def test_ctrl_z_suspends_the_job_and_fg_resumes_it(op, redirect):
-    op.write(
+def test_ctrl_z_suspends_the_job_and_fg_resumes_it(user, redirect):
+    user.write(
         "job", "echo started; while [ ! -e go ]; do echo >> ticks; sleep 0.05; done; echo ended"
     )
-    shell = Terminal(op, "bash", "--norc", "-i")
-    shell.type(f"{op.program} run bash job {redirect}\n")
+    shell = Terminal(user, "bash", "--norc", "-i")
+    shell.type(f"{user.program} run bash job {redirect}\n")
     shell.expect("started")
     shell.type("\x1a")
     shell.expect("Stopped")
     time.sleep(0.5)
-    op.write("ticks")
+    user.write("ticks")
     time.sleep(0.5)
-    assert op.read("ticks") == ""
-    op.write("go")
+    assert user.read("ticks") == ""
+    user.write("go")
     shell.type("fg\n")
     shell.expect("ended")
     shell.expect("outer> ")
@@ -96,8 +96,8 @@ def test_ctrl_z_suspends_the_job_and_fg_resumes_it(op, redirect):
     assert shell.finish() == 0
 
 
-def test_a_shell_inside_has_job_control(op):
-    shell = Terminal(op, op.program, "run", "--env", "PS1=inner> ", "bash", "--norc")
+def test_a_shell_inside_has_job_control(user):
+    shell = Terminal(user, user.program, "run", "--env", "PS1=inner> ", "bash", "--norc")
     shell.expect("inner> ")
     # No exec here: gVisor can lose a stop signal that arrives during one.
     shell.type("sh -c 'echo $((6 * 7)); read line'\n")
@@ -108,9 +108,9 @@ def test_a_shell_inside_has_job_control(op):
     assert shell.finish() == 4
 
 
-def test_a_full_screen_editor(op):
+def test_a_full_screen_editor(user):
     need("nano")
-    editor = Terminal(op, op.program, "run", "nano", "note")
+    editor = Terminal(user, user.program, "run", "nano", "note")
     editor.expect("Exit")
     editor.type("héllo\x0f")
     editor.expect("File Name")
@@ -118,11 +118,11 @@ def test_a_full_screen_editor(op):
     editor.expect("Wrote")
     editor.type("\x18")
     assert editor.finish() == 0
-    assert op.read("note") == "héllo\n"
+    assert user.read("note") == "héllo\n"
 
 
-def test_a_killed_program_leaves_a_usable_terminal_after_a_warning(op):
-    terminal = inside(op, r"stty raw -echo; printf '\033[?1049h'; sleep 300", "--timeout", "3s")
+def test_a_killed_program_leaves_a_usable_terminal_after_a_warning(user):
+    terminal = inside(user, r"stty raw -echo; printf '\033[?1049h'; sleep 300", "--timeout", "3s")
     assert terminal.finish() == 124
     terminal.expect("left before the run is ended")
     terminal.expect("\x1b[?1049l")
@@ -149,38 +149,38 @@ def test_no_input_is_pushed_into_the_terminal(op):
 
 
 @pytest.mark.parametrize("redirect", ["", "</dev/null", "2>&1 >/dev/null"])
-def test_clipboard_sequences_do_not_reach_the_terminal(op, redirect):
-    op.write("draw", r"printf 'a\033]52;c;eA==\007\033[1mb\n' >&2")
-    guarded = Terminal(op, "sh", "-c", f"{op.program} run sh draw {redirect}")
-    control = Terminal(op, "sh", "draw")
+def test_clipboard_sequences_do_not_reach_the_terminal(user, redirect):
+    user.write("draw", r"printf 'a\033]52;c;eA==\007\033[1mb\n' >&2")
+    guarded = Terminal(user, "sh", "-c", f"{user.program} run sh draw {redirect}")
+    control = Terminal(user, "sh", "draw")
     assert guarded.finish() == control.finish() == 0
     assert guarded.seen == b"a\x1b[1mb\r\n"
     assert b"\x1b]52;" in control.seen
 
 
 @pytest.mark.parametrize(("answer", "status"), [("no sandbox\n", 0), ("y\n", 125), ("\x04", 125)])
-def test_unsafe_host_needs_the_typed_words_and_is_logged(op, answer, status):
-    terminal = Terminal(op, op.program, "run", "--unsafe-host", "touch", op.top / "on-host")
+def test_unsafe_host_needs_the_typed_words_and_is_logged(user, answer, status):
+    terminal = Terminal(user, user.program, "run", "--unsafe-host", "touch", user.top / "on-host")
     terminal.expect("to go on: ")
     terminal.type(answer)
     assert terminal.finish() == status
-    assert (op.top / "on-host").exists() == (status == 0)
+    assert (user.top / "on-host").exists() == (status == 0)
     if status == 0:
-        assert op.events()[0]["unsafe_host"] is True
-        op.cordon("logs", "last", "--verify")
+        assert user.events()[0]["unsafe_host"] is True
+        user.cordon("logs", "last", "--verify")
 
 
-def test_unsafe_host_cannot_be_confirmed_by_a_pipe_or_chosen_elsewhere(op):
-    assert "terminal" in op.refusal("--unsafe-host", input="no sandbox\n")
-    piped = Terminal(op, "sh", "-c", f"echo no sandbox | {op.program} run --unsafe-host true")
+def test_unsafe_host_cannot_be_confirmed_by_a_pipe_or_chosen_elsewhere(user):
+    assert "terminal" in user.refusal("--unsafe-host", input="no sandbox\n")
+    piped = Terminal(user, "sh", "-c", f"echo no sandbox | {user.program} run --unsafe-host true")
     assert piped.finish() == 125
-    assert "no option" in op.cordon("check", "--unsafe-host", status=125).stderr
+    assert "no option" in user.cordon("check", "--unsafe-host", status=125).stderr
 
 
-def test_queries_pass_only_when_the_answer_goes_inside(op):
+def test_queries_pass_only_when_the_answer_goes_inside(user):
     queries = "\x1b[6n\x1b[c\x1b[>c\x1b]11;?\a\x1b[18t\x1b[?2026$p\x1b[>q\x1b[?u\x1b[?1004h"
-    op.write("drawing", f"<{queries}\x1b[1m>")
+    user.write("drawing", f"<{queries}\x1b[1m>")
     for redirect, expected in (("", queries), ("< /dev/null", "")):
-        terminal = Terminal(op, "sh", "-c", f"{op.program} run cat drawing {redirect}")
+        terminal = Terminal(user, "sh", "-c", f"{user.program} run cat drawing {redirect}")
         assert terminal.finish() == 0
         assert f"<{expected}\x1b[1m>".encode() in terminal.seen

@@ -109,6 +109,7 @@ def test_no_depth_limit(op):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_large_workspace_is_walked_twice_and_nothing_is_skipped(op):
     need("strace")
     make = """
@@ -358,6 +359,7 @@ def test_a_hidden_file_that_the_host_replaced_is_reported(op):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_many_guards_deep_down_share_their_pins(user):
     folder = user.folder("d/" * 400)
     for number in range(2600):

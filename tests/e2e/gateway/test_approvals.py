@@ -38,12 +38,12 @@ def test_nothing_runs_before_it_is_approved(op):
 
 
 @pytest.mark.parametrize("by", ["command-line", "timeout", "withdrawn", "end"])
-def test_anything_but_a_yes_is_a_no(op, by):
-    box = op.sandbox(*ASK_TOUCH, "--set", f"approvals.timeout={2 if by == 'timeout' else 300}")
+def test_anything_but_a_yes_is_a_no(user, by):
+    box = user.sandbox(*ASK_TOUCH, "--set", f"approvals.timeout={2 if by == 'timeout' else 300}")
     request = box.begin("touch", "made")
     asked = wait_for(lambda: box.events("approval.ask"), "the question")[0]["id"]
     if by == "command-line":
-        op.cordon("deny", asked)
+        user.cordon("deny", asked)
     elif by == "withdrawn":
         request.kill()
     elif by == "end":
@@ -51,32 +51,36 @@ def test_anything_but_a_yes_is_a_no(op, by):
     assert finish(request)[0] == (-signal.SIGKILL if by == "withdrawn" else 126)
     (answer,) = wait_for(lambda: box.events("approval.answer"), "the answer")
     assert (answer["approved"], answer["by"]) == (False, by)
-    op.cordon("approve", asked, status=125)
-    assert not op.exists("made")
+    user.cordon("approve", asked, status=125)
+    assert not user.exists("made")
 
 
-def test_with_approvals_off_an_ask_is_denied_at_once(op):
-    box = op.sandbox(*ASK_TOUCH, "--set", "approvals.enabled=false")
+def test_with_approvals_off_an_ask_is_denied_at_once(user):
+    box = user.sandbox(*ASK_TOUCH, "--set", "approvals.enabled=false")
     assert "approvals.enabled" in box.exec("touch", "made", status=126).stderr
 
 
-def test_the_sandbox_cannot_approve(op):
-    programs = os.path.dirname(op.program)
-    box = op.sandbox(*ASK_TOUCH, "--set", "capabilities.opaque.decision=allow", "--mount", programs)
+def test_the_sandbox_cannot_approve(user):
+    programs = os.path.dirname(user.program)
+    box = user.sandbox(
+        *ASK_TOUCH, "--set", "capabilities.opaque.decision=allow", "--mount", programs
+    )
     box.begin("touch", "made")
-    (waiting,) = op.approvals()
-    box.exec("--env", f"CORDON_STATE={op.state}", op.program, "approve", waiting["id"], status=125)
-    assert op.approvals() == [waiting]
+    (waiting,) = user.approvals()
+    box.exec(
+        "--env", f"CORDON_STATE={user.state}", user.program, "approve", waiting["id"], status=125
+    )
+    assert user.approvals() == [waiting]
 
 
-def test_an_approval_is_used_once(op):
-    box = op.sandbox(*ASK_TOUCH)
+def test_an_approval_is_used_once(user):
+    box = user.sandbox(*ASK_TOUCH)
     twins = [box.begin("touch", "made") for _ in range(2)]
-    first, second = op.approvals(2)
-    op.cordon("approve", first["id"])
-    assert "nothing waits" in op.cordon("approve", first["id"], status=125).stderr
-    assert op.approvals() == [second]
-    op.cordon("deny", second["id"])
+    first, second = user.approvals(2)
+    user.cordon("approve", first["id"])
+    assert "nothing waits" in user.cordon("approve", first["id"], status=125).stderr
+    assert user.approvals() == [second]
+    user.cordon("deny", second["id"])
     assert sorted(finish(twin)[0] for twin in twins) == [0, 126]
 
 
@@ -89,16 +93,16 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_an_approval_is_for_exactly_what_was_shown(op, change):
+def test_an_approval_is_for_exactly_what_was_shown(user, change):
     for folder in "ab":
-        op.write(f"{folder}/job.sh", "echo ran\n")
-    op.host("ln -s a here; mkdir bin; ln -s /bin/dash bin/tool")
-    box = op.sandbox("--set", "commands.default=ask")
-    request = box.begin("--cwd", "here", "--env", "A=1", f"{op.workspace}/bin/tool", "job.sh")
-    (waiting,) = op.approvals()
-    assert (waiting["cwd"], waiting["env"]) == (f"{op.workspace}/a", ["A=1"])
-    op.host(CHANGES[change])
-    op.cordon("approve", waiting["id"])
+        user.write(f"{folder}/job.sh", "echo ran\n")
+    user.host("ln -s a here; mkdir bin; ln -s /bin/dash bin/tool")
+    box = user.sandbox("--set", "commands.default=ask")
+    request = box.begin("--cwd", "here", "--env", "A=1", f"{user.workspace}/bin/tool", "job.sh")
+    (waiting,) = user.approvals()
+    assert (waiting["cwd"], waiting["env"]) == (f"{user.workspace}/a", ["A=1"])
+    user.host(CHANGES[change])
+    user.cordon("approve", waiting["id"])
     status, out, err = finish(request)
     assert (status, out) == ((0, "ran\n") if change == "nothing" else (126, ""))
     assert ("changed after it was shown" in err) == (change != "nothing")
@@ -119,39 +123,39 @@ def test_a_request_is_shown_escaped_and_whole(user):
 
 
 @pytest.mark.parametrize("status", [0, 1])
-def test_a_program_outside_can_decide(op, status):
-    seen = op.home / "seen"
-    decider = op.write(op.home / "decide", f"#!/bin/sh\ncat > {seen}; exit {status}\n", 0o755)
-    box = op.sandbox(*ASK_TOUCH, "--set", f"approvals.command=[{decider}]")
+def test_a_program_outside_can_decide(user, status):
+    seen = user.home / "seen"
+    decider = user.write(user.home / "decide", f"#!/bin/sh\ncat > {seen}; exit {status}\n", 0o755)
+    box = user.sandbox(*ASK_TOUCH, "--set", f"approvals.command=[{decider}]")
     box.exec("touch", "made", status=126 * status)
     assert json.loads(seen.read_text())["argv"] == ["touch", "made"]
     assert box.events("approval.answer")[0]["by"] == "approvals.command"
-    assert op.exists("made") == (status == 0)
+    assert user.exists("made") == (status == 0)
 
 
-def test_a_deciding_program_that_the_sandbox_could_write_is_refused(op):
-    decider = op.write("decide", "#!/bin/sh\nexit 1\n", 0o755)
+def test_a_deciding_program_that_the_sandbox_could_write_is_refused(user):
+    decider = user.write("decide", "#!/bin/sh\nexit 1\n", 0o755)
     flags = ["--trust", "reviewed", "--set", f"approvals.command=[{decider}]"]
-    assert "approvals.command" in op.cordon("start", *flags, status=125).stderr
+    assert "approvals.command" in user.cordon("start", *flags, status=125).stderr
 
 
 @pytest.mark.parametrize("command", ["run", "exec"])
 @pytest.mark.parametrize("answer", ["y", ""])
-def test_the_terminal_is_asked(op, command, answer):
-    words = ["exec", op.sandbox(*ASK_TOUCH).id] if command == "exec" else ["run", *ASK_TOUCH]
-    terminal = Terminal(op, op.program, *words, "touch", "made")
+def test_the_terminal_is_asked(user, command, answer):
+    words = ["exec", user.sandbox(*ASK_TOUCH).id] if command == "exec" else ["run", *ASK_TOUCH]
+    terminal = Terminal(user, user.program, *words, "touch", "made")
     terminal.expect("touch made")
     terminal.expect("[y/N] ")
     terminal.type(answer + "\n")
     assert terminal.finish() == (0 if answer else 126)
-    assert op.exists("made") == bool(answer)
-    assert op.events(event="approval.answer")[0]["by"] == "terminal"
+    assert user.exists("made") == bool(answer)
+    assert user.events(event="approval.answer")[0]["by"] == "terminal"
 
 
-def test_run_obeys_only_the_operators_rules(op):
-    op.folder("build")
-    op.run("rm", "-r", "build")
-    result = op.result("--set", "commands.rules=[{argv: [rm], decision: deny}]", "env", "rm", "x")
+def test_run_obeys_only_the_operators_rules(user):
+    user.folder("build")
+    user.run("rm", "-r", "build")
+    result = user.result("--set", "commands.rules=[{argv: [rm], decision: deny}]", "env", "rm", "x")
     assert result["outcome"] == "denied"
 
 
@@ -162,31 +166,31 @@ def dial(port):
     """)
 
 
-def test_a_workload_that_has_the_terminal_cannot_be_answered_there(op, serve):
+def test_a_workload_that_has_the_terminal_cannot_be_answered_there(user, serve):
     server = serve(echo)
     terminal = Terminal(
-        op, op.program, "run", *network(), *ASK_HOSTS, PYTHON, "-c", dial(server.port)
+        user, user.program, "run", *network(), *ASK_HOSTS, PYTHON, "-c", dial(server.port)
     )
-    (waiting,) = op.approvals()
+    (waiting,) = user.approvals()
     terminal.expect(f"cordon approve {waiting['id']}")
     terminal.type("y\n")
     terminal.expect("y\r\n")
-    assert b"\a" in terminal.seen and op.approvals() == [waiting]
-    op.cordon("approve", waiting["id"])
+    assert b"\a" in terminal.seen and user.approvals() == [waiting]
+    user.cordon("approve", waiting["id"])
     terminal.expect("status 200")
     assert terminal.finish() == 0
 
 
-def test_an_unknown_host_is_held_while_a_person_decides(op, serve):
+def test_an_unknown_host_is_held_while_a_person_decides(user, serve):
     server = serve(echo)
-    box = op.sandbox(*network(), *ASK_HOSTS)
+    box = user.sandbox(*network(), *ASK_HOSTS)
     for verb, status, clients in [("deny", 403, 0), ("approve", 200, 1), ("deny", 403, 1)]:
         before = server.clients
         request = box.begin(PYTHON, "-c", dial(server.port))
-        (waiting,) = op.approvals()
+        (waiting,) = user.approvals()
         assert waiting["capability"] == "unknown-host"
         assert waiting["target"] == f"a.example:{server.port}" and server.clients == before
-        op.cordon(verb, waiting["id"])
+        user.cordon(verb, waiting["id"])
         assert finish(request)[1] == f"status {status}\n"
         wait_for(lambda clients=clients: server.clients == clients, "the server's count")
 
@@ -215,22 +219,22 @@ def shop(op, *flags, **budget):
     )
 
 
-def test_five_refunds_pass_and_the_sixth_is_denied(op):
-    box = shop(op, max_each=50, max_total=100)
+def test_five_refunds_pass_and_the_sixth_is_denied(user):
+    box = shop(user, max_each=50, max_total=100)
     assert "max_each" in box.exec("refund", "50.01", status=126).stderr
     for _ in range(5):
         box.exec("refund", "20")
     assert "max_total" in box.exec("refund", "20", status=126).stderr
     box.sh("env refund 0.000000001", status=126)
-    assert op.read("paid") == "20\n" * 5
+    assert user.read("paid") == "20\n" * 5
 
 
 @pytest.mark.parametrize(("total", "passed"), [(100, 5), (20, 1)])
-def test_raced_refunds_never_pass_the_budget(op, total, passed):
-    box = shop(op, max_each=50, max_total=total)
+def test_raced_refunds_never_pass_the_budget(user, total, passed):
+    box = shop(user, max_each=50, max_total=total)
     requests = [box.begin("refund", "20", "0.3") for _ in range(20)]
     assert sorted(finish(r)[0] for r in requests) == [0] * passed + [126] * (20 - passed)
-    assert op.read("paid") == "20\n" * passed
+    assert user.read("paid") == "20\n" * passed
 
 
 def test_sums_are_exact_and_odd_amounts_are_refused(user):
@@ -242,52 +246,52 @@ def test_sums_are_exact_and_odd_amounts_are_refused(user):
     assert user.read("paid") == "0.1\n0.2\n"
 
 
-def test_a_caller_that_hangs_up_is_still_charged(op):
-    box = shop(op, max_total=20)
+def test_a_caller_that_hangs_up_is_still_charged(user):
+    box = shop(user, max_total=20)
     request = box.begin("refund", "20", "60")
-    wait_for(lambda: op.read("paid"), "the refund")
+    wait_for(lambda: user.read("paid"), "the refund")
     request.kill()
     wait_for(lambda: box.events("exec.end"), "its end")
     box.exec("refund", "1", status=126)
 
 
-def test_a_question_reserves_its_amount_until_it_is_denied(op):
-    box = shop(op, decision="ask", max_total=20)
+def test_a_question_reserves_its_amount_until_it_is_denied(user):
+    box = shop(user, decision="ask", max_total=20)
     request = box.begin("refund", "20")
-    (waiting,) = op.approvals()
+    (waiting,) = user.approvals()
     assert waiting["amount"] == "20"
     box.exec("refund", "1", status=126)
-    op.cordon("deny", waiting["id"])
+    user.cordon("deny", waiting["id"])
     finish(request)
     request = box.begin("refund", "20")
-    op.cordon("approve", op.approvals()[0]["id"])
+    user.cordon("approve", user.approvals()[0]["id"])
     assert finish(request)[0] == 0
 
 
-def test_a_request_that_is_refused_is_not_charged(op):
-    box = shop(op, max_total=20)
-    moved = op.workspace.rename(op.top / "moved")
+def test_a_request_that_is_refused_is_not_charged(user):
+    box = shop(user, max_total=20)
+    moved = user.workspace.rename(user.top / "moved")
     assert "cannot guard" in box.exec("refund", "20", status=125, cwd="/").stderr
-    moved.rename(op.workspace)
+    moved.rename(user.workspace)
     box.exec("refund", "20")
     box.exec("refund", "20", status=126)
 
 
-def test_a_command_that_is_not_found_is_not_charged(op):
-    box = shop(op, max_total=20)
+def test_a_command_that_is_not_found_is_not_charged(user):
+    box = shop(user, max_total=20)
     box.exec("./refund", "20", status=127)
     box.exec("refund", "15")
     assert "spent so far: 15, in 1 use" in box.exec("refund", "20", status=126).stderr
 
 
-def test_a_question_that_is_withdrawn_is_not_charged(op):
-    box = shop(op, decision="ask", max_total=20)
+def test_a_question_that_is_withdrawn_is_not_charged(user):
+    box = shop(user, decision="ask", max_total=20)
     request = box.begin("refund", "20")
-    op.approvals()
+    user.approvals()
     request.kill()
     wait_for(lambda: box.events("approval.answer"), "the withdrawal")
     request = box.begin("refund", "20")
-    op.cordon("approve", op.approvals()[0]["id"])
+    user.cordon("approve", user.approvals()[0]["id"])
     assert finish(request)[0] == 0
     box.exec("refund", "1", status=126)
 

@@ -10,20 +10,20 @@ import pytest
 from support.harness import PYTHON, Sandbox, marker, need, sleepers, wait_for
 
 
-def test_a_sandbox_keeps_its_files_between_commands(op):
-    box = op.sandbox("--name", "box")
+def test_a_sandbox_keeps_its_files_between_commands(user):
+    box = user.sandbox("--name", "box")
     box.sh("echo one > /tmp/scratch; echo two > kept")
-    assert op.cordon("exec", "box", "cat", "/tmp/scratch", "kept").stdout == "one\ntwo\n"
-    assert box.id in op.cordon("ps").stdout
+    assert user.cordon("exec", "box", "cat", "/tmp/scratch", "kept").stdout == "one\ntwo\n"
+    assert box.id in user.cordon("ps").stdout
     box.stop()
-    assert box.id not in op.cordon("ps").stdout
-    op.cordon("logs", box.id, "--verify")
+    assert box.id not in user.cordon("ps").stdout
+    user.cordon("logs", box.id, "--verify")
     kinds = [event["event"] for event in box.events()]
     assert kinds == ["run.start", *["exec.start", "exec.end"] * 2, "run.end"]
 
 
-def test_no_shell_reads_the_words(op):
-    box = op.sandbox()
+def test_no_shell_reads_the_words(user):
+    box = user.sandbox()
     assert box.exec("echo", "$HOME", "*", ";", "--json").stdout == "$HOME * ; --json\n"
     assert "not found" in box.exec("echo hi", status=127).stderr
 
@@ -51,15 +51,15 @@ def test_commands_are_as_confined_as_a_run(op):
     box.sh("! ls /proc/$PPID/fd/3 && ! cat /proc/$PPID/maps")
 
 
-def test_commands_run_at_once(op):
-    box = op.sandbox()
+def test_commands_run_at_once(user):
+    box = user.sandbox()
     meet = "touch /tmp/at-$0; until [ $(ls /tmp/at-* | wc -l) = 20 ]; do sleep 0.05; done; echo $0"
     requests = [box.begin("sh", "-c", meet, str(n)) for n in range(20)]
     assert [int(r.communicate(timeout=60)[0]) for r in requests] == list(range(20))
 
 
-def test_a_timeout_kills_the_whole_tree_and_nothing_else(op):
-    box, doomed, spared = op.sandbox(), marker(), marker()
+def test_a_timeout_kills_the_whole_tree_and_nothing_else(user):
+    box, doomed, spared = user.sandbox(), marker(), marker()
     box.sh(f"sleep {spared} >/dev/null 2>&1 &")
     tree = f"trap '' TERM; (setsid sleep {doomed} &); sleep {doomed}"
     result = box.result("--timeout", "1", "sh", "-c", tree, status=124)
@@ -72,8 +72,8 @@ def test_a_timeout_kills_the_whole_tree_and_nothing_else(op):
     assert not sleepers(spared)
 
 
-def test_a_request_cannot_raise_its_timeout(op):
-    box = op.sandbox("--set", "commands.timeout=1s")
+def test_a_request_cannot_raise_its_timeout(user):
+    box = user.sandbox("--set", "commands.timeout=1s")
     done = box.exec("--timeout", "1h", "sleep", "60", status=124)
     assert "cannot raise its timeout" in done.stderr
     assert box.events("exec.start")[0]["timeout"] == "1s"
@@ -87,8 +87,8 @@ def test_a_command_cannot_escape_its_timeout_by_killing_its_parent(op):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_a_command_ends_with_its_caller(op, number):
-    box, doomed = op.sandbox(), marker()
+def test_a_command_ends_with_its_caller(user, number):
+    box, doomed = user.sandbox(), marker()
     request = box.begin("sleep", doomed)
     wait_for(lambda: len(sleepers(doomed)) == 2, "the command")
     request.send_signal(number)
@@ -97,15 +97,15 @@ def test_a_command_ends_with_its_caller(op, number):
     assert not sleepers(doomed)
 
 
-def test_a_failed_step_stops_the_rest(op):
-    box = op.sandbox()
+def test_a_failed_step_stops_the_rest(user):
+    box = user.sandbox()
     steps = [["touch", "a"], ["sh", "-c", "echo broken >&2; exit 4"], ["touch", "b"]]
-    saved = op.write(op.home / "steps.json", "\ufeff" + json.dumps(steps, indent=1) + "\r\n")
+    saved = user.write(user.home / "steps.json", "\ufeff" + json.dumps(steps, indent=1) + "\r\n")
     result = box.result("--steps", saved, status=4)
     assert [step["exit_code"] for step in result["steps"]] == [0, 4]
     assert (result["steps_not_run"], result["stderr_summary"]) == (1, "broken")
     assert [change["path"] for change in result["changes"]] == ["a"]
-    assert not op.exists("b")
+    assert not user.exists("b")
 
 
 @pytest.mark.parametrize("text", ["", "[]", '["make"]', "[[]]", "[[1]]", '[["a\\u0000"]]', "{}"])
@@ -130,40 +130,40 @@ def test_a_call_while_the_sandbox_ends_learns_why(user):
     assert "has ended" in box.exec("true", status=125).stderr
 
 
-def test_on_failure_stop_ends_the_sandbox(op):
-    box = op.sandbox("--set", "commands.on_failure=stop")
+def test_on_failure_stop_ends_the_sandbox(user):
+    box = user.sandbox("--set", "commands.on_failure=stop")
     box.exec("true")
     box.exec("false", status=1)
     assert "commands.on_failure" in box.exec("touch", "late", status=125).stderr
-    assert not op.exists("late")
+    assert not user.exists("late")
 
 
-def test_a_folder_outside_the_workspace_is_denied(op):
-    sibling = op.folder(op.top / "work-sibling")
-    op.folder("sub")
-    box = op.sandbox("--mount", sibling)
+def test_a_folder_outside_the_workspace_is_denied(user):
+    sibling = user.folder(user.top / "work-sibling")
+    user.folder("sub")
+    box = user.sandbox("--mount", sibling)
     box.exec("ln", "-s", sibling, "link")
     for folder in [sibling, "../work-sibling", "link", "/usr", "..", "sub/../.."]:
         result = box.result("--cwd", folder, "pwd", status=126)
         assert (result["outcome"], result["denied"][0]["capability"]) == ("denied", "path")
     assert len(box.events("exec.deny")) == 6
-    assert box.exec("--cwd", "sub", "pwd").stdout == f"{op.workspace}/sub\n"
+    assert box.exec("--cwd", "sub", "pwd").stdout == f"{user.workspace}/sub\n"
     assert box.exec("--cwd", "/tmp", "pwd").stdout == "/tmp\n"
     assert "missing" in box.exec("--cwd", "missing", "pwd", status=126).stderr
 
 
-def test_long_output_keeps_its_head_and_tail(op):
-    result = op.sandbox().result("--capture", "1KiB", "seq", "100000", status=0)
+def test_long_output_keeps_its_head_and_tail(user):
+    result = user.sandbox().result("--capture", "1KiB", "seq", "100000", status=0)
     assert result["truncated"]
     assert result["stdout"].startswith("1\n2\n") and result["stdout"].endswith("\n100000\n")
     assert "bytes left out" in result["stdout"] and len(result["stdout"]) <= 1024
 
 
-def test_input_and_output_are_capped_for_each_request(op):
-    box = op.sandbox("--set", "limits.output=1MiB", "--set", "limits.input=1MiB")
+def test_input_and_output_are_capped_for_each_request(user):
+    box = user.sandbox("--set", "limits.output=1MiB", "--set", "limits.input=1MiB")
     assert len(box.exec("yes", status=124).stdout) == 1 << 20
     result = box.result("sh", "-c", "cat >/dev/null && touch whole", input="x" * (2 << 20))
-    assert result["limit"] == "input" and not op.exists("whole")
+    assert result["limit"] == "input" and not user.exists("whole")
     assert len(box.exec("cat", input="x" * (1 << 20)).stdout) == 1 << 20
 
 
@@ -210,8 +210,8 @@ def test_the_summary_and_the_log_are_redacted(user):
 
 
 @pytest.mark.parametrize("end", ["stop", "kill", "timeout"])
-def test_with_no_sandbox_nothing_runs(op, end):
-    box, doomed = op.sandbox(*["--timeout", "3"] * (end == "timeout")), marker()
+def test_with_no_sandbox_nothing_runs(user, end):
+    box, doomed = user.sandbox(*["--timeout", "3"] * (end == "timeout")), marker()
     request = box.begin("sleep", doomed)
     wait_for(lambda: box.events("exec.start"), "the command")
     if end == "stop":
@@ -221,25 +221,25 @@ def test_with_no_sandbox_nothing_runs(op, end):
     assert request.wait() == {"stop": 143, "kill": 125, "timeout": 124}[end]
     wait_for(lambda: not sleepers(doomed), "its end")
     assert box.result("touch", "late", status=125)["outcome"] == "refused"
-    op.cordon("exec", "no-such-run", "touch", "late", status=125)
-    assert not op.exists("late")
+    user.cordon("exec", "no-such-run", "touch", "late", status=125)
+    assert not user.exists("late")
 
 
-def test_a_run_takes_no_requests(op):
-    op.start("echo ready; sleep 60", "--set", "capabilities.unknown-host.decision=ask")
-    assert "cordon start" in op.cordon("exec", "last", "touch", "late", status=125).stderr
-    assert not op.exists("late")
+def test_a_run_takes_no_requests(user):
+    user.start("echo ready; sleep 60", "--set", "capabilities.unknown-host.decision=ask")
+    assert "cordon start" in user.cordon("exec", "last", "touch", "late", status=125).stderr
+    assert not user.exists("late")
 
 
-def test_an_attached_sandbox_ends_with_its_stdin(op):
-    argv = [op.program, "start", "--attached", "--trust", "reviewed"]
-    harness, doomed = op.popen(argv, stdin=subprocess.PIPE), marker()
-    box = Sandbox(op, harness.stdout.readline().decode().strip())
+def test_an_attached_sandbox_ends_with_its_stdin(user):
+    argv = [user.program, "start", "--attached", "--trust", "reviewed"]
+    harness, doomed = user.popen(argv, stdin=subprocess.PIPE), marker()
+    box = Sandbox(user, harness.stdout.readline().decode().strip())
     box.sh(f"sleep {doomed} >/dev/null 2>&1 &")
     harness.stdin.close()
     assert harness.wait(30) == 0
     assert not sleepers(doomed)
-    assert op.stored_result(box.id)["cleanup"] == "complete"
+    assert user.stored_result(box.id)["cleanup"] == "complete"
 
 
 @pytest.mark.parametrize("command", ["start", "mcp"])

@@ -50,6 +50,7 @@ def test_an_official_client_waits_for_an_approval(me, language):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_an_unanswered_call_returns_before_the_clients_own_timeout(me):
     client = Official(me, "node")
     result = client.call("run_command", argv=["git", "push", "origin"], wait_seconds=600)

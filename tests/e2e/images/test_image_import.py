@@ -370,6 +370,7 @@ def test_padding_buys_a_bomb_no_room(user, padding):
     assert "decompression bomb" in refusal(user, source)
 
 
+@pytest.mark.extended
 def test_a_small_layer_cannot_take_hours(user):
     """Each look-up of a0 or b0 follows 18 links of 2,000 steps. A mount anywhere makes the kernel
     begin a look-up again, and both tries count towards its limit of 40 links."""

@@ -120,6 +120,7 @@ def test_a_range_tells_open_from_closed_and_deny_wins(user, serve):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_target_that_never_answers_is_reported_as_a_timeout(user):
     with (
         socket.create_server(("127.0.0.1", 0), backlog=0) as full,

@@ -105,7 +105,10 @@ def test_a_missing_runsc_has_a_remedy(op):
     assert "install" in runtime(report, "runsc")["remedy"]
 
 
-@pytest.mark.parametrize(("body", "cause"), [("abort();", "runsc"), ("sleep(100);", "hung")])
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [("abort();", "runsc"), pytest.param("sleep(100);", "hung", marks=pytest.mark.extended)],
+)
 def test_a_broken_runsc_is_named(me, body, cause):
     env = with_runsc(me, body)
     report = doctor(me, env=env)

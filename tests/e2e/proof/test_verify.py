@@ -91,7 +91,15 @@ def test_every_probe_applies_to_some_policy(user, provider):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("runtime", ["runsc", "qemu-tcg", "docker:runc", "docker:runsc"])
+@pytest.mark.parametrize(
+    "runtime",
+    [
+        "runsc",
+        "docker:runc",
+        pytest.param("qemu-tcg", marks=pytest.mark.extended),
+        pytest.param("docker:runsc", marks=pytest.mark.extended),
+    ],
+)
 def test_it_passes_on_each_runtime(root, outfitter, runtime):
     outfitter.equip(root, runtime)
     trust = ["--trust", "generated"] if "runsc" in runtime else []
@@ -334,6 +342,7 @@ def test_a_host_that_forbids_namespaces_to_the_controls_passes(user):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_process_that_is_left_behind_outlasts_a_slow_dry_run(user):
     """If it ended by itself, clean-up would get the credit."""
     init, name = f"{os.path.dirname(user.program)}/cordon-init", marker()

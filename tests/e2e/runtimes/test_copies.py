@@ -37,7 +37,7 @@ for _ in range(150):
 """
 
 
-@pytest.fixture(params=["qemu-tcg", "docker:runc"])
+@pytest.fixture(params=[pytest.param("qemu-tcg", marks=pytest.mark.extended), "docker:runc"])
 def op(request, user, outfitter):
     return outfitter.equip(user, request.param)
 

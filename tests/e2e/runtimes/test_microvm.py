@@ -14,7 +14,7 @@ import pytest
 from support.harness import PYTHON, descendants, process_named
 from support.images import stored_folder
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 QEMU = "qemu-system-x86_64"
 
 
