@@ -180,7 +180,7 @@ int route_take_credential(struct route *route, const json_t *credential, struct 
 bool route_needs_renewal(const struct route *route);
 bool route_has_token(const struct route *route);
 void route_renew(struct route *route);
-void route_hear_credential(struct route *route, const json_t *credential);
+void route_hear_credential(struct route *route, const json_t *message);
 /* Gets the first token, and makes the checks that a launch needs. */
 void route_launch(struct route *route);
 

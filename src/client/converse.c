@@ -42,6 +42,7 @@ static void on_signal(int number)
 	if (caught_before++ || number == SIGTERM || number == SIGHUP)
 		alarm(PATIENCE_SECONDS);
 	caught = number;
+	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it only sets a flag */
 	interrupt_note(number);
 }
 

@@ -65,7 +65,7 @@ static void run_request(uint64_t *seed, uint32_t *stream)
 	assert_int_equal(write_all(input[1], text, sizeof text), 0);
 	close(input[1]);
 	for (uint32_t steps = 1 + seeded_random(seed) % 4; steps > 0; steps--) {
-		slice_take(&rest, seeded_random(seed) % 3 * 25, &part);
+		slice_take(&rest, seeded_random(seed) % 3 * 25UL, &part);
 		assert_int_equal(run_step(++*stream, input[0], part), sizeof text - rest.len);
 	}
 	channel_post_note(&supervisor, MESSAGE_INPUT_DONE, *stream, (struct note){ 0 }, -1);
@@ -74,7 +74,7 @@ static void run_request(uint64_t *seed, uint32_t *stream)
 
 static void steps_share_their_input_through_a_tunnel_and_leave_no_lane(void **state)
 {
-	int near[2], far[2], within[2], ready[2];
+	int near[2], far[2], within[2], ready[2] = { -1, -1 };
 	uint64_t seed = 1;
 	uint32_t stream = MAIN_COMMAND;
 	int type = SOCK_STREAM | SOCK_NONBLOCK;
