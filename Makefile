@@ -9,13 +9,15 @@ test_files = $(wildcard $(patsubst %,tests/e2e/*/test_%.py,$(1)))
 # One file for each main path.
 SMOKE_SUITE = $(call test_files,allowlist boundary broker gateway git policy record running)
 # Where the C code reads hostile bytes or juggles lifetimes, so that the sanitizers can find more.
-SANITIZED_SUITE = $(call test_files,approvals broker broker_budgets broker_identity broker_rules \
-	changes cp egress export false_init faults gateway services violations)
+SANITIZED_SUITE = $(call test_files,approvals broker broker_budgets broker_rules \
+	egress false_init faults gateway services violations)
 # What must hold on every tier.
 SHARED_SUITE = $(call test_files,allowlist approvals boundary changes clients cp \
 	egress gateway git limits mcp running staged terminal view)
 # And where the host's own folders can be shown.
 DIRECT_SUITE = $(call test_files,direct executed image_run secret_names)
+# The part of those that shows the boundary itself.
+GVISOR_SUITE = $(call test_files,allowlist boundary gateway limits view)
 # These have targets of their own.
 SPECIAL_SUITES = $(call test_files,image_chain kvm nomad stress_kills stress_shortage)
 VM_TESTS ?= tests/e2e
@@ -89,8 +91,7 @@ test: faults sanitized test-tools
 	ASAN_OPTIONS=quarantine_size_mb=16 build-sanitized/tests/unit/unit-tests
 	$(PYTEST) -m "not extended" tests/e2e
 	CORDON_BUILD=build-sanitized $(PYTEST) -m "not slow and not extended" --only=user $(SANITIZED_SUITE)
-	$(PYTEST) --runtime=runsc -m "not slow and not extended and not many_rounds" --only=user \
-		$(SHARED_SUITE) $(DIRECT_SUITE)
+	$(PYTEST) --runtime=runsc -m "not slow and not extended" --only=user $(GVISOR_SUITE)
 
 # One after another, since each takes the whole machine. It goes on after a failure.
 test-all:
@@ -98,14 +99,13 @@ test-all:
 		$(MAKE) --no-print-directory $$suite || failed="$$failed $$suite"; \
 	done; [ -z "$$failed" ] || { echo "make: these failed:$$failed" >&2; exit 1; }
 
-# MicroVMs, engines, large inputs, and long builds inside a sandbox.
+# MicroVMs, large inputs, long waits, and long builds inside a sandbox.
 test-extended: faults test-tools
 	$(PYTEST) -m extended $(SPECIAL_SUITES:%=--ignore=%) tests/e2e
 
 test-sanitized: faults sanitized test-tools
 	CORDON_BUILD=build-sanitized $(PYTEST) -m "not slow and not extended" --only=user tests/e2e
 
-# As root too, and with the tests of many rounds.
 test-gvisor: all test-tools
 	$(PYTEST) --runtime=runsc -m "not slow and not extended" $(SHARED_SUITE) $(DIRECT_SUITE)
 

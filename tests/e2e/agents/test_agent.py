@@ -225,21 +225,21 @@ def test_a_status_of_0_is_not_taken_for_success(user, providers, lines, outcome,
         ("true", "left no out/answer"),
     ],
 )
-def test_the_judge_gets_the_originals_and_the_artifacts_alone(op, script, reason):
-    op.write("check.sh", "cmp -s out/answer wanted")
-    op.write("wanted", "42\n")
-    flags = shell_agent(op, f"mkdir out; {script}", agent=JUDGE)
-    result = agent(op, *flags, "Go", status=1 if reason else 0)
+def test_the_judge_gets_the_originals_and_the_artifacts_alone(user, script, reason):
+    user.write("check.sh", "cmp -s out/answer wanted")
+    user.write("wanted", "42\n")
+    flags = shell_agent(user, f"mkdir out; {script}", agent=JUDGE)
+    result = agent(user, *flags, "Go", status=1 if reason else 0)
     assert result["judge"]["passed"] == (not reason) and (reason or "") in (result["reason"] or "")
-    stored = op.stored_result()
+    stored = user.stored_result()
     assert [stored[key] for key in ("id", "outcome", "judge", "audit_head")] == [
         result["id"],
         "failed" if reason else "ok",
         result["judge"],
         result["audit_head"],
     ]
-    op.cordon("logs", "last", "--verify")
-    assert not op.exists("out")
+    user.cordon("logs", "last", "--verify")
+    assert not user.exists("out")
 
 
 def test_the_judge_works_after_an_empty_workspace_and_has_no_network(op, serve):

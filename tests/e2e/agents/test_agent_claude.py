@@ -134,6 +134,7 @@ def test_a_loop_is_stopped_at_exactly_the_turn_limit(providers, agent, delegates
     assert ("  | uses Bash" in done.stdout) == (delegates == "to an agent")
 
 
+@pytest.mark.extended
 def test_a_long_command_is_stopped_at_the_time_limit(agent):
     seconds = marker().replace("300", "1000")
     done = agent(
@@ -218,6 +219,7 @@ def test_a_service_does_not_take_outside_writes_from_the_rules(user, agent):
     assert user.events(event="exec.deny")
 
 
+@pytest.mark.extended
 def test_the_template_for_a_terminal_reaches_the_model(user, providers, claude_folder):
     need("runsc")
     text = (REPOSITORY / "examples/claude.yaml").read_text()

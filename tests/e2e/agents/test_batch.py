@@ -81,6 +81,7 @@ def test_each_task_gets_its_own_inputs_and_a_failure_stops_no_other(op):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_claude_code_does_two_tasks_at_once_on_gvisor(user, providers, claude_folder):
     need("runsc")
     steps = [lambda call: "Done." if results_shown(call) else bash("cp question answer")] * 4

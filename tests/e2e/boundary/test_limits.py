@@ -111,6 +111,7 @@ def test_without_a_cgroup_the_record_names_the_fallbacks(user_without_cgroups):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_without_a_cgroup_the_watchdog_holds_the_default_memory(user_without_cgroups):
     op = user_without_cgroups
     done = op.python(HOG.format(4200) + "; import time; time.sleep(30)", status=137)

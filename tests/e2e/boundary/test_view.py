@@ -6,6 +6,7 @@ import socket
 
 import pytest
 from support.harness import need
+from support.tier_differences import common_notices
 from support.workspaces import everything_readable
 
 SECRET = "made-up-secret"
@@ -354,7 +355,7 @@ def test_a_hidden_file_that_the_host_replaced_is_reported(op):
     op.write("same/.env", SECRET)
     process = op.start("echo ready; while [ ! -e go ]; do sleep 0.05; done")
     op.host("echo two > new; mv new .env; touch go")
-    [line] = process.communicate(timeout=30)[1].decode().splitlines()
+    [line] = common_notices(process.communicate(timeout=30)[1].decode().splitlines())
     assert f"{op.workspace}/.env was replaced on the host" in line
 
 

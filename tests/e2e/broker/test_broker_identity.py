@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 from support import providers as made_up
-from support.harness import IS_ROOT, descendants, processes_with
+from support.harness import IS_ROOT, SANITIZED, descendants, processes_with
 from support.model_runs import (
     MESSAGES,
     VERTEX,
@@ -185,13 +185,13 @@ def secrets_in_memory(pid, secrets):
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
             start, end = (int(address, 16) for address in line.split()[0].split("-"))
-            # The sanitizers reserve terabytes.
-            if line.split()[1].startswith("rw") and end - start < 1 << 26:
+            if line.split()[1].startswith("rw"):
                 content = os.pread(memory.fileno(), end - start, start)
                 found |= {secret for secret in secrets if secret.encode() in content}
     return found
 
 
+@pytest.mark.skipif(SANITIZED, reason="cannot be had here: the sanitizer copies the environment")
 @pytest.mark.parametrize(
     "route",
     ["anthropic", "anthropic-federation-literal", "anthropic-active-profile", "bedrock-profile"],

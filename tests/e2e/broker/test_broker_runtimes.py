@@ -12,7 +12,9 @@ from support.service_api import HOST, SECRET, Api
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("runtime", ["runsc", "docker:runc", "qemu-tcg"])
+@pytest.mark.parametrize(
+    "runtime", ["runsc", "docker:runc", pytest.param("qemu-tcg", marks=pytest.mark.extended)]
+)
 def test_a_model_and_a_service_work_from_inside(user, outfitter, providers, tmp_path, runtime):
     need("curl")
     op = outfitter.equip(user, runtime)

@@ -153,9 +153,9 @@ def test_the_protocol_survives_bad_messages(user):
     assert server.read() == {"jsonrpc": "2.0", "id": "a\n", "result": {}}
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments", "cause"),
-    [
+def test_bad_arguments_are_explained_to_the_model(user):
+    server = Server(user)
+    for name, arguments, cause in [
         ("run_command", {}, "argv or steps"),
         ("run_command", {"argv": "touch made"}, "list of strings"),
         ("run_command", {"argv": ["touch", "made\0"]}, "NUL"),
@@ -170,10 +170,8 @@ def test_the_protocol_survives_bad_messages(user):
         ("read_file", {"path": "a", "offset": 0}, "from 1 up"),
         ("list_files", {"path": ".."}, "outside the workspace"),
         ("wait", {"id": "call-9"}, "no call is pending"),
-    ],
-)
-def test_bad_arguments_are_explained_to_the_model(user, name, arguments, cause):
-    assert cause in Server(user).text(name, fails=True, **arguments)
+    ]:
+        assert cause in server.text(name, fails=True, **arguments), arguments
     assert not user.exists("made")
 
 
@@ -214,23 +212,24 @@ def test_a_long_file_is_read_in_parts(user):
     assert "binary" in server.text("read_file", fails=True, path="binary")
 
 
-@pytest.mark.parametrize(
-    ("before", "old", "new", "after"),
-    [
+def test_an_edit_changes_only_what_it_names(user):
+    cases = [
         (b"a\r\nb\r\nc\r\n", "a\nb", "x\ny\nz", b"x\r\ny\r\nz\r\nc\r\n"),
         (b"\xef\xbb\xbfcaf\xe9 = 1", "1", "2", b"\xef\xbb\xbfcaf\xe9 = 2"),
         (b"all", "all", "", b""),
         (b"aaa", "aa", "b", None),
         (b"a", "b", "c", None),
         (b"a", "", "c", None),
-    ],
-)
-def test_an_edit_changes_only_what_it_names(user, before, old, new, after):
-    file = user.write("file", before, 0o755)
-    Server(user).call("edit_file", after is None, path="file", old_text=old, new_text=new)
+    ]
+    files = [user.write(f"file{number}", case[0], 0o755) for number, case in enumerate(cases)]
+    server = Server(user)
+    for file, (_, old, new, after) in zip(files, cases, strict=True):
+        server.call("edit_file", after is None, path=file.name, old_text=old, new_text=new)
     user.catch_up()
-    assert file.read_bytes() == (before if after is None else after)
-    assert file.stat().st_mode & 0o777 == 0o755
+    assert [file.read_bytes() for file in files] == [
+        before if after is None else after for before, _, _, after in cases
+    ]
+    assert {file.stat().st_mode & 0o777 for file in files} == {0o755}
 
 
 def test_edits_at_once_are_all_kept(user):

@@ -271,6 +271,7 @@ def start_slow_import(op):
     return process, worker
 
 
+@pytest.mark.extended
 def test_the_unpacker_is_confined_and_shows_progress(op):
     process, worker = start_slow_import(op)
     status = Path(f"/proc/{worker}/status").read_text()

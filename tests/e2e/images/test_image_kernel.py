@@ -141,6 +141,7 @@ def digest_of(path):
     return "sha256:" + hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+@pytest.mark.extended
 def test_debians_cloud_kernel(op, debian):
     digest = imported(op, debian.read_bytes(), umask=0o077)
     folder = folder_of(op, digest)

@@ -138,6 +138,7 @@ def test_pull_follows_no_link_out_of_the_registry(user, registry, serve):
 
 @pytest.mark.parametrize("form", [[], [LEGACY]], ids=["bundle", "legacy"])
 @pytest.mark.parametrize("has_index", [False, True])
+@pytest.mark.extended
 def test_cosigns_signatures_are_pulled_saved_and_exported(signer, registry, form, has_index):
     op = signer.op
     layout = two_platforms(op)[0] if has_index else one_image(op)
@@ -408,6 +409,7 @@ def test_a_docker_image_is_scanned_by_its_index(user, image_tools, registry, sca
 
 
 @pytest.mark.parametrize("scanner", SCANNERS)
+@pytest.mark.extended
 def test_packages_of_no_known_distribution_give_no_clean_scan(user, image_tools, scanner):
     database(equip(user, image_tools), scanner, "bash")
     digest = store(user, system(debian_like()[-1]))

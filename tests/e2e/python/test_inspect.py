@@ -43,6 +43,7 @@ def drive(me, installed):
     return call
 
 
+@pytest.mark.extended
 def test_the_self_check_passes_but_for_what_the_docs_list(drive):
     page = (REPOSITORY / "docs/inspect.md").read_text()
     listed = dict(re.findall(r"^\| `(test_\w+)` \| (.*) \|$", page, re.MULTILINE))

@@ -50,6 +50,7 @@ def changes(result):
     return {change["path"]: change["kind"] for change in result["changes"]}
 
 
+@pytest.mark.extended
 def test_the_copy_goes_in_whole_and_without_secrets(op):
     op.write("deep/er/\udcff \n", os.urandom(300_000), 0o640)
     op.write("run", "", 0o755)

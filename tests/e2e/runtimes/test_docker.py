@@ -80,6 +80,7 @@ def test_a_runtime_counts_by_the_kernel_inside(op, engine):
     assert op.read("file") == "new\n"
 
 
+@pytest.mark.extended
 def test_under_gvisor_a_failure_is_put_down_to_a_limit_only_if_one_was_reached(op, engine):
     need("runsc")
     flags = ["--runtime", "docker:runsc", "--memory", "128M"]
@@ -160,6 +161,7 @@ def test_the_clients_proxy_password_stays_outside(op, engine):
     assert "made-up" not in engine.docker("inspect", f"cordon-{box.id}")
 
 
+@pytest.mark.extended
 def test_doctor_tries_each_runtime_and_leaves_no_image(op, engine):
     need("runsc")
     before = engine.docker("images", "-aq")

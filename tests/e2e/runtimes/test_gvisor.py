@@ -165,6 +165,7 @@ dial("transparent", "a.example", {origin.port}).close()
     assert wait_for(lambda: origin.clients) == 1
 
 
+@pytest.mark.extended
 def test_an_origin_that_stops_reading_does_not_hold_up_the_exit(user, serve):
     origin = serve(lambda connection: time.sleep(60))
     code = f"""

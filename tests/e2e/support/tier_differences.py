@@ -175,3 +175,8 @@ def without_lock_notice(output):
     notice = "cordon: file locks do not cross gVisor.*\n"
     is_bytes = isinstance(output, bytes)
     return output and re.sub(notice.encode() if is_bytes else notice, output[:0], output)
+
+
+def common_notices(lines):
+    """Without the one that gVisor gives for every live, writable folder."""
+    return [line for line in lines if "file locks do not cross" not in line]

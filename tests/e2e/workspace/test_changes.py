@@ -205,10 +205,10 @@ print(json.dumps({
 """
 
 
-@pytest.mark.many_rounds
-def test_random_edits_are_listed_as_a_walk_finds_them(box):
+@pytest.mark.parametrize("rounds", [10, pytest.param(60, marks=pytest.mark.extended)])
+def test_random_edits_are_listed_as_a_walk_finds_them(box, rounds):
     before = {}
-    for seed in range(60):
+    for seed in range(rounds):
         result = box.result(PYTHON, "-c", RANDOM_EDITS, str(seed))
         changes, after = listed(result), json.loads(result["stdout"])
         assert changes == {
@@ -242,8 +242,8 @@ def test_a_request_costs_what_it_changes(root):
 
 
 @pytest.mark.skipif(SANITIZED, reason="cannot be had here: the sanitizer keeps freed memory")
-@pytest.mark.many_rounds
 @pytest.mark.parametrize("mode", ["--direct", "--staged"])
+@pytest.mark.extended
 def test_nothing_piles_up_with_requests(root, mode):
     root.write("app/.envrc")
     box = root.unruled_sandbox(mode)

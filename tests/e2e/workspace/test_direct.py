@@ -7,6 +7,7 @@ import socket
 
 import pytest
 from support.harness import wait_for
+from support.tier_differences import common_notices
 
 SECRET = "made-up-secret"
 SHOW_ALL = ["--set", "workspace.show=['*']"]
@@ -92,7 +93,7 @@ def test_mounts_are_tended_in_every_mode(op, mode):
     replace(op, ".env", SECRET)
     assert works(box, "cat /shelf/plain", "echo > /desk/.mcp.json") == [True, True]
     assert sorted(os.listdir(desk)) == [".env", ".envrc"]
-    assert not final(op, box)["notices"]
+    assert not common_notices(final(op, box)["notices"])
     assert held(op, box) == [".mcp.json"]
 
 
@@ -198,7 +199,7 @@ def test_the_users_work_between_requests_is_left_alone(op, end):
     assert sh(box, "touch c")["changes"] == [{"path": "c", "kind": "added", "held": False}]
     made += users_work(op, "last")
     end(op, box)
-    assert not held(op, box) and not op.stored_result(box.id)["notices"]
+    assert not held(op, box) and not common_notices(op.stored_result(box.id)["notices"])
     assert all(path.exists() for path in made)
     assert op.read(".envrc") == "last"
 

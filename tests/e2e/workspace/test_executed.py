@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.tier_differences import common_notices
 
 EXISTING = [
     ".git/config",
@@ -128,7 +129,7 @@ def test_a_file_that_the_host_replaced_is_reported(op):
     process = op.start("echo ready; while [ ! -e go ]; do sleep 0.05; done")
     op.host("echo two > new; mv new .envrc; touch go")
     assert b".envrc was replaced on the host" in process.communicate(timeout=30)[1]
-    assert ".envrc was replaced" in op.events(event="run.end")[0]["notices"][0]
+    assert ".envrc was replaced" in common_notices(op.events(event="run.end")[0]["notices"])[0]
 
 
 def test_the_hosts_git_is_never_run(op):
