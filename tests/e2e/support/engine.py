@@ -134,6 +134,7 @@ class Engine:
         daemon = subprocess.Popen(
             [*unshare, "sh", "-ec", CONFINE, "sh", *self.configure()],
             env=self.own_env,
+            cwd=log.parent,  # conmon leaves a file named oom there
             stdin=subprocess.DEVNULL,
             stdout=stack.enter_context(log.open("w")),
             stderr=subprocess.STDOUT,

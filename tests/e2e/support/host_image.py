@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 PACKAGES = """
-    base-files bash binutils busybox-static coreutils curl dash diffutils findutils gcc gdb git grep
-    gzip hostname iproute2 libc-bin libc6-dev libcap2-bin make mawk nano ncurses-base ncurses-bin
-    netbase openssh-client openssl patch procps python3 sed strace tar util-linux
+    base-files bash binutils busybox-static coreutils curl dash diffutils findutils gcc gdb git
+    git-lfs grep gzip hostname iproute2 libc-bin libc6-dev libcap2-bin make mawk nano ncurses-base
+    ncurses-bin netbase openssh-client openssl patch procps python3 sed strace tar util-linux
 """
 # What the packages' scripts make, and so dpkg does not list.
 MADE = ["/etc/alternatives", "/etc/ld.so.cache", "/usr/bin/awk", "/usr/bin/cc", "/usr/bin/which"]

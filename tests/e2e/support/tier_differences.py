@@ -7,6 +7,7 @@ ENGINES = {"docker:runc", "docker:runsc", "podman:crun"}
 VMS = {"qemu-tcg", "qemu", "firecracker"}
 COPIES = ENGINES | VMS
 ALL = GVISOR | COPIES
+LOCK_NOTICE = "file locks do not cross gVisor"
 
 # A name with a bracket stands only for the cases that have the parameter which follows it.
 LEFT_OUT = [
@@ -172,11 +173,10 @@ def is_left_out(runtime, item):
 
 def without_lock_notice(output):
     """runsc gives it for each direct workspace, which the shared suite has throughout."""
-    notice = "cordon: file locks do not cross gVisor.*\n"
+    notice = f"cordon: {LOCK_NOTICE}.*\n"
     is_bytes = isinstance(output, bytes)
     return output and re.sub(notice.encode() if is_bytes else notice, output[:0], output)
 
 
 def common_notices(lines):
-    """Without the one that gVisor gives for every live, writable folder."""
-    return [line for line in lines if "file locks do not cross" not in line]
+    return [line for line in lines if LOCK_NOTICE not in line]
