@@ -261,6 +261,7 @@ def test_gc_removes_no_folder_that_the_log_of_a_node_names(cluster, user):
     blanks, outside = user.folder(user.state / "blanks"), user.folder(user.top / "outside")
     path = f"{blanks}/{os.path.relpath(outside, blanks)}"
     run_batch(user, [shell("blank", "", stdin=path)], *NOMAD)
+    user.cordon("export", only_batch(user), ".", "--drop")
     assert "runs removed: 1" in user.cordon("gc", "--older-than", "1ms").stdout
     assert outside.exists()
 
