@@ -74,13 +74,16 @@ static void run_request(uint64_t *seed, uint32_t *stream)
 
 static void steps_share_their_input_through_a_tunnel_and_leave_no_lane(void **state)
 {
-	int near[2], far[2], within[2], ready[2] = { -1, -1 };
+	int near[2], far[2], within[2], ready[2];
 	uint64_t seed = 1;
 	uint32_t stream = MAIN_COMMAND;
 	int type = SOCK_STREAM | SOCK_NONBLOCK;
 	(void)signal(SIGPIPE, SIG_IGN);
-	assert_false(socketpair(AF_UNIX, type, 0, near) || socketpair(AF_UNIX, type, 0, far) ||
-		     socketpair(AF_UNIX, type, 0, within) || pipe(ready) || close(ready[1]));
+	assert_return_code(socketpair(AF_UNIX, type, 0, near), errno);
+	assert_return_code(socketpair(AF_UNIX, type, 0, far), errno);
+	assert_return_code(socketpair(AF_UNIX, type, 0, within), errno);
+	assert_return_code(pipe(ready), errno);
+	close(ready[1]);
 	always_ready = ready[0];
 	tunnel_init(&outer, near[0], far[0], false);
 	tunnel_init(&inner, within[0], far[1], true);
