@@ -79,6 +79,9 @@ def extra_address(address):
     need("ip")
     subprocess.run(["ip", "address", "add", address, "dev", "lo"], check=True)
     try:
+        # The kernel brings an IPv6 address up later, from a work queue. Its route comes last.
+        routes = ["ip", "-6" if ":" in address else "-4", "route", "show", "table", "local"]
+        wait_for(lambda: subprocess.check_output([*routes, address]), "the address to come up")
         yield address
     finally:
         subprocess.run(
