@@ -177,6 +177,18 @@ static int check_ending(const struct build *build, struct error *err)
 				  *reason ? ": " : "", reason);
 }
 
+/* A step can pass the limit and end between two of the supervisor's checks. */
+static int check_size(struct build *build, struct error *err)
+{
+	int over = setup_root_is_over(&build->root, err);
+	if (over > 0)
+		error_format(err, 0, "%s",
+			     describe_limit(build->call->arena, &build->launching.policy, "disk"));
+	if (over)
+		error_prefix(err, "no image was made");
+	return over > 0 ? EXIT_LIMIT : over;
+}
+
 static int store_result(struct build *build, struct error *err)
 {
 	struct draft *draft = &build->draft;
@@ -202,7 +214,7 @@ static int store_result(struct build *build, struct error *err)
 	return 0;
 }
 
-/* Returns 0, the status of a step that failed, or -1. With the last two, *err says why. */
+/* Returns 0, the status of a failed step or a limit, or -1. With the last two, *err says why. */
 static int set_up(struct build *build, struct error *err)
 {
 	bool is_interactive = build->call->values[OPTION_INTERACTIVE];
@@ -217,19 +229,27 @@ static int set_up(struct build *build, struct error *err)
 	if (!is_interactive)
 		close_fd(&build->lifeline);
 	await_supervisor(build);
-	return check_ending(build, err) < 0 ? -1 : store_result(build, err);
+	if (check_ending(build, err) < 0)
+		return -1;
+	status = check_size(build, err);
+	return status != 0 ? status : store_result(build, err);
 }
 
 /* The sandbox itself may have ended well, which must not pass for the build's outcome. */
-static void record_failure(struct build *build, int status, const char *reason)
+static int record_failure(struct build *build, int status, const char *reason)
 {
 	struct error err;
 	close_fd(&build->lifeline);
 	await_supervisor(build);
+	/* A limit has the same status whether it was reached in a step or between two. */
+	json_auto_t *result = json_read_file(build->run.dir, RESULT_FILE);
+	if (status < 0 && text_equal(json_get_text(result, "outcome"), "limit"))
+		status = (int)json_integer_value(json_object_get(result, "exit_code"));
 	json_t *fields = json_pack("{sssiso}", "outcome", "failed", "exit_code",
 				   status < 0 ? EXIT_REFUSED : status, "reason", json_text(reason));
 	if (result_amend(&build->run, "image.fail", fields, &err) < 0)
 		say("%s", err.text);
+	return status;
 }
 
 int image_build(const struct invocation *call, const struct store *store, struct error *err)
@@ -250,7 +270,7 @@ int image_build(const struct invocation *call, const struct store *store, struct
 		return -1;
 	int status = set_up(&build, err);
 	if (status != 0)
-		record_failure(&build, status, err->text);
+		status = record_failure(&build, status, err->text);
 	if (status > 0)
 		say("%s", err->text);
 	return status;

@@ -91,6 +91,11 @@ int setup_root_make(struct draft *draft, const struct image *base, const struct 
 	return check_growth(&root->setup, err) < 0 ? -1 : 0;
 }
 
+int setup_root_is_over(struct setup_root *root, struct error *err)
+{
+	return measure(root, err) < 0 ? -1 : root->at_most > root->allowed;
+}
+
 struct finishing {
 	string_list mount_points; /* each before the folder that holds it */
 	struct packing packing;
@@ -130,10 +135,6 @@ int setup_root_pack(struct setup_root *root, const struct image *base, const str
 	struct finishing finishing = { .packing.secrets = secrets_of(&arena, policy) };
 	struct progress progress = { "packing the image" };
 	struct report report;
-	if (measure(root, err) < 0)
-		return -1;
-	if (root->at_most > root->allowed)
-		return fail(err, "%s", describe_limit(&arena, policy, "disk"));
 	vec_each(mount, &policy->mounts)
 		add_if_new(&arena, base, mount->at, &finishing.mount_points);
 	add_if_new(&arena, base, policy->workspace.at, &finishing.mount_points);

@@ -15,6 +15,8 @@ struct setup_root {
 /* Unpacks the base with its own owners and modes. */
 int setup_root_make(struct draft *draft, const struct image *base, const struct policy *policy,
 		    struct setup_root *root, struct error *err);
+/* Walks all of it. Returns 1 if it has grown by more than limits.disk, 0, or -1. */
+int setup_root_is_over(struct setup_root *root, struct error *err);
 /* Writes it as a tar, without the mount points that the base did not have. */
 int setup_root_pack(struct setup_root *root, const struct image *base, const struct policy *policy,
 		    int tar, struct error *err);

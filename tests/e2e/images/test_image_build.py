@@ -191,12 +191,12 @@ def test_a_path_to_a_secret_is_no_secret(user):
 @pytest.mark.parametrize("rest", ["sleep 30", "true"])
 def test_growth_is_held_to_the_disk_limit(builder, rest):
     script = f"head -c 30000000 /dev/zero > /owned/big; {rest}"
-    assert "limits.disk" in builder.failure([script], "--set", "limits.disk=8M", status=None)
+    assert "limits.disk" in builder.failure([script], "--set", "limits.disk=8M", status=124)
 
 
 def test_holes_count_towards_the_disk_limit(builder):
     assert "limits.disk" in builder.failure(
-        ["busybox truncate -s 100M /f"], "--set", "limits.disk=8M"
+        ["busybox truncate -s 100M /f"], "--set", "limits.disk=8M", status=124
     )
 
 
