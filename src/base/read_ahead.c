@@ -1,5 +1,6 @@
 #include "base/read_ahead.h"
 
+#include <string.h>
 #include <sys/ioctl.h>
 
 #include "base/arena.h"
@@ -13,16 +14,14 @@ struct pollfd read_ahead_interest(const struct read_ahead *input)
 	return (struct pollfd){ input->has_hung_up ? -1 : input->fd };
 }
 
-static ssize_t peek(struct read_ahead *input, void *bytes, size_t len)
+static ssize_t peek(int fd, void *bytes, size_t len)
 {
 	int ends[2];
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return -1;
 	auto_close int reader = ends[0], writer = ends[1];
-	ssize_t got = tee(input->fd, writer, len, SPLICE_F_NONBLOCK);
-	if (got > 0 && (got = read(reader, bytes, (size_t)got)) > 0)
-		input->peeked = (size_t)got;
-	return got;
+	ssize_t got = tee(fd, writer, len, SPLICE_F_NONBLOCK);
+	return got > 0 ? read(reader, bytes, (size_t)got) : got;
 }
 
 /* The end can be passed on at once, if nothing lies between it and what was peeked at. */
@@ -43,19 +42,24 @@ ssize_t read_ahead_next(struct read_ahead *input, void *bytes, size_t len)
 	struct stat st;
 	if (input->peeked)
 		return peek_at_end(input);
-	ssize_t got =
-		input->peeks && !input->given && fstat(input->fd, &st) == 0 && S_ISFIFO(st.st_mode)
-			? peek(input, bytes, len)
-			: read(input->fd, bytes, len);
-	input->given += got > 0 ? (uint64_t)got : 0;
+	bool peeks =
+		input->peeks && !input->given && fstat(input->fd, &st) == 0 && S_ISFIFO(st.st_mode);
+	ssize_t got = peeks ? peek(input->fd, bytes, len) : read(input->fd, bytes, len);
+	if (got <= 0)
+		return got;
+	input->given += (uint64_t)got;
+	if (peeks) {
+		input->chunk = bytes;
+		input->peeked = (size_t)got;
+	}
 	return got;
 }
 
-/* Another reader of the pipe may have been there first. */
+/* Another reader of the pipe may have taken the chunk. What follows it must then stay. */
 static void consume(struct read_ahead *input, size_t len)
 {
 	auto_free char *bytes = must_have(malloc(len + 1));
-	if (poll(&(struct pollfd){ input->fd, POLLIN }, 1, 0) > 0)
+	if (peek(input->fd, bytes, len) == (ssize_t)len && memcmp(bytes, input->chunk, len) == 0)
 		(void)!read(input->fd, bytes, len);
 	input->peeked = 0;
 }

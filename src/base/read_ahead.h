@@ -12,15 +12,19 @@
 
 struct read_ahead {
 	int fd;
-	bool peeks;       /* if it is a pipe */
-	uint64_t given;   /* by read_ahead_next */
-	size_t peeked;    /* of those, how many are still in the pipe */
-	bool has_hung_up; /* with more in the pipe than was peeked at */
+	bool peeks;        /* if it is a pipe */
+	uint64_t given;    /* by read_ahead_next */
+	size_t peeked;     /* of those, how many are still in the pipe */
+	const void *chunk; /* those bytes, in the caller's buffer */
+	bool has_hung_up;  /* with more in the pipe than was peeked at */
 };
 
 /* What to wait for before read_ahead_next. */
 struct pollfd read_ahead_interest(const struct read_ahead *input);
-/* Like read. EAGAIN while the command has yet to take what was peeked at. */
+/*
+ * Like read. EAGAIN while the command has yet to take what was peeked at, and for that long the
+ * caller leaves its buffer as it is.
+ */
 ssize_t read_ahead_next(struct read_ahead *input, void *bytes, size_t len);
 /* count is how many bytes the command has read in all. */
 void read_ahead_note(struct read_ahead *input, uint64_t count);

@@ -1,7 +1,9 @@
 #include "unit.h"
 
+#include "base/file.h"
 #include "base/path.h"
 #include "base/pattern.h"
+#include "base/read_ahead.h"
 #include "base/units.h"
 
 struct reading {
@@ -149,6 +151,23 @@ static void a_long_error_keeps_its_cause(void **state)
 	assert_true(text_ends(err.text, strerror(ENOENT)));
 }
 
+static void two_readers_of_a_pipe_drop_nothing(void **state)
+{
+	int ends[2];
+	char chunks[2][16], rest[16] = "";
+	assert_int_equal(pipe2(ends, O_CLOEXEC | O_NONBLOCK), 0);
+	auto_close int reader = ends[0], writer = ends[1];
+	struct read_ahead first = { reader, .peeks = true }, second = first;
+	assert_int_equal(write(writer, "one\n", 4), 4);
+	assert_int_equal(read_ahead_next(&first, chunks[0], sizeof chunks[0]), 4);
+	assert_int_equal(read_ahead_next(&second, chunks[1], sizeof chunks[1]), 4);
+	assert_int_equal(write(writer, "two\n", 4), 4);
+	read_ahead_note(&first, 4);
+	read_ahead_note(&second, 4);
+	assert_int_equal(read(reader, rest, sizeof rest), 4);
+	assert_string_equal(rest, "two\n");
+}
+
 UNIT_GROUP(base)
 {
 	const struct CMUnitTest base[] = {
@@ -160,6 +179,7 @@ UNIT_GROUP(base)
 		cmocka_unit_test(patterns_match_as_in_gitignore),
 		cmocka_unit_test(escaping_shows_what_would_act_or_hide),
 		cmocka_unit_test(a_long_error_keeps_its_cause),
+		cmocka_unit_test(two_readers_of_a_pipe_drop_nothing),
 	};
 	return cmocka_run_group_tests(base, NULL, NULL);
 }
