@@ -178,6 +178,31 @@ static void keep_loose_refs(const struct staged_change *packed, struct compariso
 			change->waits_for = packed;
 }
 
+static int compare_with_path(const void *path, const void *change)
+{
+	return path_compare(path, ((const struct staged_change *)change)->path);
+}
+
+/* `gzip x` leaves no line to compare, so x and x.gz are paired by name. */
+static void keep_compressed_twin(const struct staged_change *missing, struct comparison *comparison)
+{
+	static const char *const suffixes[] = { ".gz",  ".bz2", ".xz",  ".zst",
+						".lz4", ".zip", ".gpg", ".age" };
+	auto_arena struct arena arena = { 0 };
+	const char *path = missing->path;
+	array_each(suffix, suffixes) {
+		const char *twin =
+			text_ends(path, *suffix)
+				? arena_strndup(&arena, path, strlen(path) - strlen(*suffix))
+				: arena_printf(&arena, "%s%s", path, *suffix);
+		struct staged_change *source =
+			bsearch(twin, comparison->changes.at, comparison->changes.len,
+				sizeof *source, compare_with_path);
+		if (source && is_due(source) && !source->mode)
+			source->waits_for = missing;
+	}
+}
+
 void find_half_renames(const struct stage *stage, int to, struct comparison *comparison,
 		       enum export_step step)
 {
@@ -185,6 +210,7 @@ void find_half_renames(const struct stage *stage, int to, struct comparison *com
 	vec_each(change, &comparison->changes) {
 		if (!change->mode || S_ISDIR(change->mode) || change->done || is_due(change))
 			continue;
+		keep_compressed_twin(change, comparison);
 		if (text_equal(path_name(change->path), "packed-refs"))
 			keep_loose_refs(change, comparison);
 		else

@@ -106,6 +106,17 @@ def test_a_deletion_waits_until_its_content_has_arrived(user):
     assert sorted(os.listdir(user.workspace)) == [".envrc", "rotated", "y", "y2", "y3", "y4", "y5"]
 
 
+def test_a_deletion_waits_for_its_compressed_or_unpacked_twin(user):
+    user.host("echo one > x; echo two | gzip > y.gz; echo three > free")
+    staged(user, "gzip x free; gunzip y.gz")
+    user.host("touch x.gz y")
+    user.cordon("export", "last", status=125)
+    assert sorted(os.listdir(user.workspace)) == ["free.gz", "x", "x.gz", "y", "y.gz"]
+    user.host("rm x.gz y")
+    user.cordon("export", "last")
+    assert sorted(os.listdir(user.workspace)) == ["free.gz", "x.gz", "y"]
+
+
 def test_a_loose_ref_stays_until_the_packed_one_has_arrived(user):
     repository(user)
     user.host("git clone -q --bare --no-hardlinks . bare; git -C bare branch loose")
