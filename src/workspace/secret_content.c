@@ -38,15 +38,29 @@ static bool is_label(const char *value)
 	return *value && strchr(UPPER_CASE, value[0]) && text_only(value + 1, LOWER_CASE);
 }
 
-/* Not a reference, a path or a switch. */
-static bool is_literal(const char *value)
+/* One such key in 64 starts with a slash, like a path. */
+static bool is_base64_key(const char *value)
+{
+	return strlen(value) >= SHORTEST_TOKEN && text_only(value, ALPHANUMERIC "/+=") &&
+	       strpbrk(value, UPPER_CASE) && strpbrk(value, LOWER_CASE);
+}
+
+/* Not a reference, a path or a switch. A shell expands nothing within single quotes. */
+static bool is_literal(const char *value, bool is_single_quoted)
 {
 	static const char *const switches[] = { "true", "false", "null", "none" };
+	static const char *const references[] = { "/", "./", "~/", "${", "$(", "{{", "<", "op://" };
 	array_each(word, switches)
 		if (strcasecmp(value, *word) == 0)
 			return false;
-	return strlen(value) >= SHORTEST_VALUE && !strchr("$`{[(<%~/", value[0]) &&
-	       !text_starts(value, "./") && !text_starts(value, "op://");
+	if (strlen(value) < SHORTEST_VALUE)
+		return false;
+	if (is_base64_key(value))
+		return true;
+	array_each(start, references)
+		if (text_starts(value, *start))
+			return false;
+	return is_single_quoted || !strchr("$`{[(%~", value[0]);
 }
 
 static const char *value_after(struct arena *arena, const char *sign)
@@ -73,7 +87,8 @@ static bool assigns_credential(const char *text, const char *sign)
 	if (sign[1] == '?' || !names_credential(name, (size_t)(end - name)))
 		return false;
 	const char *value = value_after(&arena, sign);
-	return is_literal(value) && (*sign == '=' || !is_label(value));
+	bool is_single_quoted = text_starts(sign, "='");
+	return is_literal(value, is_single_quoted) && (*sign == '=' || !is_label(value));
 }
 
 /* A token or an address with a password, whatever it is assigned to. */
@@ -92,10 +107,16 @@ static bool has_token(const char *text)
 
 bool text_holds_credential(const char *text)
 {
+	/* A webhook's address is its credential. */
+	static const char *const marks[] = { "PRIVATE KEY-----", "hooks.slack.com/services/",
+					     "discord.com/api/webhooks/" };
 	for (const char *sign = text; (sign = strpbrk(sign, "=:")); sign++)
 		if (assigns_credential(text, sign))
 			return true;
-	return strstr(text, "PRIVATE KEY-----") || has_token(text);
+	array_each(mark, marks)
+		if (strstr(text, *mark))
+			return true;
+	return has_token(text);
 }
 
 /* What cannot be read through counts as a secret. */

@@ -51,6 +51,10 @@ static void a_copy_is_as_secret_as_its_original(void **state)
 static void settings_are_secret_only_with_a_credential_in_them(void **state)
 {
 	static const char *const secret[] = {
+		"export AWS_SECRET_ACCESS_KEY=/madeUp0madeUp1+madeUp2/madeUp3madeUp4xx",
+		"export DB_PASSWORD='$made-up'",
+		"export DB_PASSWORD='%made-up'",
+		"export ALERTS=https://hooks.slack.com/services/T0/B0/made-up",
 		"use nix\nexport API_TOKEN=made-up\n",
 		"# export DB_PASSWORD='hunter2'",
 		"export TOKEN=${TOKEN:-made-up}",
@@ -63,6 +67,9 @@ static void settings_are_secret_only_with_a_credential_in_them(void **state)
 		"storePassword=m\xc3\xa4-up",
 	};
 	static const char *const plain[] = {
+		"export TLS_KEY=/run/secrets/server2key",
+		"export TLS_KEY='/Users/me/keys/2026/server.key'",
+		"token = '${TOKEN}'",
 		"use flake\nlayout python\nexport AWS_PROFILE=dev\ndotenv_if_exists .env",
 		"export API_TOKEN=$(pass show a)\nexport B_KEY=\"$A_KEY\"\nC_TOKEN=`cat t`\nD_KEY=",
 		": ${API_TOKEN:?required}",
