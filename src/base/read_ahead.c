@@ -55,25 +55,30 @@ ssize_t read_ahead_next(struct read_ahead *input, void *bytes, size_t len)
 	return got;
 }
 
+static bool is_chunk(const struct read_ahead *input, const char *bytes, ssize_t got, size_t len)
+{
+	return got == (ssize_t)len && memcmp(bytes, input->chunk, len) == 0;
+}
+
 /* Another reader of the pipe may have taken the chunk. What follows it must then stay. */
-static void consume(struct read_ahead *input, size_t len)
+static bool consume(struct read_ahead *input, size_t len)
 {
 	auto_free char *bytes = must_have(malloc(len + 1));
-	if (peek(input->fd, bytes, len) == (ssize_t)len && memcmp(bytes, input->chunk, len) == 0)
-		(void)!read(input->fd, bytes, len);
 	input->peeked = 0;
+	return !len || (is_chunk(input, bytes, peek(input->fd, bytes, len), len) &&
+			is_chunk(input, bytes, read(input->fd, bytes, len), len));
 }
 
-void read_ahead_note(struct read_ahead *input, uint64_t count)
+bool read_ahead_note(struct read_ahead *input, uint64_t count)
 {
-	if (input->peeked && count >= input->peeked)
-		consume(input, input->peeked);
+	return !input->peeked || count < input->peeked || consume(input, input->peeked);
 }
 
-void read_ahead_give_back(struct read_ahead *input, uint64_t count)
+bool read_ahead_give_back(struct read_ahead *input, uint64_t count)
 {
 	if (input->peeked)
-		consume(input, count < input->peeked ? (size_t)count : input->peeked);
-	else if (count < input->given)
+		return consume(input, count < input->peeked ? (size_t)count : input->peeked);
+	if (count < input->given)
 		lseek(input->fd, -(off_t)(input->given - count), SEEK_CUR);
+	return true;
 }

@@ -10,6 +10,10 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#define INPUT_WAS_SHARED \
+	"another program read the same input from the pipe as the command did; give each a pipe " \
+	"of its own"
+
 struct read_ahead {
 	int fd;
 	bool peeks;        /* if it is a pipe */
@@ -26,9 +30,9 @@ struct pollfd read_ahead_interest(const struct read_ahead *input);
  * caller leaves its buffer as it is.
  */
 ssize_t read_ahead_next(struct read_ahead *input, void *bytes, size_t len);
-/* count is how many bytes the command has read in all. */
-void read_ahead_note(struct read_ahead *input, uint64_t count);
-void read_ahead_give_back(struct read_ahead *input, uint64_t count);
+/* count is how many bytes the command has read in all. False means INPUT_WAS_SHARED. */
+bool read_ahead_note(struct read_ahead *input, uint64_t count);
+bool read_ahead_give_back(struct read_ahead *input, uint64_t count);
 
 /* No event tells that a pipe has been read from. How long to wait before the next look. */
 static inline int next_look_ms(int last_ms)

@@ -149,7 +149,8 @@ static int pass_input(struct conversation *talk, struct error *err)
 static int await_more(struct conversation *talk, struct error *err)
 {
 	struct call *call = talk->call;
-	read_ahead_note(&talk->input, call->input_read);
+	if (!read_ahead_note(&talk->input, call->input_read))
+		return fail(err, INPUT_WAS_SHARED);
 	struct pollfd events[] = {
 		{ call->channel.fd, channel_events(&call->channel) },
 		call->wants_input && !talk->is_in_background ? read_ahead_interest(&talk->input)
@@ -238,7 +239,7 @@ int converse(struct call *call, const struct run *run, struct order *order, int 
 		screen_restore(&outlet->screen, &resets);
 		(void)write_all(outlet->fd, resets.data, resets.len);
 	}
-	if (status == 0)
-		read_ahead_give_back(&talk.input, call->input_read);
+	if (status == 0 && !read_ahead_give_back(&talk.input, call->input_read))
+		return fail(err, INPUT_WAS_SHARED);
 	return status;
 }

@@ -34,6 +34,7 @@ struct relay {
 	int unread; /* a copy of the workload's end of stdin, to see what it left there */
 	int event, stop;
 	atomic_uint_fast64_t output_used, input_read;
+	atomic_bool input_was_shared;
 	atomic_int outputs_running, write_error, read_error;
 	atomic_bool input_over_limit, output_over_limit, saw_interrupt, saw_quit;
 };
@@ -106,8 +107,11 @@ static void *pump_input(void *argument)
 			break;
 		ssize_t got = read_ahead_next(&input, chunk, CHUNK);
 		if (got < 0 && input.peeked) {
-			read_ahead_note(&input, fed - count_unread(relay, fed));
-			continue;
+			if (read_ahead_note(&input, fed - count_unread(relay, fed)))
+				continue;
+			relay->input_was_shared = true;
+			announce(relay);
+			break;
 		}
 		/* A terminal gives EIO to a job in the background. */
 		if (got < 0 &&
@@ -137,7 +141,8 @@ static void *pump_input(void *argument)
 			announce(relay);
 	}
 	await(relay, -1, 0, -1);
-	read_ahead_give_back(&input, fed - count_unread(relay, fed));
+	if (!read_ahead_give_back(&input, fed - count_unread(relay, fed)))
+		relay->input_was_shared = true;
 	return NULL;
 }
 
@@ -316,8 +321,10 @@ struct relay_state relay_poll(struct relay *relay)
 	eventfd_t events;
 	eventfd_read(relay->event, &events);
 	bool drained = relay->outputs_running == 0;
-	return (struct relay_state){ relay->input_over_limit, relay->output_over_limit, drained,
-				     relay->write_error, relay->read_error };
+	return (struct relay_state){
+		relay->input_over_limit, relay->output_over_limit, drained,
+		relay->write_error,      relay->read_error,        relay->input_was_shared
+	};
 }
 
 void relay_note_read(struct relay *relay, uint64_t count)
@@ -330,9 +337,22 @@ bool relay_saw_key(const struct relay *relay, int number)
 	return number == SIGINT ? relay->saw_interrupt : number == SIGQUIT && relay->saw_quit;
 }
 
+/* False if its thread is stuck on the operator's side. */
+static bool join_pump(struct pump *pump)
+{
+	struct timespec deadline;
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec++;
+	if (pump->started && pthread_timedjoin_np(pump->thread, NULL, &deadline) == 0)
+		pump->started = false;
+	return !pump->started;
+}
+
 void relay_stop_input(struct relay *relay)
 {
 	eventfd_write(relay->stop, 1);
+	/* Its last step can still find a fault. */
+	join_pump(&relay->pumps[STDIN_FILENO]);
 }
 
 const struct capture *relay_capture(struct relay *relay, int fd)
@@ -344,15 +364,11 @@ const struct capture *relay_capture(struct relay *relay, int fd)
 
 void relay_close(struct relay *relay)
 {
-	struct timespec patience;
 	bool all_ended = true;
-	relay_stop_input(relay);
-	clock_gettime(CLOCK_REALTIME, &patience);
-	patience.tv_sec++;
+	eventfd_write(relay->stop, 1);
 	array_each(pump, relay->pumps)
-		if (pump->started && pthread_timedjoin_np(pump->thread, NULL, &patience) != 0)
-			all_ended = false;
-	/* A thread that is stuck on the operator's side keeps the relay until the process ends. */
+		all_ended = all_ended && join_pump(pump);
+	/* A thread that is stuck keeps the relay until the process ends. */
 	if (!all_ended)
 		return;
 	array_each(pump, relay->pumps) {

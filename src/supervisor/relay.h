@@ -30,6 +30,7 @@ struct relay_state {
 	bool drained;    /* all output has been passed on */
 	int write_error; /* errno, when output was lost */
 	int read_error;  /* errno, when input was lost; the workload gets no end, so end the run */
+	bool input_was_shared; /* see read_ahead.h; end the run */
 };
 /* Becomes readable when the state changes. */
 int relay_event_fd(const struct relay *relay);

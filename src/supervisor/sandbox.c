@@ -2,6 +2,7 @@
 
 #include <signal.h>
 
+#include "base/read_ahead.h"
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
@@ -100,6 +101,8 @@ void sandbox_check_limits(struct sandbox *sandbox, bool memory_too)
 		sandbox_hit_limit(sandbox, "memory");
 	if (state.input_over_limit || state.output_over_limit)
 		sandbox_hit_limit(sandbox, state.output_over_limit ? "output" : "input");
+	if (state.input_was_shared)
+		sandbox_conclude(sandbox, OUTCOME_ERROR, INPUT_WAS_SHARED);
 	if (state.read_error)
 		sandbox_conclude(sandbox, OUTCOME_ERROR,
 				 arena_printf(sandbox->arena, "cannot read the command's input: %s",

@@ -162,8 +162,8 @@ static void two_readers_of_a_pipe_drop_nothing(void **state)
 	assert_int_equal(read_ahead_next(&first, chunks[0], sizeof chunks[0]), 4);
 	assert_int_equal(read_ahead_next(&second, chunks[1], sizeof chunks[1]), 4);
 	assert_int_equal(write(writer, "two\n", 4), 4);
-	read_ahead_note(&first, 4);
-	read_ahead_note(&second, 4);
+	assert_true(read_ahead_note(&first, 4));
+	assert_false(read_ahead_note(&second, 4));
 	assert_int_equal(read(reader, rest, sizeof rest), 4);
 	assert_string_equal(rest, "two\n");
 }

@@ -119,6 +119,26 @@ def test_input_that_a_command_leaves_in_a_pipe_stays_for_the_next(user, verb):
         assert user.host(f"seq {count} | {script}").stdout == f"took 1\n{rest}end\n"
 
 
+@pytest.mark.parametrize("verb", ["run", "exec"])
+@pytest.mark.parametrize("rest", ["", "; cat"])
+def test_input_that_another_reader_also_got_is_an_error(user, verb, rest):
+    words = [verb, user.unruled_sandbox().id] if verb == "exec" else [verb]
+    # select sees the input arrive and leaves it unread.
+    script = "python3 -c 'import select; select.select([0], [], [])'; echo arrived"
+    script += "; until [ -e go ]; do sleep 0.02; done; read line" + rest
+    reader, writer = os.pipe()
+    os.write(writer, b"one\n")
+    process = user.popen([user.program, *words, "sh", "-c", script], stdin=reader)
+    assert process.stdout.readline() == b"arrived\n"
+    assert os.read(reader, 9) == b"one\n"
+    os.write(writer, b"two\n")
+    user.write("go")
+    assert b"another program read" in process.communicate(timeout=20)[1]
+    os.close(writer)
+    assert (process.returncode, os.read(reader, 9)) == (125, b"two\n")
+    os.close(reader)
+
+
 def test_closed_standard_descriptors_do_not_corrupt_the_record(user):
     user.host(f"{user.program} run sh -c 'echo x; echo y >&2' <&- >&- 2>&-")
     user.cordon("logs", "last", "--verify")
