@@ -120,20 +120,20 @@ def test_input_that_a_command_leaves_in_a_pipe_stays_for_the_next(user, verb):
 
 
 @pytest.mark.parametrize("verb", ["run", "exec"])
-@pytest.mark.parametrize("rest", ["", "; cat"])
-def test_input_that_another_reader_also_got_is_an_error(user, verb, rest):
+@pytest.mark.parametrize("reads", [1, 2])
+def test_input_that_another_reader_also_got_is_an_error(user, verb, reads):
     words = [verb, user.unruled_sandbox().id] if verb == "exec" else [verb]
-    # select sees the input arrive and leaves it unread.
-    script = "python3 -c 'import select; select.select([0], [], [])'; echo arrived"
-    script += "; until [ -e go ]; do sleep 0.02; done; read line" + rest
+    # select leaves the input unread. The output then blocks until the test takes it.
+    code = f"""import os, select
+select.select([0], [], []); print("arrived", flush=True); print("x" * (8 << 20), flush=True)
+for _ in range({reads}): os.read(0, 9)"""
     reader, writer = os.pipe()
     os.write(writer, b"one\n")
-    process = user.popen([user.program, *words, "sh", "-c", script], stdin=reader)
+    process = user.popen([user.program, *words, PYTHON, "-c", code], stdin=reader)
     assert process.stdout.readline() == b"arrived\n"
     assert os.read(reader, 9) == b"one\n"
     os.write(writer, b"two\n")
-    user.write("go")
-    assert b"another program read" in process.communicate(timeout=20)[1]
+    assert b"another program read" in process.communicate(timeout=60)[1]
     os.close(writer)
     assert (process.returncode, os.read(reader, 9)) == (125, b"two\n")
     os.close(reader)
