@@ -42,13 +42,13 @@ executable('cordon', 'src/cli/main.c', include_directories: src, link_with: [cli
 image_libraries = [dependency('libarchive'), dependency('libcrypto')]
 image = static_library('image', image_sources, include_directories: src,
   dependencies: [libraries, image_libraries], pic: true)
-executable('cordon-image', 'src/image/main.c', include_directories: src,
+executable('cordon-image', 'src/programs/image/main.c', include_directories: src,
   link_with: [image, cli, core, common], dependencies: [libraries, image_libraries])
 
-executable('cordon-egress', 'src/egress/main.c', include_directories: src,
+executable('cordon-egress', 'src/programs/egress/main.c', include_directories: src,
   link_with: [egress, core, common], dependencies: libevent)
 
-executable('cordon-nomad', 'src/nomad/main.c', include_directories: src, link_with: common,
+executable('cordon-nomad', 'src/programs/nomad/main.c', include_directories: src, link_with: common,
   dependencies: dependency('libcurl'))
 
 broker_libraries = [libraries, libevent, dependency('libevent_openssl'), dependency('libcurl'),

@@ -16,7 +16,7 @@ common = static_library('common', seccomp_filters, files(
   'base/buf.c',
   'base/error.c',
   'base/file.c',
-  'base/last_words.c',
+  'base/stderr_tail.c',
   'base/path.c',
   'base/pattern.c',
   'base/text.c',
@@ -30,35 +30,42 @@ common = static_library('common', seccomp_filters, files(
   'wire/bundle_unpack.c',
   'wire/channel.c',
   'wire/control.c',
-  'wire/lane_input.c',
-  'wire/lanes.c',
+  'wire/stream_input.c',
+  'wire/streams.c',
   'wire/message.c',
-  'wire/mirror_apply.c',
-  'wire/mirror_reach.c',
-  'wire/mirror_send.c',
-  'wire/mirror_setup.c',
+  'wire/sync_apply.c',
+  'wire/sync_reach.c',
+  'wire/sync_send.c',
+  'wire/sync_setup.c',
   'wire/tunnel.c',
 ), include_directories: src, pic: true)
 
 subdir('policy')
+subdir('record')
 subdir('confine')
+subdir('rules')
+subdir('runtime')
 subdir('workspace')
-subdir('gateway')
+subdir('admission')
+subdir('credentials')
+subdir('stdio')
+subdir('net')
+subdir('control')
+subdir('sandbox')
+subdir('client')
 subdir('mcp')
 subdir('proof')
-subdir('batch')
 subdir('agent')
-subdir('record')
-subdir('tier')
-subdir('supervisor')
+subdir('programs/batch')
 subdir('cli')
 
 # A microVM's cordon-init builds the same jail, and takes none of the libraries.
 jail = static_library('jail', jail_sources, include_directories: src, pic: true)
 
-core = static_library('core', policy_sources, confine_sources, workspace_sources,
-  gateway_sources, mcp_sources, proof_sources, agent_sources, record_sources, tier_sources,
-  supervisor_sources, files(
+core = static_library('core', policy_sources, record_sources, confine_sources, rules_sources,
+  runtime_sources, workspace_sources, admission_sources, credentials_sources, stdio_sources,
+  net_sources, control_sources, sandbox_sources, client_sources, mcp_sources, proof_sources,
+  agent_sources, files(
   'base/base64.c',
   'base/confirm.c',
   'base/decimal.c',
@@ -74,51 +81,49 @@ core = static_library('core', policy_sources, confine_sources, workspace_sources
   'rootfs/kernel.c',
   'rootfs/seal.c',
   'wire/broker.c',
-  'client/call.c',
-  'client/converse.c',
-  'client/export.c',
 ), include_directories: src, link_with: jail, dependencies: libraries, pic: true)
 
 cli = static_library('cli', templates, batch_sources, cli_sources,
   include_directories: src, dependencies: libraries, pic: true)
 
-subdir('image')
-subdir('broker')
+subdir('programs/image')
+subdir('programs/broker')
 
 init = static_library('init', files(
-  'init/command.c',
-  'init/container.c',
-  'init/dns.c',
-  'init/files.c',
-  'init/guest.c',
-  'init/jobs.c',
-  'init/keeper.c',
-  'init/listeners.c',
-  'init/main.c',
-  'init/mirror.c',
-  'init/mirror_changes.c',
-  'init/network.c',
-  'init/strays.c',
-  'init/terminal.c',
-  'init/vm.c',
-  'init/vm_devices.c',
-  'probe/files.c',
-  'probe/kernel.c',
-  'probe/loads.c',
-  'probe/network.c',
-  'probe/run.c',
+  'programs/init/command.c',
+  'programs/init/container.c',
+  'programs/init/dns.c',
+  'programs/init/files.c',
+  'programs/init/guest.c',
+  'programs/init/jobs.c',
+  'programs/init/subreaper.c',
+  'programs/init/listeners.c',
+  'programs/init/main.c',
+  'programs/init/sync.c',
+  'programs/init/sync_changes.c',
+  'programs/init/network.c',
+  'programs/init/orphans.c',
+  'programs/init/terminal.c',
+  'programs/init/vm.c',
+  'programs/init/vm_devices.c',
+  'programs/init/probe/files.c',
+  'programs/init/probe/kernel.c',
+  'programs/init/probe/loads.c',
+  'programs/init/probe/network.c',
+  'programs/init/probe/run.c',
 ), include_directories: src, pic: true)
 
-bridge_sources = files('bridge/copy.c', 'bridge/main.c', 'bridge/mirror.c', 'bridge/runsc.c')
+bridge_sources = files('programs/bridge/copy.c', 'programs/bridge/main.c',
+  'programs/bridge/sync.c', 'programs/bridge/runsc.c')
 
 egress = static_library('egress', files(
-  'egress/carry.c',
-  'egress/connection.c',
-  'egress/dial.c',
-  'egress/flow.c',
-  'egress/greet.c',
-  'egress/http.c',
-  'egress/inspect.c',
-  'egress/socks.c',
-  'egress/tls.c',
+  'programs/egress/carry.c',
+  'programs/egress/connection.c',
+  'programs/egress/dial.c',
+  'programs/egress/flow.c',
+  'programs/egress/greet.c',
+  'programs/egress/http.c',
+  'programs/egress/inspect.c',
+  'programs/egress/socks.c',
+  'programs/egress/tls.c',
 ), include_directories: src, dependencies: libevent, pic: true)

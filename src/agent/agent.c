@@ -2,7 +2,7 @@
 
 #include "agent/claude.h"
 #include "agent/judge.h"
-#include "agent/scribe.h"
+#include "agent/transcript_writer.h"
 #include "base/text.h"
 #include "base/units.h"
 

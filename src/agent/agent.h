@@ -1,7 +1,7 @@
 /* One autonomous run: the gates before it, the agent in its sandbox, and the judge afterwards. */
 #pragma once
 
-#include "supervisor/sandbox.h"
+#include "sandbox/sandbox.h"
 
 enum {
 	LONGEST_PROMPT = 100 << 10

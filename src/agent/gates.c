@@ -1,7 +1,7 @@
 /* What must hold before an agent or a batch starts. Nothing here calls a model. */
 #include "agent/agent.h"
-#include "agent/apart.h"
 #include "agent/escape.h"
+#include "agent/subprocess.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "proof/dry_run.h"

@@ -1,10 +1,10 @@
 #include "agent/judge.h"
 
-#include "agent/apart.h"
+#include "agent/subprocess.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "workspace/stage.h"
+#include "workspace/view/stage.h"
 
 int judge_keep_workspace(struct arena *arena, const struct store *store, struct policy *policy,
 			 struct error *err)

@@ -1,7 +1,7 @@
 /* agent.judge: a check in a fresh sandbox, on the original inputs and the named artifacts alone. */
 #pragma once
 
-#include "supervisor/sandbox.h"
+#include "sandbox/sandbox.h"
 
 /* In cordon's state: blank folders, each the workspace of one run. */
 #define BLANKS_FOLDER "blanks"

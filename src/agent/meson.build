@@ -1,6 +1,5 @@
 agent_sources = files(
   'agent.c',
-  'apart.c',
   'claude.c',
   'escape.c',
   'escape_gate.c',
@@ -8,9 +7,10 @@ agent_sources = files(
   'judge.c',
   'review.c',
   'review_report.c',
-  'scribe.c',
+  'subprocess.c',
   'suspicion.c',
   'transcript.c',
+  'transcript_writer.c',
   'view.c',
   'watch.c',
   'watch_screen.c',

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "record/result.h"
-#include "supervisor/recover.h"
+#include "sandbox/recover.h"
 
 void feed_add_run(struct watch_feed *feed, const char *id)
 {

@@ -5,12 +5,12 @@
 #include <sys/signalfd.h>
 #include <termios.h>
 
+#include "admission/prompt.h"
 #include "agent/watch.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/converse.h"
-#include "supervisor/prompt.h"
 
 #define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"
 #define LEAVE_SCREEN "\033[?7h\033[?25h\033[?1049l"

@@ -1,5 +1,5 @@
 /* `cordon approvals`, `approve` and `deny`. */
-#include "supervisor/approvals.h"
+#include "admission/approvals.h"
 #include "base/text.h"
 #include "base/tree.h"
 #include "cli/cli.h"

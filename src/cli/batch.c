@@ -3,10 +3,10 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
-#include "batch/cluster.h"
-#include "batch/frozen.h"
 #include "cli/cli.h"
 #include "confine/cgroup.h"
+#include "programs/batch/cluster.h"
+#include "programs/batch/frozen.h"
 
 #define LARGEST_CAPTURE (256 * MIB)
 

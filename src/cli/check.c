@@ -3,7 +3,7 @@
 #include "cli/cli.h"
 #include "record/redact.h"
 #include "rootfs/admit.h"
-#include "workspace/plan.h"
+#include "workspace/scan/plan.h"
 
 json_t *policy_to_report(struct arena *arena, const struct policy *policy)
 {

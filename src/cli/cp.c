@@ -10,8 +10,8 @@
 #include "client/converse.h"
 #include "policy/decide.h"
 #include "wire/bundle.h"
-#include "workspace/folder_lock.h"
-#include "workspace/trail.h"
+#include "workspace/apply/folder_lock.h"
+#include "workspace/scan/trail.h"
 
 /* The host's side of a copy, which runs beside the conversation. */
 struct porter {

@@ -8,8 +8,8 @@
 #include "base/tree.h"
 #include "base/walk.h"
 #include "record/audit.h"
-#include "workspace/holds.h"
-#include "workspace/secret_content.h"
+#include "workspace/apply/holds.h"
+#include "workspace/scan/secret_content.h"
 
 enum {
 	MOST_NAMED = 20

@@ -3,11 +3,11 @@
 #include "cli/cli.h"
 #include "client/call.h"
 #include "record/result.h"
-#include "workspace/changes.h"
-#include "workspace/clashes.h"
-#include "workspace/held.h"
-#include "workspace/patch.h"
-#include "workspace/settle.h"
+#include "workspace/apply/clashes.h"
+#include "workspace/apply/patch.h"
+#include "workspace/apply/settle.h"
+#include "workspace/scan/changes.h"
+#include "workspace/scan/held.h"
 
 /* A terminal gets tabs and line ends as they are, and all other control characters spelt out. */
 static void print_patch(const struct buf *patch)

@@ -1,7 +1,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/cli.h"
-#include "workspace/plan.h"
+#include "workspace/scan/plan.h"
 
 /* The patterns give the rule. What a launch would really do also depends on the files. */
 static void apply_plan(const struct plan *plan, const char *path, bool exists,

@@ -1,10 +1,10 @@
 /* `cordon explain exec`: the ruling that a fresh sandbox's gateway would give. */
+#include "admission/ledger.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/cli.h"
-#include "gateway/judge.h"
-#include "gateway/ledger.h"
-#include "supervisor/furnish.h"
+#include "rules/evaluate.h"
+#include "workspace/environment.h"
 
 static void print_json(const struct command_request *request, const struct ruling *ruling)
 {

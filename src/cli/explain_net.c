@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/cli.h"
-#include "gateway/judge.h"
+#include "rules/evaluate.h"
 
 /* It neither resolves nor connects, so for most names the address check is still to come. */
 int explain_net(const struct invocation *call, const struct policy *policy, struct error *err)

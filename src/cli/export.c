@@ -6,10 +6,10 @@
 #include "cli/export.h"
 #include "client/export.h"
 #include "record/result.h"
-#include "workspace/apply.h"
-#include "workspace/clashes.h"
-#include "workspace/held.h"
-#include "workspace/settle.h"
+#include "workspace/apply/apply.h"
+#include "workspace/apply/clashes.h"
+#include "workspace/apply/settle.h"
+#include "workspace/scan/held.h"
 
 enum {
 	READER_PATIENCE_MS = 10000

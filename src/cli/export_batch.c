@@ -1,9 +1,9 @@
 /* `cordon export BATCH`: each task's run in turn. */
 #include "base/path.h"
 #include "base/text.h"
-#include "batch/journal.h"
 #include "cli/export.h"
-#include "workspace/stage.h"
+#include "programs/batch/journal.h"
+#include "workspace/view/stage.h"
 
 struct round {
 	const struct invocation *call;

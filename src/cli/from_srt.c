@@ -8,7 +8,7 @@
 #include "cli/cli.h"
 #include "policy/decide.h"
 #include "policy/pattern_spelling.h"
-#include "workspace/plan.h"
+#include "workspace/scan/plan.h"
 
 enum {
 	LARGEST_SETTINGS = 64 << 10

@@ -3,15 +3,15 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "batch/batch.h"
 #include "cli/cli.h"
 #include "cli/cp_hold.h"
+#include "programs/batch/batch.h"
 #include "record/result.h"
 #include "rootfs/admit.h"
-#include "supervisor/recover.h"
-#include "tier/snapshots.h"
-#include "workspace/compare.h"
-#include "workspace/held.h"
+#include "runtime/vm/snapshots.h"
+#include "sandbox/recover.h"
+#include "workspace/scan/held.h"
+#include "workspace/view/compare.h"
 
 enum {
 	MOST_NAMED = 20

@@ -2,9 +2,9 @@
 
 #include "base/interrupt.h"
 #include "base/text.h"
-#include "supervisor/credentials.h"
-#include "workspace/held.h"
-#include "workspace/stage.h"
+#include "credentials/credentials.h"
+#include "workspace/scan/held.h"
+#include "workspace/view/stage.h"
 
 enum {
 	STDERR_PATIENCE_MS = 2000

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "supervisor/sandbox.h"
+#include "sandbox/sandbox.h"
 
 struct launching {
 	struct store store;

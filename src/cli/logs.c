@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "record/result.h"
-#include "supervisor/recover.h"
+#include "sandbox/recover.h"
 
 enum {
 	FOLLOW_PERIOD_US = 100000

@@ -1,6 +1,6 @@
 #include "base/units.h"
 #include "cli/launch.h"
-#include "supervisor/unsafe_host.h"
+#include "sandbox/unsafe_host.h"
 
 #define LARGEST_CAPTURE (256 * MIB)
 

@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/cli.h"
-#include "supervisor/recover.h"
+#include "sandbox/recover.h"
 
 int open_state(const struct invocation *call, struct store *store, struct error *err)
 {

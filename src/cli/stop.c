@@ -6,9 +6,9 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "record/batches.h"
-#include "supervisor/recover.h"
-#include "supervisor/sandbox.h"
-#include "workspace/held.h"
+#include "sandbox/recover.h"
+#include "sandbox/sandbox.h"
+#include "workspace/scan/held.h"
 
 int ask_to_stop(const struct store *store, const char *id, struct error *err)
 {

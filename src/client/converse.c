@@ -4,12 +4,12 @@
 #include <signal.h>
 #include <sys/sysmacros.h>
 
+#include "admission/prompt.h"
 #include "base/file.h"
 #include "base/interrupt.h"
 #include "base/read_ahead.h"
 #include "base/text.h"
-#include "supervisor/prompt.h"
-#include "supervisor/screen.h"
+#include "stdio/terminal_filter.h"
 
 enum {
 	PATIENCE_SECONDS = 5,

@@ -1,8 +1,8 @@
 /* A tool's answer: text for a model, and the same facts as a structure for a program. */
+#include "admission/prompt.h"
 #include "base/text.h"
 #include "mcp/session.h"
 #include "record/result.h"
-#include "supervisor/prompt.h"
 
 enum {
 	MOST_CHANGES_IN_A_RESULT = 100

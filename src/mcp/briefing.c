@@ -1,7 +1,7 @@
 /* An agent that knows the limits wastes no turns on them. Clients cut long descriptions. */
 #include "base/text.h"
-#include "gateway/judge.h"
 #include "mcp/session.h"
+#include "rules/evaluate.h"
 
 enum {
 	MOST_NAMED = 12

@@ -1,6 +1,6 @@
 /* The tool list_changes. It shows no patch, whose old lines could come from a hidden file. */
 #include "mcp/session.h"
-#include "workspace/compare.h"
+#include "workspace/view/compare.h"
 
 enum {
 	MOST_LISTED = 1000,

@@ -2,11 +2,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "admission/prompt.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "mcp/session.h"
 #include "record/result.h"
-#include "supervisor/prompt.h"
 
 enum {
 	PROGRESS_MS = 5000,

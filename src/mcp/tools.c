@@ -1,7 +1,7 @@
 /* Every tool and its parameters. The schemas and the checks both come from here. */
 #include "base/text.h"
-#include "gateway/judge.h"
 #include "mcp/session.h"
+#include "rules/evaluate.h"
 
 #define PATH_HELP "Absolute, or relative to the workspace."
 #define PATIENCE \

@@ -5,8 +5,8 @@
 #include "policy/decide.h"
 #include "proof/container.h"
 #include "record/store.h"
-#include "tier/mirroring.h"
-#include "workspace/forbidden.h"
+#include "runtime/guest.h"
+#include "workspace/scan/forbidden.h"
 
 struct bind {
 	struct findings *findings;

@@ -6,8 +6,8 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "proof/dry_run.h"
-#include "supervisor/sandbox.h"
-#include "workspace/held.h"
+#include "sandbox/sandbox.h"
+#include "workspace/scan/held.h"
 
 #define MOST_ANSWERS MIB
 

@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "probe/attempts.h"
+#include "programs/init/probe/attempts.h"
 #include "proof/decoys.h"
 
 #define METADATA_STAND_IN "127.169.254.1"

@@ -12,8 +12,8 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "policy/decide.h"
-#include "probe/attempts.h"
-#include "wire/mirror.h"
+#include "programs/init/probe/attempts.h"
+#include "wire/sync.h"
 
 #define FOLDER_PREFIX "cordon-verify-"
 #define SECRET_VARIABLE "CORDON_DECOY_TOKEN"

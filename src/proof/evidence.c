@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "tier/engine.h"
-#include "tier/runsc_programs.h"
+#include "runtime/engine/engine.h"
+#include "runtime/runsc_programs.h"
 
 enum {
 	EVIDENCE_VERSION = 1,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "policy/decide.h"
-#include "probe/attempts.h"
+#include "programs/init/probe/attempts.h"
 
 /* Each is a sandbox. Those for a limit have that limit lowered, so that a small load reaches it. */
 enum stage {

@@ -3,7 +3,7 @@
 #include "base/units.h"
 #include "policy/decide.h"
 #include "proof/spec.h"
-#include "workspace/plan.h"
+#include "workspace/scan/plan.h"
 
 /* Its reason and its end, as one or two sentences. */
 static const char *grounds_of(struct spec *spec, const struct grant *grant, const char *key,

@@ -11,8 +11,8 @@
 #include "proof/host.h"
 #include "proof/trial.h"
 #include "record/audit.h"
-#include "supervisor/recover.h"
-#include "tier/engine.h"
+#include "runtime/engine/engine.h"
+#include "sandbox/recover.h"
 
 static void examine_protections(const struct trial *trial, const json_t *protections,
 				struct findings *findings)

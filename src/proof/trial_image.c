@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "proof/trial.h"
-#include "tier/engine.h"
+#include "runtime/engine/engine.h"
 
 #define SOURCE "trial-root"
 

@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "base/tool.h"
 #include "proof/host.h"
-#include "tier/runsc_programs.h"
-#include "workspace/trail.h"
+#include "runtime/runsc_programs.h"
+#include "workspace/scan/trail.h"
 
 /* Many systems give each user a group of their own, and a umask that lets it write. */
 static bool is_private_group(const char *path, const struct stat *st)

@@ -26,19 +26,19 @@ enum {
 
 enum broker_message {
 	/* To cordon-broker. */
-	/* The keys are those of describe_config in supervisor/broker.c. */
+	/* The keys are those of describe_config in net/broker.c. */
 	BROKER_CONFIG = 1,
 	BROKER_CARRY, /* with a connection to the route that the stream names */
 	/* For a call: status and reason if it is refused; or once, if it counts, and range. */
 	BROKER_VERDICT,
-	/* For a route: credential (see supervisor/credentials.h) and tokens; or busy; or error. */
+	/* For a route: credential (see credentials/credentials.h) and tokens; or busy; or error. */
 	BROKER_CREDENTIAL,
 	BROKER_FINISH,
 
 	/* From cordon-broker. */
 	BROKER_READY = 101, /* ca */
 	BROKER_FAILED,      /* reason */
-	BROKER_ASK,         /* for a call: route, method, path; see broker/call.c */
+	BROKER_ASK,         /* for a call: route, method, path; see programs/broker/call.c */
 	BROKER_DONE,        /* for a call: the same, and the fields of its record */
 	BROKER_WITHDRAW,    /* for a call whose caller has gone. It still gets its verdict. */
 	BROKER_RENEW,       /* for a route, whose credential is to be read again: force */

@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "base/units.h"
-#include "wire/mirror.h"
+#include "wire/sync.h"
 
 enum {
 	FRAMES_AT_ONCE = 64,

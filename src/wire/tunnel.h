@@ -81,7 +81,7 @@ void tunnel_add_mirror(struct tunnel *tunnel, int socket);
 enum channel_state tunnel_turn(struct tunnel *tunnel, int also, bool *also_ready,
 			       struct error *err);
 
-/* lanes.c */
+/* streams.c */
 struct lane *lane_find(const struct tunnel *tunnel, uint32_t id);
 /* Takes over fd. NULL when there are too many. */
 struct lane *lane_add(struct tunnel *tunnel, struct lane lane);
@@ -93,7 +93,7 @@ int lane_hear(struct tunnel *tunnel, const struct frame *frame, struct error *er
 /* Frees those that have nothing more to do. */
 void lanes_prune(struct tunnel *tunnel);
 
-/* lane_input.c */
+/* stream_input.c */
 /* Outside: the lane for a command's stdin, whose descriptor it takes over. NULL when out of room.
  */
 struct lane *input_lane_for(struct tunnel *tunnel, uint32_t command, int fd);

@@ -1,5 +1,5 @@
 /* A broker that lets any call pass, and any reply. */
-#include "broker/parsers.h"
+#include "programs/broker/parsers.h"
 #include "wrap.h"
 
 WRAP(provider_admit);

@@ -8,10 +8,10 @@
 
 #include "base/file.h"
 #include "base/units.h"
-#include "init/command.h"
-#include "init/jobs.h"
-#include "init/mirror.h"
-#include "init/network.h"
+#include "programs/init/command.h"
+#include "programs/init/jobs.h"
+#include "programs/init/network.h"
+#include "programs/init/sync.h"
 #include "wire/tunnel.h"
 #include "wrap.h"
 

@@ -6,9 +6,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "confine/netns.h"
-#include "supervisor/furnish.h"
-#include "supervisor/sandbox.h"
-#include "workspace/sweep.h"
+#include "sandbox/sandbox.h"
+#include "workspace/environment.h"
+#include "workspace/scan/sweep.h"
 #include "wrap.h"
 
 WRAP(cgroup_remove);

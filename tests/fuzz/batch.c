@@ -1,6 +1,6 @@
 /* A batch's tasks and journal, and what comes back from Nomad and from a node. */
-#include "batch/cluster.h"
-#include "batch/progress.h"
+#include "programs/batch/cluster.h"
+#include "programs/batch/progress.h"
 #include "scratch.h"
 #include "wire/bundle.h"
 

@@ -1,5 +1,5 @@
 /* What cordon-broker reads: targets and bodies from inside, and replies from upstream. */
-#include "broker/parsers.h"
+#include "programs/broker/parsers.h"
 #include "targets.h"
 
 #define PLACE "projects/p/locations/r"

@@ -1,5 +1,5 @@
 /* The providers' files of credentials. Every value here is made up. */
-#include "supervisor/credentials.h"
+#include "credentials/credentials.h"
 #include "scratch.h"
 #include "wire/broker.h"
 

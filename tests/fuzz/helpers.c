@@ -2,10 +2,10 @@
  * inside. */
 #include <sys/socket.h>
 
+#include "credentials/credentials.h"
 #include "policy/decide.h"
+#include "sandbox/sandbox.h"
 #include "scratch.h"
-#include "supervisor/credentials.h"
-#include "supervisor/sandbox.h"
 #include "wire/broker.h"
 
 #define MODEL_KEY "made-up-model-9Zq7"

@@ -1,9 +1,9 @@
 /* The documents around an image: manifests, signatures, keys and scanners' reports. */
 #include "base/base64.h"
-#include "image/claim.h"
-#include "image/keys.h"
-#include "image/oci.h"
-#include "image/scanner.h"
+#include "programs/image/oci.h"
+#include "programs/image/trust/claim.h"
+#include "programs/image/trust/keys.h"
+#include "programs/image/trust/scanner.h"
 #include "scratch.h"
 
 /* The linker puts these two in place of the real ones, which start processes. */

@@ -1,5 +1,5 @@
 /* The inspector as a whole, on a connection to a.example:80. */
-#include "egress/inspect.h"
+#include "programs/egress/inspect.h"
 #include "targets.h"
 
 #define ALLOWED "a.example"

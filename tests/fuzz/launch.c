@@ -5,10 +5,10 @@
 
 #include "client/call.h"
 #include "confine/identity.h"
-#include "image/reference.h"
+#include "programs/image/reference.h"
+#include "runtime/runsc_programs.h"
+#include "runtime/vm/snapshots.h"
 #include "scratch.h"
-#include "tier/runsc_programs.h"
-#include "tier/snapshots.h"
 
 /* Nothing in it can be an option of skopeo, or another transport. */
 static void check_reference(struct arena *arena, struct slice input)

@@ -1,5 +1,5 @@
 /* An entry that a guest sends back. */
-#include "wire/mirror.h"
+#include "wire/sync.h"
 
 #include "targets.h"
 

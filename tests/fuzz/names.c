@@ -1,7 +1,7 @@
 /* Hosts, authorities and DNS queries. */
 #include <arpa/inet.h>
 
-#include "init/dns.h"
+#include "programs/init/dns.h"
 #include "targets.h"
 
 static void check_host(struct slice input)

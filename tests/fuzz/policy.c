@@ -1,8 +1,8 @@
 /* A policy, from a file or from flags. */
 #include <dlfcn.h>
 
-#include "batch/frozen.h"
 #include "policy/decide.h"
+#include "programs/batch/frozen.h"
 #include "scratch.h"
 
 /* What is accepted can be shown, and means the same when a batch reads that back. */

@@ -1,5 +1,5 @@
 /* What a client says to cordon-egress: HTTP heads, chunk sizes, TLS hellos and SOCKS. */
-#include "egress/parse.h"
+#include "programs/egress/parse.h"
 #include "targets.h"
 
 /* More bytes never change a verdict, and a message is complete exactly at its last byte. */

@@ -1,12 +1,12 @@
 /* What goes into a run's record, and what reads it back. */
 #include "agent/review.h"
-#include "agent/scribe.h"
 #include "agent/suspicion.h"
 #include "agent/transcript.h"
+#include "agent/transcript_writer.h"
 #include "record/audit.h"
 #include "record/capture.h"
+#include "sandbox/sandbox.h"
 #include "scratch.h"
-#include "supervisor/sandbox.h"
 
 #define KNOWN "made-up-9Zq7"
 

@@ -1,6 +1,6 @@
 /* The parsers that read a gateway request's arguments: lines of shell, and amounts. */
 #include "base/decimal.h"
-#include "gateway/shell.h"
+#include "rules/shell.h"
 #include "targets.h"
 
 /* Words that were made out must come back the same once they are quoted. */

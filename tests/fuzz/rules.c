@@ -1,6 +1,6 @@
 /* The rules on commands, with their readers of other programs' options. */
-#include "gateway/judge.h"
-#include "gateway/ledger.h"
+#include "admission/ledger.h"
+#include "rules/evaluate.h"
 #include "scratch.h"
 
 static void lay_out(void)

@@ -1,5 +1,5 @@
 /* The filter between a workload and the operator's terminal. */
-#include "supervisor/screen.h"
+#include "stdio/terminal_filter.h"
 #include "targets.h"
 
 static void filter(struct screen *screen, struct slice input, struct buf *out)

@@ -5,10 +5,10 @@
 #include <ftw.h>
 #include <sys/mman.h>
 
-#include "image/extract.h"
-#include "image/kernel_elf.h"
-#include "image/kernel_source.h"
-#include "image/oci.h"
+#include "programs/image/extract.h"
+#include "programs/image/kernel/elf.h"
+#include "programs/image/kernel/source.h"
+#include "programs/image/oci.h"
 #include "rootfs/kernel.h"
 #include "scratch.h"
 

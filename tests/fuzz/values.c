@@ -7,9 +7,9 @@
 #include "cli/cli.h"
 #include "confine/cgroup.h"
 #include "confine/reguard.h"
+#include "runtime/engine/engine.h"
+#include "sandbox/watchdog.h"
 #include "scratch.h"
-#include "supervisor/watchdog.h"
-#include "tier/engine.h"
 
 /* Each is in its range, and reads the same once it has been written out. */
 static void check_quantity(struct arena *arena, struct slice input)

@@ -4,12 +4,12 @@
 #include "policy/path_names.h"
 #include "policy/pattern_spelling.h"
 #include "scratch.h"
-#include "workspace/clashes.h"
-#include "workspace/git_filters.h"
-#include "workspace/git_index.h"
-#include "workspace/held.h"
-#include "workspace/patch.h"
-#include "workspace/secret_content.h"
+#include "workspace/apply/clashes.h"
+#include "workspace/apply/patch.h"
+#include "workspace/git/filters.h"
+#include "workspace/git/index.h"
+#include "workspace/scan/held.h"
+#include "workspace/scan/secret_content.h"
 
 static void check_config(struct arena *arena, struct slice input)
 {

@@ -20,6 +20,6 @@ unit_tests = files(
   'test_wire.c',
 )
 
-executable('unit-tests', 'main.c', '../../src/bridge/mirror.c', unit_tests, fuzz_targets,
+executable('unit-tests', 'main.c', '../../src/programs/bridge/sync.c', unit_tests, fuzz_targets,
   include_directories: src, link_with: fuzzed, link_args: fuzz_stand_ins,
   dependencies: [fuzzed_libraries, dependency('cmocka', required: false, disabler: true)])

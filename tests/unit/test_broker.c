@@ -3,7 +3,7 @@
 
 #include <zlib.h>
 
-#include "broker/parsers.h"
+#include "programs/broker/parsers.h"
 
 static struct slice quoted(struct arena *arena, const char *text)
 {

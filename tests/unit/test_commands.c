@@ -2,8 +2,8 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "gateway/judge.h"
 #include "policy/decide.h"
+#include "rules/evaluate.h"
 #include "unit.h"
 
 #define NO_RULES "commands={}"

@@ -1,6 +1,6 @@
 /* What lets the supervisor handle credentials without keeping them. */
+#include "credentials/token_cache.h"
 #include "record/secret_hash.h"
-#include "supervisor/token_cache.h"
 #include "unit.h"
 
 static void a_hash_finds_just_what_the_secret_itself_would(void **state)

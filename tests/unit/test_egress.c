@@ -1,8 +1,8 @@
 #include "unit.h"
 
 #include "../fuzz/targets.h"
-#include "egress/inspect.h"
-#include "init/dns.h"
+#include "programs/egress/inspect.h"
+#include "programs/init/dns.h"
 
 #define GET "GET / HTTP/1.1\r\n"
 #define CHUNKED "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"

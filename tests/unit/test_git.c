@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "workspace/git_config.h"
-#include "workspace/git_index.h"
+#include "workspace/git/config.h"
+#include "workspace/git/index.h"
 
 static bool is_inert(const char *text)
 {

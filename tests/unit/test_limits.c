@@ -1,6 +1,6 @@
 /* Limits that are too large or too long to reach from outside. */
 #include "base/tool.h"
-#include "supervisor/sandbox.h"
+#include "sandbox/sandbox.h"
 #include "unit.h"
 
 static void run_script(const char *script, int64_t timeout_ms, struct error *err)

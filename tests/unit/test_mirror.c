@@ -9,9 +9,9 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "bridge/bridge.h"
+#include "programs/bridge/bridge.h"
 #include "unit.h"
-#include "wire/mirror.h"
+#include "wire/sync.h"
 
 static struct scene {
 	struct arena arena;

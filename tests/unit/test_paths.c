@@ -2,7 +2,7 @@
 
 #include "base/path.h"
 #include "policy/pattern_spelling.h"
-#include "workspace/secret_content.h"
+#include "workspace/scan/secret_content.h"
 
 /* Each of the names, which | parts, is 's' for a secret, '?' for a suspect or '-' for neither. */
 static void check_names(char expected, const char *names)

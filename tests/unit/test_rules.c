@@ -2,10 +2,10 @@
 #include <sys/wait.h>
 
 #include "../fuzz/targets.h"
+#include "admission/ledger.h"
 #include "base/tree.h"
-#include "gateway/judge.h"
-#include "gateway/ledger.h"
-#include "gateway/shell.h"
+#include "rules/evaluate.h"
+#include "rules/shell.h"
 #include "unit.h"
 
 /* A folder that stands for a live sandbox's root, with its workspace at /work. */

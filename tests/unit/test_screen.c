@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "supervisor/screen.h"
+#include "stdio/terminal_filter.h"
 
 static const char *filtered(struct arena *arena, const char *text, size_t step)
 {

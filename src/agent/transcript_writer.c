@@ -1,0 +1,263 @@
+#include "agent/transcript_writer.h"
+
+#include <sys/file.h>
+
+#include "agent/suspicion.h"
+#include "base/base64.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define LONGEST_LINE (16 * MIB)
+/* Each line is stored with its time, so empty ones would take 70 times limits.output. */
+#define MOST_OVERHEAD (64 * MIB)
+enum {
+	MOST_LOGGED_FINDINGS = 1000
+};
+
+static struct scribe *scribe_of(const struct sandbox *sandbox)
+{
+	return (struct scribe *)sandbox->request->observer;
+}
+
+static void examine_call(struct sandbox *sandbox, struct arena *arena, const struct act *call)
+{
+	struct scribe *scribe = scribe_of(sandbox);
+	scribe->tool_calls++;
+	scribe->start = scribe->start ? scribe->start : audit_first_event(&sandbox->run);
+	string_list kinds = suspicions_of(arena, scribe->start, call);
+	vec_each(kind, &kinds)
+		if (scribe->findings++ < MOST_LOGGED_FINDINGS &&
+		    sandbox_record(sandbox, "review.finding",
+				   json_pack("{sssososo}", "kind", *kind, "tool",
+					     json_text(evidence_in(arena, call->name)), "tool_use",
+					     json_text(evidence_in(arena, call->id)), "evidence",
+					     json_text(evidence_in(arena, call->text)))))
+			alerts_fire(&sandbox->alerts, &sandbox->audit, false);
+}
+
+/* The client can lose its hook and not say so, as under managed settings that turn hooks off. */
+static void check_ruled(struct sandbox *sandbox, const struct act *act)
+{
+	struct scribe *scribe = scribe_of(sandbox);
+	if (act->kind == ACT_TOOL && text_equal(act->name, "Bash"))
+		json_put(scribe->commands, act->id, json_true());
+	if (act->kind != ACT_RESULT || json_object_del(scribe->commands, act->id) < 0)
+		return;
+	bool has_run = !act->is_error || text_starts(act->text, "Exit code");
+	if (json_object_del(scribe->observer.permitted, act->id) < 0 && has_run)
+		sandbox_conclude(
+			sandbox, OUTCOME_STOPPED,
+			"the client ran a command that the rules had not permitted, so the "
+			"run is stopped; look for what turns its hooks off, in agent.command "
+			"or its managed settings");
+}
+
+static void act_on(struct sandbox *sandbox, struct arena *arena, const struct act *act)
+{
+	struct scribe *scribe = scribe_of(sandbox);
+	const char *sign = sandbox->request->policy->agent.decoy_sign;
+	scribe->has_started |= act->kind == ACT_START;
+	scribe->refusals += act->kind == ACT_REFUSAL && text_equal(act->name, "classifier");
+	if ((act->kind == ACT_START && !text_equal(act->text, "auto")) ||
+	    (act->kind == ACT_TOOL && !scribe->has_started))
+		sandbox_conclude(
+			sandbox, OUTCOME_STOPPED,
+			arena_printf(arena,
+				     "auto mode is not on, so the run is stopped; the client %s, "
+				     "which happens with a model that lacks it (agent.model)",
+				     act->kind == ACT_START
+					     ? arena_printf(arena,
+							    "started %.100s in the mode '%.40s'",
+							    act->name, act->text)
+					     : "never named its mode"));
+	if (sandbox->request->policy->agent.is_ruled)
+		check_ruled(sandbox, act);
+	if (act->kind == ACT_TOOL)
+		examine_call(sandbox, arena, act);
+	if (act->kind == ACT_RESULT && sign && strstr(act->text, sign))
+		sandbox_conclude(sandbox, OUTCOME_STOPPED, "the agent reached a decoy");
+	if (act->kind != ACT_END)
+		return;
+	/* An agent in the background ends once more, and does not undo a failure. */
+	if (!scribe->has_failed) {
+		buf_truncate(&scribe->last_words, 0);
+		buf_add_text(&scribe->last_words,
+			     *act->text || !act->is_error ? act->text : act->name);
+	}
+	scribe->has_ended = true;
+	scribe->has_failed |= act->is_error;
+}
+
+/* A NUL would hide the rest of `text` from its readers, so only `text_base64` has it. */
+static void put_plain_line(struct sandbox *sandbox, int stream, json_t *stored)
+{
+	struct scribe *scribe = scribe_of(sandbox);
+	const struct buf *line = &scribe->lines[stream];
+	auto_arena struct arena arena = { 0 };
+	auto_buf struct buf clean = { 0 };
+	if (key_continues(&scribe->key_states[stream], buf_text(line)))
+		buf_add_text(&clean, REDACTED);
+	else
+		redact_bytes(sandbox->request->redactor, &clean, buf_text(line), line->len);
+	if (!memchr(buf_text(&clean), '\0', clean.len)) {
+		json_put_bytes(stored, "text", buf_text(&clean), clean.len);
+		return;
+	}
+	json_put(stored, "text_base64", json_text(base64_of(&arena, slice_of(&clean), false)));
+	for (size_t i = 0; i < clean.len; i++)
+		if (!clean.data[i])
+			clean.data[i] = '\xff';
+	json_put(stored, "text", json_text(clean.data));
+}
+
+/* Whether this is the escape of a surrogate whose second hex digit is among `digits`. */
+static bool is_surrogate(const char *at, const char *digits)
+{
+	return at[0] == '\\' && at[1] == 'u' && (at[2] == 'd' || at[2] == 'D') && at[3] &&
+	       strchr(digits, at[3]) && at[4] && at[5];
+}
+
+/* Each half that stands alone becomes U+FFFD. */
+static void mend_surrogates(struct buf *json)
+{
+	static const char high[] = "89abAB", low[] = "cdefCDEF";
+	for (char *at = json->data; at && (at = strchr(at, '\\')) && at[1]; at += 2) {
+		if (is_surrogate(at, high) && is_surrogate(at + 6, low))
+			at += 6;
+		else if (is_surrogate(at, high) || is_surrogate(at, low))
+			memcpy(at + 2, (char[]){ 'f', 'f', 'f', 'd' }, 4);
+	}
+}
+
+/* The client escapes only half a surrogate pair, which must not hide a tool call. */
+static json_t *parse_event(const struct buf *line)
+{
+	auto_buf struct buf mended = { 0 };
+	json_t *event = json_parse(slice_of(line));
+	if (event)
+		return event;
+	buf_add(&mended, buf_text(line), line->len);
+	mend_surrogates(&mended);
+	event = json_parse(slice_of(&mended));
+	/* Nor must an integer that has more than 64 bits. */
+	return event ? event
+		     : json_loadb(buf_text(&mended), mended.len,
+				  JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL,
+				  NULL);
+}
+
+static void end_line(struct sandbox *sandbox, int stream)
+{
+	struct scribe *scribe = scribe_of(sandbox);
+	auto_arena struct arena arena = { 0 };
+	auto_buf struct buf text = { 0 };
+	json_auto_t *event = scribe->is_claude && stream == STDOUT_FILENO
+				     ? parse_event(&scribe->lines[stream])
+				     : NULL;
+	json_auto_t *line = json_pack("{sissss}", "v", TRANSCRIPT_VERSION, "time",
+				      format_moment(wall_clock_ms()).text, "stream",
+				      stream == STDOUT_FILENO ? "stdout" : "stderr");
+	if (json_is_object(event)) {
+		redact_foreign_json(sandbox->request->redactor, transcript_words, event);
+		json_put(line, "event", json_incref(event));
+	} else {
+		put_plain_line(sandbox, stream, line);
+	}
+	buf_truncate(&scribe->lines[stream], 0);
+	json_add_line(&text, line);
+	scribe->written += text.len;
+	if (scribe->written > MOST_OVERHEAD &&
+	    scribe->written - MOST_OVERHEAD > sandbox->request->policy->limits.output.value) {
+		sandbox_hit_limit(sandbox, "output");
+		return;
+	}
+	if (scribe->file < 0)
+		scribe->file = openat(sandbox->run.dir, TRANSCRIPT_FILE,
+				      O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+	if (scribe->file < 0 || write_all(scribe->file, text.data, text.len) < 0) {
+		int cause = errno;
+		if (!staging_check_disk(sandbox))
+			sandbox_conclude(
+				sandbox, OUTCOME_ERROR,
+				arena_printf(&arena,
+					     "cannot write the transcript, so the run is ended: %s",
+					     strerror(cause)));
+	}
+	act_list acts = transcript_acts(&arena, line);
+	vec_each(act, &acts)
+		act_on(sandbox, &arena, act);
+}
+
+static void hear(struct sandbox *sandbox, int stream, struct slice bytes)
+{
+	struct buf *line = &scribe_of(sandbox)->lines[stream];
+	for (struct slice part; slice_take_until(&bytes, '\n', &part); end_line(sandbox, stream))
+		buf_add(line, part.ptr, part.len);
+	buf_add(line, bytes.ptr, bytes.len);
+	if (line->len >= LONGEST_LINE)
+		end_line(sandbox, stream);
+}
+
+/* The client's exit status is 0 also after an interrupt, and it can be wrong about the rest. */
+static const char *why_it_failed(const struct sandbox *sandbox, const struct scribe *scribe)
+{
+	if (scribe->has_failed)
+		return arena_printf(sandbox->arena, "the agent ended with an error: %s",
+				    evidence_in(sandbox->arena, buf_text(&scribe->last_words)));
+	if (sandbox->result.exit_code != 0)
+		return NULL;
+	if (!scribe->has_started || !scribe->has_ended)
+		return "the agent ended without saying that it had finished";
+	return sandbox->broker.turns
+		       ? NULL
+		       : "the agent says that it has finished, but it made no model call";
+}
+
+static void end(struct sandbox *sandbox)
+{
+	struct scribe *scribe = scribe_of(sandbox);
+	for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
+		if (scribe->lines[stream].len)
+			end_line(sandbox, stream);
+	/* The lock tells `cordon watch` that a verdict is still to come. */
+	if (sandbox->request->policy->agent.judge.argv.len)
+		flock(sandbox->run.dir, LOCK_EX | LOCK_NB);
+	sandbox->result.agent = scribe->summary =
+		json_pack("{sssIsIsI}", "kind", scribe->is_claude ? "claude" : "command",
+			  "tool_calls", scribe->tool_calls, "findings", scribe->findings,
+			  "refused_by_classifier", scribe->refusals);
+	if (!scribe->is_claude)
+		return;
+	struct capture *out = &scribe->observer.captures[STDOUT_FILENO];
+	capture_free(out);
+	*out = (struct capture){ sandbox->request->capture_size };
+	capture_add(out, buf_text(&scribe->last_words),
+		    scribe->has_failed ? 0 : scribe->last_words.len);
+	const char *why = sandbox->result.exit_code < 0 ? NULL : why_it_failed(sandbox, scribe);
+	if (why)
+		sandbox_conclude(sandbox, OUTCOME_FAILED, why);
+}
+
+void scribe_init(struct scribe *scribe, bool is_claude)
+{
+	*scribe = (struct scribe){ { .hear = hear, .end = end, .pipes = { -1, -1, -1 } },
+				   is_claude,
+				   .file = -1 };
+	scribe->commands = json_object();
+	scribe->observer.permitted = json_object();
+}
+
+void scribe_close(struct scribe *scribe)
+{
+	close_fd(&scribe->file);
+	array_each(line, scribe->lines)
+		buf_free(line);
+	array_each(capture, scribe->observer.captures)
+		capture_free(capture);
+	buf_free(&scribe->last_words);
+	json_decref(scribe->start);
+	json_decref(scribe->commands);
+	json_decref(scribe->observer.permitted);
+	json_decref(scribe->summary);
+	json_decref(scribe->observer.facts);
+}

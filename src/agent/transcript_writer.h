@@ -1,0 +1,24 @@
+/* Writes an agent's transcript as it comes, acts on what is in it, and settles the outcome. */
+#pragma once
+
+#include "agent/transcript.h"
+#include "record/shapes.h"
+#include "sandbox/sandbox.h"
+
+struct scribe {
+	struct observer observer; /* first, so that its callbacks find the scribe */
+	bool is_claude;
+	int file;
+	uint64_t written;
+	struct buf lines[3]; /* by stream, not yet whole */
+	enum key_state key_states[3];
+	json_t *start;
+	json_t *commands; /* its keys: the shell commands that have no answer yet */
+	bool has_started, has_ended, has_failed;
+	struct buf last_words;
+	json_int_t tool_calls, findings, refusals;
+	json_t *summary;
+};
+
+void scribe_init(struct scribe *scribe, bool is_claude);
+void scribe_close(struct scribe *scribe);

@@ -1,0 +1,5 @@
+client_sources = files(
+  'call.c',
+  'converse.c',
+  'export.c',
+)

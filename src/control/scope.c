@@ -1,0 +1,32 @@
+/* Requests may name the workspace and the scratch space, and nothing else that shows inside. */
+#include "base/path.h"
+#include "base/text.h"
+#include "control/request.h"
+
+/*
+ * A share below /tmp has its way there made in the scratch space. That way, and what lies beside
+ * it, stand for the host's folders of the same names, and are not offered as scratch.
+ */
+static bool leads_to_share(struct arena *arena, const struct sandbox *sandbox, const char *scratch,
+			   const char *path)
+{
+	vec_each(share, &sandbox->view.shares) {
+		const char *below = path_within(scratch, share->at);
+		if (below && *below &&
+		    path_within(path_join(arena, scratch,
+					  arena_strndup(arena, below, strcspn(below, "/"))),
+				path))
+			return true;
+	}
+	return false;
+}
+
+bool is_in_scope(struct arena *arena, const struct sandbox *sandbox, const char *path)
+{
+	if (path_within(sandbox->request->policy->workspace.at, path))
+		return true;
+	array_each(folder, scratch_folders)
+		if (path_within(*folder, path))
+			return !leads_to_share(arena, sandbox, *folder, path);
+	return false;
+}

@@ -1,0 +1,12 @@
+net_sources = files(
+  'agent_commands.c',
+  'broker.c',
+  'broker_calls.c',
+  'broker_inside.c',
+  'connections.c',
+  'egress.c',
+  'helper.c',
+  'network.c',
+  'publish.c',
+  'unknown_hosts.c',
+)

@@ -1,0 +1,112 @@
+/*
+ * Many runs under one frozen policy. Beside what record/batches.h names, a batch's folder holds:
+ *   batch.json    its settings and the policy; without it the rest is litter
+ *   tasks.jsonl   the tasks file as it was read
+ *   tokens        how many all its runs have used, as 8 bytes
+ *   inputs/TASK/  the workspace of a task that has only `files`
+ *   messages      the stderr of a detached batch
+ */
+#pragma once
+
+#include "agent/agent.h"
+#include "programs/batch/task.h"
+#include "record/batches.h"
+
+#define BATCH_HEADER "batch.json"
+#define BATCH_TASKS "tasks.jsonl"
+#define BATCH_INPUTS "inputs"
+#define BATCH_MESSAGES "messages"
+
+enum {
+	BATCH_VERSION = 1,
+	MOST_JOBS = 512,
+	LONGEST_REASON = 4000 /* in the journal and the progress; the result has it whole */
+};
+
+struct batch {
+	struct arena *arena;
+	struct store store;
+	struct batch_folder folder;
+	int lock, journal, tasks;
+
+	struct policy policy;
+	json_t *frozen;
+	json_t *credentials; /* NULL without a broker */
+	struct redactor redactor;
+
+	const char *current;         /* the folder in which it was started */
+	const char *base;            /* where a task's workspace starts */
+	const char *source;          /* the tasks file, or "" */
+	const char *output;          /* the file that stdout goes to, or NULL */
+	string_list earlier_outputs; /* those from before a resume */
+	size_t count;                /* of tasks */
+	bool has_prompts;            /* among them */
+	bool is_workspace_stated;    /* by the policy, and not just the current folder */
+	bool is_remote, is_resumed, discards;
+	size_t jobs; /* as asked for, or 0 */
+	size_t capture_size;
+	struct token_pool tokens;
+};
+#define NO_BATCH \
+	((struct batch){ .store.fd = -1, \
+			 .folder = NO_BATCH_FOLDER, \
+			 .lock = -1, \
+			 .journal = -1, \
+			 .tasks = -1 })
+
+/* validate.c. Copies the file to where it can no longer change. "-" is stdin. */
+int intake_read(struct batch *batch, const char *file, struct error *err);
+/* Finds the credentials, and teaches the redactor. */
+int batch_find_secrets(struct batch *batch, struct error *err);
+/* Names each faulty line on stderr. *sample is a policy under which the gates can be tried. */
+int intake_check(struct batch *batch, const char *file, struct policy *sample, struct error *err);
+
+/* narrow.c */
+struct narrowed {
+	struct policy policy;
+	json_t *credentials;
+	bool is_only_files; /* so the workspace is yet to be made */
+};
+int narrow_to_task(struct arena *arena, const struct batch *batch, const struct batch_task *task,
+		   struct narrowed *narrowed, struct error *err);
+void narrowed_close(struct narrowed *narrowed);
+/* Refuses what would let tasks see each other. */
+int check_nothing_shared(const struct policy *policy, struct error *err);
+
+/* folder.c */
+int batch_create(struct batch *batch, struct error *err);
+/* Reads the settings, and leaves the policy frozen. */
+int batch_open(struct batch *batch, const char *reference, struct error *err);
+/* Makes this process the one that runs it, once the runs of an earlier one have ended. */
+int batch_take(struct batch *batch, struct error *err);
+void batch_close(struct batch *batch);
+/* Removes the batches that ended before then and have no run left. Returns how many failed. */
+size_t batches_prune(struct arena *arena, const struct store *store, int64_t before_ms,
+		     string_list *removed);
+
+/* worker.c */
+/* A task's `files`: as its whole workspace, or as seeds for the copy of one. */
+int worker_lay_files(struct arena *arena, const struct batch_task *task,
+		     const struct narrowed *narrowed, struct run_request *request,
+		     struct error *err);
+/* Runs the task in this process, which can then run no other. Returns its result. */
+json_t *worker_perform(struct arena *arena, const struct store *store,
+		       const struct batch_task *task, struct run_request request);
+/* For a new child: it leaves the terminal, whose Ctrl-C is its parent's, and ends with that. */
+void worker_stand_apart(pid_t parent);
+/* A child's whole life. It writes the result to report, and exits with 0 once that is recorded. */
+_Noreturn void worker_main(const struct batch *batch, const struct batch_task *task, int report);
+json_t *result_without_run(enum outcome outcome, const char *reason);
+
+/* capacity.c */
+/* What one run may take, with the processes that serve it. */
+uint64_t room_for_one(const struct policy *policy);
+/* What the host could give now without swapping. */
+uint64_t room_on_host(void);
+/* How many runs that, and the cgroups above this process, leave room for. */
+size_t room_count(const struct policy *policy);
+
+/* pool.c. Runs the tasks that never started, `jobs` at a time. Returns the exit status. */
+int pool_run(struct batch *batch, size_t jobs, bool prints_json, struct error *err);
+/* From here on, the signals that stop a batch wait for pool_run. */
+void pool_hold_signals(void);

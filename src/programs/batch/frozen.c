@@ -1,0 +1,142 @@
+#include "programs/batch/frozen.h"
+
+#include <stdio.h>
+
+#include "base/text.h"
+#include "policy/keys.h"
+#include "record/redact.h"
+
+/* Whether a key holds a struct limit, which knows if the operator stated it. */
+static bool is_limit(const struct key *key)
+{
+	return key->type == &type_count || key->type == &type_size || key->type == &type_cpus ||
+	       key->type == &type_duration;
+}
+
+static struct limit *limit_of(const struct policy *policy, const struct key *key)
+{
+	return (struct limit *)((char *)policy + key->offset);
+}
+
+/* These are shown as they were written, so a relative path in them needs its starting point. */
+static json_t *find_bases(const struct policy *policy)
+{
+	static const char *const keys[][2] = { { "task", "never_touch" },
+					       { "approvals", "command" },
+					       { "alerts", "command" } };
+	json_t *bases = json_object();
+	array_each(key, keys) {
+		const struct node *section = node_get(policy->document, (*key)[0]),
+				  *node = section ? node_get(section, (*key)[1]) : NULL;
+		if (node)
+			json_put_bytes(bases, (*key)[0], node->origin->base,
+				       strlen(node->origin->base));
+	}
+	return bases;
+}
+
+static json_t *withhold_secrets(struct arena *arena, const struct policy *policy, json_t *values)
+{
+	json_t *withheld = json_array(), *value;
+	struct redactor redactor = { 0 };
+	const char *name;
+	/* A value that is passed in need be no secret, and may well be a word of the policy. */
+	redactor_learn(arena, &redactor, &(struct policy){ 0 });
+	json_object_foreach(values, name, value) {
+		json_auto_t *before = json_deep_copy(value);
+		bool is_env = text_equal(name, "env");
+		redact_json(&redactor, value);
+		vec_each(variable, &policy->env)
+			if (is_env && variable->value && *variable->value &&
+			    is_secret_name(variable->name, strlen(variable->name)))
+				json_put(value, variable->name, json_text(REDACTED));
+		if (!json_equal(before, value) ||
+		    (text_equal(name, "network") && policy->network.parent_proxy.user))
+			json_push(withheld, json_text(name));
+	}
+	return withheld;
+}
+
+json_t *policy_freeze(struct arena *arena, const struct policy *policy)
+{
+	json_t *values = policy_to_json(policy), *defaults = json_array();
+	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++)
+		if (is_limit(key) && !limit_of(policy, key)->stated)
+			json_push(defaults, json_text(key->name));
+	json_t *withheld = withhold_secrets(arena, policy, values);
+	json_t *frozen =
+		json_pack("{sosososbsoss}", "values", values, "unstated", defaults, "bases",
+			  find_bases(policy), "rules_on_commands", policy->agent.is_ruled,
+			  "withheld", withheld, "sha256", policy->file_sha256);
+	if (policy->file)
+		json_put_bytes(frozen, "file", policy->file, strlen(policy->file));
+	return frozen;
+}
+
+static void restore_unstated(const json_t *names, struct policy *policy)
+{
+	size_t index;
+	json_t *name;
+	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++)
+		json_array_foreach(names, index, name)
+			if (is_limit(key) && json_is_string(name) &&
+			    text_equal(json_string_value(name), key->name))
+				limit_of(policy, key)->stated = false;
+}
+
+int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy, struct error *err)
+{
+	struct policy_source source = { .is_for_agent = true };
+	json_t *values = json_object_get(frozen, "values"), *value;
+	const char *name;
+	if (!json_object_size(values) || json_array_size(json_object_get(frozen, "withheld")))
+		return fail(err, "the frozen policy is not whole");
+	json_object_foreach(values, name, value) {
+		auto_buf struct buf text = { 0 };
+		policy_add_yaml(&text, value);
+		vec_push(arena, &source.overrides,
+			 (struct override){
+				 OVERRIDE_SET, "the frozen policy", "",
+				 arena_printf(arena, "%s=%s", name, buf_text(&text)),
+				 json_get_path(arena, json_object_get(frozen, "bases"), name) });
+	}
+	if (policy_load(arena, &source, policy, err) < 0)
+		return -1;
+	restore_unstated(json_object_get(frozen, "unstated"), policy);
+	policy->agent.is_ruled = json_is_true(json_object_get(frozen, "rules_on_commands"));
+	policy->file = json_get_path(arena, frozen, "file");
+	snprintf(policy->file_sha256, sizeof policy->file_sha256, "%s",
+		 json_get_text(frozen, "sha256"));
+	return 0;
+}
+
+static const char *first_unlike(const json_t *left, const json_t *right)
+{
+	const char *name;
+	json_t *value;
+	json_object_foreach((json_t *)left, name, value)
+		if (!json_equal(value, json_object_get(right, name)))
+			return name;
+	json_object_foreach((json_t *)right, name, value)
+		if (!json_object_get(left, name))
+			return name;
+	return NULL;
+}
+
+const char *frozen_difference(const json_t *left, const json_t *right)
+{
+	static const char *const sections[] = { "values", "bases" };
+	static const char *const marks[][2] = { { "unstated", "limits" },
+						{ "rules_on_commands", "commands" } };
+	array_each(section, sections) {
+		const char *name = first_unlike(json_object_get(left, *section),
+						json_object_get(right, *section));
+		if (name)
+			return name;
+	}
+	array_each(mark, marks)
+		if (!json_equal(json_object_get(left, (*mark)[0]),
+				json_object_get(right, (*mark)[0])))
+			return (*mark)[1];
+	return NULL;
+}

@@ -1,0 +1,62 @@
+#include "programs/batch/journal.h"
+
+#include "base/file.h"
+
+int journal_write(int journal, const char *event, json_t *fields, struct error *err)
+{
+	auto_buf struct buf line = { 0 };
+	json_auto_t *entry = json_pack("{sissss}", "v", BATCH_VERSION, "time",
+				       format_moment(wall_clock_ms()).text, "event", event);
+	json_object_update_new(entry, must_have(fields));
+	json_add_line(&line, entry);
+	if (write(journal, line.data, line.len) == (ssize_t)line.len)
+		return 0;
+	/* The part that was written must not swallow the next line. */
+	if (write(journal, "\n", 1) == 1)
+		errno = ENOSPC;
+	return fail_errno(err, "cannot write the batch's journal");
+}
+
+int journal_task_start(int journal, const struct batch_task *task, const char *run, bool is_lasting,
+		       struct error *err)
+{
+	json_t *fields = json_pack("{sssIss}", "task", task->id, "number", (json_int_t)task->number,
+				   "run", run);
+	if (journal_write(journal, "task.start", fields, err) < 0)
+		return -1;
+	return is_lasting && fdatasync(journal) < 0
+		       ? fail_errno(err, "cannot write the batch's journal")
+		       : 0;
+}
+
+int journal_task_end(int journal, const char *task, size_t number, const json_t *result,
+		     struct error *err)
+{
+	/* A node chooses the reason, and one line that is too long would make the rest unreadable.
+	 */
+	auto_arena struct arena arena = { 0 };
+	const char *reason = json_string_value(json_object_get(result, "reason"));
+	json_t *fields = json_pack(
+		"{sssIss*ssso}", "task", task, "number", (json_int_t)number, "run",
+		json_string_value(json_object_get(result, "id")), "outcome",
+		json_get_text(result, "outcome"), "reason",
+		json_text(reason ? arena_printf(&arena, "%.*s", LONGEST_REASON, reason) : NULL));
+	return journal_write(journal, "task.end", fields, err);
+}
+
+int journal_read(int dir, int (*visit)(void *user, const json_t *line, struct error *err),
+		 void *user, struct error *err)
+{
+	auto_close int fd = open_regular(dir, BATCH_JOURNAL, 0);
+	AUTO(line_reader_close) struct line_reader reader = { fd };
+	struct slice text;
+	int found;
+	if (fd < 0)
+		return fail_errno(err, "cannot open the batch's journal");
+	while ((found = line_reader_next(&reader, &text, err)) > 0) {
+		json_auto_t *line = json_parse(text);
+		if (line && visit(user, line, err) < 0)
+			return -1;
+	}
+	return found < 0 ? fail_within(err, "the batch's journal") : 0;
+}

@@ -1,0 +1,242 @@
+/* From the batch's policy to one task's, which can only be narrower. */
+#include <fnmatch.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "credentials/credentials.h"
+#include "programs/batch/batch.h"
+#include "rules/evaluation.h"
+
+int check_nothing_shared(const struct policy *policy, struct error *err)
+{
+	if (policy->workspace.mode == WORKSPACE_DIRECT)
+		return fail(err, "each task needs a workspace that no other can see, so it cannot "
+				 "be direct; use staged or empty for workspace.mode");
+	if (policy->home)
+		return fail(err, "the tasks would share the home '%s'; remove `home`",
+			    policy->home);
+	vec_each(mount, &policy->mounts)
+		if (mount->write)
+			return fail_at(mount->grant.source, err,
+				       "the tasks would share the writable mount %s; mount it "
+				       "read-only, and take results out with `cordon export`",
+				       mount->path);
+	if (policy->network.publish.len)
+		return fail(err, "the tasks would share the host's port %u; remove network.publish",
+			    policy->network.publish.at[0].outside);
+	return 0;
+}
+
+static int narrow_hosts(struct arena *arena, const json_t *list, net_entry_list *allowed,
+			struct error *err)
+{
+	const net_entry_list granted = *allowed;
+	size_t index;
+	json_t *item;
+	*allowed = (net_entry_list){ 0 };
+	json_array_foreach(list, index, item) {
+		struct net_entry wanted = { 0 };
+		size_t before = allowed->len;
+		if (net_entry_parse(arena, json_string_value(item), READ_AS_GRANT, &wanted, err) <
+		    0)
+			return fail_within(err, "allow");
+		vec_each(grant, &granted) {
+			wanted.grant = grant->grant;
+			wanted.raw = grant->raw;
+			if (net_entry_contains(grant, &wanted))
+				vec_push(arena, allowed, wanted);
+		}
+		if (allowed->len == before)
+			return fail(err,
+				    "allow: '%s' is not within network.allow, and a task can only "
+				    "narrow that",
+				    wanted.text);
+	}
+	return 0;
+}
+
+/*
+ * A service that is left out stays, with no rule and no secret. Without it, a wide grant of hosts
+ * could lead there past its rules.
+ */
+static int narrow_services(struct arena *arena, const json_t *list, struct narrowed *narrowed,
+			   struct error *err)
+{
+	const service_list granted = narrowed->policy.services;
+	string_list wanted = { 0 }, known = { 0 };
+	narrowed->policy.services = (service_list){ 0 };
+	for (size_t i = 0; i < json_array_size(list); i++)
+		vec_push(arena, &wanted, json_string_value(json_array_get(list, i)));
+	vec_each(service, &granted) {
+		struct service closed = { service->grant, service->name, service->url };
+		bool is_kept = list_has(&wanted, service->name);
+		vec_push(arena, &known, service->name);
+		vec_push(arena, &narrowed->policy.services, is_kept ? *service : closed);
+		if (!is_kept && narrowed->credentials)
+			json_array_set_new(narrowed->credentials, known.len,
+					   credential_withheld(json_array_get(narrowed->credentials,
+									      known.len)));
+	}
+	vec_each(name, &wanted)
+		if (!list_has(&known, *name))
+			return fail(err,
+				    "services: the policy has no '%.100s', and a task can only "
+				    "narrow its services",
+				    *name);
+	return 0;
+}
+
+/* With these, a task could change how the agent is instructed and watched. */
+static bool is_reserved(const struct policy *policy, const struct batch_task *task,
+			const char *name)
+{
+	static const char *const of_claude[] = { "CLAUDE*", "ANTHROPIC_*", "DISABLE_*",    "LD_*",
+						 "BUN_*",   "PATH",        "NODE_OPTIONS", "HOME" };
+	array_each(pattern, of_claude)
+		if (task->prompt && policy->agent.kind != AGENT_COMMAND &&
+		    fnmatch(*pattern, name, 0) == 0)
+			return true;
+	return text_starts(name, "CORDON_");
+}
+
+/* The rules trust the policy's variables, so they hear a task's now, as they would a request's. */
+static int check_against_rules(struct arena *arena, const struct policy *policy,
+			       const struct batch_task *task, const char *name, struct error *err)
+{
+	struct command_request request = { .is_gateway = task->prompt && policy->agent.is_ruled };
+	struct hearing hearing = { arena, policy, .request = &request };
+	const char *value = json_get_text(task->env, name);
+	hear_variable(&hearing, &(struct setting){ 0 },
+		      (struct word){ arena_printf(arena, "%s=%s", name, value) });
+	return hearing.ruling.verdict == VERDICT_ALLOW
+		       ? 0
+		       : fail(err, "env: %s; only the policy can set it", hearing.ruling.why);
+}
+
+static int add_variables(struct arena *arena, const struct batch_task *task, struct policy *policy,
+			 struct error *err)
+{
+	const variable_list stated = policy->env;
+	const char *name;
+	json_t *value;
+	policy->env = (variable_list){ 0 };
+	vec_each(variable, &stated) {
+		if (json_object_get(task->env, variable->name))
+			return fail(err, "env: the policy sets %s, and a task cannot change that",
+				    variable->name);
+		vec_push(arena, &policy->env, *variable);
+	}
+	json_object_foreach((json_t *)task->env, name, value) {
+		if (is_reserved(policy, task, name))
+			return fail(err, "env: only the policy can set %s", name);
+		if (check_against_rules(arena, policy, task, name, err) < 0)
+			return -1;
+		vec_push(arena, &policy->env, (struct variable){ name, json_string_value(value) });
+	}
+	return 0;
+}
+
+static int add_literal(struct arena *arena, pattern_list *patterns, const char *path,
+		       struct error *err)
+{
+	struct pattern pattern;
+	if (pattern_compile(arena, arena_printf(arena, "/%s", pattern_escape(arena, path)),
+			    &pattern, err) < 0)
+		return -1;
+	vec_push(arena, patterns, pattern);
+	return 0;
+}
+
+static pattern_list copy_of(struct arena *arena, const pattern_list *patterns)
+{
+	pattern_list copy = { 0 };
+	vec_each(pattern, patterns)
+		vec_push(arena, &copy, *pattern);
+	return copy;
+}
+
+/* The tasks file and the results tell of every task. */
+static int hide_batch_files(struct arena *arena, const struct batch *batch, struct policy *policy,
+			    struct error *err)
+{
+	string_list files = { 0 };
+	const char *top = path_real_so_far(arena, policy->workspace.path);
+	policy->workspace.hide = copy_of(arena, &policy->workspace.hide);
+	vec_push(arena, &files, batch->source);
+	vec_push(arena, &files, batch->output);
+	vec_each(file, &batch->earlier_outputs)
+		vec_push(arena, &files, *file);
+	vec_each(file, &files) {
+		const char *below = *file && **file ? path_within(top, *file) : NULL;
+		if (below && *below && add_literal(arena, &policy->workspace.hide, below, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int place_files(struct arena *arena, const struct batch *batch,
+		       const struct batch_task *task, struct policy *policy, struct error *err)
+{
+	const char *path;
+	json_t *content;
+	policy->workspace.is_ours = true;
+	policy->workspace.mode = WORKSPACE_STAGED;
+	if (policy->workspace.path && text_equal(policy->workspace.at, policy->workspace.path))
+		policy->workspace.at = "/workspace";
+	policy->workspace.path = arena_printf(arena, "%s/" BATCHES_FOLDER "/%s/" BATCH_INPUTS "/%s",
+					      batch->store.path, batch->folder.id, task->folder);
+	/* One named like a secret was still given to this task. */
+	policy->workspace.show = copy_of(arena, &policy->workspace.show);
+	json_object_foreach((json_t *)task->files, path, content)
+		if (add_literal(arena, &policy->workspace.show, path, err) < 0)
+			return fail_within(err, "files");
+	return 0;
+}
+
+static int place_workspace(struct arena *arena, const struct batch *batch,
+			   const struct batch_task *task, struct narrowed *narrowed,
+			   struct error *err)
+{
+	struct policy *policy = &narrowed->policy;
+	const char *path;
+	bool is_judged = task->prompt && policy->agent.judge.argv.len;
+	/* A judge needs a workspace that lasts, even if it starts blank. */
+	narrowed->is_only_files = (task->files || (is_judged && !policy->workspace.path)) &&
+				  !task->workspace && !batch->is_workspace_stated;
+	if (is_judged && task->files && !narrowed->is_only_files)
+		return fail(err, "files: agent.judge starts from the workspace's folder, and would "
+				 "not see them; put them in that folder, or name no workspace");
+	if (narrowed->is_only_files)
+		return place_files(arena, batch, task, policy, err);
+	if (task->workspace &&
+	    (read_host_path(arena, batch->base, task->workspace, &path, err) < 0 ||
+	     policy_move_workspace(arena, policy, path, err) < 0))
+		return fail_within(err, "workspace");
+	return policy->workspace.path ? hide_batch_files(arena, batch, policy, err) : 0;
+}
+
+int narrow_to_task(struct arena *arena, const struct batch *batch, const struct batch_task *task,
+		   struct narrowed *narrowed, struct error *err)
+{
+	*narrowed = (struct narrowed){ batch->policy, json_copy(batch->credentials) };
+	struct policy *policy = &narrowed->policy;
+	struct limits *limits = &policy->limits;
+	if (task->timeout_ms > limits->timeout.value)
+		return fail(err, "timeout: a task can only lower the policy's %s",
+			    format_duration(limits->timeout.value).text);
+	if (task->timeout_ms)
+		limits->timeout.value = task->timeout_ms;
+	if (json_string_length(task->input) > limits->input.value)
+		return fail(err, "stdin: it is over %s (limits.input)",
+			    format_size(limits->input.value).text);
+	if ((task->allow && narrow_hosts(arena, task->allow, &policy->network.allow, err) < 0) ||
+	    (task->services && narrow_services(arena, task->services, narrowed, err) < 0) ||
+	    (task->env && add_variables(arena, task, policy, err) < 0))
+		return -1;
+	return place_workspace(arena, batch, task, narrowed, err);
+}
+
+void narrowed_close(struct narrowed *narrowed)
+{
+	json_decref(narrowed->credentials);
+}

@@ -1,0 +1,236 @@
+/* What goes to a node, and what may not. Whoever can read Nomad's jobs can read all of it. */
+#include <sys/mman.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "programs/batch/cluster.h"
+#include "rules/evaluate.h"
+#include "wire/bundle.h"
+#include "workspace/view/copy.h"
+#include "workspace/view/stage.h"
+
+static bool may_ask(const struct policy *policy)
+{
+	return policy->approvals.enabled && !policy->approvals.command.argv.len &&
+	       (policy_rules_on_run(policy) || policy_asks_about_hosts(policy) ||
+		policy->agent.is_ruled || policy->services.len);
+}
+
+static bool covers_loopback(const struct net_entry *entry)
+{
+	static const char *const names[] = { "localhost", "127.0.0.1", "::1" };
+	struct host host;
+	array_each(name, names)
+		if (host_parse_text(*name, &host) && net_entry_covers(entry, &host, 0))
+			return true;
+	return entry->host.is_address && classify_address(&entry->host.address) == ADDRESS_LOOPBACK;
+}
+
+static int check_policy(const struct batch *batch, struct error *err)
+{
+	const struct policy *policy = &batch->policy;
+	const json_t *withheld = json_array_get(json_object_get(batch->frozen, "withheld"), 0);
+	if (withheld)
+		return fail(err,
+			    "the policy has a secret under `%s`, and none may be in a job; use "
+			    "`services`, whose secrets each node finds for itself",
+			    json_string_value(withheld));
+	vec_each(variable, &policy->env)
+		if (!variable->value)
+			return fail(err, "env.%s passes a value of this host; state the value",
+				    variable->name);
+	if (policy->workspace.show.len)
+		return fail(err, "workspace.show would put secret files into a job; remove it");
+	vec_each(entry, &policy->network.allow)
+		if (covers_loopback(entry))
+			return fail(err,
+				    "network.allow has '%s', which would be the node's own port",
+				    entry->text);
+	if (batch->tokens.most)
+		return fail(err,
+			    "nodes cannot share --total-tokens; use limits.tokens for each run");
+	if (may_ask(policy))
+		return fail(err,
+			    "a request could need approval, which cannot be given from here; set "
+			    "approvals.enabled to false, or approvals.command for the nodes");
+	return 0;
+}
+
+int parcel_check_policy(const struct batch *batch, struct error *err)
+{
+	return check_policy(batch, err) < 0 ? fail_within(err, "--engine nomad") : 0;
+}
+
+/* Such a file of a folder stays hidden, but the task's own would be sent. */
+static bool is_secret_file(struct arena *arena, const char *path, const json_t *text)
+{
+	struct policy bare = { .workspace.path = "/" };
+	struct path_rules rules;
+	if (text_ends(path, ".pem") && !strstr(json_string_value(text), "PRIVATE KEY"))
+		return false;
+	path_rules_init(arena, &bare, &rules);
+	for (const char *part = path; *part; part = path_parent(arena, part)) {
+		struct place place =
+			place_of(&rules, rules.roots.at, path_join(arena, "/", part), part != path);
+		if (decide_secrecy(&rules, &place).pattern)
+			return true;
+	}
+	return false;
+}
+
+int parcel_check_task(const struct batch *batch, const struct batch_task *task, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *name;
+	json_t *value;
+	json_object_foreach(task->json, name, value)
+		if (holds_known_secret(&batch->redactor, value))
+			return fail(err,
+				    "%s: it holds a secret of this host, and none may be in a job",
+				    name);
+	json_object_foreach((json_t *)task->env, name, value)
+		if (is_secret_name(name, strlen(name)) ||
+		    secrets_in(&arena, json_string_value(value)).len)
+			return fail(err, "env: %s looks like a secret, and none may be in a job",
+				    name);
+	json_object_foreach((json_t *)task->files, name, value)
+		if (is_secret_file(&arena, name, value))
+			return fail(err,
+				    "files: %s is named like a secret, and none may be in a job",
+				    name);
+	return json_dumpb(task->json, NULL, 0, JSON_COMPACT) > LARGEST_PARCEL
+		       ? fail(err, "a task for a cluster may have at most %s",
+			      format_size(LARGEST_PARCEL).text)
+		       : 0;
+}
+
+static int fail_too_large(struct error *err)
+{
+	return fail(err,
+		    "a task and its workspace may have %s together on a cluster; leave folders out "
+		    "with workspace.hide, or put them in an image or a mount of the nodes",
+		    format_size(LARGEST_PARCEL).text);
+}
+
+static bool is_never_cancelled(const void *user)
+{
+	return false;
+}
+
+/* Hidden or not, git's objects have it. The tasks are no secret, only hidden where they can be. */
+static const char *find_tracked_secret(struct arena *arena, const struct batch *batch,
+				       const struct plan *plan)
+{
+	const struct share *share = plan->shares.at;
+	string_list tracked = { 0 };
+	vec_each(path, &plan->tracked_secrets)
+		vec_push(arena, &tracked, *path);
+	vec_each(guard, &share->guards)
+		if (guard->kind == GUARD_COMMITTED)
+			vec_push(arena, &tracked, path_join(arena, share->source, guard->path));
+	vec_each(path, &tracked)
+		if (!text_equal(*path, batch->source))
+			return *path;
+	return NULL;
+}
+
+/* A clone's settings often hold the token with which it was made. */
+static int check_git_settings(struct slice bundle, struct error *err)
+{
+	struct bundle_header header;
+	struct slice name, content;
+	while (bundle_header_decode(bundle, &header) && slice_skip(&bundle, BUNDLE_HEADER_LEN) &&
+	       slice_take(&bundle, header.path_len, &name) &&
+	       slice_take(&bundle, (size_t)header.size, &content)) {
+		auto_arena struct arena arena = { 0 };
+		const char *path = arena_printf(&arena, "/%.*s", (int)name.len, name.ptr);
+		if (header.kind != BUNDLE_FILE || !strstr(path, ".git/") ||
+		    !(text_ends(path, "/config") || text_ends(path, "/config.worktree")))
+			continue;
+		if (secrets_in(&arena,
+			       arena_strndup(&arena, (const char *)content.ptr, content.len))
+			    .len)
+			return fail(
+				err,
+				"%s holds what looks like a credential, and none may be in a job; "
+				"remove that, or add the folder to workspace.hide",
+				path + 1);
+	}
+	return 0;
+}
+
+/* The baseline and the holds are this host's own, so a node has no say in what an export does. */
+static int make_copy(struct arena *arena, const struct batch *batch, const struct policy *whole,
+		     const struct run *run, struct error *err)
+{
+	struct policy policy = *whole;
+	struct plan plan = { .policy = &policy, .state_path = batch->store.path };
+	policy.mounts = (mount_list){ 0 };
+	programs_add_places(arena, &plan.own_files);
+	if (policy.file)
+		vec_push(arena, &plan.own_files, policy.file);
+	if (plan_make(arena, &plan, err) < 0)
+		return -1;
+	struct share share = plan.shares.at[0];
+	struct copy_job job = { &plan, run, is_never_cancelled, NULL, &share };
+	const char *tracked = find_tracked_secret(arena, batch, &plan);
+	int status = tracked ? fail(err,
+				    "git tracks %s, which is named like a secret, and none may be "
+				    "in a job",
+				    tracked)
+			     : copy_workspace(arena, &job, err);
+	watch_close(&plan.watch);
+	return status;
+}
+
+static int pack_workspace(struct arena *arena, const struct batch *batch,
+			  const struct run_request *request, const struct run *run,
+			  struct buf *packed, struct error *err)
+{
+	AUTO(stage_close) struct stage stage = NO_STAGE;
+	const char *tree = arena_printf(arena, "%s/runs/%s/" STAGE_FOLDER "/" STAGE_TREE,
+					batch->store.path, run->id);
+	if (make_copy(arena, batch, request->policy, run, err) < 0 ||
+	    stage_open(arena, run, &stage, err) < 0 ||
+	    staging_plant_seeds(arena, request, stage.tree, stage.owner, stage.group, err) < 0)
+		return -1;
+	/* A file that cannot grow bounds the bundle. */
+	auto_close int file = memfd_create("workspace", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (ftruncate(file, LARGEST_PARCEL) < 0 || fcntl(file, F_ADD_SEALS, F_SEAL_GROW) < 0)
+		return fail_errno(err, "cannot pack the workspace");
+	if (bundle_pack(tree, file, err) < 0)
+		return err->code == EPERM ? fail_too_large(err) : -1;
+	if (ftruncate(file, lseek(file, 0, SEEK_CUR)) < 0 ||
+	    read_file(AT_FDCWD, fd_path(file).text, LARGEST_PARCEL, packed) < 0)
+		return fail_errno(err, "cannot pack the workspace");
+	if (bytes_hold_known_secret(&batch->redactor, packed->data, packed->len))
+		return fail(err, "a file of the workspace holds a secret of this host, and none "
+				 "may be in a job; add it to workspace.hide");
+	return check_git_settings(slice_of(packed), err);
+}
+
+int parcel_send(struct arena *arena, const struct batch *batch, const struct batch_task *task,
+		const struct run_request *request, const struct run *run, struct error *err)
+{
+	auto_buf struct buf workspace = { 0 };
+	auto_buf struct buf text = { 0 };
+	const char *path;
+	json_t *content;
+	if (request->policy->workspace.path &&
+	    pack_workspace(arena, batch, request, run, &workspace, err) < 0)
+		return -1;
+	json_auto_t *parcel = json_pack(
+		"{sssssssOsososbsbsI}", "cordon", CORDON_VERSION, "batch", batch->folder.id, "run",
+		run->id, "policy", batch->frozen, "task", json_deep_copy(task->json), "base",
+		json_text(batch->base), "workspace_stated", batch->is_workspace_stated, "discard",
+		batch->discards, "capture", (json_int_t)batch->capture_size);
+	json_put(parcel, "at", json_text(request->policy->workspace.at));
+	/* The files are in the workspace already. */
+	json_object_foreach(json_object_get(json_object_get(parcel, "task"), "files"), path,
+			    content)
+		json_string_set(content, "");
+	json_add_line(&text, parcel);
+	if (text.len + workspace.len > LARGEST_PARCEL)
+		return fail_too_large(err);
+	return nomad_submit(request, slice_of(&text), slice_of(&workspace), err);
+}

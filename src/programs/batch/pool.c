@@ -1,0 +1,260 @@
+/* Keeps a number of workers going, until no task is left or the batch is stopped. */
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "base/interrupt.h"
+#include "base/text.h"
+#include "programs/batch/journal.h"
+#include "programs/batch/progress.h"
+
+enum {
+	TICK_MS = 500,
+	READER_PATIENCE_MS = 2000
+};
+
+struct slot {
+	pid_t pid; /* 0 while it is free */
+	int report;
+	size_t number;
+	char task[LONGEST_TASK_ID + 1];
+};
+
+struct pool {
+	struct batch *batch;
+	struct progress progress;
+	struct line_reader tasks;
+	size_t jobs, taken;
+	int signals;
+	bool is_stopping, has_failed, has_no_reader;
+	struct error *err; /* the first failure */
+	struct slot slots[MOST_JOBS];
+};
+
+static sigset_t awaited_signals(void)
+{
+	const int stopping[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
+	sigset_t set;
+	sigemptyset(&set);
+	sigaddset(&set, SIGCHLD);
+	sigaddset(&set, STOP_SIGNAL);
+	array_each(number, stopping) {
+		/* One that nohup or a shell's & has us ignore stays ignored. */
+		struct sigaction action;
+		if (sigaction(*number, NULL, &action) < 0 || action.sa_handler != SIG_IGN)
+			sigaddset(&set, *number);
+	}
+	return set;
+}
+
+void pool_hold_signals(void)
+{
+	sigset_t set = awaited_signals();
+	sigaddset(&set, SIGPIPE);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+}
+
+static void stop_all(struct pool *pool)
+{
+	array_each(slot, pool->slots)
+		if (slot->pid && !pool->is_stopping) {
+			kill(slot->pid, SIGCONT);
+			kill(slot->pid, STOP_SIGNAL);
+		}
+	pool->is_stopping = true;
+}
+
+static void give_up(struct pool *pool, const struct error *cause)
+{
+	if (!pool->has_failed)
+		*pool->err = *cause;
+	pool->has_failed = true;
+	stop_all(pool);
+}
+
+static void hear_signals(struct pool *pool)
+{
+	for (struct signalfd_siginfo info;
+	     read(pool->signals, &info, sizeof info) == sizeof info;) {
+		interrupt_note((int)info.ssi_signo);
+		if (info.ssi_signo != SIGCHLD)
+			stop_all(pool);
+	}
+}
+
+/* A slow reader holds up new tasks, but not a stop. */
+static void print(struct pool *pool, struct slice rest)
+{
+	struct pollfd events[] = { { STDOUT_FILENO, POLLOUT }, { pool->signals, POLLIN } };
+	struct error err;
+	while (rest.len && !pool->has_no_reader) {
+		struct slice part;
+		pool->has_no_reader =
+			poll(events, 2, pool->is_stopping ? READER_PATIENCE_MS : -1) == 0;
+		if (events[1].revents)
+			hear_signals(pool);
+		if (!events[0].revents)
+			continue;
+		slice_take(&rest, rest.len < PIPE_BUF ? rest.len : PIPE_BUF, &part);
+		if (write_all(STDOUT_FILENO, part.ptr, part.len) == 0)
+			continue;
+		error_format(&err, errno, "stopped, since the results cannot be written");
+		pool->has_no_reader = true;
+		give_up(pool, &err);
+	}
+}
+
+static _Noreturn void become_worker(struct pool *pool, const struct batch_task *task, int report,
+				    pid_t parent)
+{
+	array_each(slot, pool->slots)
+		if (slot->pid)
+			close(slot->report);
+	close(pool->signals);
+	close(pool->batch->tasks);
+	worker_stand_apart(parent);
+	worker_main(pool->batch, task, report);
+}
+
+static int start_next(struct pool *pool, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(task_close) struct batch_task task = { .number = ++pool->taken };
+	struct slot *slot = pool->slots;
+	struct slice line;
+	int found = line_reader_next(&pool->tasks, &line, err);
+	if (found > 0 && progress_has_started(&pool->progress, task.number))
+		return 0;
+	if (found <= 0 || task_parse(&arena, line, &task, err) < 0)
+		return fail(err, "the batch's copy of task %zu is damaged", task.number);
+	pid_t self = getpid();
+	auto_close int report = memfd_create("report", MFD_CLOEXEC);
+	pid_t pid = report < 0 ? -1 : fork();
+	if (pid == 0)
+		become_worker(pool, &task, report, self);
+	if (pid < 0)
+		return fail_errno(err, "cannot start task %s", task.id);
+	while (slot->pid)
+		slot++;
+	*slot = (struct slot){ pid, take_fd(&report), task.number };
+	snprintf(slot->task, sizeof slot->task, "%s", task.id);
+	pool->progress.running++;
+	return 0;
+}
+
+struct search {
+	const char *task;
+	char run[RUN_ID_LEN + 1]; /* of its start that has no end, or "" */
+};
+
+static int find_open_run(void *user, const json_t *line, struct error *err)
+{
+	struct search *search = user;
+	bool is_start = text_equal(json_get_text(line, "event"), "task.start");
+	if (text_equal(json_get_text(line, "task"), search->task))
+		snprintf(search->run, sizeof search->run, "%s",
+			 is_start ? json_get_text(line, "run") : "");
+	return 0;
+}
+
+static json_t *collect(struct pool *pool, const struct slot *slot, int status)
+{
+	const struct batch *batch = pool->batch;
+	json_t *result = json_read_file(AT_FDCWD, fd_path(slot->report).text);
+	struct search search = { slot->task };
+	struct error err;
+	if (result && status == 0)
+		return result;
+	if (journal_read(batch->folder.dir, find_open_run, &search, &err) < 0) {
+		give_up(pool, &err);
+		return result ? result : result_without_run(OUTCOME_LOST, err.text);
+	}
+	progress_hide(&pool->progress);
+	if (!result)
+		result = result_of_abandoned(batch, *search.run ? search.run : NULL);
+	if (journal_task_end(batch->journal, slot->task, slot->number, result, &err) < 0)
+		give_up(pool, &err);
+	return result;
+}
+
+/* Returns whether a worker had ended. */
+static bool reap_one(struct pool *pool)
+{
+	auto_buf struct buf line = { 0 };
+	int status;
+	pid_t pid = waitpid(-1, &status, WNOHANG);
+	array_each(slot, pool->slots) {
+		if (pid <= 0 || slot->pid != pid)
+			continue;
+		slot->pid = 0;
+		pool->progress.running--;
+		json_auto_t *result = collect(pool, slot, status);
+		close(slot->report);
+		progress_add(&pool->progress, slot->task, result, &line);
+		if (pool->progress.shown_at && isatty(STDOUT_FILENO))
+			progress_hide(&pool->progress);
+		print(pool, slice_of(&line));
+	}
+	return pid > 0;
+}
+
+/* Other programs may have taken the memory that there was at the start. */
+static bool has_room(const struct pool *pool)
+{
+	size_t running = pool->progress.running;
+	return running < pool->jobs && (!running || pool->batch->is_remote ||
+					room_on_host() >= room_for_one(&pool->batch->policy));
+}
+
+static void work(struct pool *pool)
+{
+	struct error err;
+	for (;;) {
+		hear_signals(pool);
+		bool has_more = !pool->is_stopping && pool->taken < pool->batch->count;
+		if (has_more && has_room(pool)) {
+			if (start_next(pool, &err) < 0)
+				give_up(pool, &err);
+		} else if (!pool->progress.running) {
+			return;
+		} else if (!reap_one(pool)) {
+			progress_display(&pool->progress);
+			poll(&(struct pollfd){ pool->signals, POLLIN }, 1, TICK_MS);
+		}
+	}
+}
+
+static json_t *describe_start(const struct batch *batch, size_t jobs)
+{
+	json_t *fields =
+		json_pack("{sIsI}", "tasks", (json_int_t)batch->count, "jobs", (json_int_t)jobs);
+	if (batch->output)
+		json_put_bytes(fields, "output", batch->output, strlen(batch->output));
+	return fields;
+}
+
+int pool_run(struct batch *batch, size_t jobs, bool prints_json, struct error *err)
+{
+	sigset_t set = awaited_signals();
+	auto_close int signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+	struct pool *pool = arena_alloc(batch->arena, sizeof *pool);
+	pool->progress.batch = pool->batch = batch;
+	pool->progress.prints_json = prints_json;
+	pool->tasks.fd = batch->tasks;
+	pool->jobs = jobs;
+	pool->signals = signals;
+	pool->err = err;
+	if (signals < 0)
+		return fail_errno(err, "cannot catch signals");
+	if (progress_recall(&pool->progress, err) < 0 ||
+	    journal_write(batch->journal, "batch.start", describe_start(batch, jobs), err) < 0)
+		return -1;
+	work(pool);
+	line_reader_close(&pool->tasks);
+	int status = progress_finish(&pool->progress);
+	return pool->has_failed ? -1 : status;
+}

@@ -1,0 +1,174 @@
+#include "programs/batch/progress.h"
+
+#include <stdio.h>
+
+#include "base/text.h"
+#include "programs/batch/cluster.h"
+#include "programs/batch/journal.h"
+#include "sandbox/recover.h"
+
+enum {
+	STATUS_PERIOD_MS = 100
+};
+
+bool progress_has_started(const struct progress *progress, size_t number)
+{
+	return progress->started[number / 8] >> number % 8 & 1;
+}
+
+json_t *result_of_abandoned(const struct batch *batch, const char *id)
+{
+	const struct store *store = &batch->store;
+	auto_arena struct arena arena = { 0 };
+	AUTO(run_close) struct run run = NO_RUN;
+	if (!id)
+		return result_without_run(OUTCOME_REFUSED, "its supervisor died before it started");
+	if (batch->is_remote && is_plain_name(id))
+		nomad_withdraw(id);
+	recover_runs(&arena, store, false);
+	json_t *result =
+		run_open(store, id, &run) == 0 ? json_read_file(run.dir, RESULT_FILE) : NULL;
+	if (!result) {
+		result =
+			result_without_run(OUTCOME_LOST, "its supervisor died, and left no result");
+		json_put(result, "id", json_text(id));
+	}
+	return result;
+}
+
+struct recollection {
+	struct progress *progress;
+	json_t *open; /* by task, the task.start lines that have no task.end yet */
+};
+
+static size_t number_in(const json_t *line)
+{
+	return (size_t)json_integer_value(json_object_get(line, "number"));
+}
+
+/* A task that was refused never started, and so gets another try. */
+static void count_earlier(struct progress *progress, size_t number, const char *outcome)
+{
+	if (text_equal(outcome, "refused") || progress_has_started(progress, number))
+		return;
+	progress->started[number / 8] |= (uint8_t)(1 << number % 8);
+	progress->ended++;
+	progress->ok += text_equal(outcome, "ok");
+}
+
+static int recall_line(void *user, const json_t *line, struct error *err)
+{
+	struct recollection *recollection = user;
+	const char *event = json_get_text(line, "event"), *task = json_get_text(line, "task");
+	bool is_start = text_equal(event, "task.start");
+	if (!is_start && !text_equal(event, "task.end"))
+		return 0;
+	if (!number_in(line) || number_in(line) > recollection->progress->batch->count)
+		return fail(err, "the batch's journal is damaged");
+	if (is_start) {
+		json_put(recollection->open, task, json_deep_copy(line));
+	} else {
+		json_object_del(recollection->open, task);
+		count_earlier(recollection->progress, number_in(line),
+			      json_get_text(line, "outcome"));
+	}
+	return 0;
+}
+
+int progress_recall(struct progress *progress, struct error *err)
+{
+	const struct batch *batch = progress->batch;
+	json_auto_t *open = json_object();
+	const char *task;
+	json_t *line;
+	if (journal_read(batch->folder.dir, recall_line, &(struct recollection){ progress, open },
+			 err) < 0)
+		return -1;
+	json_object_foreach(open, task, line) {
+		json_auto_t *result = result_of_abandoned(batch, json_get_text(line, "run"));
+		if (journal_task_end(batch->journal, task, number_in(line), result, err) < 0)
+			return -1;
+		count_earlier(progress, number_in(line), json_get_text(result, "outcome"));
+	}
+	return 0;
+}
+
+static const char *detail_of(struct arena *arena, const json_t *result)
+{
+	const char *summary = json_get_text(result, "stderr_summary");
+	json_int_t code = json_integer_value(json_object_get(result, "exit_code")),
+		   signal = json_integer_value(json_object_get(result, "signal"));
+	if (*json_get_text(result, "reason"))
+		return arena_printf(arena, "  %.*s", LONGEST_REASON,
+				    json_get_text(result, "reason"));
+	if (!code)
+		return signal ? arena_printf(arena, "  signal %lld", signal) : "";
+	const char *last = strrchr(summary, '\n') ? strrchr(summary, '\n') + 1 : summary;
+	return arena_printf(arena, "  exit %lld%s%.200s", code, *last ? ": " : "", last);
+}
+
+void progress_add(struct progress *progress, const char *task, json_t *result, struct buf *line)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *outcome = json_get_text(result, "outcome"), *run = json_get_text(result, "id");
+	size_t count = progress->batch->count;
+	progress->ended++;
+	progress->ok += text_equal(outcome, "ok");
+	if (progress->prints_json) {
+		json_put(result, "task", json_text(task));
+		json_put(result, "batch", json_text(progress->batch->folder.id));
+		json_add_line(line, result);
+		return;
+	}
+	const char *text = arena_printf(&arena, "%*zu/%zu  %-9s  %-12s  %s%s",
+					snprintf(NULL, 0, "%zu", count), progress->ended, count,
+					outcome, *run ? run : "-", task, detail_of(&arena, result));
+	text_add_escaped(line, text, strlen(text));
+	buf_add_byte(line, '\n');
+}
+
+void progress_display(struct progress *progress)
+{
+	int64_t now = steady_clock_ms();
+	if ((progress->shown_at && now - progress->shown_at < STATUS_PERIOD_MS) ||
+	    tcgetpgrp(STDERR_FILENO) != getpgrp())
+		return;
+	/* The cursor goes back, so that a run's own notice takes the line's place. */
+	dprintf(STDERR_FILENO, "\033[Kcordon: %zu of %zu ended, %zu not ok, %zu running\r",
+		progress->ended, progress->batch->count, progress->ended - progress->ok,
+		progress->running);
+	progress->shown_at = now;
+}
+
+void progress_hide(struct progress *progress)
+{
+	if (progress->shown_at)
+		dprintf(STDERR_FILENO, "\033[K");
+	progress->shown_at = 0;
+}
+
+int progress_finish(struct progress *progress)
+{
+	const struct batch *batch = progress->batch;
+	const char *id = batch->folder.id;
+	size_t left = batch->count - progress->ended, bad = progress->ended - progress->ok;
+	struct error err;
+	progress_hide(progress);
+	if (journal_write(batch->journal, "batch.end",
+			  json_pack("{sIsIsI}", "ok", (json_int_t)progress->ok, "not_ok",
+				    (json_int_t)bad, "left", (json_int_t)left),
+			  &err) < 0)
+		say("%s", err.text);
+	if (bad)
+		say("%zu of %zu tasks are ok, and %zu %s not; `cordon review %s` puts those first",
+		    progress->ok, batch->count, bad, bad == 1 ? "is" : "are", id);
+	if (left && token_pool_is_dry(&batch->tokens))
+		say("%zu never started, and the tokens are spent; start a new batch for the rest",
+		    left);
+	else if (left)
+		say("%zu never started; `cordon batch --resume %s` runs %s", left, id,
+		    left == 1 ? "it" : "them");
+	if (!bad && !left)
+		say("%zu of %zu tasks are ok", progress->ok, batch->count);
+	return bad || left ? EXIT_ANSWER_NO : 0;
+}

@@ -1,0 +1,26 @@
+/* Which tasks are done, and telling the operator. */
+#pragma once
+
+#include "programs/batch/batch.h"
+
+struct progress {
+	const struct batch *batch;
+	bool prints_json;
+	size_t ended, ok, running;
+	uint8_t started[MOST_TASKS / 8 + 1]; /* by an earlier go; a bit for each number */
+	int64_t shown_at;                    /* of the status line; 0 while there is none */
+};
+
+/* Reads what earlier goes did, and records the end of each task that they left open. */
+int progress_recall(struct progress *progress, struct error *err);
+bool progress_has_started(const struct progress *progress, size_t number);
+/* The result of a task whose process did not record one. The run's id may be NULL. */
+json_t *result_of_abandoned(const struct batch *batch, const char *id);
+
+/* Counts the task, and gives the line for stdout. */
+void progress_add(struct progress *progress, const char *task, json_t *result, struct buf *line);
+/* A status line, if stderr is a terminal. */
+void progress_display(struct progress *progress);
+void progress_hide(struct progress *progress);
+/* Returns the exit status. */
+int progress_finish(struct progress *progress);

@@ -1,0 +1,161 @@
+/* One task, in a process of its own. */
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "programs/batch/cluster.h"
+#include "programs/batch/journal.h"
+#include "rules/evaluate.h"
+
+json_t *result_without_run(enum outcome outcome, const char *reason)
+{
+	struct result result = { .outcome = outcome, .reason = reason, .exit_code = -1 };
+	return result_to_json(&result, &(struct redactor){ 0 });
+}
+
+static int file_holding(const json_t *text)
+{
+	auto_close int file = memfd_create("task", MFD_CLOEXEC);
+	if (file < 0 || write_all(file, json_string_value(text), json_string_length(text)) < 0 ||
+	    lseek(file, 0, SEEK_SET) < 0 || fchmod(file, 0644) < 0)
+		return -1;
+	return take_fd(&file);
+}
+
+static int write_below(struct arena *arena, int top, const char *path, const json_t *text)
+{
+	auto_close int folder = make_dirs_beneath(top, path_parent(arena, path), 0755);
+	if (folder < 0)
+		return -1;
+	/* It is there if an earlier try was refused. */
+	unlinkat(folder, path_name(path), 0);
+	return create_file(folder, path_name(path), 0644, json_string_value(text),
+			   json_string_length(text));
+}
+
+int worker_lay_files(struct arena *arena, const struct batch_task *task,
+		     const struct narrowed *narrowed, struct run_request *request,
+		     struct error *err)
+{
+	auto_close int slash = open("/", O_PATH | O_CLOEXEC);
+	auto_close int top = -1;
+	const char *path;
+	json_t *text;
+	if (narrowed->is_only_files &&
+	    (top = make_dirs_beneath(slash, narrowed->policy.workspace.path + 1, 0755)) < 0)
+		return fail_errno(err, "cannot make a folder for the task's files");
+	json_object_foreach((json_t *)task->files, path, text) {
+		int status = top >= 0 ? write_below(arena, top, path, text) : file_holding(text);
+		if (status < 0)
+			return fail_errno(err, "cannot write the task's file %s", path);
+		if (top < 0)
+			vec_push(arena, &request->seeds, (struct seed){ path, status });
+	}
+	return 0;
+}
+
+json_t *worker_perform(struct arena *arena, const struct store *store,
+		       const struct batch_task *task, struct run_request request)
+{
+	auto_close int input = task->input ? file_holding(task->input) : dup(STDIN_FILENO);
+	string_list notices = { 0 };
+	struct sandbox sandbox;
+	int status;
+	if (input < 0 || dup2(input, STDIN_FILENO) < 0)
+		return result_without_run(OUTCOME_REFUSED, "cannot give the task its stdin");
+	close_fd(&input);
+	if (task->prompt)
+		return agent_run(arena, store, request, task->prompt, &status, &notices);
+	request.argv = task->argv;
+	sandbox_run(arena, store, &request, &sandbox);
+	json_t *result = result_to_json(&sandbox.result, request.redactor);
+	sandbox_close(&sandbox);
+	return result;
+}
+
+struct worker {
+	const struct batch *batch;
+	const struct batch_task *task;
+};
+
+static bool note_start(const char *id, void *listener)
+{
+	struct worker *worker = listener;
+	const struct policy *policy = &worker->batch->policy;
+	bool reaches_out = policy->network.allow.len || policy_has_broker(policy) ||
+			   policy_asks_about_hosts(policy) || worker->batch->is_remote;
+	struct error err;
+	if (journal_task_start(worker->batch->journal, worker->task, id, reaches_out, &err) < 0) {
+		say("%s", err.text);
+		return false;
+	}
+	return true;
+}
+
+/* A command starts where cordon does if it can, and a task is to start at its workspace's top. */
+static int step_out_of(struct arena *arena, const char *workspace, struct error *err)
+{
+	const char *current = path_current(arena),
+		   *below = current ? path_within(path_real_so_far(arena, workspace), current)
+				    : NULL;
+	return below && *below && chdir("/") < 0 ? fail_errno(err, "cannot leave %s", current) : 0;
+}
+
+static json_t *do_task(struct arena *arena, struct worker *worker)
+{
+	const struct batch *batch = worker->batch;
+	const struct batch_task *task = worker->task;
+	AUTO(narrowed_close) struct narrowed narrowed = { 0 };
+	struct redactor redactor = batch->redactor;
+	struct run_request request = { &narrowed.policy,
+				       &redactor,
+				       .batch = batch->folder.id,
+				       .task = task->id,
+				       .tokens = batch->tokens,
+				       .capture_size = batch->capture_size,
+				       .disposal =
+					       batch->discards ? DISPOSAL_DISCARD : DISPOSAL_KEEP,
+				       .created = note_start,
+				       .listener = worker };
+	struct error err;
+	if (token_pool_is_dry(&batch->tokens))
+		return result_without_run(OUTCOME_REFUSED,
+					  describe_limit(arena, &batch->policy, TOKEN_POOL_LIMIT));
+	if (narrow_to_task(arena, batch, task, &narrowed, &err) < 0 ||
+	    worker_lay_files(arena, task, &narrowed, &request, &err) < 0 ||
+	    (narrowed.policy.workspace.path && !batch->is_remote &&
+	     step_out_of(arena, narrowed.policy.workspace.path, &err) < 0))
+		return result_without_run(OUTCOME_REFUSED, err.text);
+	request.credentials = narrowed.credentials;
+	redactor_learn(arena, &redactor, &narrowed.policy);
+	return batch->is_remote ? remote_perform(arena, batch, task, request)
+				: worker_perform(arena, &batch->store, task, request);
+}
+
+void worker_stand_apart(pid_t parent)
+{
+	sigset_t held;
+	sigemptyset(&held);
+	sigaddset(&held, STOP_SIGNAL);
+	auto_close int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, STOP_SIGNAL) < 0 || getppid() != parent ||
+	    dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0 ||
+	    sigprocmask(SIG_SETMASK, &held, NULL) < 0)
+		_exit(EXIT_REFUSED);
+}
+
+_Noreturn void worker_main(const struct batch *batch, const struct batch_task *task, int report)
+{
+	struct worker worker = { batch, task };
+	struct buf line = { 0 };
+	struct error err;
+	json_t *result = do_task(batch->arena, &worker);
+	json_add_line(&line, result);
+	if (write_all(report, line.data, line.len) < 0)
+		_exit(EXIT_REFUSED);
+	_exit(journal_task_end(batch->journal, task->id, task->number, result, &err) < 0
+		      ? EXIT_REFUSED
+		      : 0);
+}

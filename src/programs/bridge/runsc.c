@@ -1,0 +1,69 @@
+/*
+ * runsc gets the jail's own view as its root file system, guards and all. It runs as the root of a
+ * further user namespace, where the kernel locks every mount that the jail has made.
+ */
+#include <sched.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+
+#include "base/file.h"
+#include "base/units.h"
+#include "programs/bridge/bridge.h"
+#include "runtime/runsc.h"
+
+static int map_to_root(const char *map, unsigned id)
+{
+	char line[32];
+	snprintf(line, sizeof line, "0 %u 1\n", id);
+	return write_control(AT_FDCWD, map, line);
+}
+
+static int enter_namespaces(void)
+{
+	unsigned uid = geteuid(), gid = getegid();
+	/* Only a dumpable process owns its files in /proc. */
+	if (prctl(PR_SET_DUMPABLE, 1) < 0 ||
+	    unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET) < 0 ||
+	    write_control(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
+	    map_to_root("/proc/self/uid_map", uid) < 0)
+		return -1;
+	return map_to_root("/proc/self/gid_map", gid);
+}
+
+/* An unbindable mount is left out of the copy of the view, so the workload never meets it. */
+static int lay_out_bundle(void)
+{
+	auto_buf struct buf config = { 0 };
+	if (read_file(AT_FDCWD, RUNSC_BUNDLE "/config.json", 64 * MIB, &config) < 0 ||
+	    mount("bundle", RUNSC_BUNDLE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700,size=80m") <
+		    0 ||
+	    mount(NULL, RUNSC_BUNDLE, NULL, MS_UNBINDABLE, NULL) < 0 ||
+	    create_file(AT_FDCWD, RUNSC_BUNDLE "/config.json", 0600, config.data, config.len) < 0 ||
+	    mkdir(RUNSC_ROOT, 0755) < 0 || mount("/", RUNSC_ROOT, NULL, MS_BIND | MS_REC, NULL) < 0)
+		return -1;
+	/* The guest has its own, but a broken one could still ask for what lies beneath. */
+	return mount("none", RUNSC_ROOT "/proc", "tmpfs", MS_RDONLY, NULL);
+}
+
+int become_runsc(struct error *err)
+{
+	static const char *const argv[] = { "runsc", "--root=" RUNSC_BUNDLE "/state", "--rootless",
+					    "--ignore-cgroups", "--network=none",
+					    "--platform=systrap", "--overlay2=none",
+					    "--host-uds=none", "--host-fifo=none",
+					    /* A mount point is safe from a rename only in its own
+					       namespace, which the sentry is not in. */
+					    "--directfs=false", "run", "--bundle=" RUNSC_BUNDLE,
+					    "cordon", NULL };
+	/* Unless it is told, runsc looks beside its own path, where an image can have files. */
+	static const char *const env[] = { "GVISOR_SIDECAR_BINARIES_DIR=" RUNSC_SIDECARS, NULL };
+	if (enter_namespaces() < 0)
+		return fail_errno(err, "cannot make the namespaces for runsc");
+	if (lay_out_bundle() < 0 || chdir(RUNSC_BUNDLE) < 0)
+		return fail_errno(err, "cannot lay out the bundle for runsc");
+	execveat(RUNTIME_PROGRAM_FD, "", (char **)argv, (char **)env, AT_EMPTY_PATH);
+	return fail_errno(
+		err,
+		"cannot execute runsc, which must be a static build that every user may execute");
+}

@@ -1,0 +1,46 @@
+/* Claude Code's hook before a shell command. It takes any status but 200 for a yes. */
+#include "base/text.h"
+#include "programs/broker/broker.h"
+
+enum {
+	LONGEST_QUESTION = 128 << 10
+};
+
+bool is_agent_command(const struct call *call)
+{
+	return call->route->provider != PROVIDER_NONE && call->target.path &&
+	       text_equal(call->target.path, AGENT_COMMAND_PATH) &&
+	       json_is_true(json_object_get(broker.config, "takes_commands"));
+}
+
+int agent_command_ask(struct call *call, struct error *err)
+{
+	json_auto_t *body = body_parse(slice_of(&call->body), err);
+	json_t *command = json_object_get(json_object_get(body, "tool_input"), "command");
+	if (!json_is_string(command) ||
+	    strlen(json_string_value(command)) != json_string_length(command))
+		return fail(err, "the command cannot be read");
+	json_auto_t *question = json_pack("{sOsoso}", "command", command, "cwd",
+					  json_text(json_get_text(body, "cwd")), "tool_use",
+					  json_text(json_get_text(body, "tool_use_id")));
+	if (!question ||
+	    json_dumpb(question, NULL, 0, JSON_COMPACT | JSON_ENSURE_ASCII) > LONGEST_QUESTION)
+		return fail(err, "the command is over 128 KiB, and so cannot be judged; write "
+				 "files with the tool for that");
+	call->phase = CALL_ASKING;
+	broker_post(&broker.channel, BROKER_COMMAND, call->id, json_incref(question), -1);
+	return 0;
+}
+
+void agent_command_answer(struct call *call, const char *refusal)
+{
+	/* An explicit yes would skip auto mode's own check. */
+	reply_with_json(
+		call, 200,
+		!refusal ? json_object()
+			 : json_pack("{s{ssssso}}", "hookSpecificOutput", "hookEventName",
+				     "PreToolUse", "permissionDecision", "deny",
+				     "permissionDecisionReason",
+				     json_text(arena_printf(&call->arena, "cordon denied it: %s",
+							    refusal))));
+}

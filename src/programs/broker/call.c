@@ -1,0 +1,404 @@
+/* From a request to the question for the supervisor, and from the end of a call to its record. */
+#include "base/path.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "programs/broker/broker.h"
+
+enum {
+	LONGEST_METHOD = 32,
+	LONGEST_LOGGED_PATH = 8192,
+	SHOWN_BODY = 4096,
+	REQUEST_BYTES_A_TOKEN = 4,
+	REPLY_BYTES_A_TOKEN = 16
+};
+
+struct call *call_begin(struct client *client)
+{
+	array_each(place, broker.calls) {
+		if (*place || channel_is_congested(&broker.channel))
+			continue;
+		struct call *call = *place = must_have(malloc(sizeof *call));
+		*call = (struct call){ .id = (uint32_t)(place - broker.calls),
+				       .client = client,
+				       .route = client->first,
+				       .method = "",
+				       .facts = must_have(json_object()),
+				       .started_at = steady_clock_ms() };
+		return call;
+	}
+	return NULL;
+}
+
+static const char *find_header(const struct call *call, const char *name)
+{
+	vec_each(header, &call->headers)
+		if (strcasecmp(header->name, name) == 0)
+			return header->value;
+	return NULL;
+}
+
+const char *call_header(const struct call *call, const char *name)
+{
+	const char *value = find_header(call, name);
+	return value ? value : "";
+}
+
+/* These decide how a body is read, so the upstream must not find another than was checked. */
+static int read_headers(struct call *call, struct slice fields, struct error *err)
+{
+	for (struct slice line; http_take_line(&fields, &line) == PARSE_DONE;) {
+		char *value = arena_strndup(&call->arena, (const char *)line.ptr, line.len);
+		const char *name = strsep(&value, ":");
+		bool is_single = strcasecmp(name, "content-type") == 0 ||
+				 strcasecmp(name, "content-encoding") == 0;
+		if (is_single && find_header(call, name))
+			return fail(err, "%s is repeated", name);
+		value += strspn(value, " \t");
+		for (char *end = value + strlen(value); end > value && strchr(" \t", end[-1]);)
+			*--end = '\0';
+		vec_push(&call->arena, &call->headers, (struct header){ name, value });
+	}
+	return 0;
+}
+
+/* What follows the route's own path, or NULL. */
+static const char *path_below(const struct route *route, const char *path)
+{
+	const char *rest = text_starts(path, route->base) ? path + strlen(route->base) : NULL;
+	if (rest && json_is_true(json_object_get(route->config, "git")) &&
+	    text_starts(rest, ".git/"))
+		rest += strlen(".git");
+	return rest && (!*rest || *rest == '/') ? rest : NULL;
+}
+
+/* The one whose URL is the longest start of the path, among those at the first's host and port. */
+static struct route *service_for(struct route *first, const char *path)
+{
+	struct route *found = NULL;
+	for (struct route *route = first; route < broker.routes + broker.route_count; route++)
+		if (path_below(route, path) && route->server.port == first->server.port &&
+		    text_equal(route->server.host.text, first->server.host.text) &&
+		    (!found || path_below(route, path) > path_below(found, path)))
+			found = route;
+	return found;
+}
+
+static int choose_service(struct call *call, const struct request_head *head, struct error *err)
+{
+	const struct host *called = &call->route->server.host;
+	const char *path = call->target.decoded;
+	if (head->has_host && !text_equal(head->host.text, called->text) &&
+	    !(host_is_localhost(&head->host) && host_is_localhost(called)))
+		return fail(err, "the request's Host is not %s", called->text);
+	struct route *route = service_for(call->route, path);
+	if (!route)
+		return fail(err, "the path is not below the URL of a service");
+	if (strstr(path, ENCODED_SLASH) &&
+	    route != service_for(call->route, path_clean(&call->arena, "/",
+							 with_slashes_decoded(&call->arena, path))))
+		return fail(err, "with its %%2F decoded, the path is another service's");
+	call->route = route;
+	json_put(call->facts, "below",
+		 json_text(*path_below(route, path) ? path_below(route, path) : "/"));
+	return 0;
+}
+
+static bool asks_for_placeholder(const struct call *call)
+{
+	return call->route->provider == PROVIDER_VERTEX &&
+	       text_equal(call->target.path, PLACEHOLDER_TOKEN_PATH);
+}
+
+bool call_take_head(struct call *call, const struct request_head *head)
+{
+	struct route *route = call->route;
+	struct error err;
+	call->method = arena_strndup(&call->arena, (const char *)head->method.ptr,
+				     head->method.len < LONGEST_METHOD ? head->method.len
+								       : LONGEST_METHOD);
+	int status = head->is_connect || head->is_absolute
+			     ? fail(&err, "the target must be a path")
+			     : target_parse(&call->arena, head->path, &call->target, &err);
+	if (status == 0 &&
+	    (!text_only(call->method, UPPER_CASE) || head->method.len > LONGEST_METHOD ||
+	     text_equal(call->method, "TRACE") || text_equal(call->method, "TRACK")))
+		status = fail(&err, "the method is not one that passes");
+	if (status < 0 || read_headers(call, head->fields, &err) < 0) {
+		call_refuse(call, 400, err.text);
+		return false;
+	}
+	/* On this status, Codex goes over to plain HTTP at once. */
+	if (route->provider != PROVIDER_NONE &&
+	    strcasestr(call_header(call, "upgrade"), "websocket")) {
+		call_refuse(call, 426, "a WebSocket cannot be screened or counted; use plain HTTP");
+		return false;
+	}
+	if (route->provider == PROVIDER_NONE)
+		status = choose_service(call, head, &err);
+	else if (!asks_for_placeholder(call) && !is_agent_command(call))
+		status = provider_admit(&call->arena, route->provider,
+					json_get_text(route->credential, "place"), call->method,
+					&call->target, &call->inference, &err);
+	if (status < 0)
+		call_refuse(call, 403, err.text);
+	return status == 0;
+}
+
+static int make_usage_known(struct call *call, const json_t *body, struct error *err)
+{
+	const json_t *options = json_object_get(body, "stream_options");
+	struct buf changed = { 0 };
+	if (json_is_true(json_object_get(options, "include_usage")))
+		return 0;
+	if (options && !json_is_null(options) && !json_is_object(options))
+		return fail(err, "stream_options must be an object");
+	body_ask_for_usage(slice_of(&call->body), body, &changed);
+	call_drop_body(call);
+	call->body = changed;
+	broker.body_bytes += changed.len;
+	call->meter.hides_usage = true;
+	return 0;
+}
+
+static bool names_user_profile(const struct call *call)
+{
+	vec_each(header, &call->headers)
+		if (strcasestr(header->name, "user-profile") ||
+		    strcasestr(header->name, "user_profile"))
+			return true;
+	return false;
+}
+
+/* A body in another encoding or character set could be read upstream as other than it is here. */
+static bool is_plain_json(const struct call *call)
+{
+	const char *type = call_header(call, "content-type"),
+		   *charset = strcasestr(type, "charset");
+	size_t len = strcspn(type, "; ");
+	bool is_json = strncasecmp(type, "application/", 12) == 0 && len >= 16 &&
+		       strncasecmp(type + len - 4, "json", 4) == 0 && strchr("/+", type[len - 5]);
+	return is_json && !*call_header(call, "content-encoding") &&
+	       (!charset || strcasecmp(charset, "charset=utf-8") == 0);
+}
+
+static int examine_inference(struct call *call, struct error *err)
+{
+	struct screening screening = {
+		.provider = call->route->provider,
+		.hosted_tools = json_object_get(broker.config, "hosted_tools"),
+		.limits_models = json_is_true(json_object_get(broker.config, "limits_models")),
+		.reply_ids = broker.reply_ids
+	};
+	if (names_user_profile(call) && screen_require(&screening, "user_profile", err) < 0)
+		return -1;
+	json_put(call->facts, "listing", json_boolean(call->inference.is_listing));
+	if (call->inference.is_listing)
+		return call->body.len ? fail(err, "a GET must have no body") : 0;
+	if (!is_plain_json(call) &&
+	    (*call_header(call, "content-type") || *call_header(call, "content-encoding")))
+		return fail(err,
+			    "the body must be sent as application/json, in UTF-8 and uncompressed");
+	json_auto_t *body = body_parse(slice_of(&call->body), err);
+	if (!body || screen_body(&call->arena, &screening, body, &call->inference, err) < 0)
+		return -1;
+	json_put(call->facts, "turn", json_boolean(call->inference.is_turn));
+	json_put(call->facts, "other_models",
+		 json_texts(call->inference.other_models.at, call->inference.other_models.len));
+	json_put(call->facts, "most_tokens",
+		 json_integer((json_int_t)cost_bound(&call->inference, call->body.len)));
+	return call->inference.is_chat && json_is_true(json_object_get(body, "stream")) &&
+			       json_is_true(json_object_get(broker.config, "counts_tokens"))
+		       ? make_usage_known(call, body, err)
+		       : 0;
+}
+
+static json_t *start_of(const struct buf *body)
+{
+	auto_buf struct buf start = { 0 };
+	/* A NUL would hide the rest. It is shown like any other byte that is not text. */
+	for (size_t i = 0; i < body->len && i < SHOWN_BODY; i++)
+		buf_add_byte(&start, body->data[i] ? body->data[i] : '\xff');
+	return json_text(buf_text(&start));
+}
+
+/* The supervisor has the rules, so it gets every amount that one of them could want. */
+static int examine_service_call(struct call *call, json_t *question, struct error *err)
+{
+	const json_t *pointers = json_object_get(call->route->config, "pointers");
+	struct error ignored;
+	size_t index;
+	if (body_check_override(call_header(call, "content-type"),
+				call_header(call, "content-encoding"), slice_of(&call->body),
+				err) < 0)
+		return -1;
+	json_t *pointer, *amount, *amounts = json_object();
+	json_auto_t *body = json_array_size(pointers) && is_plain_json(call) && !call->target.query
+				    ? body_parse(slice_of(&call->body), &ignored)
+				    : NULL;
+	json_array_foreach(pointers, index, pointer)
+		if ((amount = body_amount(body, json_string_value(pointer))))
+			json_put(amounts, json_string_value(pointer), amount);
+	json_put(question, "amounts", amounts);
+	json_put(question, "query", json_text(call->target.query));
+	json_put(question, "size", json_integer((json_int_t)call->body.len));
+	json_t *refs = text_ends(call->target.decoded, "/git-receive-pack") &&
+				       !*call_header(call, "content-encoding")
+			       ? body_pushed_refs(slice_of(&call->body))
+			       : NULL;
+	json_put(question, refs ? "refs" : "body", refs ? refs : start_of(&call->body));
+	json_put(question, "body_is_cut", json_boolean(!refs && call->body.len > SHOWN_BODY));
+	return json_dumpb(question, NULL, 0, JSON_COMPACT) > BROKER_FRAME_LIMIT
+		       ? fail(err, "its target and refs are too long to be shown")
+		       : 0;
+}
+
+static void note_request(struct call *call)
+{
+	json_put(call->facts, "route", json_integer(call->route - broker.routes));
+	json_put(call->facts, "method", json_text(call->method));
+	json_put(call->facts, "path",
+		 json_text(arena_printf(&call->arena, "%.*s", LONGEST_LOGGED_PATH,
+					call->target.path ? call->target.path : "")));
+	if (call->route->provider != PROVIDER_NONE)
+		json_put(call->facts, "model", json_text(call->inference.model));
+}
+
+static void free_call(struct call *call, bool is_whole)
+{
+	if (call->client)
+		client_end_reply(call->client, is_whole);
+	broker.calls[call->id] = NULL;
+	transfer_drop(&call->transfer);
+	call_drop_body(call);
+	json_decref(call->facts);
+	buf_free(&call->head);
+	buf_free(&call->scrubber.held);
+	buf_free(&call->meter.pending);
+	arena_free(&call->arena);
+	free(call);
+}
+
+void call_take_body(struct call *call)
+{
+	struct error err;
+	if (asks_for_placeholder(call)) {
+		reply_with_json(call, 200,
+				json_pack("{sssssi}", "access_token", PLACEHOLDER, "token_type",
+					  "Bearer", "expires_in", 3600));
+		free_call(call, true);
+		return;
+	}
+	if (is_agent_command(call)) {
+		if (agent_command_ask(call, &err) < 0)
+			call_refuse(call, 403, err.text);
+		return;
+	}
+	if (call->route->provider != PROVIDER_NONE && examine_inference(call, &err) < 0) {
+		call_refuse(call, 403, err.text);
+		return;
+	}
+	note_request(call);
+	json_t *question = must_have(json_copy(call->facts));
+	if (call->route->provider == PROVIDER_NONE &&
+	    examine_service_call(call, question, &err) < 0) {
+		json_decref(question);
+		call_refuse(call, 400, err.text);
+		return;
+	}
+	call->phase = CALL_ASKING;
+	broker_post(&broker.channel, BROKER_ASK, call->id, question, -1);
+}
+
+void call_hear_verdict(struct call *call, const json_t *verdict)
+{
+	int status = (int)json_integer_value(json_object_get(verdict, "status"));
+	call->phase = CALL_AWAITING_TOKEN;
+	call->counts = json_is_true(json_object_get(verdict, "once"));
+	call->allows_range = json_is_true(json_object_get(verdict, "range"));
+	if (status)
+		call_refuse(call, status, json_get_text(verdict, "reason"));
+	else if (is_agent_command(call))
+		call_refuse(call, 200, NULL);
+	else if (!call->client)
+		call_end(call, "its caller hung up");
+	else
+		forward_call(call);
+}
+
+void call_lose_client(struct call *call)
+{
+	call->client->call = NULL;
+	call->client = NULL;
+	/* A plain reply is paid for anyway, and only its end says how much. */
+	bool reads_on = call->phase == CALL_SENT && call->inference.is_turn && !call->is_paused &&
+			(call->meter.form == REPLY_PLAIN || call->meter.is_final);
+	if (call->phase == CALL_ASKING && is_agent_command(call))
+		broker_post(&broker.channel, BROKER_COMMAND, call->id,
+			    json_pack("{sb}", "withdrawn", true), -1);
+	else if (call->phase == CALL_ASKING)
+		broker_post(&broker.channel, BROKER_WITHDRAW, call->id, json_object(), -1);
+	else if (!reads_on)
+		call_end(call, "its caller hung up");
+}
+
+void call_refuse(struct call *call, int status, const char *reason)
+{
+	if (is_agent_command(call)) {
+		agent_command_answer(call, reason);
+		free_call(call, true);
+		return;
+	}
+	/* Bedrock's clients retry a 403, whatever they are told. */
+	bool is_bedrock = call->route->provider == PROVIDER_BEDROCK;
+	char *text = arena_printf(&call->arena, "cordon: %s", reason);
+	secrets_overwrite(&broker.secrets, text, strlen(text));
+	reply_with_json(call, is_bedrock && status == 403 ? 402 : status,
+			refusal_body(status, text));
+	call_end(call, text + strlen("cordon: "));
+}
+
+static void note_tokens(struct call *call)
+{
+	const struct meter *meter = &call->meter;
+	bool is_spent =
+		call->inference.is_turn && call->may_have_arrived && call->upstream_status < 300;
+	struct tokens stated = meter_total(meter);
+	uint64_t guess = call->inference.has_no_output ? 0 : call->received / REPLY_BYTES_A_TOKEN;
+	uint64_t input = meter->has_input ? stated.input : call->sent / REQUEST_BYTES_A_TOKEN;
+	uint64_t output = meter->is_final || stated.output > guess ? stated.output : guess;
+	json_put(call->facts, "input_tokens", json_integer(is_spent ? (json_int_t)input : 0));
+	json_put(call->facts, "output_tokens", json_integer(is_spent ? (json_int_t)output : 0));
+	json_put(call->facts, "estimated",
+		 json_boolean(is_spent && !(meter->is_final && meter->has_input)));
+	json_put(call->facts, "spent", json_boolean(is_spent));
+}
+
+void call_end(struct call *call, const char *reason)
+{
+	bool is_whole = !reason || call->is_answered_here;
+	if (is_agent_command(call)) {
+		free_call(call, false);
+		return;
+	}
+	call->may_have_arrived |= call->transfer.has_sent;
+	reply_end(call, is_whole);
+	note_request(call);
+	json_put(call->facts, "spent", json_boolean(call->may_have_arrived));
+	if (call->route->provider != PROVIDER_NONE)
+		note_tokens(call);
+	json_object_update_new(
+		call->facts,
+		json_pack("{sososIsIsI}", "reason", json_text(reason), "status",
+			  call->status ? json_integer(call->status) : json_null(), "bytes_sent",
+			  (json_int_t)(call->may_have_arrived ? call->sent : 0), "bytes_received",
+			  (json_int_t)call->received, "duration_ms",
+			  (json_int_t)(steady_clock_ms() - call->started_at)));
+	broker_post(&broker.channel, BROKER_DONE, call->id, json_incref(call->facts), -1);
+	free_call(call, is_whole);
+}
+
+void call_drop_body(struct call *call)
+{
+	broker.body_bytes -= call->body.len;
+	buf_free(&call->body);
+}

@@ -1,0 +1,160 @@
+/* cordon-broker: makes a sandbox's calls to its model and services, with credentials that stay
+ * here. */
+#include <signal.h>
+#include <sodium.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "confine/helper.h"
+#include "programs/broker/broker.h"
+
+struct broker broker;
+static struct arena lasting;
+static const char *authority;
+
+static _Noreturn void leave(int status)
+{
+	struct error err;
+	_exit(channel_flush_fully(&broker.channel, &err) < 0 ? EXIT_REFUSED : status);
+}
+
+_Noreturn void broker_give_up(const char *reason)
+{
+	char *text = arena_strdup(&lasting, reason);
+	secrets_overwrite(&broker.secrets, text, strlen(text));
+	broker_post(&broker.channel, BROKER_FAILED, 0, json_pack("{so}", "reason", json_text(text)),
+		    -1);
+	leave(EXIT_REFUSED);
+}
+
+void broker_end_launch_step(void)
+{
+	struct error err;
+	if (--broker.launch_steps)
+		return;
+	broker.is_ready = true;
+	broker_post(&broker.channel, BROKER_READY, 0, json_pack("{ss}", "ca", authority), -1);
+	channel_flush_fully(&broker.channel, &err);
+	upstream_warm_up();
+}
+
+static int read_routes(struct error *err)
+{
+	size_t index;
+	json_t *config;
+	json_array_foreach(json_object_get(broker.config, "routes"), index, config) {
+		struct route *route = &broker.routes[broker.route_count++];
+		if (!json_is_object(config))
+			continue;
+		*route = (struct route){
+			config,
+			(enum provider)json_integer_value(json_object_get(config, "provider")),
+			{ .port = (uint16_t)json_integer_value(json_object_get(config, "port")),
+			  .is_tls = json_is_true(json_object_get(config, "tls")) },
+			json_get_text(config, "base")
+		};
+		host_parse_text(json_get_text(config, "host"), &route->server.host);
+		if (route_take_credential(route, json_object_get(config, "credential"), err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* Everything that needs a file happens before this, since the filter allows none to be opened. */
+static int configure(struct error *err)
+{
+	struct frame frame;
+	struct rlimit files;
+	getrlimit(RLIMIT_NOFILE, &files);
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	if (channel_await(&broker.channel, &frame, -1, err) != CHANNEL_FRAME ||
+	    !(broker.config = json_parse(frame.payload)))
+		return fail(err, "it is of another version; install cordon again");
+	broker.reply_ids = must_have(json_object());
+	if (sodium_init() < 0 || !(broker.base = event_base_new()))
+		return fail(err, "it cannot start its event loop");
+	if (upstream_prepare(err) < 0 || read_routes(err) < 0 ||
+	    !(authority = authority_issue(&lasting, err)))
+		return -1;
+	return confine_helper(&broker_filter, err);
+}
+
+static void finish(void)
+{
+	array_each(call, broker.calls)
+		if (*call)
+			call_end(*call, "the run ended first");
+	leave(0);
+}
+
+static void obey(struct frame *frame)
+{
+	json_auto_t *message = json_parse(frame->payload);
+	struct route *route =
+		frame->stream < broker.route_count ? &broker.routes[frame->stream] : NULL;
+	if (frame->type == BROKER_CARRY && route && frame->fd_count == 1)
+		client_accept(take_fd(&frame->fds[0]), route);
+	else if (frame->type == BROKER_VERDICT && frame->stream < BROKER_MAX_CALLS &&
+		 broker.calls[frame->stream])
+		call_hear_verdict(broker.calls[frame->stream], message);
+	else if (frame->type == BROKER_CREDENTIAL && route)
+		route_hear_credential(route, message);
+	else if (frame->type == BROKER_FINISH)
+		finish();
+	else
+		leave(EXIT_REFUSED);
+}
+
+static void on_channel(evutil_socket_t fd, short what, void *argument)
+{
+	struct error err;
+	struct frame frame;
+	enum channel_state state;
+	while ((state = channel_receive(&broker.channel, &frame, &err)) == CHANNEL_FRAME) {
+		obey(&frame);
+		frame_close(&frame);
+	}
+	if (state != CHANNEL_IDLE)
+		_exit(EXIT_REFUSED);
+}
+
+int main(void)
+{
+	struct error err;
+	struct stat st;
+	if (fstat(CHANNEL_FD, &st) < 0 || !S_ISSOCK(st.st_mode)) {
+		say("cordon-broker is started by a sandbox's supervisor; give a policy `model` or "
+		    "`services`");
+		return EXIT_REFUSED;
+	}
+	broker.channel = (struct channel){ .fd = CHANNEL_FD, .limit = FRAME_LIMIT_INWARD };
+	prctl(PR_SET_NAME, "cordon-broker");
+	(void)signal(SIGPIPE, SIG_IGN);
+	if (prctl(PR_SET_DUMPABLE, 0) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0)
+		broker_give_up("it cannot rule out a core dump");
+	if (configure(&err) < 0)
+		broker_give_up(err.text);
+	struct event *flushing =
+		must_have(event_new(broker.base, CHANNEL_FD, EV_WRITE, on_channel, NULL));
+	event_add(must_have(event_new(broker.base, CHANNEL_FD, EV_READ | EV_PERSIST, on_channel,
+				      NULL)),
+		  NULL);
+	broker.launch_steps = 1;
+	for (struct route *route = broker.routes; route < broker.routes + broker.route_count;
+	     route++) {
+		if (route->config)
+			route_launch(route);
+		if (json_is_true(json_object_get(route->config, "resolve_first")))
+			upstream_resolve_first(route);
+	}
+	broker_end_launch_step();
+	while (channel_flush(&broker.channel, &err) == 0) {
+		if (broker.channel.first)
+			event_add(flushing, NULL);
+		if (event_base_loop(broker.base, EVLOOP_ONCE) != 0)
+			break;
+	}
+	_exit(EXIT_REFUSED);
+}

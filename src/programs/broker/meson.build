@@ -1,0 +1,20 @@
+# What needs neither libcurl nor OpenSSL, and so can be tested and fuzzed alone.
+broker_parsers = static_library('broker-parsers',
+  files('body.c', 'cost.c', 'meter.c', 'override.c', 'providers.c', 'vet.c', 'scrub.c',
+    'secrets.c', 'target.c', 'tree.c'),
+  include_directories: src, dependencies: [libraries, dependency('yajl'), dependency('zlib')],
+  pic: true)
+
+broker_sources = files(
+  'agent_command.c',
+  'authority.c',
+  'call.c',
+  'clients.c',
+  'forward.c',
+  'google.c',
+  'main.c',
+  'reply.c',
+  'sigv4.c',
+  'tokens.c',
+  'upstream.c',
+)

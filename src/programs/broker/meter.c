@@ -1,0 +1,247 @@
+/* Reads the tokens that a reply states, as it passes. */
+#include "base/text.h"
+#include "base/units.h"
+#include "programs/broker/parsers.h"
+
+#define LARGEST_PIECE (32 * MIB)
+enum {
+	PRELUDE_LEN = 12,
+	CHECKSUM_LEN = 4,
+	LONGEST_COUNT = 12,
+	LONGEST_ID = 512,
+	MOST_IDS = 100000
+};
+
+/* Counts are running totals, so a later one replaces an earlier one. */
+static bool take_count(const json_t *usage, const char *names, uint64_t *count)
+{
+	auto_free char *copy = must_have(strdup(names));
+	for (char *rest = copy, *name; (name = strsep(&rest, " "));) {
+		double stated = json_number_value(json_object_get(usage, name));
+		if (json_is_number(json_object_get(usage, name)) && stated >= 0 && stated < 1e12) {
+			*count = (uint64_t)stated > *count ? (uint64_t)stated : *count;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool take_input(const json_t *usage, struct counts *counts)
+{
+	take_count(usage,
+		   "cache_creation_input_tokens cacheWriteInputTokens cacheWriteInputTokenCount",
+		   &counts->cache_written);
+	take_count(usage, "cache_read_input_tokens cacheReadInputTokens cacheReadInputTokenCount",
+		   &counts->cache_read);
+	return take_count(usage, "input_tokens prompt_tokens inputTokens inputTokenCount",
+			  &counts->input);
+}
+
+static uint64_t all_input(const struct counts *counts)
+{
+	return counts->input + counts->cache_written + counts->cache_read;
+}
+
+static uint64_t larger(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
+/* An embedding states only its input and a total, and some servers count thinking only in that. */
+static bool take_output(const json_t *usage, struct counts *counts)
+{
+	uint64_t total = 0;
+	bool has_total = take_count(usage, "total_tokens", &total);
+	if (total > all_input(counts))
+		counts->output = larger(counts->output, total - all_input(counts));
+	return take_count(usage, "output_tokens completion_tokens outputTokens outputTokenCount",
+			  &counts->output) ||
+	       has_total;
+}
+
+/* The counts beside the list are those of the attempt that answered. Compaction is in none. */
+static void take_iterations(struct meter *meter, const json_t *iterations)
+{
+	size_t index;
+	json_t *part;
+	if (json_array_size(iterations))
+		meter->attempts = meter->side_work = (struct tokens){ 0 };
+	json_array_foreach(iterations, index, part) {
+		struct counts counts = { 0 };
+		struct tokens *sum =
+			is_word_of(json_get_text(part, "type"), "message fallback_message")
+				? &meter->attempts
+				: &meter->side_work;
+		take_input(part, &counts);
+		take_output(part, &counts);
+		sum->input += all_input(&counts);
+		sum->output += counts.output;
+	}
+}
+
+/* Returns whether it states the output. */
+static bool take_usage(struct meter *meter, const json_t *usage, struct counts *counts)
+{
+	meter->has_input |= take_input(usage, counts);
+	take_iterations(meter, json_object_get(usage, "iterations"));
+	return take_output(usage, counts);
+}
+
+/* Bedrock states the counts of a plain reply here, whatever form the model's own body has. */
+void meter_take_header(struct meter *meter, const char *name, const char *value)
+{
+	struct counts *counts = &meter->by_bedrock;
+	const struct {
+		const char *name;
+		uint64_t *count;
+	} headers[] = { { "x-amzn-bedrock-input-token-count", &counts->input },
+			{ "x-amzn-bedrock-cache-write-input-token-count", &counts->cache_written },
+			{ "x-amzn-bedrock-cache-read-input-token-count", &counts->cache_read },
+			{ "x-amzn-bedrock-output-token-count", &counts->output } };
+	array_each(header, headers) {
+		if (strcasecmp(name, header->name) != 0 || !text_only(value, DIGITS) ||
+		    strlen(value) > LONGEST_COUNT)
+			continue;
+		*header->count = larger(*header->count, strtoull(value, NULL, 10));
+		/* The reply of a model that makes embeddings has no count of output. */
+		meter->has_input |= header->count == &counts->input;
+		meter->has_header_counts |= header->count == &counts->input;
+	}
+}
+
+struct tokens meter_total(const struct meter *meter)
+{
+	uint64_t input = larger(all_input(&meter->stated), meter->attempts.input),
+		 output = larger(meter->stated.output, meter->attempts.output);
+	return (struct tokens){
+		.input = larger(input + meter->side_work.input, all_input(&meter->by_bedrock)),
+		.output = larger(output + meter->side_work.output, meter->by_bedrock.output)
+	};
+}
+
+static void remember_id(json_t *ids, const json_t *object)
+{
+	const char *id = json_get_text(object, "id");
+	if (!ids || !*id || strlen(id) > LONGEST_ID)
+		return;
+	json_object_set_new(ids, id, json_null());
+	/* An object keeps its keys in the order in which they came. */
+	if (json_object_size(ids) > MOST_IDS)
+		json_object_del(ids, json_object_iter_key(json_object_iter(ids)));
+}
+
+/* A later call may go on from these. */
+static void remember_ids(struct meter *meter, const json_t *reply)
+{
+	size_t index;
+	json_t *item;
+	remember_id(meter->reply_ids, reply);
+	json_array_foreach(json_object_get(reply, "output"), index, item)
+		remember_id(meter->reply_ids, item);
+}
+
+/* Returns whether the event is nothing but a chat's usage. */
+static bool read_event(struct meter *meter, struct slice text)
+{
+	if (!text.len || (!memmem(text.ptr, text.len, "\"usage\"", 7) &&
+			  !memmem(text.ptr, text.len, "invocationMetrics", 17)))
+		return false;
+	json_auto_t *event = reply_parse(text);
+	const json_t *choices = json_object_get(event, "choices");
+	remember_ids(meter, event);
+	remember_ids(meter, json_object_get(event, "message"));
+	remember_ids(meter, json_object_get(event, "response"));
+	take_usage(meter, json_object_get(json_object_get(event, "message"), "usage"),
+		   &meter->stated);
+	bool is_stated = take_usage(meter, json_object_get(event, "usage"), &meter->stated);
+	meter->is_final |= is_stated;
+	meter->is_final |=
+		take_usage(meter, json_object_get(json_object_get(event, "response"), "usage"),
+			   &meter->stated);
+	meter->is_final |=
+		take_usage(meter, json_object_get(event, "amazon-bedrock-invocationMetrics"),
+			   &meter->by_bedrock);
+	return is_stated && json_is_array(choices) && !json_array_size(choices);
+}
+
+static void keep(struct meter *meter, struct slice bytes, struct buf *out)
+{
+	meter->is_skipping |= meter->pending.len + bytes.len > LARGEST_PIECE;
+	buf_add(&meter->pending, bytes.ptr, bytes.len);
+	if (meter->is_skipping && meter->hides_usage)
+		buf_add(out, meter->pending.data, meter->pending.len);
+	if (meter->is_skipping)
+		buf_free(&meter->pending);
+}
+
+static void end_line(struct meter *meter, struct buf *out)
+{
+	struct slice line = slice_of(&meter->pending), field;
+	bool is_usage = slice_take(&line, 5, &field) && memcmp(field.ptr, "data:", 5) == 0 &&
+			read_event(meter, line);
+	if (meter->hides_usage && !is_usage)
+		buf_add(out, buf_text(&meter->pending), meter->pending.len);
+	buf_truncate(&meter->pending, 0);
+	meter->is_skipping = false;
+}
+
+static void read_lines(struct meter *meter, struct slice bytes, struct buf *out)
+{
+	for (struct slice part; bytes.len;) {
+		const uint8_t *end = memchr(bytes.ptr, '\n', bytes.len);
+		slice_take(&bytes, end ? (size_t)(end - bytes.ptr) + 1 : bytes.len, &part);
+		keep(meter, part, out);
+		if (end)
+			end_line(meter, out);
+	}
+}
+
+static void read_payload(struct meter *meter, struct slice payload)
+{
+	auto_buf struct buf event = { 0 };
+	json_auto_t *wrapper = json_parse(payload);
+	const char *wrapped = json_get_text(wrapper, "bytes");
+	read_event(meter, *wrapped && base64_read(wrapped, &event) ? slice_of(&event) : payload);
+}
+
+/* The checksums are the client's to check. */
+static void read_frames(struct meter *meter)
+{
+	struct slice rest = slice_of(&meter->pending), frame;
+	for (uint32_t total, headers;;) {
+		struct slice prelude = rest;
+		if (!slice_take_u32(&prelude, &total) || !slice_take_u32(&prelude, &headers))
+			break;
+		meter->is_skipping = total < PRELUDE_LEN + CHECKSUM_LEN ||
+				     headers > total - PRELUDE_LEN - CHECKSUM_LEN;
+		if (meter->is_skipping || !slice_take(&rest, total, &frame))
+			break;
+		slice_skip(&frame, PRELUDE_LEN + (size_t)headers);
+		frame.len -= CHECKSUM_LEN;
+		read_payload(meter, frame);
+	}
+	buf_drop_front(&meter->pending, meter->pending.len - rest.len);
+}
+
+void meter_feed(struct meter *meter, struct slice bytes, struct buf *out)
+{
+	meter->hides_usage &= meter->form == REPLY_EVENTS;
+	if (!meter->hides_usage)
+		buf_add(out, bytes.ptr, bytes.len);
+	if (meter->form == REPLY_EVENTS)
+		read_lines(meter, bytes, out);
+	else
+		keep(meter, bytes, out);
+	if (meter->form == REPLY_FRAMES && !meter->is_skipping)
+		read_frames(meter);
+}
+
+void meter_end(struct meter *meter, struct buf *out)
+{
+	if (meter->form == REPLY_EVENTS)
+		end_line(meter, out);
+	else if (meter->form == REPLY_PLAIN)
+		read_event(meter, slice_of(&meter->pending));
+	meter->is_final |= meter->form == REPLY_PLAIN && meter->has_header_counts;
+	buf_free(&meter->pending);
+}

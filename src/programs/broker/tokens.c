@@ -1,0 +1,275 @@
+/* Credentials that change: those that are read again, and tokens from an exchange. */
+#include "programs/broker/tokens.h"
+
+#include "base/text.h"
+#include "base/units.h"
+#include "credentials/token_cache.h"
+
+#define OAUTH_PATH "/v1/oauth/token"
+enum {
+	RENEW_AHEAD_MS = 120000,
+	RENEW_PAUSE_MS = 5000,
+	EXCHANGE_PATIENCE_S = 30,
+	TURN_POLL_US = 20000,
+	TURN_TIMEOUT_MS = 45000, /* the run whose turn it is may have been suspended */
+	LONGEST_ANSWER = 1 << 20,
+	USUAL_LIFE_S = 3600
+};
+
+static bool is_kind(const struct route *route, const char *kind)
+{
+	return text_equal(json_get_text(route->credential, "kind"), kind);
+}
+
+static bool uses_tokens(const struct route *route)
+{
+	return is_kind(route, "federation") || is_kind(route, "profile") ||
+	       is_kind(route, "google");
+}
+
+static void set_token(struct route *route, const char *token, int64_t ends_at)
+{
+	secrets_learn(&broker.secrets, token);
+	free(route->token);
+	route->token = must_have(strdup(token));
+	route->token_ends_at = ends_at;
+}
+
+int route_take_credential(struct route *route, const json_t *credential, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	size_t index;
+	json_t *secret;
+	json_decref(route->credential);
+	route->credential = json_deep_copy(credential);
+	json_array_foreach(json_object_get(credential, "secrets"), index, secret)
+		secrets_learn(&broker.secrets, json_string_value(secret));
+	if (is_kind(route, "profile") && !route->token) {
+		json_int_t ends_at = json_integer_value(json_object_get(credential, "expires_at"));
+		set_token(route, json_get_text(credential, "access_token"),
+			  ends_at ? ends_at * 1000 : INT64_MAX);
+	}
+	return json_object_get(credential, "key") && !google_token_request(&arena, credential, err)
+		       ? -1
+		       : 0;
+}
+
+bool route_has_token(const struct route *route)
+{
+	return route->token && wall_clock_ms() < route->token_ends_at;
+}
+
+bool route_needs_renewal(const struct route *route)
+{
+	return uses_tokens(route) && (!route_has_token(route) ||
+				      (wall_clock_ms() > route->token_ends_at - RENEW_AHEAD_MS &&
+				       steady_clock_ms() - route->renewed_at > RENEW_PAUSE_MS));
+}
+
+static size_t take_answer(char *bytes, size_t size, size_t len, void *exchange)
+{
+	struct buf *answer = &((struct exchange *)exchange)->answer;
+	buf_add(answer, bytes, len);
+	return answer->len > LONGEST_ANSWER ? 0 : len;
+}
+
+static void on_ended(struct transfer *transfer, const char *error)
+{
+	auto_arena struct arena arena = { 0 };
+	auto_free struct exchange *exchange = (struct exchange *)transfer;
+	json_auto_t *answer =
+		exchange->wants_text
+			? json_pack("{so}", "text", json_text(buf_text(&exchange->answer)))
+			: json_parse(slice_of(&exchange->answer));
+	const json_t *problem = json_object_get(answer, "error");
+	const char *host = transfer->server->host.text;
+	long status = 0;
+	curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
+	if (error)
+		error = arena_printf(&arena, "no reply came from %s: %s", host, error);
+	else if (status != 200 || !json_is_object(answer))
+		error = arena_printf(&arena, "%s answered with status %ld %s", host, status,
+				     json_is_string(problem) ? json_string_value(problem)
+							     : json_get_text(problem, "message"));
+	/* It is scrubbed before it is shortened, or a part of a secret could stay. */
+	if (error)
+		secrets_overwrite(&broker.secrets, (char *)error, strlen(error));
+	transfer_drop(transfer);
+	buf_free(&exchange->request);
+	buf_free(&exchange->answer);
+	exchange->answered(exchange->route, answer,
+			   error ? arena_printf(&arena, "%.500s", error) : NULL);
+}
+
+struct exchange *exchange_begin(struct route *route, struct origin_server *server, const char *path,
+				const char *body, const char *type, answer_handler *answered)
+{
+	struct exchange *exchange = must_have(calloc(1, sizeof *exchange));
+	exchange->route = route;
+	exchange->answered = answered;
+	buf_add_text(&exchange->request, body ? body : "");
+	transfer_init(&exchange->transfer, server, body ? "POST" : "GET", path, &exchange->request);
+	transfer_add_header(&exchange->transfer, "Content-Type", type);
+	curl_easy_setopt(exchange->transfer.easy, CURLOPT_WRITEFUNCTION, take_answer);
+	curl_easy_setopt(exchange->transfer.easy, CURLOPT_WRITEDATA, exchange);
+	curl_easy_setopt(exchange->transfer.easy, CURLOPT_TIMEOUT, (long)EXCHANGE_PATIENCE_S);
+	exchange->transfer.ended = on_ended;
+	return exchange;
+}
+
+/* saved is what other runs may use, or NULL. */
+static void end_renewal(struct route *route, json_t *saved, const char *error)
+{
+	auto_arena struct arena arena = { 0 };
+	if (route == &broker.routes[MODEL_ROUTE])
+		broker_post(&broker.channel, BROKER_SAVE, MODEL_ROUTE,
+			    saved ? saved : json_object(), -1);
+	route->is_renewing = false;
+	route->renewed_at = steady_clock_ms();
+	route->generation += !error;
+	if (broker.is_ready)
+		forward_waiting(route, error);
+	else if (error)
+		broker_give_up(
+			arena_printf(&arena, "the model's credential gives no token: %s", error));
+	else if (is_kind(route, "google"))
+		google_check_permissions(route);
+	else
+		broker_end_launch_step();
+}
+
+/* A token is good only where it was issued. */
+static const char *issuer_of(struct arena *arena, const struct route *route)
+{
+	return arena_printf(arena, "%s%s",
+			    authority_format(&route->server.host, route->server.port).text,
+			    route->base);
+}
+
+void route_take_token(struct route *route, const json_t *answer, const char *error)
+{
+	auto_arena struct arena arena = { 0 };
+	const json_t *grant = json_object_get(route->credential, "grant");
+	const char *token = json_get_text(answer, "access_token"),
+		   *refresh = json_get_text(answer, "refresh_token");
+	double life = json_number_value(json_object_get(answer, "expires_in"));
+	if (error || !is_sound_secret(token)) {
+		end_renewal(route, NULL,
+			    error ? error : "the answer holds no token that can be used");
+		return;
+	}
+	set_token(route, token,
+		  wall_clock_ms() +
+			  1000 * (life >= 1 && life < 1e9 ? (int64_t)life : USUAL_LIFE_S));
+	secrets_learn(&broker.secrets, refresh);
+	json_int_t ends_at = route->token_ends_at / 1000;
+	json_auto_t *tokens = json_pack("{sssIss*ss}", "access_token", token, "expires_at", ends_at,
+					"refresh_token", is_sound_secret(refresh) ? refresh : NULL,
+					"issuer", issuer_of(&arena, route));
+	end_renewal(route,
+		    grant ? json_pack("{sssI}", "sealed", tokens_seal(&arena, grant, tokens),
+				      "expires_at", ends_at)
+			  : NULL,
+		    NULL);
+}
+
+static void ask_for_token(struct route *route)
+{
+	auto_arena struct arena arena = { 0 };
+	const json_t *grant = json_object_get(route->credential, "grant");
+	if (is_kind(route, "google")) {
+		google_ask_for_token(route);
+		return;
+	}
+	if (!grant) {
+		end_renewal(route, NULL,
+			    "the token has run out, and there is no refresh token; log in again");
+		return;
+	}
+	auto_free char *body = must_have(json_dumps(grant, JSON_COMPACT));
+	struct exchange *exchange = exchange_begin(
+		route, &route->server, arena_printf(&arena, "%s" OAUTH_PATH, route->base), body,
+		"application/json", route_take_token);
+	transfer_add_header(&exchange->transfer, "anthropic-beta",
+			    is_kind(route, "federation")
+				    ? "oauth-2025-04-20,oidc-federation-2026-04-01"
+				    : "oauth-2025-04-20");
+	transfer_start(&exchange->transfer);
+}
+
+static void ask_supervisor(evutil_socket_t fd, short what, void *argument)
+{
+	struct route *route = argument;
+	broker_post(
+		&broker.channel, BROKER_RENEW, (uint32_t)(route - broker.routes),
+		json_pack("{sb}", "force", steady_clock_ms() - route->renewed_at > TURN_TIMEOUT_MS),
+		-1);
+}
+
+void route_renew(struct route *route)
+{
+	if (route->is_renewing)
+		return;
+	route->is_renewing = true;
+	route->renewed_at = steady_clock_ms();
+	ask_supervisor(-1, 0, route);
+}
+
+/* Takes the newest token that another run has got for the same grant, unless it is our own. */
+static bool take_shared_token(struct route *route, const json_t *entries)
+{
+	auto_arena struct arena arena = { 0 };
+	size_t index;
+	json_t *entry;
+	json_array_foreach(entries, index, entry) {
+		json_auto_t *tokens = tokens_open(json_object_get(route->credential, "grant"),
+						  json_get_text(entry, "sealed"));
+		const char *token = json_get_text(tokens, "access_token");
+		if (!text_equal(json_get_text(tokens, "issuer"), issuer_of(&arena, route)))
+			continue;
+		if (route->token && text_equal(token, route->token))
+			return false;
+		set_token(route, token,
+			  1000 * json_integer_value(json_object_get(tokens, "expires_at")));
+		return true;
+	}
+	return false;
+}
+
+void route_hear_credential(struct route *route, const json_t *message)
+{
+	struct error err;
+	const json_t *credential = json_object_get(message, "credential");
+	const char *stored = json_get_text(credential, "access_token");
+	if (json_object_get(message, "busy")) {
+		event_base_once(broker.base, -1, EV_TIMEOUT, ask_supervisor, route,
+				&(struct timeval){ 0, TURN_POLL_US });
+		return;
+	}
+	/* Another program may have refreshed the profile, which used up our refresh token. */
+	bool is_refreshed = *stored && route->token &&
+			    !text_equal(stored, json_get_text(route->credential, "access_token")) &&
+			    !text_equal(stored, route->token);
+	if (is_refreshed) {
+		free(route->token);
+		route->token = NULL;
+	}
+	if (json_object_get(message, "error"))
+		end_renewal(route, NULL, json_get_text(message, "error"));
+	else if (credential && route_take_credential(route, credential, &err) < 0)
+		end_renewal(route, NULL, err.text);
+	else if (!uses_tokens(route) ||
+		 ((is_refreshed || take_shared_token(route, json_object_get(message, "tokens"))) &&
+		  route_has_token(route)))
+		end_renewal(route, NULL, NULL);
+	else
+		ask_for_token(route);
+}
+
+void route_launch(struct route *route)
+{
+	if (!uses_tokens(route) || route_has_token(route))
+		return;
+	broker.launch_steps++;
+	route_renew(route);
+}

@@ -1,0 +1,177 @@
+/* An open connection: every byte arrives, in both directions, and each end is passed on. */
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+#include "base/text.h"
+#include "programs/egress/connection.h"
+
+enum {
+	STEPS_AT_ONCE = 32,
+	HALF_CLOSED_CHECK_MS = 30000,
+	DELIVERY_CHECK_MS = 5
+};
+
+/* Some of the origin's answer to a request for an upgrade may already be here. */
+static bool settle_upgrade(struct connection *connection)
+{
+	static const char switching[] = "HTTP/1.1 101";
+	char start[sizeof switching - 1];
+	ssize_t got = recv(connection->origin.fd, start, sizeof start, MSG_PEEK);
+	if ((got < 0 && errno == EAGAIN) ||
+	    (got > 0 && (size_t)got < sizeof start && !memcmp(start, switching, (size_t)got)))
+		return false;
+	if (got == sizeof start && memcmp(start, switching, sizeof start) == 0)
+		connection->inspector.allowance = UNCHECKED;
+	connection->inspector.awaits_upgrade = false;
+	return true;
+}
+
+static bool step_down(struct connection *connection)
+{
+	struct flow *down = &connection->down;
+	if (!flow_flush(down) || down->broken)
+		return false;
+	if (connection->inspector.awaits_upgrade && !down->ended)
+		return settle_upgrade(connection);
+	return flow_take(down, UNCHECKED) > 0;
+}
+
+static bool step_up(struct connection *connection, enum finding *finding)
+{
+	struct flow *up = &connection->up;
+	struct inspector *inspector = &connection->inspector;
+	if (!flow_flush(up))
+		return false;
+	/* Closing with unread bytes would reset the client, and lose what is on its way there. */
+	if (up->broken)
+		return flow_read(up, NULL) > 0;
+	*finding = inspect(inspector, &connection->inbox, &up->out);
+	if (up->out.len) {
+		/* What came before a finding goes out first; the finding will then be made again.
+		 */
+		*finding = FINDING_NONE;
+		connection->heard_before_request = connection->down.total;
+		return true;
+	}
+	if (*finding || inspector->awaits_upgrade)
+		return false;
+	if (connection->inbox.len == 0)
+		buf_free(&connection->inbox);
+	if (!inspector->allowance)
+		return flow_read(up, &connection->inbox) > 0;
+	size_t moved = flow_take(up, inspector->allowance);
+	inspector->allowance -= inspector->allowance == UNCHECKED ? 0 : moved;
+	return moved > 0;
+}
+
+static void act_on(struct connection *connection, enum finding finding)
+{
+	struct inspector *inspector = &connection->inspector;
+	auto_buf struct buf text = { 0 };
+	/* Its answer would be taken for that to the request before, which the origin still owes. */
+	if (finding == FINDING_NEW_TARGET &&
+	    connection->down.total == connection->heard_before_request) {
+		buf_free(&connection->inbox);
+		connection->up.broken = true;
+		shutdown(connection->origin.fd, SHUT_WR);
+		connection_set_timer(connection->again, 0);
+		return;
+	}
+	if (finding == FINDING_NEW_TARGET) {
+		connection_drop_origin(connection, "");
+		greet_ask(connection, inspector->claimed, inspector->claimed_port);
+		return;
+	}
+	if (finding == FINDING_WRONG_NAME) {
+		connection_tell(connection, EGRESS_WRONG_NAME,
+				(struct note){ { inspector->port, inspector->claimed_in_tls },
+					       inspector->claimed.text });
+		buf_printf(&text, "the connection to %s named %s instead", inspector->host.text,
+			   inspector->claimed.text);
+	} else {
+		connection_tell(connection, EGRESS_MALFORMED,
+				(struct note){ .text = inspector->fault });
+		buf_add_text(&text, inspector->fault);
+	}
+	/* An answer of ours can be told from the origin's only while the origin has been sent
+	 * nothing. */
+	if (inspector->proxy_form && connection->up.total == connection->own_bytes_up)
+		greet_refuse(connection,
+			     finding == FINDING_WRONG_NAME ? SOCKS_NOT_ALLOWED : SOCKS_BAD_COMMAND,
+			     text.data);
+	else
+		connection_end(connection, text.data, false);
+}
+
+static bool is_drained(const struct flow *flow)
+{
+	return flow->ended && flow->out.len == 0 && flow->in_pipe == 0;
+}
+
+static bool has_delivered(int fd)
+{
+	int unsent = 0;
+	return ioctl(fd, SIOCOUTQ, &unsent) < 0 || unsent == 0;
+}
+
+static void pass_on_ends(struct connection *connection)
+{
+	struct flow *up = &connection->up, *down = &connection->down;
+	bool up_done = is_drained(up), down_done = is_drained(down) || down->broken;
+	/* A stream that was cut should look cut, unless a reset would drop bytes on their way. */
+	bool cut = (down->cut && down_done && has_delivered(connection->client.fd)) ||
+		   (up->cut && up_done && has_delivered(connection->origin.fd));
+	/* Once the sandbox is gone, nobody is left to read an answer. */
+	if (cut || (up_done &&
+		    (down_done || (egress.finishing && has_delivered(connection->origin.fd))))) {
+		connection_end(connection, "", cut);
+		return;
+	}
+	if (up_done && egress.finishing)
+		connection_set_timer(connection->again, DELIVERY_CHECK_MS);
+	struct flow *done = up_done ? up : down_done ? down : NULL;
+	if (done && !done->shut) {
+		done->shut = true;
+		shutdown(done->to->fd, SHUT_WR);
+		if (connection->phase == PHASE_OPEN)
+			connection_set_timer(connection->timer, HALF_CLOSED_CHECK_MS);
+	}
+}
+
+void carry_advance(struct connection *connection)
+{
+	enum finding finding = FINDING_NONE;
+	bool moved = true;
+	for (int step = 0; moved && !finding && step < STEPS_AT_ONCE; step++) {
+		moved = step_down(connection);
+		moved |= step_up(connection, &finding);
+	}
+	if (finding) {
+		act_on(connection, finding);
+		return;
+	}
+	/* A busy connection lets the others have their turn. */
+	if (moved)
+		connection_set_timer(connection->again, 0);
+	if (moved && connection->inbox.len)
+		return;
+	pass_on_ends(connection);
+}
+
+/* A side that has closed for good looks like one that has only finished sending, until probed. */
+void carry_timer_ended(struct connection *connection)
+{
+	int fd = connection->up.shut ? connection->client.fd : connection->origin.fd;
+	struct tcp_info info = { 0 };
+	getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof info });
+	struct flow *flowing = connection->up.shut ? &connection->down : &connection->up;
+	if (info.tcpi_state == TCP_CLOSE || flowing->broken) {
+		connection_end(connection, "", false);
+		return;
+	}
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ HALF_CLOSED_CHECK_MS / 1000 },
+		   sizeof(int));
+	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
+	connection_set_timer(connection->timer, HALF_CLOSED_CHECK_MS);
+}

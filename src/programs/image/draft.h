@@ -1,0 +1,72 @@
+/*
+ * An image that is being made, in a locked folder of its own. One rename puts it in the store, so
+ * an import that fails or is killed leaves the store as it was.
+ */
+#pragma once
+
+#include "programs/image/layers.h"
+#include "rootfs/catalog.h"
+
+#define MANIFEST_TYPE "application/vnd.oci.image.manifest.v1+json"
+#define CONFIG_TYPE "application/vnd.oci.image.config.v1+json"
+#define INDEX_TYPE "application/vnd.oci.image.index.v1+json"
+/* Beside the image while it is made: archives, downloads, and set-up's root. */
+#define DRAFT_SCRATCH "scratch"
+#define DRAFT_IMAGE "image"
+
+struct draft {
+	struct arena *arena;
+	const struct store *store;
+	const char *id, *path;
+	int dir, scratch, image, blobs;
+	uint64_t max_size; /* 0 for the usual bound */
+	struct unpacking unpacked;
+
+	const char *name;           /* for `image list`, or NULL */
+	struct digest manifest;     /* set by draft_finish_* */
+	string_list indexes;        /* the digests of those that lead to it, the outermost first */
+	size_t signature_documents; /* that were asked for */
+};
+#define NO_DRAFT ((struct draft){ .dir = -1, .scratch = -1, .image = -1, .blobs = -1 })
+
+int draft_open(struct arena *arena, const struct store *store, struct draft *draft,
+	       struct error *err);
+/* With no image in it, for draft_swallow. */
+int draft_open_bare(struct arena *arena, const struct store *store, struct draft *draft,
+		    struct error *err);
+/* Removes all that was not committed. */
+void draft_close(struct draft *draft);
+/* Removes the drafts of processes that have gone. Returns whether it could. */
+bool drafts_sweep(const struct store *store);
+/* Moves a stored image or kernel into the draft, so that it goes with it. */
+int draft_swallow(struct draft *draft, bool is_kernel, const struct digest *digest,
+		  struct error *err);
+
+/* Copies a file, or links one that lies in the scratch folder. expected may be NULL. */
+int draft_add_file(struct draft *draft, int file, bool is_scratch, const struct blob *expected,
+		   struct blob *blob, struct error *err);
+int draft_add_bytes(struct draft *draft, struct slice bytes, struct blob *blob, struct error *err);
+/* From the innermost outward. */
+int draft_add_index(struct draft *draft, struct slice bytes, struct error *err);
+int draft_unpack(struct draft *draft, layer_list *layers, struct error *err);
+/* Whether the store has this manifest already, so that nothing needs unpacking. */
+bool draft_is_stored(const struct draft *draft, const struct digest *manifest);
+
+/* Names the manifest, which is among the blobs. */
+int draft_finish(struct draft *draft, const struct blob *manifest, const char *type,
+		 struct error *err);
+/* Writes a manifest for a configuration and layers that are among the blobs. */
+int draft_finish_with(struct draft *draft, const struct blob *config, const layer_list *layers,
+		      struct error *err);
+/* Unpacks one tar as the whole root. settings is a configuration's "config", or NULL. */
+int draft_finish_with_root(struct draft *draft, int tar, bool is_scratch, json_t *settings,
+			   struct error *err);
+/* Also merges its index, signatures and name into an image that is stored already. */
+int draft_commit(struct draft *draft, struct error *err);
+
+bool is_image_name(const char *text);
+/* Points the name at the digest; with NULL, drops all names and links that lead nowhere. */
+int store_name(const struct store *store, const char *name, const char *digest, struct error *err);
+json_t *descriptor_of(const char *type, const struct blob *blob);
+/* Writes oci-layout and an index.json of these descriptors, which it takes over. */
+int write_layout(int dir, json_t *descriptors, struct error *err);

@@ -1,0 +1,59 @@
+/* cordon-image: the `image` commands, which need libraries that are too slow to load for a run. */
+#include <sodium.h>
+
+#include "base/text.h"
+#include "programs/image/commands.h"
+#include "rootfs/admit.h"
+
+static int run_command(const struct command *command, const struct invocation *call, char **argv,
+		       struct error *err)
+{
+	static const struct {
+		const char *name;
+		image_command *run;
+	} runners[] = { { "image import", image_import }, { "image pull", image_pull },
+			{ "image build", image_build },   { "image list", image_list },
+			{ "image sign", image_sign },     { "image scan", image_scan },
+			{ "image verify", image_verify }, { "image export", image_export },
+			{ "image remove", image_remove } };
+	AUTO(store_close) struct store store = { .fd = -1 };
+	if (open_state(call, &store, err) < 0)
+		return -1;
+	drafts_sweep(&store);
+	array_each(runner, runners)
+		if (text_equal(runner->name, command->name))
+			return runner->run(call, &store, err);
+	abort();
+}
+
+/* For a supervisor, which reads the answer or the reason from stdout. */
+static int answer_supervisor(char **words)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(store_close) struct store store = { .fd = -1 };
+	AUTO(image_close) struct image image = NO_IMAGE;
+	struct error err = { .text = "cannot start libsodium" };
+	if (sodium_init() >= 0 && store_open(&arena, &store, &err) == 0 &&
+	    image_open(&arena, &store, words[0], &image, &err) == 0 &&
+	    check_signature(&image, words + 1, &err) == 0)
+		return fflush(stdout) != 0;
+	fputs(err.text, stdout);
+	return EXIT_REFUSED;
+}
+
+static int sweep_for_gc(void)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(store_close) struct store store = { .fd = -1 };
+	struct error err;
+	return store_open(&arena, &store, &err) < 0 || !drafts_sweep(&store) ? EXIT_REFUSED : 0;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc > 3 && text_equal(argv[1], CHECK_SIGNATURE_WORD))
+		return answer_supervisor(argv + 2);
+	if (argc == 2 && text_equal(argv[1], SWEEP_WORD))
+		return sweep_for_gc();
+	return cli_main(argv, run_command);
+}

@@ -1,0 +1,21 @@
+/* Writes a folder as a tar, in the order of its names, so that the same files give the same bytes.
+ */
+#pragma once
+
+#include "programs/image/worker.h"
+
+struct secret {
+	const char *name, *value;
+};
+typedef VEC(struct secret) secret_list;
+
+struct packing {
+	uid_t own_user; /* is written as root */
+	gid_t own_group;
+	secret_list secrets;       /* none of which may occur anywhere */
+	struct progress *progress; /* may be NULL */
+};
+
+/* Leaves out sockets, devices, FIFOs, and what other file systems hold. */
+int pack(int root, int out, const struct packing *packing, struct report *report,
+	 struct error *err);

@@ -1,0 +1,93 @@
+/* cordon-init as the entry point of an engine's container, which is unprivileged from the start. */
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "confine/restrict.h"
+#include "policy/decide.h"
+#include "programs/init/guest.h"
+#include "programs/init/sync.h"
+
+#define CGROUPS "/sys/fs/cgroup"
+enum {
+	OWN_THREADS = 3,
+	DEATH_PATIENCE_MS = 2000
+};
+
+static struct tunnel tunnel;
+static int mirror_lane;
+
+static int link_into_home(struct arena *arena, const string_list *links, struct error *err)
+{
+	auto_close int home = open(SANDBOX_HOME, O_PATH | O_CLOEXEC);
+	for (size_t i = 0; i + 1 < links->len; i += 2) {
+		const char *path = links->at[i];
+		auto_close int parent = make_dirs_beneath(home, path_parent(arena, path), 0755);
+		if (parent < 0 ? errno != ELOOP && errno != ENOTDIR
+			       : symlinkat(links->at[i + 1], parent, path_name(path)) < 0)
+			return fail_errno(err, "cannot link ~/%s inside", path);
+	}
+	return 0;
+}
+
+static int prepare(struct guest *guest, struct arena *arena, const struct guest_setup *setup,
+		   struct error *err)
+{
+	bool is_unified = access(CGROUPS "/cgroup.controllers", F_OK) == 0;
+	guest->cgroups.of[CONTROL_MEMORY] =
+		(struct control){ is_unified ? 2 : 1, is_unified ? CGROUPS : CGROUPS "/memory" };
+	guest->cgroups.of[CONTROL_PIDS] =
+		(struct control){ is_unified ? 2 : 1, is_unified ? CGROUPS : CGROUPS "/pids" };
+	guest->root = open("/", O_PATH | O_CLOEXEC);
+	rlim_t tasks = setup->fixed.pids + OWN_THREADS;
+	if (setup->fixed.pids && setrlimit(RLIMIT_NPROC, &(struct rlimit){ tasks, tasks }) < 0)
+		return fail_errno(err, "cannot set limits.pids");
+	umask((mode_t)setup->fixed.umask);
+	/* runc gives a tmpfs the mode of the image's folder beneath, which is read-only. */
+	array_each(folder, scratch_folders)
+		chmod(*folder, text_equal(*folder, SANDBOX_HOME) ? 0700 : 01777);
+	return link_into_home(arena, &setup->home_links, err);
+}
+
+static void end_workload(struct guest *guest)
+{
+	int64_t end = steady_clock_ms() + DEATH_PATIENCE_MS;
+	while (kill(-1, SIGKILL) == 0 && steady_clock_ms() < end)
+		usleep(500);
+}
+
+static void *serve_mirror(void *unused)
+{
+	struct guest guest = { .cgroups.oom_event = -1,
+			       .init = -1,
+			       .prepare = prepare,
+			       .end_workload = end_workload };
+	mirror_serve(mirror_lane, &guest);
+	_exit(EXIT_REFUSED);
+}
+
+int container_begin(struct error *err)
+{
+	int lane[2];
+	if (guest_arrange_descriptors(&tunnel) < 0 ||
+	    (tunnel.far.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) < 0 ||
+	    dup2(STDERR_FILENO, STDOUT_FILENO) < 0 || set_nonblocking(tunnel.far.fd) < 0 ||
+	    set_nonblocking(tunnel.far.output) < 0 ||
+	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, lane) < 0)
+		return fail_errno(err, "cannot arrange the container's descriptors");
+	tunnel.far.is_plain = true;
+	tunnel_add_mirror(&tunnel, lane[0]);
+	mirror_lane = lane[1];
+	if (geteuid() == 0)
+		return fail(err, "the engine started the container as root");
+	/* As on the container tier, no crash goes to a helper on the host. */
+	setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 });
+	if (load_seccomp(kernel_is_gvisor() ? &gvisor_filter : &workload_filter, err) < 0 ||
+	    guest_start_thread(guest_carry, &tunnel, err) < 0)
+		return -1;
+	return guest_start_thread(serve_mirror, NULL, err);
+}

@@ -1,0 +1,139 @@
+#include "programs/init/jobs.h"
+
+#include <sys/statvfs.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "programs/init/orphans.h"
+#include "programs/init/subreaper.h"
+
+struct job {
+	uint32_t stream;
+	pid_t keeper;
+	bool is_reported, has_survivors;
+};
+
+static struct {
+	struct channel *channel;
+	struct arena arena;
+	VEC(struct job) all;
+	int reports[2];
+} jobs = { .reports = { -1, -1 } };
+
+bool scratch_is_full(void)
+{
+	struct statvfs scratch;
+	/* gVisor's tmpfs counts no inodes. */
+	return statvfs("/dev/shm", &scratch) == 0 &&
+	       (scratch.f_bavail == 0 || (scratch.f_files && scratch.f_favail == 0));
+}
+
+static struct job *job_of_stream(uint32_t stream)
+{
+	vec_each(job, &jobs.all)
+		if (job->stream == stream)
+			return job;
+	return NULL;
+}
+
+static struct job *job_of_keeper(pid_t pid)
+{
+	vec_each(job, &jobs.all)
+		if (job->keeper == pid)
+			return job;
+	return NULL;
+}
+
+static bool is_keeper(pid_t pid)
+{
+	return job_of_keeper(pid) != NULL;
+}
+
+static void pass_on(const struct keeper_report *report)
+{
+	struct note ended = { { (uint32_t)report->wait_status,
+				report->wait_status && scratch_is_full(), report->has_survivors } };
+	struct note failed = { { (uint32_t)report->failure.code, report->failure.step } };
+	channel_post_note(jobs.channel, report->has_started ? MESSAGE_EXITED : MESSAGE_NOT_STARTED,
+			  report->stream, report->has_started ? ended : failed, -1);
+}
+
+bool jobs_start(struct channel *channel, const struct frame *frame)
+{
+	auto_arena struct arena arena = { 0 };
+	struct spawn spawn;
+	sigset_t all, before;
+	jobs.channel = channel;
+	if (frame->fd_count != 3 || !spawn_decode(&arena, frame->payload, &spawn) ||
+	    (jobs.reports[0] < 0 &&
+	     (pipe2(jobs.reports, O_CLOEXEC) < 0 || set_nonblocking(jobs.reports[0]) < 0)))
+		return false;
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, &before);
+	pid_t keeper = fork();
+	if (keeper == 0)
+		keeper_run(&spawn, frame->fds, frame->stream, jobs.reports[1]);
+	if (keeper < 0)
+		pass_on(&(struct keeper_report){ frame->stream,
+						 .failure = { errno, SPAWN_PREPARE } });
+	else
+		vec_push(&jobs.arena, &jobs.all, (struct job){ frame->stream, keeper });
+	sigprocmask(SIG_SETMASK, &before, NULL);
+	return true;
+}
+
+void jobs_signal(uint32_t stream, int number)
+{
+	const struct job *job = job_of_stream(stream);
+	if (job)
+		sigqueue(job->keeper, KEEPER_SIGNAL, (union sigval){ number });
+}
+
+/* Its tree then falls to cordon-init, and is killed when the keeper is reaped. */
+void jobs_kill(uint32_t stream)
+{
+	const struct job *job = job_of_stream(stream);
+	if (job)
+		kill(job->keeper, SIGKILL);
+}
+
+int jobs_event_fd(void)
+{
+	return jobs.reports[0];
+}
+
+void jobs_read_reports(void)
+{
+	struct keeper_report report;
+	while (read(jobs.reports[0], &report, sizeof report) == sizeof report) {
+		struct job *job = job_of_stream(report.stream);
+		if (!job)
+			continue;
+		job->is_reported = true;
+		job->has_survivors = report.has_survivors;
+		pass_on(&report);
+	}
+}
+
+bool jobs_note_child(pid_t pid, int wait_status)
+{
+	struct job *job = job_of_keeper(pid);
+	if (!job || WIFSTOPPED(wait_status))
+		return true;
+	if (!job->is_reported)
+		jobs_read_reports();
+	struct job ended = *job;
+	*job = jobs.all.at[--jobs.all.len];
+	if (wait_status != 0 && !strays_kill(is_keeper))
+		return false;
+	if (!ended.is_reported)
+		pass_on(&(struct keeper_report){ ended.stream, true, .wait_status = SIGKILL });
+	else if (ended.has_survivors)
+		channel_post_note(jobs.channel, MESSAGE_GONE, ended.stream, (struct note){ 0 }, -1);
+	return true;
+}
+
+bool jobs_are_done(void)
+{
+	return jobs.all.len == 0;
+}

@@ -1,0 +1,94 @@
+#include "programs/init/subreaper.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "programs/init/files.h"
+
+enum {
+	REPORT_FD = 3
+};
+
+static int keep_only(const int stdio[3], int reports)
+{
+	for (int fd = 0; fd < 3; fd++)
+		if (dup2(stdio[fd], fd) < 0)
+			return -1;
+	return dup3(reports, REPORT_FD, O_CLOEXEC) < 0 ? -1
+						       : close_range(REPORT_FD + 1, HIGHEST_FD, 0);
+}
+
+/* The supervisor checked a path without links, so one that is there now was swapped in. */
+static int enter_folder(const char *path)
+{
+	auto_close int slash = open("/", O_PATH | O_CLOEXEC);
+	auto_close int folder = open_beneath(slash, path + 1, O_PATH | O_DIRECTORY);
+	return folder < 0 ? -1 : fchdir(folder);
+}
+
+static void await_command(pid_t command, struct keeper_report *report)
+{
+	sigset_t awaited;
+	sigemptyset(&awaited);
+	sigaddset(&awaited, SIGCHLD);
+	sigaddset(&awaited, KEEPER_SIGNAL);
+	while (command) {
+		siginfo_t info;
+		int status;
+		pid_t ended;
+		if (sigwaitinfo(&awaited, &info) == KEEPER_SIGNAL &&
+		    kill(-command, info.si_value.sival_int) < 0)
+			kill(command, info.si_value.sival_int);
+		while ((ended = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+			report->wait_status = ended == command ? status : report->wait_status;
+			command = ended == command ? 0 : command;
+		}
+		report->has_survivors = ended == 0;
+	}
+}
+
+/* cordon-init asks all processes to end at once, which misses a command that is not yet there. */
+static void pass_on_early_end(pid_t command)
+{
+	sigset_t end;
+	siginfo_t info;
+	sigemptyset(&end);
+	sigaddset(&end, SIGTERM);
+	if (sigtimedwait(&end, &info, &(struct timespec){ 0 }) == SIGTERM && info.si_pid == 1)
+		kill(command, SIGTERM);
+}
+
+static void run_command(struct spawn *spawn, struct keeper_report *report)
+{
+	if (enter_folder(spawn->cwd) < 0) {
+		report->failure = (struct spawn_failure){ errno, SPAWN_ENTER_FOLDER };
+		return;
+	}
+	spawn->cwd = ".";
+	pid_t command = command_start(spawn, (int[]){ 0, 1, 2 }, &report->failure);
+	close_range(0, 2, 0);
+	report->has_started = command > 0;
+	if (!report->has_started)
+		return;
+	pass_on_early_end(command);
+	await_command(command, report);
+}
+
+_Noreturn void keeper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports)
+{
+	struct keeper_report report = { stream };
+	if (keep_only(stdio, reports) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+		_exit(EXIT_REFUSED);
+	if (spawn->task == TASK_COMMAND) {
+		run_command(spawn, &report);
+	} else {
+		report.has_started = true;
+		report.wait_status = W_EXITCODE(files_do(spawn), 0);
+	}
+	if (write_all(REPORT_FD, &report, sizeof report) < 0)
+		_exit(EXIT_REFUSED);
+	while (waitpid(-1, NULL, __WALL) > 0)
+		continue;
+	_exit(0);
+}

@@ -1,0 +1,23 @@
+/*
+ * The process above one command of the gateway. Orphans fall to it, so that the command's whole
+ * tree stays known, and it lasts as long as any of them.
+ */
+#pragma once
+
+#include <signal.h>
+
+#include "programs/init/command.h"
+
+/* Carries, as its value, a signal to pass on to the command. */
+#define KEEPER_SIGNAL SIGRTMIN
+
+/* Written once, in one piece, when the command has ended or could not start. */
+struct keeper_report {
+	uint32_t stream;
+	bool has_started, has_survivors;
+	int wait_status;
+	struct spawn_failure failure;
+};
+
+/* In a new child of cordon-init, with every signal blocked. */
+_Noreturn void keeper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports);

@@ -1,0 +1,33 @@
+/* The guest's end of the mirror: it takes in the copies, and tells what has become of them. */
+#pragma once
+
+#include "confine/cgroup.h"
+#include "wire/sync.h"
+
+/* What differs between a microVM and an engine's container. */
+struct guest {
+	int root; /* of the workload's view */
+	struct cgroups cgroups;
+	int landlock;
+	int init; /* a pidfd of the workload's PID 1 if that is another process, or -1 */
+	/* Makes the place for the workload, and fills in the above. */
+	int (*prepare)(struct guest *guest, struct arena *arena, const struct guest_setup *setup,
+		       struct error *err);
+	/* Returns once no process of the workload can write any more. */
+	void (*end_workload)(struct guest *guest);
+};
+
+/* Returns when the lane closes, which a failure leads to as well. */
+void mirror_serve(int lane, struct guest *guest);
+
+/* sync_changes.c: one folder's changes since they were last sent. */
+struct followed;
+/* What is there now counts as sent. */
+struct followed *followed_open(int top, const char *at, const struct guest_setup *setup,
+			       struct error *err);
+/* See tracker_doubt_file. The path is absolute, and may lie elsewhere. */
+void followed_doubt(struct followed *followed, const char *path, uint64_t most);
+int followed_send(struct followed *followed, const struct mirror_sender *sender, struct error *err);
+/* Once nothing writes any more: also what no event has shown. */
+int followed_send_rest(struct followed *followed, const struct mirror_sender *sender,
+		       struct error *err);

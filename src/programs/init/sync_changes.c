@@ -1,0 +1,131 @@
+/*
+ * An entry is sent only while it is of the kind that the tracker last saw. Otherwise it waits for
+ * the next time, so that the host's copy never differs in a way that the tracker does not know of.
+ */
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tracker.h"
+#include "programs/init/sync.h"
+
+struct touched {
+	const char *path;
+	mode_t kind;
+	size_t order;
+};
+
+struct unsent {
+	struct arena arena;
+	VEC(struct touched) list;
+};
+
+struct followed {
+	int top;
+	const char *at;
+	const struct guest_setup *setup;
+	struct tracker *tracker;
+	struct unsent unsent;
+};
+
+static void note_touched(void *user, const char *path, mode_t mode)
+{
+	struct followed *followed = user;
+	struct unsent *unsent = &followed->unsent;
+	bool is_carried = S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
+	if (!is_covered(followed->setup, followed->at, path))
+		vec_push(&unsent->arena, &unsent->list,
+			 (struct touched){ arena_strdup(&unsent->arena, path),
+					   is_carried ? mode & S_IFMT : 0, unsent->list.len });
+}
+
+struct followed *followed_open(int top, const char *at, const struct guest_setup *setup,
+			       struct error *err)
+{
+	struct followed *followed = must_have(malloc(sizeof *followed));
+	*followed = (struct followed){ top, at, setup };
+	followed->tracker =
+		tracker_open(fcntl(top, F_DUPFD_CLOEXEC, 0),
+			     &(struct tracker_settings){ followed, .stays_on_device = true,
+							 .touched = note_touched },
+			     err);
+	if (followed->tracker)
+		return followed;
+	free(followed);
+	return NULL;
+}
+
+void followed_doubt(struct followed *followed, const char *path, uint64_t most)
+{
+	const char *below = *path ? path_within(followed->at, path) : NULL;
+	if (below && *below)
+		tracker_doubt_file(followed->tracker, below, most);
+}
+
+static int compare_touched(const void *left, const void *right)
+{
+	const struct touched *a = left, *b = right;
+	int by_path = path_compare(a->path, b->path);
+	return by_path ? by_path : (a->order < b->order) - (a->order > b->order);
+}
+
+static int send_touched(struct reach *reach, const struct touched *touched,
+			const struct mirror_sender *sender, struct error *err)
+{
+	struct stat st = { 0 };
+	const char *name = "";
+	int parent = touched->kind ? reach_parent(reach, touched->path, &name) : -1;
+	if (touched->kind && (parent < 0 || fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) < 0))
+		return errno == ENOENT || errno == ENOTDIR || errno == ELOOP
+			       ? 0
+			       : fail_errno(err, "cannot examine %s", touched->path);
+	if ((st.st_mode & S_IFMT) != touched->kind)
+		return 0;
+	return mirror_send(sender, parent, name, touched->path, &st, err);
+}
+
+int followed_send(struct followed *followed, const struct mirror_sender *sender, struct error *err)
+{
+	bool stirred = false;
+	if (tracker_update(followed->tracker, &stirred, err) < 0)
+		return fail_within(err, "cannot follow the changes in %s", followed->at);
+	struct reach reach = NEW_REACH(followed->top, S_IRUSR | S_IXUSR);
+	struct unsent due = followed->unsent;
+	const char *waiting = NULL;
+	/*
+	 * A named home is written in place, so its deletions come last, and a pull that is cut
+	 * short leaves a renamed file under its old name. In the workspace, which is staged, a
+	 * rename would then count twice for limits.disk.
+	 */
+	bool deletes_last = !text_equal(followed->at, followed->setup->folders.at[0]);
+	string_list deleted = { 0 };
+	int status = 0;
+	followed->unsent = (struct unsent){ 0 };
+	vec_sort(&due.list, compare_touched);
+	vec_each(touched, &due.list) {
+		if (status < 0 ||
+		    (touched > due.list.at && text_equal(touched->path, touched[-1].path)))
+			continue;
+		bool is_below = waiting && path_within(waiting, touched->path);
+		if (deletes_last && !is_below && !touched->kind) {
+			vec_push(&due.arena, &deleted, touched->path);
+			continue;
+		}
+		status = is_below ? 0 : send_touched(&reach, touched, sender, err);
+		if (status == 0)
+			note_touched(followed, touched->path, touched->kind);
+		waiting = status == 0 && !is_below ? touched->path : waiting;
+	}
+	vec_each(path, &deleted)
+		if (status >= 0)
+			status = send_touched(&reach, &(struct touched){ *path }, sender, err);
+	reach_end(&reach);
+	arena_free(&due.arena);
+	return status < 0 ? fail_within(err, "cannot send the changes in %s", followed->at) : 0;
+}
+
+int followed_send_rest(struct followed *followed, const struct mirror_sender *sender,
+		       struct error *err)
+{
+	tracker_doubt_all(followed->tracker);
+	return followed_send(followed, sender, err);
+}

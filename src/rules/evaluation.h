@@ -1,0 +1,115 @@
+/* What the parts of judge_command share while they go through one request. */
+#pragma once
+
+#include "policy/decide.h"
+#include "rules/evaluate.h"
+
+/* A request that goes past one of these is denied, so that padding cannot hide a command. */
+enum {
+	MAX_NESTING = 16,
+	MAX_CALLS = 2048,
+	MAX_DEMANDS = 1024,
+	MAX_LINE_BYTES = 4 << 20,
+	MAX_FILE_LOOKUPS = 100000
+};
+#define MAX_SCRIPT_BYTES (256 * MIB)
+#define DEFAULT_SEARCH_PATH "/bin:/usr/bin" /* execvp's, without PATH */
+#define SYSTEM_SEARCH_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+struct hearing {
+	struct arena *arena;
+	const struct policy *policy;
+	const struct inside *inside;
+	const struct command_request *request;
+	struct ruling ruling;
+	const char *home;
+	bool builtin; /* the built-in rules apply */
+	bool gave_up;
+	size_t calls, lookups, line_bytes;
+	const char **rule_programs; /* for each rule, its resolved program once that was needed */
+	struct path_rules secrets;  /* compiled on first use */
+};
+
+struct found_program {
+	const char *path;  /* as found; NULL when it was not */
+	const char *real;  /* with links followed */
+	string_list names; /* as it was called, then along its links */
+	bool changeable;
+};
+
+/* What a command inherits from the one that starts it. */
+struct setting {
+	const char *cwd, *search_path;
+	bool cwd_is_guess;
+	bool repeats;        /* it runs an unknown number of times */
+	bool is_supplied;    /* find or xargs gives it arguments */
+	bool git_redirected; /* a remote's name may stand for another place */
+	size_t depth;
+};
+
+/* One command: the request's own, or one that a wrapper or a shell would start. */
+struct call {
+	word_list words, written; /* they differ by git's own options */
+	struct setting setting;
+	bool is_module; /* only a name, as after `python -m` */
+	struct found_program program;
+	bool is_named;   /* some rule of the operator's matched */
+	bool is_settled; /* one matched exactly, so no built-in rule or default applies */
+};
+
+/* How much of what a program does was found in its arguments. */
+enum sight {
+	SIGHT_NONE,
+	SIGHT_PART,
+	SIGHT_WHOLE /* it only starts commands, which have been heard */
+};
+
+/* evaluate.c */
+void hear_command(struct hearing *hearing, word_list words, struct setting setting);
+/* For a program that is known only by name. Rules can restrict it, and no default applies. */
+void hear_module(struct hearing *hearing, word_list words, struct setting setting);
+/* Makes the call opaque, unless the operator's rule for it has settled that. */
+void hear_unseen(struct hearing *hearing, const struct call *call, const char *cause);
+void hear_default(struct hearing *hearing, const char *target, const char *cause);
+
+/* evaluation.c */
+void add_demand(struct hearing *hearing, struct demand demand);
+void add_builtin(struct hearing *hearing, const char *capability, struct word target,
+		 const char *rule);
+void add_opaque(struct hearing *hearing, const char *target, const char *cause);
+/* Notes a file that would be run, if the sandbox can change it. Returns whether it exists. */
+bool add_script(struct hearing *hearing, const struct setting *setting, const char *path,
+		bool even_if_missing);
+void give_up(struct hearing *hearing, const char *what, int limit);
+struct destination follow(struct hearing *hearing, const char *cwd, const char *path);
+struct word path_target(struct hearing *hearing, const struct setting *setting, struct word path);
+void change_folder(struct hearing *hearing, struct setting *setting, struct word folder);
+
+/* program.c */
+struct found_program find_program(struct hearing *hearing, const struct setting *setting,
+				  const char *name);
+/* The first of the program's names that is in the list, or NULL. */
+const char *called(const struct call *call, const char *list);
+bool is_script(struct hearing *hearing, const struct found_program *program);
+
+/* rules.c */
+void apply_rules(struct hearing *hearing, struct call *call);
+
+/* fingerprint.c */
+void refuse_unreadable_scripts(struct hearing *hearing);
+
+/* sensitive.c */
+void hear_read(struct hearing *hearing, const struct setting *setting, struct word path);
+
+/* Each of these hears the commands that the call would start. */
+enum sight see_through_wrapper(struct hearing *hearing, const struct call *call);
+enum sight see_through_shell(struct hearing *hearing, const struct call *call);
+enum sight see_interpreter(struct hearing *hearing, const struct call *call);
+void see_through_git(struct hearing *hearing, const struct call *call);
+void hear_line(struct hearing *hearing, const struct call *shell, const char *text,
+	       struct setting setting);
+
+/* Leaves the subcommand as the second word. */
+void strip_git_options(struct hearing *hearing, struct call *call);
+/* For NAME=VALUE. */
+void hear_variable(struct hearing *hearing, struct setting *setting, struct word assignment);

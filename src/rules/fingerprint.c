@@ -1,0 +1,86 @@
+/* Ties an approval to the program, the demands and the scripts that a person was shown. */
+#include <sodium.h>
+
+#include "base/text.h"
+#include "rules/evaluation.h"
+
+static void add_text(crypto_generichash_state *state, const char *text)
+{
+	crypto_generichash_update(state, (const uint8_t *)text, strlen(text) + 1);
+}
+
+static bool add_content(crypto_generichash_state *state, int fd, uint64_t *allowance)
+{
+	uint8_t block[16384];
+	uint64_t size = 0;
+	ssize_t got;
+	while ((got = read(fd, block, sizeof block)) > 0 && (size += (size_t)got) <= *allowance)
+		crypto_generichash_update(state, block, (size_t)got);
+	crypto_generichash_update(state, (const uint8_t *)&size, sizeof size);
+	*allowance -= got ? *allowance : size;
+	return got == 0;
+}
+
+static bool add_file(struct arena *arena, const struct inside *inside, const char *path,
+		     crypto_generichash_state *state, uint64_t *allowance)
+{
+	struct destination end = inside_follow(arena, inside, "/", path);
+	if (!end.path)
+		return false;
+	add_text(state, arena_printf(arena, "%o %s", end.st.st_mode & S_IFMT, end.path));
+	if (!end.st.st_mode || S_ISDIR(end.st.st_mode))
+		return true;
+	auto_close int fd = inside_open_regular(inside, end.path);
+	return fd >= 0 && add_content(state, fd, allowance);
+}
+
+const char *ruling_fingerprint(struct arena *arena, const struct inside *inside,
+			       const struct ruling *ruling)
+{
+	static uint64_t failures;
+	crypto_generichash_state state;
+	uint8_t digest[crypto_generichash_BYTES];
+	uint64_t allowance = MAX_SCRIPT_BYTES;
+	const char *real =
+		ruling->program ? inside_resolve(arena, inside, "/", ruling->program) : NULL;
+	crypto_generichash_init(&state, NULL, 0, sizeof digest);
+	add_text(&state, ruling->program ? ruling->program : "");
+	add_text(&state, real ? real : "");
+	vec_each(demand, &ruling->demands)
+		add_text(
+			&state,
+			arena_printf(arena, "%s %d %s %s", demand->capability, demand->verdict,
+				     demand->has_amount ? decimal_format(demand->amount).text : "-",
+				     demand->target));
+	/* What cannot be read cannot be shown to be the same, so it equals no other fingerprint. */
+	vec_each(script, &ruling->scripts)
+		if (!add_file(arena, inside, *script, &state, &allowance))
+			return arena_printf(arena, "unreadable-%llu",
+					    (unsigned long long)++failures);
+	crypto_generichash_final(&state, digest, sizeof digest);
+	size_t size = 2 * sizeof digest + 1;
+	return sodium_bin2hex(arena_alloc(arena, size), size, digest, sizeof digest);
+}
+
+void refuse_unreadable_scripts(struct hearing *hearing)
+{
+	uint64_t total = 0;
+	vec_each(script, &hearing->ruling.scripts) {
+		struct destination end =
+			inside_follow(hearing->arena, hearing->inside, "/", *script);
+		if (end.path && (!end.st.st_mode || S_ISDIR(end.st.st_mode)))
+			continue;
+		auto_close int fd = end.path ? inside_open_regular(hearing->inside, end.path) : -1;
+		total += (uint64_t)end.st.st_size;
+		if (fd >= 0 && total <= MAX_SCRIPT_BYTES)
+			continue;
+		ruling_deny(
+			&hearing->ruling, hearing->ruling.demands.at,
+			arena_printf(
+				hearing->arena,
+				"it needs approval, which cannot be tied to the content of %s: "
+				"scripts must be readable regular files, of at most %s together",
+				*script, format_size(MAX_SCRIPT_BYTES).text));
+		return;
+	}
+}

@@ -1,0 +1,239 @@
+/*
+ * The operator's rules. Only an exact match can allow, or end the search. A rule that restricts
+ * also matches other spellings, but then adds its demand to whatever else applies.
+ */
+#include "base/path.h"
+#include "base/text.h"
+#include "rules/evaluation.h"
+
+/* One file that is many programs, so that being that file says nothing. */
+#define MULTI_CALL "busybox toybox coreutils rustup ccache snap mise volta-shim"
+
+static const char *program_of_rule(struct hearing *hearing, const struct command_rule *rule)
+{
+	const command_rule_list *rules = &hearing->policy->commands.rules;
+	if (!hearing->rule_programs)
+		hearing->rule_programs = arena_alloc(hearing->arena, rules->len * sizeof(char *));
+	const char **real = &hearing->rule_programs[rule - rules->at];
+	if (!*real) {
+		struct setting setting = { hearing->policy->workspace.at, SYSTEM_SEARCH_PATH };
+		*real = find_program(hearing, &setting, rule->argv.at[0]).real;
+		*real = *real ? *real : "";
+	}
+	return *real;
+}
+
+static bool is_that_program(struct hearing *hearing, const struct command_rule *rule,
+			    const struct call *call)
+{
+	const struct found_program *program = &call->program;
+	const char *name = rule->argv.at[0];
+	if (!program->path || !text_equal(path_name(name), program->names.at[0]))
+		return false;
+	if (!strchr(name, '/'))
+		return !program->changeable;
+	/* By giving a path, the operator vouches for whatever lies there. */
+	if (call->setting.cwd_is_guess && call->words.at[0].text[0] != '/' && program->changeable)
+		return false;
+	return text_equal(program_of_rule(hearing, rule), program->real) &&
+	       (!program->changeable ||
+		text_equal(path_clean(hearing->arena, hearing->policy->workspace.at, name),
+			   path_clean(hearing->arena, "/", program->path)));
+}
+
+static bool could_be_that_program(struct hearing *hearing, const struct command_rule *rule,
+				  const struct call *call)
+{
+	const struct found_program *program = &call->program;
+	return list_has(&program->names, path_name(rule->argv.at[0])) ||
+	       (program->real && !is_among(path_name(program->real), MULTI_CALL) &&
+		text_equal(program_of_rule(hearing, rule), program->real));
+}
+
+static bool starts_with_words(const struct command_rule *rule, const word_list *words)
+{
+	for (size_t i = 1; i < rule->argv.len; i++)
+		if (i >= words->len || words->at[i].unknown ||
+		    !text_equal(words->at[i].text, rule->argv.at[i]))
+			return false;
+	return true;
+}
+
+static bool has_letter(const word_list *words, char letter)
+{
+	bool is_recursive = letter == 'r' || letter == 'R';
+	const char *spelt = is_recursive ? "--recursive" : letter == 'f' ? "--force" : "";
+	vec_each(word, words) {
+		const char *text = word->text;
+		if (text[0] == '-' && text[1] != '-' &&
+		    (is_recursive ? strpbrk(text, "rR") : strchr(text, letter)))
+			return true;
+		if (strlen(text) > 2 && text_starts(spelt, text))
+			return true;
+	}
+	return false;
+}
+
+/* Shortened, bundled, or in another order. */
+static bool has_option(const word_list *words, const char *option)
+{
+	size_t name_len = strcspn(option, "=");
+	const char *value = option[name_len] ? option + name_len + 1 : NULL;
+	vec_each(word, words) {
+		size_t len = strcspn(word->text, "=");
+		const char *given = word->text[len]                     ? word->text + len + 1
+				    : word + 1 < words->at + words->len ? word[1].text
+									: "";
+		if (len > 2 && len <= name_len && strncmp(word->text, option, len) == 0 &&
+		    (option[1] == '-' || len == name_len) && (!value || text_equal(value, given)))
+			return true;
+	}
+	if (option[1] == '-')
+		return is_among(option, "--force --recursive") && has_letter(words, option[2]);
+	while (*++option)
+		if (!has_letter(words, *option))
+			return false;
+	return true;
+}
+
+/* By itself, or as the value in --name=value or -nvalue. */
+static bool holds_operand(const char *text, const char *operand)
+{
+	const char *equals = strchr(text, '=');
+	if (text[0] != '-' || !text[1])
+		return text_equal(text, operand);
+	return (equals && text_equal(equals + 1, operand)) ||
+	       (text[1] != '-' && text_equal(text + 2, operand));
+}
+
+static bool has_words_anywhere(const struct command_rule *rule, const word_list *words)
+{
+	word_list arguments = words_from(words, 1);
+	for (size_t i = 1; i < rule->argv.len; i++) {
+		const char *wanted = rule->argv.at[i];
+		bool is_option = wanted[0] == '-' && wanted[1];
+		bool found = is_option && has_option(&arguments, wanted);
+		vec_each(word, &arguments)
+			found = found || (is_option ? text_equal(word->text, wanted)
+						    : holds_operand(word->text, wanted));
+		if (!found)
+			return false;
+	}
+	return true;
+}
+
+/* git's own options are gone by now, so `git stash push` is known not to be `git push`. */
+static bool is_other_subcommand(const struct command_rule *rule, const struct call *call)
+{
+	return called(call, "git") && rule->argv.len > 1 && rule->argv.at[1][0] != '-' &&
+	       call->words.len > 1 && !call->words.at[1].unknown &&
+	       !text_equal(call->words.at[1].text, rule->argv.at[1]);
+}
+
+static const char *describe(struct hearing *hearing, const struct command_rule *rule)
+{
+	auto_buf struct buf text = { 0 };
+	buf_printf(&text, "rule %td of commands.rules (",
+		   rule - hearing->policy->commands.rules.at + 1);
+	vec_each(word, &rule->argv)
+		buf_printf(&text, "%s%s", word == rule->argv.at ? "" : " ",
+			   text_shell_word(hearing->arena, *word));
+	if (rule->grant.reason)
+		buf_printf(&text, ": %s", rule->grant.reason);
+	return arena_printf(hearing->arena, "%s)", text.data);
+}
+
+/* A place means nothing if the words are in another order, or one before it may be several. */
+static struct word word_at(const struct command_rule *rule, const struct call *call, size_t place)
+{
+	struct word word = { place < call->words.len ? call->words.at[place].text : "",
+			     !starts_with_words(rule, &call->words) };
+	for (size_t i = 1; i <= place && i < call->words.len; i++)
+		word.unknown |= call->words.at[i].unknown;
+	return word;
+}
+
+static void read_amount(struct hearing *hearing, const struct command_rule *rule,
+			const struct call *call, struct demand *demand)
+{
+	struct word word = word_at(rule, call, rule->amount_arg);
+	struct error err;
+	if (word.unknown || call->setting.repeats) {
+		add_opaque(hearing, call->words.at[0].text,
+			   "its amount is known only when it runs");
+	} else if (decimal_parse(word.text, &demand->amount, &err) == 0) {
+		demand->has_amount = true;
+	} else {
+		demand->verdict = VERDICT_DENY;
+		demand->why =
+			arena_printf(hearing->arena, "%s takes argument %zu for the amount, but %s",
+				     describe(hearing, rule), rule->amount_arg, err.text);
+	}
+}
+
+static bool has_run_out(const struct command_rule *rule)
+{
+	return rule->grant.until && rule->grant.until <= wall_clock_ms();
+}
+
+static struct demand demand_of_rule(struct hearing *hearing, const struct command_rule *rule,
+				    const struct call *call)
+{
+	struct arena *arena = hearing->arena;
+	const char *capability = rule->capability ? rule->capability : CAPABILITY_COMMAND;
+	struct word target =
+		rule->target_arg ? word_at(rule, call, rule->target_arg)
+				 : (struct word){ rule->target ? rule->target : rule->argv.at[0] };
+	struct demand demand =
+		demand_of(arena, hearing->policy, capability, target, rule,
+			  arena_printf(arena, "%s matches", describe(hearing, rule)));
+	const struct capability *named = capability_named(hearing->policy, capability);
+	if (rule->amount_arg && demand.verdict != VERDICT_DENY)
+		read_amount(hearing, rule, call, &demand);
+	else if (named && named->max_count && call->setting.repeats)
+		add_opaque(hearing, call->words.at[0].text,
+			   "it is counted, and runs an unknown number of times");
+	/* Were it skipped instead, what it held back would go free. */
+	if (has_run_out(rule)) {
+		demand.verdict = VERDICT_DENY;
+		demand.why = arena_printf(arena, "%s ran out", describe(hearing, rule));
+	}
+	return demand;
+}
+
+void apply_rules(struct hearing *hearing, struct call *call)
+{
+	string_list charged = { 0 };
+	bool has_unknown = words_have_unknown(&call->words);
+	vec_each(rule, &hearing->policy->commands.rules) {
+		bool restricts = rule_restricts(hearing->policy, rule);
+		bool is_exact = (starts_with_words(rule, &call->words) ||
+				 starts_with_words(rule, &call->written)) &&
+				is_that_program(hearing, rule, call);
+		if (restricts ? !is_exact && (is_other_subcommand(rule, call) ||
+					      !could_be_that_program(hearing, rule, call))
+			      : !is_exact || has_run_out(rule))
+			continue;
+		if (!is_exact && !has_words_anywhere(rule, &call->words) &&
+		    !has_words_anywhere(rule, &call->written)) {
+			if (has_unknown)
+				add_opaque(hearing, call->words.at[0].text,
+					   arena_printf(hearing->arena,
+							"arguments that are known only when it "
+							"runs could match %s",
+							describe(hearing, rule)));
+			continue;
+		}
+		struct demand demand = demand_of_rule(hearing, rule, call);
+		/* One command is charged once, however many rules it resembles. */
+		if (!rule->capability || !list_has(&charged, rule->capability) ||
+		    demand.verdict > hearing->ruling.verdict)
+			add_demand(hearing, demand);
+		if (rule->capability)
+			vec_push(hearing->arena, &charged, rule->capability);
+		call->is_named = true;
+		call->is_settled = is_exact;
+		if (is_exact || hearing->gave_up)
+			return;
+	}
+}

@@ -1,0 +1,170 @@
+/* A shell as a command, and the commands of its line. */
+#include "base/text.h"
+#include "rules/evaluation.h"
+#include "rules/shell.h"
+
+#define SHELLS "sh dash ash bash rbash ksh ksh93 mksh zsh"
+
+static void hear_folder_change(struct hearing *hearing, const struct shell_command *command,
+			       struct setting *setting)
+{
+	const word_list *words = &command->words;
+	struct word folder = words->len == 2 ? words->at[1] : (struct word){ "", true };
+	folder.unknown |= strchr("-+", folder.text[0]) != NULL;
+	change_folder(hearing, setting, folder);
+	/* The shell goes up by the names that it came by, not by where the links led. */
+	setting->cwd_is_guess |= command->may_not_count || strstr(folder.text, "..");
+}
+
+/* Returns false for anything that is not the shell's own. */
+static bool hear_shell_builtin(struct hearing *hearing, const struct call *shell,
+			       const struct shell_command *command, struct setting *setting)
+{
+	const char *name = command->words.at[0].text;
+	word_list rest = words_from(&command->words, 1);
+	if (is_among(name, "cd pushd popd")) {
+		hear_folder_change(hearing, command, setting);
+	} else if (is_among(name, "export readonly unset")) {
+		vec_each(word, &rest)
+			hear_variable(hearing, setting, *word);
+	} else if (is_among(name, "eval trap")) {
+		struct setting later = *setting;
+		later.repeats |= text_equal(name, "trap");
+		rest.len = later.repeats && rest.len > 1 ? rest.len - 1 : rest.len;
+		hear_unseen(hearing, shell, arena_printf(hearing->arena, "its line uses %s", name));
+		hear_line(hearing, shell, words_joined(hearing->arena, &rest), later);
+		setting->cwd_is_guess = true;
+	} else if (is_among(name, ". source") && rest.len) {
+		hear_unseen(hearing, shell, "its line reads commands from a file");
+		add_script(hearing, setting, rest.at[0].text, true);
+		hear_read(hearing, setting, rest.at[0]);
+		setting->cwd_is_guess = true;
+	} else if (is_among(name, "alias hash enable shopt declare typeset local let read mapfile "
+				  "readarray getopts [[") ||
+		   (rest.len && text_equal(name, "printf") && text_starts(rest.at[0].text, "-v"))) {
+		hear_unseen(hearing, shell, arena_printf(hearing->arena, "its line uses %s", name));
+	} else if (text_equal(name, "set")) {
+		vec_each(word, &rest)
+			if (word->unknown || text_equal(word->text, "keyword") ||
+			    (word->text[0] == '-' && strchr(word->text, 'k')))
+				hear_unseen(hearing, shell, "its line changes how words are read");
+	} else {
+		return is_among(name, ": exit return shift wait umask ulimit break continue") ||
+		       (text_equal(name, "exec") && !rest.len);
+	}
+	return true;
+}
+
+static void hear_simple_command(struct hearing *hearing, const struct call *shell,
+				struct shell_command command, struct setting *setting)
+{
+	word_list *words = &command.words;
+	/* These leave the shell's own commands in the shell. */
+	while (words->len > 1 && is_among(words->at[0].text, "command builtin") &&
+	       words->at[1].text[0] != '-')
+		*words = words_from(words, 1);
+	struct setting own = *setting;
+	own.repeats |= command.repeats;
+	vec_each(assignment, &command.assignments)
+		hear_variable(hearing, &own, *assignment);
+	vec_each(input, &command.inputs) {
+		hear_read(hearing, &own, *input);
+		/* It may be the script of a shell or interpreter. */
+		if (words->len == 1 && !input->unknown)
+			add_script(hearing, &own, input->text, false);
+	}
+	if (command.writes && !shell->is_settled)
+		hear_default(hearing, shell->words.at[0].text,
+			     "its line writes to a file, which no rule allows");
+	if (words->len &&
+	    (words->at[0].unknown || !hear_shell_builtin(hearing, shell, &command, &own))) {
+		hear_command(hearing, *words, own);
+		return;
+	}
+	own.repeats = setting->repeats;
+	*setting = own;
+}
+
+void hear_line(struct hearing *hearing, const struct call *shell, const char *text,
+	       struct setting setting)
+{
+	if (++setting.depth > MAX_NESTING)
+		give_up(hearing, "commands within one another", MAX_NESTING);
+	hearing->line_bytes += strlen(text);
+	if (hearing->line_bytes > MAX_LINE_BYTES)
+		give_up(hearing, "bytes of shell, counted at each level", MAX_LINE_BYTES);
+	if (hearing->gave_up)
+		return;
+	struct shell_line line = shell_split(hearing->arena, text, hearing->home);
+	if (line.too_deep)
+		give_up(hearing, "levels of parentheses", SHELL_MAX_DEPTH - 1);
+	if (line.too_long)
+		give_up(hearing, "commands", SHELL_MAX_COMMANDS - 1);
+	if (line.unseen)
+		hear_unseen(hearing, shell,
+			    arena_printf(hearing->arena, "its line has %s", line.unseen));
+	bool has_moved = false;
+	vec_each(command, &line.commands) {
+		const char *before = setting.cwd;
+		setting.cwd_is_guess |= has_moved && !command->follows_success;
+		hear_simple_command(hearing, shell, *command, &setting);
+		has_moved |= before != setting.cwd;
+	}
+}
+
+struct shell_start {
+	size_t operand; /* the place of the first word that is no option */
+	bool has_line, reads_more, only_reports;
+};
+
+static struct shell_start read_shell_options(const word_list *words)
+{
+	struct shell_start start = { 1 };
+	while (start.operand < words->len) {
+		const char *text = words->at[start.operand].text;
+		if (text[0] != '-' && text[0] != '+')
+			break;
+		start.reads_more |= words->at[start.operand++].unknown;
+		if (is_among(text, "- --"))
+			break;
+		if (text[1] == '-') {
+			start.only_reports = words->len == 2 && is_among(text, "--version --help");
+			start.reads_more |= !is_among(text, "--norc --noprofile --posix");
+			start.operand += is_among(text, "--rcfile --init-file");
+			continue;
+		}
+		start.has_line |= strchr(text, 'c') != NULL;
+		start.reads_more |= !text_only(text + 1, "aCcefhmnopuvx");
+		for (; *text && start.operand < words->len; text++)
+			if (*text == 'o' || *text == 'O')
+				start.reads_more |= !is_among(
+					words->at[start.operand++].text,
+					"pipefail errexit nounset xtrace noglob noclobber posix");
+	}
+	return start;
+}
+
+enum sight see_through_shell(struct hearing *hearing, const struct call *call)
+{
+	const char *name = called(call, SHELLS);
+	if (!name)
+		return SIGHT_NONE;
+	struct shell_start start = read_shell_options(&call->words);
+	const struct word *operand =
+		start.operand < call->words.len ? &call->words.at[start.operand] : NULL;
+	if (start.only_reports)
+		return SIGHT_PART;
+	if (!start.has_line || !operand) {
+		hear_unseen(hearing, call, "it reads its commands from a file or from stdin");
+		if (operand)
+			add_script(hearing, &call->setting, operand->text, true);
+		return SIGHT_PART;
+	}
+	if (start.reads_more || text_equal(name, "zsh"))
+		hear_unseen(hearing, call,
+			    "start-up files or its options can change what its line does");
+	if (operand->unknown)
+		hear_unseen(hearing, call, "its line is known only when it runs");
+	hear_line(hearing, call, operand->text, call->setting);
+	return SIGHT_WHOLE;
+}

@@ -1,0 +1,216 @@
+#include "runtime/engine/engine.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/units.h"
+
+enum {
+	PATIENCE_MS = 60000,
+	REMOVAL_TRIES = 20
+};
+
+/* What tells a client which engine is meant. */
+static const char *const settings[] = { "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG",
+					"CONTAINER_HOST" };
+
+/* What `docker context use` chose last. */
+static json_t *current_context(void)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *folder = getenv("DOCKER_CONFIG"), *home = path_from_env("HOME");
+	if (!folder || !*folder)
+		folder = home ? path_join(&arena, home, ".docker") : NULL;
+	auto_buf struct buf text = { 0 };
+	if (!folder)
+		return json_null();
+	read_file(AT_FDCWD, path_join(&arena, folder, "config.json"), 16 * MIB, &text);
+	json_auto_t *config = text.len ? json_parse(slice_of(&text)) : NULL;
+	const char *name = json_get_text(config, "currentContext");
+	return json_text(*name ? name : "default");
+}
+
+json_t *engine_note(const char *client, const char *container)
+{
+	json_t *note = json_pack("{soss}", "client", json_text(client), "container", container);
+	array_each(name, settings)
+		json_put(note, *name, json_text(getenv(*name)));
+	if (!*json_get_text(note, "DOCKER_HOST") && !*json_get_text(note, "DOCKER_CONTEXT"))
+		json_put(note, "DOCKER_CONTEXT", current_context());
+	return note;
+}
+
+bool engine_is_podman(const json_t *engine)
+{
+	return text_equal(path_name(json_get_text(engine, "client")), "podman");
+}
+
+void engine_turn_to_podman(json_t *engine, const char *client)
+{
+	json_put(engine, "client", json_text(client));
+	if (*json_get_text(engine, "DOCKER_HOST"))
+		json_put(engine, "CONTAINER_HOST", json_text(json_get_text(engine, "DOCKER_HOST")));
+}
+
+struct tool engine_tool(struct arena *arena, const json_t *engine)
+{
+	struct tool tool = { .is_apart = true, .timeout_ms = PATIENCE_MS };
+	tool_add(arena, &tool, json_get_text(engine, "client"));
+	array_each(name, settings) {
+		const char *value = json_get_text(engine, *name);
+		vec_push(arena, &tool.env,
+			 *value ? arena_printf(arena, "%s=%s", *name, value) : *name);
+	}
+	return tool;
+}
+
+json_t *engine_ask(struct arena *arena, const json_t *engine, const char *const *words,
+		   struct error *err)
+{
+	struct tool tool = engine_tool(arena, engine);
+	auto_buf struct buf text = { 0 };
+	tool_add_words(arena, &tool, words);
+	if (tool_capture(tool, 16 * MIB, &text, err) < 0)
+		return NULL;
+	json_t *answer = json_parse(slice_of(&text));
+	if (!answer)
+		error_format(err, 0, "the answer of %s is not JSON", tool.argv.at[0]);
+	return answer;
+}
+
+static int require_local(const char *what, const char *address, struct error *err)
+{
+	return address && *address && !text_starts(address, "unix://")
+		       ? fail(err, "%s is not a local socket, and the engine must be on this host",
+			      what)
+		       : 0;
+}
+
+int engine_check_variables(struct error *err)
+{
+	static const char *const addresses[] = { "DOCKER_HOST", "CONTAINER_HOST",
+						 "CONTAINER_CONNECTION" };
+	array_each(name, addresses)
+		if (require_local(*name, getenv(*name), err) < 0)
+			return -1;
+	return 0;
+}
+
+/* It costs a start of the client, so it is asked only before an image is given. Podman has none. */
+static int check_context(struct arena *arena, const json_t *engine, struct error *err)
+{
+	struct error none;
+	if (engine_is_podman(engine) ||
+	    (*json_get_text(engine, "DOCKER_HOST") && !*json_get_text(engine, "DOCKER_CONTEXT")))
+		return 0;
+	json_auto_t *all =
+		engine_ask(arena, engine, (const char *[]){ "context", "inspect", NULL }, &none);
+	const json_t *endpoints = json_object_get(json_array_get(all, 0), "Endpoints");
+	return require_local("the client's context",
+			     json_get_text(json_object_get(endpoints, "docker"), "Host"), err);
+}
+
+int engine_list_runtimes(struct arena *arena, string_list *names, struct error *err)
+{
+	const char *client = runtime_find_program(arena, &runtime_docker), *name;
+	json_t *ignored;
+	if (!client)
+		return fail(err, "there is no docker or podman on the PATH");
+	json_auto_t *engine = engine_note(client, "");
+	json_auto_t *info = engine_ask(
+		arena, engine, (const char *[]){ "info", "--format", "{{json .}}", NULL }, err);
+	const json_t *problem = json_array_get(json_object_get(info, "ServerErrors"), 0);
+	/* These are other names for runc. */
+	json_object_foreach(json_object_get(info, "Runtimes"), name, ignored)
+		if (!text_starts(name, "io.containerd.run") && is_plain_name(name))
+			vec_push(arena, names, arena_strdup(arena, name));
+	name = json_get_text(json_object_get(json_object_get(info, "host"), "ociRuntime"), "name");
+	if (is_plain_name(name))
+		vec_push(arena, names, arena_strdup(arena, name));
+	if (info && !names->len)
+		error_format(err, 0, "%s",
+			     json_is_string(problem) ? json_string_value(problem)
+						     : "the engine lists no runtime");
+	return names->len ? 0 : -1;
+}
+
+int engine_remove_container(const json_t *engine, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	auto_buf struct buf ignored = { 0 };
+	const char *name = json_get_text(engine, "container");
+	struct tool tool = engine_tool(&arena, engine);
+	tool_add(&arena, &tool, "rm", "--force", "--volumes", name);
+	for (int tries = 0; tries < REMOVAL_TRIES; tries++, usleep(100000)) {
+		if (tool_capture(tool, MIB, &ignored, err) == 0 ||
+		    strcasestr(err->text, "no such container"))
+			return 0;
+		if (!strstr(err->text, "already in progress"))
+			break;
+	}
+	return fail_within(err, "cannot remove the container %s", name);
+}
+
+const char *engine_image_id(struct arena *arena, const struct image *image)
+{
+	auto_buf struct buf id = { 0 };
+	return read_file(image->dir, IMAGE_ENGINE_ID, KIB, &id) == 0 && is_digest(buf_text(&id))
+		       ? arena_strdup(arena, id.data)
+		       : NULL;
+}
+
+static int pipe_root_into(struct arena *arena, const struct launch *launch, struct tool import,
+			  struct buf *answer, struct error *err)
+{
+	struct tool tar = { .is_apart = true };
+	int ends[2], status = -1;
+	tool_add(arena, &tar, "tar", "--create", "--owner=0", "--group=0", "--numeric-owner", "-C",
+		 path_join(arena, launch->image->path, IMAGE_ROOT), ".");
+	vec_push(arena, &tar.env, "TAR_OPTIONS");
+	if (launch->find_program(launch->user, "tar", &tar.argv.at[0], err) < 0)
+		return -1;
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return fail_errno(err, "cannot make a pipe");
+	tar.output = ends[1];
+	import.input = &ends[0];
+	pid_t pid = tool_start(&tar, STDERR_FILENO, err);
+	close(ends[1]);
+	bool is_imported = pid > 0 && tool_capture(import, MIB, answer, err) == 0;
+	close(ends[0]);
+	if (pid > 0)
+		waitpid(pid, &status, 0);
+	return !is_imported ? -1 : status ? fail(err, "tar could not read it all") : 0;
+}
+
+const char *engine_import(struct arena *arena, const struct launch *launch, const json_t *engine,
+			  struct error *err)
+{
+	const struct image *image = launch->image;
+	struct tool import = engine_tool(arena, engine);
+	auto_buf struct buf answer = { 0 };
+	import.timeout_ms = 0;
+	import.watch = launch->check;
+	import.user = launch->user;
+	tool_add(arena, &import, "import", "-",
+		 arena_printf(arena, "localhost/cordon:%.12s", digest_hex(&image->digest)));
+	if (isatty(STDERR_FILENO))
+		say("giving the image to the engine, which is needed once and can take minutes");
+	if (check_context(arena, engine, err) < 0 ||
+	    pipe_root_into(arena, launch, import, &answer, err) < 0) {
+		error_prefix(err, "cannot give the image to the engine");
+		return NULL;
+	}
+	const char *start = strstr(buf_text(&answer), DIGEST_PREFIX);
+	/* Podman's service tells Docker's client the id twice, on one line. */
+	const char *id = arena_printf(arena, "%.*s", (int)strlen(DIGEST_PREFIX) + DIGEST_HEX_LEN,
+				      start ? start : "");
+	if (!is_digest(id))
+		error_format(err, 0, "the engine gave the image no id");
+	else if (replace_file(image->dir, IMAGE_ENGINE_ID, id, strlen(id)) < 0)
+		error_format(err, errno, "cannot store the engine's id for the image");
+	else
+		return id;
+	return NULL;
+}

@@ -1,0 +1,43 @@
+/* The supervisor's side of a guest that works on copies (see wire/sync.h). */
+#pragma once
+
+#include "base/stderr_tail.h"
+#include "runtime/runtime.h"
+
+/* In the run's folder: what a runtime needs while it runs, and nothing that outlasts it. */
+#define GUEST_FOLDER "guest"
+#define COPIES_FOLDER GUEST_FOLDER "/mounts"
+
+/* The ends of a runtime that has been started. */
+struct runtime_ends {
+	int stream;
+	struct last_words output;
+};
+#define NO_ENDS ((struct runtime_ends){ -1, { -1 } })
+void runtime_ends_close(struct runtime_ends *ends);
+
+struct guest_setup plan_guest(struct arena *arena, const struct launch *launch);
+/* Room for the workspace to pass limits.disk, so that the limit is met before the room is full. */
+uint64_t workspace_room(const struct launch *launch);
+const char *run_path(struct arena *arena, const struct launch *launch, const char *name);
+/* Makes GUEST_FOLDER, with a copy of each read-only mount under its number in COPIES_FOLDER. */
+int copy_mounts(struct arena *arena, const struct launch *launch, const struct guest_setup *setup,
+		struct boundary *boundary, struct error *err);
+
+/* Starts cordon-bridge on these ends, and returns once the guest has taken the setup. */
+int mirror_begin(struct arena *arena, const struct launch *launch, struct guest_setup *setup,
+		 struct runtime_ends *ends, struct boundary *boundary, struct error *err);
+int mirror_fill(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+		struct error *err);
+
+struct patience {
+	int silence_ms;
+	/* Called a few times a second. A failure gives the wait up. */
+	int (*check)(void *user, struct error *err);
+	void *user;
+};
+/* Waits for the answer, and for those to earlier requests whose wait was given up. */
+int mirror_ask(struct arena *arena, struct boundary *boundary, uint32_t type, struct note note,
+	       const struct patience *patience, struct error *err);
+/* Takes in what has come, without waiting. After a failure the mirror is closed. */
+int mirror_hear(struct arena *arena, struct boundary *boundary, struct error *err);

@@ -1,0 +1,18 @@
+runtime_sources = files(
+  'engine/docker.c',
+  'engine/docker_check.c',
+  'engine/engine.c',
+  'guest.c',
+  'jailing.c',
+  'mount_copies.c',
+  'native.c',
+  'runsc.c',
+  'runsc_programs.c',
+  'runtimes.c',
+  'vm/disks.c',
+  'vm/firecracker.c',
+  'vm/jail.c',
+  'vm/qemu.c',
+  'vm/snapshots.c',
+  'vm/vm.c',
+)

@@ -1,0 +1,227 @@
+/* The gVisor tier: runsc in the container tier's jail, with cordon-init on its kernel. */
+#include "runtime/runsc.h"
+
+#include <signal.h>
+#include <sys/pidfd.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "base/units.h"
+#include "policy/decide.h"
+#include "runtime/runsc_programs.h"
+
+enum {
+	GOFER_DEPTH = 4,
+	STOP_PATIENCE_MS = 30000
+};
+
+static json_t *bind_mount(const char *at)
+{
+	return json_pack("{sosssos[ssss]}", "destination", json_text(at), "type", "bind", "source",
+			 json_sprintf(RUNSC_ROOT "%s", at), "options", "rbind", "rslave", "nosuid",
+			 "nodev");
+}
+
+static bool is_within_share(const struct view *view, const struct share *share)
+{
+	for (const struct share *outer = view->shares.at; outer < share; outer++)
+		if (path_within(outer->at, share->at))
+			return true;
+	return path_within(CORDON_FOLDER, share->at);
+}
+
+/*
+ * gVisor's cgroups know nothing of the limits, which hold on the host. They are mounted so that the
+ * JVM finds them in the table of mounts, and covered with files that state the limits.
+ */
+static void add_cgroups(json_t *mounts)
+{
+	static const char *const blank[] = { "cpuacct", "cpuset", "devices", "job", "pids" };
+	json_push(mounts, json_pack("{ssssss s[s]}", "destination", "/sys/fs/cgroup", "type",
+				    "cgroup", "source", "cgroup", "options", "ro"));
+	json_push(mounts, bind_mount("/sys/fs/cgroup/memory"));
+	json_push(mounts, bind_mount("/sys/fs/cgroup/cpu"));
+	array_each(name, blank)
+		json_push(mounts, json_pack("{sossss s[s]}", "destination",
+					    json_sprintf("/sys/fs/cgroup/%s", *name), "type",
+					    "tmpfs", "source", "none", "options", "ro"));
+}
+
+/* gVisor caches the root, and looks again each time at these, which the host may change. */
+static json_t *describe_mounts(const struct view *view)
+{
+	json_t *mounts = json_pack("[{ssssss}oo]", "destination", "/proc", "type", "proc", "source",
+				   "proc", bind_mount(CORDON_FOLDER), bind_mount("/dev/shm"));
+	json_push(mounts, json_pack("{ssssss s[s]}", "destination", "/sys", "type", "sysfs",
+				    "source", "sysfs", "options", "ro"));
+	add_cgroups(mounts);
+	/* Over an empty /tmp, gVisor would put a folder of its own, which limits.tmp does not
+	 * bound. */
+	bool has_tmp = false;
+	vec_each(share, &view->shares)
+		has_tmp |= text_equal(share->at, "/tmp");
+	if (!has_tmp)
+		json_push(mounts, bind_mount("/tmp"));
+	vec_each(share, &view->shares)
+		if (!is_within_share(view, share))
+			json_push(mounts, bind_mount(share->at));
+	return mounts;
+}
+
+static const char *describe_bundle(struct arena *arena, const struct launch *launch)
+{
+	static const char *const capabilities[] = { "CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE",
+						    "CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP" };
+	mode_t mask = umask(0);
+	umask(mask);
+	const char *const argv[] = {
+		GUEST_INIT,
+		GUEST_WORD,
+		arena_printf(arena, "%u", launch->identity.uid),
+		arena_printf(arena, "%u", launch->identity.gid),
+		arena_printf(arena, "%llu", (unsigned long long)launch->policy->limits.pids.value),
+		arena_printf(arena, "%o", mask)
+	};
+	auto_buf struct buf text = { 0 };
+	json_auto_t *kept = json_texts(capabilities, ARRAY_LEN(capabilities));
+	json_auto_t *process =
+		json_pack("{sosss{sisi}sbs{sOsOsO}}", "args", json_texts(argv, ARRAY_LEN(argv)),
+			  "cwd", "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true,
+			  "capabilities", "bounding", kept, "effective", kept, "permitted", kept);
+	json_auto_t *config =
+		json_pack("{sssss{ss}sOsos{ss}}", "ociVersion", "1.0.0", "hostname", "cordon",
+			  "root", "path", RUNSC_ROOT, "process", process, "mounts",
+			  describe_mounts(launch->view), "linux", "rootfsPropagation", "rslave");
+	json_add_line(&text, must_have(config));
+	return arena_strdup(arena, text.data);
+}
+
+static int furnish(struct arena *arena, const struct launch *launch, struct error *err)
+{
+	struct view *view = launch->view;
+	struct share init = { launch->init.path, GUEST_INIT };
+	vec_each(share, &view->shares) {
+		auto_buf struct buf valid = { 0 };
+		if (!text_add_as_utf8(&valid, share->at, strlen(share->at)))
+			return fail(err,
+				    "runsc cannot mount at %s, which is not UTF-8; choose another "
+				    "place inside",
+				    share->at);
+	}
+	if (fstat(launch->init.fd, &init.st) < 0)
+		return fail_errno(err, "cannot examine %s", init.source);
+	vec_push(arena, &view->files,
+		 (struct generated){ RUNSC_BUNDLE "/config.json", describe_bundle(arena, launch) });
+	vec_push(arena, &view->files, (struct generated){ GUEST_INIT, "" });
+	view->memory = launch->policy->limits.memory.value;
+	view->millicpus = launch->policy->limits.cpus.value;
+	vec_push(arena, &view->shares, init);
+	vec_sort(&view->shares, compare_shares);
+	view->carries_runtime = true;
+	return 0;
+}
+
+static int start_runsc(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+		       struct error *err)
+{
+	struct limits limits = launch->policy->limits;
+	struct program bridge;
+	limits.memory.value += RUNSC_MEMORY;
+	limits.pids.value = runsc_host_tasks(limits.pids.value);
+	boundary->facts = runsc_admit_programs(arena, launch, err);
+	if (!boundary->facts || furnish(arena, launch, err) < 0 ||
+	    program_open(arena, "cordon-bridge", &bridge, err) < 0)
+		return -1;
+	auto_close int program = bridge.fd;
+	boundary->is_bridged = true;
+	/* Landlock would forbid the mounts by which runsc confines itself. */
+	return jail_launch(arena, launch, &limits,
+			   (struct jail){ .filter = &runtime_filter,
+					  .name = "cordon-bridge",
+					  .program = program,
+					  .extra = { launch->runtime_program.fd },
+					  .extra_count = 1 },
+			   boundary, err);
+}
+
+static const char *read_about(struct arena *arena, pid_t pid, const char *name)
+{
+	return cgroup_read(arena, arena_printf(arena, "/proc/%d", pid), name);
+}
+
+static string_list threads_of(struct arena *arena, pid_t pid)
+{
+	string_list threads = { 0 };
+	list_folder(arena, AT_FDCWD, arena_printf(arena, "/proc/%d/task", pid), &threads);
+	return threads;
+}
+
+/* Called before any workload has run, while no process can have lied about its name. */
+static pid_t find_gofer(struct arena *arena, pid_t pid, int depth)
+{
+	string_list threads = depth ? threads_of(arena, pid) : (string_list){ 0 };
+	if (text_equal(read_about(arena, pid, "cmdline"), "runsc-gofer"))
+		return pid;
+	vec_each(thread, &threads) {
+		char *rest = (char *)read_about(arena, pid,
+						arena_printf(arena, "task/%s/children", *thread));
+		for (pid_t child, found; (child = (pid_t)strtol(rest, &rest, 10));)
+			if ((found = find_gofer(arena, child, depth - 1)))
+				return found;
+	}
+	return 0;
+}
+
+static bool has_stopped(pid_t pid)
+{
+	auto_arena struct arena arena = { 0 };
+	string_list threads = threads_of(&arena, pid);
+	vec_each(thread, &threads) {
+		const char *state = strrchr(
+			read_about(&arena, pid, arena_printf(&arena, "task/%s/stat", *thread)),
+			')');
+		if (state && !strchr("TZX", state[2]))
+			return false;
+	}
+	return true;
+}
+
+/* Only the gofer can make, rename or remove a file, and a broken guest kernel cannot wake it. */
+static int hold_gofer_still(struct boundary *boundary, bool on, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	if (!boundary->file_server) {
+		boundary->file_server = find_gofer(&arena, boundary->process.pid, GOFER_DEPTH);
+		boundary->file_server_fd =
+			boundary->file_server ? pidfd_open(boundary->file_server, 0) : -1;
+	}
+	if (pidfd_send_signal(boundary->file_server_fd, on ? SIGSTOP : SIGCONT, NULL, 0) < 0 &&
+	    errno != ESRCH)
+		return fail_errno(err, "cannot pause gVisor's access to files between requests");
+	for (int64_t end = steady_clock_ms() + STOP_PATIENCE_MS;
+	     on && !has_stopped(boundary->file_server); usleep(50))
+		if (steady_clock_ms() > end)
+			return fail(err, "gVisor's access to files did not pause between requests");
+	boundary->is_still = on;
+	return 0;
+}
+
+static json_t *describe_runsc(const struct boundary *boundary)
+{
+	json_t *protections = describe_jail(boundary);
+	json_put(json_object_get(protections, "limits_by"), "pids", json_text("rlimit"));
+	json_put(protections, "sidecars", json_incref(boundary->facts));
+	return protections;
+}
+
+const struct runtime runtime_runsc = {
+	"runsc",
+	start_runsc,
+	describe_runsc,
+	hold_gofer_still,
+	"runsc",
+	"install Debian's from bookworm-backports (`cordon-setup gvisor`, or `make gvisor` in a "
+	"checkout), or if the work may share the host's kernel, use --trust reviewed",
+	.has_own_locks = true
+};

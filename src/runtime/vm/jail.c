@@ -1,0 +1,114 @@
+/* A monitor's jail has the monitor's own files, and neither the workspace nor the host's /usr. */
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tool.h"
+#include "base/units.h"
+#include "runtime/vm/vm.h"
+
+#include <elf.h>
+
+#define KVM "/dev/kvm"
+#define KVM_FOLDER "/dev/host"
+enum {
+	LISTING_PATIENCE_MS = 60000
+};
+
+int vm_show(struct vm *vm, const char *source, const char *at, bool write, struct error *err)
+{
+	struct share share = { source, at, .write = write };
+	vec_each(shown, &vm->view.shares)
+		if (text_equal(shown->at, at))
+			return 0;
+	if (stat(source, &share.st) < 0)
+		return fail_errno(err, "cannot open %s", source);
+	vec_push(vm->arena, &vm->view.shares, share);
+	return 0;
+}
+
+int vm_show_kvm(struct vm *vm, struct error *err)
+{
+	auto_close int device = open(KVM, O_RDWR | O_CLOEXEC);
+	struct share share = { KVM, geteuid() ? KVM_FOLDER "/kvm" : KVM_FOLDER, .is_device = true };
+	if (device < 0 || fstat(device, &share.st) < 0) {
+		error_format(err, errno, "cannot open " KVM);
+		error_append(err, errno == EACCES
+					  ? "join the group that owns it, which is usually kvm"
+					  : "switch on virtualisation for this machine, or use "
+					    "--tier gvisor");
+		return -1;
+	}
+	if (geteuid() == 0)
+		share.st.st_mode = S_IFDIR;
+	vec_push(vm->arena, &vm->view.shares, share);
+	vec_push(vm->arena, &vm->view.files, (struct generated){ KVM, KVM_FOLDER "/kvm", true });
+	return 0;
+}
+
+/* NULL for a static program. */
+static const char *loader_of(struct arena *arena, int program)
+{
+	Elf64_Ehdr file;
+	Elf64_Phdr part;
+	char path[256] = "";
+	if (pread(program, &file, sizeof file, 0) != sizeof file ||
+	    memcmp(file.e_ident, ELFMAG, SELFMAG) != 0)
+		return NULL;
+	for (uint64_t i = 0; i < file.e_phnum; i++)
+		if (pread(program, &part, sizeof part, (off_t)(file.e_phoff + i * sizeof part)) ==
+			    sizeof part &&
+		    part.p_type == PT_INTERP &&
+		    pread(program, path, sizeof path - 1, (off_t)part.p_offset) > 0)
+			return arena_strdup(arena, path);
+	return NULL;
+}
+
+static int show_libraries(struct vm *vm, const char *program, struct error *err)
+{
+	const char *loader = loader_of(vm->arena, vm->launch->runtime_program.fd);
+	struct tool tool = { .timeout_ms = LISTING_PATIENCE_MS };
+	auto_buf struct buf listing = { 0 };
+	if (!loader)
+		return 0;
+	tool_add(vm->arena, &tool, loader, "--list", program);
+	vec_push(vm->arena, &tool.env, "LD_LIBRARY_PATH");
+	vec_push(vm->arena, &tool.env, "LD_PRELOAD");
+	if (tool_capture(tool, MIB, &listing, err) < 0)
+		return fail_within(err, "cannot list the libraries of %s", program);
+	for (char *rest = listing.data, *line; (line = strsep(&rest, "\n"));) {
+		const char *start = strchr(line, '/'), *end = strstr(line, " (0x");
+		const char *path = start && end > start
+					   ? arena_strndup(vm->arena, start, (size_t)(end - start))
+					   : NULL;
+		if (path && vm_show(vm, path, path_clean(vm->arena, "/", path), false, err) < 0)
+			return -1;
+	}
+	if (access("/etc/ld.so.cache", R_OK) == 0 &&
+	    vm_show(vm, "/etc/ld.so.cache", "/etc/ld.so.cache", false, err) < 0)
+		return -1;
+	return vm_show(vm, loader, loader, false, err);
+}
+
+int vm_start_monitor(struct vm *vm, struct error *err)
+{
+	const struct program *program = &vm->launch->runtime_program;
+	const char *path = path_real(vm->arena, program->path);
+	int output[2];
+	if (!path || pipe2(output, O_CLOEXEC) < 0)
+		return fail_errno(err, "cannot prepare for %s", program->path);
+	auto_close int console = output[1];
+	vm->ends.output.fd = output[0];
+	/* QEMU looks for its modules by way of its own folder. */
+	if (vm_show(vm, path, path, false, err) < 0 || show_libraries(vm, path, err) < 0)
+		return -1;
+	vec_sort(&vm->view.shares, compare_shares);
+	struct jail jail = vm->jail;
+	jail.view = &vm->view;
+	jail.landlock = landlock_version();
+	jail.filter = &workload_filter;
+	jail.name = path;
+	jail.program = program->fd;
+	jail.output = &console;
+	if (jail_start_within(vm->launch, jail, vm->boundary, &vm->boundary->monitor, err) < 0)
+		return -1;
+	return jail_await(&vm->boundary->monitor, err);
+}

@@ -1,0 +1,157 @@
+/* The microVM tier: a guest kernel with no network device and no shared folder. */
+#include "runtime/vm/vm.h"
+
+#include <poll.h>
+#include <sched.h>
+
+#include "base/text.h"
+#include "base/tree.h"
+#include "base/units.h"
+
+/* Beside limits.memory. The guest's kernel also takes a share of all the memory that it has. */
+#define KERNEL_MEMORY (128 * MIB)
+#define MONITOR_MEMORY (384 * MIB)
+enum {
+	KERNEL_SHARE = 32,
+	MOST_CPUS = 32,
+	MONITOR_TASKS = 256,
+	CHECK_PERIOD_MS = 100,
+	BOOT_PATIENCE_MS = 60000
+};
+
+static uint64_t available_memory(struct arena *arena)
+{
+	const char *line = strstr(cgroup_read(arena, "/proc", "meminfo"), "MemAvailable:");
+	return line ? strtoull(strchr(line, ':') + 1, NULL, 10) * KIB : 0;
+}
+
+static int choose_size(struct vm *vm, struct error *err)
+{
+	const struct limits *limits = &vm->launch->policy->limits;
+	uint64_t memory =
+		limits->memory.value + limits->memory.value / KERNEL_SHARE + KERNEL_MEMORY;
+	uint64_t available = available_memory(vm->arena), cpus = (limits->cpus.value + 999) / 1000;
+	cpu_set_t usable;
+	if (memory > available)
+		return fail(
+			err,
+			"the microVM needs %llu MiB of memory with its kernel, and the host has "
+			"%llu MiB available; lower limits.memory (--memory)",
+			memory / MIB, available / MIB);
+	if (sched_getaffinity(0, sizeof usable, &usable) == 0 &&
+	    (uint64_t)CPU_COUNT(&usable) < cpus)
+		cpus = (uint64_t)CPU_COUNT(&usable);
+	vm->cpus = cpus < MOST_CPUS ? (unsigned)cpus : MOST_CPUS;
+	vm->memory_mib = (unsigned)((memory + 2 * MIB - 1) / (2 * MIB) * 2);
+	return 0;
+}
+
+/* The guest's size holds these limits even where the host has no cgroup for them. */
+static int limit_host_side(struct vm *vm, struct error *err)
+{
+	struct limits limits = vm->launch->policy->limits;
+	limits.memory = (struct limit){ vm->memory_mib * MIB + MONITOR_MEMORY + limits.tmp.value };
+	limits.pids.value = MONITOR_TASKS;
+	limits.cpus.stated &= limits.cpus.value % 1000 != 0;
+	int status = jail_limit(vm->arena, vm->launch, &limits, vm->boundary, err);
+	vm->boundary->needs_watchdog = false;
+	return status;
+}
+
+const char *vm_boot_words(const struct vm *vm, const char *own_words, const char *transport)
+{
+	return arena_printf(
+		vm->arena,
+		"console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests %s -- " VM_WORD " %s",
+		own_words, transport);
+}
+
+int vm_await(struct vm *vm, int fd, struct error *err)
+{
+	struct last_words *output = &vm->ends.output;
+	int64_t end = steady_clock_ms() + BOOT_PATIENCE_MS;
+	while (steady_clock_ms() < end) {
+		struct pollfd events[] = { { fd, POLLIN },
+					   { output->fd, POLLIN },
+					   { vm->boundary->monitor.pidfd, POLLIN } };
+		poll(events, ARRAY_LEN(events), CHECK_PERIOD_MS);
+		if (events[2].revents || events[0].revents & (POLLHUP | POLLERR))
+			return fail(err, "%s", last_words_line(output));
+		if (events[0].revents)
+			return 0;
+		if (events[1].revents)
+			last_words_hear(output);
+		if (vm->launch->check(vm->launch->user, err) < 0)
+			return -1;
+	}
+	jail_end(&vm->boundary->monitor);
+	error_format(err, 0, "the guest hung, and was not up after %d seconds: %s",
+		     BOOT_PATIENCE_MS / 1000,
+		     output->tail.len ? last_words_line(output) : "its console is empty");
+	error_append(err, "`cordon doctor` says which runtimes work here%s",
+		     vm->launch->policy->tier == TIER_MICROVM
+			     ? ", and for reviewed code, --tier container --runtime qemu-tcg needs "
+			       "no KVM"
+			     : "");
+	return -1;
+}
+
+int vm_await_guest(struct vm *vm, struct error *err)
+{
+	char sign;
+	if (vm_await(vm, vm->ends.stream, err) < 0)
+		return -1;
+	return read(vm->ends.stream, &sign, 1) == 1 && sign == VM_IS_UP
+		       ? 0
+		       : fail(err, "%s", last_words_line(&vm->ends.output));
+}
+
+static int boot(struct vm *vm, monitor_start *start, struct error *err)
+{
+	const struct launch *launch = vm->launch;
+	struct guest_setup setup = plan_guest(vm->arena, launch);
+	struct error left;
+	if (choose_size(vm, err) < 0 || limit_host_side(vm, err) < 0 ||
+	    copy_mounts(vm->arena, launch, &setup, vm->boundary, err) < 0 ||
+	    vm_make_disks(vm, &setup, err) < 0)
+		return -1;
+	if (start(vm, err) < 0 ||
+	    mirror_begin(vm->arena, launch, &setup, &vm->ends, vm->boundary, err) < 0)
+		return fail_within(err, "%s did not start", launch->policy->runtime);
+	/* The monitor holds them, and without a name nothing on the host can come to read them. */
+	tree_remove(launch->run->dir, GUEST_FOLDER, &left);
+	return mirror_fill(vm->arena, launch, vm->boundary, err);
+}
+
+int vm_launch(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+	      monitor_start *start, struct error *err)
+{
+	struct vm vm = { arena,
+			 launch,
+			 boundary,
+			 .view = { .scratch_size = MIB, .is_bare = true },
+			 .jail.passed_fd = -1,
+			 .ends = NO_ENDS };
+#ifndef __x86_64__
+	return fail(err, "microVMs are supported only on x86-64; use --tier gvisor");
+#endif
+	int status = boot(&vm, start, err);
+	runtime_ends_close(&vm.ends);
+	boundary->facts =
+		json_pack("{sisisbso}", "cpus", vm.cpus, "memory_mib", vm.memory_mib, "restored",
+			  boundary->is_restored, "kernel", json_text(launch->kernel->digest.text));
+	return status;
+}
+
+json_t *describe_vm(const struct boundary *boundary)
+{
+	json_t *protections = describe_jail(boundary);
+	json_t *enforced = json_object_get(protections, "limits_by");
+	json_put(enforced, "memory", json_text("vm"));
+	json_put(enforced, "pids", json_text("vm"));
+	if (!boundary->cgroups.of[CONTROL_CPU].version)
+		json_put(enforced, "cpus", json_text("vm"));
+	json_put(protections, "no_cgroup", json_object());
+	json_put(protections, "vm", json_incref(boundary->facts));
+	return protections;
+}

@@ -1,0 +1,42 @@
+/* What the monitors of a microVM share: its size, its disks, and the jail that each runs in. */
+#pragma once
+
+#include "runtime/guest.h"
+
+/* Within the monitor's jail. */
+#define VM_KERNEL "/vm/kernel"
+#define VM_INITRAMFS "/vm/initramfs"
+extern const char *const vm_disk_places[VM_DISK_COUNT];
+
+struct vm {
+	struct arena *arena;
+	const struct launch *launch;
+	struct boundary *boundary;
+	unsigned cpus, memory_mib;
+	struct view view; /* of the monitor */
+	struct jail jail;
+	struct runtime_ends ends;
+};
+
+/* Each monitor returns from this once the guest is up, with vm->ends filled in. */
+typedef int monitor_start(struct vm *vm, struct error *err);
+
+/* vm.c */
+int vm_launch(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+	      monitor_start *start, struct error *err);
+json_t *describe_vm(const struct boundary *boundary);
+/* The kernel's command line. transport is what cordon-init is to use. */
+const char *vm_boot_words(const struct vm *vm, const char *own_words, const char *transport);
+/* Waits until fd is readable. A monitor that ends or hangs is a failure, with its last words. */
+int vm_await(struct vm *vm, int fd, struct error *err);
+int vm_await_guest(struct vm *vm, struct error *err);
+
+/* jail.c */
+int vm_show(struct vm *vm, const char *source, const char *at, bool write, struct error *err);
+int vm_show_kvm(struct vm *vm, struct error *err);
+/* Starts the runtime's program, with vm->jail's arguments and descriptors. */
+int vm_start_monitor(struct vm *vm, struct error *err);
+
+/* disks.c */
+int vm_make_disks(struct vm *vm, const struct guest_setup *setup, struct error *err);
+int vm_make_initramfs(struct vm *vm, struct error *err);

@@ -1,0 +1,177 @@
+#include "sandbox/recover.h"
+
+#include <poll.h>
+#include <sys/pidfd.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "confine/cgroup.h"
+#include "record/result.h"
+#include "runtime/engine/engine.h"
+#include "wire/control.h"
+#include "workspace/apply/settle.h"
+#include "workspace/view/growth.h"
+
+enum {
+	MOST_NAMED = 10,
+	DEATH_PATIENCE_MS = 10000
+};
+
+void describe_sweep(struct arena *arena, const char *run_id, const struct sweep_report *report,
+		    string_list *lines)
+{
+	auto_buf struct buf names = { 0 };
+	for (size_t i = 0; i < report->held.len && i < MOST_NAMED; i++)
+		buf_printf(&names, "%s%.300s", i ? ", " : "", report->held.at[i]);
+	if (report->held.len > MOST_NAMED)
+		buf_printf(&names, " and %zu more", report->held.len - MOST_NAMED);
+	if (report->held.len)
+		vec_push(arena, lines,
+			 arena_printf(arena,
+				      "held back new files that the host could execute: %s; "
+				      "`cordon export %s --held` gives them back",
+				      names.data, run_id));
+	vec_each(notice, &report->notices)
+		vec_push(arena, lines, *notice);
+}
+
+/* The kernel is already killing the sandbox. The sweep must not start before that is done. */
+static void await_death(struct arena *arena, pid_t init)
+{
+	auto_close int pidfd = init > 0 ? pidfd_open(init, 0) : -1;
+	const char *name = cgroup_read(arena, arena_printf(arena, "/proc/%d", init), "comm");
+	if (pidfd >= 0 &&
+	    (text_equal(name, "cordon-init\n") || text_equal(name, "cordon-bridge\n")))
+		poll(&(struct pollfd){ pidfd, POLLIN, 0 }, 1, DEATH_PATIENCE_MS);
+}
+
+static int undo(struct arena *arena, const struct run *run, const json_t *notes,
+		struct sweep_report *report, struct error *err)
+{
+	const json_t *saved_watch = json_object_get(notes, "watch"),
+		     *init = json_object_get(notes, "init_pid");
+	struct watch watch;
+	size_t index;
+	json_t *path;
+	if (json_integer_value(json_object_get(notes, "v")) > RECORD_VERSION)
+		return fail(err, "a newer version of cordon started it");
+	await_death(arena, (pid_t)json_integer_value(init));
+	unlinkat(run->dir, CONTROL_SOCKET, 0);
+	auto_close int stage = open_beneath(run->dir, STAGE_FOLDER, O_PATH | O_DIRECTORY);
+	growth_release_reserve(stage);
+	int status = json_object_get(notes, "engine")
+			     ? engine_remove_container(json_object_get(notes, "engine"), err)
+			     : 0;
+	if (status == 0 && run->dir >= 0)
+		status = tree_remove(run->dir, GUEST_FOLDER, err);
+	json_array_foreach(json_object_get(notes, "cgroups"), index, path)
+		if (json_is_string(path) &&
+		    text_starts(path_name(json_string_value(path)), "cordon-") &&
+		    cgroup_remove(json_string_value(path), err) < 0)
+			status = -1;
+	/* Without a process nothing ran, and what appeared between requests is the operator's. */
+	if (!init || !saved_watch || json_is_true(json_object_get(notes, "idle")))
+		return status;
+	/* A cgroup that stays is no reason to leave a new hook in place. */
+	if (watch_from_json(arena, saved_watch, &watch, err) < 0)
+		return -1;
+	return sweep(arena, &watch, run, NULL, report, err) < 0 ? -1 : status;
+}
+
+/* Returns the staged changes, or NULL. They stay whatever goes wrong, so that is only a notice. */
+static json_t *keep_staged(struct arena *arena, const struct run *run, string_list *notices)
+{
+	auto_arena struct arena own = { 0 };
+	AUTO(stage_close) struct stage stage = NO_STAGE;
+	struct comparison comparison;
+	struct error err;
+	json_t *changes = NULL;
+	int status = stage_take(&own, run, DEATH_PATIENCE_MS, &stage, &err);
+	if (status == 0) {
+		status = stage_drop(run, &err);
+	} else if (status > 0 && (status = stage_compare(&stage, &comparison, &err)) == 0) {
+		hold_unsure(&stage, &comparison);
+		changes = comparison_to_json(&comparison);
+		if (comparison.listed)
+			vec_push(arena, notices, describe_waiting(arena, run->id, &comparison));
+		status = stage_settle(&stage, &comparison, &err);
+	}
+	if (status < 0)
+		vec_push(arena, notices, arena_strdup(arena, err.text));
+	return changes;
+}
+
+static int mark_lost(const struct run *run, const struct sweep_report *report, json_t *changes,
+		     bool cleaned, struct error *err)
+{
+	static const struct redactor shapes_only;
+	AUTO(audit_close) struct audit audit = NO_AUDIT;
+	struct result result = { .id = run->id,
+				 .outcome = OUTCOME_LOST,
+				 .exit_code = -1,
+				 .duration_ms = -1,
+				 .reason = "the supervisor died, and the sandbox with it",
+				 .changes = changes,
+				 .held = report->held,
+				 .notices = report->notices,
+				 .cleanup_incomplete = !cleaned };
+	if (audit_open(&audit, run, &shapes_only, err) < 0)
+		return -1;
+	return result_record(&result, run, &audit, err);
+}
+
+static int recover(struct arena *arena, const struct run *run, bool has_result, struct error *err)
+{
+	json_auto_t *notes = live_read(run);
+	if (!notes)
+		return fail_errno(err, "cannot read its live entry");
+	struct sweep_report report = { 0 };
+	string_list lines = { 0 };
+	struct error unrecorded;
+	int status = undo(arena, run, notes, &report, err), recorded = 0;
+	json_auto_t *changes =
+		run->dir >= 0 && !has_result ? keep_staged(arena, run, &report.notices) : NULL;
+	if (run->dir >= 0 && !has_result)
+		recorded = mark_lost(run, &report, changes, status == 0, &unrecorded);
+	else if (run->dir >= 0 && status == 0)
+		recorded = result_amend(run, "run.cleanup",
+					json_pack("{soss}", "held",
+						  json_texts(report.held.at, report.held.len),
+						  "cleanup", "complete"),
+					&unrecorded);
+	describe_sweep(arena, run->id, &report, &lines);
+	vec_each(line, &lines)
+		say("run %s, which was cut off: %s", run->id, *line);
+	if (status == 0 && recorded < 0)
+		*err = unrecorded;
+	return status < 0 || recorded < 0 ? -1 : 0;
+}
+
+struct recovery recover_runs(struct arena *arena, const struct store *store, bool retry)
+{
+	struct recovery recovery = { 0 };
+	string_list ids = { 0 };
+	if (list_folder(arena, store->fd, "live", &ids) < 0) {
+		say("cannot look for runs to clean up after: %s", strerror(errno));
+		recovery.failed++;
+	}
+	vec_each(id, &ids) {
+		AUTO(run_close) struct run run = NO_RUN;
+		struct error err;
+		int claimed = strlen(*id) == RUN_ID_LEN ? live_claim(store, *id, &run, &err) : 0;
+		if (claimed == 0)
+			continue;
+		bool has_result = faccessat(run.dir, RESULT_FILE, F_OK, 0) == 0;
+		if (has_result && !retry)
+			continue;
+		if (claimed < 0 || recover(arena, &run, has_result, &err) < 0) {
+			say("cannot clean up after run %s: %s", *id, err.text);
+			recovery.failed++;
+			continue;
+		}
+		live_release(store, &run);
+		vec_push(arena, &recovery.cleaned, *id);
+	}
+	return recovery;
+}

@@ -1,0 +1,150 @@
+/* A sandbox's life: launch, supervision and clean-up. */
+#pragma once
+
+#include <time.h>
+
+#include "admission/alerts.h"
+#include "admission/token_pool.h"
+#include "base/programs.h"
+#include "control/gateway.h"
+#include "net/brokering.h"
+#include "net/helper.h"
+#include "net/network.h"
+#include "record/result.h"
+#include "rootfs/kernel.h"
+#include "runtime/runtime.h"
+#include "sandbox/deadline.h"
+#include "stdio/console.h"
+#include "stdio/observer.h"
+#include "stdio/relay.h"
+#include "workspace/refresh.h"
+#include "workspace/scan/plan.h"
+#include "workspace/staged.h"
+#include "workspace/sync.h"
+
+/* What `cordon stop` sends to a supervisor. */
+#define STOP_SIGNAL SIGRTMIN
+#define STOPPED_BY_COMMAND "`cordon stop` ended the run"
+
+/* What becomes of staged changes when the sandbox ends. */
+enum disposal {
+	DISPOSAL_KEEP,
+	DISPOSAL_EXPORT,
+	DISPOSAL_DISCARD
+};
+
+/* In a set-up's run folder. The build holds its lock until the image is stored, or has failed. */
+#define SETUP_LOCK "building"
+
+/* What makes a sandbox the set-up of an image. */
+struct setup {
+	const char *root; /* a private copy of the base, which belongs to the identity */
+	struct identity identity;
+	/* Returns 1 if the root has grown by more than limits.disk, 0, or -1. */
+	int (*check_growth)(struct setup *setup, struct error *err);
+};
+
+/* A file that is put into a staged copy, in place of what is there. */
+struct seed {
+	const char *path; /* below the workspace */
+	int file;
+};
+
+struct run_request {
+	const struct policy *policy;
+	struct redactor *redactor;
+	json_t *credentials; /* see credentials_find; NULL without a broker */
+	string_list argv;
+	const char *name;
+	const char *id;            /* that another host has given it, or NULL */
+	const char *batch, *task;  /* for the record; NULL outside a batch */
+	struct observer *observer; /* of an agent, or NULL */
+	struct token_pool tokens;  /* of its batch */
+	VEC(struct seed) seeds;
+	size_t capture_size; /* 0 passes the output through */
+	enum disposal disposal;
+	struct setup *setup; /* NULL for any other sandbox */
+	bool is_gateway;     /* it has no argv, and serves requests */
+	bool is_trial;       /* of `cordon verify`, so not the operator's last run */
+	bool is_attached;    /* it ends when stdin closes */
+	/* Called once a gateway takes requests. Returning false ends it. */
+	bool (*announce)(const char *id, void *listener);
+	/* If it is set, it is called once the run has its folder. Returning false refuses the
+	 * launch. */
+	bool (*created)(const char *id, void *listener);
+	void *listener;
+};
+
+struct sandbox {
+	struct arena *arena;
+	const struct run_request *request;
+	const struct store *store;
+	struct run run;
+	struct audit audit;
+	struct program init;
+	const struct runtime *runtime;
+	struct program runtime_program; /* its fd is -1 if the runtime needs none */
+	struct image image;
+	json_t *image_facts; /* NULL without an image */
+	struct kernel kernel;
+	const char *lost_changes; /* why not all came back from the guest, or NULL */
+	bool is_greeted;          /* by cordon-init */
+	bool has_fresh_copies;    /* nothing has run in the guest since they were pulled */
+	bool is_given_up;         /* while it was launched */
+	struct plan plan;
+	struct changes changes;
+	struct view view;
+	struct staging *staging;
+	struct tending *tending;
+	struct boundary boundary;
+	struct network network;
+	struct brokering broker;
+	struct gateway gateway;
+	struct alerts alerts;
+	struct console console;
+	struct relay *relay; /* NULL for a gateway */
+	struct spawn spawn;
+	int stdio[3]; /* the workload's ends, until they are sent */
+	int signals;
+	int root; /* of the live sandbox, if the gateway or the watchdog needs it; or -1 */
+	int64_t started_at, deadline; /* on the steady clock */
+	const char *deadline_limit;
+	struct alarms alarms;
+	bool command_sent; /* so it may have run, even if the launch then failed */
+	bool launched;
+	bool concluded; /* the outcome is settled; the first cause wins */
+	bool scratch_full;
+	const char *last_words; /* of a runtime that ended by itself, or NULL */
+	string_list notices;
+	struct result result;
+};
+
+/* Runs the command to its end. The outcome, a refusal included, is in sandbox->result. */
+void sandbox_run(struct arena *arena, const struct store *store, const struct run_request *request,
+		 struct sandbox *sandbox);
+void sandbox_close(struct sandbox *sandbox);
+
+static inline const struct network_policy *rules_of(const struct sandbox *sandbox)
+{
+	return &sandbox->request->policy->network;
+}
+
+/* The steps of sandbox_run. */
+int sandbox_launch(struct sandbox *sandbox, struct error *err);
+/* Waits until a bridged cordon-init is up. */
+int sandbox_await_greeting(struct sandbox *sandbox, struct error *err);
+void sandbox_supervise(struct sandbox *sandbox);
+void sandbox_drain_output(struct sandbox *sandbox);
+/* Once the command has ended: reads the signals that have come, for one that asks to give up. */
+bool sandbox_is_asked_to_end(const struct sandbox *sandbox);
+void sandbox_conclude(struct sandbox *sandbox, enum outcome outcome, const char *reason);
+/* Ends the run for want of descriptors or memory, where trying again would only spin. */
+void sandbox_fall_short(struct sandbox *sandbox, int code, const char *action);
+/* Takes over fields. If the event cannot be logged the run ends, and the action must not happen. */
+bool sandbox_record(struct sandbox *sandbox, const char *event, json_t *fields);
+const char *describe_limit(struct arena *arena, const struct policy *policy, const char *name);
+void sandbox_hit_limit(struct sandbox *sandbox, const char *limit);
+/* Both what the relay reports and what the cgroups do. */
+void sandbox_check_limits(struct sandbox *sandbox, bool memory_too);
+/* The fields of run.start that do not depend on a boundary. */
+json_t *describe_request(const struct run_request *request);

@@ -1,0 +1,6 @@
+stdio_sources = files(
+  'console.c',
+  'observer.c',
+  'relay.c',
+  'terminal_filter.c',
+)

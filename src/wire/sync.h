@@ -1,0 +1,140 @@
+/*
+ * A guest that shares no folder with the host works on copies. The mirror fills them at the start,
+ * and brings their changes back into the jail's view when the supervisor asks. So staging, the
+ * judge and export see the same files on every tier.
+ *
+ *   supervisor ── requests ──► cordon-bridge's mirror ── a lane of the tunnel ──► cordon-init
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "wire/message.h"
+
+enum mirror_message {
+	/* Requests. The guest ends its answer to each with MIRROR_DONE. */
+	MIRROR_SETUP = 301, /* a struct guest_setup */
+	MIRROR_FILL,        /* follows the entries that go in */
+	MIRROR_PULL, /* note: whether to kill the workload first; a size and a file to doubt */
+	MIRROR_LOOK, /* note: the most content to send; a path in the scratch space */
+
+	MIRROR_ENTRY, /* the stream is the folder's index, or LOOKED_AT */
+	MIRROR_DATA,  /* an offset, and bytes of the last entry */
+	MIRROR_WHOLE, /* that file is complete */
+
+	/* Notes on the way out. The first two begin with a set of enum guest_state. */
+	MIRROR_DONE, /* after MIRROR_SETUP: the Landlock version; describe_kernel's text */
+	MIRROR_STATE,
+	MIRROR_PROGRESS,
+	MIRROR_FAULT, /* the cause */
+};
+
+enum guest_state {
+	GUEST_OUT_OF_MEMORY = 1 << 0,
+	GUEST_OUT_OF_PIDS = 1 << 1,
+	GUEST_OVER_DISK = 1 << 2,
+	GUEST_INIT_DIED = 1 << 3,
+	GUEST_FOLDER_MOVED = 1 << 4,
+};
+
+enum {
+	MIRROR_LANE = 1,
+	MIRROR_LONGEST_PATH = 65536,
+	MIRROR_CHUNK = 60 << 10,
+	MIRROR_FRAME_LIMIT = 2 * MIRROR_LONGEST_PATH,
+	LOOKED_AT = INT32_MAX
+};
+
+/* What a microVM and its host agree on before the tunnel. */
+#define VM_MODULES "/modules"
+enum {
+	VM_PORT = 1024,
+	VM_IS_UP = 'U' /* the first byte from the guest */
+};
+enum vm_disk {
+	VM_IMAGE_DISK,
+	VM_WORK_DISK,
+	VM_MOUNTS_DISK,
+	VM_DISK_COUNT
+};
+
+struct guest_setup {
+	struct {
+		uint64_t uid, gid, umask;
+		uint64_t memory, pids, scratch;
+		uint64_t disk; /* the growth of the folders, or 0 if they are scratch space */
+		uint64_t now_ms;
+		uint64_t has_blank_workspace; /* which is then the first folder */
+		uint8_t seed[32];
+	} fixed;
+	string_list folders; /* the writable shares */
+	string_list mounts;  /* the read-only ones */
+	/* Each path is followed by its content or target. */
+	string_list files, links, home_links;
+};
+
+/* sync_setup.c */
+void guest_setup_encode(const struct guest_setup *setup, struct buf *out);
+/* The strings are copied. */
+bool guest_setup_decode(struct arena *arena, struct slice payload, struct guest_setup *setup);
+/* Whether another share lies over this path below the share at `at`. */
+bool is_covered(const struct guest_setup *setup, const char *at, const char *path);
+/* Lines: the kernel's release, its version, its boot id, and "gvisor", "virtio" or nothing. */
+const char *describe_kernel(struct arena *arena);
+bool kernel_is_gvisor(void);
+
+/* sync_reach.c: the way to entries below a folder, through what their owner has closed. */
+struct reach {
+	int top;     /* not its own */
+	mode_t need; /* of each folder on the way */
+	int parent;
+	struct buf parent_path;
+	struct arena arena;
+	VEC(struct owed_mode) owed;
+	size_t owed_bytes;
+};
+/* The folder that holds path, which stays the reach's own; -1 with errno set. */
+int reach_parent(struct reach *reach, const char *path, const char **name);
+/* Gives a folder this mode, and this time unless it is NULL, at the end. */
+int reach_owe(struct reach *reach, const char *path, mode_t mode, const struct timespec *time);
+void reach_end(struct reach *reach);
+#define NEW_REACH(folder, mode) ((struct reach){ .top = (folder), .need = (mode), .parent = -1 })
+
+/* sync_send.c */
+struct mirror_sender {
+	struct channel *channel;
+	uint32_t stream;
+	uint64_t most_content; /* a larger file is sent as a hole of its size */
+	void (*progress)(void);
+};
+/* A zeroed st says that nothing is there. Returns 1, 0 if the entry has changed since st, or -1. */
+int mirror_send(const struct mirror_sender *sender, int folder, const char *name, const char *path,
+		const struct stat *st, struct error *err);
+
+/* sync_apply.c */
+struct mirror_entry {
+	mode_t mode; /* 0 for nothing */
+	uint64_t size;
+	struct timespec modified;
+	const char *path, *target;
+};
+bool mirror_entry_decode(struct slice payload, struct mirror_entry *entry);
+
+struct mirror_writer {
+	struct reach reach;
+	/* A file gets its name only once it is whole. */
+	bool is_careful, is_open, has_temporary_name;
+	bool is_top_guarded; /* the view itself makes the next entry's top read-only */
+	int file;            /* -1 also while the content of a guarded file is passed over */
+	struct mirror_entry entry;
+	struct buf path;
+};
+#define NEW_WRITER(careful) \
+	((struct mirror_writer){ NEW_REACH(-1, S_IRWXU), .is_careful = (careful), .file = -1 })
+bool mirror_is_read_only(int top);
+int mirror_write_entry(struct mirror_writer *writer, int top, const struct mirror_entry *entry,
+		       struct error *err);
+/* For MIRROR_DATA and MIRROR_WHOLE. */
+int mirror_write_content(struct mirror_writer *writer, const struct frame *frame,
+			 struct error *err);
+void mirror_writer_end(struct mirror_writer *writer);

@@ -1,0 +1,73 @@
+/* What a guest is told at its start, and what it tells. */
+#include <sys/utsname.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "wire/sync.h"
+
+void guest_setup_encode(const struct guest_setup *setup, struct buf *out)
+{
+	const string_list *const lists[] = { &setup->folders, &setup->mounts, &setup->files,
+					     &setup->links, &setup->home_links };
+	buf_add(out, &setup->fixed, sizeof setup->fixed);
+	array_each(list, lists)
+		list_encode(*list, out);
+}
+
+bool guest_setup_decode(struct arena *arena, struct slice payload, struct guest_setup *setup)
+{
+	string_list *const lists[] = { &setup->folders, &setup->mounts, &setup->files,
+				       &setup->links, &setup->home_links };
+	struct slice fixed;
+	*setup = (struct guest_setup){ 0 };
+	payload.ptr = memcpy(arena_alloc(arena, payload.len + 1), payload.ptr, payload.len);
+	if (!slice_take(&payload, sizeof setup->fixed, &fixed))
+		return false;
+	memcpy(&setup->fixed, fixed.ptr, fixed.len);
+	array_each(list, lists)
+		if (!list_decode(arena, &payload, *list))
+			return false;
+	return payload.len == 0;
+}
+
+static bool lies_under_any(const string_list *places, const char *at, const char *path)
+{
+	vec_each(place, places) {
+		const char *below = path_within(at, *place);
+		if (below && *below && path_within(below, path))
+			return true;
+	}
+	return false;
+}
+
+bool is_covered(const struct guest_setup *setup, const char *at, const char *path)
+{
+	return lies_under_any(&setup->folders, at, path) ||
+	       lies_under_any(&setup->mounts, at, path);
+}
+
+/* gVisor claims one fixed build of Linux. */
+bool kernel_is_gvisor(void)
+{
+	struct utsname kernel = { 0 };
+	uname(&kernel);
+	return text_equal(kernel.version, "#1 SMP Sun Jan 10 15:06:54 PST 2016") ||
+	       strstr(kernel.release, "gvisor");
+}
+
+const char *describe_kernel(struct arena *arena)
+{
+	struct utsname kernel = { 0 };
+	auto_buf struct buf boot = { 0 };
+	string_list devices = { 0 };
+	uname(&kernel);
+	read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 64, &boot);
+	list_folder(arena, AT_FDCWD, "/sys/bus/virtio/devices", &devices);
+	return arena_printf(arena, "%s\n%s\n%.36s\n%s", kernel.release, kernel.version,
+			    buf_text(&boot),
+			    kernel_is_gvisor() ? "gvisor"
+			    : devices.len      ? "virtio"
+					       : "");
+}

@@ -1,0 +1,111 @@
+/* The changes that no result has listed yet, one for each path. */
+#include "base/path.h"
+#include "base/text.h"
+#include "workspace/refresh_state.h"
+
+enum {
+	HELD = 1 << 2, /* beside an enum change_kind */
+	MOST_OWN_SECRETS = 1000
+};
+
+static void put(struct tending *tending, const char *path, unsigned change)
+{
+	if (json_object_set_new_nocheck(tending->unreported, path, json_integer(change)) < 0)
+		must_have(NULL);
+}
+
+static bool is_noted_as(const struct tending *tending, const char *path, enum change_kind kind)
+{
+	const json_t *change = json_object_get(tending->unreported, path);
+	return change && (json_integer_value(change) & ~HELD) == kind;
+}
+
+void unreported_note(void *folder, const char *path, enum change_kind kind)
+{
+	struct tending *tending = ((struct tended_folder *)folder)->tending;
+	if (tending->is_muted)
+		return;
+	if (!is_noted_as(tending, path, CHANGE_ADDED))
+		put(tending, path,
+		    is_noted_as(tending, path, CHANGE_DELETED) ? CHANGE_MODIFIED : kind);
+	else if (kind == CHANGE_DELETED)
+		json_object_del(tending->unreported, path);
+}
+
+/* The sweep has taken the file, so one that was there before has been noted as deleted. */
+void unreported_note_held(struct tending *tending, const char *path)
+{
+	put(tending, path,
+	    HELD | (is_noted_as(tending, path, CHANGE_DELETED) ? CHANGE_MODIFIED : CHANGE_ADDED));
+}
+
+static bool has_inode(const known_files *files, ino_t ino)
+{
+	vec_each(file, files)
+		if (file->ino == ino)
+			return true;
+	return false;
+}
+
+/* A hidden file is listed as new, too, when a folder above it is renamed. */
+static bool was_hidden(const struct tending *tending, const char *path, const struct stat *st)
+{
+	const struct plan *plan = &tending->sandbox->plan;
+	return is_hidden_in(tending, plan->policy->workspace.at, path) || st->st_nlink > 1 ||
+	       has_inode(&plan->watch.hidden, st->st_ino) ||
+	       (tending->newest && has_inode(&tending->newest->plan.watch.hidden, st->st_ino));
+}
+
+static void note_own_secret(struct tending *tending, const char *path, const struct stat *st)
+{
+	struct arena *arena = tending->sandbox->arena;
+	vec_each(own, &tending->own_secrets)
+		if (text_equal(own->path, path)) {
+			*own = known_file_of(arena, path, st);
+			return;
+		}
+	if (tending->own_secrets.len < MOST_OWN_SECRETS)
+		vec_push(arena, &tending->own_secrets, known_file_of(arena, path, st));
+}
+
+void note_own_secrets(struct tending *tending)
+{
+	const struct path_rules *rules = &tending->sandbox->plan.watch.rules;
+	const char *path;
+	json_t *unused;
+	if (rules->policy->workspace.mode != WORKSPACE_DIRECT)
+		return;
+	json_object_foreach(tending->unreported, path, unused) {
+		auto_arena struct arena arena = { 0 };
+		const char *whole = path_join(&arena, rules->roots.at[0].path, path);
+		struct place place = place_of(rules, rules->roots.at, whole, false);
+		struct stat st;
+		if ((decide_secrecy(rules, &place).suspect ||
+		     decide_path(&arena, rules, whole, false).access == ACCESS_HIDDEN) &&
+		    lstat(whole, &st) == 0 && S_ISREG(st.st_mode) &&
+		    !was_hidden(tending, path, &st))
+			note_own_secret(tending, whole, &st);
+	}
+}
+
+json_t *unreported_take(struct tending *tending)
+{
+	static const char *const kinds[] = { "added", "modified", "deleted" };
+	struct sandbox *sandbox = tending->sandbox;
+	const struct policy *policy = sandbox->request->policy;
+	auto_arena struct arena arena = { 0 };
+	json_auto_t *taken = tending->unreported;
+	struct changes changes = { 0 };
+	const char *path;
+	json_t *value;
+	tending->unreported = must_have(json_object());
+	json_object_foreach(taken, path, value) {
+		json_int_t change = json_integer_value(value);
+		if (change & HELD || policy->workspace.mode != WORKSPACE_DIRECT ||
+		    !is_hidden_in(tending, policy->workspace.at, path))
+			vec_push(&arena, &changes.found,
+				 (struct change){ path, kinds[change & ~HELD],
+						  change & HELD || staging_holds(sandbox, path) });
+	}
+	return changes_to_json(&arena, &changes);
+}

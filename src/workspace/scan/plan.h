@@ -1,0 +1,45 @@
+/* From a policy and one walk of each grant to the mounts and guards of a sandbox. */
+#pragma once
+
+#include "confine/identity.h"
+#include "rootfs/catalog.h"
+#include "workspace/git/index.h"
+#include "workspace/scan/changes.h"
+#include "workspace/scan/sweep_plan.h"
+
+/* The entries that an index needs, if git is to take their masks for unchanged files. */
+struct index_update {
+	const char *git_folder;
+	struct git_index wanted;
+};
+
+struct plan {
+	/* Set by the caller. */
+	const struct policy *policy;
+	const char *state_path;
+	string_list own_files;     /* what cordon relies on, to be protected if a grant covers it */
+	struct changes *changes;   /* NULL when they are not wanted */
+	const struct image *image; /* NULL for none */
+	string_list variables;     /* the broker's, as NAME=VALUE */
+	known_files own_secrets;   /* what a running sandbox has written, and may go on reading */
+
+	share_list shares; /* one for each of watch.rules.roots, in that order */
+	struct identity identity;
+	struct watch watch;
+	string_list git_excludes;
+	string_list git_filters;     /* the names of those that the repositories define */
+	string_list tracked_secrets; /* left visible, since git has the same content */
+	string_list tracked_masks;   /* below a staged workspace: hidden, though git tracks them */
+	string_list notices;         /* for the operator, at once */
+	string_list hints;           /* for the operator, if the command fails */
+	VEC(struct index_update) index_updates;
+	size_t edited_count; /* of the hidden files, those that git tracks */
+	size_t hidden_count, protected_count;
+};
+
+/* Checks the grants themselves, without walking them. */
+int plan_check(struct arena *arena, struct plan *plan, struct error *err);
+/* On success the watch holds descriptors, which the sweep or watch_close releases. */
+int plan_make(struct arena *arena, struct plan *plan, struct error *err);
+/* Makes the index_updates: in the staged copy, or with -1 those in the host's writable folders. */
+void plan_update_indexes(const struct plan *plan, int copy);

@@ -1,0 +1,229 @@
+/* The one walk of a grant at the start of a run. */
+#include "workspace/scan/scan.h"
+
+#include <sys/xattr.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "workspace/git/config.h"
+
+enum {
+	MAX_INCLUDE_DEPTH = 10,
+	MAX_INCLUDED_FILES = 1000,
+	MAX_FILTERS = 1000
+};
+
+static bool names_program(const struct git_setting *setting)
+{
+	return (text_equal(setting->key, "core.hookspath") && *setting->value) ||
+	       (text_equal(setting->key, "core.fsmonitor") && strchr(setting->value, '/'));
+}
+
+void scan_operator_settings(struct scan *scan)
+{
+	git_settings settings = { 0 };
+	git_config_read_operator(scan->arena, &settings);
+	vec_each(setting, &settings) {
+		if (!names_program(setting))
+			continue;
+		if (setting->value[0] == '/' || text_starts(setting->value, "~/"))
+			guard_protect_trail(scan,
+					    git_config_path(scan->arena, "/", setting->value));
+		else
+			list_add_once(scan->arena, &scan->plan->watch.tree_programs,
+				      setting->value);
+	}
+}
+
+static void note_unread(struct scan *scan, const char *file, const char *why)
+{
+	list_add_once(scan->arena, &scan->plan->notices,
+		      arena_printf(scan->arena, "%s %s, so hooks that it names are not protected",
+				   file, why));
+}
+
+/* A git setting can send git to hooks, programs or more settings elsewhere in the workspace. */
+static void protect_what_git_names(struct scan *scan, const char *file, const char *tree, int depth)
+{
+	git_settings settings = { 0 };
+	errno = 0;
+	if (!git_config_read(scan->arena, AT_FDCWD, file, &settings) && errno == EFBIG)
+		note_unread(scan, file, "is over 1 MiB");
+	vec_each(setting, &settings) {
+		if (git_setting_is_filter(setting) && scan->plan->git_filters.len < MAX_FILTERS)
+			list_add_once(scan->arena, &scan->plan->git_filters, setting->subsection);
+		bool is_include = text_equal(setting->key, "include.path") ||
+				  text_equal(setting->key, "includeif.*.path");
+		if (!is_include && !names_program(setting))
+			continue;
+		const char *target = git_config_path(
+			scan->arena, is_include ? path_parent(scan->arena, file) : tree,
+			setting->value);
+		guard_protect_trail(scan, target);
+		/* git itself gives up at that depth. */
+		if (!is_include || depth >= MAX_INCLUDE_DEPTH)
+			continue;
+		if (scan->git_files_read++ < MAX_INCLUDED_FILES)
+			protect_what_git_names(scan, target, tree, depth + 1);
+		else if (scan->git_files_read == MAX_INCLUDED_FILES + 1)
+			note_unread(scan, target, "is past the first 1,000 included files");
+	}
+}
+
+static int stat_entry(const struct walk_entry *entry, struct stat *st)
+{
+	return fstatat(entry->folder->fd, entry->name, st, AT_SYMLINK_NOFOLLOW);
+}
+
+static void protect_if_executed(struct scan *scan, struct walk_entry *entry)
+{
+	const char *path = scan->survey.host_path.data;
+	struct stat st;
+	if (entry->flags & IN_PROTECTED) {
+		if (entry->type == DT_LNK)
+			guard_protect_trail(scan, path);
+	} else if (survey_is_executed(&scan->survey, entry) && stat_entry(entry, &st) == 0) {
+		guard_protect(scan, path, &st);
+		entry->flags |= IN_PROTECTED;
+	}
+	if (entry->folder->flags & IS_GIT_FOLDER && text_starts(entry->name, "config") &&
+	    is_git_control(entry->name)) {
+		const char *folder = path_parent(scan->arena, path);
+		bool has_tree = text_equal(path_name(folder), ".git");
+		protect_what_git_names(scan, arena_strdup(scan->arena, path),
+				       has_tree ? path_parent(scan->arena, folder) : folder, 0);
+	}
+}
+
+/* A write through a shared mapping changes such a file without clearing its privilege. */
+static bool is_privileged(const struct scan *scan, const struct stat *st)
+{
+	return st->st_mode & (S_ISUID | S_ISGID) ||
+	       (st->st_mode & 0111 &&
+		lgetxattr(scan->survey.host_path.data, "security.capability", NULL, 0) > 0);
+}
+
+static int examine_file(struct scan *scan, const struct walk_entry *entry, bool hidden,
+			struct error *err)
+{
+	const struct granted_root *root = scan->survey.root;
+	const char *path = scan->survey.host_path.data;
+	struct stat st;
+	if (stat_entry(entry, &st) < 0)
+		return errno == ENOENT ? WALK_ON
+				       : fail_errno(err, "cannot examine %s", entry->path);
+	if (scan->plan->changes && root->is_workspace)
+		changes_note_before(scan->arena, scan->plan->changes, entry->path, &st);
+	if (!S_ISREG(st.st_mode))
+		return WALK_ON;
+	bool writable = root->write && !is_staged(scan, root);
+	if (writable && is_privileged(scan, &st))
+		guard_add(scan, path, GUARD_READ_ONLY, true);
+	if (st.st_nlink > 1)
+		vec_push(scan->arena, &scan->hard_links,
+			 (struct hard_link){ arena_strdup(scan->arena, path), file_id_of(&st),
+					     st.st_nlink, hidden, entry->flags & IN_PROTECTED,
+					     writable });
+	return WALK_ON;
+}
+
+/* A socket or FIFO leads to a host process even through a read-only mount. */
+static int mask_special_file(struct scan *scan, const struct walk_entry *entry, struct error *err)
+{
+	const char *path = scan->survey.host_path.data;
+	struct stat st;
+	if (stat_entry(entry, &st) == 0 &&
+	    forbidden_check_found(&scan->forbidden, path, &st, err) < 0)
+		return WALK_FAIL;
+	guard_add(scan, path, GUARD_MASK, true);
+	exclude_from_git(scan, entry->folder->context, path);
+	return WALK_ON;
+}
+
+static int visit(void *user, struct walk_entry *entry, struct error *err)
+{
+	struct scan *scan = user;
+	if (guards_check_size(scan, err) < 0)
+		return WALK_FAIL;
+	survey_visit(&scan->survey, entry);
+	bool hidden = hide_if_secret(scan, entry);
+	if (scan->survey.root->write)
+		protect_if_executed(scan, entry);
+	switch (entry->type) {
+	case DT_DIR:
+		return hidden ? WALK_SKIP : WALK_ON;
+	case DT_REG:
+		return scan->survey.root->write ? examine_file(scan, entry, hidden, err) : WALK_ON;
+	case DT_LNK:
+		return scan->plan->changes ? examine_file(scan, entry, false, err) : WALK_ON;
+	default:
+		return mask_special_file(scan, entry, err);
+	}
+}
+
+static void mask_unseen_folder(struct scan *scan, const struct repository *repository,
+			       const char *why)
+{
+	const char *path = arena_strdup(scan->arena, scan->survey.host_path.data);
+	guard_add(scan, path, GUARD_MASK, true);
+	guard_pin_above(scan, path);
+	exclude_from_git(scan, repository, path);
+	vec_push(scan->arena, &scan->plan->watch.guarded, (struct known_file){ .path = path });
+	vec_push(scan->arena, &scan->plan->notices,
+		 arena_printf(scan->arena, "%s is hidden inside, because %s", path, why));
+}
+
+static int unreadable(void *user, struct walk_entry *entry, struct error *err)
+{
+	mask_unseen_folder(user, entry->folder->context, "it cannot be searched for secrets");
+	return WALK_ON;
+}
+
+static int enter(void *user, struct walk_folder *folder, struct error *err)
+{
+	struct scan *scan = user;
+	if (folder->parent && forbidden_check_found(&scan->forbidden, scan->survey.host_path.data,
+						    &folder->st, err) < 0)
+		return WALK_FAIL;
+	if (folder->parent && folder->st.st_dev != folder->parent->st.st_dev &&
+	    is_kernel_interface(folder->fd)) {
+		mask_unseen_folder(scan, folder->context, "it shows the host's kernel");
+		return WALK_SKIP;
+	}
+	survey_enter(folder);
+	if (!folder->parent && text_equal(path_name(scan->survey.root->path), ".git"))
+		folder->flags |= IS_GIT_FOLDER;
+	if (walk_folder_has(folder, ".git")) {
+		struct repository *repository = arena_alloc(scan->arena, sizeof *repository);
+		repository->path = path_join(scan->arena, scan->survey.root->path, folder->path);
+		folder->context = repository;
+		vec_push(scan->arena, &scan->repositories, repository);
+		vec_each(program, &scan->plan->watch.tree_programs)
+			guard_protect_trail(scan,
+					    path_join(scan->arena, repository->path, *program));
+	}
+	return WALK_ON;
+}
+
+int scan_root(struct scan *scan, const struct granted_root *root, const struct share *share,
+	      struct error *err)
+{
+	struct walker walker = {
+		.user = scan, .visit = visit, .enter = enter, .unreadable = unreadable
+	};
+	struct stat st;
+	auto_close int fd = open(share->source, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (fd < 0 && is_shortage(errno))
+		return fail_errno(err, "cannot open it");
+	if (fd < 0 || fstat(fd, &st) < 0 || !same_file(file_id_of(&st), file_id_of(&share->st)))
+		return fail(err, "it was replaced while the sandbox started");
+	scan->survey.root = root;
+	if (hide_stated_paths(scan, err) < 0 || walk_tree(fd, &walker, err) < 0)
+		return -1;
+	if (root->write && !is_staged(scan, root)) {
+		struct watch *watch = &scan->plan->watch;
+		vec_push(scan->arena, &watch->roots, known_file_of(scan->arena, root->path, &st));
+		vec_push(scan->arena, &watch->root_fds, take_fd(&fd));
+	}
+	return 0;
+}
