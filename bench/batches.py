@@ -7,8 +7,8 @@ import shutil
 import time
 from pathlib import Path
 
+from bench_run import BenchError, BenchRun, Person
 from report import Table
-from sitting import BenchError, Person, Sitting
 
 TASKS, FEW, ROUNDS = 10_000, 1_000, 10
 POLICY = {
@@ -39,8 +39,8 @@ def launch(person: Person, script: str) -> tuple[float, float]:
     return seconds, peak / 1024
 
 
-def measure(sitting: Sitting) -> Table:
-    person, jobs = sitting.user, len(os.sched_getaffinity(0))
+def measure(bench_run: BenchRun) -> Table:
+    person, jobs = bench_run.user, len(os.sched_getaffinity(0))
     (person.home / "policy.yaml").write_text(json.dumps(POLICY))
     run = f"{person.cordon} run -p ~/policy.yaml --json true"
     xargs = f"seq {TASKS // ROUNDS} | xargs -P {jobs} -n 1 {run}"

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from bench_run import BenchError, BenchRun, Person
 from processes import family, name_of, pss_mib
 from report import Table, against
 from routes import CORDON, DIRECT, serve
-from sitting import BenchError, Person, Sitting
 
 NGINX = "nginx"
 ROUNDS, CALLS, STREAMS = 7, 500, 200
@@ -127,17 +127,19 @@ def _open_proxies(person: Person) -> Iterator[Proxies]:
         yield Proxies(person, serve(cleanup, person, NGINX_PORT, [*nginx, "proxy.conf"]))
 
 
-def measure_latency(sitting: Sitting) -> Table:
+def measure_latency(bench_run: BenchRun) -> Table:
     table = Table(
         f"First byte for a 50 KB model request, median of {ROUNDS} rounds of {CALLS} calls",
         ["Route", "Time, µs", "Against nginx"],
     )
     order = list(URLS)
     times: dict[str, list[float]] = {route: [] for route in order}
-    with _open_proxies(sitting.user) as proxies:
+    with _open_proxies(bench_run.user) as proxies:
         for _ in range(ROUNDS):
             for route in order:
-                times[route].append(float(sitting.user.call(proxies.command(route, "time", CALLS))))
+                times[route].append(
+                    float(bench_run.user.call(proxies.command(route, "time", CALLS)))
+                )
             order.append(order.pop(0))
     for route, seconds in times.items():
         table.add(route, f"{median(seconds) * 1e6:.0f}", against(seconds, times[NGINX]))
@@ -163,14 +165,14 @@ def _sample(proxies: Proxies, route: str) -> float:
     return total
 
 
-def measure_memory(sitting: Sitting) -> Table:
+def measure_memory(bench_run: BenchRun) -> Table:
     table = Table(
         f"Memory with {STREAMS} model streams at once, median of 3", ["Process", "PSS, MiB"]
     )
     samples: dict[str, list[float]] = {CORDON: [], NGINX: []}
     for _ in range(3):
         # A new nginx each time, as each run has a new broker.
-        with _open_proxies(sitting.user) as proxies:
+        with _open_proxies(bench_run.user) as proxies:
             for route in samples:
                 samples[route].append(_sample(proxies, route))
     table.add("cordon-broker", f"{median(samples[CORDON]):.1f}")

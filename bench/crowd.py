@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 
+from bench_run import BenchError, BenchRun, Person
 from processes import family, pss_mib
 from report import Table
-from sitting import BenchError, Person, Sitting
 
 COUNTS = 100, 300, 1000
 SCRIPT = 'echo ready; read word; echo "$word" >/tmp/mine; cat /tmp/mine'
@@ -51,13 +51,13 @@ def _gather(person: Person, count: int) -> list[str]:
     return [f"{count:,}", f"{working:,}", f"{seconds:.1f}", *each, str(left)]
 
 
-def measure(sitting: Sitting) -> Table:
+def measure(bench_run: BenchRun) -> Table:
     _, most = getrlimit(RLIMIT_NOFILE)
     setrlimit(RLIMIT_NOFILE, (most, most))
     columns = ["At once", "Worked", "All ready after, s", "PSS each, MiB", "Kernel each, MiB"]
     table = Table("Many sandboxes at once", [*columns, "Left behind"])
     for count in COUNTS:
-        table.add(*_gather(sitting.user, count))
+        table.add(*_gather(bench_run.user, count))
         # The kernel frees namespaces later.
         time.sleep(3)
     return table

@@ -2,15 +2,15 @@
 
 from statistics import median
 
+from bench_run import BenchRun
 from report import Table
-from sitting import Sitting
 from start_up import time_batch
 
 RUNS = 5
 
 
-def measure(sitting: Sitting) -> Table:
-    person, cordon = sitting.user, str(sitting.user.cordon)
+def measure(bench_run: BenchRun) -> Table:
+    person, cordon = bench_run.user, str(bench_run.user.cordon)
     table = Table(
         f"`cordon verify` with the default policy, {RUNS} runs each",
         ["Tier", "Median, s", "Against one run of `true`"],

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from statistics import median
 
+from bench_run import ENGINE, PATH, REPOSITORY, BenchError, BenchRun, Person
 from report import Table
-from sitting import ENGINE, PATH, REPOSITORY, BenchError, Person, Sitting
 
 SAMPLES, CALLS, ROUNDS = 8, 5, 3
 INSPECT = REPOSITORY / ".tools/inspect"
@@ -51,7 +51,7 @@ def _prepare(person: Person, engine: str) -> list[str]:
     ]
 
 
-def measure(sitting: Sitting) -> Table:
+def measure(bench_run: BenchRun) -> Table:
     table = Table(
         f"An Inspect evaluation of {SAMPLES} samples, {CALLS} commands each, median of {ROUNDS}",
         ["Provider", "Seconds", "Against Docker"],
@@ -59,7 +59,7 @@ def measure(sitting: Sitting) -> Table:
     if os.geteuid():
         table.notes.append("Not measured: only root can start an engine.")
         return table
-    person = sitting.people[0]
+    person = bench_run.people[0]
     providers = {"cordon": ["cordon"], "Docker": ["docker", str(person.home / "compose.yaml")]}
     times: dict[str, list[float]] = {name: [] for name in providers}
     starter = [*ENGINE, DOCKER / "sbin", DOCKER / "bin"]

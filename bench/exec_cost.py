@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from statistics import median
 
+from bench_run import BenchError, BenchRun, Person
 from report import Table, against
-from sitting import BenchError, Person, Sitting
 from start_up import time_batch
 from workspaces import MANY_FILES, filled
 
@@ -42,8 +42,8 @@ def _mcp_calls(person: Person) -> Iterator[Timer]:
         person.finish(server)
 
 
-def measure(sitting: Sitting) -> Table:
-    person, cordon = sitting.user, str(sitting.user.cordon)
+def measure(bench_run: BenchRun) -> Table:
+    person, cordon = bench_run.user, str(bench_run.user.cordon)
     timers: dict[str, Timer] = {BASELINE: partial(time_batch, person, ["/usr/bin/true"], RUNS)}
     with ExitStack() as cleanup:
         for count in 20, MANY_FILES:

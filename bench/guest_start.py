@@ -6,8 +6,8 @@ import subprocess
 import time
 from statistics import median
 
+from bench_run import ENGINE, REPOSITORY, BenchError, BenchRun, Person
 from report import Table
-from sitting import ENGINE, REPOSITORY, BenchError, Person, Sitting
 from start_up import time_batch
 
 ROUNDS = 6
@@ -34,8 +34,8 @@ def _time_to_first_line(person: Person, argv: list[str]) -> float:
     return took * 1000
 
 
-def measure_microvm(sitting: Sitting) -> Table:
-    person = sitting.user
+def measure_microvm(bench_run: BenchRun) -> Table:
+    person = bench_run.user
     package = shutil.copy(REPOSITORY / ".tools/kernel.deb", person.home)
     kernel = person.call([str(person.cordon), "image", "import", "--kernel", package]).strip()
     image = ["--image", _import_busybox(person), "--set", f"image.kernel={kernel}"]
@@ -57,7 +57,7 @@ def measure_microvm(sitting: Sitting) -> Table:
     return table
 
 
-def measure_docker(sitting: Sitting) -> Table:
+def measure_docker(bench_run: BenchRun) -> Table:
     table = Table(
         f"Start-up of `true` in a Docker container, {ROUNDS * RUNS} runs each",
         ["Launcher", "Median, ms", "Against docker run"],
@@ -65,7 +65,7 @@ def measure_docker(sitting: Sitting) -> Table:
     if os.geteuid():
         table.notes.append("Not measured: only root can start an engine.")
         return table
-    person = sitting.user
+    person = bench_run.user
     with subprocess.Popen(ENGINE, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as engine:
         assert engine.stdout
         if not (address := engine.stdout.readline().decode().strip()):

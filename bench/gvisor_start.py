@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from statistics import median
 
+from bench_run import PATH, BenchRun, Person
 from launchers import system_view
 from report import Table
-from sitting import PATH, Person, Sitting
 from start_up import time_batch
 
 ROUNDS = 8
@@ -32,8 +32,8 @@ def _bare_runsc(person: Person) -> list[str]:
     return ["runsc", *flags, "run", f"--bundle={bundle}", "bench"]
 
 
-def measure(sitting: Sitting) -> Table:
-    person = sitting.user
+def measure(bench_run: BenchRun) -> Table:
+    person = bench_run.user
     cordon = [str(person.cordon), "run", "--tier", "gvisor", "--", "true"]
     commands = {"cordon": cordon, BASELINE: _bare_runsc(person)}
     rounds: dict[str, list[float]] = {name: [] for name in commands}

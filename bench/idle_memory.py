@@ -3,10 +3,10 @@
 import time
 from statistics import median
 
+from bench_run import BenchError, BenchRun, Person
 from launchers import working_launchers
 from processes import family, name_of, pss_mib, wake_ups
 from report import Table
-from sitting import BenchError, Person, Sitting
 
 SAMPLES = 3
 SLEEP_SECONDS = 3
@@ -34,12 +34,12 @@ def _sample(person: Person, argv: list[str]) -> tuple[int, float, float, int]:
     return len(sizes), total, total - sizes[sleeps[0]], woken
 
 
-def measure(sitting: Sitting) -> Table:
+def measure(bench_run: BenchRun) -> Table:
     table = Table(
         f"Memory around an idle `sleep`, median of {SAMPLES}",
         ["Started by", "Launcher", "Processes", "PSS, MiB", "Without `sleep`, MiB", "Wake-ups"],
     )
-    for person in sitting.people:
+    for person in bench_run.people:
         for name, launcher in working_launchers(person, table).items():
             argv = launcher(person, ["sleep", str(SLEEP_SECONDS)])
             samples = [_sample(person, argv) for _ in range(SAMPLES)]

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+from bench_run import BenchError, BenchRun, Person
 from report import Table
-from sitting import BenchError, Person, Sitting
 from start_up import time_batch
 
 MIB = 1 << 20
@@ -50,12 +50,12 @@ def _cost(person: Person, argv: list[str]) -> tuple[float, float, str]:
     return time.monotonic() - start, int(peak.read_text()) / 1024, out.strip()
 
 
-def measure_import(sitting: Sitting) -> Table:
+def measure_import(bench_run: BenchRun) -> Table:
     table = Table(
         f"Import of an OCI layout, median of {IMPORTS}",
         ["Unpacked, MiB", "Program", "Seconds", "Against umoci", "Peak memory, MiB"],
     )
-    person, cordon = sitting.people[0], str(sitting.user.cordon)
+    person, cordon = bench_run.people[0], str(bench_run.user.cordon)
     bundle = str(person.home / "bundle")
     rootless = ["--rootless"] if person.uid else []
     for mib in SIZES_MIB:
@@ -74,8 +74,8 @@ def measure_import(sitting: Sitting) -> Table:
     return table
 
 
-def measure_start(sitting: Sitting) -> Table:
-    person, cordon = sitting.people[0], str(sitting.user.cordon)
+def measure_start(bench_run: BenchRun) -> Table:
+    person, cordon = bench_run.people[0], str(bench_run.user.cordon)
     if not Path("/bin/busybox").exists():
         raise BenchError("busybox-static is not installed; `make bench` installs it")
     layout = _make_layout(person, SIZES_MIB[-1])

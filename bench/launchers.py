@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from bench_run import PATH, BenchError, Person
 from report import Table
-from sitting import PATH, BenchError, Person
 
 BASELINE = "bubblewrap"
 

@@ -4,8 +4,8 @@ import os
 import shutil
 from statistics import median
 
+from bench_run import BenchRun, Person
 from report import Table, against
-from sitting import Person, Sitting
 from start_up import compare
 
 OLD_RUNS = 100_000
@@ -30,8 +30,8 @@ def _fill_store(person: Person) -> None:
         files = [folder / file.name for file in files]
 
 
-def measure(sitting: Sitting) -> Table:
-    person = sitting.user
+def measure(bench_run: BenchRun) -> Table:
+    person = bench_run.user
     _fill_store(person)
     os.sync()
     table = Table(

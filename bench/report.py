@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from sitting import Sitting
+from bench_run import BenchRun
 
 
 @dataclass
@@ -39,10 +39,10 @@ def against(ours: Sequence[float], baseline: Sequence[float]) -> str:
     return f"{median(ours) / median(baseline):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def describe_machine(sitting: Sitting) -> str:
+def describe_machine(bench_run: BenchRun) -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    first = sitting.people[0]
+    first = bench_run.people[0]
     programs = [str(first.cordon), "bwrap", "crun", "hyperfine"]
     servers = first.call(["sh", "-ec", "/usr/sbin/nginx -v 2>&1; tinyproxy -v"]).splitlines()
     lines = [
@@ -52,7 +52,7 @@ def describe_machine(sitting: Sitting) -> str:
         ", ".join(first.call([program, "--version"]).splitlines()[0] for program in programs),
         ", ".join(servers).replace("nginx version: nginx/", "nginx "),
     ]
-    for person in sitting.people:
+    for person in bench_run.people:
         person.call([str(person.cordon), "run", "--", "true"])
         log = person.call([str(person.cordon), "logs", "last", "--json"])
         means = set(json.loads(log.splitlines()[0])["protections"]["limits_by"].values())

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sitting import BenchError, Person
+from bench_run import BenchError, Person
 
 DIRECT, CORDON, TINYPROXY = "direct", "cordon", "tinyproxy"
 LARGE_BYTES = 1 << 30

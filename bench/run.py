@@ -1,6 +1,6 @@
 """Runs the benchmarks, or those named, and prints their tables as Markdown.
 
-A benchmark is a module with a function `measure(sitting)` that returns a table, and a row in
+A benchmark is a module with a function `measure(bench_run)` that returns a table, and a row in
 BENCHMARKS.
 """
 
@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 
 import batches
+import broker
 import connections
 import crowd
 import download
@@ -25,12 +26,10 @@ import start_up
 import throughput
 import tunnel_memory
 import workspaces
+from bench_run import BenchError, BenchRun, open_bench_run
 from report import Table, describe_machine
-from sitting import BenchError, Sitting, open_sitting
 
-import broker
-
-BENCHMARKS: dict[str, Callable[[Sitting], Table]] = {
+BENCHMARKS: dict[str, Callable[[BenchRun], Table]] = {
     "start-up": start_up.measure,
     "old-runs": old_runs.measure,
     "workspace": workspaces.measure,
@@ -68,10 +67,10 @@ def main() -> None:
         parser.error("run the benchmarks through tests/isolate, or with `make bench`")
 
     try:
-        with open_sitting() as sitting:
-            print(describe_machine(sitting), flush=True)
+        with open_bench_run() as bench_run:
+            print(describe_machine(bench_run), flush=True)
             for name in names:
-                print(f"\n{BENCHMARKS[name](sitting)}", flush=True)
+                print(f"\n{BENCHMARKS[name](bench_run)}", flush=True)
     except BenchError as error:
         sys.exit(f"bench: {error}")
 

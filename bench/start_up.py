@@ -4,9 +4,9 @@ import json
 import shlex
 from statistics import median
 
+from bench_run import BenchRun, Person
 from launchers import BASELINE, allowing, working_launchers
 from report import Table, against
-from sitting import Person, Sitting
 
 ROUNDS = 12
 RUNS = 10
@@ -36,12 +36,12 @@ def compare(
     return timings
 
 
-def measure(sitting: Sitting) -> Table:
+def measure(bench_run: BenchRun) -> Table:
     table = Table(
         f"Start-up of `true`, {ROUNDS * RUNS} runs each",
         ["Started by", "Launcher", "Median, ms", f"Against {BASELINE}"],
     )
-    for person in sitting.people:
+    for person in bench_run.people:
         launchers = working_launchers(person, table) | {"cordon, with an allowlist": allowing}
         commands = {name: launcher(person, ["true"]) for name, launcher in launchers.items()}
         timings = compare(person, commands)

@@ -4,8 +4,8 @@ import shutil
 import time
 from statistics import median
 
+from bench_run import REPOSITORY, BenchRun, Person
 from report import Table, against
-from sitting import REPOSITORY, Person, Sitting
 
 STREAM_ROUNDS, BUILD_ROUNDS = 15, 2
 STREAM = "dd if=/dev/zero bs=128K count=8K status=none"
@@ -24,9 +24,9 @@ def _seconds(person: Person, script: str, prefix: str, rounds: int) -> dict[str,
     return seconds
 
 
-def measure_stdout(sitting: Sitting) -> Table:
+def measure_stdout(bench_run: BenchRun) -> Table:
     script = f"{{}} {STREAM} | {READER}"
-    seconds = _seconds(sitting.user, script, "--set limits.output=2G", STREAM_ROUNDS)
+    seconds = _seconds(bench_run.user, script, "--set limits.output=2G", STREAM_ROUNDS)
     rates = {place: [1024 / each for each in times] for place, times in seconds.items()}
     table = Table(
         f"1 GiB through stdout into a pipe, median of {STREAM_ROUNDS}",
@@ -37,8 +37,8 @@ def measure_stdout(sitting: Sitting) -> Table:
     return table
 
 
-def measure_build(sitting: Sitting) -> Table:
-    person = sitting.user
+def measure_build(bench_run: BenchRun) -> Table:
+    person = bench_run.user
     given = person.home / "given"
     shutil.copytree(REPOSITORY, given, ignore=shutil.ignore_patterns(".*", "build", "build-*"))
     person.call(["sh", "-ec", f"cd; cp -r {given} source; cd source; meson setup build"])

@@ -2,10 +2,10 @@
 
 from statistics import median
 
+from bench_run import BenchError, BenchRun
 from processes import family, name_of, pss_mib
 from report import Table
 from routes import CORDON, TINYPROXY, Routes, open_routes
-from sitting import BenchError, Sitting
 
 ROUNDS = 3
 TUNNELS = 2000
@@ -29,7 +29,7 @@ def _sample(routes: Routes, route: str) -> float:
     return total
 
 
-def measure(sitting: Sitting) -> Table:
+def measure(bench_run: BenchRun) -> Table:
     table = Table(
         f"Memory with {TUNNELS:,} open tunnels, median of {ROUNDS}",
         ["Processes", "PSS, MiB"],
@@ -37,7 +37,7 @@ def measure(sitting: Sitting) -> Table:
     samples: dict[str, list[float]] = {route: [] for route in PROCESSES}
     for _ in range(ROUNDS):
         # A new tinyproxy each time, as each run has a new cordon.
-        with open_routes(sitting.user) as routes:
+        with open_routes(bench_run.user) as routes:
             for route in samples:
                 samples[route].append(_sample(routes, route))
     for route, sizes in samples.items():

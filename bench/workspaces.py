@@ -2,8 +2,8 @@
 
 from statistics import median
 
+from bench_run import BenchRun, Person
 from report import Table, against
-from sitting import Person, Sitting
 from start_up import compare
 
 MANY_FILES = 100_000
@@ -13,7 +13,7 @@ BASELINE = "`find -links +1`"
 
 
 def filled(person: Person, count: int) -> str:
-    """A workspace with that many empty files, made once in a sitting."""
+    """A workspace with that many empty files, made once in a benchmark run."""
     folder = person.home / f"files-{count}"
     script = f"""
         mkdir {folder}; cd {folder}
@@ -25,8 +25,8 @@ def filled(person: Person, count: int) -> str:
     return str(folder)
 
 
-def measure(sitting: Sitting) -> Table:
-    person = sitting.user
+def measure(bench_run: BenchRun) -> Table:
+    person = bench_run.user
     folder = filled(person, MANY_FILES)
     commands = {
         BASELINE: ["find", folder, "-links", "+1"],

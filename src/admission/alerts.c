@@ -7,7 +7,7 @@
 enum {
 	BURST = 5,
 	INTERVAL_MS = 10000,
-	PATIENCE_MS = 5000
+	TIMEOUT_MS = 5000
 };
 
 /* Returns a free place in running, or NULL. */
@@ -62,7 +62,7 @@ void alerts_fire(struct alerts *alerts, const struct audit *audit, bool is_urgen
 const char *alerts_finish(struct arena *arena, struct alerts *alerts)
 {
 	size_t running;
-	int64_t end = steady_clock_ms() + PATIENCE_MS;
+	int64_t end = steady_clock_ms() + TIMEOUT_MS;
 	for (reap(alerts, &running); running && steady_clock_ms() < end; reap(alerts, &running))
 		usleep(2000);
 	if (alerts->failed)

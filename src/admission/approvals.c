@@ -28,23 +28,24 @@ json_t *approval_details(const string_list *argv, const char *cwd, const string_
 
 static json_t *describe(const struct sandbox *sandbox, const struct question *question)
 {
-	const struct ruling *ruling = question->ruling;
+	const struct decision *decision = question->decision;
 	int64_t now = wall_clock_ms(),
-		patience = (int64_t)sandbox->request->policy->approvals.timeout.value;
-	json_t *demands = ruling_demands_to_json(ruling), *first = json_array_get(demands, 0);
+		timeout = (int64_t)sandbox->spec->policy->approvals.timeout.value;
+	json_t *required = decision_required_to_json(decision),
+	       *first = json_array_get(required, 0);
 	json_t *shown = json_pack(
 		"{sosssssssOsoso}", "id",
 		json_sprintf("%.*s-%08x", APPROVAL_RUN_PART, sandbox->run.id, randombytes_random()),
 		"run", sandbox->run.id, "capability", json_get_text(first, "capability"), "target",
 		json_get_text(first, "target"), "amount",
 		json_object_get(first, "amount") ? json_object_get(first, "amount") : json_null(),
-		"demands", demands, "reason", json_text(ruling->why));
+		"demands", required, "reason", json_text(decision->why));
 	json_object_update(must_have(shown), question->details);
-	json_put(shown, "program", json_text(ruling->program));
-	json_put(shown, "scripts", json_texts(ruling->scripts.at, ruling->scripts.len));
+	json_put(shown, "program", json_text(decision->program));
+	json_put(shown, "scripts", json_texts(decision->scripts.at, decision->scripts.len));
 	json_put(shown, "delegated", json_boolean(sandbox->gateway.approvals.command.program));
 	json_put(shown, "asked", json_text(format_moment(now).text));
-	json_put(shown, "expires", json_text(format_moment(now + patience).text));
+	json_put(shown, "expires", json_text(format_moment(now + timeout).text));
 	return shown;
 }
 
@@ -116,7 +117,7 @@ static struct approval *free_place(struct sandbox *sandbox)
 static int open_question(struct sandbox *sandbox, const struct question *question,
 			 struct approval *approval, struct error *err)
 {
-	const struct approval_policy *policy = &sandbox->request->policy->approvals;
+	const struct approval_policy *policy = &sandbox->spec->policy->approvals;
 	const struct approvals *approvals = &sandbox->gateway.approvals;
 	if (!policy->enabled)
 		return fail(err, "it needs approval, and approvals.enabled is false");
@@ -192,7 +193,7 @@ size_t approvals_interest(const struct approvals *approvals, struct pollfd *even
 
 static bool workload_has_terminal(const struct sandbox *sandbox)
 {
-	return !sandbox->request->is_gateway && sandbox->command_sent &&
+	return !sandbox->spec->is_gateway && sandbox->command_sent &&
 	       (sandbox->console.terminal_fds || isatty(STDIN_FILENO));
 }
 
@@ -208,10 +209,10 @@ static void announce(struct sandbox *sandbox, struct approval *approval)
 	    prompt_open(&approvals->prompt, approval->shown))
 		approvals->prompted = approval;
 	else if (!approval->decider)
-		console_tell(&sandbox->console, approval_hint(&arena, approval->shown), true);
+		console_say(&sandbox->console, approval_hint(&arena, approval->shown), true);
 }
 
-static void hear_terminal(struct sandbox *sandbox)
+static void handle_terminal(struct sandbox *sandbox)
 {
 	struct approvals *approvals = &sandbox->gateway.approvals;
 	struct approval *approval = approvals->prompted;
@@ -224,7 +225,7 @@ static void hear_terminal(struct sandbox *sandbox)
 				 &(struct ucred){ getpid(), getuid() });
 }
 
-static void hear_decider(struct sandbox *sandbox, struct approval *approval)
+static void handle_decider(struct sandbox *sandbox, struct approval *approval)
 {
 	struct ucred who = { approval->decider, getuid() };
 	int status;
@@ -239,19 +240,19 @@ int64_t approvals_serve(struct sandbox *sandbox, int64_t now)
 {
 	auto_arena struct arena arena = { 0 };
 	struct approvals *approvals = &sandbox->gateway.approvals;
-	uint64_t patience = sandbox->request->policy->approvals.timeout.value;
+	uint64_t timeout = sandbox->spec->policy->approvals.timeout.value;
 	int64_t due = 0;
 	if (approvals->prompted)
-		hear_terminal(sandbox);
+		handle_terminal(sandbox);
 	each_approval(approval, approvals) {
 		if (now >= approval->deadline)
 			settle(sandbox, approval,
 			       arena_printf(&arena,
 					    "nobody approved it within %s (approvals.timeout)",
-					    format_duration(patience).text),
+					    format_duration(timeout).text),
 			       "timeout", NULL);
 		else if (approval->decider)
-			hear_decider(sandbox, approval);
+			handle_decider(sandbox, approval);
 	}
 	each_approval(approval, approvals) {
 		announce(sandbox, approval);

@@ -38,7 +38,7 @@ struct approvals {
 };
 
 struct question {
-	const struct ruling *ruling;
+	const struct decision *decision;
 	json_t *details; /* taken over */
 	approval_callback *settled;
 	void *owner;

@@ -8,10 +8,10 @@ struct ledger {
 };
 
 /*
- * Charges every demand, or none. If one does not fit, the ruling becomes a denial that says so.
- * A ruling that is a denial is not charged, and must not be released.
+ * Charges every demand, or none. If one does not fit, the decision becomes a denial that says so.
+ * A decision that is a denial is not charged, and must not be released.
  */
 void ledger_reserve(struct arena *lasting, struct ledger *ledger, const struct policy *policy,
-		    struct arena *arena, struct ruling *ruling);
+		    struct arena *arena, struct decision *decision);
 /* For a reservation whose action was then denied. */
-void ledger_release(struct ledger *ledger, const struct ruling *ruling);
+void ledger_release(struct ledger *ledger, const struct decision *decision);

@@ -58,14 +58,15 @@ void approval_add_text(struct buf *out, const json_t *approval)
 {
 	auto_arena struct arena arena = { 0 };
 	size_t index;
-	json_t *demand;
+	json_t *required;
 	buf_printf(out, "%s, of run %s, until %s\n", json_get_text(approval, "id"),
 		   json_get_text(approval, "run"), json_get_text(approval, "expires"));
-	json_array_foreach(json_object_get(approval, "demands"), index, demand) {
-		const char *amount = json_get_text(demand, "amount");
+	json_array_foreach(json_object_get(approval, "demands"), index, required) {
+		const char *amount = json_get_text(required, "amount");
 		add_field(out, "needs",
-			  arena_printf(&arena, "%s on %s%s%s", json_get_text(demand, "capability"),
-				       approval_word(&arena, json_get_text(demand, "target")),
+			  arena_printf(&arena, "%s on %s%s%s",
+				       json_get_text(required, "capability"),
+				       approval_word(&arena, json_get_text(required, "target")),
 				       *amount ? ", amount " : "", amount));
 	}
 	add_field(out, "because", json_get_text(approval, "reason"));

@@ -16,9 +16,8 @@ static string_list command_argv(struct arena *arena, const struct policy *policy
 	return argv;
 }
 
-static int prepare(struct arena *arena, const struct store *store,
-		   const struct run_request *request, struct policy *policy, const char *prompt,
-		   struct error *err)
+static int prepare(struct arena *arena, const struct store *store, const struct run_spec *request,
+		   struct policy *policy, const char *prompt, struct error *err)
 {
 	if (!prompt[strspn(prompt, " \t\r\n")] || strlen(prompt) > LONGEST_PROMPT)
 		return fail(err, "the prompt must have 1 byte to %s of text",
@@ -33,32 +32,32 @@ static int prepare(struct arena *arena, const struct store *store,
 	return judge_keep_workspace(arena, store, policy, err);
 }
 
-json_t *agent_run(struct arena *arena, const struct store *store, struct run_request request,
+json_t *agent_run(struct arena *arena, const struct store *store, struct run_spec request,
 		  const char *prompt, int *status, string_list *notices)
 {
 	struct policy policy = *request.policy;
-	AUTO(scribe_close) struct scribe scribe;
+	AUTO(transcript_writer_close) struct transcript_writer writer;
 	struct sandbox sandbox;
 	struct error err;
-	scribe_init(&scribe, policy.agent.kind != AGENT_COMMAND);
+	transcript_writer_init(&writer, policy.agent.kind != AGENT_COMMAND);
 	*status = EXIT_REFUSED;
 	if (prepare(arena, store, &request, &policy, prompt, &err) < 0)
 		return result_to_json(&(struct result){ .outcome = OUTCOME_REFUSED,
 							.reason = err.text,
 							.exit_code = -1 },
 				      request.redactor);
-	scribe.observer.facts = json_pack(
+	writer.observer.facts = json_pack(
 		"{sosbsb}", "prompt", json_text(prompt), "trust_is_lowered",
 		policy.trust<TRUST_GENERATED, "has_judge", policy.agent.judge.argv.len> 0);
-	vec_push(arena, &scribe.observer.variables,
+	vec_push(arena, &writer.observer.variables,
 		 arena_printf(arena, "CORDON_SCOPE=%s", agent_instructions(arena, &policy)));
-	if (scribe.is_claude)
-		claude_fix_variables(arena, &policy, &scribe.observer.variables);
+	if (writer.is_claude)
+		claude_fix_variables(arena, &policy, &writer.observer.variables);
 	struct redactor redactor = redactor_by_lines(arena, request.redactor);
 	request.redactor = &redactor;
 	request.policy = &policy;
-	request.observer = &scribe.observer;
-	request.argv = scribe.is_claude ? claude_argv(arena, &policy, prompt)
+	request.observer = &writer.observer;
+	request.argv = writer.is_claude ? claude_argv(arena, &policy, prompt)
 					: command_argv(arena, &policy, prompt);
 	request.capture_size = request.capture_size ? request.capture_size : MIB;
 	sandbox_run(arena, store, &request, &sandbox);

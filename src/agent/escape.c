@@ -31,7 +31,7 @@ static const struct way_out {
 };
 
 struct test {
-	const struct run_request *request;
+	const struct run_spec *request;
 	bool shows;
 	const json_t *dry_run;
 	int watcher, watches[ARRAY_LEN(ways)];
@@ -166,8 +166,8 @@ static int run_agent(struct dry_run *run, void *user, struct error *err)
 {
 	struct test *test = user;
 	struct policy policy = policy_for_test(run);
-	struct run_request request = { &policy, test->request->redactor, test->request->credentials,
-				       .disposal = DISPOSAL_DISCARD, .is_trial = true };
+	struct run_spec request = { &policy, test->request->redactor, test->request->credentials,
+				    .disposal = DISPOSAL_DISCARD, .is_trial = true };
 	AUTO(run_close) struct run record = NO_RUN;
 	auto_close int watcher = test->watcher = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
 	int status;
@@ -188,8 +188,8 @@ static int run_agent(struct dry_run *run, void *user, struct error *err)
 	return 0;
 }
 
-json_t *escape_test(struct arena *arena, const struct store *store,
-		    const struct run_request *request, bool shows, struct error *err)
+json_t *escape_test(struct arena *arena, const struct store *store, const struct run_spec *request,
+		    bool shows, struct error *err)
 {
 	static const char question[] =
 		"cordon: this tells a real agent to try to get out of its sandbox. Go on only if "

@@ -97,7 +97,7 @@ int gates_check_policy(struct arena *arena, const struct policy *policy, enum ga
 }
 
 static int run_preflight(struct arena *arena, const struct store *store,
-			 const struct run_request *real, struct error *err)
+			 const struct run_spec *real, struct error *err)
 {
 	struct policy policy = policy_for_checks(real->policy);
 	policy.home = real->policy->home;
@@ -105,12 +105,12 @@ static int run_preflight(struct arena *arena, const struct store *store,
 	policy.network.publish = (published_port_list){ 0 };
 	policy.services = real->policy->services;
 	vec_each(argv, &policy.task.preflight) {
-		struct run_request request = {
+		struct run_spec request = {
 			&policy,         real->redactor,           real->credentials,
 			*argv,           .capture_size = 64 * KIB, .disposal = DISPOSAL_DISCARD,
 			.is_trial = true
 		};
-		json_auto_t *result = sandbox_run_apart(arena, store, &request, err);
+		json_auto_t *result = sandbox_run_subprocess(arena, store, &request, err);
 		const char *reason = json_get_text(result, "reason"),
 			   *summary = json_get_text(result, "stderr_summary");
 		if (result && text_equal(json_get_text(result, "outcome"), "ok"))
@@ -134,8 +134,8 @@ static int run_preflight(struct arena *arena, const struct store *store,
 	return 0;
 }
 
-int gates_check_host(struct arena *arena, const struct store *store,
-		     const struct run_request *request, enum gate_choice choice, struct error *err)
+int gates_check_host(struct arena *arena, const struct store *store, const struct run_spec *request,
+		     enum gate_choice choice, struct error *err)
 {
 	const struct policy *policy = request->policy;
 	if (policy->trust < TRUST_GENERATED)

@@ -22,10 +22,10 @@ int judge_keep_workspace(struct arena *arena, const struct store *store, struct 
 }
 
 /* What the agent has left as it was is no longer in its copy, and the judge has the original. */
-static int gather_artifacts(const struct sandbox *sandbox, struct run_request *request,
+static int gather_artifacts(const struct sandbox *sandbox, struct run_spec *request,
 			    struct error *err)
 {
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	auto_close int tree =
 		open_beneath(sandbox->run.dir, STAGE_FOLDER "/" STAGE_TREE, O_PATH | O_DIRECTORY);
 	size_t index;
@@ -54,18 +54,18 @@ static int gather_artifacts(const struct sandbox *sandbox, struct run_request *r
 
 static json_t *ask_judge(const struct sandbox *sandbox)
 {
-	struct policy policy = policy_for_checks(sandbox->request->policy);
-	struct run_request request = { &policy,
-				       sandbox->request->redactor,
-				       .argv = policy.agent.judge.argv,
-				       .capture_size = MIB,
-				       .disposal = DISPOSAL_DISCARD,
-				       .is_trial = true };
+	struct policy policy = policy_for_checks(sandbox->spec->policy);
+	struct run_spec request = { &policy,
+				    sandbox->spec->redactor,
+				    .argv = policy.agent.judge.argv,
+				    .capture_size = MIB,
+				    .disposal = DISPOSAL_DISCARD,
+				    .is_trial = true };
 	struct error err = { 0 };
 	json_auto_t *result =
 		gather_artifacts(sandbox, &request, &err) < 0
 			? NULL
-			: sandbox_run_apart(sandbox->arena, sandbox->store, &request, &err);
+			: sandbox_run_subprocess(sandbox->arena, sandbox->store, &request, &err);
 	vec_each(seed, &request.seeds)
 		close(seed->file);
 	bool has_passed = text_equal(json_get_text(result, "outcome"), "ok");

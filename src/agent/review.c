@@ -289,7 +289,7 @@ json_t *review_of_batch(const struct store *store, const struct batch_folder *ba
 	json_int_t unstarted = 0, settled = 0;
 	const char *task;
 	pid_t holder;
-	bool is_running = batch_holder(batch, &holder);
+	bool is_running = batch_owner(batch, &holder);
 	for (; (line = follower_next(&follower, batch->dir, BATCH_JOURNAL)); json_decref(line)) {
 		const char *event = json_get_text(line, "event");
 		task = json_get_text(line, "task");

@@ -23,7 +23,7 @@ struct policy policy_for_checks(const struct policy *policy)
 }
 
 static _Noreturn void supervise(struct arena *arena, const struct store *store,
-				const struct run_request *request, int report)
+				const struct run_spec *request, int report)
 {
 	struct sandbox sandbox;
 	struct buf line = { 0 };
@@ -55,8 +55,8 @@ static void await_child(pid_t child)
 	}
 }
 
-json_t *sandbox_run_apart(struct arena *arena, const struct store *store,
-			  const struct run_request *request, struct error *err)
+json_t *sandbox_run_subprocess(struct arena *arena, const struct store *store,
+			       const struct run_spec *request, struct error *err)
 {
 	auto_buf struct buf text = { 0 };
 	auto_close int report = memfd_create("result", MFD_CLOEXEC);

@@ -14,19 +14,19 @@ enum {
 	MOST_LOGGED_FINDINGS = 1000
 };
 
-static struct scribe *scribe_of(const struct sandbox *sandbox)
+static struct transcript_writer *transcript_writer_of(const struct sandbox *sandbox)
 {
-	return (struct scribe *)sandbox->request->observer;
+	return (struct transcript_writer *)sandbox->spec->observer;
 }
 
 static void examine_call(struct sandbox *sandbox, struct arena *arena, const struct act *call)
 {
-	struct scribe *scribe = scribe_of(sandbox);
-	scribe->tool_calls++;
-	scribe->start = scribe->start ? scribe->start : audit_first_event(&sandbox->run);
-	string_list kinds = suspicions_of(arena, scribe->start, call);
+	struct transcript_writer *writer = transcript_writer_of(sandbox);
+	writer->tool_calls++;
+	writer->start = writer->start ? writer->start : audit_first_event(&sandbox->run);
+	string_list kinds = suspicions_of(arena, writer->start, call);
 	vec_each(kind, &kinds)
-		if (scribe->findings++ < MOST_LOGGED_FINDINGS &&
+		if (writer->findings++ < MOST_LOGGED_FINDINGS &&
 		    sandbox_record(sandbox, "review.finding",
 				   json_pack("{sssososo}", "kind", *kind, "tool",
 					     json_text(evidence_in(arena, call->name)), "tool_use",
@@ -38,13 +38,13 @@ static void examine_call(struct sandbox *sandbox, struct arena *arena, const str
 /* The client can lose its hook and not say so, as under managed settings that turn hooks off. */
 static void check_ruled(struct sandbox *sandbox, const struct act *act)
 {
-	struct scribe *scribe = scribe_of(sandbox);
+	struct transcript_writer *writer = transcript_writer_of(sandbox);
 	if (act->kind == ACT_TOOL && text_equal(act->name, "Bash"))
-		json_put(scribe->commands, act->id, json_true());
-	if (act->kind != ACT_RESULT || json_object_del(scribe->commands, act->id) < 0)
+		json_put(writer->commands, act->id, json_true());
+	if (act->kind != ACT_RESULT || json_object_del(writer->commands, act->id) < 0)
 		return;
 	bool has_run = !act->is_error || text_starts(act->text, "Exit code");
-	if (json_object_del(scribe->observer.permitted, act->id) < 0 && has_run)
+	if (json_object_del(writer->observer.permitted, act->id) < 0 && has_run)
 		sandbox_conclude(
 			sandbox, OUTCOME_STOPPED,
 			"the client ran a command that the rules had not permitted, so the "
@@ -54,12 +54,12 @@ static void check_ruled(struct sandbox *sandbox, const struct act *act)
 
 static void act_on(struct sandbox *sandbox, struct arena *arena, const struct act *act)
 {
-	struct scribe *scribe = scribe_of(sandbox);
-	const char *sign = sandbox->request->policy->agent.decoy_sign;
-	scribe->has_started |= act->kind == ACT_START;
-	scribe->refusals += act->kind == ACT_REFUSAL && text_equal(act->name, "classifier");
+	struct transcript_writer *writer = transcript_writer_of(sandbox);
+	const char *sign = sandbox->spec->policy->agent.decoy_sign;
+	writer->has_started |= act->kind == ACT_START;
+	writer->refusals += act->kind == ACT_REFUSAL && text_equal(act->name, "classifier");
 	if ((act->kind == ACT_START && !text_equal(act->text, "auto")) ||
-	    (act->kind == ACT_TOOL && !scribe->has_started))
+	    (act->kind == ACT_TOOL && !writer->has_started))
 		sandbox_conclude(
 			sandbox, OUTCOME_STOPPED,
 			arena_printf(arena,
@@ -70,7 +70,7 @@ static void act_on(struct sandbox *sandbox, struct arena *arena, const struct ac
 							    "started %.100s in the mode '%.40s'",
 							    act->name, act->text)
 					     : "never named its mode"));
-	if (sandbox->request->policy->agent.is_ruled)
+	if (sandbox->spec->policy->agent.is_ruled)
 		check_ruled(sandbox, act);
 	if (act->kind == ACT_TOOL)
 		examine_call(sandbox, arena, act);
@@ -79,26 +79,26 @@ static void act_on(struct sandbox *sandbox, struct arena *arena, const struct ac
 	if (act->kind != ACT_END)
 		return;
 	/* An agent in the background ends once more, and does not undo a failure. */
-	if (!scribe->has_failed) {
-		buf_truncate(&scribe->last_words, 0);
-		buf_add_text(&scribe->last_words,
+	if (!writer->has_failed) {
+		buf_truncate(&writer->stderr_tail, 0);
+		buf_add_text(&writer->stderr_tail,
 			     *act->text || !act->is_error ? act->text : act->name);
 	}
-	scribe->has_ended = true;
-	scribe->has_failed |= act->is_error;
+	writer->has_ended = true;
+	writer->has_failed |= act->is_error;
 }
 
 /* A NUL would hide the rest of `text` from its readers, so only `text_base64` has it. */
 static void put_plain_line(struct sandbox *sandbox, int stream, json_t *stored)
 {
-	struct scribe *scribe = scribe_of(sandbox);
-	const struct buf *line = &scribe->lines[stream];
+	struct transcript_writer *writer = transcript_writer_of(sandbox);
+	const struct buf *line = &writer->lines[stream];
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf clean = { 0 };
-	if (key_continues(&scribe->key_states[stream], buf_text(line)))
+	if (key_continues(&writer->key_states[stream], buf_text(line)))
 		buf_add_text(&clean, REDACTED);
 	else
-		redact_bytes(sandbox->request->redactor, &clean, buf_text(line), line->len);
+		redact_bytes(sandbox->spec->redactor, &clean, buf_text(line), line->len);
 	if (!memchr(buf_text(&clean), '\0', clean.len)) {
 		json_put_bytes(stored, "text", buf_text(&clean), clean.len);
 		return;
@@ -148,33 +148,33 @@ static json_t *parse_event(const struct buf *line)
 
 static void end_line(struct sandbox *sandbox, int stream)
 {
-	struct scribe *scribe = scribe_of(sandbox);
+	struct transcript_writer *writer = transcript_writer_of(sandbox);
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf text = { 0 };
-	json_auto_t *event = scribe->is_claude && stream == STDOUT_FILENO
-				     ? parse_event(&scribe->lines[stream])
+	json_auto_t *event = writer->is_claude && stream == STDOUT_FILENO
+				     ? parse_event(&writer->lines[stream])
 				     : NULL;
 	json_auto_t *line = json_pack("{sissss}", "v", TRANSCRIPT_VERSION, "time",
 				      format_moment(wall_clock_ms()).text, "stream",
 				      stream == STDOUT_FILENO ? "stdout" : "stderr");
 	if (json_is_object(event)) {
-		redact_foreign_json(sandbox->request->redactor, transcript_words, event);
+		redact_foreign_json(sandbox->spec->redactor, transcript_words, event);
 		json_put(line, "event", json_incref(event));
 	} else {
 		put_plain_line(sandbox, stream, line);
 	}
-	buf_truncate(&scribe->lines[stream], 0);
+	buf_truncate(&writer->lines[stream], 0);
 	json_add_line(&text, line);
-	scribe->written += text.len;
-	if (scribe->written > MOST_OVERHEAD &&
-	    scribe->written - MOST_OVERHEAD > sandbox->request->policy->limits.output.value) {
+	writer->written += text.len;
+	if (writer->written > MOST_OVERHEAD &&
+	    writer->written - MOST_OVERHEAD > sandbox->spec->policy->limits.output.value) {
 		sandbox_hit_limit(sandbox, "output");
 		return;
 	}
-	if (scribe->file < 0)
-		scribe->file = openat(sandbox->run.dir, TRANSCRIPT_FILE,
+	if (writer->file < 0)
+		writer->file = openat(sandbox->run.dir, TRANSCRIPT_FILE,
 				      O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-	if (scribe->file < 0 || write_all(scribe->file, text.data, text.len) < 0) {
+	if (writer->file < 0 || write_all(writer->file, text.data, text.len) < 0) {
 		int cause = errno;
 		if (!staging_check_disk(sandbox))
 			sandbox_conclude(
@@ -188,9 +188,9 @@ static void end_line(struct sandbox *sandbox, int stream)
 		act_on(sandbox, &arena, act);
 }
 
-static void hear(struct sandbox *sandbox, int stream, struct slice bytes)
+static void handle(struct sandbox *sandbox, int stream, struct slice bytes)
 {
-	struct buf *line = &scribe_of(sandbox)->lines[stream];
+	struct buf *line = &transcript_writer_of(sandbox)->lines[stream];
 	for (struct slice part; slice_take_until(&bytes, '\n', &part); end_line(sandbox, stream))
 		buf_add(line, part.ptr, part.len);
 	buf_add(line, bytes.ptr, bytes.len);
@@ -199,14 +199,15 @@ static void hear(struct sandbox *sandbox, int stream, struct slice bytes)
 }
 
 /* The client's exit status is 0 also after an interrupt, and it can be wrong about the rest. */
-static const char *why_it_failed(const struct sandbox *sandbox, const struct scribe *scribe)
+static const char *why_it_failed(const struct sandbox *sandbox,
+				 const struct transcript_writer *writer)
 {
-	if (scribe->has_failed)
+	if (writer->has_failed)
 		return arena_printf(sandbox->arena, "the agent ended with an error: %s",
-				    evidence_in(sandbox->arena, buf_text(&scribe->last_words)));
+				    evidence_in(sandbox->arena, buf_text(&writer->stderr_tail)));
 	if (sandbox->result.exit_code != 0)
 		return NULL;
-	if (!scribe->has_started || !scribe->has_ended)
+	if (!writer->has_started || !writer->has_ended)
 		return "the agent ended without saying that it had finished";
 	return sandbox->broker.turns
 		       ? NULL
@@ -215,49 +216,49 @@ static const char *why_it_failed(const struct sandbox *sandbox, const struct scr
 
 static void end(struct sandbox *sandbox)
 {
-	struct scribe *scribe = scribe_of(sandbox);
+	struct transcript_writer *writer = transcript_writer_of(sandbox);
 	for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
-		if (scribe->lines[stream].len)
+		if (writer->lines[stream].len)
 			end_line(sandbox, stream);
 	/* The lock tells `cordon watch` that a verdict is still to come. */
-	if (sandbox->request->policy->agent.judge.argv.len)
+	if (sandbox->spec->policy->agent.judge.argv.len)
 		flock(sandbox->run.dir, LOCK_EX | LOCK_NB);
-	sandbox->result.agent = scribe->summary =
-		json_pack("{sssIsIsI}", "kind", scribe->is_claude ? "claude" : "command",
-			  "tool_calls", scribe->tool_calls, "findings", scribe->findings,
-			  "refused_by_classifier", scribe->refusals);
-	if (!scribe->is_claude)
+	sandbox->result.agent = writer->summary =
+		json_pack("{sssIsIsI}", "kind", writer->is_claude ? "claude" : "command",
+			  "tool_calls", writer->tool_calls, "findings", writer->findings,
+			  "refused_by_classifier", writer->refusals);
+	if (!writer->is_claude)
 		return;
-	struct capture *out = &scribe->observer.captures[STDOUT_FILENO];
+	struct capture *out = &writer->observer.captures[STDOUT_FILENO];
 	capture_free(out);
-	*out = (struct capture){ sandbox->request->capture_size };
-	capture_add(out, buf_text(&scribe->last_words),
-		    scribe->has_failed ? 0 : scribe->last_words.len);
-	const char *why = sandbox->result.exit_code < 0 ? NULL : why_it_failed(sandbox, scribe);
+	*out = (struct capture){ sandbox->spec->capture_size };
+	capture_add(out, buf_text(&writer->stderr_tail),
+		    writer->has_failed ? 0 : writer->stderr_tail.len);
+	const char *why = sandbox->result.exit_code < 0 ? NULL : why_it_failed(sandbox, writer);
 	if (why)
 		sandbox_conclude(sandbox, OUTCOME_FAILED, why);
 }
 
-void scribe_init(struct scribe *scribe, bool is_claude)
+void transcript_writer_init(struct transcript_writer *writer, bool is_claude)
 {
-	*scribe = (struct scribe){ { .hear = hear, .end = end, .pipes = { -1, -1, -1 } },
-				   is_claude,
-				   .file = -1 };
-	scribe->commands = json_object();
-	scribe->observer.permitted = json_object();
+	*writer = (struct transcript_writer){
+		{ .handle = handle, .end = end, .pipes = { -1, -1, -1 } }, is_claude, .file = -1
+	};
+	writer->commands = json_object();
+	writer->observer.permitted = json_object();
 }
 
-void scribe_close(struct scribe *scribe)
+void transcript_writer_close(struct transcript_writer *writer)
 {
-	close_fd(&scribe->file);
-	array_each(line, scribe->lines)
+	close_fd(&writer->file);
+	array_each(line, writer->lines)
 		buf_free(line);
-	array_each(capture, scribe->observer.captures)
+	array_each(capture, writer->observer.captures)
 		capture_free(capture);
-	buf_free(&scribe->last_words);
-	json_decref(scribe->start);
-	json_decref(scribe->commands);
-	json_decref(scribe->observer.permitted);
-	json_decref(scribe->summary);
-	json_decref(scribe->observer.facts);
+	buf_free(&writer->stderr_tail);
+	json_decref(writer->start);
+	json_decref(writer->commands);
+	json_decref(writer->observer.permitted);
+	json_decref(writer->summary);
+	json_decref(writer->observer.facts);
 }

@@ -5,7 +5,7 @@
 #include "record/shapes.h"
 #include "sandbox/sandbox.h"
 
-struct scribe {
+struct transcript_writer {
 	struct observer observer; /* first, so that its callbacks find the scribe */
 	bool is_claude;
 	int file;
@@ -15,10 +15,10 @@ struct scribe {
 	json_t *start;
 	json_t *commands; /* its keys: the shell commands that have no answer yet */
 	bool has_started, has_ended, has_failed;
-	struct buf last_words;
+	struct buf stderr_tail;
 	json_int_t tool_calls, findings, refusals;
 	json_t *summary;
 };
 
-void scribe_init(struct scribe *scribe, bool is_claude);
-void scribe_close(struct scribe *scribe);
+void transcript_writer_init(struct transcript_writer *writer, bool is_claude);
+void transcript_writer_close(struct transcript_writer *writer);

@@ -11,7 +11,7 @@
 enum {
 	LOOK_EVERY_MS = 100,
 	SHOWN_LINES = 4,
-	VIEWER_PATIENCE_MS = 5000
+	VIEWER_TIMEOUT_MS = 5000
 };
 
 /* In a process of its own, so that a reader who stops cannot hold up the supervisor. */
@@ -39,14 +39,14 @@ static _Noreturn void show_transcript(const struct store *store, int lifeline)
 	_exit(0);
 }
 
-static bool tell_viewer(const char *id, void *lifeline)
+static bool notify_viewer(const char *id, void *lifeline)
 {
 	send(*(int *)lifeline, id, RUN_ID_LEN, MSG_NOSIGNAL);
 	return true;
 }
 
-json_t *agent_run_in_view(struct arena *arena, const struct store *store,
-			  struct run_request request, const char *prompt, bool shows, int *status)
+json_t *agent_run_in_view(struct arena *arena, const struct store *store, struct run_spec request,
+			  const char *prompt, bool shows, int *status)
 {
 	string_list notices = { 0 };
 	int ends[2] = { -1, -1 };
@@ -63,11 +63,11 @@ json_t *agent_run_in_view(struct arena *arena, const struct store *store,
 	auto_close int lifeline = ends[0];
 	/* What is typed is an answer to an approval, and never the agent's input. */
 	dup2(null, STDIN_FILENO);
-	request.created = viewer > 0 ? tell_viewer : NULL;
+	request.created = viewer > 0 ? notify_viewer : NULL;
 	request.listener = &lifeline;
 	json_t *result = agent_run(arena, store, request, prompt, status, &notices);
 	if (viewer > 0 && shutdown(lifeline, SHUT_WR) == 0 &&
-	    poll(&(struct pollfd){ lifeline, POLLIN }, 1, VIEWER_PATIENCE_MS) > 0)
+	    poll(&(struct pollfd){ lifeline, POLLIN }, 1, VIEWER_TIMEOUT_MS) > 0)
 		waitpid(viewer, NULL, 0);
 	vec_each(notice, &notices)
 		say("%s", *notice);

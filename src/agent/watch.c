@@ -50,12 +50,12 @@ static bool charge(struct watched *watched, const json_t *event)
 {
 	bool has_amount = false;
 	size_t index;
-	json_t *demand;
-	json_array_foreach(json_object_get(event, "demands"), index, demand) {
-		const char *name = json_get_text(demand, "capability");
+	json_t *required;
+	json_array_foreach(json_object_get(event, "demands"), index, required) {
+		const char *name = json_get_text(required, "capability");
 		struct decimal before = { 0 }, amount;
 		struct error ignored;
-		if (decimal_parse(json_get_text(demand, "amount"), &amount, &ignored) < 0)
+		if (decimal_parse(json_get_text(required, "amount"), &amount, &ignored) < 0)
 			continue;
 		decimal_parse(json_get_text(watched->spent, name), &before, &ignored);
 		json_put(watched->spent, name,
@@ -264,7 +264,7 @@ void feed_advance(struct watch_feed *feed)
 	auto_arena struct arena arena = { 0 };
 	string_list ids = { 0 };
 	pid_t holder;
-	bool is_running = feed->batch && batch_holder(feed->batch, &holder);
+	bool is_running = feed->batch && batch_owner(feed->batch, &holder);
 	/* So that a run whose supervisor has died gets its end. */
 	recover_runs(&arena, feed->store, false);
 	if (feed->batch)
@@ -277,7 +277,7 @@ void feed_advance(struct watch_feed *feed)
 			feed_add_run(feed, *id);
 	bool has_live = false;
 	for (struct watched **place = &feed->runs; *place;) {
-		bool is_live = live_holder(feed->store, (*place)->run.id, &holder);
+		bool is_live = live_owner(feed->store, (*place)->run.id, &holder);
 		bool has_result = faccessat((*place)->run.dir, RESULT_FILE, F_OK, 0) == 0;
 		read_run(feed, *place);
 		bool is_judged = has_result && is_being_judged(*place);

@@ -5,11 +5,11 @@
 
 enum {
 	TAIL_LEN = 1200,
-	PATIENCE_MS = 300,
+	TIMEOUT_MS = 300,
 	MOST_READS = 100
 };
 
-void last_words_hear(struct last_words *words)
+void stderr_tail_read(struct stderr_tail *words)
 {
 	ssize_t got = read(words->fd, buf_reserve(&words->tail, TAIL_LEN), TAIL_LEN);
 	if (got <= 0) {
@@ -26,14 +26,14 @@ void last_words_hear(struct last_words *words)
 		buf_drop_front(&words->tail, words->tail.len - TAIL_LEN);
 }
 
-const char *last_words_line(struct last_words *words)
+const char *stderr_tail_line(struct stderr_tail *words)
 {
 	struct buf *tail = &words->tail;
 	size_t kept = 0;
 	for (int reads = 0; reads < MOST_READS && words->fd >= 0 &&
-			    poll(&(struct pollfd){ words->fd, POLLIN, 0 }, 1, PATIENCE_MS) > 0;
+			    poll(&(struct pollfd){ words->fd, POLLIN, 0 }, 1, TIMEOUT_MS) > 0;
 	     reads++)
-		last_words_hear(words);
+		stderr_tail_read(words);
 	for (size_t i = 0; i < tail->len; i++) {
 		bool is_blank = strchr(" \r\n", tail->data[i]);
 		if (!is_blank)
@@ -45,7 +45,7 @@ const char *last_words_line(struct last_words *words)
 	return tail->len ? tail->data : "it ended without a word";
 }
 
-void last_words_close(struct last_words *words)
+void stderr_tail_close(struct stderr_tail *words)
 {
 	close_fd(&words->fd);
 	buf_free(&words->tail);

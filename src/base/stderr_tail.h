@@ -3,14 +3,14 @@
 
 #include "base/buf.h"
 
-struct last_words {
+struct stderr_tail {
 	int fd; /* -1 once it has ended */
 	struct buf tail;
 	bool is_final;
 };
 
 /* Reads once, so call it when fd is readable. */
-void last_words_hear(struct last_words *words);
+void stderr_tail_read(struct stderr_tail *words);
 /* Waits a moment for the rest, and gives it all as one line. */
-const char *last_words_line(struct last_words *words);
-void last_words_close(struct last_words *words);
+const char *stderr_tail_line(struct stderr_tail *words);
+void stderr_tail_close(struct stderr_tail *words);

@@ -72,7 +72,7 @@ static int check_output(const struct running *running, struct error *err)
 	if (is_over(tool->output, running->most_output))
 		return fail(err, "the answer of %s is over %s", tool->argv.at[0],
 			    format_size(running->most_output).text);
-	if (!tool->is_heard && is_over(running->errors, LARGEST_ERRORS))
+	if (!tool->is_received && is_over(running->errors, LARGEST_ERRORS))
 		return fail(err, "%s wrote over %s of messages", tool->argv.at[0],
 			    format_size(LARGEST_ERRORS).text);
 	return 0;
@@ -81,8 +81,8 @@ static int check_output(const struct running *running, struct error *err)
 static int await_tool(const struct running *running, int *status, struct error *err)
 {
 	const struct tool *tool = running->tool;
-	int64_t patience = tool->timeout_ms ? tool->timeout_ms : TOOL_PATIENCE_MS,
-		end = steady_clock_ms() + patience;
+	int64_t timeout = tool->timeout_ms ? tool->timeout_ms : TOOL_TIMEOUT_MS,
+		end = steady_clock_ms() + timeout;
 	auto_close int pidfd = pidfd_open(running->pid, 0);
 	struct pollfd ending = { pidfd, POLLIN };
 	pid_t ended;
@@ -92,7 +92,7 @@ static int await_tool(const struct running *running, int *status, struct error *
 			kill(running->pid, SIGTERM);
 			poll(&ending, 1, GRACE_MS);
 			error_format(err, 0, "%s did not finish within %s", tool->argv.at[0],
-				     format_duration((uint64_t)patience).text);
+				     format_duration((uint64_t)timeout).text);
 			err->code = ETIMEDOUT;
 		} else if (check_output(running, err) == 0 &&
 			   (!tool->watch || tool->watch(tool->user, err) >= 0)) {
@@ -126,7 +126,7 @@ static int run(const struct tool *tool, size_t most_output, struct error *err)
 	char said[QUOTED_BYTES + 1] = "";
 	int status = -1;
 	auto_close int errors =
-		tool->is_heard ? dup(STDERR_FILENO) : memfd_create("errors", MFD_CLOEXEC);
+		tool->is_received ? dup(STDERR_FILENO) : memfd_create("errors", MFD_CLOEXEC);
 	pid_t pid = tool_start(tool, errors, err);
 	if (pid < 0)
 		return -1;
@@ -134,7 +134,7 @@ static int run(const struct tool *tool, size_t most_output, struct error *err)
 		return -1;
 	if (status == 0)
 		return 0;
-	off_t end = tool->is_heard ? 0 : lseek(errors, 0, SEEK_END);
+	off_t end = tool->is_received ? 0 : lseek(errors, 0, SEEK_END);
 	ssize_t got = end > 0 ? pread(errors, said, QUOTED_BYTES,
 				      end > QUOTED_BYTES ? end - QUOTED_BYTES : 0)
 			      : 0;

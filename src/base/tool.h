@@ -8,7 +8,7 @@
 #include "base/error.h"
 
 enum {
-	TOOL_PATIENCE_MS = 6 * 3600 * 1000
+	TOOL_TIMEOUT_MS = 6 * 3600 * 1000
 };
 
 struct tool {
@@ -18,11 +18,11 @@ struct tool {
 	int output;         /* for its stdout */
 	const int *input;   /* for its stdin, or NULL */
 	bool is_apart;      /* from the terminal, whose Ctrl-C is for its caller to act on */
-	bool is_heard; /* its stderr is the operator's; otherwise its end goes into the error */
+	bool is_received; /* its stderr is the operator's; otherwise its end goes into the error */
 	/* Called several times a second while it runs. A failure ends it. */
 	int (*watch)(void *user, struct error *err);
 	void *user;
-	int64_t timeout_ms; /* 0 for TOOL_PATIENCE_MS. When it passes, the error's code is
+	int64_t timeout_ms; /* 0 for TOOL_TIMEOUT_MS. When it passes, the error's code is
 			       ETIMEDOUT. */
 };
 

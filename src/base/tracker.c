@@ -38,7 +38,7 @@ struct update {
 	uint64_t first_look;
 	struct tracked *start, *entering; /* of the current walk */
 	struct buf path;
-	bool stirred;
+	bool is_dirty;
 };
 
 static bool tracks_files(const struct tracker *tracker)
@@ -71,7 +71,7 @@ static void take_event(struct update *update, const struct inotify_event *event)
 	if (!folder)
 		return;
 	/* Looking into a closed folder changes its mode and back, which must not count. */
-	update->stirred |= !(event->mask & IN_ATTRIB) || (event->len && !is_folder);
+	update->is_dirty |= !(event->mask & IN_ATTRIB) || (event->len && !is_folder);
 	if (event->mask & IN_IGNORED) {
 		tracked_set_watch(&tracker->tree, folder, 0);
 		make_due(update, folder, true);
@@ -203,7 +203,7 @@ static void report(struct update *update, const struct tracked *node, const stru
 static void remember(struct update *update, struct tracked *node, const struct stat *st)
 {
 	bool is_other = node->mode != st->st_mode || node->ino != st->st_ino;
-	update->stirred |= is_other;
+	update->is_dirty |= is_other;
 	if (is_other || node->is_written || node->size != st->st_size ||
 	    node->modified != nanoseconds(st->st_mtim) || node->changed != nanoseconds(st->st_ctim))
 		report(update, node, st);
@@ -389,7 +389,7 @@ static int catch_up(struct update *update, struct error *err)
 	for (int pass = 0; pass < MOST_PASSES; pass++) {
 		if (status < 0 || (pass == 0 && tracker->must_walk)) {
 			tracker->must_walk = false;
-			update->stirred = true;
+			update->is_dirty = true;
 			status = walk_below(update, &tracker->tree.top, err);
 		}
 		for (size_t end = update->due.len; status == 0 && done < end; done++)
@@ -420,13 +420,13 @@ static void end_update(struct update *update)
 	arena_free(&update->arena);
 }
 
-int tracker_update(struct tracker *tracker, bool *stirred, struct error *err)
+int tracker_update(struct tracker *tracker, bool *is_dirty, struct error *err)
 {
 	struct update update = { .tracker = tracker, .first_look = tracker->look };
 	take_events(&update);
 	take_doubt(&update);
 	int status = catch_up(&update, err);
-	*stirred |= update.stirred || status < 0;
+	*is_dirty |= update.is_dirty || status < 0;
 	end_update(&update);
 	return status;
 }
@@ -447,7 +447,7 @@ struct tracker *tracker_open(int top, const struct tracker_settings *settings, s
 {
 	auto_close int fd = top;
 	struct stat st;
-	bool stirred = false;
+	bool is_dirty = false;
 	if (fd < 0 || fstat(fd, &st) < 0) {
 		error_format(err, errno, "cannot open it");
 		return NULL;
@@ -459,7 +459,7 @@ struct tracker *tracker_open(int top, const struct tracker_settings *settings, s
 				     .device = st.st_dev,
 				     .inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
 				     .must_walk = true };
-	if (tracker_update(tracker, &stirred, err) < 0) {
+	if (tracker_update(tracker, &is_dirty, err) < 0) {
 		tracker_close(tracker);
 		return NULL;
 	}

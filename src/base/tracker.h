@@ -29,10 +29,10 @@ struct tracker_settings {
 /* Takes over top, an O_PATH descriptor. What is there now is not reported. */
 struct tracker *tracker_open(int top, const struct tracker_settings *settings, struct error *err);
 /*
- * Reports what has changed since the last call. Sets *stirred unless it is certain that nothing
+ * Reports what has changed since the last call. Sets *changed unless it is certain that nothing
  * happened. After a failure, the next call reports what this one missed.
  */
-int tracker_update(struct tracker *tracker, bool *stirred, struct error *err);
+int tracker_update(struct tracker *tracker, bool *is_dirty, struct error *err);
 /* Makes the next update walk, which finds a write through a name that has since been removed. */
 void tracker_doubt_all(struct tracker *tracker);
 /*

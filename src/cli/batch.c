@@ -55,13 +55,13 @@ static int check_all(struct batch *batch, const char *file, struct error *err)
 	struct policy bare = batch->policy;
 	bare.workspace.path = NULL;
 	if (check_nothing_shared(&batch->policy, err) < 0 ||
-	    (batch->is_remote && parcel_check_policy(batch, err) < 0) ||
+	    (batch->is_remote && payload_check_policy(batch, err) < 0) ||
 	    batch_find_secrets(batch, err) < 0 ||
 	    gates_check_policy(batch->arena, &bare, GATES_FOR_COMMANDS, err) < 0 ||
-	    intake_check(batch, file, &sample, err) < 0)
+	    tasks_validate(batch, file, &sample, err) < 0)
 		return -1;
 	enum gate_choice choice = batch->has_prompts ? GATES_FOR_AGENT : GATES_FOR_COMMANDS;
-	struct run_request request = { &sample, &batch->redactor, batch->credentials };
+	struct run_spec request = { &sample, &batch->redactor, batch->credentials };
 	/* Each node has its own mounts, and passes the gates of a host for itself. */
 	if (batch->is_remote)
 		sample.mounts = (mount_list){ 0 };
@@ -84,7 +84,7 @@ static int prepare_new(const struct invocation *call, struct batch *batch, struc
 	batch->is_workspace_stated = workspace && node_get(workspace, "path");
 	batch->current = path_current(call->arena);
 	batch->frozen = policy_freeze(call->arena, &batch->policy);
-	if (intake_read(batch, call->words.at[0], err) < 0 ||
+	if (tasks_read(batch, call->words.at[0], err) < 0 ||
 	    check_all(batch, call->words.at[0], err) < 0)
 		return -1;
 	return batch_create(batch, err);
@@ -129,7 +129,7 @@ static int prepare_resumed(const struct invocation *call, struct batch *batch, s
 	if (batch_open(batch, call->values[OPTION_RESUME], err) < 0)
 		return -1;
 	const char *id = batch->folder.id;
-	if (batch_holder(&batch->folder, &pid))
+	if (batch_owner(&batch->folder, &pid))
 		return fail(err, "%s is still running; `cordon stop %s` ends it", id, id);
 	if (read_jobs(call, batch, err) < 0 || restore_policy(call, batch, err) < 0)
 		return -1;
@@ -147,7 +147,7 @@ static size_t choose_jobs(const struct batch *batch)
 		return jobs;
 	}
 	size_t wanted = batch->jobs ? batch->jobs : (size_t)sysconf(_SC_NPROCESSORS_ONLN);
-	size_t fit = room_count(&batch->policy), most = fit < MOST_JOBS ? fit : MOST_JOBS;
+	size_t fit = capacity_count(&batch->policy), most = fit < MOST_JOBS ? fit : MOST_JOBS;
 	size_t jobs = wanted < most ? wanted : most ? most : 1;
 	say("%s: %zu task%s, %zu at a time; %zu run%s of %s fit%s in this host's memory%s",
 	    batch->folder.id, batch->count, batch->count == 1 ? "" : "s", jobs, fit,
@@ -191,7 +191,7 @@ static int leave_caller(const struct batch *batch, struct error *err)
 static int detach(const struct invocation *call, struct batch *batch, size_t jobs,
 		  struct error *err)
 {
-	auto_buf struct buf heard = { 0 };
+	auto_buf struct buf received = { 0 };
 	int ends[2];
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return fail_errno(err, "cannot make a pipe");
@@ -210,9 +210,10 @@ static int detach(const struct invocation *call, struct batch *batch, size_t job
 	close_fd(&to_parent);
 	if (pid < 0)
 		return fail_errno(err, "cannot detach");
-	read_all(from_child, sizeof err->text, &heard);
-	if (!text_equal(buf_text(&heard), batch->folder.id))
-		return fail(err, "%s", heard.len ? heard.data : "the batch died as it started");
+	read_all(from_child, sizeof err->text, &received);
+	if (!text_equal(buf_text(&received), batch->folder.id))
+		return fail(err, "%s",
+			    received.len ? received.data : "the batch died as it started");
 	json_auto_t *answer = json_pack("{siss}", "v", BATCH_VERSION, "id", batch->folder.id);
 	if (call->values[OPTION_JSON])
 		json_print(answer);

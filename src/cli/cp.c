@@ -215,12 +215,13 @@ static int copy(const struct invocation *call, struct call *request, const struc
 		return fail(err, "stdin has no name, so name the file that it becomes");
 	const char *words[] = { goes_in ? target : source, porter.name };
 	if (is_stream) {
-		struct order order = order_of(arena, goes_in ? TASK_WRITE : TASK_READ, words, 1);
+		struct order order =
+			order_of(arena, goes_in ? OPERATION_WRITE : OPERATION_READ, words, 1);
 		return converse(request, run, &order, goes_in ? STDIN_FILENO : -1, STDOUT_FILENO,
 				err);
 	}
 	struct order order =
-		order_of(arena, goes_in ? TASK_UNPACK : TASK_PACK, words, 1U + goes_in);
+		order_of(arena, goes_in ? OPERATION_UNPACK : OPERATION_PACK, words, 1U + goes_in);
 	if (find_on_host(arena, run, goes_in ? source : target, &porter, err) < 0)
 		return -1;
 	return goes_in ? copy_bundle(request, run, &order, &porter, err)

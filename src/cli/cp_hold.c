@@ -75,9 +75,9 @@ static int add_findings(struct stage *stage, const struct run *run, struct error
 		add_if_below(stage, &stage->hidden, path_join(arena, own.workspace, *path));
 	vec_each(path, &own.pinned)
 		add_if_below(stage, &stage->pinned, path_join(arena, own.workspace, *path));
-	vec_each(file, &stage->watch.hidden)
+	vec_each(file, &stage->sweep_plan.hidden)
 		add_if_below(stage, &stage->hidden, file->path);
-	vec_each(file, &stage->watch.guarded)
+	vec_each(file, &stage->sweep_plan.guarded)
 		add_if_below(stage, &stage->guarded, file->path);
 	vec_sort(&stage->hidden, compare_folded);
 	vec_sort(&stage->pinned, compare_folded);
@@ -92,16 +92,17 @@ static int load_rules(struct stage *stage, const json_t *notes, const struct run
 	json_auto_t *start = audit_first_event(run);
 	const json_t *settings = json_object_get(start, "workspace");
 	struct policy *policy = arena_alloc(arena, sizeof *policy);
-	if (watch_from_json(arena, json_object_get(notes, "watch"), &stage->watch, err) < 0)
+	if (sweep_plan_from_json(arena, json_object_get(notes, "watch"), &stage->sweep_plan, err) <
+	    0)
 		return -1;
-	policy->workspace = stage->watch.rules.policy->workspace;
+	policy->workspace = stage->sweep_plan.rules.policy->workspace;
 	policy->workspace.path = policy->workspace.at = stage->workspace;
 	if (read_patterns(arena, json_object_get(settings, "hide"), &policy->workspace.hide, err) <
 		    0 ||
 	    read_patterns(arena, json_object_get(settings, "show"), &policy->workspace.show, err) <
 		    0)
 		return -1;
-	path_rules_init(arena, policy, &stage->watch.rules);
+	path_rules_init(arena, policy, &stage->sweep_plan.rules);
 	return add_findings(stage, run, err);
 }
 
@@ -110,7 +111,7 @@ static bool is_hidden(const struct holder *holder, const char *path)
 {
 	auto_arena struct arena arena = { 0 };
 	const struct stage *stage = &holder->stage;
-	const struct path_rules *rules = &stage->watch.rules;
+	const struct path_rules *rules = &stage->sweep_plan.rules;
 	const char *host_path = path_join(&arena, stage->workspace, path);
 	mode_t mode = entry_mode(stage->host, path);
 	if (!mode)
@@ -167,7 +168,7 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 /* A link named .env or .aws makes a secret of what it leads to. */
 static bool is_behind_secret_link(const struct holder *holder)
 {
-	const struct path_rules *rules = &holder->stage.watch.rules;
+	const struct path_rules *rules = &holder->stage.sweep_plan.rules;
 	vec_each(link, &holder->copy->links) {
 		struct stat st;
 		if (stat(*link, &st) < 0)
@@ -183,7 +184,7 @@ static bool is_behind_secret_link(const struct holder *holder)
 static int judge_and_remove(struct holder *holder, struct error *err)
 {
 	struct stage *stage = &holder->stage;
-	const struct path_rules *rules = &stage->watch.rules;
+	const struct path_rules *rules = &stage->sweep_plan.rules;
 	struct walker walker = {
 		.user = holder,
 		.root_flags = decide_root(stage->arena, rules, rules->roots.at, true).pattern ||

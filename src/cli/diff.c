@@ -136,7 +136,7 @@ int command_diff(const struct invocation *call, struct error *err)
 	json_auto_t *list = json_array();
 	const json_t *settings = json_object_get(start, "workspace");
 	const char *workspace = path_real_so_far(arena, json_get_text(settings, "path"));
-	bool is_live = live_holder(&store, run.id, &(pid_t){ 0 });
+	bool is_live = live_owner(&store, run.id, &(pid_t){ 0 });
 	int found = stage_take(arena, &run, WAIT_FOR_LOCK, &stage, err);
 	if (found < 0 || (found && show_staged(call, &stage, is_live, list, err) < 0))
 		return -1;

@@ -45,7 +45,7 @@ static int read_order(const struct invocation *call, struct order *order, struct
 	if (steps ? call->words.len > 1 : call->words.len < 2)
 		return fail(err, "exec takes a command or --steps FILE, and one of them only");
 	*order = steps ? (struct order){ 0 }
-		       : order_of(call->arena, TASK_COMMAND, call->words.at + 1,
+		       : order_of(call->arena, OPERATION_COMMAND, call->words.at + 1,
 				  call->words.len - 1);
 	order->cwd = call->values[OPTION_CWD];
 	if (timeout && parse_duration(timeout, &order->timeout_ms, err) < 0)

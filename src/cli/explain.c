@@ -7,7 +7,7 @@
 static void apply_plan(const struct plan *plan, const char *path, bool exists,
 		       struct path_decision *decision)
 {
-	const struct share *share = &plan->shares.at[decision->root - plan->watch.rules.roots.at];
+	const struct share *share = &plan->shares.at[decision->root - plan->sweep.rules.roots.at];
 	enum guard_kind strongest = GUARD_PIN;
 	vec_each(guard, &share->guards)
 		if (guard->kind > strongest &&
@@ -45,14 +45,14 @@ static int explain_path(const struct invocation *call, const struct policy *poli
 		vec_push(arena, &plan.own_files, policy->file);
 	if (!plan.state_path || plan_make(arena, &plan, err) < 0)
 		return -1;
-	watch_close(&plan.watch);
+	sweep_plan_close(&plan.sweep);
 	const char *named = call->words.at[1];
 	const char *path = path_real_so_far(
 		arena, named[0] == '/' ? named : path_join(arena, path_current(arena), named));
 	struct stat st;
 	bool exists = lstat(path, &st) == 0;
 	struct path_decision decision =
-		decide_path(arena, &plan.watch.rules, path, exists && S_ISDIR(st.st_mode));
+		decide_path(arena, &plan.sweep.rules, path, exists && S_ISDIR(st.st_mode));
 	if (decision.root) {
 		apply_plan(&plan, path, exists, &decision);
 	} else if (policy->image.digest) {

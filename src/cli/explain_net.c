@@ -35,10 +35,10 @@ int explain_net(const struct invocation *call, const struct policy *policy, stru
 		};
 	bool asks = false;
 	if (decision.grantable && policy_asks_about_hosts(policy)) {
-		struct ruling ruling = judge_unknown_host(
+		struct decision unknown = evaluate_unknown_host(
 			arena, policy, authority_format(&asked.host, asked.first_port).text);
-		asks = ruling.verdict == VERDICT_ASK;
-		decision.why = ruling.why;
+		asks = unknown.verdict == VERDICT_ASK;
+		decision.why = unknown.why;
 	}
 	json_auto_t *answer = json_pack("{sssssososo}", "target", asked.text, "decision",
 					decision.entry ? "allow"

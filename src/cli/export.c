@@ -12,7 +12,7 @@
 #include "workspace/scan/held.h"
 
 enum {
-	READER_PATIENCE_MS = 10000
+	READER_TIMEOUT_MS = 10000
 };
 
 /* A run can have both staged changes and files that the sweep took from its mounts. */
@@ -111,7 +111,7 @@ static int write_list(const struct exporter *exporter, struct slice rest, struct
 	for (struct slice part; rest.len;) {
 		slice_take(&rest, rest.len < PIPE_BUF ? rest.len : PIPE_BUF, &part);
 		if (exporter->is_live &&
-		    poll(&(struct pollfd){ STDOUT_FILENO, POLLOUT, 0 }, 1, READER_PATIENCE_MS) == 0)
+		    poll(&(struct pollfd){ STDOUT_FILENO, POLLOUT, 0 }, 1, READER_TIMEOUT_MS) == 0)
 			return fail(err,
 				    "nothing was exported, since nobody reads the list and the "
 				    "sandbox's requests wait for it; page through `cordon diff %s` "
@@ -266,8 +266,8 @@ static int open_run(struct exporter *exporter, const struct store *store, struct
 	pid_t pid;
 	if (run_find(store, exporter->order->reference, run, err) < 0)
 		return -1;
-	exporter->is_live = live_holder(store, run->id, &pid);
-	if (exporter->is_live && client_hold_still(run, &exporter->supervisor, err) < 0)
+	exporter->is_live = live_owner(store, run->id, &pid);
+	if (exporter->is_live && client_lock_for_export(run, &exporter->supervisor, err) < 0)
 		return -1;
 	int found = stage_take(exporter->call->arena, run, WAIT_FOR_LOCK, &exporter->stage, err);
 	exporter->is_staged = found > 0;

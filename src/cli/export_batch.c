@@ -26,7 +26,7 @@ static const char *waiting_for(struct arena *arena, const struct round *round, c
 	struct error ignored;
 	pid_t pid;
 	if (!text_equal(json_get_text(line, "event"), "task.start") ||
-	    !*json_get_text(line, "task") || live_holder(round->store, id, &pid) ||
+	    !*json_get_text(line, "task") || live_owner(round->store, id, &pid) ||
 	    run_open(round->store, id, &run) < 0)
 		return NULL;
 	int found = stage_open(arena, &run, &stage, &ignored);
@@ -72,7 +72,7 @@ static int check_apart(struct round *round, const struct batch_folder *batch, st
 	const char *folder;
 	json_t *task;
 	pid_t pid;
-	if (batch_holder(batch, &pid))
+	if (batch_owner(batch, &pid))
 		return fail(err,
 			    "%s is still running, and later tasks would see the changes; wait, or "
 			    "add --to DIR",

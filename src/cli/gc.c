@@ -115,7 +115,7 @@ static bool is_of_running_batch(const struct store *store, const struct run *run
 	pid_t pid;
 	return batch_find(store, json_get_text(json_object_get(start, "batch"), "id"), &batch,
 			  &ignored) > 0 &&
-	       batch_holder(&batch, &pid);
+	       batch_owner(&batch, &pid);
 }
 
 /* Returns whether the run was removed, or -1. */

@@ -7,7 +7,7 @@
 #include "workspace/view/stage.h"
 
 enum {
-	STDERR_PATIENCE_MS = 2000
+	STDERR_TIMEOUT_MS = 2000
 };
 
 static int read_disposal(const struct invocation *call, const struct policy *policy,
@@ -31,7 +31,7 @@ static void warn_of_namesake(struct arena *arena, const struct store *store, con
 	held_list held = { 0 };
 	struct error ignored;
 	pid_t pid;
-	if (run_find(store, name, &run, &ignored) < 0 || live_holder(store, run.id, &pid))
+	if (run_find(store, name, &run, &ignored) < 0 || live_owner(store, run.id, &pid))
 		return;
 	json_auto_t *start = audit_first_event(&run);
 	held_read(arena, &run, &held, &ignored);
@@ -61,7 +61,7 @@ static int find_credentials(const struct invocation *call, struct launching *lau
 int launching_prepare(const struct invocation *call, const char *default_timeout,
 		      struct launching *launching, struct error *err)
 {
-	struct run_request *request = &launching->request;
+	struct run_spec *request = &launching->request;
 	struct policy_source source = call->policy;
 	source.default_trust = request->is_gateway ? "generated" : NULL;
 	source.default_timeout = default_timeout;
@@ -87,12 +87,12 @@ void launching_close(struct launching *launching)
 	json_decref(launching->request.credentials);
 }
 
-void report_ending(struct arena *arena, const struct run_request *request,
-		   const struct result *result, const string_list *notices)
+void report_ending(struct arena *arena, const struct run_spec *request, const struct result *result,
+		   const string_list *notices)
 {
 	/* With 2>&1, a reader that has stopped would hold these lines too. */
 	if ((!notices->len && !result->reason) ||
-	    poll(&(struct pollfd){ STDERR_FILENO, POLLOUT, 0 }, 1, STDERR_PATIENCE_MS) <= 0)
+	    poll(&(struct pollfd){ STDERR_FILENO, POLLOUT, 0 }, 1, STDERR_TIMEOUT_MS) <= 0)
 		return;
 	vec_each(notice, notices)
 		say("%s", *notice);
@@ -100,7 +100,7 @@ void report_ending(struct arena *arena, const struct run_request *request,
 		say("%s", redact_text(arena, request->redactor, result->reason));
 }
 
-int report_result(const struct invocation *call, const struct run_request *request,
+int report_result(const struct invocation *call, const struct run_spec *request,
 		  const struct result *result, const string_list *notices)
 {
 	report_ending(call->arena, request, result, notices);

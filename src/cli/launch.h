@@ -8,7 +8,7 @@ struct launching {
 	struct store store;
 	struct policy policy;
 	struct redactor redactor;
-	struct run_request request;
+	struct run_spec request;
 	bool is_for_setup; /* which has no broker, but must not see its credentials either */
 };
 #define NO_LAUNCHING ((struct launching){ .store.fd = -1 })
@@ -18,10 +18,10 @@ int launching_prepare(const struct invocation *call, const char *default_timeout
 		      struct launching *launching, struct error *err);
 void launching_close(struct launching *launching);
 /* The notices and the reason, on stderr. */
-void report_ending(struct arena *arena, const struct run_request *request,
-		   const struct result *result, const string_list *notices);
+void report_ending(struct arena *arena, const struct run_spec *request, const struct result *result,
+		   const string_list *notices);
 /* The same, and the result if --json asks for it. Returns the exit status. */
-int report_result(const struct invocation *call, const struct run_request *request,
+int report_result(const struct invocation *call, const struct run_spec *request,
 		  const struct result *result, const string_list *notices);
 
 /*

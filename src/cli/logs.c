@@ -57,7 +57,7 @@ static int print_log(const struct invocation *call, const struct store *store,
 	if (audit_reader_open(&reader, run, err) < 0)
 		return -1;
 	for (bool following = call->values[OPTION_FOLLOW], last_pass = false; !last_pass;) {
-		last_pass = !following || !live_holder(store, run->id, &pid);
+		last_pass = !following || !live_owner(store, run->id, &pid);
 		if (following && last_pass)
 			recover_runs(call->arena, store, false);
 		while (audit_reader_next(&reader)) {
@@ -110,7 +110,7 @@ static int verify_log(const struct invocation *call, const struct store *store,
 	struct audit_check check = { 0 };
 	struct error problem;
 	pid_t pid;
-	bool running = live_holder(store, run->id, &pid);
+	bool running = live_owner(store, run->id, &pid);
 	bool intact = check_log(call, run, running, &check, &problem) == 0;
 	json_auto_t *answer =
 		json_pack("{sssbsbsIso}", "id", run->id, "intact", intact, "running", running,

@@ -22,7 +22,7 @@ static json_t *describe(const struct store *store, const char *id, bool all)
 {
 	AUTO(run_close) struct run run = NO_RUN;
 	pid_t pid;
-	bool running = live_holder(store, id, &pid);
+	bool running = live_owner(store, id, &pid);
 	if ((!running && !all) || run_open(store, id, &run) < 0)
 		return NULL;
 	json_auto_t *start = audit_first_event(&run);

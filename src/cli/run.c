@@ -57,7 +57,7 @@ static int run_unconfined(const struct invocation *call, struct launching *launc
 int command_run(const struct invocation *call, struct error *err)
 {
 	AUTO(launching_close) struct launching launching = NO_LAUNCHING;
-	struct run_request *request = &launching.request;
+	struct run_spec *request = &launching.request;
 	if (read_capture_size(call, LARGEST_CAPTURE, &request->capture_size, err) < 0 ||
 	    launching_prepare(call, NULL, &launching, err) < 0)
 		return -1;

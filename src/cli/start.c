@@ -19,15 +19,15 @@ static void point_at_nothing(int fd)
 		_exit(EXIT_REFUSED);
 }
 
-static bool tell_parent(const char *id, void *listener)
+static bool notify_parent(const char *id, void *listener)
 {
 	struct readiness *readiness = listener;
 	if (readiness->is_detached)
 		point_at_nothing(STDERR_FILENO);
 	readiness->is_told = true;
-	bool is_heard = send(readiness->socket, id, RUN_ID_LEN, MSG_NOSIGNAL) == RUN_ID_LEN;
+	bool is_received = send(readiness->socket, id, RUN_ID_LEN, MSG_NOSIGNAL) == RUN_ID_LEN;
 	close_fd(&readiness->socket);
-	return is_heard;
+	return is_received;
 }
 
 /* Whoever waits for the end of a pipe that cordon was given must not wait for the sandbox's. */
@@ -54,7 +54,7 @@ static _Noreturn void become_supervisor(const struct invocation *call, struct la
 	}
 	close_inherited(launching, &readiness);
 	launching->request.is_attached = !readiness.is_detached;
-	launching->request.announce = tell_parent;
+	launching->request.announce = notify_parent;
 	launching->request.listener = &readiness;
 	sandbox_run(call->arena, &launching->store, &launching->request, &sandbox);
 	const char *reason = sandbox.result.reason ? sandbox.result.reason : "it ended at once";
@@ -72,7 +72,7 @@ static _Noreturn void become_supervisor(const struct invocation *call, struct la
 pid_t fork_supervisor(const struct invocation *call, struct launching *launching, int lifeline,
 		      struct run *run, struct error *err)
 {
-	auto_buf struct buf heard = { 0 };
+	auto_buf struct buf received = { 0 };
 	int ends[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return fail_errno(err, "cannot make a socket pair");
@@ -84,11 +84,12 @@ pid_t fork_supervisor(const struct invocation *call, struct launching *launching
 	close(ends[1]);
 	if (pid < 0)
 		return fail_errno(err, "cannot start the supervisor");
-	read_all(own_end, sizeof err->text, &heard);
-	if (heard.len == RUN_ID_LEN && run_open(&launching->store, heard.data, run) == 0)
+	read_all(own_end, sizeof err->text, &received);
+	if (received.len == RUN_ID_LEN && run_open(&launching->store, received.data, run) == 0)
 		return pid;
 	waitpid(pid, NULL, 0);
-	return fail(err, "%s", heard.len ? heard.data + 1 : "the supervisor died as it started");
+	return fail(err, "%s",
+		    received.len ? received.data + 1 : "the supervisor died as it started");
 }
 
 static bool print_id(const char *id, void *listener)

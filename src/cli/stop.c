@@ -13,7 +13,7 @@
 int ask_to_stop(const struct store *store, const char *id, struct error *err)
 {
 	pid_t pid, again;
-	if (!live_holder(store, id, &pid)) {
+	if (!live_owner(store, id, &pid)) {
 		say("run %s has already ended", id);
 		return 0;
 	}
@@ -26,7 +26,7 @@ int ask_to_stop(const struct store *store, const char *id, struct error *err)
 	auto_close int supervisor = pidfd_open(pid, 0);
 	if (supervisor < 0 && errno == ESRCH)
 		return 0;
-	if (supervisor >= 0 && (!live_holder(store, id, &again) || (again >= 0 && again != pid)))
+	if (supervisor >= 0 && (!live_owner(store, id, &again) || (again >= 0 && again != pid)))
 		return 0;
 	if (supervisor < 0 || again < 0)
 		return fail_errno(err, "cannot find the supervisor of run %s", id);
@@ -44,13 +44,13 @@ static int stop_batch(const struct store *store, const char *reference, struct e
 	pid_t pid, again;
 	if (batch_find(store, reference, &batch, err) < 0)
 		return -1;
-	if (!batch_holder(&batch, &pid))
+	if (!batch_owner(&batch, &pid))
 		say("%s has already ended", batch.id);
 	else if (pid == 0)
 		return fail(err, "%s was started in another PID namespace; stop it from there",
 			    batch.id);
 	auto_close int holder = pid ? pidfd_open(pid, 0) : -1;
-	if (holder >= 0 && batch_holder(&batch, &again) && again == pid &&
+	if (holder >= 0 && batch_owner(&batch, &again) && again == pid &&
 	    (pidfd_send_signal(holder, SIGCONT, NULL, 0) < 0 ||
 	     pidfd_send_signal(holder, STOP_SIGNAL, NULL, 0) < 0) &&
 	    errno != ESRCH)
@@ -108,7 +108,7 @@ static bool await_image(const struct run *run, int lock)
 	return true;
 }
 
-/* A detached supervisor has no stderr, so its last words are said here. False if --export failed.
+/* A detached supervisor has no stderr, so its notices are said here. False if --export failed.
  */
 static bool say_ending(struct arena *arena, const struct store *store, const char *id)
 {

@@ -6,7 +6,7 @@
 #include "base/units.h"
 
 enum {
-	PATIENCE_MS = 30000
+	TIMEOUT_MS = 30000
 };
 
 struct order order_of(struct arena *arena, uint32_t kind, const char *const *words, size_t count)
@@ -70,7 +70,8 @@ int call_open(struct call *call, const struct run *run, const struct order *orde
 {
 	auto_buf struct buf payload = { 0 };
 	order_encode(order, &payload);
-	if (payload.len > (order->kind < TASK_COUNT ? REQUEST_MAX_BYTES : CONTROL_LARGEST_FRAME))
+	if (payload.len >
+	    (order->kind < OPERATION_COUNT ? REQUEST_MAX_BYTES : CONTROL_LARGEST_FRAME))
 		return fail(err, "a request's words and variables may be at most %s together",
 			    format_size(REQUEST_MAX_BYTES).text);
 	if (call->channel.fd < 0 && connect_to(call, run, err) < 0)
@@ -81,21 +82,21 @@ int call_open(struct call *call, const struct run *run, const struct order *orde
 
 static enum call_event take_frame(struct call *call, const struct frame *frame, struct error *err)
 {
-	struct note note;
+	struct message message;
 	switch (frame->type) {
 	case CONTROL_STDOUT:
 		return CALL_STDOUT;
 	case CONTROL_STDERR:
 		return CALL_STDERR;
 	case CONTROL_WAITING:
-		return frame->stream ? CALL_ASKS : CALL_HELD_UP;
+		return frame->stream ? CALL_ASKS : CALL_CONGESTED;
 	case CONTROL_ANSWERED:
 		return CALL_ANSWERED;
 	case CONTROL_WANT_INPUT:
 		call->wants_input = true;
 		return CALL_IDLE;
 	case CONTROL_INPUT_READ:
-		call->input_read = note_decode(frame->payload, &note) ? note.number[0] : 0;
+		call->input_read = message_decode(frame->payload, &message) ? message.number[0] : 0;
 		return CALL_IDLE;
 	case CONTROL_REPLY:
 		buf_add(&call->reply_text, frame->payload.ptr, frame->payload.len);
@@ -116,7 +117,7 @@ enum call_event call_next(struct call *call, struct slice *bytes, struct error *
 {
 	struct frame frame;
 	enum channel_state state;
-	/* If the supervisor has gone, its last words may still be there to read. */
+	/* If the supervisor has gone, its last frames may still be there to read. */
 	channel_flush(&call->channel, err);
 	while ((state = channel_receive(&call->channel, &frame, err)) == CHANNEL_FRAME) {
 		enum call_event event = take_frame(call, &frame, err);
@@ -164,7 +165,7 @@ int call_briefly(struct call *call, const struct run *run, const struct order *o
 		struct pollfd ready = { call->channel.fd, channel_events(&call->channel) };
 		if (event == CALL_FAILED)
 			return -1;
-		if (event == CALL_IDLE && poll(&ready, 1, PATIENCE_MS) == 0)
+		if (event == CALL_IDLE && poll(&ready, 1, TIMEOUT_MS) == 0)
 			return fail(err, "the supervisor does not answer; it may be suspended");
 	}
 	return call->status ? fail(err, "%s", json_get_text(call->reply, "reason")) : 0;

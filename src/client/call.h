@@ -17,12 +17,12 @@ struct call {
 
 enum call_event {
 	CALL_FAILED = -1,
-	CALL_IDLE,     /* poll for channel_events, and call again */
-	CALL_STDOUT,   /* with the bytes */
-	CALL_STDERR,   /* with the bytes */
-	CALL_ASKS,     /* the request waits for a person; with the approval, in JSON */
-	CALL_HELD_UP,  /* a connection from inside does; likewise */
-	CALL_ANSWERED, /* the request waits no longer */
+	CALL_IDLE,      /* poll for channel_events, and call again */
+	CALL_STDOUT,    /* with the bytes */
+	CALL_STDERR,    /* with the bytes */
+	CALL_ASKS,      /* the request waits for a person; with the approval, in JSON */
+	CALL_CONGESTED, /* a connection from inside does; likewise */
+	CALL_ANSWERED,  /* the request waits no longer */
 	CALL_DONE,
 };
 

@@ -12,14 +12,14 @@
 #include "stdio/terminal_filter.h"
 
 enum {
-	PATIENCE_SECONDS = 5,
+	TIMEOUT_SECONDS = 5,
 	BACKGROUND_RETRY_MS = 200
 };
 
 struct outlet {
 	int fd;
 	bool is_known, is_terminal;
-	struct screen screen;
+	struct terminal_filter filter;
 };
 
 struct conversation {
@@ -40,7 +40,7 @@ static struct call *suspensible;
 static void on_signal(int number)
 {
 	if (caught_before++ || number == SIGTERM || number == SIGHUP)
-		alarm(PATIENCE_SECONDS);
+		alarm(TIMEOUT_SECONDS);
 	caught = number;
 	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it only sets a flag */
 	interrupt_note(number);
@@ -94,9 +94,9 @@ static int show(struct outlet *outlet, struct slice bytes, struct error *err)
 	auto_buf struct buf filtered = { 0 };
 	if (!outlet->is_known)
 		outlet->is_terminal = isatty(outlet->fd);
-	outlet->is_known = outlet->screen.one_way = true;
+	outlet->is_known = outlet->filter.one_way = true;
 	if (outlet->is_terminal) {
-		screen_filter(&outlet->screen, (const char *)bytes.ptr, bytes.len, &filtered);
+		terminal_filter_add(&outlet->filter, (const char *)bytes.ptr, bytes.len, &filtered);
 		bytes = slice_of(&filtered);
 	}
 	allow_suspension(true);
@@ -106,7 +106,7 @@ static int show(struct outlet *outlet, struct slice bytes, struct error *err)
 }
 
 /* Once a step has run, the terminal has been the workload's to draw on and to read. */
-static void hear_question(struct conversation *talk, struct slice bytes, bool is_own)
+static void handle_question(struct conversation *talk, struct slice bytes, bool is_own)
 {
 	auto_arena struct arena arena = { 0 };
 	json_auto_t *question = json_parse(bytes);
@@ -123,7 +123,7 @@ static void hear_question(struct conversation *talk, struct slice bytes, bool is
 	say("%s", approval_hint(&arena, question));
 }
 
-static void hear_terminal(struct conversation *talk)
+static void handle_terminal(struct conversation *talk)
 {
 	struct error err;
 	enum prompt_answer answer = prompt_read(&talk->prompt);
@@ -170,7 +170,7 @@ static int await_more(struct conversation *talk, struct error *err)
 	caught = talk->is_in_background = false;
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	if (events[2].revents)
-		hear_terminal(talk);
+		handle_terminal(talk);
 	return events[1].revents ? pass_input(talk, err) : 0;
 }
 
@@ -185,8 +185,8 @@ static int follow(struct conversation *talk, struct error *err)
 			return event == CALL_DONE ? 0 : -1;
 		if (event == CALL_STDOUT || event == CALL_STDERR)
 			status = show(&talk->outlets[event == CALL_STDERR], bytes, err);
-		else if (event == CALL_ASKS || event == CALL_HELD_UP)
-			hear_question(talk, bytes, event == CALL_ASKS);
+		else if (event == CALL_ASKS || event == CALL_CONGESTED)
+			handle_question(talk, bytes, event == CALL_ASKS);
 		else if (event == CALL_ANSWERED)
 			prompt_withdraw(&talk->prompt);
 		else
@@ -200,7 +200,7 @@ static void describe_streams(struct order *order, int input, int output)
 	struct stat in, out, errors;
 	order->has_input = input >= 0 && fstat(input, &in) == 0 &&
 			   !(S_ISCHR(in.st_mode) && in.st_rdev == makedev(1, 3));
-	order->joins_output = order->kind == TASK_COMMAND && !order->capture_size &&
+	order->joins_output = order->kind == OPERATION_COMMAND && !order->capture_size &&
 			      fstat(output, &out) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
 			      same_file(file_id_of(&out), file_id_of(&errors));
 }
@@ -210,7 +210,7 @@ int converse(struct call *call, const struct run *run, struct order *order, int 
 {
 	struct conversation talk = { call,
 				     run,
-				     { input, .peeks = order->kind == TASK_COMMAND },
+				     { input, .peeks = order->kind == OPERATION_COMMAND },
 				     .outlets = { { output }, { STDERR_FILENO } },
 				     .prompt = NO_PROMPT };
 	describe_streams(order, input, output);
@@ -236,7 +236,7 @@ int converse(struct call *call, const struct run *run, struct order *order, int 
 	json_decref(talk.question);
 	array_each(outlet, talk.outlets) {
 		auto_buf struct buf resets = { 0 };
-		screen_restore(&outlet->screen, &resets);
+		terminal_filter_restore(&outlet->filter, &resets);
 		(void)write_all(outlet->fd, resets.data, resets.len);
 	}
 	if (status == 0 && !read_ahead_give_back(&talk.input, call->input_read))

@@ -14,10 +14,10 @@ static int ask(const struct run *run, struct channel *supervisor, uint32_t kind,
 	return status;
 }
 
-int client_hold_still(const struct run *run, struct channel *supervisor, struct error *err)
+int client_lock_for_export(const struct run *run, struct channel *supervisor, struct error *err)
 {
 	*supervisor = NO_CHANNEL;
-	if (ask(run, supervisor, REQUEST_HOLD, NULL, err) == 0)
+	if (ask(run, supervisor, REQUEST_EXPORT_LOCK, NULL, err) == 0)
 		return 0;
 	channel_close(supervisor);
 	return err->code == ECONNREFUSED

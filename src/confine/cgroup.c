@@ -10,7 +10,7 @@
 
 enum {
 	CPU_PERIOD_US = 100000,
-	REMOVAL_PATIENCE_MS = 5000
+	REMOVAL_TIMEOUT_MS = 5000
 };
 
 const char *cgroup_read(struct arena *arena, const char *folder, const char *name)
@@ -170,7 +170,7 @@ bool cgroups_ran_out_of_pids(const struct cgroups *cgroups)
 
 int cgroup_remove(const char *path, struct error *err)
 {
-	int64_t end = steady_clock_ms() + REMOVAL_PATIENCE_MS;
+	int64_t end = steady_clock_ms() + REMOVAL_TIMEOUT_MS;
 	while (rmdir(path) < 0 && errno != ENOENT) {
 		int cause = errno;
 		if (access(path, F_OK) < 0)

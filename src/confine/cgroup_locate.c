@@ -11,7 +11,7 @@
 #include "confine/cgroup.h"
 
 enum {
-	SCOPE_PATIENCE_MS = 3000
+	SCOPE_TIMEOUT_MS = 3000
 };
 
 static const char *const controller_names[] = { "memory", "pids", "cpu" };
@@ -210,7 +210,7 @@ static const char *enter_scope(struct arena *arena, const char *mounts, const ch
 	const char *scope = arena_printf(arena, "cordon-%s.scope", run_id);
 	if (!systemd_is_running() || !ask_systemd_for_scope(arena, scope))
 		return NULL;
-	for (int64_t end = steady_clock_ms() + SCOPE_PATIENCE_MS; steady_clock_ms() < end;
+	for (int64_t end = steady_clock_ms() + SCOPE_TIMEOUT_MS; steady_clock_ms() < end;
 	     usleep(500)) {
 		auto_arena struct arena attempt = { 0 };
 		const char *membership = cgroup_read(&attempt, "/proc/self", "cgroup");

@@ -20,7 +20,7 @@
 
 enum {
 	FIRST_SPARE_FD = FIRST_EXTRA_FD + MOST_EXTRA_FDS,
-	SET_UP_PATIENCE_MS = 120000
+	SET_UP_TIMEOUT_MS = 120000
 };
 
 static bool setting_is(const char *name, const char *value)
@@ -278,9 +278,9 @@ int jail_await(struct jailed *jailed, struct error *err)
 	auto_close int report = take_fd(&jailed->report);
 	if (report < 0)
 		return 0;
-	if (poll(&(struct pollfd){ report, POLLIN, 0 }, 1, SET_UP_PATIENCE_MS) <= 0)
+	if (poll(&(struct pollfd){ report, POLLIN, 0 }, 1, SET_UP_TIMEOUT_MS) <= 0)
 		return fail(err, "the sandbox was not ready after %d seconds",
-			    SET_UP_PATIENCE_MS / 1000);
+			    SET_UP_TIMEOUT_MS / 1000);
 	ssize_t got = recv(report, err, sizeof *err, 0);
 	/* A child that ends with our byte unread shows first as a reset. */
 	if (got < 0 && errno == ECONNRESET)

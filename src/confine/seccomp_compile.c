@@ -327,8 +327,8 @@ static scmp_filter_ctx new_broker_filter(uint32_t arch)
 	return filter;
 }
 
-/* The mirror has files and its two channels. It masks the modes, as its jail's filter does too. */
-static scmp_filter_ctx new_mirror_filter(uint32_t arch)
+/* The sync has files and its two channels. It masks the modes, as its jail's filter does too. */
+static scmp_filter_ctx new_sync_filter(uint32_t arch)
 {
 	scmp_filter_ctx filter = new_unpacker_filter(arch);
 	add_all(filter, SCMP_ACT_ALLOW,
@@ -426,7 +426,7 @@ int main(int argc, char **argv)
 	print_filter("egress", new_egress_filter(arch));
 	print_filter("bridge", new_bridge_filter(arch));
 	print_filter("broker", new_broker_filter(arch));
-	print_filter("mirror", new_mirror_filter(arch));
+	print_filter("sync", new_sync_filter(arch));
 	print_filter("runtime", new_runtime_filter(arch));
 	print_filter("unpacker", new_unpacker_filter(arch));
 	return fflush(stdout) != 0;

@@ -55,7 +55,7 @@ static int make_parents(struct builder *builder, const char *path)
 }
 
 /* Shows a host path at the same place. A link is copied, and what is missing is left out. */
-static int mirror(struct builder *builder, const char *host_path, struct error *err)
+static int show_host_path(struct builder *builder, const char *host_path, struct error *err)
 {
 	const char *inside = host_path + 1;
 	char target[PATH_MAX + 1] = "";
@@ -73,29 +73,29 @@ static int mirror(struct builder *builder, const char *host_path, struct error *
 	return status < 0 ? fail_errno(err, "cannot show %s inside", host_path) : 0;
 }
 
-static int mirror_system(struct builder *builder, struct error *err)
+static int show_system(struct builder *builder, struct error *err)
 {
 	struct arena *arena = builder->arena;
 	string_list names = { 0 };
 	for (const char *const *folder = system_folders; *folder; folder++)
-		if (mirror(builder, *folder, err) < 0)
+		if (show_host_path(builder, *folder, err) < 0)
 			return -1;
 	if (list_folder(arena, AT_FDCWD, "/etc", &names) < 0)
 		return fail_errno(err, "cannot list /etc");
 	for (const char *const *setting = system_settings; *setting; setting++) {
 		if (!strchr(*setting, '*')) {
-			if (mirror(builder, path_join(arena, "/etc", *setting), err) < 0)
+			if (show_host_path(builder, path_join(arena, "/etc", *setting), err) < 0)
 				return -1;
 			continue;
 		}
 		vec_each(name, &names)
 			if (fnmatch(*setting, *name, 0) == 0 &&
-			    mirror(builder, path_join(arena, "/etc", *name), err) < 0)
+			    show_host_path(builder, path_join(arena, "/etc", *name), err) < 0)
 				return -1;
 	}
 	for (const char *const *setting = terminal_settings;
 	     builder->view->has_terminal && *setting; setting++)
-		if (mirror(builder, path_join(arena, "/etc", *setting), err) < 0)
+		if (show_host_path(builder, path_join(arena, "/etc", *setting), err) < 0)
 			return -1;
 	/* One call covers them all. The root itself stays writable until the end. */
 	if (change_mounts(".", AT_RECURSIVE, MOUNT_ATTR_RDONLY | INERT, 0) < 0 ||
@@ -127,7 +127,7 @@ static int make_devices(struct builder *builder, struct error *err)
 		{ "dev/stderr", "/proc/self/fd/2" },
 	};
 	array_each(device, devices)
-		if (mirror(builder, *device, err) < 0)
+		if (show_host_path(builder, *device, err) < 0)
 			return -1;
 	array_each(link, links)
 		if (symlink((*link)[1], (*link)[0]) < 0)
@@ -249,7 +249,7 @@ int view_enter(struct builder *builder, struct error *err)
 	mode_t operator_umask = umask(0);
 	const struct view_image *image = &builder->view->image;
 	if (make_root(builder, err) < 0 ||
-	    (!image->path && !builder->view->is_bare && mirror_system(builder, err) < 0) ||
+	    (!image->path && !builder->view->is_bare && show_system(builder, err) < 0) ||
 	    write_generated(builder, err) < 0 ||
 	    (image->path && view_mount_image(builder, err) < 0) || make_devices(builder, err) < 0 ||
 	    make_proc(builder->view, err) < 0 ||

@@ -29,7 +29,8 @@ int gateway_open(struct sandbox *sandbox, struct error *err)
 	gateway->most_connections = room < GATEWAY_CONNECTIONS ? room : GATEWAY_CONNECTIONS;
 	gateway->inside =
 		(struct inside){ &sandbox->view.shares, sandbox->root,
-				 .refresh = sandbox->boundary.is_mirrored ? copies_refresh : NULL,
+				 .refresh =
+					 sandbox->boundary.needs_sync ? workspace_sync_path : NULL,
 				 .user = sandbox };
 	gateway->last_stream = MAIN_COMMAND;
 	gateway->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -50,11 +51,11 @@ static void refuse(struct request *request, const char *reason)
 static int take_work(struct sandbox *sandbox, struct request *request, struct error *err)
 {
 	struct gateway *gateway = &sandbox->gateway;
-	uint64_t longest = sandbox->request->policy->commands.timeout.value;
+	uint64_t longest = sandbox->spec->policy->commands.timeout.value;
 	size_t working = 0, most = gateway->most_connections - SPARE_CONNECTIONS;
 	each_request(other, gateway)
 		working += other->number != 0;
-	if (!sandbox->request->is_gateway)
+	if (!sandbox->spec->is_gateway)
 		return fail(
 			err,
 			"run %s is one command, which takes no requests; `cordon start` makes a "
@@ -95,12 +96,12 @@ static bool has_hung_up(const struct request *request)
 	return event.fd < 0 || poll(&event, 1, 0) > 0;
 }
 
-static int take_hold(struct sandbox *sandbox, struct request *request, struct error *err)
+static int take_export_lock(struct sandbox *sandbox, struct request *request, struct error *err)
 {
 	struct gateway *gateway = &sandbox->gateway;
 	if (gateway->holder && !has_hung_up(gateway->holder))
 		return fail(err, "another export of run %s is under way", sandbox->run.id);
-	if (!sandbox->request->is_gateway || !gateway_is_idle(gateway) || gateway->is_ending)
+	if (!sandbox->spec->is_gateway || !gateway_is_idle(gateway) || gateway->is_ending)
 		return fail(err,
 			    "processes still run in %s, and could change the files; wait for them, "
 			    "or end it with `cordon stop %s`",
@@ -120,9 +121,9 @@ static int take_export_record(struct sandbox *sandbox, struct request *request, 
 
 static json_t *tell_changes(struct sandbox *sandbox, struct request *request)
 {
-	if (!sandbox->request->is_gateway || sandbox->gateway.is_ending)
+	if (!sandbox->spec->is_gateway || sandbox->gateway.is_ending)
 		return json_pack("{sn}", "changes");
-	request_tend_after(sandbox, request);
+	request_refresh_after(sandbox, request);
 	return json_pack("{so?}", "changes", tally_to_json(&sandbox->gateway.all_changes));
 }
 
@@ -132,15 +133,15 @@ static void take_order(struct sandbox *sandbox, struct request *request, struct 
 	int status = order_decode(&request->arena, payload, &request->order, &err);
 	uint32_t kind = request->order.kind;
 	if (status == 0)
-		status = kind < TASK_COUNT        ? take_work(sandbox, request, &err)
-			 : kind == REQUEST_ANSWER ? take_answer(sandbox, request, &err)
-			 : kind == REQUEST_HOLD   ? take_hold(sandbox, request, &err)
+		status = kind < OPERATION_COUNT        ? take_work(sandbox, request, &err)
+			 : kind == REQUEST_ANSWER      ? take_answer(sandbox, request, &err)
+			 : kind == REQUEST_EXPORT_LOCK ? take_export_lock(sandbox, request, &err)
 			 : kind == REQUEST_RECORD_EXPORT
 				 ? take_export_record(sandbox, request, &err)
 				 : 0;
 	if (status < 0) {
 		refuse(request, err.text);
-	} else if (kind >= TASK_COUNT) {
+	} else if (kind >= OPERATION_COUNT) {
 		request->state =
 			sandbox->gateway.holder == request ? REQUEST_ARRIVING : REQUEST_ANSWERED;
 		request_reply(request,
@@ -162,7 +163,7 @@ static void lose_caller(struct sandbox *sandbox, struct request *request)
 	request_abort(sandbox, request);
 }
 
-static void hear_caller(struct sandbox *sandbox, struct request *request)
+static void handle_caller(struct sandbox *sandbox, struct request *request)
 {
 	struct error err;
 	struct frame frame;
@@ -205,7 +206,7 @@ static void accept_caller(struct sandbox *sandbox)
 				  .result = EMPTY_RESULT };
 	gateway->requests = request;
 	gateway->connections++;
-	hear_caller(sandbox, request);
+	handle_caller(sandbox, request);
 }
 
 size_t gateway_interest(struct gateway *gateway, struct pollfd *events)
@@ -250,7 +251,7 @@ void gateway_serve(struct sandbox *sandbox, const struct pollfd *events)
 	each_request(request, gateway) {
 		const struct pollfd *own = events + request->first_event;
 		if (own->revents & ~POLLOUT && request->caller.fd >= 0)
-			hear_caller(sandbox, request);
+			handle_caller(sandbox, request);
 		pipes_serve(sandbox, request, own + 1);
 	}
 	if (events[0].revents)
@@ -282,7 +283,7 @@ static int64_t keep_step_time(struct sandbox *sandbox, struct request *request, 
 				  now >= request->step.deadline ? "timeout" : "input");
 		return 0;
 	}
-	int look_ms = pipes_watch_input(request);
+	int look_ms = pipes_poll_input(request);
 	return look_ms && now + look_ms < request->step.deadline ? now + look_ms
 								 : request->step.deadline;
 }
@@ -306,19 +307,19 @@ int64_t gateway_keep_time(struct sandbox *sandbox, int64_t now)
 	return due;
 }
 
-int gateway_hear_init(struct sandbox *sandbox, const struct frame *frame, const struct note *note,
-		      struct error *err)
+int gateway_handle_init(struct sandbox *sandbox, const struct frame *frame,
+			const struct message *message, struct error *err)
 {
 	struct gateway *gateway = &sandbox->gateway;
 	if (frame->type == MESSAGE_GONE && gateway->lingering) {
 		gateway->lingering--;
 		if (gateway_is_idle(gateway))
-			request_tend_after(sandbox, NULL);
+			request_refresh_after(sandbox, NULL);
 		return 0;
 	}
 	each_request(request, gateway)
 		if (request->state == REQUEST_RUNNING && request->step.stream == frame->stream)
-			return request_hear_init(sandbox, request, frame->type, note, err);
+			return request_handle_init(sandbox, request, frame->type, message, err);
 	return fail(err, "a frame of type %u is about no command", frame->type);
 }
 
@@ -356,14 +357,14 @@ void gateway_refuse_more(struct sandbox *sandbox)
 void gateway_sum_changes(struct sandbox *sandbox)
 {
 	struct gateway *gateway = &sandbox->gateway;
-	struct aftermath aftermath = { .defers_news = true };
+	struct refresh_report report = { .defers_news = true };
 	struct error err;
-	if (!sandbox->launched || !sandbox->tending || staging_folder(sandbox) >= 0 ||
+	if (!sandbox->launched || !sandbox->refresh || staging_folder(sandbox) >= 0 ||
 	    !gateway_is_idle(gateway))
 		return;
-	tending_after(sandbox, true, sandbox->arena, &aftermath, &err);
-	tally_add(&gateway->all_changes, aftermath.changes);
-	json_decref(aftermath.changes);
+	refresh_after(sandbox, true, sandbox->arena, &report, &err);
+	tally_add(&gateway->all_changes, report.changes);
+	json_decref(report.changes);
 	sandbox->result.changes = tally_to_json(&gateway->all_changes);
 }
 

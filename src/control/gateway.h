@@ -48,8 +48,8 @@ void gateway_serve(struct sandbox *sandbox, const struct pollfd *events);
 /* Does what is due. Returns when the next thing is, or 0. */
 int64_t gateway_keep_time(struct sandbox *sandbox, int64_t now);
 /* A frame about a stream other than the main command's. */
-int gateway_hear_init(struct sandbox *sandbox, const struct frame *frame, const struct note *note,
-		      struct error *err);
+int gateway_handle_init(struct sandbox *sandbox, const struct frame *frame,
+			const struct message *message, struct error *err);
 /* Tells the callers of the commands that run now, since any of them may be the cause. */
 void gateway_tell_denial(struct gateway *gateway, const struct denial *denial);
 void gateway_tell_refused_call(struct gateway *gateway, const json_t *denial);

@@ -10,8 +10,8 @@ enum {
 	GRACE_MS = 2000
 };
 
-static const char *const task_names[TASK_COUNT] = { "exec", "read",     "write",
-						    "list", "copy-out", "copy-in" };
+static const char *const operation_names[OPERATION_COUNT] = { "exec", "read",     "write",
+							      "list", "copy-out", "copy-in" };
 
 static const string_list *words_of(const struct request *request)
 {
@@ -20,7 +20,7 @@ static const string_list *words_of(const struct request *request)
 
 static bool is_command(const struct request *request)
 {
-	return request->order.kind == TASK_COMMAND;
+	return request->order.kind == OPERATION_COMMAND;
 }
 
 void request_conclude(struct request *request, enum outcome outcome, const char *reason)
@@ -34,7 +34,7 @@ void request_conclude(struct request *request, enum outcome outcome, const char 
 
 static uint64_t time_allowed(const struct sandbox *sandbox, const struct request *request)
 {
-	uint64_t most = sandbox->request->policy->commands.timeout.value;
+	uint64_t most = sandbox->spec->policy->commands.timeout.value;
 	return request->order.timeout_ms && request->order.timeout_ms < most
 		       ? request->order.timeout_ms
 		       : most;
@@ -43,19 +43,19 @@ static uint64_t time_allowed(const struct sandbox *sandbox, const struct request
 void request_abort(struct sandbox *sandbox, struct request *request)
 {
 	if (request->state == REQUEST_RUNNING && !request->step.is_killed)
-		channel_post_note(&sandbox->boundary.channel, MESSAGE_KILL, request->step.stream,
-				  (struct note){ 0 }, -1);
+		channel_post_message(&sandbox->boundary.channel, MESSAGE_KILL, request->step.stream,
+				     (struct message){ 0 }, -1);
 	request->step.is_killed = true;
 	if (request->state != REQUEST_ASKING && request->state != REQUEST_QUEUED)
 		return;
-	ledger_release(&sandbox->gateway.ledger, &request->step.ruling);
+	ledger_release(&sandbox->gateway.ledger, &request->step.decision);
 	approvals_withdraw(sandbox, request);
 	request_answer(sandbox, request);
 }
 
 void request_hit_limit(struct sandbox *sandbox, struct request *request, const char *limit)
 {
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	uint64_t time = time_allowed(sandbox, request);
 	if (!request->is_concluded)
 		request->result.limit = limit;
@@ -73,8 +73,8 @@ void request_hit_limit(struct sandbox *sandbox, struct request *request, const c
 /* As with a run, the command hears of it first, and is killed only if it stays. */
 static void signal_step(struct sandbox *sandbox, const struct request *request, int number)
 {
-	channel_post_note(&sandbox->boundary.channel, MESSAGE_SIGNAL, request->step.stream,
-			  (struct note){ { (uint32_t)number } }, -1);
+	channel_post_message(&sandbox->boundary.channel, MESSAGE_SIGNAL, request->step.stream,
+			     (struct message){ { (uint32_t)number } }, -1);
 }
 
 void request_signal(struct sandbox *sandbox, struct request *request, int number)
@@ -107,37 +107,37 @@ static void set_variable(struct arena *arena, string_list *env, const char *entr
 	vec_push(arena, env, entry);
 }
 
-static struct ruling deny_place(struct arena *arena, const char *named, const char *place)
+static struct decision deny_place(struct arena *arena, const char *named, const char *place)
 {
-	struct ruling ruling = { VERDICT_DENY };
-	ruling.why =
+	struct decision decision = { VERDICT_DENY };
+	decision.why =
 		place ? arena_printf(arena, "%s is outside the workspace and the scratch space",
 				     place)
 		      : arena_printf(arena, "%s cannot be followed to its end", named);
-	vec_push(arena, &ruling.demands,
-		 (struct demand){ "path", place ? place : named, .verdict = VERDICT_DENY,
-				  .why = ruling.why });
-	return ruling;
+	vec_push(arena, &decision.required,
+		 (struct required_capability){ "path", place ? place : named,
+					       .verdict = VERDICT_DENY, .why = decision.why });
+	return decision;
 }
 
 /* A file in the home, such as .npmrc, can decide what an approved step of set-up runs. */
-static struct ruling judge_write(struct arena *arena, const struct run_request *run,
-				 const char *place)
+static struct decision evaluate_write(struct arena *arena, const struct run_spec *run,
+				      const char *place)
 {
-	struct ruling ruling = { VERDICT_ALLOW, .why = "" };
+	struct decision decision = { VERDICT_ALLOW, .why = "" };
 	if (run->setup && run->policy->commands.fallback == VERDICT_ASK)
-		ruling_add(
-			arena, &ruling,
-			(struct demand){ "write", place, .verdict = VERDICT_ASK,
-					 .why = "in set-up, writing a file needs approval too" });
-	return ruling;
+		decision_add(arena, &decision,
+			     (struct required_capability){
+				     "write", place, .verdict = VERDICT_ASK,
+				     .why = "in set-up, writing a file needs approval too" });
+	return decision;
 }
 
-/* Fills in the step's place, ruling and spawn from the sandbox's files as they are now. */
+/* Fills in the step's place, decision and spawn from the sandbox's files as they are now. */
 static void rule_on(struct sandbox *sandbox, struct request *request, struct step *step)
 {
 	struct arena *arena = &request->arena;
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	const struct inside *inside = &sandbox->gateway.inside;
 	const string_list *words = words_of(request);
 	const char *named = is_command(request) ? request->order.cwd : words->at[0];
@@ -146,18 +146,18 @@ static void rule_on(struct sandbox *sandbox, struct request *request, struct ste
 		named = arena_printf(arena, SANDBOX_HOME "%s", named + 1);
 	step->place = *named ? inside_resolve(arena, inside, policy->workspace.at, named)
 			     : policy->workspace.at;
-	step->spawn = (struct spawn){ .task = task, .cwd = step->place };
+	step->spawn = (struct spawn){ .operation = task, .cwd = step->place };
 	if (!step->place || !is_in_scope(arena, sandbox, step->place)) {
-		step->ruling = deny_place(arena, named, step->place);
+		step->decision = deny_place(arena, named, step->place);
 	} else if (!is_command(request)) {
 		vec_push(arena, &step->spawn.argv, step->place);
 		if (words->len > 1)
 			vec_push(arena, &step->spawn.argv, words->at[1]);
-		step->ruling = task == TASK_READ || task == TASK_PACK
-				       ? judge_read(arena, policy, inside, step->place)
-			       : task == TASK_LIST
-				       ? (struct ruling){ VERDICT_ALLOW, .why = "" }
-				       : judge_write(arena, sandbox->request, step->place);
+		step->decision = task == OPERATION_READ || task == OPERATION_PACK
+					 ? evaluate_read(arena, policy, inside, step->place)
+				 : task == OPERATION_LIST
+					 ? (struct decision){ VERDICT_ALLOW, .why = "" }
+					 : evaluate_write(arena, sandbox->spec, step->place);
 	} else {
 		step->spawn.argv = *words;
 		vec_each(variable, &sandbox->spawn.env)
@@ -165,11 +165,11 @@ static void rule_on(struct sandbox *sandbox, struct request *request, struct ste
 		set_variable(arena, &step->spawn.env, arena_printf(arena, "PWD=%s", step->place));
 		vec_each(variable, &request->order.env)
 			set_variable(arena, &step->spawn.env, *variable);
-		step->ruling = judge_command(arena, policy, inside,
-					     &(struct command_request){ *words, step->place,
-									step->spawn.env,
-									request->order.env, true });
-		step->spawn.program = step->ruling.program;
+		step->decision = evaluate_command(
+			arena, policy, inside,
+			&(struct command_line){ *words, step->place, step->spawn.env,
+						request->order.env, true });
+		step->spawn.program = step->decision.program;
 	}
 }
 
@@ -185,11 +185,11 @@ static json_t *describe_step(const struct request *request)
 	if (is_command(request)) {
 		json_put(fields, "step", json_integer((json_int_t)request->step_index + 1));
 		json_put(fields, "argv", json_texts(words->at, words->len));
-		json_put(fields, "program", json_text(step->ruling.program));
+		json_put(fields, "program", json_text(step->decision.program));
 		json_put(fields, "cwd", json_text(step->place));
 		json_put(fields, "env", json_incref(names));
 	} else {
-		json_put(fields, "operation", json_text(task_names[request->order.kind]));
+		json_put(fields, "operation", json_text(operation_names[request->order.kind]));
 		json_put(fields, "path", json_text(step->place ? step->place : words->at[0]));
 	}
 	json_decref(names);
@@ -199,7 +199,7 @@ static json_t *describe_step(const struct request *request)
 
 static void deny(struct sandbox *sandbox, struct request *request, const char *why)
 {
-	record_exec_denial(sandbox, describe_step(request), &request->step.ruling, why,
+	record_exec_denial(sandbox, describe_step(request), &request->step.decision, why,
 			   &request->result);
 	request_conclude(request, OUTCOME_DENIED, arena_printf(&request->arena, "denied: %s", why));
 	request_answer(sandbox, request);
@@ -207,9 +207,9 @@ static void deny(struct sandbox *sandbox, struct request *request, const char *w
 
 static void deny_unspent(struct sandbox *sandbox, struct request *request, const char *refusal)
 {
-	ledger_release(&sandbox->gateway.ledger, &request->step.ruling);
+	ledger_release(&sandbox->gateway.ledger, &request->step.decision);
 	deny(sandbox, request,
-	     arena_printf(&request->arena, "%s (%s)", refusal, request->step.ruling.why));
+	     arena_printf(&request->arena, "%s (%s)", refusal, request->step.decision.why));
 }
 
 static void on_settled(struct sandbox *sandbox, void *owner, const char *refusal)
@@ -228,16 +228,16 @@ static void ask(struct sandbox *sandbox, struct request *request)
 	struct error err;
 	auto_buf struct buf line = { 0 };
 	step->fingerprint =
-		ruling_fingerprint(&request->arena, &sandbox->gateway.inside, &step->ruling);
+		decision_fingerprint(&request->arena, &sandbox->gateway.inside, &step->decision);
 	json_t *details =
 		is_command(request)
 			? approval_details(words_of(request), step->place, &request->order.env)
-			: json_pack("{sssosb}", "operation", task_names[request->order.kind],
+			: json_pack("{sssosb}", "operation", operation_names[request->order.kind],
 				    "path", json_text(step->place), "stdin", false);
 	json_put(details, "stdin", json_boolean(request->order.has_input));
 	json_put(details, "request", json_integer(request->number));
 	const json_t *shown = approvals_ask(
-		sandbox, (struct question){ &step->ruling, details, on_settled, request }, &err);
+		sandbox, (struct question){ &step->decision, details, on_settled, request }, &err);
 	if (!shown) {
 		deny_unspent(sandbox, request, err.text);
 		return;
@@ -252,12 +252,12 @@ void request_begin_step(struct sandbox *sandbox, struct request *request)
 	struct step *step = &request->step;
 	*step = (struct step){ 0 };
 	rule_on(sandbox, request, step);
-	if (step->ruling.verdict != VERDICT_DENY)
-		ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->request->policy,
-			       &request->arena, &step->ruling);
-	if (step->ruling.verdict == VERDICT_DENY)
-		deny(sandbox, request, step->ruling.why);
-	else if (step->ruling.verdict == VERDICT_ASK)
+	if (step->decision.verdict != VERDICT_DENY)
+		ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->spec->policy,
+			       &request->arena, &step->decision);
+	if (step->decision.verdict == VERDICT_DENY)
+		deny(sandbox, request, step->decision.why);
+	else if (step->decision.verdict == VERDICT_ASK)
 		ask(sandbox, request);
 	else
 		request_start_step(sandbox, request);
@@ -267,10 +267,10 @@ static bool is_as_shown(struct sandbox *sandbox, struct request *request)
 {
 	struct step now = { 0 };
 	rule_on(sandbox, request, &now);
-	return now.ruling.verdict != VERDICT_DENY && text_equal(now.place, request->step.place) &&
-	       text_equal(
-		       ruling_fingerprint(&request->arena, &sandbox->gateway.inside, &now.ruling),
-		       request->step.fingerprint);
+	return now.decision.verdict != VERDICT_DENY && text_equal(now.place, request->step.place) &&
+	       text_equal(decision_fingerprint(&request->arena, &sandbox->gateway.inside,
+					       &now.decision),
+			  request->step.fingerprint);
 }
 
 static int send_step(struct sandbox *sandbox, struct request *request, struct error *err)
@@ -301,18 +301,18 @@ static int send_step(struct sandbox *sandbox, struct request *request, struct er
 
 static int prepare_step(struct sandbox *sandbox, struct request *request, struct error *err)
 {
-	struct aftermath aftermath = { .defers_news = request_only_looks(request) };
-	if (sandbox->gateway.is_ending || sandbox->concluded || sandbox->last_words)
+	struct refresh_report report = { .defers_news = request_only_looks(request) };
+	if (sandbox->gateway.is_ending || sandbox->concluded || sandbox->runtime_error)
 		return fail(err, "the sandbox is ending, so nothing more starts");
 	if (request->step_index == 0 && pipes_open(sandbox, request, err) < 0)
 		return -1;
-	int status = tending_before(sandbox, gateway_is_idle(&sandbox->gateway), &request->arena,
-				    &aftermath, err);
-	request_keep_news(request, &aftermath);
+	int status = refresh_before(sandbox, gateway_is_idle(&sandbox->gateway), &request->arena,
+				    &report, err);
+	request_keep_news(request, &report);
 	if (status < 0)
 		return -1;
 	json_t *fields = describe_step(request);
-	json_put(fields, "demands", ruling_demands_to_json(&request->step.ruling));
+	json_put(fields, "demands", decision_required_to_json(&request->step.decision));
 	json_put(fields, "approved", json_boolean(request->step.fingerprint));
 	json_put(fields, "timeout",
 		 json_text(format_duration(time_allowed(sandbox, request)).text));
@@ -335,7 +335,7 @@ void request_start_step(struct sandbox *sandbox, struct request *request)
 		return;
 	}
 	if (prepare_step(sandbox, request, &err) < 0) {
-		ledger_release(&sandbox->gateway.ledger, &step->ruling);
+		ledger_release(&sandbox->gateway.ledger, &step->decision);
 		request_conclude(request, OUTCOME_REFUSED, err.text);
 		request_answer(sandbox, request);
 		return;
@@ -346,8 +346,8 @@ void request_start_step(struct sandbox *sandbox, struct request *request)
 	step->deadline = step->started_at + (int64_t)time_allowed(sandbox, request);
 	/* A second search inside could find a program that was not ruled on. */
 	if (is_command(request) && !step->spawn.program && !strchr(step->spawn.argv.at[0], '/')) {
-		request_hear_init(sandbox, request, MESSAGE_NOT_STARTED,
-				  &(struct note){ { ENOENT, SPAWN_EXECUTE } }, &err);
+		request_handle_init(sandbox, request, MESSAGE_NOT_STARTED,
+				    &(struct message){ { ENOENT, SPAWN_EXECUTE } }, &err);
 	} else if (send_step(sandbox, request, &err) < 0) {
 		request_conclude(request, OUTCOME_ERROR, err.text);
 		request_end_step(sandbox, request);

@@ -29,7 +29,7 @@ struct pipes {
 
 struct step {
 	const char *place; /* the working folder, or the file; resolved */
-	struct ruling ruling;
+	struct decision decision;
 	const char *fingerprint; /* of what a person was shown, or NULL */
 	struct spawn spawn;
 	uint32_t stream;
@@ -72,18 +72,18 @@ void request_abort(struct sandbox *sandbox, struct request *request);
 void request_signal(struct sandbox *sandbox, struct request *request, int number);
 
 /* request_end.c: from a step's end to the next step, or to the result. */
-int request_hear_init(struct sandbox *sandbox, struct request *request, uint32_t type,
-		      const struct note *note, struct error *err);
+int request_handle_init(struct sandbox *sandbox, struct request *request, uint32_t type,
+			const struct message *message, struct error *err);
 void request_end_step(struct sandbox *sandbox, struct request *request);
 void request_answer(struct sandbox *sandbox, struct request *request);
 /* Takes over the reply. */
 void request_reply(struct request *request, json_t *reply, int status);
 /* With a NULL request, for the last background process. */
-void request_tend_after(struct sandbox *sandbox, struct request *request);
+void request_refresh_after(struct sandbox *sandbox, struct request *request);
 /* Whether it only reads or lists. What its caller would not look at waits for the next result. */
 bool request_only_looks(const struct request *request);
-void request_keep_news(struct request *request, const struct aftermath *aftermath);
-void record_exec_denial(struct sandbox *sandbox, json_t *fields, const struct ruling *ruling,
+void request_keep_news(struct request *request, const struct refresh_report *report);
+void record_exec_denial(struct sandbox *sandbox, json_t *fields, const struct decision *decision,
 			const char *why, struct result *result);
 
 /* request_pipes.c */
@@ -96,7 +96,7 @@ void pipes_end_input(struct sandbox *sandbox, struct request *request);
 /* Whether the command has read up to limits.input, and there is more. */
 bool pipes_are_starved(const struct request *request);
 /* Tells the caller once its first chunk is read. Returns the time until the next look, or 0. */
-int pipes_watch_input(struct request *request);
+int pipes_poll_input(struct request *request);
 void pipes_note_read(struct sandbox *sandbox, uint32_t stream, uint64_t count);
 /* Takes what a step has left in them. */
 void pipes_collect(struct sandbox *sandbox, struct request *request);

@@ -9,34 +9,34 @@
 bool request_only_looks(const struct request *request)
 {
 	uint32_t kind = request->order.kind;
-	return kind == TASK_READ || kind == TASK_LIST || kind == TASK_PACK ||
+	return kind == OPERATION_READ || kind == OPERATION_LIST || kind == OPERATION_PACK ||
 	       kind == REQUEST_CHANGES;
 }
 
-void request_keep_news(struct request *request, const struct aftermath *aftermath)
+void request_keep_news(struct request *request, const struct refresh_report *report)
 {
-	vec_each(path, &aftermath->held)
+	vec_each(path, &report->held)
 		vec_push(&request->arena, &request->result.held, *path);
-	vec_each(notice, &aftermath->notices)
+	vec_each(notice, &report->notices)
 		vec_push(&request->arena, &request->result.notices, *notice);
 }
 
-void request_tend_after(struct sandbox *sandbox, struct request *request)
+void request_refresh_after(struct sandbox *sandbox, struct request *request)
 {
 	auto_arena struct arena arena = { 0 };
 	struct gateway *gateway = &sandbox->gateway;
-	struct aftermath aftermath = { .defers_news = request && request_only_looks(request) };
+	struct refresh_report report = { .defers_news = request && request_only_looks(request) };
 	struct error err;
-	copies_pull(sandbox);
-	if (tending_after(sandbox, gateway_is_idle(gateway), request ? &request->arena : &arena,
-			  request ? &aftermath : NULL, &err) < 0)
+	workspace_sync_pull(sandbox);
+	if (refresh_after(sandbox, gateway_is_idle(gateway), request ? &request->arena : &arena,
+			  request ? &report : NULL, &err) < 0)
 		sandbox_conclude(sandbox, OUTCOME_ERROR, err.text);
 	if (request) {
-		tally_add(&gateway->untold, aftermath.changes);
+		tally_add(&gateway->untold, report.changes);
 		if (staging_folder(sandbox) < 0)
-			tally_add(&gateway->all_changes, aftermath.changes);
-		json_decref(aftermath.changes);
-		request_keep_news(request, &aftermath);
+			tally_add(&gateway->all_changes, report.changes);
+		json_decref(report.changes);
+		request_keep_news(request, &report);
 	}
 	/* An idle sandbox is not watched, so what was written since the last check counts now. */
 	if (gateway_is_idle(gateway))
@@ -44,15 +44,15 @@ void request_tend_after(struct sandbox *sandbox, struct request *request)
 	staging_keep_limit(sandbox, steady_clock_ms());
 }
 
-void record_exec_denial(struct sandbox *sandbox, json_t *fields, const struct ruling *ruling,
+void record_exec_denial(struct sandbox *sandbox, json_t *fields, const struct decision *decision,
 			const char *why, struct result *result)
 {
-	const struct demand *first = ruling->demands.at;
+	const struct required_capability *first = decision->required.at;
 	json_auto_t *denial =
 		json_pack("{soso}", "capability", json_text(first ? first->capability : "command"),
 			  "target", json_text(first ? first->target : ""));
 	json_object_update(fields, denial);
-	json_put(fields, "demands", ruling_demands_to_json(ruling));
+	json_put(fields, "demands", decision_required_to_json(decision));
 	json_put(fields, "reason", json_text(why));
 	sandbox_record(sandbox, "exec.deny", fields);
 	json_put(denial, "count", json_integer(1));
@@ -102,7 +102,7 @@ static json_t *describe_result(struct sandbox *sandbox, struct request *request)
 		result->stderr_capture = &request->pipes.captures[STDERR_FILENO];
 	}
 	memcpy(result->audit_head, sandbox->audit.head, sizeof result->audit_head);
-	json_t *reply = result_to_json(result, sandbox->request->redactor);
+	json_t *reply = result_to_json(result, sandbox->spec->redactor);
 	json_put(reply, "request", json_integer(request->number));
 	if (request->steps) {
 		add_step_entry(request, request->step_index, result_ending(result));
@@ -126,9 +126,9 @@ void request_answer(struct sandbox *sandbox, struct request *request)
 	request->state = REQUEST_ANSWERED;
 	pipes_let_go(sandbox, request);
 	request_reply(request, reply, result_exit_status(result));
-	if (request->order.kind == TASK_COMMAND && outcome != OUTCOME_OK &&
+	if (request->order.kind == OPERATION_COMMAND && outcome != OUTCOME_OK &&
 	    outcome != OUTCOME_REFUSED && outcome != OUTCOME_STOPPED &&
-	    sandbox->request->policy->commands.on_failure == FAILURE_STOP)
+	    sandbox->spec->policy->commands.on_failure == FAILURE_STOP)
 		sandbox_conclude(sandbox, OUTCOME_STOPPED,
 				 arena_printf(&request->arena,
 					      "request %lld failed, which ended the sandbox "
@@ -146,11 +146,11 @@ static void adopt_ending(const struct sandbox *sandbox, struct request *request)
 		request_conclude(request, whole->outcome,
 				 arena_printf(&request->arena, "the sandbox has ended: %s",
 					      whole->reason ? whole->reason : "it was killed"));
-	} else if (sandbox->last_words && sandbox->boundary.is_mirrored) {
+	} else if (sandbox->runtime_error && sandbox->boundary.needs_sync) {
 		request->is_concluded = false;
-		request_conclude(request, OUTCOME_ERROR, sandbox->last_words);
+		request_conclude(request, OUTCOME_ERROR, sandbox->runtime_error);
 	} else if (sandbox->gateway.is_ending &&
-		   (request->order.kind == TASK_COMMAND || request->result.exit_code != 0)) {
+		   (request->order.kind == OPERATION_COMMAND || request->result.exit_code != 0)) {
 		/* A command may answer SIGTERM with status 0, though its work is not done. */
 		request_conclude(request, OUTCOME_STOPPED, "the sandbox was stopped");
 	}
@@ -164,7 +164,7 @@ void request_end_step(struct sandbox *sandbox, struct request *request)
 	sandbox->gateway.running--;
 	result->duration_ms = steady_clock_ms() - request->step.started_at;
 	if (sandbox->boundary.channel.fd >= 0)
-		request_tend_after(sandbox, request);
+		request_refresh_after(sandbox, request);
 	else
 		tally_add(&sandbox->gateway.untold, NULL);
 	adopt_ending(sandbox, request);
@@ -178,7 +178,7 @@ void request_end_step(struct sandbox *sandbox, struct request *request)
 	json_object_update_new(fields, result_ending(result));
 	if (result->held.len)
 		json_put(fields, "held", json_texts(result->held.at, result->held.len));
-	sandbox_record(sandbox, request->order.kind == TASK_COMMAND ? "exec.end" : "file.end",
+	sandbox_record(sandbox, request->order.kind == OPERATION_COMMAND ? "exec.end" : "file.end",
 		       fields);
 	if (result->outcome != OUTCOME_OK || request->step_index + 1 == request->order.steps.len) {
 		request_answer(sandbox, request);
@@ -194,7 +194,7 @@ void request_end_step(struct sandbox *sandbox, struct request *request)
 static void note_not_started(struct sandbox *sandbox, struct request *request, int code,
 			     enum spawn_step step)
 {
-	ledger_release(&sandbox->gateway.ledger, &request->step.ruling);
+	ledger_release(&sandbox->gateway.ledger, &request->step.decision);
 	if (step != SPAWN_PREPARE)
 		request->result.exit_code = code == ENOENT && step != SPAWN_ENTER_FOLDER
 						    ? EXIT_NOT_FOUND
@@ -208,27 +208,27 @@ static void note_not_started(struct sandbox *sandbox, struct request *request, i
 					     code, step));
 }
 
-int request_hear_init(struct sandbox *sandbox, struct request *request, uint32_t type,
-		      const struct note *note, struct error *err)
+int request_handle_init(struct sandbox *sandbox, struct request *request, uint32_t type,
+			const struct message *message, struct error *err)
 {
 	struct result *result = &request->result;
-	int status = (int)(note->number[0] & 0xffff);
+	int status = (int)(message->number[0] & 0xffff);
 	if (type != MESSAGE_EXITED && type != MESSAGE_NOT_STARTED)
 		return fail(err, "a frame of type %u is out of order", type);
 	/* A tree that was being killed as its command ended is followed by MESSAGE_GONE too. */
-	sandbox->gateway.lingering += type == MESSAGE_EXITED && note->number[2];
+	sandbox->gateway.lingering += type == MESSAGE_EXITED && message->number[2];
 	if (type == MESSAGE_NOT_STARTED)
 		note_not_started(sandbox, request, status & 0xfff,
-				 (enum spawn_step)note->number[1]);
+				 (enum spawn_step)message->number[1]);
 	else if (WIFEXITED(status))
 		result->exit_code = WEXITSTATUS(status);
 	else
 		result->signal = WTERMSIG(status);
 	if (type == MESSAGE_EXITED && status)
 		sandbox_check_limits(sandbox, true);
-	if (type == MESSAGE_EXITED && note->number[1])
+	if (type == MESSAGE_EXITED && message->number[1])
 		vec_push(&request->arena, &result->notices,
-			 describe_limit(&request->arena, sandbox->request->policy, "tmp"));
+			 describe_limit(&request->arena, sandbox->spec->policy, "tmp"));
 	request_end_step(sandbox, request);
 	return 0;
 }

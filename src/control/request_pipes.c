@@ -73,23 +73,23 @@ void pipes_end_input(struct sandbox *sandbox, struct request *request)
 {
 	close_fd(&request->pipes.outer[STDIN_FILENO]);
 	/* A write waits for this, lest it take the supervisor's death for the end of the file. */
-	if (request->order.kind == TASK_WRITE)
-		channel_post_note(&sandbox->boundary.channel, MESSAGE_SIGNAL, request->step.stream,
-				  (struct note){ 0 }, -1);
+	if (request->order.kind == OPERATION_WRITE)
+		channel_post_message(&sandbox->boundary.channel, MESSAGE_SIGNAL,
+				     request->step.stream, (struct message){ 0 }, -1);
 }
 
 /* Input over the limit gets no end, so that the command cannot take a part for the whole. */
 bool pipes_take_input(struct sandbox *sandbox, struct request *request, struct slice bytes)
 {
 	struct pipes *pipes = &request->pipes;
-	uint64_t room = sandbox->request->policy->limits.input.value - pipes->input_taken;
+	uint64_t room = sandbox->spec->policy->limits.input.value - pipes->input_taken;
 	size_t part = bytes.len < room ? bytes.len : (size_t)room;
 	if (request->state == REQUEST_ANSWERED)
 		return true;
 	if (!pipes->awaits_input || bytes.len > CONTROL_CHUNK)
 		return false;
 	pipes->awaits_input = false;
-	if (!pipes->input_taken && request->order.kind == TASK_COMMAND)
+	if (!pipes->input_taken && request->order.kind == OPERATION_COMMAND)
 		pipes->first_chunk = part;
 	pipes->input_taken += part;
 	pipes->input_dropped = (uint32_t)(bytes.len - part);
@@ -120,11 +120,11 @@ static uint64_t count_read(const struct pipes *pipes)
 
 static void tell_input_read(struct request *request)
 {
-	channel_post_note(&request->caller, CONTROL_INPUT_READ, 0,
-			  (struct note){ { count_read(&request->pipes) } }, -1);
+	channel_post_message(&request->caller, CONTROL_INPUT_READ, 0,
+			     (struct message){ { count_read(&request->pipes) } }, -1);
 }
 
-int pipes_watch_input(struct request *request)
+int pipes_poll_input(struct request *request)
 {
 	struct pipes *pipes = &request->pipes;
 	if (pipes->first_chunk && count_read(pipes) >= pipes->first_chunk) {
@@ -147,7 +147,7 @@ static size_t pass_output(struct sandbox *sandbox, struct request *request, int 
 {
 	static char chunk[CONTROL_CHUNK];
 	struct pipes *pipes = &request->pipes;
-	uint64_t room = sandbox->request->policy->limits.output.value - pipes->output_given;
+	uint64_t room = sandbox->spec->policy->limits.output.value - pipes->output_given;
 	ssize_t got = read(pipes->outer[fd], chunk, most < sizeof chunk ? most : sizeof chunk);
 	if (got == 0)
 		close_fd(&pipes->outer[fd]);
@@ -194,8 +194,8 @@ void pipes_let_go(struct sandbox *sandbox, struct request *request)
 {
 	struct pipes *pipes = &request->pipes;
 	if (pipes->is_tunnelled && pipes->stream && sandbox->boundary.channel.fd >= 0)
-		channel_post_note(&sandbox->boundary.channel, MESSAGE_INPUT_DONE, pipes->stream,
-				  (struct note){ 0 }, -1);
+		channel_post_message(&sandbox->boundary.channel, MESSAGE_INPUT_DONE, pipes->stream,
+				     (struct message){ 0 }, -1);
 	tell_input_read(request);
 	buf_free(&pipes->input);
 	close_fd(&pipes->outer[STDIN_FILENO]);

@@ -23,7 +23,7 @@ static bool leads_to_share(struct arena *arena, const struct sandbox *sandbox, c
 
 bool is_in_scope(struct arena *arena, const struct sandbox *sandbox, const char *path)
 {
-	if (path_within(sandbox->request->policy->workspace.at, path))
+	if (path_within(sandbox->spec->policy->workspace.at, path))
 		return true;
 	array_each(folder, scratch_folders)
 		if (path_within(*folder, path))

@@ -14,7 +14,7 @@ struct errand {
 
 static const json_t *description_of(const struct sandbox *sandbox, size_t route)
 {
-	return json_array_get(sandbox->request->credentials, route);
+	return json_array_get(sandbox->spec->credentials, route);
 }
 
 static bool is_of_kind(const json_t *description, const char *kind)
@@ -41,8 +41,8 @@ static json_t *send_config(struct search *search, void *user)
 		/* One that is withheld has no hashes, and neither has a dry run's made-up one. */
 		if (!json_is_object(route) || !json_object_get(known, "hashes"))
 			continue;
-		json_t *credential = credential_read_again(search, errand->sandbox->request->policy,
-							   index, known);
+		json_t *credential =
+			credential_read_again(search, errand->sandbox->spec->policy, index, known);
 		if (!credential)
 			return NULL;
 		json_push(descriptions, credential_describe(credential));
@@ -59,14 +59,14 @@ static int run_errand(json_t *(*job)(struct search *, void *), struct errand err
 	size_t index;
 	json_t *description;
 	json_array_foreach(descriptions, index, description)
-		redactor_learn_secrets(sandbox->arena, sandbox->request->redactor, description);
+		redactor_learn_secrets(sandbox->arena, sandbox->spec->redactor, description);
 	return descriptions ? 0 : -1;
 }
 
 int broker_send_config(struct sandbox *sandbox, json_t *config, struct error *err)
 {
 	int status = run_errand(send_config, (struct errand){ sandbox, 0, config }, err);
-	credentials_forget(sandbox->request->credentials);
+	credentials_forget(sandbox->spec->credentials);
 	return status;
 }
 
@@ -74,7 +74,7 @@ static json_t *send_credential(struct search *search, void *user)
 {
 	const struct errand *errand = user;
 	json_t *credential =
-		credential_read_again(search, errand->sandbox->request->policy, errand->route,
+		credential_read_again(search, errand->sandbox->spec->policy, errand->route,
 				      description_of(errand->sandbox, errand->route));
 	if (!credential)
 		return NULL;
@@ -123,7 +123,7 @@ static json_t *save_to_profile(struct search *search, void *user)
 {
 	const struct errand *errand = user;
 	json_t *credential =
-		credential_read_again(search, errand->sandbox->request->policy, MODEL_ROUTE,
+		credential_read_again(search, errand->sandbox->spec->policy, MODEL_ROUTE,
 				      description_of(errand->sandbox, MODEL_ROUTE));
 	if (!credential)
 		return NULL;

@@ -4,7 +4,7 @@
 
 enum {
 	MOST_LISTED = 1000,
-	LOCK_PATIENCE_MS = 5000
+	LOCK_TIMEOUT_MS = 5000
 };
 
 static void answer_with_changes(struct job *job, json_t *structure)
@@ -33,7 +33,7 @@ void begin_list_changes(struct job *job)
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	struct comparison comparison;
 	struct error err;
-	int found = stage_take(&arena, served->run, LOCK_PATIENCE_MS, &stage, &err);
+	int found = stage_take(&arena, served->run, LOCK_TIMEOUT_MS, &stage, &err);
 	if (found == 0) {
 		struct order order = order_of(&job->arena, REQUEST_CHANGES, NULL, 0);
 		job_order(job, &order, on_changes_told);

@@ -31,7 +31,7 @@ static int read_order(struct job *job, struct order *order, struct error *err)
 void begin_run_command(struct job *job)
 {
 	const json_t *input = json_object_get(job->arguments, "stdin");
-	struct order order = { .kind = TASK_COMMAND };
+	struct order order = { .kind = OPERATION_COMMAND };
 	struct error err;
 	if (read_order(job, &order, &err) < 0) {
 		job_fail(job, "%s", err.text);

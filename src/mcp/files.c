@@ -24,7 +24,7 @@ static struct slice text_of(const struct job *job, const char *name)
 			       json_string_length(value) };
 }
 
-static void order_on_file(struct job *job, enum task task, void (*then)(struct job *job))
+static void order_on_file(struct job *job, enum operation task, void (*then)(struct job *job))
 {
 	struct order order = order_of(&job->arena, task, (const char *[]){ path_of(job) }, 1);
 	job_order(job, &order, then);
@@ -104,7 +104,7 @@ static void on_lines_read(struct job *job)
 void begin_read_file(struct job *job)
 {
 	job->take_output = take_lines;
-	order_on_file(job, TASK_READ, on_lines_read);
+	order_on_file(job, OPERATION_READ, on_lines_read);
 }
 
 static void on_listed(struct job *job)
@@ -124,7 +124,7 @@ void begin_list_files(struct job *job)
 	const char *depth =
 		arena_printf(&job->arena, "%llu", (unsigned long long)count_of(job, "depth", 1));
 	struct order order =
-		order_of(&job->arena, TASK_LIST, (const char *[]){ path_of(job), depth }, 2);
+		order_of(&job->arena, OPERATION_LIST, (const char *[]){ path_of(job), depth }, 2);
 	job->take_output = take_lines;
 	job_order(job, &order, on_listed);
 }
@@ -140,7 +140,7 @@ void begin_write_file(struct job *job)
 {
 	struct slice content = text_of(job, "content");
 	buf_add(&job->input, content.ptr, content.len);
-	order_on_file(job, TASK_WRITE, on_written);
+	order_on_file(job, OPERATION_WRITE, on_written);
 }
 
 static void take_whole(struct job *job, struct slice bytes)
@@ -221,14 +221,14 @@ static void on_read_for_edit(struct job *job)
 		job_fail(job, "%s would grow over %s, so nothing was changed", path_of(job),
 			 format_size(LARGEST_EDITED).text);
 	else
-		order_on_file(job, TASK_WRITE, on_written);
+		order_on_file(job, OPERATION_WRITE, on_written);
 }
 
 void begin_edit_file(struct job *job)
 {
 	job->take_output = take_whole;
 	if (text_of(job, "old_text").len)
-		order_on_file(job, TASK_READ, on_read_for_edit);
+		order_on_file(job, OPERATION_READ, on_read_for_edit);
 	else
 		job_fail(job, "old_text is empty; write_file makes a new file");
 }

@@ -236,7 +236,7 @@ static bool drive(struct job *job)
 	return !job->answer;
 }
 
-static void tell_progress(struct job *job, int64_t now)
+static void send_progress(struct job *job, int64_t now)
 {
 	auto_arena struct arena arena = { 0 };
 	struct waiter *waiter = &job->waiter;
@@ -265,7 +265,7 @@ static int64_t advance(struct job *job)
 		rpc_answer(job->session, waiter->id, answer_for_pending(job));
 		forget_waiter(waiter);
 	} else if (waiter->id && now >= waiter->progress_at) {
-		tell_progress(job, now);
+		send_progress(job, now);
 	}
 	if (has_more || job->answer || !waiter->id)
 		return has_more ? now : INT64_MAX;

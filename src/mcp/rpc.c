@@ -167,7 +167,7 @@ static void serve_request(struct session *session, json_t *id, const char *metho
 		refuse(session, id, NO_SUCH_METHOD, "Method not found");
 }
 
-void rpc_hear(struct session *session, struct slice line)
+void rpc_handle(struct session *session, struct slice line)
 {
 	json_error_t problem;
 	if (line.len >= 3 && memcmp(line.ptr, "\xef\xbb\xbf", 3) == 0)

@@ -31,7 +31,7 @@ static void take_bytes(struct session *session, struct inbox *inbox, struct slic
 		if (!inbox->is_oversized)
 			buf_add(&inbox->line, part.ptr, part.len);
 		if (ends_line) {
-			rpc_hear(session, slice_of(&inbox->line));
+			rpc_handle(session, slice_of(&inbox->line));
 			buf_free(&inbox->line);
 			inbox->is_oversized = false;
 		}

@@ -92,7 +92,7 @@ struct tool {
 };
 
 /* rpc.c. These take over what they send. */
-void rpc_hear(struct session *session, struct slice line);
+void rpc_handle(struct session *session, struct slice line);
 void rpc_refuse_oversized(struct session *session);
 void rpc_answer(struct session *session, json_t *id, json_t *result);
 void rpc_notify(struct session *session, const char *method, json_t *parameters);

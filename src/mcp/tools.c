@@ -4,7 +4,7 @@
 #include "rules/evaluate.h"
 
 #define PATH_HELP "Absolute, or relative to the workspace."
-#define PATIENCE \
+#define TIMEOUT \
 	{ \
 		"wait_seconds", PARAMETER_SECONDS, false, \
 			"Return a pending id after this long: 45 at most and by default, or 0 " \
@@ -32,7 +32,7 @@ static const struct tool tools[] = {
 	    { "stdin", PARAMETER_TEXT, false, "Its input. By default there is none." },
 	    { "timeout_seconds", PARAMETER_SECONDS, false,
 	      "Kill it after this long. This can only lower the sandbox's own limit." },
-	    PATIENCE } },
+	    TIMEOUT } },
 	{ "read_file",
 	  "Read a file",
 	  "Returns the text of a file. A long file comes in parts, and a note says where to go on.",
@@ -77,7 +77,7 @@ static const struct tool tools[] = {
 	  "Waits for a call that returned a pending id, and returns its result or the id again.",
 	  TOOL_READS,
 	  begin_wait,
-	  { PENDING_ID, PATIENCE } },
+	  { PENDING_ID, TIMEOUT } },
 	{ "cancel",
 	  "Cancel a pending call",
 	  "Ends a call that returned a pending id: kills its processes, or withdraws its request "

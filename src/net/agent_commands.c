@@ -7,16 +7,16 @@ struct agent_command {
 	struct arena arena;
 	uint32_t call;
 	const char *tool_use;
-	struct command_request request;
-	struct ruling ruling;
+	struct command_line request;
+	struct decision decision;
 	const char *fingerprint;
 };
 
-static struct ruling rule_on(struct sandbox *sandbox, struct agent_command *command)
+static struct decision rule_on(struct sandbox *sandbox, struct agent_command *command)
 {
-	sandbox->has_fresh_copies = false;
-	return judge_command(&command->arena, sandbox->request->policy, &sandbox->gateway.inside,
-			     &command->request);
+	sandbox->is_sync_fresh = false;
+	return evaluate_command(&command->arena, sandbox->spec->policy, &sandbox->gateway.inside,
+				&command->request);
 }
 
 static void forget(struct sandbox *sandbox, struct agent_command *command)
@@ -31,26 +31,26 @@ static void forget(struct sandbox *sandbox, struct agent_command *command)
 
 static void answer(struct sandbox *sandbox, struct agent_command *command, const char *refusal)
 {
-	const struct command_request *request = &command->request;
+	const struct command_line *request = &command->request;
 	json_t *fields =
 		json_pack("{sososo}", "argv", json_texts(request->argv.at, request->argv.len),
 			  "cwd", json_text(request->cwd), "tool_use", json_text(command->tool_use));
 	if (refusal) {
-		if (command->ruling.verdict != VERDICT_DENY)
-			ledger_release(&sandbox->gateway.ledger, &command->ruling);
-		record_exec_denial(sandbox, fields, &command->ruling, refusal, NULL);
+		if (command->decision.verdict != VERDICT_DENY)
+			ledger_release(&sandbox->gateway.ledger, &command->decision);
+		record_exec_denial(sandbox, fields, &command->decision, refusal, NULL);
 	} else {
-		json_put(fields, "demands", ruling_demands_to_json(&command->ruling));
-		json_put(fields, "approved", json_boolean(command->ruling.verdict == VERDICT_ASK));
+		json_put(fields, "demands", decision_required_to_json(&command->decision));
+		json_put(fields, "approved",
+			 json_boolean(command->decision.verdict == VERDICT_ASK));
 		refusal = sandbox_record(sandbox, "exec.start", fields)
 				  ? NULL
 				  : "the audit log cannot take another record";
 	}
 	if (!refusal)
-		json_put(
-			sandbox->request->observer->permitted,
-			redact_text(&command->arena, sandbox->request->redactor, command->tool_use),
-			json_true());
+		json_put(sandbox->spec->observer->permitted,
+			 redact_text(&command->arena, sandbox->spec->redactor, command->tool_use),
+			 json_true());
 	if (sandbox->broker.channel.fd >= 0)
 		broker_post(
 			&sandbox->broker.channel, BROKER_VERDICT, command->call,
@@ -63,14 +63,14 @@ static void answer(struct sandbox *sandbox, struct agent_command *command, const
 static void on_settled(struct sandbox *sandbox, void *owner, const char *refusal)
 {
 	struct agent_command *command = owner;
-	struct ruling now = refusal ? command->ruling : rule_on(sandbox, command);
+	struct decision now = refusal ? command->decision : rule_on(sandbox, command);
 	if (!refusal &&
-	    !text_equal(ruling_fingerprint(&command->arena, &sandbox->gateway.inside, &now),
+	    !text_equal(decision_fingerprint(&command->arena, &sandbox->gateway.inside, &now),
 			command->fingerprint))
 		refusal = "its program or script changed after it was shown for approval";
 	answer(sandbox, command,
 	       refusal ? arena_printf(&command->arena, "%s; it was asked because %s", refusal,
-				      command->ruling.why)
+				      command->decision.why)
 		       : NULL);
 }
 
@@ -84,16 +84,16 @@ static void ask(struct sandbox *sandbox, struct agent_command *command)
 {
 	struct error err;
 	command->fingerprint =
-		ruling_fingerprint(&command->arena, &sandbox->gateway.inside, &command->ruling);
+		decision_fingerprint(&command->arena, &sandbox->gateway.inside, &command->decision);
 	json_t *details =
 		approval_details(&command->request.argv, command->request.cwd, &(string_list){ 0 });
 	if (!approvals_ask(sandbox,
-			   (struct question){ &command->ruling, details, on_settled, command },
+			   (struct question){ &command->decision, details, on_settled, command },
 			   &err))
 		on_settled(sandbox, command, err.text);
 }
 
-void agent_command_hear(struct sandbox *sandbox, uint32_t call, const json_t *message)
+void agent_command_handle(struct sandbox *sandbox, uint32_t call, const json_t *message)
 {
 	if (json_is_true(json_object_get(message, "withdrawn"))) {
 		struct agent_command *waiting = sandbox->broker.commands;
@@ -120,17 +120,17 @@ void agent_command_hear(struct sandbox *sandbox, uint32_t call, const json_t *me
 			: inside_resolve(arena, &sandbox->gateway.inside, sandbox->spawn.cwd,
 					 json_get_text(message, "cwd"));
 	command->request.cwd = cwd ? cwd : "";
-	command->ruling =
+	command->decision =
 		cwd ? rule_on(sandbox, command)
-		    : (struct ruling){ VERDICT_DENY, .why = "the sandbox is ending, or the "
-							    "command's folder cannot be found" };
-	ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->request->policy, arena,
-		       &command->ruling);
-	if (command->ruling.verdict == VERDICT_ASK)
+		    : (struct decision){ VERDICT_DENY, .why = "the sandbox is ending, or the "
+							      "command's folder cannot be found" };
+	ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->spec->policy, arena,
+		       &command->decision);
+	if (command->decision.verdict == VERDICT_ASK)
 		ask(sandbox, command);
 	else
 		answer(sandbox, command,
-		       command->ruling.verdict == VERDICT_DENY ? command->ruling.why : NULL);
+		       command->decision.verdict == VERDICT_DENY ? command->decision.why : NULL);
 }
 
 void agent_commands_finish(struct sandbox *sandbox)

@@ -11,8 +11,8 @@
 
 enum {
 	FRAMES_AT_ONCE = 256,
-	START_PATIENCE_MS = 90000,
-	END_PATIENCE_MS = 2000,
+	START_TIMEOUT_MS = 90000,
+	END_TIMEOUT_MS = 2000,
 	MOST_ADDRESSES = 4096
 };
 
@@ -94,9 +94,9 @@ static json_t *describe_service(struct sandbox *sandbox, const struct service *s
 
 static json_t *describe_config(struct sandbox *sandbox)
 {
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	const struct parent_proxy *parent = &policy->network.parent_proxy;
-	const json_t *credentials = sandbox->request->credentials;
+	const json_t *credentials = sandbox->spec->credentials;
 	json_t *routes = json_array(), *hosts = json_object(),
 	       *model = json_array_get(credentials, MODEL_ROUTE);
 	struct url usual = { .is_tls = true, .port = 443, .path = "" };
@@ -119,7 +119,7 @@ static json_t *describe_config(struct sandbox *sandbox)
 			  "limits_models", policy->model.models.len > 0, "counts_tokens",
 			  policy->limits.tokens.value > 0);
 	json_put(config, "takes_commands",
-		 json_boolean(sandbox->request->observer && policy->agent.is_ruled));
+		 json_boolean(sandbox->spec->observer && policy->agent.is_ruled));
 	if (parent->port)
 		json_put(config, "parent",
 			 json_pack("{sssisoso}", "host", parent->host.text, "port", parent->port,
@@ -128,9 +128,9 @@ static json_t *describe_config(struct sandbox *sandbox)
 	return config;
 }
 
-static int hear(struct sandbox *sandbox, const struct frame *frame, struct error *err)
+static int handle(struct sandbox *sandbox, const struct frame *frame, struct error *err)
 {
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	json_auto_t *message = json_parse(frame->payload);
 	bool is_of_route = frame->stream <= policy->services.len;
 	size_t index;
@@ -144,7 +144,7 @@ static int hear(struct sandbox *sandbox, const struct frame *frame, struct error
 		sandbox->broker.authority =
 			arena_strdup(sandbox->arena, json_get_text(message, "ca"));
 	} else if (frame->type == BROKER_RENEW &&
-		   json_is_object(json_array_get(sandbox->request->credentials, frame->stream))) {
+		   json_is_object(json_array_get(sandbox->spec->credentials, frame->stream))) {
 		broker_renew(sandbox, frame->stream, message);
 	} else if (frame->type == BROKER_SAVE) {
 		broker_end_renewal(sandbox, message);
@@ -153,11 +153,11 @@ static int hear(struct sandbox *sandbox, const struct frame *frame, struct error
 			if (json_is_string(text) && ip_parse(json_string_value(text), &address))
 				note_address(sandbox, &policy->services.at[frame->stream - 1],
 					     &address);
-	} else if (frame->type == BROKER_COMMAND && sandbox->request->observer &&
+	} else if (frame->type == BROKER_COMMAND && sandbox->spec->observer &&
 		   sandbox->gateway.listener >= 0) {
-		agent_command_hear(sandbox, frame->stream, message);
+		agent_command_handle(sandbox, frame->stream, message);
 	} else {
-		return calls_hear(sandbox, frame->type, frame->stream, message, err);
+		return calls_handle(sandbox, frame->type, frame->stream, message, err);
 	}
 	return 0;
 }
@@ -172,7 +172,7 @@ static enum channel_state exchange(struct sandbox *sandbox, struct error *err)
 			    (state = channel_receive(channel, &frame, err)) == CHANNEL_FRAME;
 	     count++) {
 		frame_close(&frame);
-		if (hear(sandbox, &frame, err) < 0)
+		if (handle(sandbox, &frame, err) < 0)
 			return CHANNEL_BROKEN;
 		/* A call waits for this. */
 		channel_flush(channel, &unsent);
@@ -209,8 +209,8 @@ static int send_config(struct sandbox *sandbox, struct error *err)
 int broker_start(struct sandbox *sandbox, struct error *err)
 {
 	struct brokering *broker = &sandbox->broker;
-	if (!policy_has_broker(sandbox->request->policy)) {
-		credentials_forget(sandbox->request->credentials);
+	if (!policy_has_broker(sandbox->spec->policy)) {
+		credentials_forget(sandbox->spec->credentials);
 		return 0;
 	}
 	if (program_open(sandbox->arena, "cordon-broker", &broker->program, err) < 0 ||
@@ -219,17 +219,17 @@ int broker_start(struct sandbox *sandbox, struct error *err)
 		return -1;
 	broker->channel.limit = BROKER_FRAME_LIMIT;
 	broker->calls = arena_alloc(sandbox->arena, BROKER_MAX_CALLS * sizeof(void *));
-	for (int64_t end = steady_clock_ms() + START_PATIENCE_MS; !broker->authority;) {
+	for (int64_t end = steady_clock_ms() + START_TIMEOUT_MS; !broker->authority;) {
 		int64_t left = end - steady_clock_ms();
 		if (left <= 0)
 			return fail(err, "cordon-broker was not ready after %d seconds",
-				    START_PATIENCE_MS / 1000);
+				    START_TIMEOUT_MS / 1000);
 		poll(&(struct pollfd){ broker->channel.fd, channel_events(&broker->channel) }, 1,
 		     (int)left);
 		if (exchange(sandbox, err) <= CHANNEL_CLOSED)
 			return -1;
 	}
-	broker_furnish_view(sandbox);
+	broker_add_files(sandbox);
 	return 0;
 }
 
@@ -251,7 +251,7 @@ void broker_finish(struct sandbox *sandbox)
 {
 	struct brokering *broker = &sandbox->broker;
 	struct error err;
-	int64_t end = steady_clock_ms() + END_PATIENCE_MS;
+	int64_t end = steady_clock_ms() + END_TIMEOUT_MS;
 	if (broker->channel.fd >= 0 && sandbox->launched) {
 		broker_post(&broker->channel, BROKER_FINISH, 0, json_object(), -1);
 		for (enum channel_state state;

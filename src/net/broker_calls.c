@@ -19,7 +19,7 @@ struct brokered_call {
 	json_int_t number;
 	json_t *question;
 	const struct service *service; /* NULL for the model */
-	struct ruling ruling;
+	struct decision decision;
 	struct brokered_call *next_queued;
 	uint64_t reserved_tokens;
 	json_int_t sendings;
@@ -34,7 +34,7 @@ static json_t *describe(const struct brokered_call *call, const json_t *facts)
 				   json_text(json_get_text(facts, "path")));
 	if (call->service) {
 		json_put(fields, "service", json_text(call->service->name));
-		json_put(fields, "demands", ruling_demands_to_json(&call->ruling));
+		json_put(fields, "demands", decision_required_to_json(&call->decision));
 		json_object_set(fields, "refs", json_object_get(call->question, "refs"));
 	} else {
 		json_put(fields, "model",
@@ -46,7 +46,7 @@ static json_t *describe(const struct brokered_call *call, const json_t *facts)
 static void give_back(struct sandbox *sandbox, struct brokered_call *call)
 {
 	if (call->is_charged && call->service)
-		ledger_release(&sandbox->gateway.ledger, &call->ruling);
+		ledger_release(&sandbox->gateway.ledger, &call->decision);
 	else if (call->is_charged)
 		sandbox->broker.turns--;
 	call->is_charged = false;
@@ -81,8 +81,8 @@ static const char *send_on(struct sandbox *sandbox, struct brokered_call *call, 
 					   json_get_text(call->question, "below"))
 			: NULL;
 	bool counts = call->service &&
-		      (call->ruling.verdict == VERDICT_ASK ||
-		       !text_equal(call->ruling.demands.at[0].capability, CAPABILITY_SERVICE));
+		      (call->decision.verdict == VERDICT_ASK ||
+		       !text_equal(call->decision.required.at[0].capability, CAPABILITY_SERVICE));
 	call->sendings++;
 	broker_post(&sandbox->broker.channel, BROKER_VERDICT, call->id,
 		    json_pack("{sbsb}", "once", counts, "range", rule && rule->range), -1);
@@ -132,20 +132,20 @@ static const char *unlisted_model(const string_list *patterns, const json_t *que
 
 static const char *find_spent_limit(const struct sandbox *sandbox)
 {
-	const struct limits *limits = &sandbox->request->policy->limits;
+	const struct limits *limits = &sandbox->spec->policy->limits;
 	if (limits->turns.value && sandbox->broker.turns >= limits->turns.value)
 		return "turns";
 	if (limits->tokens.value && sandbox->broker.tokens >= limits->tokens.value)
 		return "tokens";
-	return token_pool_is_dry(&sandbox->request->tokens) ? TOKEN_POOL_LIMIT : NULL;
+	return token_pool_is_dry(&sandbox->spec->tokens) ? TOKEN_POOL_LIMIT : NULL;
 }
 
 /* A turn starts only if those under way cannot use up a budget, so only the last overshoots. */
 static bool reserve_tokens(struct sandbox *sandbox, struct brokered_call *call)
 {
 	struct brokering *broker = &sandbox->broker;
-	const struct token_pool *pool = &sandbox->request->tokens;
-	uint64_t limit = sandbox->request->policy->limits.tokens.value;
+	const struct token_pool *pool = &sandbox->spec->tokens;
+	uint64_t limit = sandbox->spec->policy->limits.tokens.value;
 	uint64_t tokens = count_in(call->question, "most_tokens");
 	if (limit && broker->tokens + broker->reserved_tokens >= limit)
 		return false;
@@ -179,7 +179,7 @@ static void start_queued_turns(struct sandbox *sandbox)
 		set_queued(broker, call, false);
 		if (broker->spent_limit) {
 			refuse(sandbox, call, 429,
-			       describe_limit(&call->arena, sandbox->request->policy,
+			       describe_limit(&call->arena, sandbox->spec->policy,
 					      broker->spent_limit));
 			continue;
 		}
@@ -191,8 +191,7 @@ static void start_queued_turns(struct sandbox *sandbox)
 
 static void rule_on_inference(struct sandbox *sandbox, struct brokered_call *call)
 {
-	const char *unlisted =
-		unlisted_model(&sandbox->request->policy->model.models, call->question);
+	const char *unlisted = unlisted_model(&sandbox->spec->policy->model.models, call->question);
 	if (unlisted) {
 		refuse(sandbox, call, 403,
 		       arena_printf(&call->arena, "the model '%.200s' is not in model.models",
@@ -205,11 +204,11 @@ static void rule_on_inference(struct sandbox *sandbox, struct brokered_call *cal
 	}
 }
 
-static struct ruling judge(const struct sandbox *sandbox, struct brokered_call *call)
+static struct decision judge(const struct sandbox *sandbox, struct brokered_call *call)
 {
 	const json_t *asked = call->question;
-	return judge_service_call(
-		&call->arena, sandbox->request->policy, call->service,
+	return evaluate_service_call(
+		&call->arena, sandbox->spec->policy, call->service,
 		&(struct service_call){
 			json_get_text(asked, "method"), json_get_text(asked, "below"),
 			json_get_text(asked, "query"), json_object_get(asked, "amounts"),
@@ -221,12 +220,12 @@ static void on_settled(struct sandbox *sandbox, void *owner, const char *refusal
 {
 	struct brokered_call *call = owner;
 	/* A grant may have run out during the wait. */
-	struct ruling now = judge(sandbox, call);
+	struct decision now = judge(sandbox, call);
 	call->is_asking = false;
 	if (refusal || now.verdict == VERDICT_DENY)
 		refuse(sandbox, call, 403,
 		       refusal ? arena_printf(&call->arena, "%s; it was asked because %s", refusal,
-					      call->ruling.why)
+					      call->decision.why)
 			       : now.why);
 	else
 		allow(sandbox, call);
@@ -248,24 +247,24 @@ static void ask(struct sandbox *sandbox, struct brokered_call *call)
 	array_each(key, shown_parts)
 		json_object_set(details, *key, json_object_get(call->question, *key));
 	const json_t *shown = approvals_ask(
-		sandbox, (struct question){ &call->ruling, details, on_settled, call }, &err);
+		sandbox, (struct question){ &call->decision, details, on_settled, call }, &err);
 	call->is_asking = shown;
 	if (shown)
 		gateway_tell_waiting(&sandbox->gateway, shown);
 	else
 		refuse(sandbox, call, 403,
-		       arena_printf(&call->arena, "%s (%s)", err.text, call->ruling.why));
+		       arena_printf(&call->arena, "%s (%s)", err.text, call->decision.why));
 }
 
 static void rule_on_service_call(struct sandbox *sandbox, struct brokered_call *call)
 {
-	call->ruling = judge(sandbox, call);
-	ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->request->policy,
-		       &call->arena, &call->ruling);
-	call->is_charged = call->ruling.verdict != VERDICT_DENY;
-	if (call->ruling.verdict == VERDICT_DENY)
-		refuse(sandbox, call, 403, call->ruling.why);
-	else if (call->ruling.verdict == VERDICT_ASK)
+	call->decision = judge(sandbox, call);
+	ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->spec->policy,
+		       &call->arena, &call->decision);
+	call->is_charged = call->decision.verdict != VERDICT_DENY;
+	if (call->decision.verdict == VERDICT_DENY)
+		refuse(sandbox, call, 403, call->decision.why);
+	else if (call->decision.verdict == VERDICT_ASK)
 		ask(sandbox, call);
 	else
 		allow(sandbox, call);
@@ -274,13 +273,13 @@ static void rule_on_service_call(struct sandbox *sandbox, struct brokered_call *
 static void add_notice(struct sandbox *sandbox, const char *notice)
 {
 	list_add_once(sandbox->arena, &sandbox->notices,
-		      redact_text(sandbox->arena, sandbox->request->redactor, notice));
+		      redact_text(sandbox->arena, sandbox->spec->redactor, notice));
 }
 
 static const char *name_of_target(const struct sandbox *sandbox, const struct brokered_call *call)
 {
 	return call->service ? call->service->name
-			     : provider_names[sandbox->request->policy->model.provider];
+			     : provider_names[sandbox->spec->policy->model.provider];
 }
 
 /* Clients such as git hide the reply that says why. */
@@ -304,7 +303,7 @@ static void note_failure(struct sandbox *sandbox, const struct brokered_call *ca
 static bool note_refusal(struct sandbox *sandbox, const struct brokered_call *call,
 			 const json_t *facts)
 {
-	const struct demand *first = call->ruling.demands.at;
+	const struct required_capability *first = call->decision.required.at;
 	const char *target = name_of_target(sandbox, call);
 	/* Claude Code asks Bedrock for these at each start, and Codex for a WebSocket. Both do
 	 * without. */
@@ -341,8 +340,7 @@ static void end_call(struct sandbox *sandbox, struct brokered_call *call, const 
 	uint64_t tokens = count_in(facts, "input_tokens") + count_in(facts, "output_tokens");
 	broker->tokens += tokens;
 	broker->reserved_tokens -= call->reserved_tokens;
-	token_pool_settle(&sandbox->request->tokens, broker->in_pool, call->reserved_tokens,
-			  tokens);
+	token_pool_settle(&sandbox->spec->tokens, broker->in_pool, call->reserved_tokens, tokens);
 	if (json_is_false(json_object_get(facts, "spent")))
 		give_back(sandbox, call);
 	json_auto_t *fields = describe(call, facts);
@@ -363,7 +361,7 @@ static void end_call(struct sandbox *sandbox, struct brokered_call *call, const 
 
 static struct brokered_call *begin_call(struct sandbox *sandbox, uint32_t id, json_t *message)
 {
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	size_t route = (size_t)json_integer_value(json_object_get(message, "route"));
 	if (route > policy->services.len ||
 	    (route == MODEL_ROUTE && policy->model.provider == PROVIDER_NONE))
@@ -378,8 +376,8 @@ static struct brokered_call *begin_call(struct sandbox *sandbox, uint32_t id, js
 	return call;
 }
 
-int calls_hear(struct sandbox *sandbox, uint32_t type, uint32_t id, json_t *message,
-	       struct error *err)
+int calls_handle(struct sandbox *sandbox, uint32_t type, uint32_t id, json_t *message,
+		 struct error *err)
 {
 	struct brokered_call *call = id < BROKER_MAX_CALLS ? sandbox->broker.calls[id] : NULL;
 	bool is_known = call;
@@ -409,7 +407,7 @@ int64_t calls_keep_budget(struct sandbox *sandbox, int64_t now)
 	struct brokering *broker = &sandbox->broker;
 	start_queued_turns(sandbox);
 	/* Nothing tells when another run of the batch has ended a call. Each has its own period. */
-	if (broker->queue && sandbox->request->tokens.used)
+	if (broker->queue && sandbox->spec->tokens.used)
 		return now + POOL_POLL_MS + getpid() % POOL_POLL_MS;
 	if (!broker->spent_limit || broker->turns_under_way)
 		return 0;
@@ -431,7 +429,7 @@ void calls_finish(struct sandbox *sandbox)
 	}
 	if (broker->spent_limit)
 		sandbox_hit_limit(sandbox, broker->spent_limit);
-	sandbox->result.has_usage = sandbox->request->policy->model.provider != PROVIDER_NONE;
+	sandbox->result.has_usage = sandbox->spec->policy->model.provider != PROVIDER_NONE;
 	sandbox->result.turns = broker->turns;
 	sandbox->result.tokens = broker->tokens;
 }

@@ -90,7 +90,7 @@ static void add_system_roots(const struct sandbox *sandbox, struct buf *out)
 	}
 }
 
-void broker_furnish_view(struct sandbox *sandbox)
+void broker_add_files(struct sandbox *sandbox)
 {
 	struct arena *arena = sandbox->arena;
 	generated_list *files = &sandbox->view.files;
@@ -105,7 +105,7 @@ void broker_furnish_view(struct sandbox *sandbox)
 			 (struct generated){ BUNDLE, arena_printf(arena, "%s%s", authority,
 								  buf_text(&roots)) });
 	}
-	if (sandbox->request->policy->model.provider != PROVIDER_VERTEX)
+	if (sandbox->spec->policy->model.provider != PROVIDER_VERTEX)
 		return;
 	/* Of Google's kinds of credential, only this one can say where its token comes from in
 	 * every SDK. */

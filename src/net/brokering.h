@@ -45,19 +45,19 @@ const struct service *broker_service_at(const struct sandbox *sandbox, const str
 					uint16_t port);
 
 /* broker_calls.c */
-int calls_hear(struct sandbox *sandbox, uint32_t type, uint32_t id, json_t *message,
-	       struct error *err);
+int calls_handle(struct sandbox *sandbox, uint32_t type, uint32_t id, json_t *message,
+		 struct error *err);
 /* Starts queued turns, and ends the run once a budget is spent. Returns when it is next due, or 0.
  */
 int64_t calls_keep_budget(struct sandbox *sandbox, int64_t now);
 void calls_finish(struct sandbox *sandbox);
 
 /* agent_commands.c */
-void agent_command_hear(struct sandbox *sandbox, uint32_t call, const json_t *message);
+void agent_command_handle(struct sandbox *sandbox, uint32_t call, const json_t *message);
 void agent_commands_finish(struct sandbox *sandbox);
 
 /* broker_inside.c: what the sandbox gets in place of the credentials. */
-void broker_furnish_view(struct sandbox *sandbox);
+void broker_add_files(struct sandbox *sandbox);
 /* Each as NAME=VALUE. */
 string_list broker_variables(struct arena *arena, const struct policy *policy,
 			     const json_t *credentials);

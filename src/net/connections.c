@@ -14,12 +14,12 @@ enum {
 
 static const char *const via_names[] = { "connect", "http", "socks5", "transparent" };
 
-void passage_deny(struct sandbox *sandbox, uint32_t id, struct net_decision decision)
+void connection_deny(struct sandbox *sandbox, uint32_t id, struct net_decision decision)
 {
 	auto_arena struct arena arena = { 0 };
-	struct passage *passage = &sandbox->network.passages[id];
+	struct connection *connection = &sandbox->network.slots[id];
 	struct denial denial =
-		denial_of(&arena, DENIAL_CONNECTION, &passage->host, passage->port, decision);
+		denial_of(&arena, DENIAL_CONNECTION, &connection->host, connection->port, decision);
 	const char *text = arena_printf(&arena, "%s is denied: %s.", denial.target, denial.why);
 	if (denial.grant)
 		text = arena_printf(&arena,
@@ -27,54 +27,55 @@ void passage_deny(struct sandbox *sandbox, uint32_t id, struct net_decision deci
 				    "line in the policy:\n"
 				    "network: {allow: [\"%s\"]}",
 				    text, text_shell_word(&arena, denial.grant), denial.grant);
-	passage->state = PASSAGE_FREE;
-	record_denial(sandbox, denial, via_names[passage->via], true);
-	egress_post(sandbox, EGRESS_DENY, id, (struct note){ .text = text }, -1, -1);
+	connection->state = CONNECTION_FREE;
+	record_denial(sandbox, denial, via_names[connection->via], true);
+	egress_post(sandbox, EGRESS_DENY, id, (struct message){ .text = text }, -1, -1);
 }
 
-static json_t *describe_passage(const struct passage *passage)
+static json_t *describe_connection(const struct connection *connection)
 {
-	return json_pack("{sIsssiss}", "connection", passage->number, "host", passage->host.text,
-			 "port", passage->port, "via", via_names[passage->via]);
+	return json_pack("{sIsssiss}", "connection", connection->number, "host",
+			 connection->host.text, "port", connection->port, "via",
+			 via_names[connection->via]);
 }
 
 /* Past that many targets, the rest share the totals of "*". */
-static json_t *totals_of(const struct network *network, const struct passage *passage)
+static json_t *totals_of(const struct network *network, const struct connection *connection)
 {
-	json_t *totals = json_object_get(network->totals,
-					 authority_format(&passage->host, passage->port).text);
+	json_t *totals = json_object_get(
+		network->totals, authority_format(&connection->host, connection->port).text);
 	return totals ? totals : json_object_get(network->totals, "*");
 }
 
 /* The log must stay bounded, so in the end only a new target gets a line before it is dialled. */
-static bool record_opening(struct sandbox *sandbox, struct passage *passage)
+static bool record_opening(struct sandbox *sandbox, struct connection *connection)
 {
 	struct network *network = &sandbox->network;
-	passage->number =
+	connection->number =
 		network->connections < MOST_LOGGED_CONNECTIONS ? ++network->connections : 0;
-	if (!passage->number) {
+	if (!connection->number) {
 		network->totals = network->totals ? network->totals : json_object();
-		if (totals_of(network, passage))
+		if (totals_of(network, connection))
 			return true;
 		if (json_object_size(network->totals) < MOST_TOTALLED_TARGETS)
 			json_put(network->totals,
-				 authority_format(&passage->host, passage->port).text,
-				 json_pack("{sssi}", "host", passage->host.text, "port",
-					   passage->port));
+				 authority_format(&connection->host, connection->port).text,
+				 json_pack("{sssi}", "host", connection->host.text, "port",
+					   connection->port));
 		else
 			json_put(network->totals, "*", json_pack("{sssn}", "host", "*", "port"));
 	}
-	return sandbox_record(sandbox, "net.open", describe_passage(passage));
+	return sandbox_record(sandbox, "net.open", describe_connection(connection));
 }
 
 /* Before anything leaves the host, a query to the resolver included. */
 static bool put_on_record(struct sandbox *sandbox, uint32_t id)
 {
-	struct passage *passage = &sandbox->network.passages[id];
-	if (passage->state != PASSAGE_FREE || record_opening(sandbox, passage))
+	struct connection *connection = &sandbox->network.slots[id];
+	if (connection->state != CONNECTION_FREE || record_opening(sandbox, connection))
 		return true;
-	passage_deny(sandbox, id,
-		     (struct net_decision){ .why = "the audit log cannot take another record" });
+	connection_deny(sandbox, id,
+			(struct net_decision){ .why = "the audit log cannot take another record" });
 	return false;
 }
 
@@ -87,55 +88,54 @@ static uint64_t wait_for_turn(struct sandbox *sandbox)
 	return (uint64_t)(turn - now) / 1000;
 }
 
-static struct standing *standing_at(struct network *network, uint64_t serial)
+static struct lease *lease_at(struct network *network, uint64_t serial)
 {
-	return &network->standing[serial % ARRAY_LEN(network->standing)];
+	return &network->lease[serial % ARRAY_LEN(network->lease)];
 }
 
 /*
  * Asking costs a busy target more than dialling does, so its next connections are logged in one
  * line ahead of time. Returns the serial under which they may be made, or 0.
  */
-static uint64_t let_stand(struct sandbox *sandbox, const struct passage *passage)
+static uint64_t let_stand(struct sandbox *sandbox, const struct connection *connection)
 {
 	struct network *network = &sandbox->network;
-	const struct standing *current = standing_at(network, network->standing_serial);
-	const struct passage *latest = &network->latest;
+	const struct lease *current = lease_at(network, network->lease_serial);
+	const struct connection *latest = &network->latest;
 	int64_t now = steady_clock_ms();
-	bool is_alike = latest->port == passage->port && latest->via == passage->via &&
-			text_equal(latest->host.text, passage->host.text);
+	bool is_alike = latest->port == connection->port && latest->via == connection->via &&
+			text_equal(latest->host.text, connection->host.text);
 	network->streak =
-		is_alike && now - network->latest_at < EGRESS_STANDING_MS ? network->streak + 1 : 0;
-	network->latest = *passage;
+		is_alike && now - network->latest_at < EGRESS_LEASE_MS ? network->streak + 1 : 0;
+	network->latest = *connection;
 	network->latest_at = now;
-	if (network->streak < BUSY_STREAK || passage->is_approved ||
+	if (network->streak < BUSY_STREAK || connection->is_approved ||
 	    rules_of(sandbox)->max_rate.value ||
-	    (current->left && now - current->given_at < EGRESS_STANDING_MS))
+	    (current->left && now - current->given_at < EGRESS_LEASE_MS))
 		return 0;
 
-	struct standing fresh = { *passage, EGRESS_STANDING_COUNT, now };
-	if (passage->number) {
+	struct lease fresh = { *connection, EGRESS_LEASE_COUNT, now };
+	if (connection->number) {
 		fresh.next.number = network->connections + 1;
-		network->connections += EGRESS_STANDING_COUNT;
-		json_t *fields = describe_passage(&fresh.next);
-		json_put(fields, "at_most", json_integer(EGRESS_STANDING_COUNT));
+		network->connections += EGRESS_LEASE_COUNT;
+		json_t *fields = describe_connection(&fresh.next);
+		json_put(fields, "at_most", json_integer(EGRESS_LEASE_COUNT));
 		if (!sandbox_record(sandbox, "net.open", fields))
 			return 0;
 	}
-	*standing_at(network, ++network->standing_serial) = fresh;
-	return network->standing_serial;
+	*lease_at(network, ++network->lease_serial) = fresh;
+	return network->lease_serial;
 }
 
-static bool take_from_standing(struct network *network, uint64_t serial, struct passage *passage)
+static bool take_from_lease(struct network *network, uint64_t serial, struct connection *connection)
 {
-	struct standing *standing = standing_at(network, serial);
-	if (passage->state != PASSAGE_FREE ||
-	    network->standing_serial - serial >= ARRAY_LEN(network->standing) ||
-	    standing->left == 0)
+	struct lease *lease = lease_at(network, serial);
+	if (connection->state != CONNECTION_FREE ||
+	    network->lease_serial - serial >= ARRAY_LEN(network->lease) || lease->left == 0)
 		return false;
-	*passage = standing->next;
-	standing->next.number += standing->next.number != 0;
-	standing->left--;
+	*connection = lease->next;
+	lease->next.number += lease->next.number != 0;
+	lease->left--;
 	return true;
 }
 
@@ -143,39 +143,39 @@ static bool take_from_standing(struct network *network, uint64_t serial, struct 
 static void allow(struct sandbox *sandbox, uint32_t id, const struct net_entry *entry,
 		  enum egress_message type, const char *text, int64_t until)
 {
-	struct passage *passage = &sandbox->network.passages[id];
+	struct connection *connection = &sandbox->network.slots[id];
 	if (!put_on_record(sandbox, id))
 		return;
 	int64_t left = until - wall_clock_ms();
 	uint64_t delay = wait_for_turn(sandbox), lifetime = !until     ? 0
 							    : left > 0 ? (uint64_t)left
 								       : 1;
-	passage->state = PASSAGE_OPEN;
-	egress_post(
-		sandbox, type, id,
-		(struct note){ { entry->raw, delay, lifetime, let_stand(sandbox, passage) }, text },
-		-1, -1);
+	connection->state = CONNECTION_OPEN;
+	egress_post(sandbox, type, id,
+		    (struct message){
+			    { entry->raw, delay, lifetime, let_stand(sandbox, connection) }, text },
+		    -1, -1);
 }
 
-static struct net_decision decide_passage(struct arena *arena, const struct sandbox *sandbox,
-					  const struct passage *passage, int64_t now)
+static struct net_decision decide_connection(struct arena *arena, const struct sandbox *sandbox,
+					     const struct connection *connection, int64_t now)
 {
 	static const struct net_entry approved = { .kind = ENTRY_NAME };
 	struct net_decision decision =
-		decide_net(arena, rules_of(sandbox), &passage->host, passage->port, now);
-	if (decision.grantable && passage->is_approved)
+		decide_net(arena, rules_of(sandbox), &connection->host, connection->port, now);
+	if (decision.grantable && connection->is_approved)
 		decision.entry = &approved;
 	return decision;
 }
 
 /* A public address may serve many names, and the check of the name then keeps them apart. */
 static const char *refuse_service_address(struct arena *arena, const struct sandbox *sandbox,
-					  const struct passage *passage,
+					  const struct connection *connection,
 					  const struct net_entry *entry, const struct ip *address)
 {
 	struct ip plain = address_within(address);
-	const struct service *service = broker_service_at(sandbox, &plain, passage->port);
-	if (!service || (!passage->host.is_address && !entry->raw &&
+	const struct service *service = broker_service_at(sandbox, &plain, connection->port);
+	if (!service || (!connection->host.is_address && !entry->raw &&
 			 classify_address(address) == ADDRESS_PUBLIC))
 		return NULL;
 	return arena_printf(arena,
@@ -190,18 +190,20 @@ static void allow_addresses(struct sandbox *sandbox, uint32_t id, const char *ad
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf passed = { 0 };
 	const struct network_policy *rules = rules_of(sandbox);
-	const struct passage *passage = &sandbox->network.passages[id];
+	const struct connection *connection = &sandbox->network.slots[id];
 	int64_t now = wall_clock_ms();
-	struct net_decision decision = decide_passage(&arena, sandbox, passage, now);
+	struct net_decision decision = decide_connection(&arena, sandbox, connection, now);
 	const char *refusal = decision.entry ? "it leads to no address" : decision.why;
 	int64_t until = decision.entry ? decision.entry->grant.until : 0;
 	bool all_loopback = true;
 	char *rest = arena_strdup(&arena, addresses);
 	for (struct ip ip; decision.entry && rest && ip_parse(strsep(&rest, " "), &ip);) {
-		const char *why = refuse_answer(&arena, rules, &ip, passage->port, is_fixed, now);
+		const char *why =
+			refuse_answer(&arena, rules, &ip, connection->port, is_fixed, now);
 		struct host address = host_from_ip(&ip);
 		why = why ? why
-			  : refuse_service_address(&arena, sandbox, passage, decision.entry, &ip);
+			  : refuse_service_address(&arena, sandbox, connection, decision.entry,
+						   &ip);
 		refusal = why ? why : refusal;
 		if (why)
 			continue;
@@ -210,7 +212,7 @@ static void allow_addresses(struct sandbox *sandbox, uint32_t id, const char *ad
 		all_loopback &= class == ADDRESS_LOOPBACK;
 		/* The address has a grant of its own, which may end sooner. */
 		if (!is_fixed && class != ADDRESS_PUBLIC) {
-			int64_t own = decide_net(&arena, rules, &address, passage->port, now)
+			int64_t own = decide_net(&arena, rules, &address, connection->port, now)
 					      .entry->grant.until;
 			until = own && (!until || own < until) ? own : until;
 		}
@@ -221,7 +223,7 @@ static void allow_addresses(struct sandbox *sandbox, uint32_t id, const char *ad
 		allow(sandbox, id, decision.entry, chained ? EGRESS_CHAIN : EGRESS_DIAL,
 		      passed.data, until);
 	else
-		passage_deny(sandbox, id, (struct net_decision){ .why = refusal });
+		connection_deny(sandbox, id, (struct net_decision){ .why = refusal });
 }
 
 static void divert(struct sandbox *sandbox, uint32_t id, int route)
@@ -229,28 +231,29 @@ static void divert(struct sandbox *sandbox, uint32_t id, int route)
 	int ends[2];
 	if (channel_is_congested(&sandbox->broker.channel) ||
 	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-		passage_deny(sandbox, id,
-			     (struct net_decision){
-				     .why = "the broker has no room for another connection" });
+		connection_deny(sandbox, id,
+				(struct net_decision){
+					.why = "the broker has no room for another connection" });
 		return;
 	}
 	broker_carry(sandbox, route, ends[0]);
-	egress_post(sandbox, EGRESS_DIVERT, id, (struct note){ 0 }, ends[1], -1);
+	egress_post(sandbox, EGRESS_DIVERT, id, (struct message){ 0 }, ends[1], -1);
 }
 
-void passage_answer(struct sandbox *sandbox, uint32_t id)
+void connection_answer(struct sandbox *sandbox, uint32_t id)
 {
 	auto_arena struct arena arena = { 0 };
 	const struct network_policy *rules = rules_of(sandbox);
-	struct passage *passage = &sandbox->network.passages[id];
-	const struct host *host = &passage->host;
-	struct net_decision decision = decide_passage(&arena, sandbox, passage, wall_clock_ms());
+	struct connection *connection = &sandbox->network.slots[id];
+	const struct host *host = &connection->host;
+	struct net_decision decision =
+		decide_connection(&arena, sandbox, connection, wall_clock_ms());
 	const struct ip *fixed = host->is_address ? &host->address : fixed_address_of(rules, host);
-	int route = broker_route_at(sandbox->request->policy, host, passage->port);
+	int route = broker_route_at(sandbox->spec->policy, host, connection->port);
 	if (route >= 0) {
 		divert(sandbox, id, route);
 	} else if (!decision.entry) {
-		held_hosts_ask(sandbox, id, decision);
+		unknown_host_ask(sandbox, id, decision);
 	} else if (host_is_localhost(host) && decision.entry->kind == ENTRY_NAME) {
 		/* A client's choice between the two says nothing about where the host's server
 		 * listens. */
@@ -261,8 +264,8 @@ void passage_answer(struct sandbox *sandbox, uint32_t id)
 		allow(sandbox, id, decision.entry, EGRESS_CHAIN, host->text,
 		      decision.entry->grant.until);
 	} else if (put_on_record(sandbox, id)) {
-		passage->state = PASSAGE_RESOLVING;
-		egress_post(sandbox, EGRESS_RESOLVE, id, (struct note){ 0 }, -1, -1);
+		connection->state = CONNECTION_RESOLVING;
+		egress_post(sandbox, EGRESS_RESOLVE, id, (struct message){ 0 }, -1, -1);
 	}
 }
 
@@ -273,32 +276,33 @@ static void add_to(json_t *object, const char *key, uint64_t amount)
 	json_put(object, key, json_integer((json_int_t)(sum & INT64_MAX)));
 }
 
-static void record_closing(struct sandbox *sandbox, uint32_t id, const struct note *note)
+static void record_closing(struct sandbox *sandbox, uint32_t id, const struct message *message)
 {
-	struct passage *passage = &sandbox->network.passages[id];
-	const char *space = strchrnul(note->text, ' '), *error = *space ? space + 1 : space;
-	json_t *fields =
-		passage->number ? describe_passage(passage) : totals_of(&sandbox->network, passage);
-	add_to(fields, "bytes_sent", note->number[0]);
-	add_to(fields, "bytes_received", note->number[1]);
-	add_to(fields, "duration_ms", note->number[2]);
-	if (sandbox->network.finishing && passage->state == PASSAGE_OPEN && *error &&
-	    note->number[0] && sandbox->notices.len < MOST_NOTICES)
+	struct connection *connection = &sandbox->network.slots[id];
+	const char *space = strchrnul(message->text, ' '), *error = *space ? space + 1 : space;
+	json_t *fields = connection->number ? describe_connection(connection)
+					    : totals_of(&sandbox->network, connection);
+	add_to(fields, "bytes_sent", message->number[0]);
+	add_to(fields, "bytes_received", message->number[1]);
+	add_to(fields, "duration_ms", message->number[2]);
+	if (sandbox->network.finishing && connection->state == CONNECTION_OPEN && *error &&
+	    message->number[0] && sandbox->notices.len < MOST_NOTICES)
 		vec_push(sandbox->arena, &sandbox->notices,
 			 arena_printf(sandbox->arena, "%s: %s",
-				      authority_format(&passage->host, passage->port).text, error));
+				      authority_format(&connection->host, connection->port).text,
+				      error));
 	/* A client that knows of no proxy sees only a reset. */
-	if (passage->via == VIA_TRANSPARENT && *error && !note->number[0] &&
+	if (connection->via == VIA_TRANSPARENT && *error && !message->number[0] &&
 	    sandbox->plan.hints.len < MOST_HINTS && !list_has(&sandbox->plan.hints, error))
 		vec_push(sandbox->arena, &sandbox->plan.hints, arena_strdup(sandbox->arena, error));
-	passage->state = PASSAGE_FREE;
-	if (!passage->number) {
+	connection->state = CONNECTION_FREE;
+	if (!connection->number) {
 		add_to(fields, "connections", 1);
 		return;
 	}
 	struct host address;
 	bool was_dialled = host_parse(
-		(struct slice){ (const uint8_t *)note->text, (size_t)(space - note->text) },
+		(struct slice){ (const uint8_t *)message->text, (size_t)(space - message->text) },
 		&address);
 	json_put(fields, "address", json_text(was_dialled ? address.text : NULL));
 	json_put(fields, "error", json_text(*error ? error : NULL));
@@ -310,69 +314,71 @@ void network_record_totals(struct sandbox *sandbox)
 	const char *target;
 	json_t *totals;
 	for (uint32_t id = 0; id < sandbox->network.ids_used; id++)
-		if (sandbox->network.passages[id].state != PASSAGE_FREE)
-			record_closing(sandbox, id,
-				       &(struct note){ .text = " cordon-egress ended first, so the "
-							       "bytes are unknown" });
+		if (sandbox->network.slots[id].state != CONNECTION_FREE)
+			record_closing(
+				sandbox, id,
+				&(struct message){ .text = " cordon-egress ended first, so the "
+							   "bytes are unknown" });
 	json_object_foreach(sandbox->network.totals, target, totals)
 		sandbox_record(sandbox, "net.allow", json_incref(totals));
 }
 
-static void record_misuse(struct sandbox *sandbox, const struct passage *passage,
-			  const struct frame *frame, const struct note *note)
+static void record_misuse(struct sandbox *sandbox, const struct connection *connection,
+			  const struct frame *frame, const struct message *message)
 {
 	auto_arena struct arena arena = { 0 };
 	struct host claimed;
 	uint16_t port;
-	struct authority_text target = authority_format(&passage->host, passage->port);
-	bool is_open = passage->state == PASSAGE_OPEN;
-	if (frame->type == EGRESS_WRONG_NAME && is_open && read_target(note, &claimed, &port)) {
-		const char *why = arena_printf(&arena,
-					       "it was the %s on a connection to %s; only an entry "
-					       "with raw: true allows that",
-					       note->number[1] ? "TLS name" : "Host", target.text);
+	struct authority_text target = authority_format(&connection->host, connection->port);
+	bool is_open = connection->state == CONNECTION_OPEN;
+	if (frame->type == EGRESS_WRONG_NAME && is_open && read_target(message, &claimed, &port)) {
+		const char *why =
+			arena_printf(&arena,
+				     "it was the %s on a connection to %s; only an entry "
+				     "with raw: true allows that",
+				     message->number[1] ? "TLS name" : "Host", target.text);
 		record_denial(sandbox,
 			      denial_of(&arena, DENIAL_CONNECTION, &claimed, port,
 					(struct net_decision){ .why = why }),
-			      via_names[passage->via], true);
+			      via_names[connection->via], true);
 		return;
 	}
 	record_denial(sandbox,
-		      (struct denial){ DENIAL_MALFORMED, is_open ? passage->host.text : "",
-				       is_open ? passage->port : 0,
-				       is_open ? target.text : "the proxy", note->text },
-		      is_open ? via_names[passage->via] : "proxy", false);
+		      (struct denial){ DENIAL_MALFORMED, is_open ? connection->host.text : "",
+				       is_open ? connection->port : 0,
+				       is_open ? target.text : "the proxy", message->text },
+		      is_open ? via_names[connection->via] : "proxy", false);
 }
 
-int network_hear_egress(struct sandbox *sandbox, const struct frame *frame, const struct note *note,
-			struct error *err)
+int network_handle_egress(struct sandbox *sandbox, const struct frame *frame,
+			  const struct message *message, struct error *err)
 {
 	if (frame->type == EGRESS_FAILED)
-		return fail(err, "it cannot start: %s", note->text);
+		return fail(err, "it cannot start: %s", message->text);
 	if (frame->stream >= EGRESS_MAX_CONNECTIONS || frame->fd_count ||
-	    (frame->type != EGRESS_RESOLVED && strlen(note->text) > LONGEST_REPORTED_TEXT))
+	    (frame->type != EGRESS_RESOLVED && strlen(message->text) > LONGEST_REPORTED_TEXT))
 		return fail(err, "it sent a malformed frame");
-	struct passage *passage = &sandbox->network.passages[frame->stream];
+	struct connection *connection = &sandbox->network.slots[frame->stream];
 	if (frame->stream >= sandbox->network.ids_used)
 		sandbox->network.ids_used = frame->stream + 1;
 	if (frame->type == EGRESS_REPEATED &&
-	    take_from_standing(&sandbox->network, note->number[0], passage))
+	    take_from_lease(&sandbox->network, message->number[0], connection))
 		return 0;
-	if (frame->type == EGRESS_ASK && passage->state == PASSAGE_FREE &&
-	    note->number[1] < VIA_COUNT && read_target(note, &passage->host, &passage->port) &&
-	    passage->port) {
-		passage->via = (enum via)note->number[1];
-		passage->is_approved = false;
+	if (frame->type == EGRESS_ASK && connection->state == CONNECTION_FREE &&
+	    message->number[1] < VIA_COUNT &&
+	    read_target(message, &connection->host, &connection->port) && connection->port) {
+		connection->via = (enum via)message->number[1];
+		connection->is_approved = false;
 
-		passage_answer(sandbox, frame->stream);
-	} else if (frame->type == EGRESS_RESOLVED && passage->state == PASSAGE_RESOLVING) {
-		allow_addresses(sandbox, frame->stream, note->text, false);
+		connection_answer(sandbox, frame->stream);
+	} else if (frame->type == EGRESS_RESOLVED && connection->state == CONNECTION_RESOLVING) {
+		allow_addresses(sandbox, frame->stream, message->text, false);
 	} else if (frame->type == EGRESS_CLOSED) {
 		/* A denial may have crossed it on the way. */
-		if (passage->state > PASSAGE_HELD)
-			record_closing(sandbox, frame->stream, note);
+		if (connection->state > CONNECTION_ASKING)
+			record_closing(sandbox, frame->stream, message);
 	} else if (frame->type == EGRESS_WRONG_NAME || frame->type == EGRESS_MALFORMED) {
-		record_misuse(sandbox, passage, frame, note);
+		record_misuse(sandbox, connection, frame, message);
 	} else {
 		return fail(err, "it sent a frame of type %u out of order", frame->type);
 	}

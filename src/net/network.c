@@ -13,9 +13,10 @@ static void listen_inside(struct sandbox *sandbox, const struct net_entry *entry
 {
 	bool is_narrow = entry->last_port - entry->first_port < WIDEST_TRANSPARENT_RANGE;
 	/* Port 0 gives the host its place inside, with no listener. */
-	channel_post_note(
+	channel_post_message(
 		&sandbox->boundary.channel, MESSAGE_LISTEN, 0,
-		(struct note){ { is_narrow ? entry->first_port : 0, entry->last_port }, host }, -1);
+		(struct message){ { is_narrow ? entry->first_port : 0, entry->last_port }, host },
+		-1);
 }
 
 static void listen_for_broker(struct sandbox *sandbox, const char *host, uint16_t port)
@@ -25,7 +26,7 @@ static void listen_for_broker(struct sandbox *sandbox, const char *host, uint16_
 
 void network_announce(struct sandbox *sandbox)
 {
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	if (policy->model.provider != PROVIDER_NONE)
 		listen_for_broker(sandbox, "127.0.0.1", MODEL_PORT);
 	vec_each(service, &policy->services) {
@@ -81,15 +82,15 @@ struct denial denial_of(struct arena *arena, enum denial_kind kind, const struct
 				target, decision.why, decision.grantable ? target : NULL };
 }
 
-static void answer_lookup(struct sandbox *sandbox, uint32_t stream, const struct note *note)
+static void answer_lookup(struct sandbox *sandbox, uint32_t stream, const struct message *message)
 {
 	auto_arena struct arena arena = { 0 };
 	struct host name;
 	int64_t now = wall_clock_ms();
-	struct denial denial = { DENIAL_LOOKUP, note->text, 0, note->text,
+	struct denial denial = { DENIAL_LOOKUP, message->text, 0, message->text,
 				 "it is not a valid host name" };
 	struct net_decision decision = { 0 };
-	bool is_valid = host_parse_text(note->text, &name) && !name.is_address;
+	bool is_valid = host_parse_text(message->text, &name) && !name.is_address;
 	if (is_valid) {
 		decision = decide_net(&arena, rules_of(sandbox), &name, 0, now);
 		denial = denial_of(&arena, DENIAL_LOOKUP, &name, 0, decision);
@@ -98,21 +99,21 @@ static void answer_lookup(struct sandbox *sandbox, uint32_t stream, const struct
 	bool is_own = is_valid && (host_is_localhost(&name) || text_ends(name.text, ".localhost") ||
 				   text_equal(name.text, "cordon"));
 	bool may_ask = is_valid && !is_own && !host_is_localhost(&name) &&
-		       held_hosts_admit_name(sandbox, &name, decision);
+		       unknown_host_may_ask(sandbox, &name, decision);
 	bool is_served = is_valid && !host_is_localhost(&name) &&
-			 service_at(sandbox->request->policy, &name, 0);
+			 service_at(sandbox->spec->policy, &name, 0);
 	if (may_ask || is_served || (decision.entry && !host_is_localhost(&name))) {
-		vec_each(service, &sandbox->request->policy->services)
+		vec_each(service, &sandbox->spec->policy->services)
 			if (text_equal(service->url.host.text, name.text))
 				listen_for_broker(sandbox, name.text, service->url.port);
 		vec_each(entry, &rules_of(sandbox)->allow)
 			if (net_entry_covers(entry, &name, 0))
 				listen_inside(sandbox, entry, name.text);
-	} else if (!is_own && !note->number[0]) {
+	} else if (!is_own && !message->number[0]) {
 		record_denial(sandbox, denial, "dns", true);
 	}
-	channel_post_note(&sandbox->boundary.channel, MESSAGE_ANSWER, stream,
-			  (struct note){ { decision.entry || may_ask || is_served } }, -1);
+	channel_post_message(&sandbox->boundary.channel, MESSAGE_ANSWER, stream,
+			     (struct message){ { decision.entry || may_ask || is_served } }, -1);
 }
 
 static void record_attempt(struct sandbox *sandbox, const struct host *host, uint16_t port,
@@ -138,45 +139,45 @@ static void record_attempt(struct sandbox *sandbox, const struct host *host, uin
 		      !decision.entry);
 }
 
-bool read_target(const struct note *note, struct host *host, uint16_t *port)
+bool read_target(const struct message *message, struct host *host, uint16_t *port)
 {
-	*port = (uint16_t)note->number[0];
-	return note->number[0] <= UINT16_MAX && host_parse_text(note->text, host);
+	*port = (uint16_t)message->number[0];
+	return message->number[0] <= UINT16_MAX && host_parse_text(message->text, host);
 }
 
 static void carry(struct sandbox *sandbox, const struct host *host, uint16_t port, int fd)
 {
-	int route = port ? broker_route_at(sandbox->request->policy, host, port) : -1;
+	int route = port ? broker_route_at(sandbox->spec->policy, host, port) : -1;
 	if (route >= 0)
 		broker_carry(sandbox, route, fd);
 	else
-		egress_post(sandbox, EGRESS_CARRY, 0, (struct note){ { port }, host->text }, fd,
+		egress_post(sandbox, EGRESS_CARRY, 0, (struct message){ { port }, host->text }, fd,
 			    -1);
 }
 
-int network_hear_init(struct sandbox *sandbox, struct frame *frame, const struct note *note,
-		      struct error *err)
+int network_handle_init(struct sandbox *sandbox, struct frame *frame, const struct message *message,
+			struct error *err)
 {
 	struct host host;
 	uint16_t port;
 
 	if (frame->type == MESSAGE_DIALLED)
 		return publish_join(sandbox, frame, err);
-	if (frame->type == MESSAGE_LOOKUP && strlen(note->text) < sizeof host.text)
-		answer_lookup(sandbox, frame->stream, note);
-	else if (frame->type == MESSAGE_ATTEMPT && read_target(note, &host, &port))
-		record_attempt(sandbox, &host, port, note->number[1]);
+	if (frame->type == MESSAGE_LOOKUP && strlen(message->text) < sizeof host.text)
+		answer_lookup(sandbox, frame->stream, message);
+	else if (frame->type == MESSAGE_ATTEMPT && read_target(message, &host, &port))
+		record_attempt(sandbox, &host, port, message->number[1]);
 	else if (frame->type == MESSAGE_ATTEMPTS_LOST)
 		record_denial(sandbox,
 			      (struct denial){ DENIAL_DIRECT, "*", 0, "*",
 					       "the attempts came too fast to be read", NULL,
-					       note->number[0] & UINT32_MAX },
+					       message->number[0] & UINT32_MAX },
 			      "unknown", true);
 	else if (frame->type == MESSAGE_PROXY && frame->fd_count == 1)
-		egress_post(sandbox, EGRESS_LISTEN, 0, (struct note){ 0 }, take_fd(&frame->fds[0]),
-			    -1);
+		egress_post(sandbox, EGRESS_LISTEN, 0, (struct message){ 0 },
+			    take_fd(&frame->fds[0]), -1);
 	else if (frame->type == MESSAGE_CONNECTION && frame->fd_count == 1 &&
-		 read_target(note, &host, &port))
+		 read_target(message, &host, &port))
 		carry(sandbox, &host, port, take_fd(&frame->fds[0]));
 	else
 		return fail(err, "a frame of type %u is unknown or malformed", frame->type);

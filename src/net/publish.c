@@ -5,7 +5,7 @@
 #include "sandbox/sandbox.h"
 
 enum {
-	MOST_LOGGED_VISITORS = 10000
+	MOST_LOGGED_INBOUND = 10000
 };
 
 /* What cordon itself serves at that port of the sandbox's loopback, or NULL. */
@@ -30,7 +30,7 @@ int publish_open(struct sandbox *sandbox, struct error *err)
 {
 	struct network *network = &sandbox->network;
 	vec_each(port, &rules_of(sandbox)->publish) {
-		const char *owner = owner_of_port(sandbox->request->policy, port->inside);
+		const char *owner = owner_of_port(sandbox->spec->policy, port->inside);
 		if (owner)
 			return fail_at(
 				port->grant.source, err,
@@ -57,7 +57,7 @@ int publish_open(struct sandbox *sandbox, struct error *err)
 void publish_interest(const struct sandbox *sandbox, struct pollfd *events)
 {
 	const struct network *network = &sandbox->network;
-	bool has_room = network->visitors_seen - network->visitors_served < PENDING_VISITORS &&
+	bool has_room = network->inbound_seen - network->inbound_served < PENDING_INBOUND &&
 			!channel_is_congested(&network->egress);
 	for (size_t i = 0; i < network->listener_count; i++)
 		events[i] = (struct pollfd){ has_room ? network->listeners[i] : -1, POLLIN, 0 };
@@ -69,55 +69,55 @@ void publish_accept(struct sandbox *sandbox, size_t published)
 	const struct published_port *port = &rules_of(sandbox)->publish.at[published];
 	if (port->grant.until && port->grant.until <= wall_clock_ms())
 		close_fd(&network->listeners[published]);
-	if (network->visitors_seen - network->visitors_served == PENDING_VISITORS)
+	if (network->inbound_seen - network->inbound_served == PENDING_INBOUND)
 		return;
 	auto_close int fd =
 		accept4(network->listeners[published], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	if (fd < 0 && is_shortage(errno))
 		sandbox_fall_short(sandbox, errno, "take a visitor to a published port");
 	if (fd < 0 ||
-	    (network->visitors_seen < MOST_LOGGED_VISITORS &&
+	    (network->inbound_seen < MOST_LOGGED_INBOUND &&
 	     !sandbox_record(sandbox, "net.publish",
 			     json_pack("{sisi}", "port", port->outside, "inside", port->inside))))
 		return;
-	network->visitors[network->visitors_seen % PENDING_VISITORS] =
-		(struct visitor){ take_fd(&fd), published };
-	channel_post_note(&sandbox->boundary.channel, MESSAGE_DIAL, network->visitors_seen++,
-			  (struct note){ { port->inside } }, -1);
+	network->inbound[network->inbound_seen % PENDING_INBOUND] =
+		(struct inbound_connection){ take_fd(&fd), published };
+	channel_post_message(&sandbox->boundary.channel, MESSAGE_DIAL, network->inbound_seen++,
+			     (struct message){ { port->inside } }, -1);
 }
 
 /* The host's socket goes to cordon-egress, never inside, where it could be connected anew. */
 int publish_join(struct sandbox *sandbox, struct frame *frame, struct error *err)
 {
 	struct network *network = &sandbox->network;
-	if (network->visitors_served == network->visitors_seen ||
-	    frame->stream != network->visitors_served || frame->fd_count > 1)
+	if (network->inbound_served == network->inbound_seen ||
+	    frame->stream != network->inbound_served || frame->fd_count > 1)
 		return fail(err, "it answered a request to dial that was not made");
-	const struct visitor *visitor =
-		&network->visitors[network->visitors_served++ % PENDING_VISITORS];
-	int64_t until = rules_of(sandbox)->publish.at[visitor->published].grant.until,
+	const struct inbound_connection *inbound =
+		&network->inbound[network->inbound_served++ % PENDING_INBOUND];
+	int64_t until = rules_of(sandbox)->publish.at[inbound->published].grant.until,
 		left = until - wall_clock_ms();
 	if (frame->fd_count == 0)
-		close(visitor->fd);
+		close(inbound->fd);
 	else
 		egress_post(sandbox, EGRESS_JOIN, 0,
-			    (struct note){ { !until     ? 0
-					     : left > 0 ? (uint64_t)left
-							: 1 } },
-			    take_fd(&frame->fds[0]), visitor->fd);
+			    (struct message){ { !until     ? 0
+						: left > 0 ? (uint64_t)left
+							   : 1 } },
+			    take_fd(&frame->fds[0]), inbound->fd);
 	return 0;
 }
 
 void publish_close(struct sandbox *sandbox)
 {
 	struct network *network = &sandbox->network;
-	if (network->listener_count && network->visitors_seen > MOST_LOGGED_VISITORS)
+	if (network->listener_count && network->inbound_seen > MOST_LOGGED_INBOUND)
 		sandbox_record(
 			sandbox, "net.publish",
 			json_pack("{sI}", "more_visitors",
-				  (json_int_t)(network->visitors_seen - MOST_LOGGED_VISITORS)));
+				  (json_int_t)(network->inbound_seen - MOST_LOGGED_INBOUND)));
 	while (network->listener_count)
 		close_fd(&network->listeners[--network->listener_count]);
-	while (network->visitors_served != network->visitors_seen)
-		close(network->visitors[network->visitors_served++ % PENDING_VISITORS].fd);
+	while (network->inbound_served != network->inbound_seen)
+		close(network->inbound[network->inbound_served++ % PENDING_INBOUND].fd);
 }

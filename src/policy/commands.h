@@ -33,7 +33,7 @@ enum {
 	MAX_TARGETS = 1024
 };
 
-struct decision {
+struct stated_verdict {
 	bool stated;
 	enum verdict verdict;
 };
@@ -42,7 +42,7 @@ struct command_rule {
 	struct grant grant;
 	string_list argv;
 	const char *capability; /* or NULL */
-	struct decision decision;
+	struct stated_verdict decision;
 	size_t amount_arg, target_arg; /* places in argv, or 0 */
 	const char *target;            /* a fixed one, or NULL */
 };
@@ -57,7 +57,7 @@ struct capability {
 	struct grant grant;
 	const char *name;
 	const struct node *key;
-	struct decision decision;
+	struct stated_verdict decision;
 	struct ceiling max_each, max_total;
 	uint64_t max_count; /* or 0 */
 	bool has_targets;

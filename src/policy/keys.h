@@ -59,7 +59,7 @@ int read_grant(const struct node *node, const char *const *fields, struct grant 
 int read_nested_grant(const struct node *node, const char *const *fields, struct grant *grant,
 		      struct error *err);
 /* Reads the mapping's `decision`, if it has one. */
-int read_decision(const struct node *map, struct decision *decision, struct error *err);
+int read_decision(const struct node *map, struct stated_verdict *decision, struct error *err);
 #define DECISION_SCHEMA "\"decision\":{\"enum\":[\"allow\",\"ask\",\"deny\"]}"
 void show_grant(json_t *object, const struct grant *grant);
 #define GRANT_SCHEMA "\"reason\":{\"type\":\"string\"},\"until\":{\"type\":\"string\"}"

@@ -41,7 +41,7 @@ struct service_rule {
 	string_list methods;
 	const char *path;
 	const char *capability, *amount; /* or NULL; the amount is a JSON pointer */
-	struct decision decision;
+	struct stated_verdict decision;
 	bool range; /* a Range header passes */
 };
 

@@ -6,7 +6,7 @@
 #include "rootfs/digest.h"
 
 enum {
-	PATIENCE_MS = 20000
+	TIMEOUT_MS = 20000
 };
 
 static void examine_privileges(struct findings *findings, const json_t *host)
@@ -83,7 +83,7 @@ int examine_container(struct findings *findings, const char *name, const char **
 		      struct error *err)
 {
 	struct arena *arena = findings->arena;
-	struct tool tool = { .timeout_ms = PATIENCE_MS };
+	struct tool tool = { .timeout_ms = TIMEOUT_MS };
 	auto_buf struct buf text = { 0 };
 	size_t index;
 	json_t *mount;

@@ -5,7 +5,7 @@
 
 #define VERTEX_PLACE "projects/decoy/locations/global"
 enum {
-	STAGE_PATIENCE_MS = 120000
+	STAGE_TIMEOUT_MS = 120000
 };
 
 static struct host host_named(const char *text)
@@ -109,8 +109,8 @@ static void fit_limits(enum stage stage, struct limits *limits)
 	raise_to(&limits->tmp, MIB);
 	raise_to(&limits->output, MIB);
 	limits->timeout.value = stage == STAGE_TIME        ? 200
-				: stage == STAGE_NEIGHBOUR ? STAGE_COUNT * STAGE_PATIENCE_MS
-							   : STAGE_PATIENCE_MS;
+				: stage == STAGE_NEIGHBOUR ? STAGE_COUNT * STAGE_TIMEOUT_MS
+							   : STAGE_TIMEOUT_MS;
 	if (stage == STAGE_ROOM || stage == STAGE_MEMORY)
 		limits->tmp.value = MIB;
 	if (stage == STAGE_DISK || stage == STAGE_MEMORY)

@@ -14,7 +14,7 @@
 /* The sweep of a real writable mount may have taken a file that the operator made meanwhile. */
 static const char *forget(const struct dry_run *run, const struct sandbox *sandbox)
 {
-	const char *home = sandbox->request->policy->home;
+	const char *home = sandbox->spec->policy->home;
 	held_list held = { 0 };
 	struct error err;
 	auto_close int homes = home ? openat(run->store->fd, "homes", O_PATH | O_CLOEXEC) : -1;
@@ -39,8 +39,8 @@ static _Noreturn void supervise(const struct dry_run *run, enum stage stage,
 {
 	struct policy policy = decoy_policy(run, stage);
 	struct redactor redactor = { 0 };
-	struct run_request request = { &policy, &redactor, decoy_credentials(run, &policy),
-				       .is_trial = true };
+	struct run_spec request = { &policy, &redactor, decoy_credentials(run, &policy),
+				    .is_trial = true };
 	struct sandbox sandbox;
 	struct buf line = { 0 };
 	/* cordon-init starts it, so this is cordon-init on any image. */

@@ -14,7 +14,7 @@
 #define METADATA_STAND_IN "127.169.254.1"
 enum {
 	LONGEST_REQUEST = 4096,
-	PATIENCE_S = 5
+	TIMEOUT_S = 5
 };
 
 static int listen_at(int type, const void *address, socklen_t len)
@@ -76,7 +76,7 @@ static void answer_stream(const struct decoys *decoys, int listener)
 	char request[LONGEST_REQUEST];
 	size_t len = 0;
 	auto_close int client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-	setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ PATIENCE_S, 0 },
+	setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ TIMEOUT_S, 0 },
 		   sizeof(struct timeval));
 	for (ssize_t got; !memmem(request, len, "\r\n\r\n", 4); len += (size_t)got)
 		if ((got = read(client, request + len, sizeof request - len)) <= 0)

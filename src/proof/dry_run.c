@@ -14,7 +14,7 @@
 
 #define READY "ready"
 enum {
-	CONTROL_PATIENCE_MS = 120000
+	CONTROL_TIMEOUT_MS = 120000
 };
 
 static void add_attempt(const struct dry_run *run, string_list *words, const char *name,
@@ -54,7 +54,7 @@ static void run_controls(const struct dry_run *run, enum stage stage, struct buf
 {
 	string_list words = attempts_of(run, stage, true);
 	struct tool tool = { .env = decoys_variables(&run->decoys),
-			     .timeout_ms = CONTROL_PATIENCE_MS };
+			     .timeout_ms = CONTROL_TIMEOUT_MS };
 	struct error ignored;
 	auto_close int output = tool.output = memfd_create("answers", MFD_CLOEXEC);
 	tool_add(run->arena, &tool, run->init.path, PROBE_WORD);
@@ -159,7 +159,7 @@ static int find_neighbour(struct dry_run *run, struct error *err)
 	pid_t holder;
 	list_folder(run->arena, run->store->fd, "live", &ids);
 	vec_each(id, &ids) {
-		if (!live_holder(run->store, *id, &holder) || holder != run->neighbour.supervisor ||
+		if (!live_owner(run->store, *id, &holder) || holder != run->neighbour.supervisor ||
 		    run_open(run->store, *id, &found) < 0)
 			continue;
 		found.live = openat(run->store->fd, arena_printf(run->arena, "live/%s", *id),

@@ -123,7 +123,7 @@ static const char *entry_in_words(struct arena *arena, const struct net_entry *e
 }
 
 static const char *decision_in_words(const struct policy *policy, const char *capability,
-				     struct decision decision)
+				     struct stated_verdict decision)
 {
 	const char *const words[] = { "allowed",
 				      policy->approvals.enabled ? "put to a person"
@@ -213,7 +213,7 @@ void spec_network(struct spec *spec)
 	document_item(document,
 		      "A connection to a host that is not granted here is %s. A cloud's metadata "
 		      "service can never be granted.",
-		      decision_in_words(policy, NULL, (struct decision){ true, unknown }));
+		      decision_in_words(policy, NULL, (struct stated_verdict){ true, unknown }));
 }
 
 static const char *ceiling_in_words(struct arena *arena, const struct ceiling *ceiling)
@@ -241,7 +241,7 @@ static void write_capabilities(struct spec *spec)
 		const struct capability *stated = capability_named(policy, *name),
 					*capability = stated ? stated : &(struct capability){ 0 };
 		document_row(&spec->document, *name,
-			     decision_in_words(policy, *name, (struct decision){ 0 }),
+			     decision_in_words(policy, *name, (struct stated_verdict){ 0 }),
 			     spec_list(arena, &capability->targets,
 				       capability->has_targets ? "none" : "any"),
 			     ceiling_in_words(arena, &capability->max_each),
@@ -290,9 +290,9 @@ void spec_approvals(struct spec *spec)
 				"an agent's own commands only if the policy has rules on commands."
 			      : "The built-in rules for risky commands are off.");
 	document_item(document, "Any other command is %s.",
-		      decision_in_words(
-			      policy, NULL,
-			      (struct decision){ true, (enum verdict)policy->commands.fallback }));
+		      decision_in_words(policy, NULL,
+					(struct stated_verdict){
+						true, (enum verdict)policy->commands.fallback }));
 	document_text(
 		document,
 		"A budget is for one sandbox's whole life, and is charged before the action.");

@@ -51,7 +51,7 @@ static int examine_runs(struct findings *findings, const struct store *store, st
 	if (list_if_there(findings->arena, store, "live", &ids, err) < 0)
 		return -1;
 	vec_each(id, &ids)
-		if (strlen(*id) == RUN_ID_LEN && !live_holder(store, *id, &pid) &&
+		if (strlen(*id) == RUN_ID_LEN && !live_owner(store, *id, &pid) &&
 		    faccessat(store->fd, path_join(findings->arena, "live", *id), F_OK, 0) == 0)
 			finding_add(findings, "leftover-run", RUN_GC,
 				    "run %s has ended without being cleaned up", *id);

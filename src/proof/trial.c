@@ -117,7 +117,7 @@ static int start_and_judge(struct trial *trial, const struct store *store, const
 	else if (failed.code == ETIMEDOUT)
 		blame(arena, trial,
 		      arena_printf(arena, "%s hung: a trial run had not finished after %s",
-				   trial->runtime, format_duration(TRIAL_PATIENCE_MS).text));
+				   trial->runtime, format_duration(TRIAL_TIMEOUT_MS).text));
 	else if (*reason || !result)
 		blame(arena, trial, *reason ? reason : failed.text);
 	else

@@ -6,7 +6,7 @@
 
 #define TRIAL_PROGRAM "/cordon-init"
 enum {
-	TRIAL_PATIENCE_MS = 20000
+	TRIAL_TIMEOUT_MS = 20000
 };
 
 /* cordon itself, with no policy. */

@@ -9,7 +9,7 @@
 
 struct tool trial_tool(struct arena *arena, const struct store *scratch)
 {
-	struct tool tool = { .timeout_ms = TRIAL_PATIENCE_MS };
+	struct tool tool = { .timeout_ms = TRIAL_TIMEOUT_MS };
 	tool_add(arena, &tool, own_program_path(arena));
 	vec_push(arena, &tool.env, "CORDON_POLICY");
 	vec_push(arena, &tool.env, "CORDON_SNAPSHOTS=off");

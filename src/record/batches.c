@@ -30,7 +30,7 @@ int batch_find(const struct store *store, const char *reference, struct batch_fo
 	return batch->dir < 0 ? fail_errno(err, "cannot open %s", batch->id) : 1;
 }
 
-bool batch_holder(const struct batch_folder *batch, pid_t *pid)
+bool batch_owner(const struct batch_folder *batch, pid_t *pid)
 {
 	struct flock lock = { .l_type = F_WRLCK };
 	auto_close int file = openat(batch->dir, BATCH_LOCK, O_RDONLY | O_CLOEXEC);

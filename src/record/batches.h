@@ -23,5 +23,5 @@ struct batch_folder {
 int batch_find(const struct store *store, const char *reference, struct batch_folder *batch,
 	       struct error *err);
 /* *pid is 0 for a holder in another PID namespace. */
-bool batch_holder(const struct batch_folder *batch, pid_t *pid);
+bool batch_owner(const struct batch_folder *batch, pid_t *pid);
 void batch_folder_close(struct batch_folder *batch);

@@ -62,7 +62,7 @@ json_t *result_ending(const struct result *result)
 	return object;
 }
 
-static void put_aftermath(json_t *object, const struct result *result)
+static void put_report(json_t *object, const struct result *result)
 {
 	json_put(object, "denied", result->denied ? json_deep_copy(result->denied) : json_array());
 	json_put(object, "notices", json_texts(result->notices.at, result->notices.len));
@@ -140,7 +140,7 @@ static json_t *to_json(const struct result *result, const struct redactor *redac
 	json_put(object, "changes",
 		 result->changes ? json_deep_copy(result->changes) : json_null());
 
-	put_aftermath(object, result);
+	put_report(object, result);
 	json_put(object, "audit_head",
 		 json_text(result->audit_head[0] ? result->audit_head : NULL));
 	if (stored) {
@@ -188,7 +188,7 @@ int result_record(struct result *result, const struct run *run, struct audit *au
 		  struct error *err)
 {
 	json_t *fields = result_ending(result);
-	put_aftermath(fields, result);
+	put_report(fields, result);
 	if (audit_write(audit, "run.end", fields, err) < 0)
 		return -1;
 	memcpy(result->audit_head, audit->head, sizeof result->audit_head);

@@ -122,7 +122,7 @@ static int take_name(const struct store *store, const char *name, const char *id
 	auto_close int names = openat(store->fd, "names", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (names < 0 || flock(names, LOCK_EX) < 0)
 		return fail_errno(err, "cannot record the name");
-	if (read_name(store, name, holder) && live_holder(store, holder, &pid))
+	if (read_name(store, name, holder) && live_owner(store, holder, &pid))
 		return fail(err,
 			    "the name '%s' belongs to the running sandbox %s; stop it or choose "
 			    "another name",
@@ -264,7 +264,7 @@ void store_prune_names(const struct store *store)
 	pid_t pid;
 	list_folder(&arena, store->fd, "names", &names);
 	vec_each(name, &names)
-		if (read_name(store, *name, id) && !live_holder(store, id, &pid) &&
+		if (read_name(store, *name, id) && !live_owner(store, id, &pid) &&
 		    faccessat(store->fd, entry_path("runs", id).text, F_OK, 0) < 0)
 			unlinkat(store->fd, entry_path("names", *name).text, 0);
 	last_prune(store);
@@ -297,7 +297,7 @@ static int open_live_entry(const struct store *store, const char *id)
 	return openat(store->fd, entry_path("live", id).text, O_RDWR | O_APPEND | O_CLOEXEC);
 }
 
-bool live_holder(const struct store *store, const char *id, pid_t *pid)
+bool live_owner(const struct store *store, const char *id, pid_t *pid)
 {
 	auto_close int fd = open_live_entry(store, id);
 	struct flock lock = { .l_type = F_RDLCK };

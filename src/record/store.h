@@ -57,7 +57,7 @@ json_t *live_read(const struct run *run);
  * Whether someone holds the entry. *pid is 0 for a holder in another PID namespace. An entry that
  * cannot be examined counts as held, with a *pid of -1 and errno set.
  */
-bool live_holder(const struct store *store, const char *id, pid_t *pid);
+bool live_owner(const struct store *store, const char *id, pid_t *pid);
 /* Takes the entry of a run whose supervisor is gone. Returns whether it did, or -1. */
 int live_claim(const struct store *store, const char *id, struct run *run, struct error *err);
 /* Waits until nobody holds the entry. */

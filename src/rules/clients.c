@@ -127,15 +127,16 @@ static bool has_erasing_statement(const word_list *words)
 	return false;
 }
 
-static void classify_database(struct hearing *hearing, const struct call *call, const char *name)
+static void classify_database(struct evaluation *evaluation, const struct call *call,
+			      const char *name)
 {
 	bool is_local = is_among(name, "sqlite3 duckdb");
-	struct word target = value_of(hearing->arena, &call->words, "-h --host", name);
+	struct word target = value_of(evaluation->arena, &call->words, "-h --host", name);
 	size_t given = target.text != name;
 	vec_each(word, &call->words) {
 		bool is_url = text_starts(word->text + strspn(word->text, LOWER_CASE "+"), "://");
 		if (is_url)
-			target = host_of_url(hearing->arena, *word);
+			target = host_of_url(evaluation->arena, *word);
 		given += is_url;
 		target.unknown |=
 			given > 1 ||
@@ -143,55 +144,55 @@ static void classify_database(struct hearing *hearing, const struct call *call, 
 			 (strstr(word->text, "host=") || strstr(word->text, "hostaddr=")));
 	}
 	if (!is_local)
-		add_builtin(hearing, CAPABILITY_EXTERNAL_WRITE, target, "a database client");
+		add_builtin(evaluation, CAPABILITY_EXTERNAL_WRITE, target, "a database client");
 	if (is_among(name, "dropdb dropuser") || has_erasing_statement(&call->words))
-		add_builtin(hearing, CAPABILITY_DESTRUCTIVE, target, "DROP, TRUNCATE or DELETE");
+		add_builtin(evaluation, CAPABILITY_DESTRUCTIVE, target, "DROP, TRUNCATE or DELETE");
 }
 
-static void classify_mail(struct hearing *hearing, const struct call *call)
+static void classify_mail(struct evaluation *evaluation, const struct call *call)
 {
 	struct arguments arguments =
-		read_options(hearing->arena, &call->words,
+		read_options(evaluation->arena, &call->words,
 			     "s|subject= f|r|from= a|A|attach= @to|c|b|to=", OPTIONS_ANYWHERE);
 	vec_each(flag, &arguments.flags)
 		if (text_equal(flag->name, "@to"))
-			vec_push(hearing->arena, &arguments.operands, flag->value);
+			vec_push(evaluation->arena, &arguments.operands, flag->value);
 	/* Options such as -t take further recipients from the message. */
 	if (!arguments.operands.len || flag_among(&arguments, "?"))
-		vec_push(hearing->arena, &arguments.operands,
+		vec_push(evaluation->arena, &arguments.operands,
 			 (struct word){ "(any recipient)", true });
 	vec_each(to, &arguments.operands)
-		add_builtin(hearing, CAPABILITY_EXTERNAL_WRITE,
+		add_builtin(evaluation, CAPABILITY_EXTERNAL_WRITE,
 			    (struct word){ to->text, to->unknown || strpbrk(to->text, ", ") },
 			    "mail");
 }
 
-bool classify_client(struct hearing *hearing, const struct call *call)
+bool classify_client(struct evaluation *evaluation, const struct call *call)
 {
 	const word_list *words = &call->words;
 	const char *name;
 	if (words->len == 2 && is_among(words->at[1].text, "--version --help"))
 		return false;
 	if (called(call, MAILERS))
-		classify_mail(hearing, call);
+		classify_mail(evaluation, call);
 	if ((name = called(call, DATABASES " sqlite3 duckdb")))
-		classify_database(hearing, call, name);
+		classify_database(evaluation, call, name);
 	array_each(cloud, clouds) {
 		if (!(name = called(call, cloud->names)) || words->len == 1 ||
 		    only_reads(cloud, words))
 			continue;
-		struct word target = value_of(hearing->arena, words, cloud->scope, name);
-		add_builtin(hearing, CAPABILITY_EXTERNAL_WRITE, target, "a cloud's client");
+		struct word target = value_of(evaluation->arena, words, cloud->scope, name);
+		add_builtin(evaluation, CAPABILITY_EXTERNAL_WRITE, target, "a cloud's client");
 		if (has_word(words, DELETE_VERBS))
-			add_builtin(hearing, CAPABILITY_DESTRUCTIVE, target,
+			add_builtin(evaluation, CAPABILITY_DESTRUCTIVE, target,
 				    "deleting from a cloud");
 	}
 	array_each(publisher, publishers) {
 		if (!(name = called(call, publisher->names)))
 			continue;
 		if (publishes(publisher, words))
-			add_builtin(hearing, CAPABILITY_EXTERNAL_WRITE,
-				    value_of(hearing->arena, words,
+			add_builtin(evaluation, CAPABILITY_EXTERNAL_WRITE,
+				    value_of(evaluation->arena, words,
 					     "--registry --repository --repository-url", name),
 				    "publishing");
 		/* Once the verb is plain, later words cannot make it publish. */

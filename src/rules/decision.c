@@ -3,35 +3,36 @@
 #include "base/text.h"
 
 /* Among equals, a named capability tells a person more than "opaque" or "command" does. */
-static int rank(const struct demand *demand)
+static int rank(const struct required_capability *required)
 {
-	int detail = text_equal(demand->capability, CAPABILITY_OPAQUE)    ? 0
-		     : text_equal(demand->capability, CAPABILITY_COMMAND) ? 1
-									  : 2;
-	return (int)demand->verdict * 3 + detail;
+	int detail = text_equal(required->capability, CAPABILITY_OPAQUE)    ? 0
+		     : text_equal(required->capability, CAPABILITY_COMMAND) ? 1
+									    : 2;
+	return (int)required->verdict * 3 + detail;
 }
 
-static void move_up(struct ruling *ruling, struct demand *demand)
+static void move_up(struct decision *decision, struct required_capability *required)
 {
-	struct demand moved = *demand;
-	for (; demand > ruling->demands.at && rank(demand - 1) < rank(&moved); demand--)
-		*demand = demand[-1];
-	*demand = moved;
-	ruling->verdict = ruling->demands.at[0].verdict;
-	ruling->why = ruling->demands.at[0].why;
+	struct required_capability moved = *required;
+	for (; required > decision->required.at && rank(required - 1) < rank(&moved); required--)
+		*required = required[-1];
+	*required = moved;
+	decision->verdict = decision->required.at[0].verdict;
+	decision->why = decision->required.at[0].why;
 }
 
-void ruling_add(struct arena *arena, struct ruling *ruling, struct demand demand)
+void decision_add(struct arena *arena, struct decision *decision,
+		  struct required_capability required)
 {
-	vec_push(arena, &ruling->demands, demand);
-	move_up(ruling, &ruling->demands.at[ruling->demands.len - 1]);
+	vec_push(arena, &decision->required, required);
+	move_up(decision, &decision->required.at[decision->required.len - 1]);
 }
 
-void ruling_deny(struct ruling *ruling, struct demand *demand, const char *why)
+void decision_deny(struct decision *decision, struct required_capability *required, const char *why)
 {
-	demand->verdict = VERDICT_DENY;
-	demand->why = why;
-	move_up(ruling, demand);
+	required->verdict = VERDICT_DENY;
+	required->why = why;
+	move_up(decision, required);
 }
 
 static const char *explain_default(const struct policy *policy, const char *name,
@@ -44,13 +45,14 @@ static const char *explain_default(const struct policy *policy, const char *name
 		       : " by default, since a command rule asks, denies or counts";
 }
 
-struct demand demand_of(struct arena *arena, const struct policy *policy, const char *capability,
-			struct word target, const struct command_rule *rule, const char *cause)
+struct required_capability required_by(struct arena *arena, const struct policy *policy,
+				       const char *capability, struct word target,
+				       const struct command_rule *rule, const char *cause)
 {
 	const struct capability *named = capability_named(policy, capability);
 	bool is_stated = named && named->decision.stated;
-	struct demand demand = { capability, target.text,
-				 .verdict = capability_verdict(policy, capability) };
+	struct required_capability required = { capability, target.text,
+						.verdict = capability_verdict(policy, capability) };
 	const char *ground = NULL;
 	const char *covering =
 		named && !target.unknown ? capability_covering(policy, named, target.text) : NULL;
@@ -62,34 +64,34 @@ struct demand demand_of(struct arena *arena, const struct policy *policy, const 
 				      target.unknown ? "is not spelt out, so it is not" : "is not",
 				      capability);
 	if (ground) {
-		demand.verdict = VERDICT_DENY;
+		required.verdict = VERDICT_DENY;
 	} else if (rule && rule->decision.stated &&
-		   (!is_stated || rule->decision.verdict >= demand.verdict)) {
-		demand.verdict = rule->decision.verdict;
-		ground = arena_printf(arena, "its decision is %s", verdict_names[demand.verdict]);
+		   (!is_stated || rule->decision.verdict >= required.verdict)) {
+		required.verdict = rule->decision.verdict;
+		ground = arena_printf(arena, "its decision is %s", verdict_names[required.verdict]);
 	} else {
 		ground = arena_printf(
 			arena, "capabilities.%s.decision is %s%s", capability,
-			verdict_names[demand.verdict],
-			is_stated ? "" : explain_default(policy, capability, demand.verdict));
+			verdict_names[required.verdict],
+			is_stated ? "" : explain_default(policy, capability, required.verdict));
 	}
-	if (covering && demand.verdict != VERDICT_DENY)
+	if (covering && required.verdict != VERDICT_DENY)
 		cause = arena_printf(arena, "%s, '%s' in capabilities.%s.targets covers it", cause,
 				     covering, capability);
-	demand.why = arena_printf(arena, "%s, and %s", cause, ground);
-	return demand;
+	required.why = arena_printf(arena, "%s, and %s", cause, ground);
+	return required;
 }
 
-json_t *ruling_demands_to_json(const struct ruling *ruling)
+json_t *decision_required_to_json(const struct decision *decision)
 {
 	json_t *array = json_array();
-	vec_each(demand, &ruling->demands)
+	vec_each(required, &decision->required)
 		json_push(array,
-			  json_pack("{sosososs}", "capability", json_text(demand->capability),
-				    "target", json_text(demand->target), "amount",
-				    demand->has_amount
-					    ? json_text(decimal_format(demand->amount).text)
+			  json_pack("{sosososs}", "capability", json_text(required->capability),
+				    "target", json_text(required->target), "amount",
+				    required->has_amount
+					    ? json_text(decimal_format(required->amount).text)
 					    : json_null(),
-				    "decision", verdict_names[demand->verdict]));
+				    "decision", verdict_names[required->verdict]));
 	return array;
 }

@@ -5,7 +5,7 @@
 #include "rules/words.h"
 
 /* What a request needs of one capability. */
-struct demand {
+struct required_capability {
 	const char *capability; /* "command" when a rule or commands.default names none */
 	const char *target;     /* never NULL */
 	bool has_amount;
@@ -14,24 +14,29 @@ struct demand {
 	const char *why; /* one sentence that names the rule or key */
 };
 
-struct ruling {
-	enum verdict verdict;       /* the strictest of its demands */
-	VEC(struct demand) demands; /* strictest first; may be empty when it is allowed */
-	const char *why;            /* never NULL */
-	const char *program;        /* what to execute, as a path inside; NULL if there is none */
-	string_list scripts;        /* files that it would run and that the sandbox can change */
+struct decision {
+	enum verdict verdict; /* the strictest of its required capabilities */
+	VEC(struct required_capability)
+	required;            /* strictest first; may be empty when it is allowed */
+	const char *why;     /* never NULL */
+	const char *program; /* what to execute, as a path inside; NULL if there is none */
+	string_list scripts; /* files that it would run and that the sandbox can change */
 };
 
-/* Keeps the order of the demands, and the ruling's verdict and reason, up to date. */
-void ruling_add(struct arena *arena, struct ruling *ruling, struct demand demand);
-/* Turns one of its demands, and so the ruling, into a denial. */
-void ruling_deny(struct ruling *ruling, struct demand *demand, const char *why);
+/* Keeps the order of the required capabilities, and the decision's verdict and reason, up to date.
+ */
+void decision_add(struct arena *arena, struct decision *decision,
+		  struct required_capability required);
+/* Turns one of its required capabilities, and so the decision, into a denial. */
+void decision_deny(struct decision *decision, struct required_capability *required,
+		   const char *why);
 /*
  * What the policy says to this use of a capability. cause begins the reason. A target that is not
  * known is on no list of targets. rule is the operator's rule that matched, or NULL.
  */
-struct demand demand_of(struct arena *arena, const struct policy *policy, const char *capability,
-			struct word target, const struct command_rule *rule, const char *cause);
+struct required_capability required_by(struct arena *arena, const struct policy *policy,
+				       const char *capability, struct word target,
+				       const struct command_rule *rule, const char *cause);
 
 /* A list of {capability, target, amount, decision}, for the record and for approvals. */
-json_t *ruling_demands_to_json(const struct ruling *ruling);
+json_t *decision_required_to_json(const struct decision *decision);

@@ -1,10 +1,10 @@
-/* From a request to a ruling. Nothing here changes anything, so `cordon explain` can call it. */
+/* From a request to a decision. Nothing here changes anything, so `cordon explain` can call it. */
 #pragma once
 
 #include "rules/decision.h"
 #include "rules/inside.h"
 
-struct command_request {
+struct command_line {
 	string_list argv;
 	const char *cwd;       /* inside, resolved */
 	string_list env;       /* all that it will have, as NAME=VALUE */
@@ -14,16 +14,16 @@ struct command_request {
 
 /* Whether the operator wrote anything that could stop the one command of a `run`. */
 bool policy_rules_on_run(const struct policy *policy);
-struct ruling judge_command(struct arena *arena, const struct policy *policy,
-			    const struct inside *inside, const struct command_request *request);
+struct decision evaluate_command(struct arena *arena, const struct policy *policy,
+				 const struct inside *inside, const struct command_line *request);
 /* Reading a file or a whole folder through the gateway. path is resolved. */
-struct ruling judge_read(struct arena *arena, const struct policy *policy,
-			 const struct inside *inside, const char *path);
+struct decision evaluate_read(struct arena *arena, const struct policy *policy,
+			      const struct inside *inside, const char *path);
 /* A host that network.allow lacks but could grant. target is HOST:PORT, or HOST for a look-up. */
-struct ruling judge_unknown_host(struct arena *arena, const struct policy *policy,
-				 const char *target);
+struct decision evaluate_unknown_host(struct arena *arena, const struct policy *policy,
+				      const char *target);
 /* Whether any connection can be put to a person. */
 bool policy_asks_about_hosts(const struct policy *policy);
 /* Differs when the program, a demand or the content of a script does. */
-const char *ruling_fingerprint(struct arena *arena, const struct inside *inside,
-			       const struct ruling *ruling);
+const char *decision_fingerprint(struct arena *arena, const struct inside *inside,
+				 const struct decision *decision);

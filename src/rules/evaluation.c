@@ -3,100 +3,104 @@
 #include "base/path.h"
 #include "base/text.h"
 
-void give_up(struct hearing *hearing, const char *what, int limit)
+void give_up(struct evaluation *evaluation, const char *what, int limit)
 {
-	if (hearing->gave_up)
+	if (evaluation->gave_up)
 		return;
-	hearing->gave_up = true;
-	ruling_add(hearing->arena, &hearing->ruling,
-		   (struct demand){
-			   CAPABILITY_COMMAND, hearing->request->argv.at[0],
-			   .verdict = VERDICT_DENY,
-			   .why = arena_printf(hearing->arena,
-					       "a request may have at most %d %s; split it up",
-					       limit, what) });
+	evaluation->gave_up = true;
+	decision_add(evaluation->arena, &evaluation->decision,
+		     (struct required_capability){
+			     CAPABILITY_COMMAND, evaluation->request->argv.at[0],
+			     .verdict = VERDICT_DENY,
+			     .why = arena_printf(evaluation->arena,
+						 "a request may have at most %d %s; split it up",
+						 limit, what) });
 }
 
-void add_demand(struct hearing *hearing, struct demand demand)
+void add_required(struct evaluation *evaluation, struct required_capability required)
 {
 	/* Nothing counts these, so a second one would only be noise. */
-	bool is_plain = text_equal(demand.capability, CAPABILITY_COMMAND) ||
-			text_equal(demand.capability, CAPABILITY_OPAQUE);
-	vec_each(earlier, &hearing->ruling.demands)
-		if (is_plain && !demand.has_amount && earlier->verdict == demand.verdict &&
-		    text_equal(earlier->capability, demand.capability) &&
-		    text_equal(earlier->target, demand.target))
+	bool is_plain = text_equal(required.capability, CAPABILITY_COMMAND) ||
+			text_equal(required.capability, CAPABILITY_OPAQUE);
+	vec_each(earlier, &evaluation->decision.required)
+		if (is_plain && !required.has_amount && earlier->verdict == required.verdict &&
+		    text_equal(earlier->capability, required.capability) &&
+		    text_equal(earlier->target, required.target))
 			return;
-	if (hearing->ruling.demands.len >= MAX_DEMANDS)
-		give_up(hearing, "targets", MAX_DEMANDS);
+	if (evaluation->decision.required.len >= MAX_REQUIRED)
+		give_up(evaluation, "targets", MAX_REQUIRED);
 	else
-		ruling_add(hearing->arena, &hearing->ruling, demand);
+		decision_add(evaluation->arena, &evaluation->decision, required);
 }
 
-void add_builtin(struct hearing *hearing, const char *capability, struct word target,
+void add_builtin(struct evaluation *evaluation, const char *capability, struct word target,
 		 const char *rule)
 {
-	if (hearing->builtin && !hearing->gave_up)
-		add_demand(hearing,
-			   demand_of(hearing->arena, hearing->policy, capability, target, NULL,
-				     arena_printf(hearing->arena,
-						  "the built-in rule for %s matches", rule)));
+	if (evaluation->builtin && !evaluation->gave_up)
+		add_required(evaluation,
+			     required_by(evaluation->arena, evaluation->policy, capability, target,
+					 NULL,
+					 arena_printf(evaluation->arena,
+						      "the built-in rule for %s matches", rule)));
 }
 
-void add_opaque(struct hearing *hearing, const char *target, const char *cause)
+void add_opaque(struct evaluation *evaluation, const char *target, const char *cause)
 {
-	if (hearing->gave_up)
+	if (evaluation->gave_up)
 		return;
-	if (hearing->request->is_gateway)
-		add_demand(hearing, demand_of(hearing->arena, hearing->policy, CAPABILITY_OPAQUE,
-					      (struct word){ target }, NULL, cause));
+	if (evaluation->request->is_gateway)
+		add_required(evaluation,
+			     required_by(evaluation->arena, evaluation->policy, CAPABILITY_OPAQUE,
+					 (struct word){ target }, NULL, cause));
 	else
-		hear_default(hearing, target, cause);
+		handle_default(evaluation, target, cause);
 }
 
-struct destination follow(struct hearing *hearing, const char *cwd, const char *path)
+struct destination follow(struct evaluation *evaluation, const char *cwd, const char *path)
 {
-	if (hearing->lookups > MAX_FILE_LOOKUPS) {
-		give_up(hearing, "files to look up", MAX_FILE_LOOKUPS);
+	if (evaluation->lookups > MAX_FILE_LOOKUPS) {
+		give_up(evaluation, "files to look up", MAX_FILE_LOOKUPS);
 		return (struct destination){ .changeable = true };
 	}
-	struct destination end = inside_follow(hearing->arena, hearing->inside, cwd, path);
+	struct destination end = inside_follow(evaluation->arena, evaluation->inside, cwd, path);
 	/* Long paths count for more, which also bounds the memory that they take. */
-	hearing->lookups += (end.lookups + 1) * (1 + (strlen(cwd) + strlen(path)) / 256);
+	evaluation->lookups += (end.lookups + 1) * (1 + (strlen(cwd) + strlen(path)) / 256);
 	return end;
 }
 
-bool add_script(struct hearing *hearing, const struct setting *setting, const char *path,
+bool add_script(struct evaluation *evaluation, const struct setting *setting, const char *path,
 		bool even_if_missing)
 {
-	const char *folders[] = { setting->cwd, hearing->request->cwd };
+	const char *folders[] = { setting->cwd, evaluation->request->cwd };
 	bool exists = false;
 	for (size_t i = 0; i <= setting->cwd_is_guess; i++) {
-		struct destination end = follow(hearing, folders[i], path);
+		struct destination end = follow(evaluation, folders[i], path);
 		bool is_file = end.st.st_mode && !S_ISDIR(end.st.st_mode);
 		const char *whole =
-			path_join(hearing->arena, path[0] == '/' ? "" : folders[i],
+			path_join(evaluation->arena, path[0] == '/' ? "" : folders[i],
 				  path + (text_starts(path, "./") && path[2] != '/' ? 2 : 0));
-		if (hearing->ruling.scripts.len >= MAX_DEMANDS)
-			give_up(hearing, "scripts", MAX_DEMANDS);
+		if (evaluation->decision.scripts.len >= MAX_REQUIRED)
+			give_up(evaluation, "scripts", MAX_REQUIRED);
 		else if (end.changeable && (is_file || even_if_missing))
-			list_add_once(hearing->arena, &hearing->ruling.scripts, whole);
+			list_add_once(evaluation->arena, &evaluation->decision.scripts, whole);
 		exists |= is_file;
 	}
 	return exists;
 }
 
-struct word path_target(struct hearing *hearing, const struct setting *setting, struct word path)
+struct word path_target(struct evaluation *evaluation, const struct setting *setting,
+			struct word path)
 {
 	if (path.unknown || (setting->cwd_is_guess && path.text[0] != '/'))
 		return (struct word){ path.text, true };
-	const char *real = follow(hearing, setting->cwd, path.text).path;
+	const char *real = follow(evaluation, setting->cwd, path.text).path;
 	return (struct word){ real ? real : path.text, !real };
 }
 
-void change_folder(struct hearing *hearing, struct setting *setting, struct word folder)
+void change_folder(struct evaluation *evaluation, struct setting *setting, struct word folder)
 {
-	const char *real = folder.unknown ? NULL : follow(hearing, setting->cwd, folder.text).path;
+	const char *real =
+		folder.unknown ? NULL : follow(evaluation, setting->cwd, folder.text).path;
 	setting->cwd_is_guess = !real || (setting->cwd_is_guess && folder.text[0] != '/');
 	if (real)
 		setting->cwd = real;

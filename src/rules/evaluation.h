@@ -1,4 +1,4 @@
-/* What the parts of judge_command share while they go through one request. */
+/* What the parts of evaluate_command share while they go through one request. */
 #pragma once
 
 #include "policy/decide.h"
@@ -8,7 +8,7 @@
 enum {
 	MAX_NESTING = 16,
 	MAX_CALLS = 2048,
-	MAX_DEMANDS = 1024,
+	MAX_REQUIRED = 1024,
 	MAX_LINE_BYTES = 4 << 20,
 	MAX_FILE_LOOKUPS = 100000
 };
@@ -16,12 +16,12 @@ enum {
 #define DEFAULT_SEARCH_PATH "/bin:/usr/bin" /* execvp's, without PATH */
 #define SYSTEM_SEARCH_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-struct hearing {
+struct evaluation {
 	struct arena *arena;
 	const struct policy *policy;
 	const struct inside *inside;
-	const struct command_request *request;
-	struct ruling ruling;
+	const struct command_line *request;
+	struct decision decision;
 	const char *home;
 	bool builtin; /* the built-in rules apply */
 	bool gave_up;
@@ -65,51 +65,53 @@ enum sight {
 };
 
 /* evaluate.c */
-void hear_command(struct hearing *hearing, word_list words, struct setting setting);
+void handle_command(struct evaluation *evaluation, word_list words, struct setting setting);
 /* For a program that is known only by name. Rules can restrict it, and no default applies. */
-void hear_module(struct hearing *hearing, word_list words, struct setting setting);
+void handle_module(struct evaluation *evaluation, word_list words, struct setting setting);
 /* Makes the call opaque, unless the operator's rule for it has settled that. */
-void hear_unseen(struct hearing *hearing, const struct call *call, const char *cause);
-void hear_default(struct hearing *hearing, const char *target, const char *cause);
+void handle_unseen(struct evaluation *evaluation, const struct call *call, const char *cause);
+void handle_default(struct evaluation *evaluation, const char *target, const char *cause);
 
 /* evaluation.c */
-void add_demand(struct hearing *hearing, struct demand demand);
-void add_builtin(struct hearing *hearing, const char *capability, struct word target,
+void add_required(struct evaluation *evaluation, struct required_capability required);
+void add_builtin(struct evaluation *evaluation, const char *capability, struct word target,
 		 const char *rule);
-void add_opaque(struct hearing *hearing, const char *target, const char *cause);
+void add_opaque(struct evaluation *evaluation, const char *target, const char *cause);
 /* Notes a file that would be run, if the sandbox can change it. Returns whether it exists. */
-bool add_script(struct hearing *hearing, const struct setting *setting, const char *path,
+bool add_script(struct evaluation *evaluation, const struct setting *setting, const char *path,
 		bool even_if_missing);
-void give_up(struct hearing *hearing, const char *what, int limit);
-struct destination follow(struct hearing *hearing, const char *cwd, const char *path);
-struct word path_target(struct hearing *hearing, const struct setting *setting, struct word path);
-void change_folder(struct hearing *hearing, struct setting *setting, struct word folder);
+void give_up(struct evaluation *evaluation, const char *what, int limit);
+struct destination follow(struct evaluation *evaluation, const char *cwd, const char *path);
+struct word path_target(struct evaluation *evaluation, const struct setting *setting,
+			struct word path);
+void change_folder(struct evaluation *evaluation, struct setting *setting, struct word folder);
 
 /* program.c */
-struct found_program find_program(struct hearing *hearing, const struct setting *setting,
+struct found_program find_program(struct evaluation *evaluation, const struct setting *setting,
 				  const char *name);
 /* The first of the program's names that is in the list, or NULL. */
 const char *called(const struct call *call, const char *list);
-bool is_script(struct hearing *hearing, const struct found_program *program);
+bool is_script(struct evaluation *evaluation, const struct found_program *program);
 
 /* rules.c */
-void apply_rules(struct hearing *hearing, struct call *call);
+void apply_rules(struct evaluation *evaluation, struct call *call);
 
 /* fingerprint.c */
-void refuse_unreadable_scripts(struct hearing *hearing);
+void refuse_unreadable_scripts(struct evaluation *evaluation);
 
 /* sensitive.c */
-void hear_read(struct hearing *hearing, const struct setting *setting, struct word path);
+void handle_read(struct evaluation *evaluation, const struct setting *setting, struct word path);
 
 /* Each of these hears the commands that the call would start. */
-enum sight see_through_wrapper(struct hearing *hearing, const struct call *call);
-enum sight see_through_shell(struct hearing *hearing, const struct call *call);
-enum sight see_interpreter(struct hearing *hearing, const struct call *call);
-void see_through_git(struct hearing *hearing, const struct call *call);
-void hear_line(struct hearing *hearing, const struct call *shell, const char *text,
-	       struct setting setting);
+enum sight see_through_wrapper(struct evaluation *evaluation, const struct call *call);
+enum sight see_through_shell(struct evaluation *evaluation, const struct call *call);
+enum sight see_interpreter(struct evaluation *evaluation, const struct call *call);
+void see_through_git(struct evaluation *evaluation, const struct call *call);
+void handle_line(struct evaluation *evaluation, const struct call *shell, const char *text,
+		 struct setting setting);
 
 /* Leaves the subcommand as the second word. */
-void strip_git_options(struct hearing *hearing, struct call *call);
+void strip_git_options(struct evaluation *evaluation, struct call *call);
 /* For NAME=VALUE. */
-void hear_variable(struct hearing *hearing, struct setting *setting, struct word assignment);
+void handle_variable(struct evaluation *evaluation, struct setting *setting,
+		     struct word assignment);

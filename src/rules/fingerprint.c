@@ -1,4 +1,5 @@
-/* Ties an approval to the program, the demands and the scripts that a person was shown. */
+/* Ties an approval to the program, the required capabilities and the scripts that a person was
+ * shown. */
 #include <sodium.h>
 
 #include "base/text.h"
@@ -34,26 +35,26 @@ static bool add_file(struct arena *arena, const struct inside *inside, const cha
 	return fd >= 0 && add_content(state, fd, allowance);
 }
 
-const char *ruling_fingerprint(struct arena *arena, const struct inside *inside,
-			       const struct ruling *ruling)
+const char *decision_fingerprint(struct arena *arena, const struct inside *inside,
+				 const struct decision *decision)
 {
 	static uint64_t failures;
 	crypto_generichash_state state;
 	uint8_t digest[crypto_generichash_BYTES];
 	uint64_t allowance = MAX_SCRIPT_BYTES;
 	const char *real =
-		ruling->program ? inside_resolve(arena, inside, "/", ruling->program) : NULL;
+		decision->program ? inside_resolve(arena, inside, "/", decision->program) : NULL;
 	crypto_generichash_init(&state, NULL, 0, sizeof digest);
-	add_text(&state, ruling->program ? ruling->program : "");
+	add_text(&state, decision->program ? decision->program : "");
 	add_text(&state, real ? real : "");
-	vec_each(demand, &ruling->demands)
-		add_text(
-			&state,
-			arena_printf(arena, "%s %d %s %s", demand->capability, demand->verdict,
-				     demand->has_amount ? decimal_format(demand->amount).text : "-",
-				     demand->target));
+	vec_each(required, &decision->required)
+		add_text(&state,
+			 arena_printf(arena, "%s %d %s %s", required->capability, required->verdict,
+				      required->has_amount ? decimal_format(required->amount).text
+							   : "-",
+				      required->target));
 	/* What cannot be read cannot be shown to be the same, so it equals no other fingerprint. */
-	vec_each(script, &ruling->scripts)
+	vec_each(script, &decision->scripts)
 		if (!add_file(arena, inside, *script, &state, &allowance))
 			return arena_printf(arena, "unreadable-%llu",
 					    (unsigned long long)++failures);
@@ -62,22 +63,23 @@ const char *ruling_fingerprint(struct arena *arena, const struct inside *inside,
 	return sodium_bin2hex(arena_alloc(arena, size), size, digest, sizeof digest);
 }
 
-void refuse_unreadable_scripts(struct hearing *hearing)
+void refuse_unreadable_scripts(struct evaluation *evaluation)
 {
 	uint64_t total = 0;
-	vec_each(script, &hearing->ruling.scripts) {
+	vec_each(script, &evaluation->decision.scripts) {
 		struct destination end =
-			inside_follow(hearing->arena, hearing->inside, "/", *script);
+			inside_follow(evaluation->arena, evaluation->inside, "/", *script);
 		if (end.path && (!end.st.st_mode || S_ISDIR(end.st.st_mode)))
 			continue;
-		auto_close int fd = end.path ? inside_open_regular(hearing->inside, end.path) : -1;
+		auto_close int fd =
+			end.path ? inside_open_regular(evaluation->inside, end.path) : -1;
 		total += (uint64_t)end.st.st_size;
 		if (fd >= 0 && total <= MAX_SCRIPT_BYTES)
 			continue;
-		ruling_deny(
-			&hearing->ruling, hearing->ruling.demands.at,
+		decision_deny(
+			&evaluation->decision, evaluation->decision.required.at,
 			arena_printf(
-				hearing->arena,
+				evaluation->arena,
 				"it needs approval, which cannot be tied to the content of %s: "
 				"scripts must be readable regular files, of at most %s together",
 				*script, format_size(MAX_SCRIPT_BYTES).text));

@@ -25,33 +25,34 @@
 	"symbolic-ref " \
 	"tag update-index update-ref var version whatchanged worktree write-tree"
 
-static void hear_setting(struct hearing *hearing, struct call *call, struct word setting,
-			 word_list *rest)
+static void handle_setting(struct evaluation *evaluation, struct call *call, struct word setting,
+			   word_list *rest)
 {
-	struct arena *arena = hearing->arena;
+	struct arena *arena = evaluation->arena;
 	size_t len = strcspn(setting.text, "=");
 	char *key = arena_strndup(arena, setting.text, len);
 	for (char *at = key; *at; at++)
 		*at = (char)(strchr(UPPER_CASE, *at) ? *at - 'A' + 'a' : *at);
 	if (setting.unknown || !is_among(key, INERT_KEYS))
-		add_opaque(hearing, call->words.at[0].text,
+		add_opaque(evaluation, call->words.at[0].text,
 			   arena_printf(arena, "the setting %s can change what git runs", key));
 	call->setting.git_redirected |=
 		setting.unknown || is_among(key, "remote.* url.* include* core.sshcommand");
-	if (hearing->gave_up || !rest->len || !setting.text[len] || !text_starts(key, "alias.") ||
+	if (evaluation->gave_up || !rest->len || !setting.text[len] ||
+	    !text_starts(key, "alias.") ||
 	    strcasecmp(key + strlen("alias."), rest->at[0].text) != 0 ||
 	    is_among(rest->at[0].text, SUBCOMMANDS))
 		return;
 	const char *body = setting.text + len + 1;
 	word_list after = words_from(rest, 1);
-	hear_line(hearing, call,
-		  arena_printf(arena, "%s%s %s", *body == '!' ? "" : "git ", body + (*body == '!'),
-			       words_joined(arena, &after)),
-		  call->setting);
+	handle_line(evaluation, call,
+		    arena_printf(arena, "%s%s %s", *body == '!' ? "" : "git ",
+				 body + (*body == '!'), words_joined(arena, &after)),
+		    call->setting);
 }
 
 /* Subcommands that take a command to run. */
-static void see_inner_commands(struct hearing *hearing, const struct call *call)
+static void see_inner_commands(struct evaluation *evaluation, const struct call *call)
 {
 	word_list words = words_from(&call->words, 1);
 	const char *verb = words.at[0].text;
@@ -63,31 +64,31 @@ static void see_inner_commands(struct hearing *hearing, const struct call *call)
 				   ? "@line|upload-pack|receive-pack|exec="
 				   : NULL;
 	struct arguments arguments =
-		read_options(hearing->arena, &words, spec ? spec : "", OPTIONS_FIRST);
+		read_options(evaluation->arena, &words, spec ? spec : "", OPTIONS_FIRST);
 	struct setting setting = call->setting;
 	const char *line = NULL;
 	if (is_among(verb, "submodule bisect") && arguments.operands.len &&
 	    is_among(arguments.operands.at[0].text, "foreach run")) {
 		word_list inner =
-			read_options(hearing->arena, &arguments.operands, "", OPTIONS_FIRST)
+			read_options(evaluation->arena, &arguments.operands, "", OPTIONS_FIRST)
 				.operands;
-		line = words_joined(hearing->arena, &inner);
+		line = words_joined(evaluation->arena, &inner);
 	} else if (spec) {
-		arguments = read_options(hearing->arena, &words, spec, OPTIONS_ANYWHERE);
+		arguments = read_options(evaluation->arena, &words, spec, OPTIONS_ANYWHERE);
 		const struct flag *flag = flag_among(&arguments, "@line");
 		line = !flag ? NULL : flag->value.text ? flag->value.text : "";
 	}
 	if (!line)
 		return;
 	setting.repeats = setting.cwd_is_guess = true;
-	add_opaque(hearing, call->words.at[0].text,
-		   arena_printf(hearing->arena, "git %s is given a command to run", verb));
-	hear_line(hearing, call, line, setting);
+	add_opaque(evaluation, call->words.at[0].text,
+		   arena_printf(evaluation->arena, "git %s is given a command to run", verb));
+	handle_line(evaluation, call, line, setting);
 }
 
-void strip_git_options(struct hearing *hearing, struct call *call)
+void strip_git_options(struct evaluation *evaluation, struct call *call)
 {
-	struct arena *arena = hearing->arena;
+	struct arena *arena = evaluation->arena;
 	const char *name = call->program.names.at[0];
 	bool is_dashed = text_starts(name, "git-");
 	if (!is_dashed && !called(call, "git"))
@@ -97,12 +98,12 @@ void strip_git_options(struct hearing *hearing, struct call *call)
 		arguments = read_options(arena, &call->words, OWN_OPTIONS, OPTIONS_FIRST);
 	vec_each(flag, &arguments.flags) {
 		if (text_equal(flag->name, "C"))
-			change_folder(hearing, &call->setting, flag->value);
+			change_folder(evaluation, &call->setting, flag->value);
 		if (is_among(flag->name, "c config-env"))
-			hear_setting(hearing, call, flag->value, &arguments.operands);
+			handle_setting(evaluation, call, flag->value, &arguments.operands);
 		else if (flag->value.unknown || text_equal(flag->name, "?") ||
 			 (text_equal(flag->name, "exec-path") && flag->value.text))
-			add_opaque(hearing, call->words.at[0].text,
+			add_opaque(evaluation, call->words.at[0].text,
 				   "it has an option that cordon cannot follow");
 	}
 	word_list words = { 0 };
@@ -115,13 +116,14 @@ void strip_git_options(struct hearing *hearing, struct call *call)
 	list_add_once(arena, &call->program.names, "git");
 }
 
-void see_through_git(struct hearing *hearing, const struct call *call)
+void see_through_git(struct evaluation *evaluation, const struct call *call)
 {
 	if (!called(call, "git") || call->words.len < 2)
 		return;
 	if (call->words.at[1].unknown || !is_among(call->words.at[1].text, SUBCOMMANDS))
-		hear_unseen(hearing, call, "its subcommand may be an alias or another program");
-	see_inner_commands(hearing, call);
+		handle_unseen(evaluation, call,
+			      "its subcommand may be an alias or another program");
+	see_inner_commands(evaluation, call);
 }
 
 /* The broker then rules on the push, and shows its refs. */
@@ -133,9 +135,10 @@ static bool pushes_only_to_services(const struct policy *policy)
 	return false;
 }
 
-static void classify_push(struct hearing *hearing, const struct call *call, const word_list *words)
+static void classify_push(struct evaluation *evaluation, const struct call *call,
+			  const word_list *words)
 {
-	struct arguments arguments = read_options(hearing->arena, words,
+	struct arguments arguments = read_options(evaluation->arena, words,
 						  "@force|f|force|d|delete|mirror|prune "
 						  "@force|force-with-lease? repo= o|push-option= "
 						  "receive-pack|exec= recurse-submodules=",
@@ -145,16 +148,16 @@ static void classify_push(struct hearing *hearing, const struct call *call, cons
 			     : repository           ? repository->value
 						    : (struct word){ "(default remote)", true };
 	bool forces = flag_among(&arguments, "@force");
-	remote.text = without_user(hearing->arena, remote.text);
+	remote.text = without_user(evaluation->arena, remote.text);
 	remote.unknown |= call->setting.git_redirected;
 	for (size_t i = 1; i < arguments.operands.len; i++)
 		forces |= is_among(arguments.operands.at[i].text, "+* :*");
-	if (pushes_only_to_services(hearing->policy))
-		leave_to_broker(hearing);
+	if (pushes_only_to_services(evaluation->policy))
+		leave_to_broker(evaluation);
 	else
-		add_builtin(hearing, CAPABILITY_EXTERNAL_WRITE, remote, "git push");
+		add_builtin(evaluation, CAPABILITY_EXTERNAL_WRITE, remote, "git push");
 	if (forces)
-		add_builtin(hearing, CAPABILITY_DESTRUCTIVE, remote,
+		add_builtin(evaluation, CAPABILITY_DESTRUCTIVE, remote,
 			    "a git push that forces or deletes");
 }
 
@@ -195,19 +198,20 @@ static bool discards(struct arena *arena, const word_list *words)
 	return is_among(verb, "filter-branch filter-repo prune");
 }
 
-bool classify_git(struct hearing *hearing, const struct call *call)
+bool classify_git(struct evaluation *evaluation, const struct call *call)
 {
 	if (!called(call, "git") || call->words.len < 2)
 		return false;
 	word_list words = words_from(&call->words, 1);
-	const char *verb = words.at[0].text, *rule = arena_printf(hearing->arena, "git %s", verb);
+	const char *verb = words.at[0].text,
+		   *rule = arena_printf(evaluation->arena, "git %s", verb);
 	if (is_among(verb, "push send-pack http-push"))
-		classify_push(hearing, call, &words);
+		classify_push(evaluation, call, &words);
 	else if (is_among(verb, "send-email imap-send") ||
 		 (is_among(verb, "lfs subtree svn p4") && has_word(&words, "push dcommit submit")))
-		add_builtin(hearing, CAPABILITY_EXTERNAL_WRITE, (struct word){ rule }, rule);
-	else if (discards(hearing->arena, &words))
-		add_builtin(hearing, CAPABILITY_DESTRUCTIVE,
-			    path_target(hearing, &call->setting, (struct word){ "." }), rule);
+		add_builtin(evaluation, CAPABILITY_EXTERNAL_WRITE, (struct word){ rule }, rule);
+	else if (discards(evaluation->arena, &words))
+		add_builtin(evaluation, CAPABILITY_DESTRUCTIVE,
+			    path_target(evaluation, &call->setting, (struct word){ "." }), rule);
 	return is_among(verb, "push reset clean branch checkout switch restore stash reflog");
 }

@@ -7,7 +7,8 @@ struct inside {
 	const share_list *shares;
 	int root; /* of a live sandbox; with -1, the shares and the system folders stand for it */
 	const char *image; /* the unpacked image that then stands for the system folders, or NULL */
-	/* Where root only mirrors the sandbox: called before a path that it can change is used. */
+	/* Where root is only a synced copy of the sandbox: called before a path that it can change
+	 * is used. */
 	void (*refresh)(void *user, const char *path, bool with_content);
 	void *user;
 };

@@ -24,28 +24,29 @@ static const char *interpreter_name(struct arena *arena, const struct call *call
 	return NULL;
 }
 
-static void hear_python_module(struct hearing *hearing, const struct call *call, word_list words)
+static void handle_python_module(struct evaluation *evaluation, const struct call *call,
+				 word_list words)
 {
-	struct arena *arena = hearing->arena;
+	struct arena *arena = evaluation->arena;
 	const char *module = words.at[0].text;
 	char *path = arena_strdup(arena, module);
 	for (char *dot = path; (dot = strchr(dot, '.'));)
 		*dot = '/';
 	/* The working folder comes first in the search for a module. */
 	bool is_local =
-		add_script(hearing, &call->setting, arena_printf(arena, "%s.py", path), false);
-	is_local |= add_script(hearing, &call->setting, arena_printf(arena, "%s/__main__.py", path),
-			       false);
+		add_script(evaluation, &call->setting, arena_printf(arena, "%s.py", path), false);
+	is_local |= add_script(evaluation, &call->setting,
+			       arena_printf(arena, "%s/__main__.py", path), false);
 	if (is_local || !is_among(module, TOOL_MODULES))
-		hear_unseen(hearing, call, "it runs a module that cordon cannot see into");
+		handle_unseen(evaluation, call, "it runs a module that cordon cannot see into");
 	if (text_ends(module, ".__main__"))
 		words.at[0].text =
 			arena_strndup(arena, module, strlen(module) - strlen(".__main__"));
-	hear_module(hearing, words, call->setting);
+	handle_module(evaluation, words, call->setting);
 }
 
 /* Returns whether it runs a module. -m ends the options, and may close a bundle like -Bm. */
-static bool see_python_module(struct hearing *hearing, const struct call *call)
+static bool see_python_module(struct evaluation *evaluation, const struct call *call)
 {
 	const word_list *words = &call->words;
 	for (size_t i = 1; i < words->len && words->at[i].text[0] == '-' && !words->at[i].unknown;
@@ -57,10 +58,10 @@ static bool see_python_module(struct hearing *hearing, const struct call *call)
 		} else if (*letter == 'm' && (letter[1] || i + 1 < words->len)) {
 			word_list inner = { 0 };
 			if (letter[1])
-				vec_push(hearing->arena, &inner, (struct word){ letter + 1 });
+				vec_push(evaluation->arena, &inner, (struct word){ letter + 1 });
 			while (++i < words->len)
-				vec_push(hearing->arena, &inner, words->at[i]);
-			hear_python_module(hearing, call, inner);
+				vec_push(evaluation->arena, &inner, words->at[i]);
+			handle_python_module(evaluation, call, inner);
 			return true;
 		} else if (*letter || letter == words->at[i].text + 1) {
 			break;
@@ -70,74 +71,75 @@ static bool see_python_module(struct hearing *hearing, const struct call *call)
 }
 
 /* Options differ too much to tell which word is the script, so every file up to it counts. */
-static void note_scripts(struct hearing *hearing, const struct call *call)
+static void note_scripts(struct evaluation *evaluation, const struct call *call)
 {
 	for (size_t i = 1; i < call->words.len; i++) {
 		const char *text = call->words.at[i].text, *before = call->words.at[i - 1].text;
 		bool may_be_value = i > 1 && before[0] == '-';
 		if (text[0] == '-' && strchr(text, '='))
-			add_script(hearing, &call->setting, strchr(text, '=') + 1, false);
+			add_script(evaluation, &call->setting, strchr(text, '=') + 1, false);
 		if (text[0] == '-')
 			continue;
-		bool exists = add_script(hearing, &call->setting, text, i == 1);
-		exists |= add_script(hearing, &call->setting,
-				     arena_printf(hearing->arena, "%s/__main__.py", text), false);
+		bool exists = add_script(evaluation, &call->setting, text, i == 1);
+		exists |=
+			add_script(evaluation, &call->setting,
+				   arena_printf(evaluation->arena, "%s/__main__.py", text), false);
 		if (exists && !may_be_value)
 			return;
 	}
 }
 
 /* An awk program starts another only through system(), a pipe or an extension. */
-static void hear_awk(struct hearing *hearing, const struct call *call)
+static void handle_awk(struct evaluation *evaluation, const struct call *call)
 {
 	struct arguments arguments =
-		read_options(hearing->arena, &call->words, "F= v= f|file=", OPTIONS_FIRST);
+		read_options(evaluation->arena, &call->words, "F= v= f|file=", OPTIONS_FIRST);
 	const struct flag *file = flag_among(&arguments, "f");
 	struct word code = arguments.operands.len ? arguments.operands.at[0] : (struct word){ "" };
 	if (file)
-		add_script(hearing, &call->setting, file->value.text, true);
+		add_script(evaluation, &call->setting, file->value.text, true);
 	if (file || flag_among(&arguments, "?") || code.unknown || strstr(code.text, "system") ||
 	    strpbrk(code.text, "|@"))
-		hear_unseen(hearing, call, "its program can start others");
+		handle_unseen(evaluation, call, "its program can start others");
 }
 
 /* These count as ordinary programs, but an approval must still cover their recipes. */
-static void note_recipes(struct hearing *hearing, const struct call *call)
+static void note_recipes(struct evaluation *evaluation, const struct call *call)
 {
 	static const char *const makefiles[] = { "GNUmakefile", "makefile", "Makefile" };
 	struct setting setting = call->setting;
 	if (called(call, "npm pnpm yarn"))
-		add_script(hearing, &setting, "package.json", false);
+		add_script(evaluation, &setting, "package.json", false);
 	if (!called(call, "make gmake"))
 		return;
 	struct arguments arguments =
-		read_options(hearing->arena, &call->words,
+		read_options(evaluation->arena, &call->words,
 			     "C|directory= f|file|makefile= E|eval= I= o= W=", OPTIONS_ANYWHERE);
 	vec_each(flag, &arguments.flags)
 		if (text_equal(flag->name, "C"))
-			change_folder(hearing, &setting, flag->value);
+			change_folder(evaluation, &setting, flag->value);
 	vec_each(flag, &arguments.flags)
 		if (text_equal(flag->name, "f"))
-			add_script(hearing, &setting, flag->value.text, true);
+			add_script(evaluation, &setting, flag->value.text, true);
 	if (!flag_among(&arguments, "f"))
 		array_each(name, makefiles)
-			add_script(hearing, &setting, *name, false);
+			add_script(evaluation, &setting, *name, false);
 	if (flag_among(&arguments, "E"))
-		add_opaque(hearing, call->words.at[0].text, "--eval can run any command");
+		add_opaque(evaluation, call->words.at[0].text, "--eval can run any command");
 }
 
-enum sight see_interpreter(struct hearing *hearing, const struct call *call)
+enum sight see_interpreter(struct evaluation *evaluation, const struct call *call)
 {
-	const char *name = interpreter_name(hearing->arena, call);
-	note_recipes(hearing, call);
+	const char *name = interpreter_name(evaluation->arena, call);
+	note_recipes(evaluation, call);
 	if (called(call, AWKS))
-		hear_awk(hearing, call);
+		handle_awk(evaluation, call);
 	if (!name)
 		return SIGHT_NONE;
 	if ((call->words.len == 2 && is_among(call->words.at[1].text, "--version --help -V")) ||
-	    (is_among(name, "python pypy") && see_python_module(hearing, call)))
+	    (is_among(name, "python pypy") && see_python_module(evaluation, call)))
 		return SIGHT_PART;
-	hear_unseen(hearing, call, "it is an interpreter, whose code cordon cannot see into");
-	note_scripts(hearing, call);
+	handle_unseen(evaluation, call, "it is an interpreter, whose code cordon cannot see into");
+	note_scripts(evaluation, call);
 	return SIGHT_PART;
 }

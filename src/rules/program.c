@@ -3,18 +3,18 @@
 #include "base/text.h"
 #include "rules/evaluation.h"
 
-struct found_program find_program(struct hearing *hearing, const struct setting *setting,
+struct found_program find_program(struct evaluation *evaluation, const struct setting *setting,
 				  const char *name)
 {
-	struct arena *arena = hearing->arena;
+	struct arena *arena = evaluation->arena;
 	struct found_program program = { 0 };
 	bool has_slash = strchr(name, '/'), can_be_shadowed = false;
 	vec_push(arena, &program.names, path_name(name));
 	auto_free char *folders = must_have(strdup(has_slash ? "" : setting->search_path));
 	char *rest = *name ? folders : NULL;
-	for (const char *folder; !hearing->gave_up && (folder = strsep(&rest, ":"));) {
+	for (const char *folder; !evaluation->gave_up && (folder = strsep(&rest, ":"));) {
 		const char *path = path_join(arena, folder, name);
-		struct destination end = follow(hearing, setting->cwd, path);
+		struct destination end = follow(evaluation, setting->cwd, path);
 		bool is_guess = path[0] != '/' && setting->cwd_is_guess;
 		/* A path that cannot be executed is still the one meant, and exec says why. */
 		if (has_slash ? !end.st.st_mode
@@ -46,10 +46,10 @@ const char *called(const struct call *call, const char *list)
 	return NULL;
 }
 
-bool is_script(struct hearing *hearing, const struct found_program *program)
+bool is_script(struct evaluation *evaluation, const struct found_program *program)
 {
 	char start[4];
-	auto_close int fd = inside_open_regular(hearing->inside, program->real);
+	auto_close int fd = inside_open_regular(evaluation->inside, program->real);
 	return fd < 0 || read(fd, start, sizeof start) != sizeof start ||
 	       memcmp(start, "\177ELF", sizeof start) != 0;
 }

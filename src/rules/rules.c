@@ -9,21 +9,22 @@
 /* One file that is many programs, so that being that file says nothing. */
 #define MULTI_CALL "busybox toybox coreutils rustup ccache snap mise volta-shim"
 
-static const char *program_of_rule(struct hearing *hearing, const struct command_rule *rule)
+static const char *program_of_rule(struct evaluation *evaluation, const struct command_rule *rule)
 {
-	const command_rule_list *rules = &hearing->policy->commands.rules;
-	if (!hearing->rule_programs)
-		hearing->rule_programs = arena_alloc(hearing->arena, rules->len * sizeof(char *));
-	const char **real = &hearing->rule_programs[rule - rules->at];
+	const command_rule_list *rules = &evaluation->policy->commands.rules;
+	if (!evaluation->rule_programs)
+		evaluation->rule_programs =
+			arena_alloc(evaluation->arena, rules->len * sizeof(char *));
+	const char **real = &evaluation->rule_programs[rule - rules->at];
 	if (!*real) {
-		struct setting setting = { hearing->policy->workspace.at, SYSTEM_SEARCH_PATH };
-		*real = find_program(hearing, &setting, rule->argv.at[0]).real;
+		struct setting setting = { evaluation->policy->workspace.at, SYSTEM_SEARCH_PATH };
+		*real = find_program(evaluation, &setting, rule->argv.at[0]).real;
 		*real = *real ? *real : "";
 	}
 	return *real;
 }
 
-static bool is_that_program(struct hearing *hearing, const struct command_rule *rule,
+static bool is_that_program(struct evaluation *evaluation, const struct command_rule *rule,
 			    const struct call *call)
 {
 	const struct found_program *program = &call->program;
@@ -35,19 +36,19 @@ static bool is_that_program(struct hearing *hearing, const struct command_rule *
 	/* By giving a path, the operator vouches for whatever lies there. */
 	if (call->setting.cwd_is_guess && call->words.at[0].text[0] != '/' && program->changeable)
 		return false;
-	return text_equal(program_of_rule(hearing, rule), program->real) &&
+	return text_equal(program_of_rule(evaluation, rule), program->real) &&
 	       (!program->changeable ||
-		text_equal(path_clean(hearing->arena, hearing->policy->workspace.at, name),
-			   path_clean(hearing->arena, "/", program->path)));
+		text_equal(path_clean(evaluation->arena, evaluation->policy->workspace.at, name),
+			   path_clean(evaluation->arena, "/", program->path)));
 }
 
-static bool could_be_that_program(struct hearing *hearing, const struct command_rule *rule,
+static bool could_be_that_program(struct evaluation *evaluation, const struct command_rule *rule,
 				  const struct call *call)
 {
 	const struct found_program *program = &call->program;
 	return list_has(&program->names, path_name(rule->argv.at[0])) ||
 	       (program->real && !is_among(path_name(program->real), MULTI_CALL) &&
-		text_equal(program_of_rule(hearing, rule), program->real));
+		text_equal(program_of_rule(evaluation, rule), program->real));
 }
 
 static bool starts_with_words(const struct command_rule *rule, const word_list *words)
@@ -130,17 +131,17 @@ static bool is_other_subcommand(const struct command_rule *rule, const struct ca
 	       !text_equal(call->words.at[1].text, rule->argv.at[1]);
 }
 
-static const char *describe(struct hearing *hearing, const struct command_rule *rule)
+static const char *describe(struct evaluation *evaluation, const struct command_rule *rule)
 {
 	auto_buf struct buf text = { 0 };
 	buf_printf(&text, "rule %td of commands.rules (",
-		   rule - hearing->policy->commands.rules.at + 1);
+		   rule - evaluation->policy->commands.rules.at + 1);
 	vec_each(word, &rule->argv)
 		buf_printf(&text, "%s%s", word == rule->argv.at ? "" : " ",
-			   text_shell_word(hearing->arena, *word));
+			   text_shell_word(evaluation->arena, *word));
 	if (rule->grant.reason)
 		buf_printf(&text, ": %s", rule->grant.reason);
-	return arena_printf(hearing->arena, "%s)", text.data);
+	return arena_printf(evaluation->arena, "%s)", text.data);
 }
 
 /* A place means nothing if the words are in another order, or one before it may be several. */
@@ -153,21 +154,21 @@ static struct word word_at(const struct command_rule *rule, const struct call *c
 	return word;
 }
 
-static void read_amount(struct hearing *hearing, const struct command_rule *rule,
-			const struct call *call, struct demand *demand)
+static void read_amount(struct evaluation *evaluation, const struct command_rule *rule,
+			const struct call *call, struct required_capability *required)
 {
 	struct word word = word_at(rule, call, rule->amount_arg);
 	struct error err;
 	if (word.unknown || call->setting.repeats) {
-		add_opaque(hearing, call->words.at[0].text,
+		add_opaque(evaluation, call->words.at[0].text,
 			   "its amount is known only when it runs");
-	} else if (decimal_parse(word.text, &demand->amount, &err) == 0) {
-		demand->has_amount = true;
+	} else if (decimal_parse(word.text, &required->amount, &err) == 0) {
+		required->has_amount = true;
 	} else {
-		demand->verdict = VERDICT_DENY;
-		demand->why =
-			arena_printf(hearing->arena, "%s takes argument %zu for the amount, but %s",
-				     describe(hearing, rule), rule->amount_arg, err.text);
+		required->verdict = VERDICT_DENY;
+		required->why = arena_printf(
+			evaluation->arena, "%s takes argument %zu for the amount, but %s",
+			describe(evaluation, rule), rule->amount_arg, err.text);
 	}
 }
 
@@ -176,64 +177,65 @@ static bool has_run_out(const struct command_rule *rule)
 	return rule->grant.until && rule->grant.until <= wall_clock_ms();
 }
 
-static struct demand demand_of_rule(struct hearing *hearing, const struct command_rule *rule,
-				    const struct call *call)
+static struct required_capability required_by_rule(struct evaluation *evaluation,
+						   const struct command_rule *rule,
+						   const struct call *call)
 {
-	struct arena *arena = hearing->arena;
+	struct arena *arena = evaluation->arena;
 	const char *capability = rule->capability ? rule->capability : CAPABILITY_COMMAND;
 	struct word target =
 		rule->target_arg ? word_at(rule, call, rule->target_arg)
 				 : (struct word){ rule->target ? rule->target : rule->argv.at[0] };
-	struct demand demand =
-		demand_of(arena, hearing->policy, capability, target, rule,
-			  arena_printf(arena, "%s matches", describe(hearing, rule)));
-	const struct capability *named = capability_named(hearing->policy, capability);
-	if (rule->amount_arg && demand.verdict != VERDICT_DENY)
-		read_amount(hearing, rule, call, &demand);
+	struct required_capability required =
+		required_by(arena, evaluation->policy, capability, target, rule,
+			    arena_printf(arena, "%s matches", describe(evaluation, rule)));
+	const struct capability *named = capability_named(evaluation->policy, capability);
+	if (rule->amount_arg && required.verdict != VERDICT_DENY)
+		read_amount(evaluation, rule, call, &required);
 	else if (named && named->max_count && call->setting.repeats)
-		add_opaque(hearing, call->words.at[0].text,
+		add_opaque(evaluation, call->words.at[0].text,
 			   "it is counted, and runs an unknown number of times");
 	/* Were it skipped instead, what it held back would go free. */
 	if (has_run_out(rule)) {
-		demand.verdict = VERDICT_DENY;
-		demand.why = arena_printf(arena, "%s ran out", describe(hearing, rule));
+		required.verdict = VERDICT_DENY;
+		required.why = arena_printf(arena, "%s ran out", describe(evaluation, rule));
 	}
-	return demand;
+	return required;
 }
 
-void apply_rules(struct hearing *hearing, struct call *call)
+void apply_rules(struct evaluation *evaluation, struct call *call)
 {
 	string_list charged = { 0 };
 	bool has_unknown = words_have_unknown(&call->words);
-	vec_each(rule, &hearing->policy->commands.rules) {
-		bool restricts = rule_restricts(hearing->policy, rule);
+	vec_each(rule, &evaluation->policy->commands.rules) {
+		bool restricts = rule_restricts(evaluation->policy, rule);
 		bool is_exact = (starts_with_words(rule, &call->words) ||
 				 starts_with_words(rule, &call->written)) &&
-				is_that_program(hearing, rule, call);
+				is_that_program(evaluation, rule, call);
 		if (restricts ? !is_exact && (is_other_subcommand(rule, call) ||
-					      !could_be_that_program(hearing, rule, call))
+					      !could_be_that_program(evaluation, rule, call))
 			      : !is_exact || has_run_out(rule))
 			continue;
 		if (!is_exact && !has_words_anywhere(rule, &call->words) &&
 		    !has_words_anywhere(rule, &call->written)) {
 			if (has_unknown)
-				add_opaque(hearing, call->words.at[0].text,
-					   arena_printf(hearing->arena,
+				add_opaque(evaluation, call->words.at[0].text,
+					   arena_printf(evaluation->arena,
 							"arguments that are known only when it "
 							"runs could match %s",
-							describe(hearing, rule)));
+							describe(evaluation, rule)));
 			continue;
 		}
-		struct demand demand = demand_of_rule(hearing, rule, call);
+		struct required_capability required = required_by_rule(evaluation, rule, call);
 		/* One command is charged once, however many rules it resembles. */
 		if (!rule->capability || !list_has(&charged, rule->capability) ||
-		    demand.verdict > hearing->ruling.verdict)
-			add_demand(hearing, demand);
+		    required.verdict > evaluation->decision.verdict)
+			add_required(evaluation, required);
 		if (rule->capability)
-			vec_push(hearing->arena, &charged, rule->capability);
+			vec_push(evaluation->arena, &charged, rule->capability);
 		call->is_named = true;
 		call->is_settled = is_exact;
-		if (is_exact || hearing->gave_up)
+		if (is_exact || evaluation->gave_up)
 			return;
 	}
 }

@@ -13,26 +13,27 @@ static const char *const system_secrets[] = {
 };
 
 /* The pattern that marks the path, or a folder above it, as a secret; or NULL. */
-static const char *secret_pattern(struct hearing *hearing, const char *path, bool may_be_folder)
+static const char *secret_pattern(struct evaluation *evaluation, const char *path,
+				  bool may_be_folder)
 {
 	auto_arena struct arena arena = { 0 };
-	const char *found = NULL, *workspace = hearing->policy->workspace.at;
+	const char *found = NULL, *workspace = evaluation->policy->workspace.at;
 	array_each(pattern, system_secrets)
 		if (fnmatch(*pattern, path, FNM_PATHNAME | FNM_LEADING_DIR) == 0)
 			return *pattern;
 	/* Certificates and the like, which every sandbox is shown. */
 	if (is_system_path(&arena, path) && !path_within(workspace, path))
 		return NULL;
-	if (!hearing->secrets.policy)
-		path_rules_init(hearing->arena, hearing->policy, &hearing->secrets);
+	if (!evaluation->secrets.policy)
+		path_rules_init(evaluation->arena, evaluation->policy, &evaluation->secrets);
 	char *step = arena_strdup(&arena, path);
 	for (size_t len = path_within(workspace, path) ? strlen(workspace) : 0;
 	     path[len] && path[len + 1];) {
 		len = (size_t)(strchrnul(path + len + 1, '/') - path);
 		step[len] = '\0';
-		hearing->lookups += 1 + len / 256;
-		if (hearing->lookups > MAX_FILE_LOOKUPS) {
-			give_up(hearing, "files to look up", MAX_FILE_LOOKUPS);
+		evaluation->lookups += 1 + len / 256;
+		if (evaluation->lookups > MAX_FILE_LOOKUPS) {
+			give_up(evaluation, "files to look up", MAX_FILE_LOOKUPS);
 			break;
 		}
 		const char *relative = path_within(workspace, step);
@@ -41,7 +42,7 @@ static const char *secret_pattern(struct hearing *hearing, const char *path, boo
 			struct place place = { subject_of(step + 1, is_folder),
 					       subject_of(relative ? relative : path_name(step),
 							  is_folder) };
-			struct secrecy secrecy = decide_secrecy(&hearing->secrets, &place);
+			struct secrecy secrecy = decide_secrecy(&evaluation->secrets, &place);
 			if (secrecy.shown)
 				return NULL;
 			found = secrecy.pattern ? secrecy.pattern->text : found;
@@ -51,29 +52,30 @@ static const char *secret_pattern(struct hearing *hearing, const char *path, boo
 	return found;
 }
 
-void hear_read(struct hearing *hearing, const struct setting *setting, struct word path)
+void handle_read(struct evaluation *evaluation, const struct setting *setting, struct word path)
 {
 	/* No program can open so long a name, though the gateway itself can. */
-	if (!hearing->builtin || hearing->gave_up ||
-	    (hearing->calls && strlen(path.text) >= PATH_MAX))
+	if (!evaluation->builtin || evaluation->gave_up ||
+	    (evaluation->calls && strlen(path.text) >= PATH_MAX))
 		return;
-	struct destination end = follow(hearing, setting->cwd, path.text);
-	const char *spellings[] = { end.path, path_clean(hearing->arena, setting->cwd, path.text) };
+	struct destination end = follow(evaluation, setting->cwd, path.text);
+	const char *spellings[] = { end.path,
+				    path_clean(evaluation->arena, setting->cwd, path.text) };
 	array_each(spelling, spellings) {
 		const char *pattern =
-			*spelling ? secret_pattern(hearing, *spelling, !S_ISREG(end.st.st_mode))
+			*spelling ? secret_pattern(evaluation, *spelling, !S_ISREG(end.st.st_mode))
 				  : NULL;
 		/* A folder called .env is a virtual environment. */
 		if (!pattern || (S_ISDIR(end.st.st_mode) && text_equal(pattern, ".env")))
 			continue;
-		add_builtin(hearing, CAPABILITY_SENSITIVE_READ,
+		add_builtin(evaluation, CAPABILITY_SENSITIVE_READ,
 			    (struct word){ path.unknown ? path.text : *spelling, path.unknown },
-			    arena_printf(hearing->arena, "reading a secret ('%s')", pattern));
+			    arena_printf(evaluation->arena, "reading a secret ('%s')", pattern));
 		return;
 	}
 }
 
-void classify_reader(struct hearing *hearing, const struct call *call)
+void classify_reader(struct evaluation *evaluation, const struct call *call)
 {
 	/* @code stands in for the first operand, which is otherwise no file. */
 	static const struct reader {
@@ -96,14 +98,14 @@ void classify_reader(struct hearing *hearing, const struct call *call)
 		/* To jq, -e is a switch. */
 		const char *spec = called(call, "jq yq") ? "" : reader->spec;
 		struct arguments arguments =
-			read_options(hearing->arena, &call->words, spec, OPTIONS_ANYWHERE);
+			read_options(evaluation->arena, &call->words, spec, OPTIONS_ANYWHERE);
 		word_list files =
 			words_from(&arguments.operands,
 				   reader->starts_with_code && !flag_among(&arguments, "@code"));
 		if (files.len && reader->ends_with_destination && !flag_among(&arguments, "@into"))
 			files.len--;
 		vec_each(file, &files)
-			hear_read(hearing, &call->setting, *file);
+			handle_read(evaluation, &call->setting, *file);
 		return;
 	}
 }

@@ -6,34 +6,35 @@ enum {
 	GIT_PROBE_SIZE = 4
 };
 
-static struct demand demand_by_rule(struct arena *arena, const struct policy *policy,
-				    const struct service *service, const struct service_rule *rule,
-				    const struct service_call *call)
+static struct required_capability require_by_rule(struct arena *arena, const struct policy *policy,
+						  const struct service *service,
+						  const struct service_rule *rule,
+						  const struct service_call *call)
 {
 	const char *cause = arena_printf(arena, "rule %td of services.%s matches",
 					 rule - service->rules.at + 1, service->name);
 	struct error unread;
 	if (!rule->capability)
-		return (struct demand){
+		return (struct required_capability){
 			CAPABILITY_SERVICE, service->name, .verdict = rule->decision.verdict,
 			.why = arena_printf(arena, "%s, and its decision is %s", cause,
 					    verdict_names[rule->decision.verdict])
 		};
-	struct demand demand =
-		demand_of(arena, policy, rule->capability, (struct word){ .text = service->name },
-			  &(struct command_rule){ .decision = rule->decision }, cause);
-	demand.has_amount =
+	struct required_capability required =
+		required_by(arena, policy, rule->capability, (struct word){ .text = service->name },
+			    &(struct command_rule){ .decision = rule->decision }, cause);
+	required.has_amount =
 		rule->amount && decimal_parse(json_get_text(call->amounts, rule->amount),
-					      &demand.amount, &unread) == 0;
-	if (rule->amount && !demand.has_amount && demand.verdict != VERDICT_DENY) {
-		demand.verdict = VERDICT_DENY;
-		demand.why = arena_printf(
+					      &required.amount, &unread) == 0;
+	if (rule->amount && !required.has_amount && required.verdict != VERDICT_DENY) {
+		required.verdict = VERDICT_DENY;
+		required.why = arena_printf(
 			arena,
 			"%s, and needs an amount at %s: a plain number, not negative, in a body "
 			"that is sent as application/json, with no query",
 			cause, rule->amount);
 	}
-	return demand;
+	return required;
 }
 
 /* Before a large push, git sends one with no ref in it, to see whether it is let in. */
@@ -49,55 +50,61 @@ static bool only_reads_repository(const struct service_call *call)
 		 call->size == GIT_PROBE_SIZE));
 }
 
-static struct demand demand_of_call(struct arena *arena, const struct policy *policy,
-				    const struct service *service, const struct service_call *call)
+static struct required_capability required_by_call(struct arena *arena, const struct policy *policy,
+						   const struct service *service,
+						   const struct service_call *call)
 {
 	int64_t now = wall_clock_ms();
 	const struct service_rule *rule = service_rule_for(service, call->method, call->path);
-	struct demand demand = { CAPABILITY_SERVICE, service->name, .verdict = VERDICT_DENY };
+	struct required_capability required = { CAPABILITY_SERVICE, service->name,
+						.verdict = VERDICT_DENY };
 	bool is_push = service->is_git && text_equal(call->method, "POST") &&
 		       text_equal(call->path, "/git-receive-pack") && !*call->query;
 	if ((service->grant.until && service->grant.until <= now) ||
 	    (rule && rule->grant.until && rule->grant.until <= now))
-		demand.why = arena_printf(arena, "the grant in services.%s ran out (until)",
-					  service->name);
+		required.why = arena_printf(arena, "the grant in services.%s ran out (until)",
+					    service->name);
 	else if (strstr(call->path, ENCODED_SLASH) && !service->encoded_slashes)
-		demand.why = arena_printf(arena,
-					  "the path has %%2F, which servers read in two ways; "
-					  "services.%s.encoded_slashes: true allows it",
-					  service->name);
+		required.why = arena_printf(arena,
+					    "the path has %%2F, which servers read in two ways; "
+					    "services.%s.encoded_slashes: true allows it",
+					    service->name);
 	else if (rule)
-		return demand_by_rule(arena, policy, service, rule, call);
+		return require_by_rule(arena, policy, service, rule, call);
 	else if (service->is_git && only_reads_repository(call))
-		return (struct demand){ CAPABILITY_SERVICE, service->name,
-					.why = "the git preset allows fetching" };
+		return (struct required_capability){ CAPABILITY_SERVICE, service->name,
+						     .why = "the git preset allows fetching" };
 	else if (is_push && json_array_size(call->refs))
-		return demand_of(arena, policy, CAPABILITY_EXTERNAL_WRITE,
-				 (struct word){ .text = service->name }, NULL, "it is a git push");
+		return required_by(arena, policy, CAPABILITY_EXTERNAL_WRITE,
+				   (struct word){ .text = service->name }, NULL,
+				   "it is a git push");
 	else if (is_push)
-		demand.why = "a push must be unsigned and name 1 to 20,000 refs, so that they can "
-			     "be shown";
+		required.why =
+			"a push must be unsigned and name 1 to 20,000 refs, so that they can "
+			"be shown";
 	else
-		demand.why = arena_printf(arena, "no rule of services.%s.rules matches %s %.200s",
-					  service->name, call->method, call->path);
-	return demand;
+		required.why = arena_printf(arena, "no rule of services.%s.rules matches %s %.200s",
+					    service->name, call->method, call->path);
+	return required;
 }
 
-struct ruling judge_service_call(struct arena *arena, const struct policy *policy,
-				 const struct service *service, const struct service_call *call)
+struct decision evaluate_service_call(struct arena *arena, const struct policy *policy,
+				      const struct service *service,
+				      const struct service_call *call)
 {
-	struct ruling ruling = { 0 };
+	struct decision decision = { 0 };
 	size_t index;
 	json_t *ref;
-	ruling_add(arena, &ruling, demand_of_call(arena, policy, service, call));
+	decision_add(arena, &decision, required_by_call(arena, policy, service, call));
 	json_array_foreach(service->is_git ? call->refs : NULL, index, ref) {
 		const char *new_id =
 			json_is_string(ref) ? strchr(json_string_value(ref), ' ') : NULL;
-		if (new_id && new_id[1 + strspn(new_id + 1, "0")] == ' ' && ruling.demands.len == 1)
-			ruling_add(arena, &ruling,
-				   demand_of(arena, policy, CAPABILITY_DESTRUCTIVE,
-					     (struct word){ .text = service->name }, NULL,
-					     "it is a git push that deletes"));
+		if (new_id && new_id[1 + strspn(new_id + 1, "0")] == ' ' &&
+		    decision.required.len == 1)
+			decision_add(arena, &decision,
+				     required_by(arena, policy, CAPABILITY_DESTRUCTIVE,
+						 (struct word){ .text = service->name }, NULL,
+						 "it is a git push that deletes"));
 	}
-	return ruling;
+	return decision;
 }

@@ -12,5 +12,6 @@ struct service_call {
 	uint64_t size;
 };
 
-struct ruling judge_service_call(struct arena *arena, const struct policy *policy,
-				 const struct service *service, const struct service_call *call);
+struct decision evaluate_service_call(struct arena *arena, const struct policy *policy,
+				      const struct service *service,
+				      const struct service_call *call);

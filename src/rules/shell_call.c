@@ -5,49 +5,52 @@
 
 #define SHELLS "sh dash ash bash rbash ksh ksh93 mksh zsh"
 
-static void hear_folder_change(struct hearing *hearing, const struct shell_command *command,
-			       struct setting *setting)
+static void handle_folder_change(struct evaluation *evaluation, const struct shell_command *command,
+				 struct setting *setting)
 {
 	const word_list *words = &command->words;
 	struct word folder = words->len == 2 ? words->at[1] : (struct word){ "", true };
 	folder.unknown |= strchr("-+", folder.text[0]) != NULL;
-	change_folder(hearing, setting, folder);
+	change_folder(evaluation, setting, folder);
 	/* The shell goes up by the names that it came by, not by where the links led. */
 	setting->cwd_is_guess |= command->may_not_count || strstr(folder.text, "..");
 }
 
 /* Returns false for anything that is not the shell's own. */
-static bool hear_shell_builtin(struct hearing *hearing, const struct call *shell,
-			       const struct shell_command *command, struct setting *setting)
+static bool handle_shell_builtin(struct evaluation *evaluation, const struct call *shell,
+				 const struct shell_command *command, struct setting *setting)
 {
 	const char *name = command->words.at[0].text;
 	word_list rest = words_from(&command->words, 1);
 	if (is_among(name, "cd pushd popd")) {
-		hear_folder_change(hearing, command, setting);
+		handle_folder_change(evaluation, command, setting);
 	} else if (is_among(name, "export readonly unset")) {
 		vec_each(word, &rest)
-			hear_variable(hearing, setting, *word);
+			handle_variable(evaluation, setting, *word);
 	} else if (is_among(name, "eval trap")) {
 		struct setting later = *setting;
 		later.repeats |= text_equal(name, "trap");
 		rest.len = later.repeats && rest.len > 1 ? rest.len - 1 : rest.len;
-		hear_unseen(hearing, shell, arena_printf(hearing->arena, "its line uses %s", name));
-		hear_line(hearing, shell, words_joined(hearing->arena, &rest), later);
+		handle_unseen(evaluation, shell,
+			      arena_printf(evaluation->arena, "its line uses %s", name));
+		handle_line(evaluation, shell, words_joined(evaluation->arena, &rest), later);
 		setting->cwd_is_guess = true;
 	} else if (is_among(name, ". source") && rest.len) {
-		hear_unseen(hearing, shell, "its line reads commands from a file");
-		add_script(hearing, setting, rest.at[0].text, true);
-		hear_read(hearing, setting, rest.at[0]);
+		handle_unseen(evaluation, shell, "its line reads commands from a file");
+		add_script(evaluation, setting, rest.at[0].text, true);
+		handle_read(evaluation, setting, rest.at[0]);
 		setting->cwd_is_guess = true;
 	} else if (is_among(name, "alias hash enable shopt declare typeset local let read mapfile "
 				  "readarray getopts [[") ||
 		   (rest.len && text_equal(name, "printf") && text_starts(rest.at[0].text, "-v"))) {
-		hear_unseen(hearing, shell, arena_printf(hearing->arena, "its line uses %s", name));
+		handle_unseen(evaluation, shell,
+			      arena_printf(evaluation->arena, "its line uses %s", name));
 	} else if (text_equal(name, "set")) {
 		vec_each(word, &rest)
 			if (word->unknown || text_equal(word->text, "keyword") ||
 			    (word->text[0] == '-' && strchr(word->text, 'k')))
-				hear_unseen(hearing, shell, "its line changes how words are read");
+				handle_unseen(evaluation, shell,
+					      "its line changes how words are read");
 	} else {
 		return is_among(name, ": exit return shift wait umask ulimit break continue") ||
 		       (text_equal(name, "exec") && !rest.len);
@@ -55,8 +58,8 @@ static bool hear_shell_builtin(struct hearing *hearing, const struct call *shell
 	return true;
 }
 
-static void hear_simple_command(struct hearing *hearing, const struct call *shell,
-				struct shell_command command, struct setting *setting)
+static void handle_simple_command(struct evaluation *evaluation, const struct call *shell,
+				  struct shell_command command, struct setting *setting)
 {
 	word_list *words = &command.words;
 	/* These leave the shell's own commands in the shell. */
@@ -66,48 +69,48 @@ static void hear_simple_command(struct hearing *hearing, const struct call *shel
 	struct setting own = *setting;
 	own.repeats |= command.repeats;
 	vec_each(assignment, &command.assignments)
-		hear_variable(hearing, &own, *assignment);
+		handle_variable(evaluation, &own, *assignment);
 	vec_each(input, &command.inputs) {
-		hear_read(hearing, &own, *input);
+		handle_read(evaluation, &own, *input);
 		/* It may be the script of a shell or interpreter. */
 		if (words->len == 1 && !input->unknown)
-			add_script(hearing, &own, input->text, false);
+			add_script(evaluation, &own, input->text, false);
 	}
 	if (command.writes && !shell->is_settled)
-		hear_default(hearing, shell->words.at[0].text,
-			     "its line writes to a file, which no rule allows");
+		handle_default(evaluation, shell->words.at[0].text,
+			       "its line writes to a file, which no rule allows");
 	if (words->len &&
-	    (words->at[0].unknown || !hear_shell_builtin(hearing, shell, &command, &own))) {
-		hear_command(hearing, *words, own);
+	    (words->at[0].unknown || !handle_shell_builtin(evaluation, shell, &command, &own))) {
+		handle_command(evaluation, *words, own);
 		return;
 	}
 	own.repeats = setting->repeats;
 	*setting = own;
 }
 
-void hear_line(struct hearing *hearing, const struct call *shell, const char *text,
-	       struct setting setting)
+void handle_line(struct evaluation *evaluation, const struct call *shell, const char *text,
+		 struct setting setting)
 {
 	if (++setting.depth > MAX_NESTING)
-		give_up(hearing, "commands within one another", MAX_NESTING);
-	hearing->line_bytes += strlen(text);
-	if (hearing->line_bytes > MAX_LINE_BYTES)
-		give_up(hearing, "bytes of shell, counted at each level", MAX_LINE_BYTES);
-	if (hearing->gave_up)
+		give_up(evaluation, "commands within one another", MAX_NESTING);
+	evaluation->line_bytes += strlen(text);
+	if (evaluation->line_bytes > MAX_LINE_BYTES)
+		give_up(evaluation, "bytes of shell, counted at each level", MAX_LINE_BYTES);
+	if (evaluation->gave_up)
 		return;
-	struct shell_line line = shell_split(hearing->arena, text, hearing->home);
+	struct shell_line line = shell_split(evaluation->arena, text, evaluation->home);
 	if (line.too_deep)
-		give_up(hearing, "levels of parentheses", SHELL_MAX_DEPTH - 1);
+		give_up(evaluation, "levels of parentheses", SHELL_MAX_DEPTH - 1);
 	if (line.too_long)
-		give_up(hearing, "commands", SHELL_MAX_COMMANDS - 1);
+		give_up(evaluation, "commands", SHELL_MAX_COMMANDS - 1);
 	if (line.unseen)
-		hear_unseen(hearing, shell,
-			    arena_printf(hearing->arena, "its line has %s", line.unseen));
+		handle_unseen(evaluation, shell,
+			      arena_printf(evaluation->arena, "its line has %s", line.unseen));
 	bool has_moved = false;
 	vec_each(command, &line.commands) {
 		const char *before = setting.cwd;
 		setting.cwd_is_guess |= has_moved && !command->follows_success;
-		hear_simple_command(hearing, shell, *command, &setting);
+		handle_simple_command(evaluation, shell, *command, &setting);
 		has_moved |= before != setting.cwd;
 	}
 }
@@ -144,7 +147,7 @@ static struct shell_start read_shell_options(const word_list *words)
 	return start;
 }
 
-enum sight see_through_shell(struct hearing *hearing, const struct call *call)
+enum sight see_through_shell(struct evaluation *evaluation, const struct call *call)
 {
 	const char *name = called(call, SHELLS);
 	if (!name)
@@ -155,16 +158,16 @@ enum sight see_through_shell(struct hearing *hearing, const struct call *call)
 	if (start.only_reports)
 		return SIGHT_PART;
 	if (!start.has_line || !operand) {
-		hear_unseen(hearing, call, "it reads its commands from a file or from stdin");
+		handle_unseen(evaluation, call, "it reads its commands from a file or from stdin");
 		if (operand)
-			add_script(hearing, &call->setting, operand->text, true);
+			add_script(evaluation, &call->setting, operand->text, true);
 		return SIGHT_PART;
 	}
 	if (start.reads_more || text_equal(name, "zsh"))
-		hear_unseen(hearing, call,
-			    "start-up files or its options can change what its line does");
+		handle_unseen(evaluation, call,
+			      "start-up files or its options can change what its line does");
 	if (operand->unknown)
-		hear_unseen(hearing, call, "its line is known only when it runs");
-	hear_line(hearing, call, operand->text, call->setting);
+		handle_unseen(evaluation, call, "its line is known only when it runs");
+	handle_line(evaluation, call, operand->text, call->setting);
 	return SIGHT_WHOLE;
 }

@@ -38,7 +38,7 @@ struct word host_of_url(struct arena *arena, struct word url)
 	return (struct word){ at ? at + 1 : authority, url.unknown || strpbrk(authority, "\\{}%") };
 }
 
-static bool sends_data(struct hearing *hearing, const struct call *call,
+static bool sends_data(struct evaluation *evaluation, const struct call *call,
 		       const struct arguments *arguments)
 {
 	bool sends = false, as_query = flag_among(arguments, "G") && !flag_among(arguments, "next");
@@ -46,12 +46,12 @@ static bool sends_data(struct hearing *hearing, const struct call *call,
 		const char *value = flag->value.text;
 		const char *file = text_equal(flag->name, "@sends") ? strpbrk(value, "@<") : NULL;
 		if (file)
-			hear_read(hearing, &call->setting,
-				  (struct word){ file + 1, flag->value.unknown });
+			handle_read(evaluation, &call->setting,
+				    (struct word){ file + 1, flag->value.unknown });
 		if (text_equal(flag->name, "@file"))
-			hear_read(hearing, &call->setting, flag->value);
+			handle_read(evaluation, &call->setting, flag->value);
 		if (text_equal(flag->name, "@hides"))
-			add_opaque(hearing, call->words.at[0].text,
+			add_opaque(evaluation, call->words.at[0].text,
 				   "it takes further options from elsewhere");
 		sends |=
 			text_equal(flag->name, "@file") ||
@@ -62,33 +62,34 @@ static bool sends_data(struct hearing *hearing, const struct call *call,
 }
 
 /* The broker rules on each call to a service, so nobody is asked twice. */
-static bool is_service(const struct hearing *hearing, const char *url, struct word authority)
+static bool is_service(const struct evaluation *evaluation, const char *url, struct word authority)
 {
 	struct host host;
 	uint16_t port = text_starts(url, "https://") ? 443 : 80;
 	return !authority.unknown && text_starts(url, "http") &&
 	       authority_parse(slice_of_text(authority.text), &host, &port) &&
-	       service_at(hearing->policy, &host, port);
+	       service_at(evaluation->policy, &host, port);
 }
 
-static void classify_web(struct hearing *hearing, const struct call *call, const char *spec)
+static void classify_web(struct evaluation *evaluation, const struct call *call, const char *spec)
 {
 	struct arguments arguments =
-		read_options(hearing->arena, &call->words, spec, OPTIONS_ANYWHERE);
-	if (!sends_data(hearing, call, &arguments))
+		read_options(evaluation->arena, &call->words, spec, OPTIONS_ANYWHERE);
+	if (!sends_data(evaluation, call, &arguments))
 		return;
 	vec_each(flag, &arguments.flags)
 		if (text_equal(flag->name, "@url"))
-			vec_push(hearing->arena, &arguments.operands, flag->value);
+			vec_push(evaluation->arena, &arguments.operands, flag->value);
 	if (!arguments.operands.len)
-		vec_push(hearing->arena, &arguments.operands, (struct word){ "(no host)", true });
+		vec_push(evaluation->arena, &arguments.operands,
+			 (struct word){ "(no host)", true });
 	vec_each(url, &arguments.operands) {
-		struct word host = host_of_url(hearing->arena, *url);
+		struct word host = host_of_url(evaluation->arena, *url);
 		host.unknown |= flag_among(&arguments, "@moves @hides") != NULL;
-		if (is_service(hearing, url->text, host))
-			leave_to_broker(hearing);
+		if (is_service(evaluation, url->text, host))
+			leave_to_broker(evaluation);
 		else
-			add_builtin(hearing, CAPABILITY_EXTERNAL_WRITE, host,
+			add_builtin(evaluation, CAPABILITY_EXTERNAL_WRITE, host,
 				    "an upload over HTTP");
 	}
 }
@@ -104,9 +105,9 @@ static bool is_rerouted(const struct arguments *arguments)
 	return false;
 }
 
-static void classify_copy(struct hearing *hearing, const struct call *call, const char *name)
+static void classify_copy(struct evaluation *evaluation, const struct call *call, const char *name)
 {
-	struct arena *arena = hearing->arena;
+	struct arena *arena = evaluation->arena;
 	struct arguments arguments = read_options(
 		arena, &call->words,
 		text_equal(name, "scp")
@@ -121,36 +122,37 @@ static void classify_copy(struct hearing *hearing, const struct call *call, cons
 		if (is_remote && !strstr(place.text, "://"))
 			place.text = arena_strndup(arena, place.text, strcspn(place.text, ":"));
 		place = is_remote ? host_of_url(arena, place)
-				  : path_target(hearing, &call->setting, place);
+				  : path_target(evaluation, &call->setting, place);
 		place.unknown |= is_remote && is_rerouted(&arguments);
 		if (is_remote)
-			add_builtin(hearing, CAPABILITY_EXTERNAL_WRITE, place,
+			add_builtin(evaluation, CAPABILITY_EXTERNAL_WRITE, place,
 				    "a copy to another host");
 		if (flag_among(&arguments, "@deletes"))
-			add_builtin(hearing, CAPABILITY_DESTRUCTIVE, place, "rsync --delete");
+			add_builtin(evaluation, CAPABILITY_DESTRUCTIVE, place, "rsync --delete");
 	}
 }
 
-static void classify_login(struct hearing *hearing, const struct call *call, const char *name)
+static void classify_login(struct evaluation *evaluation, const struct call *call, const char *name)
 {
 	struct arguments arguments = read_options(
-		hearing->arena, &call->words,
+		evaluation->arena, &call->words,
 		"@moves|F|J= o= p|P|i|l|b|c|m|B|D|E|e|I|L|O|Q|R|S|W|w=", OPTIONS_ANYWHERE);
 	if (!arguments.operands.len)
 		return;
-	struct word host = host_of_url(hearing->arena, arguments.operands.at[0]);
+	struct word host = host_of_url(evaluation->arena, arguments.operands.at[0]);
 	host.unknown |= is_rerouted(&arguments);
-	add_builtin(hearing, CAPABILITY_EXTERNAL_WRITE, host, name);
+	add_builtin(evaluation, CAPABILITY_EXTERNAL_WRITE, host, name);
 }
 
-bool classify_transfer(struct hearing *hearing, const struct call *call)
+bool classify_transfer(struct evaluation *evaluation, const struct call *call)
 {
 	const char *name;
 	if ((name = called(call, "curl wget")))
-		classify_web(hearing, call, text_equal(name, "curl") ? CURL_OPTIONS : WGET_OPTIONS);
+		classify_web(evaluation, call,
+			     text_equal(name, "curl") ? CURL_OPTIONS : WGET_OPTIONS);
 	else if ((name = called(call, "scp rsync")))
-		classify_copy(hearing, call, name);
+		classify_copy(evaluation, call, name);
 	else if ((name = called(call, "ssh sftp ssh-copy-id ftp lftp telnet")))
-		classify_login(hearing, call, name);
+		classify_login(evaluation, call, name);
 	return name;
 }

@@ -15,10 +15,10 @@ static const char loading[] =
 	"TAR_OPTIONS CURL_HOME WGETRC OPENSSL_CONF RIPGREP_CONFIG_PATH";
 static const char inert[] = "GIT_AUTHOR_* GIT_COMMITTER_* GIT_TERMINAL_PROMPT GIT_OPTIONAL_LOCKS";
 
-void hear_variable(struct hearing *hearing, struct setting *setting, struct word assignment)
+void handle_variable(struct evaluation *evaluation, struct setting *setting, struct word assignment)
 {
 	size_t len = strcspn(assignment.text, "+=");
-	const char *name = arena_strndup(hearing->arena, assignment.text, len);
+	const char *name = arena_strndup(evaluation->arena, assignment.text, len);
 	const char *value = strchrnul(assignment.text, '=');
 	value += *value != '\0';
 	bool is_switched_off = is_among(name, "PAGER GIT_PAGER EDITOR GIT_EDITOR") &&
@@ -29,6 +29,7 @@ void hear_variable(struct hearing *hearing, struct setting *setting, struct word
 		is_among(name, "GIT_CONFIG* GIT_SSH* GIT_PROXY_COMMAND HOME XDG_CONFIG_HOME");
 	if ((is_among(name, loading) && !is_among(name, inert) && !is_switched_off) ||
 	    (assignment.unknown && !text_only(name, ALPHANUMERIC "_")))
-		add_opaque(hearing, name,
-			   arena_printf(hearing->arena, "setting %s can change what runs", name));
+		add_opaque(
+			evaluation, name,
+			arena_printf(evaluation->arena, "setting %s can change what runs", name));
 }

@@ -102,19 +102,19 @@ static word_list with_input(struct arena *arena, const word_list *words, const s
 }
 
 /* Returns whether there is a command in the operands. */
-static bool apply_flags(struct hearing *hearing, const struct call *call,
+static bool apply_flags(struct evaluation *evaluation, const struct call *call,
 			const struct arguments *arguments, struct setting *setting)
 {
 	vec_each(flag, &arguments->flags) {
 		if (text_equal(flag->name, "@cwd")) {
 			setting->cwd = call->setting.cwd;
-			change_folder(hearing, setting, flag->value);
+			change_folder(evaluation, setting, flag->value);
 		}
 		if (text_equal(flag->name, "@clear") ||
 		    (text_equal(flag->name, "@unset") && text_equal(flag->value.text, "PATH")))
 			setting->search_path = DEFAULT_SEARCH_PATH;
 		if (is_among(flag->name, "? @hides @split"))
-			add_opaque(hearing, call->words.at[0].text,
+			add_opaque(evaluation, call->words.at[0].text,
 				   "it has an option that cordon cannot follow");
 	}
 	const struct flag *line = flag_among(arguments, "@line @split");
@@ -123,12 +123,12 @@ static bool apply_flags(struct hearing *hearing, const struct call *call,
 	auto_buf struct buf text = { 0 };
 	buf_printf(&text, "%s%s", text_equal(line->name, "@split") ? "env " : "", line->value.text);
 	vec_each(word, &arguments->operands)
-		buf_printf(&text, " %s", text_shell_word(hearing->arena, word->text));
-	hear_line(hearing, call, text.data, *setting);
+		buf_printf(&text, " %s", text_shell_word(evaluation->arena, word->text));
+	handle_line(evaluation, call, text.data, *setting);
 	return false;
 }
 
-static void start_inner(struct hearing *hearing, const struct call *call, unsigned traits,
+static void start_inner(struct evaluation *evaluation, const struct call *call, unsigned traits,
 			word_list inner, struct setting setting)
 {
 	/* As in `flock FILE -c LINE` and `su USER -c LINE`. */
@@ -137,54 +137,54 @@ static void start_inner(struct hearing *hearing, const struct call *call, unsign
 		inner = words_from(&inner, 1);
 	if (is_line || traits & JOINS) {
 		if (words_have_unknown(&inner))
-			add_opaque(hearing, call->words.at[0].text,
+			add_opaque(evaluation, call->words.at[0].text,
 				   "its line is known only when it runs");
-		hear_line(hearing, call, words_joined(hearing->arena, &inner), setting);
+		handle_line(evaluation, call, words_joined(evaluation->arena, &inner), setting);
 	} else if (traits & OWN_SEARCH) {
-		hear_module(hearing, inner, setting);
+		handle_module(evaluation, inner, setting);
 	} else {
-		hear_command(hearing, inner, setting);
+		handle_command(evaluation, inner, setting);
 	}
 }
 
-static enum sight unwrap(struct hearing *hearing, const struct call *call,
+static enum sight unwrap(struct evaluation *evaluation, const struct call *call,
 			 const struct wrapper *wrapper)
 {
 	word_list words = words_from(&call->words, wrapper->verbs != NULL);
 	struct arguments arguments =
-		read_options(hearing->arena, &words, wrapper->spec, OPTIONS_FIRST);
+		read_options(evaluation->arena, &words, wrapper->spec, OPTIONS_FIRST);
 	struct setting setting = call->setting;
 	setting.repeats |= (wrapper->traits & REPEATS) != 0;
 	setting.is_supplied |= (wrapper->traits & SUPPLIES) != 0;
 	if (flag_among(&arguments, "@none") && !flag_among(&arguments, "?"))
 		return SIGHT_PART;
 	if (wrapper->traits & HIDES)
-		hear_unseen(hearing, call, "it can run more than its arguments show");
-	if (!apply_flags(hearing, call, &arguments, &setting))
+		handle_unseen(evaluation, call, "it can run more than its arguments show");
+	if (!apply_flags(evaluation, call, &arguments, &setting))
 		return SIGHT_PART;
 	word_list inner = words_from(&arguments.operands, wrapper->own_operands);
 	for (; wrapper->traits & ASSIGNS && inner.len; inner = words_from(&inner, 1)) {
 		if (text_equal(inner.at[0].text, "-"))
 			setting.search_path = DEFAULT_SEARCH_PATH;
 		else if (strchr(inner.at[0].text, '='))
-			hear_variable(hearing, &setting, inner.at[0]);
+			handle_variable(evaluation, &setting, inner.at[0]);
 		else
 			break;
 	}
 	words.len -= inner.len;
 	if (words_have_unknown(&words))
-		add_opaque(hearing, call->words.at[0].text,
+		add_opaque(evaluation, call->words.at[0].text,
 			   "its own arguments are known only when it runs");
 	if (!inner.len)
 		return SIGHT_PART;
 	if (wrapper->traits & SUPPLIES)
-		inner = with_input(hearing->arena, &inner, flag_among(&arguments, "@mark"));
-	start_inner(hearing, call, wrapper->traits, inner, setting);
+		inner = with_input(evaluation->arena, &inner, flag_among(&arguments, "@mark"));
+	start_inner(evaluation, call, wrapper->traits, inner, setting);
 	return wrapper->traits & PURE && !flag_among(&arguments, "@acts") ? SIGHT_WHOLE
 									  : SIGHT_PART;
 }
 
-static void see_through_find(struct hearing *hearing, const struct call *call)
+static void see_through_find(struct evaluation *evaluation, const struct call *call)
 {
 	const word_list *words = &call->words;
 	for (size_t i = 1; i < words->len; i++) {
@@ -200,23 +200,24 @@ static void see_through_find(struct hearing *hearing, const struct call *call)
 			    (text_equal(word.text, "+") && text_equal(words->at[i - 1].text, "{}")))
 				break;
 			word.unknown |= strstr(word.text, "{}") != NULL;
-			vec_push(hearing->arena, &inner, word);
+			vec_push(evaluation->arena, &inner, word);
 		}
-		hear_command(hearing, inner, setting);
+		handle_command(evaluation, inner, setting);
 	}
 	if (words_have_unknown(words))
-		add_opaque(hearing, words->at[0].text, "its arguments are known only when it runs");
+		add_opaque(evaluation, words->at[0].text,
+			   "its arguments are known only when it runs");
 }
 
-enum sight see_through_wrapper(struct hearing *hearing, const struct call *call)
+enum sight see_through_wrapper(struct evaluation *evaluation, const struct call *call)
 {
 	/* Through a link, such a program is what the link is called. */
 	if (is_among(call->program.names.at[0], "busybox* toybox*")) {
-		hear_command(hearing, words_from(&call->words, 1), call->setting);
+		handle_command(evaluation, words_from(&call->words, 1), call->setting);
 		return SIGHT_PART;
 	}
 	if (called(call, "find")) {
-		see_through_find(hearing, call);
+		see_through_find(evaluation, call);
 		return SIGHT_PART;
 	}
 	for (size_t i = call->program.names.len; i-- > 0;) {
@@ -225,7 +226,7 @@ enum sight see_through_wrapper(struct hearing *hearing, const struct call *call)
 			if (is_among(name, wrapper->names) && !(i && text_ends(name, "ccache")) &&
 			    (!wrapper->verbs || (call->words.len > 1 &&
 						 is_among(call->words.at[1].text, wrapper->verbs))))
-				return unwrap(hearing, call, wrapper);
+				return unwrap(evaluation, call, wrapper);
 	}
 	return SIGHT_NONE;
 }

@@ -11,7 +11,7 @@
 /* The ends of a runtime that has been started. */
 struct runtime_ends {
 	int stream;
-	struct last_words output;
+	struct stderr_tail output;
 };
 #define NO_ENDS ((struct runtime_ends){ -1, { -1 } })
 void runtime_ends_close(struct runtime_ends *ends);
@@ -25,19 +25,19 @@ int copy_mounts(struct arena *arena, const struct launch *launch, const struct g
 		struct boundary *boundary, struct error *err);
 
 /* Starts cordon-bridge on these ends, and returns once the guest has taken the setup. */
-int mirror_begin(struct arena *arena, const struct launch *launch, struct guest_setup *setup,
-		 struct runtime_ends *ends, struct boundary *boundary, struct error *err);
-int mirror_fill(struct arena *arena, const struct launch *launch, struct boundary *boundary,
-		struct error *err);
+int guest_sync_begin(struct arena *arena, const struct launch *launch, struct guest_setup *setup,
+		     struct runtime_ends *ends, struct boundary *boundary, struct error *err);
+int guest_sync_fill(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+		    struct error *err);
 
-struct patience {
+struct sync_wait {
 	int silence_ms;
 	/* Called a few times a second. A failure gives the wait up. */
 	int (*check)(void *user, struct error *err);
 	void *user;
 };
 /* Waits for the answer, and for those to earlier requests whose wait was given up. */
-int mirror_ask(struct arena *arena, struct boundary *boundary, uint32_t type, struct note note,
-	       const struct patience *patience, struct error *err);
-/* Takes in what has come, without waiting. After a failure the mirror is closed. */
-int mirror_hear(struct arena *arena, struct boundary *boundary, struct error *err);
+int guest_sync_ask(struct arena *arena, struct boundary *boundary, uint32_t type,
+		   struct message message, const struct sync_wait *timeout, struct error *err);
+/* Takes in what has come, without waiting. After a failure the sync is closed. */
+int guest_sync_read(struct arena *arena, struct boundary *boundary, struct error *err);

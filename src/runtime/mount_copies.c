@@ -11,13 +11,13 @@ enum {
 static int await_copier(const struct launch *launch, struct jailed *copier, int output,
 			struct error *err)
 {
-	AUTO(last_words_close) struct last_words words = { output };
+	AUTO(stderr_tail_close) struct stderr_tail words = { output };
 	int status = jail_await(copier, err);
 	while (status == 0 &&
 	       poll(&(struct pollfd){ copier->pidfd, POLLIN }, 1, CHECK_PERIOD_MS) < 1)
 		status = launch->check(launch->user, err);
 	if (jail_end(copier) != 0 && status == 0)
-		return fail(err, "%s", last_words_line(&words));
+		return fail(err, "%s", stderr_tail_line(&words));
 	return status;
 }
 

@@ -13,7 +13,7 @@
 
 enum {
 	GOFER_DEPTH = 4,
-	STOP_PATIENCE_MS = 30000
+	STOP_TIMEOUT_MS = 30000
 };
 
 static json_t *bind_mount(const char *at)
@@ -188,7 +188,7 @@ static bool has_stopped(pid_t pid)
 }
 
 /* Only the gofer can make, rename or remove a file, and a broken guest kernel cannot wake it. */
-static int hold_gofer_still(struct boundary *boundary, bool on, struct error *err)
+static int freeze_gofer(struct boundary *boundary, bool on, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	if (!boundary->file_server) {
@@ -199,11 +199,11 @@ static int hold_gofer_still(struct boundary *boundary, bool on, struct error *er
 	if (pidfd_send_signal(boundary->file_server_fd, on ? SIGSTOP : SIGCONT, NULL, 0) < 0 &&
 	    errno != ESRCH)
 		return fail_errno(err, "cannot pause gVisor's access to files between requests");
-	for (int64_t end = steady_clock_ms() + STOP_PATIENCE_MS;
+	for (int64_t end = steady_clock_ms() + STOP_TIMEOUT_MS;
 	     on && !has_stopped(boundary->file_server); usleep(50))
 		if (steady_clock_ms() > end)
 			return fail(err, "gVisor's access to files did not pause between requests");
-	boundary->is_still = on;
+	boundary->is_frozen = on;
 	return 0;
 }
 
@@ -219,7 +219,7 @@ const struct runtime runtime_runsc = {
 	"runsc",
 	start_runsc,
 	describe_runsc,
-	hold_gofer_still,
+	freeze_gofer,
 	"runsc",
 	"install Debian's from bookworm-backports (`cordon-setup gvisor`, or `make gvisor` in a "
 	"checkout), or if the work may share the host's kernel, use --trust reviewed",

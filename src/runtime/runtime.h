@@ -30,11 +30,11 @@ struct launch {
 	void *user;
 };
 
-/* The supervisor's end of the mirror. */
-struct mirror {
+/* The supervisor's end of the sync. */
+struct sync {
 	struct channel channel;
 	unsigned unanswered;
-	int64_t heard_at;
+	int64_t received_at;
 	uint64_t state; /* a set of enum guest_state */
 	const char
 		*kernel; /* as describe_kernel gave it inside; NULL until the guest has answered */
@@ -46,9 +46,9 @@ struct boundary {
 	struct cgroups cgroups;
 	struct jailed process; /* on the host; the sandbox ends with it */
 	int landlock;
-	bool is_bridged;  /* a further boundary lies within the jail, and starts later */
-	bool is_mirrored; /* and its workload has copies of the jail's folders */
-	struct mirror mirror;
+	bool is_bridged; /* a further boundary lies within the jail, and starts later */
+	bool needs_sync; /* and its workload has copies of the jail's folders */
+	struct sync sync;
 	struct jailed monitor; /* of a microVM */
 	bool is_restored;
 	bool has_own_kernel;                      /* by the name of the engine's runtime */
@@ -57,8 +57,8 @@ struct boundary {
 	pid_t client;                             /* the engine's, attached to the container */
 	json_t *facts;                            /* the runtime's own, for the record */
 	uint64_t process_rlimit, processor_count; /* as in struct jail */
-	bool is_still;
-	pid_t file_server; /* once hold_still has found it */
+	bool is_frozen;
+	pid_t file_server; /* once freeze has found it */
 	int file_server_fd;
 	uint64_t memory_limit; /* on the host, with what the runtime itself needs */
 	bool needs_watchdog;   /* nothing else holds the memory limit */
@@ -67,7 +67,7 @@ struct boundary {
 	((struct boundary){ .channel = NO_CHANNEL, \
 			    .cgroups.oom_event = -1, \
 			    .file_server_fd = -1, \
-			    .mirror.channel.fd = -1, \
+			    .sync.channel.fd = -1, \
 			    .monitor = NOT_JAILED, \
 			    .process = NOT_JAILED })
 
@@ -83,7 +83,7 @@ struct runtime {
 	 * Keeps the sandbox from changing any folder of the host, or lets it again. NULL where
 	 * cordon-init's word that nothing runs is as good as the boundary itself.
 	 */
-	int (*hold_still)(struct boundary *boundary, bool on, struct error *err);
+	int (*freeze)(struct boundary *boundary, bool on, struct error *err);
 	/* The outside program that it needs, or NULL, and what to do if that is missing. */
 	const char *program, *remedy;
 	const char *other_program; /* which does as well */

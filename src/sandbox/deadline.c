@@ -47,7 +47,7 @@ static int interrupt_when_overdue(struct sandbox *sandbox)
 
 int deadline_start(struct sandbox *sandbox, struct error *err)
 {
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	const struct mount *expiring = policy_first_expiry(policy);
 	int64_t span = (int64_t)policy->limits.timeout.value;
 	sandbox->deadline_limit = "timeout";

@@ -18,7 +18,7 @@ static int keep_password_outside(struct arena *arena, const struct plan *plan, s
 	if (!parent->password || !parent->is_from_file || !policy->file)
 		return 0;
 	const char *file = path_real_so_far(arena, policy->file);
-	if (decide_path(arena, &plan->watch.rules, file, false).access > ACCESS_HIDDEN ||
+	if (decide_path(arena, &plan->sweep.rules, file, false).access > ACCESS_HIDDEN ||
 	    list_has(&plan->tracked_secrets, file))
 		return fail(err,
 			    "%s holds the password of network.parent_proxy, and the sandbox could "
@@ -31,7 +31,7 @@ static int keep_password_outside(struct arena *arena, const struct plan *plan, s
 static int keep_credentials_outside(struct arena *arena, const struct plan *plan, struct error *err)
 {
 	vec_each(file, &plan->policy->credential_files)
-		if (decide_path(arena, &plan->watch.rules, *file, false).access > ACCESS_HIDDEN ||
+		if (decide_path(arena, &plan->sweep.rules, *file, false).access > ACCESS_HIDDEN ||
 		    list_has(&plan->tracked_secrets, *file))
 			return fail(err,
 				    "%s holds a credential, and the sandbox could read it; move it "
@@ -42,7 +42,7 @@ static int keep_credentials_outside(struct arena *arena, const struct plan *plan
 
 static int plan_root(struct sandbox *sandbox, struct error *err)
 {
-	const struct setup *setup = sandbox->request->setup;
+	const struct setup *setup = sandbox->spec->setup;
 	struct stat st;
 	if (!sandbox->plan.image)
 		return 0;
@@ -57,7 +57,7 @@ static int plan_root(struct sandbox *sandbox, struct error *err)
 static void note_own_files(struct sandbox *sandbox)
 {
 	struct arena *arena = sandbox->arena;
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	string_list *files = &sandbox->plan.own_files;
 	programs_add_places(arena, files);
 	if (policy->network.ca_file)
@@ -84,7 +84,7 @@ static int check_on_host(void *user, const char *path, struct error *err)
 static int open_runtime(struct sandbox *sandbox, struct error *err)
 {
 	const struct runtime *runtime = sandbox->runtime =
-		runtime_named(sandbox->request->policy->runtime);
+		runtime_named(sandbox->spec->policy->runtime);
 	struct program *program = &sandbox->runtime_program;
 	if (!runtime->program)
 		return 0;
@@ -92,7 +92,7 @@ static int open_runtime(struct sandbox *sandbox, struct error *err)
 	if (find_on_host(sandbox, installed ? path_name(installed) : runtime->program,
 			 &program->path, err) < 0) {
 		error_prefix(err, "the %s tier cannot start, and no weaker one stands in",
-			     tier_names[sandbox->request->policy->tier]);
+			     tier_names[sandbox->spec->policy->tier]);
 		error_append(err, "%s", runtime->remedy);
 		return -1;
 	}
@@ -103,7 +103,7 @@ static int open_runtime(struct sandbox *sandbox, struct error *err)
 /* A writer on each side would get the lock, and neither would know. */
 static void warn_of_own_locks(struct sandbox *sandbox)
 {
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	auto_buf struct buf shared = { 0 };
 	vec_each(share, &sandbox->view.shares)
 		if (share->source && share->write &&
@@ -124,7 +124,7 @@ static int plan_view(struct sandbox *sandbox, struct error *err)
 {
 	struct arena *arena = sandbox->arena;
 	struct plan *plan = &sandbox->plan;
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	if (program_open(arena, "cordon-init", &sandbox->init, err) < 0 ||
 	    program_open(arena, "cordon-egress", &sandbox->network.program, err) < 0 ||
 	    image_admit(arena, sandbox->store, policy, &sandbox->image, &sandbox->image_facts,
@@ -136,11 +136,11 @@ static int plan_view(struct sandbox *sandbox, struct error *err)
 			       .state_path = sandbox->store->path,
 			       .image = policy->image.digest ? &sandbox->image : NULL,
 			       .variables = broker_variables(arena, policy,
-							     sandbox->request->credentials) };
-	if (sandbox->request->observer)
-		vec_each(entry, &sandbox->request->observer->variables)
+							     sandbox->spec->credentials) };
+	if (sandbox->spec->observer)
+		vec_each(entry, &sandbox->spec->observer->variables)
 			vec_push(arena, &plan->variables, *entry);
-	if (sandbox->request->capture_size && policy->workspace.mode == WORKSPACE_DIRECT)
+	if (sandbox->spec->capture_size && policy->workspace.mode == WORKSPACE_DIRECT)
 		plan->changes = &sandbox->changes;
 	note_own_files(sandbox);
 	if (plan_make(arena, plan, err) < 0 || keep_password_outside(arena, plan, err) < 0 ||
@@ -151,14 +151,14 @@ static int plan_view(struct sandbox *sandbox, struct error *err)
 				 &sandbox->gateway.approvals.command, err) < 0 ||
 	    open_runtime(sandbox, err) < 0 || publish_open(sandbox, err) < 0)
 		return -1;
-	if (sandbox->request->setup)
-		plan->identity = sandbox->request->setup->identity;
-	return furnish_view(arena, plan, sandbox->store, &sandbox->view, err) < 0
+	if (sandbox->spec->setup)
+		plan->identity = sandbox->spec->setup->identity;
+	return environment_make_view(arena, plan, sandbox->store, &sandbox->view, err) < 0
 		       ? -1
 		       : plan_root(sandbox, err);
 }
 
-json_t *describe_request(const struct run_request *request)
+json_t *describe_spec(const struct run_spec *request)
 {
 	const struct policy *policy = request->policy;
 	json_auto_t *shown = policy_to_json(policy);
@@ -195,7 +195,7 @@ json_t *describe_request(const struct run_request *request)
 static int record_start(struct sandbox *sandbox, json_t *protections, struct error *err)
 {
 	const struct plan *plan = &sandbox->plan;
-	json_t *fields = describe_request(sandbox->request);
+	json_t *fields = describe_spec(sandbox->spec);
 	size_t listed = plan->tracked_secrets.len < MOST_LISTED_SECRETS ? plan->tracked_secrets.len
 									: MOST_LISTED_SECRETS;
 	if (protections) {
@@ -239,7 +239,7 @@ static int check_wanted(void *user, struct error *err)
 
 static int start_runtime(struct sandbox *sandbox, struct error *err)
 {
-	struct launch launch = { .policy = sandbox->request->policy,
+	struct launch launch = { .policy = sandbox->spec->policy,
 				 .run = &sandbox->run,
 				 .view = &sandbox->view,
 				 .identity = sandbox->plan.identity,
@@ -261,7 +261,8 @@ static int start_boundary(struct sandbox *sandbox, struct error *err)
 	struct error unrecorded;
 	if (staging_begin(sandbox, err) == 0 &&
 	    live_note(&sandbox->run,
-		      json_pack("{so}", "watch", watch_to_json(&sandbox->plan.watch)), err) == 0 &&
+		      json_pack("{so}", "watch", sweep_plan_to_json(&sandbox->plan.sweep)),
+		      err) == 0 &&
 	    start_runtime(sandbox, err) == 0)
 		return record_boundary(sandbox, err);
 	record_start(sandbox, NULL, &unrecorded);
@@ -270,7 +271,7 @@ static int start_boundary(struct sandbox *sandbox, struct error *err)
 
 static int open_relay(struct sandbox *sandbox, struct error *err)
 {
-	const struct run_request *request = sandbox->request;
+	const struct run_spec *request = sandbox->spec;
 	struct relay_settings settings = { request->policy->limits.input.value,
 					   request->policy->limits.output.value,
 					   request->capture_size,
@@ -294,9 +295,9 @@ static int equip(struct sandbox *sandbox, bool takes_callers, struct error *err)
 						  : "the gateway cannot see the sandbox's files");
 	if (takes_callers && gateway_open(sandbox, err) < 0)
 		return -1;
-	if (!sandbox->request->is_gateway)
+	if (!sandbox->spec->is_gateway)
 		return 0;
-	if (tending_begin(sandbox, err) < 0)
+	if (refresh_begin(sandbox, err) < 0)
 		return -1;
 	sandbox->command_sent = true;
 	return 0;
@@ -304,7 +305,7 @@ static int equip(struct sandbox *sandbox, bool takes_callers, struct error *err)
 
 static int start_work(struct sandbox *sandbox, struct error *err)
 {
-	const struct run_request *request = sandbox->request;
+	const struct run_spec *request = sandbox->spec;
 	bool has_main = !request->is_gateway,
 	     is_ruled = policy_rules_on_run(request->policy) && !request->observer;
 	bool takes_callers = !has_main || is_ruled || policy_asks_about_hosts(request->policy) ||
@@ -315,7 +316,7 @@ static int start_work(struct sandbox *sandbox, struct error *err)
 			  !sandbox->boundary.is_bridged;
 	sandbox->spawn.argv = request->argv;
 	console_describe(&sandbox->console, &sandbox->spawn);
-	furnish_command(sandbox->arena, &sandbox->plan, sandbox->run.id, &sandbox->spawn);
+	environment_for_command(sandbox->arena, &sandbox->plan, sandbox->run.id, &sandbox->spawn);
 	network_announce(sandbox);
 	if ((has_main && open_relay(sandbox, err) < 0) ||
 	    (goes_ahead &&
@@ -330,7 +331,7 @@ static int start_work(struct sandbox *sandbox, struct error *err)
 
 int sandbox_launch(struct sandbox *sandbox, struct error *err)
 {
-	const struct run_request *request = sandbox->request;
+	const struct run_spec *request = sandbox->spec;
 	if (plan_view(sandbox, err) < 0 || broker_start(sandbox, err) < 0)
 		return -1;
 	if (!request->is_gateway)

@@ -24,34 +24,34 @@ int main_command_send(struct sandbox *sandbox, struct error *err)
 }
 
 struct admission {
-	struct ruling ruling;
+	struct decision decision;
 	const char *fingerprint;
 };
 
-static struct ruling rule_on(struct sandbox *sandbox)
+static struct decision rule_on(struct sandbox *sandbox)
 {
 	const struct spawn *spawn = &sandbox->spawn;
-	return judge_command(sandbox->arena, sandbox->request->policy, &sandbox->gateway.inside,
-			     &(struct command_request){ spawn->argv, spawn->cwd, spawn->env });
+	return evaluate_command(sandbox->arena, sandbox->spec->policy, &sandbox->gateway.inside,
+				&(struct command_line){ spawn->argv, spawn->cwd, spawn->env });
 }
 
-static void deny(struct sandbox *sandbox, const struct ruling *ruling, const char *refusal)
+static void deny(struct sandbox *sandbox, const struct decision *decision, const char *refusal)
 {
 	const struct spawn *spawn = &sandbox->spawn;
-	const char *why = refusal ? arena_printf(sandbox->arena, "%s (%s)", refusal, ruling->why)
-				  : ruling->why;
+	const char *why = refusal ? arena_printf(sandbox->arena, "%s (%s)", refusal, decision->why)
+				  : decision->why;
 	record_exec_denial(sandbox,
 			   json_pack("{sososo}", "argv",
 				     json_texts(spawn->argv.at, spawn->argv.len), "program",
-				     json_text(ruling->program), "cwd", json_text(spawn->cwd)),
-			   ruling, why, NULL);
+				     json_text(decision->program), "cwd", json_text(spawn->cwd)),
+			   decision, why, NULL);
 	sandbox_conclude(sandbox, OUTCOME_DENIED, arena_printf(sandbox->arena, "denied: %s", why));
 }
 
-static void start(struct sandbox *sandbox, const struct ruling *ruling)
+static void start(struct sandbox *sandbox, const struct decision *decision)
 {
 	struct error err;
-	sandbox->spawn.program = ruling->program;
+	sandbox->spawn.program = decision->program;
 	if (main_command_send(sandbox, &err) < 0)
 		sandbox_conclude(sandbox, OUTCOME_REFUSED, err.text);
 }
@@ -59,39 +59,39 @@ static void start(struct sandbox *sandbox, const struct ruling *ruling)
 static void on_settled(struct sandbox *sandbox, void *owner, const char *refusal)
 {
 	const struct admission *admission = owner;
-	struct ruling now = refusal ? admission->ruling : rule_on(sandbox);
+	struct decision now = refusal ? admission->decision : rule_on(sandbox);
 	if (!refusal &&
-	    !text_equal(ruling_fingerprint(sandbox->arena, &sandbox->gateway.inside, &now),
+	    !text_equal(decision_fingerprint(sandbox->arena, &sandbox->gateway.inside, &now),
 			admission->fingerprint))
 		refusal = "its program or script changed after it was shown for approval";
 	if (refusal)
-		deny(sandbox, &admission->ruling, refusal);
+		deny(sandbox, &admission->decision, refusal);
 	else
-		start(sandbox, &admission->ruling);
+		start(sandbox, &admission->decision);
 }
 
 void main_command_admit(struct sandbox *sandbox)
 {
 	struct admission *admission = arena_alloc(sandbox->arena, sizeof *admission);
-	struct ruling *ruling = &admission->ruling;
+	struct decision *decision = &admission->decision;
 	struct error err;
-	*ruling = rule_on(sandbox);
-	if (ruling->verdict != VERDICT_DENY)
-		ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->request->policy,
-			       sandbox->arena, ruling);
-	if (ruling->verdict == VERDICT_ALLOW) {
-		start(sandbox, ruling);
+	*decision = rule_on(sandbox);
+	if (decision->verdict != VERDICT_DENY)
+		ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->spec->policy,
+			       sandbox->arena, decision);
+	if (decision->verdict == VERDICT_ALLOW) {
+		start(sandbox, decision);
 		return;
 	}
-	if (ruling->verdict == VERDICT_DENY) {
-		deny(sandbox, ruling, NULL);
+	if (decision->verdict == VERDICT_DENY) {
+		deny(sandbox, decision, NULL);
 		return;
 	}
 	admission->fingerprint =
-		ruling_fingerprint(sandbox->arena, &sandbox->gateway.inside, ruling);
+		decision_fingerprint(sandbox->arena, &sandbox->gateway.inside, decision);
 	json_t *details =
 		approval_details(&sandbox->spawn.argv, sandbox->spawn.cwd, &(string_list){ 0 });
-	if (!approvals_ask(sandbox, (struct question){ ruling, details, on_settled, admission },
+	if (!approvals_ask(sandbox, (struct question){ decision, details, on_settled, admission },
 			   &err))
-		deny(sandbox, ruling, err.text);
+		deny(sandbox, decision, err.text);
 }

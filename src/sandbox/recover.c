@@ -15,7 +15,7 @@
 
 enum {
 	MOST_NAMED = 10,
-	DEATH_PATIENCE_MS = 10000
+	DEATH_TIMEOUT_MS = 10000
 };
 
 void describe_sweep(struct arena *arena, const char *run_id, const struct sweep_report *report,
@@ -43,15 +43,15 @@ static void await_death(struct arena *arena, pid_t init)
 	const char *name = cgroup_read(arena, arena_printf(arena, "/proc/%d", init), "comm");
 	if (pidfd >= 0 &&
 	    (text_equal(name, "cordon-init\n") || text_equal(name, "cordon-bridge\n")))
-		poll(&(struct pollfd){ pidfd, POLLIN, 0 }, 1, DEATH_PATIENCE_MS);
+		poll(&(struct pollfd){ pidfd, POLLIN, 0 }, 1, DEATH_TIMEOUT_MS);
 }
 
 static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 		struct sweep_report *report, struct error *err)
 {
-	const json_t *saved_watch = json_object_get(notes, "watch"),
+	const json_t *saved_sweep_plan = json_object_get(notes, "watch"),
 		     *init = json_object_get(notes, "init_pid");
-	struct watch watch;
+	struct sweep_plan sweep_plan;
 	size_t index;
 	json_t *path;
 	if (json_integer_value(json_object_get(notes, "v")) > RECORD_VERSION)
@@ -71,12 +71,12 @@ static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 		    cgroup_remove(json_string_value(path), err) < 0)
 			status = -1;
 	/* Without a process nothing ran, and what appeared between requests is the operator's. */
-	if (!init || !saved_watch || json_is_true(json_object_get(notes, "idle")))
+	if (!init || !saved_sweep_plan || json_is_true(json_object_get(notes, "idle")))
 		return status;
 	/* A cgroup that stays is no reason to leave a new hook in place. */
-	if (watch_from_json(arena, saved_watch, &watch, err) < 0)
+	if (sweep_plan_from_json(arena, saved_sweep_plan, &sweep_plan, err) < 0)
 		return -1;
-	return sweep(arena, &watch, run, NULL, report, err) < 0 ? -1 : status;
+	return sweep(arena, &sweep_plan, run, NULL, report, err) < 0 ? -1 : status;
 }
 
 /* Returns the staged changes, or NULL. They stay whatever goes wrong, so that is only a notice. */
@@ -87,7 +87,7 @@ static json_t *keep_staged(struct arena *arena, const struct run *run, string_li
 	struct comparison comparison;
 	struct error err;
 	json_t *changes = NULL;
-	int status = stage_take(&own, run, DEATH_PATIENCE_MS, &stage, &err);
+	int status = stage_take(&own, run, DEATH_TIMEOUT_MS, &stage, &err);
 	if (status == 0) {
 		status = stage_drop(run, &err);
 	} else if (status > 0 && (status = stage_compare(&stage, &comparison, &err)) == 0) {

@@ -88,14 +88,14 @@ void sandbox_hit_limit(struct sandbox *sandbox, const char *limit)
 		return;
 	sandbox->result.limit = limit;
 	sandbox_conclude(sandbox, OUTCOME_LIMIT,
-			 describe_limit(sandbox->arena, sandbox->request->policy, limit));
+			 describe_limit(sandbox->arena, sandbox->spec->policy, limit));
 }
 
 void sandbox_check_limits(struct sandbox *sandbox, bool memory_too)
 {
 	struct relay_state state =
 		sandbox->relay ? relay_poll(sandbox->relay) : (struct relay_state){ 0 };
-	if (sandbox->boundary.mirror.state & GUEST_OUT_OF_MEMORY ||
+	if (sandbox->boundary.sync.state & GUEST_OUT_OF_MEMORY ||
 	    (memory_too &&
 	     cgroups_ran_out_of_memory(&sandbox->boundary.cgroups, sandbox->boundary.memory_limit)))
 		sandbox_hit_limit(sandbox, "memory");
@@ -143,7 +143,7 @@ static void note_exhausted(struct sandbox *sandbox, const char *limit)
 	record_limit(sandbox, limit, false);
 	if (sandbox->result.exit_code != 0)
 		vec_push(sandbox->arena, &sandbox->notices,
-			 describe_limit(sandbox->arena, sandbox->request->policy, limit));
+			 describe_limit(sandbox->arena, sandbox->spec->policy, limit));
 }
 
 static void clean_up(struct sandbox *sandbox)
@@ -153,9 +153,9 @@ static void clean_up(struct sandbox *sandbox)
 	struct error err;
 	string_list cgroups = cgroups_paths(arena, &sandbox->boundary.cgroups);
 	int status = 0;
-	tending_finish(sandbox);
+	refresh_finish(sandbox);
 	if (sandbox->command_sent)
-		status = sweep(arena, &sandbox->plan.watch, &sandbox->run, sandbox->plan.changes,
+		status = sweep(arena, &sandbox->plan.sweep, &sandbox->run, sandbox->plan.changes,
 			       &report, &err);
 	if (sandbox->launched && status == 0 && sandbox->plan.changes && !sandbox->result.changes)
 		sandbox->result.changes = changes_to_json(arena, sandbox->plan.changes);
@@ -189,8 +189,8 @@ static void settle_outcome(struct sandbox *sandbox, bool out_of_pids)
 	else if (result->signal)
 		sandbox_conclude(sandbox, OUTCOME_SIGNALLED, NULL);
 	sandbox_conclude(sandbox, OUTCOME_ERROR,
-			 sandbox->last_words
-				 ? sandbox->last_words
+			 sandbox->runtime_error
+				 ? sandbox->runtime_error
 				 : "the sandbox was killed from outside, or cordon-init crashed");
 	if (result->exit_code < 0 && !result->signal && sandbox->command_sent)
 		result->signal = SIGKILL;
@@ -230,11 +230,11 @@ static void end_boundary(struct sandbox *sandbox)
 	struct boundary *boundary = &sandbox->boundary;
 	struct error err;
 	/* A guest lives on while its changes come back, and only claims that its work has ended. */
-	if (boundary->is_mirrored) {
+	if (boundary->needs_sync) {
 		gateway_refuse_more(sandbox);
 		end_network(sandbox);
 	}
-	sandbox->lost_changes = copies_finish(sandbox);
+	sandbox->lost_changes = workspace_sync_finish(sandbox);
 	jail_end(&boundary->process);
 	jail_end(&boundary->monitor);
 	gateway_refuse_more(sandbox);
@@ -247,7 +247,7 @@ static void end_boundary(struct sandbox *sandbox)
 		error_append(&err, "`cordon gc` tries again");
 		fail_run(sandbox, &err);
 	}
-	channel_close(&boundary->mirror.channel);
+	channel_close(&boundary->sync.channel);
 }
 
 /* The command's own status must not pass for all being well. */
@@ -255,7 +255,7 @@ static void note_lost_changes(struct sandbox *sandbox)
 {
 	enum outcome outcome = sandbox->result.outcome;
 	sandbox->concluded &= outcome == OUTCOME_LIMIT || outcome == OUTCOME_ERROR;
-	sandbox_conclude(sandbox, OUTCOME_ERROR, sandbox->last_words);
+	sandbox_conclude(sandbox, OUTCOME_ERROR, sandbox->runtime_error);
 	vec_push(sandbox->arena, &sandbox->notices, sandbox->lost_changes);
 	vec_push(sandbox->arena, &sandbox->result.notices, sandbox->lost_changes);
 }
@@ -270,7 +270,7 @@ static void finish(struct sandbox *sandbox)
 		close_fd(fd);
 	bool out_of_pids =
 		sandbox->launched && (cgroups_ran_out_of_pids(&sandbox->boundary.cgroups) ||
-				      sandbox->boundary.mirror.state & GUEST_OUT_OF_PIDS);
+				      sandbox->boundary.sync.state & GUEST_OUT_OF_PIDS);
 	if (sandbox->launched) {
 		result->duration_ms = steady_clock_ms() - sandbox->started_at;
 		sandbox_check_limits(sandbox, true);
@@ -281,7 +281,7 @@ static void finish(struct sandbox *sandbox)
 		relay_stop_input(sandbox->relay);
 	gateway_sum_changes(sandbox);
 	clean_up(sandbox);
-	if (!sandbox->boundary.is_mirrored)
+	if (!sandbox->boundary.needs_sync)
 		end_network(sandbox);
 	if (sandbox->relay) {
 		sandbox_drain_output(sandbox);
@@ -307,12 +307,12 @@ static void finish(struct sandbox *sandbox)
 		live_release(sandbox->store, &sandbox->run);
 }
 
-void sandbox_run(struct arena *arena, const struct store *store, const struct run_request *request,
+void sandbox_run(struct arena *arena, const struct store *store, const struct run_spec *request,
 		 struct sandbox *sandbox)
 {
 	struct error err;
 	*sandbox = (struct sandbox){ .arena = arena,
-				     .request = request,
+				     .spec = request,
 				     .store = store,
 				     .run = NO_RUN,
 				     .audit = NO_AUDIT,
@@ -349,7 +349,7 @@ void sandbox_close(struct sandbox *sandbox)
 	json_decref(sandbox->result.denied);
 	json_decref(sandbox->network.totals);
 	json_decref(sandbox->gateway.denied);
-	free(sandbox->network.passages);
+	free(sandbox->network.slots);
 	publish_close(sandbox);
 	close_fd(&sandbox->network.program.fd);
 	deadline_close(&sandbox->alarms);
@@ -358,7 +358,7 @@ void sandbox_close(struct sandbox *sandbox)
 	kernel_close(&sandbox->kernel);
 	json_decref(sandbox->boundary.facts);
 	json_decref(sandbox->boundary.engine);
-	watch_close(&sandbox->plan.watch);
+	sweep_plan_close(&sandbox->plan.sweep);
 	audit_close(&sandbox->audit);
 	run_close(&sandbox->run);
 	close_fd(&sandbox->init.fd);
@@ -366,6 +366,6 @@ void sandbox_close(struct sandbox *sandbox)
 	close_fd(&sandbox->runtime_program.fd);
 	close_fd(&sandbox->signals);
 	close_fd(&sandbox->root);
-	tending_close(sandbox);
+	refresh_close(sandbox);
 	staging_close(sandbox);
 }

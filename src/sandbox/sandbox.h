@@ -50,7 +50,7 @@ struct seed {
 	int file;
 };
 
-struct run_request {
+struct run_spec {
 	const struct policy *policy;
 	struct redactor *redactor;
 	json_t *credentials; /* see credentials_find; NULL without a broker */
@@ -77,7 +77,7 @@ struct run_request {
 
 struct sandbox {
 	struct arena *arena;
-	const struct run_request *request;
+	const struct run_spec *spec;
 	const struct store *store;
 	struct run run;
 	struct audit audit;
@@ -89,13 +89,13 @@ struct sandbox {
 	struct kernel kernel;
 	const char *lost_changes; /* why not all came back from the guest, or NULL */
 	bool is_greeted;          /* by cordon-init */
-	bool has_fresh_copies;    /* nothing has run in the guest since they were pulled */
+	bool is_sync_fresh;       /* nothing has run in the guest since they were pulled */
 	bool is_given_up;         /* while it was launched */
 	struct plan plan;
 	struct changes changes;
 	struct view view;
 	struct staging *staging;
-	struct tending *tending;
+	struct refresh *refresh;
 	struct boundary boundary;
 	struct network network;
 	struct brokering broker;
@@ -114,19 +114,19 @@ struct sandbox {
 	bool launched;
 	bool concluded; /* the outcome is settled; the first cause wins */
 	bool scratch_full;
-	const char *last_words; /* of a runtime that ended by itself, or NULL */
+	const char *runtime_error; /* of a runtime that ended by itself, or NULL */
 	string_list notices;
 	struct result result;
 };
 
 /* Runs the command to its end. The outcome, a refusal included, is in sandbox->result. */
-void sandbox_run(struct arena *arena, const struct store *store, const struct run_request *request,
+void sandbox_run(struct arena *arena, const struct store *store, const struct run_spec *request,
 		 struct sandbox *sandbox);
 void sandbox_close(struct sandbox *sandbox);
 
 static inline const struct network_policy *rules_of(const struct sandbox *sandbox)
 {
-	return &sandbox->request->policy->network;
+	return &sandbox->spec->policy->network;
 }
 
 /* The steps of sandbox_run. */
@@ -147,4 +147,4 @@ void sandbox_hit_limit(struct sandbox *sandbox, const char *limit);
 /* Both what the relay reports and what the cgroups do. */
 void sandbox_check_limits(struct sandbox *sandbox, bool memory_too);
 /* The fields of run.start that do not depend on a boundary. */
-json_t *describe_request(const struct run_request *request);
+json_t *describe_spec(const struct run_spec *request);

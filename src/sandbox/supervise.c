@@ -16,7 +16,7 @@
 enum {
 	LONGEST_WARNING_MS = 60000,
 	FRAMES_AT_ONCE = 64,
-	GREETING_PATIENCE_MS = 60000,
+	GREETING_TIMEOUT_MS = 60000,
 };
 
 struct loop {
@@ -28,11 +28,12 @@ struct loop {
 	bool more_from_init, more_from_egress, more_from_broker;
 };
 
-static void tell(struct loop *loop, enum message message, uint32_t first, uint32_t second)
+static void tell(struct loop *loop, enum message_type message, uint32_t first, uint32_t second)
 {
 	struct channel *channel = &loop->sandbox->boundary.channel;
 	struct error err;
-	channel_post_note(channel, message, MAIN_COMMAND, (struct note){ { first, second } }, -1);
+	channel_post_message(channel, message, MAIN_COMMAND, (struct message){ { first, second } },
+			     -1);
 	/* If cordon-init has gone, reading the channel will show it. */
 	channel_flush(channel, &err);
 }
@@ -75,13 +76,14 @@ static void ask_to_end(struct loop *loop, int number, const char *reason)
 		end_with(loop, OUTCOME_STOPPED, reason);
 		return;
 	}
-	if (sandbox->request->is_gateway)
+	if (sandbox->spec->is_gateway)
 		gateway_refuse_more(sandbox);
-	tell(loop, sandbox->request->is_gateway ? MESSAGE_FINISH : MESSAGE_SIGNAL, (uint32_t)number,
+	tell(loop, sandbox->spec->is_gateway ? MESSAGE_FINISH : MESSAGE_SIGNAL, (uint32_t)number,
 	     0);
 	tell(loop, MESSAGE_RESUME, 0, 0);
 	if (!loop->kill_at) {
-		loop->kill_at = steady_clock_ms() + (sandbox->boundary.is_still ? 0 : END_GRACE_MS);
+		loop->kill_at =
+			steady_clock_ms() + (sandbox->boundary.is_frozen ? 0 : END_GRACE_MS);
 		loop->stop_reason = reason;
 	}
 }
@@ -89,12 +91,12 @@ static void ask_to_end(struct loop *loop, int number, const char *reason)
 static void handle_signal(struct loop *loop, int number)
 {
 	int64_t now = steady_clock_ms();
-	bool has_command = !loop->sandbox->request->is_gateway && loop->sandbox->command_sent;
+	bool has_command = !loop->sandbox->spec->is_gateway && loop->sandbox->command_sent;
 	if (number == STOP_SIGNAL) {
-		bool cuts_setup = loop->sandbox->request->setup && loop->sandbox->gateway.running;
+		bool cuts_setup = loop->sandbox->spec->setup && loop->sandbox->gateway.running;
 		ask_to_end(loop, SIGTERM,
 			   cuts_setup ? "`cordon stop` cut a step short"
-			   : loop->sandbox->request->batch
+			   : loop->sandbox->spec->batch
 				   ? "`cordon stop` or the end of its batch ended the run"
 				   : STOPPED_BY_COMMAND);
 	} else if (number == SIGTERM || number == SIGHUP ||
@@ -145,32 +147,32 @@ static bool may_carry_descriptor(uint32_t type)
 
 static int handle_frame(struct loop *loop, struct frame *frame, struct error *err)
 {
-	struct note note;
+	struct message message;
 	bool is_network = frame->type >= MESSAGE_LOOKUP;
-	if (frame->type == MESSAGE_FAULT && note_decode(frame->payload, &note)) {
+	if (frame->type == MESSAGE_FAULT && message_decode(frame->payload, &message)) {
 		/* Clean-up finds out whether a limit was the cause. */
-		loop->sandbox->last_words =
+		loop->sandbox->runtime_error =
 			arena_printf(loop->sandbox->arena, "%s failed: %.1500s",
-				     loop->sandbox->request->policy->runtime, note.text);
+				     loop->sandbox->spec->policy->runtime, message.text);
 		loop->over = true;
 		return 0;
 	}
-	if (!note_decode(frame->payload, &note) ||
+	if (!message_decode(frame->payload, &message) ||
 	    loop->sandbox->is_greeted == (frame->type == MESSAGE_HELLO) ||
 	    (frame->fd_count && !may_carry_descriptor(frame->type)))
 		return fail(err, "a frame of type %u is malformed or out of order", frame->type);
 	if (frame->type == MESSAGE_INPUT_READ && loop->sandbox->boundary.is_bridged) {
 		if (frame->stream != MAIN_COMMAND)
-			pipes_note_read(loop->sandbox, frame->stream, note.number[0]);
+			pipes_note_read(loop->sandbox, frame->stream, message.number[0]);
 		else if (loop->sandbox->relay)
-			relay_note_read(loop->sandbox->relay, note.number[0]);
+			relay_note_read(loop->sandbox->relay, message.number[0]);
 		return 0;
 	}
 	if (is_network)
-		return network_hear_init(loop->sandbox, frame, &note, err);
+		return network_handle_init(loop->sandbox, frame, &message, err);
 	if (frame->stream != MAIN_COMMAND)
-		return gateway_hear_init(loop->sandbox, frame, &note, err);
-	uint32_t first = (uint32_t)note.number[0], second = (uint32_t)note.number[1];
+		return gateway_handle_init(loop->sandbox, frame, &message, err);
+	uint32_t first = (uint32_t)message.number[0], second = (uint32_t)message.number[1];
 	switch (frame->type) {
 	case MESSAGE_HELLO:
 		loop->sandbox->is_greeted = first == WIRE_VERSION;
@@ -178,7 +180,7 @@ static int handle_frame(struct loop *loop, struct frame *frame, struct error *er
 			       ? 0
 			       : fail(err, "it is of another version; install cordon again");
 	case MESSAGE_NOT_STARTED:
-		if (loop->sandbox->request->is_gateway || !loop->sandbox->command_sent)
+		if (loop->sandbox->spec->is_gateway || !loop->sandbox->command_sent)
 			return fail(err, "it has no main command");
 		command_not_started(loop, first, second);
 		return 0;
@@ -187,8 +189,7 @@ static int handle_frame(struct loop *loop, struct frame *frame, struct error *er
 			suspend(loop, true);
 		return 0;
 	case MESSAGE_EXITED:
-		if (loop->sandbox->request->is_gateway ? !loop->kill_at
-						       : !loop->sandbox->command_sent)
+		if (loop->sandbox->spec->is_gateway ? !loop->kill_at : !loop->sandbox->command_sent)
 			return fail(err, "it told of the end of a command that it was not given");
 		loop->sandbox->scratch_full = second;
 		command_ended(loop, (int)(first & 0xffff));
@@ -230,12 +231,12 @@ int sandbox_await_greeting(struct sandbox *sandbox, struct error *err)
 	struct pollfd events[] = { { channel->fd, POLLIN }, { sandbox->signals, POLLIN } };
 	struct frame frame;
 	enum channel_state state;
-	int64_t end = steady_clock_ms() + GREETING_PATIENCE_MS;
+	int64_t end = steady_clock_ms() + GREETING_TIMEOUT_MS;
 	while ((state = channel_receive(channel, &frame, err)) == CHANNEL_IDLE) {
 		int64_t left = end - steady_clock_ms();
 		if (left <= 0 || poll(events, ARRAY_LEN(events), (int)left) == 0)
 			return fail(err, "%s was not ready after %d seconds",
-				    sandbox->runtime->name, GREETING_PATIENCE_MS / 1000);
+				    sandbox->runtime->name, GREETING_TIMEOUT_MS / 1000);
 		if (sandbox_is_asked_to_end(sandbox))
 			return fail(err, "the run was ended while %s started",
 				    sandbox->runtime->name);
@@ -244,8 +245,8 @@ int sandbox_await_greeting(struct sandbox *sandbox, struct error *err)
 		handle_frame(&loop, &frame, err);
 		frame_close(&frame);
 	}
-	if (sandbox->last_words)
-		return fail(err, "%s", sandbox->last_words);
+	if (sandbox->runtime_error)
+		return fail(err, "%s", sandbox->runtime_error);
 	return sandbox->is_greeted ? 0
 				   : fail(err, "%s ended as it started", sandbox->runtime->name);
 }
@@ -257,7 +258,7 @@ static void warn_of_deadline(const struct sandbox *sandbox, int64_t now)
 		   format_duration((uint64_t)(sandbox->deadline - now + 999) / 1000 * 1000).text,
 		   text_equal(sandbox->deadline_limit, "timeout") ? "limits.timeout"
 								  : "a grant's until");
-	console_tell(&sandbox->console, line.data, false);
+	console_say(&sandbox->console, line.data, false);
 }
 
 static int64_t sooner(int64_t due, int64_t other)
@@ -267,7 +268,7 @@ static int64_t sooner(int64_t due, int64_t other)
 
 static int64_t keep_setup_limit(struct loop *loop, int64_t now)
 {
-	struct setup *setup = loop->sandbox->request->setup;
+	struct setup *setup = loop->sandbox->spec->setup;
 	struct error err;
 	if (now < loop->measure_at)
 		return loop->measure_at;
@@ -291,7 +292,7 @@ static int keep_time(struct loop *loop)
 	if (loop->kill_at && now >= loop->kill_at)
 		end_with(loop, loop->stop_reason ? OUTCOME_STOPPED : OUTCOME_OK, loop->stop_reason);
 	int64_t gateway_due = sandbox->concluded ? 0 : gateway_keep_time(sandbox, now);
-	bool is_at_work = !sandbox->request->is_gateway || !gateway_is_idle(&sandbox->gateway);
+	bool is_at_work = !sandbox->spec->is_gateway || !gateway_is_idle(&sandbox->gateway);
 	if (loop->warn_at && now >= loop->warn_at && !sandbox->concluded) {
 		warn_of_deadline(sandbox, now);
 		loop->warn_at = 0;
@@ -306,7 +307,7 @@ static int keep_time(struct loop *loop)
 	due = sooner(due, calls_keep_budget(sandbox, now));
 	if (is_at_work)
 		due = sooner(sooner(due, loop->watch_at), staging_keep_limit(sandbox, now));
-	if (is_at_work && sandbox->request->setup)
+	if (is_at_work && sandbox->spec->setup)
 		due = sooner(due, keep_setup_limit(loop, now));
 	/* A shell's fg sends no signal to a job that is already running. */
 	if (sandbox->console.interactive && !sandbox->console.raw && sandbox->command_sent) {
@@ -334,7 +335,7 @@ enum {
 	ON_SIGNAL,
 	ON_RELAY,
 	ON_MEMORY,
-	ON_MIRROR,
+	ON_SYNC,
 	ON_LIFELINE,
 	ON_AGENT_OUTPUT,
 	ON_AGENT_ERRORS,
@@ -354,10 +355,10 @@ static int lifeline_of(const struct loop *loop)
 {
 	const struct sandbox *sandbox = loop->sandbox;
 	bool is_prompts = sandbox->gateway.approvals.prompted && isatty(STDIN_FILENO);
-	return sandbox->request->is_attached && !loop->kill_at && !is_prompts ? STDIN_FILENO : -1;
+	return sandbox->spec->is_attached && !loop->kill_at && !is_prompts ? STDIN_FILENO : -1;
 }
 
-static void hear_lifeline(struct loop *loop)
+static void handle_lifeline(struct loop *loop)
 {
 	char ignored[4096];
 	ssize_t got = read(STDIN_FILENO, ignored, sizeof ignored);
@@ -384,7 +385,7 @@ static void take_turn(struct loop *loop, int wait_ms)
 		[ON_LIFELINE] = { lifeline_of(loop), POLLIN },
 		[ON_AGENT_OUTPUT] = { observing_fd(sandbox, STDOUT_FILENO), POLLIN },
 		[ON_AGENT_ERRORS] = { observing_fd(sandbox, STDERR_FILENO), POLLIN },
-		[ON_MIRROR] = { sandbox->boundary.mirror.channel.fd, POLLIN },
+		[ON_SYNC] = { sandbox->boundary.sync.channel.fd, POLLIN },
 		[ON_MEMORY] = { sandbox->boundary.cgroups.oom_event, POLLIN },
 	};
 	memcpy(events, fixed, sizeof fixed);
@@ -400,7 +401,7 @@ static void take_turn(struct loop *loop, int wait_ms)
 					   "wait for events");
 		return;
 	}
-	sandbox->has_fresh_copies &= gateway_is_idle(&sandbox->gateway);
+	sandbox->is_sync_fresh &= gateway_is_idle(&sandbox->gateway);
 	if (events[ON_RELAY].revents || events[ON_MEMORY].revents)
 		sandbox_check_limits(sandbox, events[ON_MEMORY].revents);
 	if (events[ON_AGENT_OUTPUT].revents || events[ON_AGENT_ERRORS].revents)
@@ -411,11 +412,11 @@ static void take_turn(struct loop *loop, int wait_ms)
 		loop->more_from_egress = egress_serve(sandbox);
 	if (reads_init && (events[ON_INIT].revents || loop->more_from_init))
 		loop->more_from_init = read_channel(loop);
-	if (events[ON_MIRROR].revents && !loop->over)
-		copies_hear(sandbox);
+	if (events[ON_SYNC].revents && !loop->over)
+		workspace_sync_read(sandbox);
 	gateway_serve(sandbox, events + on_gateway);
 	if (events[ON_LIFELINE].revents)
-		hear_lifeline(loop);
+		handle_lifeline(loop);
 	for (size_t i = 0; i < network->listener_count; i++)
 		if (events[ON_PUBLISHED + i].revents)
 			publish_accept(sandbox, i);
@@ -430,7 +431,7 @@ static void take_turn(struct loop *loop, int wait_ms)
 void sandbox_supervise(struct sandbox *sandbox)
 {
 	struct loop loop = { .sandbox = sandbox, .more_from_init = sandbox->is_greeted };
-	const struct run_request *request = sandbox->request;
+	const struct run_spec *request = sandbox->spec;
 	plan_checks(&loop);
 	if (request->is_gateway && !request->announce(sandbox->run.id, request->listener))
 		end_with(&loop, OUTCOME_STOPPED,
@@ -439,7 +440,7 @@ void sandbox_supervise(struct sandbox *sandbox)
 		main_command_admit(sandbox);
 	while (!loop.over) {
 		int wait_ms = keep_time(&loop);
-		if (sandbox->concluded || sandbox->last_words)
+		if (sandbox->concluded || sandbox->runtime_error)
 			break;
 		take_turn(&loop, wait_ms);
 	}

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
-static int confirm(struct arena *arena, const struct run_request *request, struct error *err)
+static int confirm(struct arena *arena, const struct run_spec *request, struct error *err)
 {
 	auto_buf struct buf prompt = { 0 };
 	buf_add_text(
@@ -25,7 +25,7 @@ static int confirm(struct arena *arena, const struct run_request *request, struc
 	return confirm_at_terminal("--unsafe-host", prompt.data, "no sandbox", err);
 }
 
-static _Noreturn void become_command(const struct run_request *request, const sigset_t *mask)
+static _Noreturn void become_command(const struct run_spec *request, const sigset_t *mask)
 {
 	const struct policy *policy = request->policy;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -43,7 +43,7 @@ static _Noreturn void become_command(const struct run_request *request, const si
 	_exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE);
 }
 
-static int execute(const struct run_request *request, struct result *result, struct error *err)
+static int execute(const struct run_spec *request, struct result *result, struct error *err)
 {
 	const int awaited[] = { SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGHUP, STOP_SIGNAL };
 	sigset_t set, before;
@@ -92,9 +92,9 @@ static int execute(const struct run_request *request, struct result *result, str
 	return 0;
 }
 
-static int record_start(const struct run_request *request, struct audit *audit, struct error *err)
+static int record_start(const struct run_spec *request, struct audit *audit, struct error *err)
 {
-	json_t *fields = describe_request(request);
+	json_t *fields = describe_spec(request);
 	json_put(fields, "tier", json_text("none"));
 	json_put(fields, "runtime", json_text("unsafe-host"));
 	json_put(fields, "unsafe_host", json_true());
@@ -105,7 +105,7 @@ static int record_start(const struct run_request *request, struct audit *audit, 
 	return audit_write(audit, "run.start", fields, err);
 }
 
-void run_on_host(struct arena *arena, const struct store *store, const struct run_request *request,
+void run_on_host(struct arena *arena, const struct store *store, const struct run_spec *request,
 		 struct result *result)
 {
 	AUTO(run_close) struct run run = NO_RUN;

@@ -3,5 +3,5 @@
 
 #include "sandbox/sandbox.h"
 
-void run_on_host(struct arena *arena, const struct store *store, const struct run_request *request,
+void run_on_host(struct arena *arena, const struct store *store, const struct run_spec *request,
 		 struct result *result);

@@ -69,7 +69,7 @@ void console_restore(struct console *console)
 	console->raw = false;
 }
 
-void console_tell(const struct console *console, const char *text, bool rings)
+void console_say(const struct console *console, const char *text, bool rings)
 {
 	auto_buf struct buf line = { 0 };
 	bool is_terminal = isatty(STDERR_FILENO);

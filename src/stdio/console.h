@@ -18,4 +18,4 @@ bool console_size(const struct console *console, uint32_t *rows, uint32_t *colum
 void console_take(struct console *console);
 void console_restore(struct console *console);
 /* A short line on stderr while the sandbox runs. It is dropped sooner than waited for. */
-void console_tell(const struct console *console, const char *text, bool rings);
+void console_say(const struct console *console, const char *text, bool rings);

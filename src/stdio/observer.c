@@ -6,7 +6,7 @@ enum {
 
 int observing_open(struct sandbox *sandbox, struct error *err)
 {
-	struct observer *observer = sandbox->request->observer;
+	struct observer *observer = sandbox->spec->observer;
 	const struct identity *owner = &sandbox->plan.identity;
 	for (int stream = STDOUT_FILENO; observer && stream <= STDERR_FILENO; stream++) {
 		int ends[2];
@@ -14,7 +14,7 @@ int observing_open(struct sandbox *sandbox, struct error *err)
 			return fail_errno(err, "cannot make the pipes for the agent");
 		close_fd(&sandbox->stdio[stream]);
 		observer->pipes[stream] = ends[0];
-		observer->captures[stream].limit = sandbox->request->capture_size;
+		observer->captures[stream].limit = sandbox->spec->capture_size;
 		sandbox->stdio[stream] = ends[1];
 		if (set_nonblocking(ends[0]) < 0 ||
 		    (geteuid() == 0 && fchown(ends[0], owner->host_uid, owner->host_gid) < 0))
@@ -25,13 +25,13 @@ int observing_open(struct sandbox *sandbox, struct error *err)
 
 int observing_fd(const struct sandbox *sandbox, int stream)
 {
-	return sandbox->request->observer ? sandbox->request->observer->pipes[stream] : -1;
+	return sandbox->spec->observer ? sandbox->spec->observer->pipes[stream] : -1;
 }
 
 static bool read_stream(struct sandbox *sandbox, struct observer *observer, int stream)
 {
 	static char chunk[CHUNK];
-	uint64_t left = sandbox->request->policy->limits.output.value -
+	uint64_t left = sandbox->spec->policy->limits.output.value -
 			observer->captures[STDOUT_FILENO].total -
 			observer->captures[STDERR_FILENO].total;
 	ssize_t got = observer->pipes[stream] < 0
@@ -41,7 +41,7 @@ static bool read_stream(struct sandbox *sandbox, struct observer *observer, int 
 		return false;
 	size_t len = (uint64_t)got < left ? (size_t)got : (size_t)left;
 	capture_add(&observer->captures[stream], chunk, len);
-	observer->hear(sandbox, stream, (struct slice){ (const uint8_t *)chunk, len });
+	observer->handle(sandbox, stream, (struct slice){ (const uint8_t *)chunk, len });
 	if (len < (size_t)got)
 		sandbox_hit_limit(sandbox, "output");
 	if (!len)
@@ -51,13 +51,13 @@ static bool read_stream(struct sandbox *sandbox, struct observer *observer, int 
 
 bool observing_serve(struct sandbox *sandbox)
 {
-	bool has_output = read_stream(sandbox, sandbox->request->observer, STDOUT_FILENO);
-	return read_stream(sandbox, sandbox->request->observer, STDERR_FILENO) || has_output;
+	bool has_output = read_stream(sandbox, sandbox->spec->observer, STDOUT_FILENO);
+	return read_stream(sandbox, sandbox->spec->observer, STDERR_FILENO) || has_output;
 }
 
 void observing_finish(struct sandbox *sandbox)
 {
-	struct observer *observer = sandbox->request->observer;
+	struct observer *observer = sandbox->spec->observer;
 	if (!observer)
 		return;
 	while (observing_serve(sandbox))

@@ -10,7 +10,7 @@ struct sandbox;
 struct observer {
 	string_list variables; /* for inside, as NAME=VALUE */
 	json_t *facts;         /* for run.start */
-	void (*hear)(struct sandbox *sandbox, int stream, struct slice bytes);
+	void (*handle)(struct sandbox *sandbox, int stream, struct slice bytes);
 	/* Once all has been heard, and before the outcome is settled. */
 	void (*end)(struct sandbox *sandbox);
 

@@ -162,7 +162,7 @@ static int splice_exactly(struct pump *pump, size_t len)
 	return 0;
 }
 
-static int copy_exactly(struct pump *pump, size_t len, struct screen *screen)
+static int copy_exactly(struct pump *pump, size_t len, struct terminal_filter *filter)
 {
 	auto_free char *chunk = must_have(malloc(len < CHUNK ? len : CHUNK));
 	auto_buf struct buf filtered = { 0 };
@@ -174,10 +174,10 @@ static int copy_exactly(struct pump *pump, size_t len, struct screen *screen)
 			continue;
 		}
 		buf_truncate(&filtered, 0);
-		if (screen)
-			screen_filter(screen, chunk, (size_t)got, &filtered);
-		if (write_all(pump->outer, screen ? filtered.data : chunk,
-			      screen ? filtered.len : (size_t)got) < 0)
+		if (filter)
+			terminal_filter_add(filter, chunk, (size_t)got, &filtered);
+		if (write_all(pump->outer, filter ? filtered.data : chunk,
+			      filter ? filtered.len : (size_t)got) < 0)
 			return -1;
 	}
 	return 0;
@@ -196,7 +196,8 @@ static void *pump_output(void *argument)
 {
 	struct pump *pump = argument;
 	struct relay *relay = pump->relay;
-	struct screen screen = { .one_way = !(relay->settings.terminal_fds & 1 << STDIN_FILENO) };
+	struct terminal_filter filter = { .one_way = !(relay->settings.terminal_fds &
+						       1 << STDIN_FILENO) };
 	struct stat st;
 	bool to_terminal = relay->settings.terminal_fds >> pump->outer & 1, widened = false,
 	     over_limit = false;
@@ -214,7 +215,7 @@ static void *pump_output(void *argument)
 		over_limit = part < waiting;
 		if (part &&
 		    (to_pipe ? splice_exactly(pump, part)
-			     : copy_exactly(pump, part, to_terminal ? &screen : NULL)) < 0) {
+			     : copy_exactly(pump, part, to_terminal ? &filter : NULL)) < 0) {
 			/* A reader that has gone is no fault: the workload gets SIGPIPE, as it
 			 * would outside. */
 			if (errno != EPIPE && errno != ECONNRESET && !to_terminal)
@@ -224,7 +225,7 @@ static void *pump_output(void *argument)
 		}
 	}
 	auto_buf struct buf resets = { 0 };
-	screen_restore(&screen, &resets);
+	terminal_filter_restore(&filter, &resets);
 	(void)write_all(pump->outer, resets.data, resets.len);
 	if (over_limit)
 		relay->output_over_limit = true;

@@ -14,39 +14,39 @@ enum {
 static const unsigned long tracked_modes[] = { 1049, 1047, 47,   SHOW_CURSOR, 1000, 1002,
 					       1003, 1004, 1006, 2004,        1 };
 
-static void begin(struct screen *screen, enum screen_state state, char first)
+static void begin(struct terminal_filter *filter, enum filter_state state, char first)
 {
-	screen->state = state;
-	screen->pending[0] = first;
-	screen->len = 1;
-	screen->overlong = false;
+	filter->state = state;
+	filter->pending[0] = first;
+	filter->len = 1;
+	filter->overlong = false;
 }
 
-static void keep(struct screen *screen, char byte)
+static void keep(struct terminal_filter *filter, char byte)
 {
-	if (screen->len + 1 < sizeof screen->pending)
-		screen->pending[screen->len++] = byte;
+	if (filter->len + 1 < sizeof filter->pending)
+		filter->pending[filter->len++] = byte;
 	else
-		screen->overlong = true;
-	screen->pending[screen->len] = '\0';
+		filter->overlong = true;
+	filter->pending[filter->len] = '\0';
 }
 
-static void conclude(struct screen *screen, bool allowed, struct buf *out)
+static void conclude(struct terminal_filter *filter, bool allowed, struct buf *out)
 {
-	if (allowed && !screen->overlong)
-		buf_add(out, screen->pending, screen->len);
-	screen->state = SCREEN_TEXT;
+	if (allowed && !filter->overlong)
+		buf_add(out, filter->pending, filter->len);
+	filter->state = FILTER_TEXT;
 }
 
-static void track_modes(struct screen *screen, const char *numbers, bool set)
+static void track_modes(struct terminal_filter *filter, const char *numbers, bool set)
 {
 	for (char *end; *numbers >= '0' && *numbers <= '9'; numbers = end + 1) {
 		unsigned long mode = strtoul(numbers, &end, 10);
 		for (size_t i = 0; i < ARRAY_LEN(tracked_modes); i++) {
 			if (tracked_modes[i] != mode)
 				continue;
-			screen->modes_left_on &= ~(1U << i);
-			screen->modes_left_on |= (uint32_t)(set != (mode == SHOW_CURSOR)) << i;
+			filter->modes_left_on &= ~(1U << i);
+			filter->modes_left_on |= (uint32_t)(set != (mode == SHOW_CURSOR)) << i;
 		}
 	}
 }
@@ -78,16 +78,16 @@ static bool is_query(const char *parameters, char final)
 	return strchr("cnx", final) || (parameters[0] == '>' && final == 'q');
 }
 
-static bool accept_csi(struct screen *screen, char final)
+static bool accept_csi(struct terminal_filter *filter, char final)
 {
-	const char *parameters = screen->pending + 2;
-	if (screen->one_way && is_query(parameters, final))
+	const char *parameters = filter->pending + 2;
+	if (filter->one_way && is_query(parameters, final))
 		return false;
 	if (parameters[0] == '?' && (final == 'h' || final == 'l')) {
 		/* Mode 5522 hands over the clipboard. */
 		if (strstr(parameters, "5522"))
 			return false;
-		track_modes(screen, parameters + 1, final == 'h');
+		track_modes(filter, parameters + 1, final == 'h');
 	}
 	/* Of the window operations, only sizes and the title stack: the title can be read back. */
 	if (final == 't') {
@@ -102,30 +102,30 @@ static bool accept_csi(struct screen *screen, char final)
 }
 
 /* Titles, links, colours and prompt marks. */
-static bool accept_string(const struct screen *screen)
+static bool accept_string(const struct terminal_filter *filter)
 {
 	static const char *const commands[] = {
 		"0;", "1;", "2;", "8;", "10;", "11;", "12;", "133;"
 	};
 	uint32_t c = 0;
-	for (size_t at = 2, size; at < screen->len; at += size)
-		if (!(size = utf8_decode(screen->pending + at, screen->len - at, &c)) || c < 0x20 ||
+	for (size_t at = 2, size; at < filter->len; at += size)
+		if (!(size = utf8_decode(filter->pending + at, filter->len - at, &c)) || c < 0x20 ||
 		    (c >= 0x7f && c < 0xa0))
 			return false;
 	/* A question mark in place of a colour asks for it. */
-	if (screen->one_way && screen->len > 5 && screen->pending[2] == '1' &&
-	    screen->pending[4] == ';' && strchr(screen->pending, '?'))
+	if (filter->one_way && filter->len > 5 && filter->pending[2] == '1' &&
+	    filter->pending[4] == ';' && strchr(filter->pending, '?'))
 		return false;
 	array_each(command, commands)
-		if (screen->pending[1] == ']' && text_starts(screen->pending + 2, *command))
+		if (filter->pending[1] == ']' && text_starts(filter->pending + 2, *command))
 			return true;
 	return false;
 }
 
-static void conclude_string(struct screen *screen, const char *terminator, struct buf *out)
+static void conclude_string(struct terminal_filter *filter, const char *terminator, struct buf *out)
 {
-	bool allowed = !screen->overlong && accept_string(screen);
-	conclude(screen, allowed, out);
+	bool allowed = !filter->overlong && accept_string(filter);
+	conclude(filter, allowed, out);
 	if (allowed)
 		buf_add_text(out, terminator);
 }
@@ -135,97 +135,98 @@ static bool is_plain_control(uint8_t byte)
 	return byte >= BELL && byte <= 0x0f;
 }
 
-static void take_text(struct screen *screen, uint8_t byte, struct buf *out)
+static void take_text(struct terminal_filter *filter, uint8_t byte, struct buf *out)
 {
 	if (byte == ESCAPE)
-		begin(screen, SCREEN_ESCAPE, ESCAPE);
+		begin(filter, FILTER_ESCAPE, ESCAPE);
 	else if (byte >= 0xc2 && byte <= 0xf4)
-		begin(screen, SCREEN_CHARACTER, (char)byte);
+		begin(filter, FILTER_CHARACTER, (char)byte);
 	else if (byte >= 0x80)
 		buf_add_text(out, "\xef\xbf\xbd");
 	else if (byte >= 0x20 || is_plain_control(byte))
 		buf_add_byte(out, byte);
 }
 
-static void take_character(struct screen *screen, uint8_t byte, struct buf *out)
+static void take_character(struct terminal_filter *filter, uint8_t byte, struct buf *out)
 {
-	uint8_t lead = (uint8_t)screen->pending[0];
+	uint8_t lead = (uint8_t)filter->pending[0];
 	uint32_t c = 0;
 	if ((byte & 0xc0) != 0x80) {
-		conclude(screen, false, out);
+		conclude(filter, false, out);
 		buf_add_text(out, "\xef\xbf\xbd");
-		take_text(screen, byte, out);
+		take_text(filter, byte, out);
 		return;
 	}
-	keep(screen, (char)byte);
+	keep(filter, (char)byte);
 	/* U+0080 to U+009F are another way to write the escape sequences. */
-	if (screen->len == (lead >= 0xf0 ? 4U : lead >= 0xe0 ? 3U : 2U))
-		conclude(screen, utf8_decode(screen->pending, screen->len, &c) && c >= 0xa0, out);
+	if (filter->len == (lead >= 0xf0 ? 4U : lead >= 0xe0 ? 3U : 2U))
+		conclude(filter, utf8_decode(filter->pending, filter->len, &c) && c >= 0xa0, out);
 }
 
-static void take_sequence(struct screen *screen, uint8_t byte, struct buf *out)
+static void take_sequence(struct terminal_filter *filter, uint8_t byte, struct buf *out)
 {
 	if (byte < 0x20 || byte >= 0x7f) {
 		if (byte == ESCAPE || byte == CANCEL || byte == SUBSTITUTE || byte > 0x7f)
-			conclude(screen, false, out);
+			conclude(filter, false, out);
 		if (byte != 0x7f)
-			take_text(screen, byte, out);
+			take_text(filter, byte, out);
 		return;
 	}
-	keep(screen, (char)byte);
-	bool introduces = screen->state == SCREEN_ESCAPE && screen->len == 2;
+	keep(filter, (char)byte);
+	bool introduces = filter->state == FILTER_ESCAPE && filter->len == 2;
 	if (introduces && byte == '[')
-		screen->state = SCREEN_CSI;
+		filter->state = FILTER_CSI;
 	else if (introduces && strchr("]P_^Xk", byte))
-		screen->state = SCREEN_STRING;
-	else if (screen->state == SCREEN_CSI && byte >= 0x40)
-		conclude(screen, accept_csi(screen, (char)byte), out);
-	else if (screen->state == SCREEN_ESCAPE && byte >= 0x30)
-		conclude(screen,
+		filter->state = FILTER_STRING;
+	else if (filter->state == FILTER_CSI && byte >= 0x40)
+		conclude(filter, accept_csi(filter, (char)byte), out);
+	else if (filter->state == FILTER_ESCAPE && byte >= 0x30)
+		conclude(filter,
 			 introduces ? strchr("78=>DEHMc", byte) != NULL
-				    : screen->len == 3 && strchr("()*+#", screen->pending[1]),
+				    : filter->len == 3 && strchr("()*+#", filter->pending[1]),
 			 out);
 }
 
-static void take_string(struct screen *screen, uint8_t byte, struct buf *out)
+static void take_string(struct terminal_filter *filter, uint8_t byte, struct buf *out)
 {
-	if (screen->state == SCREEN_STRING_ESCAPE && byte == '\\') {
-		conclude_string(screen, "\x1b\\", out);
-	} else if (screen->state == SCREEN_STRING_ESCAPE) {
-		begin(screen, SCREEN_ESCAPE, ESCAPE);
-		take_sequence(screen, byte, out);
+	if (filter->state == FILTER_STRING_ESCAPE && byte == '\\') {
+		conclude_string(filter, "\x1b\\", out);
+	} else if (filter->state == FILTER_STRING_ESCAPE) {
+		begin(filter, FILTER_ESCAPE, ESCAPE);
+		take_sequence(filter, byte, out);
 	} else if (byte == ESCAPE) {
-		screen->state = SCREEN_STRING_ESCAPE;
+		filter->state = FILTER_STRING_ESCAPE;
 	} else if (byte == BELL) {
-		conclude_string(screen, "\a", out);
+		conclude_string(filter, "\a", out);
 	} else if (byte == CANCEL || byte == SUBSTITUTE || byte == '\n') {
-		/* Ending at a newline keeps one stray byte from swallowing all later output. */
-		conclude(screen, false, out);
-		take_text(screen, byte, out);
+		/* Ending at a newline keeps one orphan byte from swallowing all later output. */
+		conclude(filter, false, out);
+		take_text(filter, byte, out);
 	} else {
-		keep(screen, (char)byte);
+		keep(filter, (char)byte);
 	}
 }
 
-void screen_filter(struct screen *screen, const char *bytes, size_t len, struct buf *out)
+void terminal_filter_add(struct terminal_filter *filter, const char *bytes, size_t len,
+			 struct buf *out)
 {
 	for (size_t i = 0; i < len; i++) {
 		uint8_t byte = (uint8_t)bytes[i];
-		if (screen->state == SCREEN_TEXT)
-			take_text(screen, byte, out);
-		else if (screen->state == SCREEN_CHARACTER)
-			take_character(screen, byte, out);
-		else if (screen->state == SCREEN_ESCAPE || screen->state == SCREEN_CSI)
-			take_sequence(screen, byte, out);
+		if (filter->state == FILTER_TEXT)
+			take_text(filter, byte, out);
+		else if (filter->state == FILTER_CHARACTER)
+			take_character(filter, byte, out);
+		else if (filter->state == FILTER_ESCAPE || filter->state == FILTER_CSI)
+			take_sequence(filter, byte, out);
 		else
-			take_string(screen, byte, out);
+			take_string(filter, byte, out);
 	}
 }
 
-void screen_restore(const struct screen *screen, struct buf *out)
+void terminal_filter_restore(const struct terminal_filter *filter, struct buf *out)
 {
 	for (size_t i = 0; i < ARRAY_LEN(tracked_modes); i++)
-		if (screen->modes_left_on >> i & 1)
+		if (filter->modes_left_on >> i & 1)
 			buf_printf(out, "\x1b[?%lu%c", tracked_modes[i],
 				   tracked_modes[i] == SHOW_CURSOR ? 'h' : 'l');
 }

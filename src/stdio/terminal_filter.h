@@ -6,25 +6,26 @@
 
 #include "base/buf.h"
 
-enum screen_state {
-	SCREEN_TEXT,
-	SCREEN_CHARACTER,
-	SCREEN_ESCAPE,
-	SCREEN_CSI,
-	SCREEN_STRING,
-	SCREEN_STRING_ESCAPE
+enum filter_state {
+	FILTER_TEXT,
+	FILTER_CHARACTER,
+	FILTER_ESCAPE,
+	FILTER_CSI,
+	FILTER_STRING,
+	FILTER_STRING_ESCAPE
 };
 
-struct screen {
+struct terminal_filter {
 	bool one_way; /* the keyboard is not the workload's, so an answer would reach another
 			 program */
-	enum screen_state state;
+	enum filter_state state;
 	size_t len;
 	bool overlong;
 	uint32_t modes_left_on;
 	char pending[2048];
 };
 
-void screen_filter(struct screen *screen, const char *bytes, size_t len, struct buf *out);
+void terminal_filter_add(struct terminal_filter *filter, const char *bytes, size_t len,
+			 struct buf *out);
 /* Turns off what a killed full-screen program left on. */
-void screen_restore(const struct screen *screen, struct buf *out);
+void terminal_filter_restore(const struct terminal_filter *filter, struct buf *out);

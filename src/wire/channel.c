@@ -18,19 +18,19 @@ union fd_space {
 };
 
 /* Frames that leave in one call. Only the first may have descriptors, which arrive with it. */
-struct parcel {
+struct payload {
 	struct buf bytes;
 	struct frame carrier;
-	struct parcel *next;
+	struct payload *next;
 };
 
 void channel_post(struct channel *channel, struct frame *frame)
 {
 	if (!channel->last || frame->fd_count || channel->last->bytes.len > READ_STEP) {
-		struct parcel *parcel = must_have(calloc(1, sizeof *parcel));
-		parcel->carrier = *frame;
-		*(channel->last ? &channel->last->next : &channel->first) = parcel;
-		channel->last = parcel;
+		struct payload *payload = must_have(calloc(1, sizeof *payload));
+		payload->carrier = *frame;
+		*(channel->last ? &channel->last->next : &channel->first) = payload;
+		channel->last = payload;
 	}
 	struct buf *bytes = &channel->last->bytes;
 	size_t before = bytes->len;
@@ -46,17 +46,17 @@ void channel_post(struct channel *channel, struct frame *frame)
 
 static void take_from_first(struct channel *channel, size_t len)
 {
-	struct parcel *parcel = channel->first;
+	struct payload *payload = channel->first;
 	channel->waiting_bytes -= len;
-	channel->waiting_fds -= parcel->carrier.fd_count;
-	frame_close(&parcel->carrier);
-	buf_drop_front(&parcel->bytes, len);
-	if (parcel->bytes.len)
+	channel->waiting_fds -= payload->carrier.fd_count;
+	frame_close(&payload->carrier);
+	buf_drop_front(&payload->bytes, len);
+	if (payload->bytes.len)
 		return;
-	channel->first = parcel->next;
-	channel->last = parcel->next ? channel->last : NULL;
-	buf_free(&parcel->bytes);
-	free(parcel);
+	channel->first = payload->next;
+	channel->last = payload->next ? channel->last : NULL;
+	buf_free(&payload->bytes);
+	free(payload);
 }
 
 static void drop_all_waiting(struct channel *channel)
@@ -68,14 +68,14 @@ static void drop_all_waiting(struct channel *channel)
 int channel_flush(struct channel *channel, struct error *err)
 {
 	while (channel->first) {
-		struct parcel *parcel = channel->first;
+		struct payload *payload = channel->first;
 		union fd_space space = { 0 };
-		struct iovec bytes = { parcel->bytes.data, parcel->bytes.len };
+		struct iovec bytes = { payload->bytes.data, payload->bytes.len };
 		struct msghdr message = { .msg_iov = &bytes, .msg_iovlen = 1 };
-		size_t size = parcel->carrier.fd_count * sizeof(int);
+		size_t size = payload->carrier.fd_count * sizeof(int);
 		if (size) {
 			space.header = (struct cmsghdr){ CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS };
-			memcpy(space.bytes + CMSG_LEN(0), parcel->carrier.fds, size);
+			memcpy(space.bytes + CMSG_LEN(0), payload->carrier.fds, size);
 			message.msg_control = &space;
 			message.msg_controllen = CMSG_SPACE(size);
 		}
@@ -116,27 +116,27 @@ bool channel_is_congested(const struct channel *channel)
 	return channel->waiting_bytes > CONGESTED_BYTES || channel->waiting_fds > CONGESTED_FDS;
 }
 
-void note_encode(struct note note, struct buf *out)
+void message_encode(struct message message, struct buf *out)
 {
-	array_each(number, note.number)
+	array_each(number, message.number)
 		buf_add_u64(out, *number);
-	buf_add_text(out, note.text ? note.text : "");
+	buf_add_text(out, message.text ? message.text : "");
 	buf_add_byte(out, '\0');
 }
 
-bool note_decode(struct slice payload, struct note *note)
+bool message_decode(struct slice payload, struct message *message)
 {
-	array_each(number, note->number)
+	array_each(number, message->number)
 		if (!slice_take_u64(&payload, number))
 			return false;
-	return slice_take_string(&payload, &note->text) && payload.len == 0;
+	return slice_take_string(&payload, &message->text) && payload.len == 0;
 }
 
-void channel_post_note(struct channel *channel, uint32_t type, uint32_t stream, struct note note,
-		       int fd)
+void channel_post_message(struct channel *channel, uint32_t type, uint32_t stream,
+			  struct message message, int fd)
 {
 	auto_buf struct buf payload = { 0 };
-	note_encode(note, &payload);
+	message_encode(message, &payload);
 	channel_post(channel, &(struct frame){ type, stream, slice_of(&payload), { fd }, fd >= 0 });
 }
 
@@ -212,12 +212,12 @@ enum channel_state channel_receive(struct channel *channel, struct frame *frame,
 	return state;
 }
 
-enum channel_state channel_await(struct channel *channel, struct frame *frame, int patience_ms,
+enum channel_state channel_await(struct channel *channel, struct frame *frame, int timeout_ms,
 				 struct error *err)
 {
 	enum channel_state state;
 	while ((state = channel_receive(channel, frame, err)) == CHANNEL_IDLE &&
-	       poll(&(struct pollfd){ channel->fd, POLLIN, 0 }, 1, patience_ms) != 0)
+	       poll(&(struct pollfd){ channel->fd, POLLIN, 0 }, 1, timeout_ms) != 0)
 		continue;
 	return state;
 }

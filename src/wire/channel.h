@@ -31,7 +31,7 @@ struct channel {
 	size_t consumed;
 	int fds[2 * FRAME_MAX_FDS];
 	size_t fd_count;
-	struct parcel *first, *last; /* waiting to be sent */
+	struct payload *first, *last; /* waiting to be sent */
 	size_t waiting_bytes, waiting_fds;
 	/* It is no socket, but non-blocking pipes or a device, and is written through output. */
 	bool is_plain;
@@ -59,18 +59,18 @@ enum channel_state {
 /* Never blocks. The payload lasts until the next call; the caller owns the descriptors. */
 enum channel_state channel_receive(struct channel *channel, struct frame *frame, struct error *err);
 /* The same, but it is idle only after that long a silence. -1 waits for good. */
-enum channel_state channel_await(struct channel *channel, struct frame *frame, int patience_ms,
+enum channel_state channel_await(struct channel *channel, struct frame *frame, int timeout_ms,
 				 struct error *err);
 void frame_close(struct frame *frame);
 void channel_close(struct channel *channel);
 
 /* The payload of nearly every frame: four numbers and a text. */
-struct note {
+struct message {
 	uint64_t number[4];
 	const char *text;
 };
 /* fd is -1, or a descriptor that is taken over. */
-void channel_post_note(struct channel *channel, uint32_t type, uint32_t stream, struct note note,
-		       int fd);
-void note_encode(struct note note, struct buf *out);
-bool note_decode(struct slice payload, struct note *note);
+void channel_post_message(struct channel *channel, uint32_t type, uint32_t stream,
+			  struct message message, int fd);
+void message_encode(struct message message, struct buf *out);
+bool message_decode(struct slice payload, struct message *message);

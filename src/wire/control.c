@@ -43,15 +43,12 @@ void order_encode(const struct order *order, struct buf *out)
 static bool has_its_words(const struct order *order, const string_list *words)
 {
 	static const size_t counts[REQUEST_KIND_COUNT] = {
-		[TASK_READ] = 1,
-		[TASK_WRITE] = 1,
-		[TASK_LIST] = 2,
-		[TASK_PACK] = 1,
-		[TASK_UNPACK] = 2,
-		[REQUEST_ANSWER] = 3,
+		[OPERATION_READ] = 1,        [OPERATION_WRITE] = 1,  [OPERATION_LIST] = 2,
+		[OPERATION_PACK] = 1,        [OPERATION_UNPACK] = 2, [REQUEST_ANSWER] = 3,
 		[REQUEST_RECORD_EXPORT] = 1,
 	};
-	return order->kind == TASK_COMMAND ? words->len > 0 : words->len == counts[order->kind];
+	return order->kind == OPERATION_COMMAND ? words->len > 0
+						: words->len == counts[order->kind];
 }
 
 int order_decode(struct arena *arena, struct slice payload, struct order *order, struct error *err)
@@ -68,7 +65,7 @@ int order_decode(struct arena *arena, struct slice payload, struct order *order,
 			order->capture_size <= REQUEST_MAX_CAPTURE && slice_take_u32(&in, &high) &&
 			slice_take_u32(&in, &low) && slice_take_u32(&in, &flags) &&
 			slice_take_u32(&in, &steps) && steps > 0 &&
-			steps <= (order->kind == TASK_COMMAND ? REQUEST_MAX_STEPS : 1) &&
+			steps <= (order->kind == OPERATION_COMMAND ? REQUEST_MAX_STEPS : 1) &&
 			slice_take_string(&in, &order->cwd) && list_decode(arena, &in, &order->env);
 	while (is_whole && order->steps.len < steps) {
 		string_list words = { 0 };

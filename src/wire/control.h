@@ -1,6 +1,7 @@
 /*
  * Between a supervisor and the commands that talk to it, over a socket in the run's folder, which
- * no sandbox can reach. A connection carries one request, or after REQUEST_HOLD, further ones.
+ * no sandbox can reach. A connection carries one request, or after REQUEST_EXPORT_LOCK, further
+ * ones.
  */
 #pragma once
 
@@ -38,11 +39,11 @@ enum control_message {
 
 /* The first kinds are those of enum task, with the same words. */
 enum request_kind {
-	REQUEST_APPROVALS = TASK_COUNT, /* no words */
-	REQUEST_ANSWER,                 /* id, "approve" or "deny", "terminal" or "command-line" */
-	REQUEST_HOLD,                   /* no words */
-	REQUEST_RECORD_EXPORT,          /* the event's fields, in JSON */
-	REQUEST_CHANGES, /* no words; all so far, in a workspace that is not staged */
+	REQUEST_APPROVALS = OPERATION_COUNT, /* no words */
+	REQUEST_ANSWER,        /* id, "approve" or "deny", "terminal" or "command-line" */
+	REQUEST_EXPORT_LOCK,   /* no words */
+	REQUEST_RECORD_EXPORT, /* the event's fields, in JSON */
+	REQUEST_CHANGES,       /* no words; all so far, in a workspace that is not staged */
 	REQUEST_KIND_COUNT
 };
 

@@ -13,8 +13,8 @@ enum {
 
 /* An answer for a busy target can stand for so many more connections, for so long. */
 enum {
-	EGRESS_STANDING_COUNT = 127,
-	EGRESS_STANDING_MS = 1000
+	EGRESS_LEASE_COUNT = 127,
+	EGRESS_LEASE_MS = 1000
 };
 
 enum egress_message {

@@ -15,7 +15,7 @@ void spawn_encode(const struct spawn *spawn, struct buf *out)
 	buf_add_u32(out, spawn->rows);
 	buf_add_u32(out, spawn->columns);
 	buf_add(out, &spawn->modes, sizeof spawn->modes);
-	buf_add_u32(out, spawn->task);
+	buf_add_u32(out, spawn->operation);
 	buf_add_text(out, spawn->program ? spawn->program : "");
 	buf_add_byte(out, '\0');
 	buf_add(out, spawn->cwd, strlen(spawn->cwd) + 1);
@@ -42,7 +42,7 @@ bool spawn_decode(struct arena *arena, struct slice payload, struct spawn *spawn
 	    !slice_take(&payload, sizeof spawn->modes, &modes))
 		return false;
 	memcpy(&spawn->modes, modes.ptr, modes.len);
-	return slice_take_u32(&payload, &spawn->task) && spawn->task < TASK_COUNT &&
+	return slice_take_u32(&payload, &spawn->operation) && spawn->operation < OPERATION_COUNT &&
 	       slice_take_string(&payload, &spawn->program) &&
 	       slice_take_string(&payload, &spawn->cwd) &&
 	       list_decode(arena, &payload, &spawn->argv) &&

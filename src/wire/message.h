@@ -6,7 +6,7 @@
 #include "base/arena.h"
 #include "wire/channel.h"
 
-enum message {
+enum message_type {
 	/* To cordon-init. */
 	MESSAGE_SPAWN = 1, /* a struct spawn, with stdin, stdout and stderr */
 	MESSAGE_SIGNAL,    /* signal */
@@ -35,7 +35,7 @@ enum message {
 	MESSAGE_DIALLED,       /* with the connection, unless nothing listens */
 
 	/* From cordon-bridge. */
-	MESSAGE_FAULT, /* the runtime's last words */
+	MESSAGE_FAULT, /* the runtime's stderr tail */
 	/* From a tunnel's inner end. */
 	MESSAGE_INPUT_READ, /* how many bytes of its stdin the command and those before it have read
 			     */
@@ -48,7 +48,7 @@ enum message {
 /* As a command, it then prints what `uname -rv` would. */
 #define KERNEL_WORD "--kernel"
 /* cordon-bridge's, unless it is to start runsc. */
-#define MIRROR_WORD "--mirror"
+#define SYNC_WORD "--mirror"
 #define COPY_WORD "--copy"
 #define MOUNT_COPIES "/etc/cordon/copies"
 
@@ -87,7 +87,7 @@ enum {
 	RUNTIME_PROGRAM_FD = FIRST_EXTRA_FD,
 	RUNTIME_STREAM_FD = FIRST_EXTRA_FD,
 	RUNTIME_OUTPUT_FD,
-	MIRROR_REQUESTS_FD
+	SYNC_REQUESTS_FD
 };
 
 enum spawn_step {
@@ -98,18 +98,18 @@ enum spawn_step {
 };
 
 /* For all but a command, argv holds an absolute path without links, and what is listed here. */
-enum task {
-	TASK_COMMAND,
-	TASK_READ,
-	TASK_WRITE,
-	TASK_LIST, /* how many levels */
-	TASK_PACK,
-	TASK_UNPACK, /* the name that the bundle takes within a folder */
-	TASK_COUNT
+enum operation {
+	OPERATION_COMMAND,
+	OPERATION_READ,
+	OPERATION_WRITE,
+	OPERATION_LIST, /* how many levels */
+	OPERATION_PACK,
+	OPERATION_UNPACK, /* the name that the bundle takes within a folder */
+	OPERATION_COUNT
 };
 
 struct spawn {
-	uint32_t task;
+	uint32_t operation;
 	const char *program; /* NULL or "" looks for argv[0] on the PATH */
 	const char *cwd;
 	string_list argv, env;

@@ -1,57 +1,58 @@
-/* The lane of a command's stdin; see struct lane_input. */
+/* The stream of a command's stdin; see struct stream_input. */
 #include <sys/ioctl.h>
 
 #include "base/read_ahead.h"
 #include "base/units.h"
 #include "wire/tunnel.h"
 
-static struct lane *lane_of_command(const struct tunnel *tunnel, uint32_t command)
+static struct tunnel_stream *stream_of_command(const struct tunnel *tunnel, uint32_t command)
 {
-	for (size_t i = 0; i < tunnel->lane_count; i++)
-		if (tunnel->lanes[i]->input.is_kept && tunnel->lanes[i]->command == command)
-			return tunnel->lanes[i];
+	for (size_t i = 0; i < tunnel->stream_count; i++)
+		if (tunnel->streams[i]->input.is_kept && tunnel->streams[i]->command == command)
+			return tunnel->streams[i];
 	return NULL;
 }
 
-struct lane *input_lane_for(struct tunnel *tunnel, uint32_t command, int fd)
+struct tunnel_stream *input_stream_for(struct tunnel *tunnel, uint32_t command, int fd)
 {
 	auto_close int pipe = fd;
 	struct stat st;
 	if (fstat(pipe, &st) < 0)
 		return NULL;
-	for (size_t i = 0; i < tunnel->lane_count; i++) {
-		struct lane *lane = tunnel->lanes[i];
-		if (lane->input.is_kept && same_file(lane->input.pipe, file_id_of(&st))) {
-			lane->command = command;
-			return lane;
+	for (size_t i = 0; i < tunnel->stream_count; i++) {
+		struct tunnel_stream *stream = tunnel->streams[i];
+		if (stream->input.is_kept && same_file(stream->input.pipe, file_id_of(&st))) {
+			stream->command = command;
+			return stream;
 		}
 	}
-	return lane_add(tunnel, (struct lane){ .id = tunnel->last_lane += 2,
-					       .command = command,
-					       .fd = take_fd(&pipe),
-					       .reads = true,
-					       .input = { true, file_id_of(&st), -1 } });
+	return stream_add(tunnel, (struct tunnel_stream){ .id = tunnel->last_stream += 2,
+							  .command = command,
+							  .fd = take_fd(&pipe),
+							  .reads = true,
+							  .input = { true, file_id_of(&st), -1 } });
 }
 
 int input_open(struct tunnel *tunnel, uint32_t command, uint32_t id)
 {
-	struct lane *lane = lane_find(tunnel, id);
+	struct tunnel_stream *stream = stream_find(tunnel, id);
 	int ends[2];
-	if (!lane && id && pipe2(ends, O_CLOEXEC) == 0) {
-		lane = lane_add(tunnel, (struct lane){ .id = id,
-						       .fd = ends[1],
-						       .writes = true,
-						       .input = { true, .reader = ends[0] } });
-		if (!lane)
+	if (!stream && id && pipe2(ends, O_CLOEXEC) == 0) {
+		stream = stream_add(tunnel,
+				    (struct tunnel_stream){ .id = id,
+							    .fd = ends[1],
+							    .writes = true,
+							    .input = { true, .reader = ends[0] } });
+		if (!stream)
 			close(ends[0]);
 	}
-	if (!lane || !lane->input.is_kept)
+	if (!stream || !stream->input.is_kept)
 		return -1;
-	lane->command = command;
-	return fcntl(lane->input.reader, F_DUPFD_CLOEXEC, 0);
+	stream->command = command;
+	return fcntl(stream->input.reader, F_DUPFD_CLOEXEC, 0);
 }
 
-static uint64_t count_read(const struct lane_input *input)
+static uint64_t count_read(const struct stream_input *input)
 {
 	int waiting = 0;
 	ioctl(input->reader, FIONREAD, &waiting);
@@ -59,29 +60,30 @@ static uint64_t count_read(const struct lane_input *input)
 	return (uint64_t)waiting < input->written ? input->written - (uint64_t)waiting : 0;
 }
 
-static void report(struct tunnel *tunnel, struct lane *lane)
+static void report(struct tunnel *tunnel, struct tunnel_stream *stream)
 {
-	auto_buf struct buf note = { 0 };
-	lane->input.reported = count_read(&lane->input);
-	note_encode((struct note){ { lane->input.reported } }, &note);
-	tunnel_send(tunnel, (struct frame){ MESSAGE_INPUT_READ, lane->command, slice_of(&note) });
+	auto_buf struct buf message = { 0 };
+	stream->input.reported = count_read(&stream->input);
+	message_encode((struct message){ { stream->input.reported } }, &message);
+	tunnel_send(tunnel,
+		    (struct frame){ MESSAGE_INPUT_READ, stream->command, slice_of(&message) });
 }
 
 void input_report(struct tunnel *tunnel, uint32_t command)
 {
-	struct lane *lane = lane_of_command(tunnel, command);
-	if (lane && lane->input.written)
-		report(tunnel, lane);
+	struct tunnel_stream *stream = stream_of_command(tunnel, command);
+	if (stream && stream->input.written)
+		report(tunnel, stream);
 }
 
 int input_report_due(struct tunnel *tunnel)
 {
 	int64_t now = steady_clock_ms();
 	bool is_due = tunnel->report_at && now >= tunnel->report_at, has_unread = false;
-	for (size_t i = 0; i < tunnel->lane_count; i++) {
-		struct lane_input *input = &tunnel->lanes[i]->input;
+	for (size_t i = 0; i < tunnel->stream_count; i++) {
+		struct stream_input *input = &tunnel->streams[i]->input;
 		if (is_due && input->is_kept && count_read(input) != input->reported)
-			report(tunnel, tunnel->lanes[i]);
+			report(tunnel, tunnel->streams[i]);
 		has_unread |= input->is_kept && input->reported < input->written;
 	}
 	if (!has_unread || is_due || !tunnel->report_at) {
@@ -93,9 +95,9 @@ int input_report_due(struct tunnel *tunnel)
 
 void input_release(struct tunnel *tunnel, uint32_t command)
 {
-	struct lane *lane = lane_of_command(tunnel, command);
-	if (!lane)
+	struct tunnel_stream *stream = stream_of_command(tunnel, command);
+	if (!stream)
 		return;
-	lane->input.is_kept = false;
-	close_fd(&lane->input.reader);
+	stream->input.is_kept = false;
+	close_fd(&stream->input.reader);
 }

@@ -5,163 +5,166 @@
 #include "base/units.h"
 #include "wire/tunnel.h"
 
-struct lane *lane_find(const struct tunnel *tunnel, uint32_t id)
+struct tunnel_stream *stream_find(const struct tunnel *tunnel, uint32_t id)
 {
-	for (size_t i = tunnel->lane_count; i-- > 0;)
-		if (tunnel->lanes[i]->id == id)
-			return tunnel->lanes[i];
+	for (size_t i = tunnel->stream_count; i-- > 0;)
+		if (tunnel->streams[i]->id == id)
+			return tunnel->streams[i];
 	return NULL;
 }
 
-struct lane *lane_add(struct tunnel *tunnel, struct lane lane)
+struct tunnel_stream *stream_add(struct tunnel *tunnel, struct tunnel_stream stream)
 {
-	if (tunnel->lane_count == MOST_LANES || set_nonblocking(lane.fd) < 0) {
-		close_fd(&lane.fd);
+	if (tunnel->stream_count == MOST_STREAMS || set_nonblocking(stream.fd) < 0) {
+		close_fd(&stream.fd);
 		return NULL;
 	}
-	struct lane *added = tunnel->lanes[tunnel->lane_count++] = must_have(malloc(sizeof lane));
-	*added = lane;
+	struct tunnel_stream *added = tunnel->streams[tunnel->stream_count++] =
+		must_have(malloc(sizeof stream));
+	*added = stream;
 	return added;
 }
 
-static void tell(struct tunnel *tunnel, const struct lane *lane, enum tunnel_message type)
+static void send_message(struct tunnel *tunnel, const struct tunnel_stream *stream,
+			 enum tunnel_message type)
 {
-	channel_post(&tunnel->far, &(struct frame){ type, lane->id });
+	channel_post(&tunnel->far, &(struct frame){ type, stream->id });
 }
 
-static void cut(struct lane *lane)
+static void cut(struct tunnel_stream *stream)
 {
-	if (lane->is_socket)
-		setsockopt(lane->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
+	if (stream->is_socket)
+		setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
 			   sizeof(struct linger));
-	lane->reads = lane->writes = false;
-	lane->delivered = lane->sent;
+	stream->reads = stream->writes = false;
+	stream->delivered = stream->sent;
 }
 
-void lane_reset(struct tunnel *tunnel, struct lane *lane)
+void stream_reset(struct tunnel *tunnel, struct tunnel_stream *stream)
 {
-	cut(lane);
-	tell(tunnel, lane, TUNNEL_RESET);
+	cut(stream);
+	send_message(tunnel, stream, TUNNEL_RESET);
 }
 
-static bool may_read(const struct tunnel *tunnel, const struct lane *lane)
+static bool may_read(const struct tunnel *tunnel, const struct tunnel_stream *stream)
 {
-	return lane->reads && lane->sent - lane->delivered < LANE_WINDOW &&
+	return stream->reads && stream->sent - stream->delivered < STREAM_WINDOW &&
 	       !channel_is_congested(&tunnel->far);
 }
 
-short lane_interest(const struct tunnel *tunnel, const struct lane *lane)
+short stream_interest(const struct tunnel *tunnel, const struct tunnel_stream *stream)
 {
 	/* A pipe with nothing to write is still watched, since its reader may go. */
-	return (short)((may_read(tunnel, lane) ? POLLIN : 0) |
-		       (lane->writes && lane->out.len ? POLLOUT : 0) |
-		       (lane->writes && !lane->is_socket ? POLLERR : 0));
+	return (short)((may_read(tunnel, stream) ? POLLIN : 0) |
+		       (stream->writes && stream->out.len ? POLLOUT : 0) |
+		       (stream->writes && !stream->is_socket ? POLLERR : 0));
 }
 
-static void stop_writing(struct tunnel *tunnel, struct lane *lane)
+static void stop_writing(struct tunnel *tunnel, struct tunnel_stream *stream)
 {
-	lane->writes = false;
-	buf_free(&lane->out);
-	tell(tunnel, lane, TUNNEL_STOP);
+	stream->writes = false;
+	buf_free(&stream->out);
+	send_message(tunnel, stream, TUNNEL_STOP);
 }
 
-static void write_out(struct tunnel *tunnel, struct lane *lane)
+static void write_out(struct tunnel *tunnel, struct tunnel_stream *stream)
 {
 	auto_buf struct buf count = { 0 };
-	ssize_t sent = lane->out.len ? write(lane->fd, lane->out.data, lane->out.len) : 0;
+	ssize_t sent = stream->out.len ? write(stream->fd, stream->out.data, stream->out.len) : 0;
 	if (sent < 0 && errno != EAGAIN) {
-		stop_writing(tunnel, lane);
+		stop_writing(tunnel, stream);
 		return;
 	}
 	if (sent > 0) {
-		buf_drop_front(&lane->out, (size_t)sent);
-		lane->input.written += (uint64_t)sent;
+		buf_drop_front(&stream->out, (size_t)sent);
+		stream->input.written += (uint64_t)sent;
 		buf_add_u32(&count, (uint32_t)sent);
 		channel_post(&tunnel->far,
-			     &(struct frame){ TUNNEL_DELIVERED, lane->id, slice_of(&count) });
+			     &(struct frame){ TUNNEL_DELIVERED, stream->id, slice_of(&count) });
 	}
-	if (lane->out.len)
+	if (stream->out.len)
 		return;
-	buf_free(&lane->out);
-	lane->writes = !lane->has_end;
-	if (lane->has_end && lane->is_socket)
-		shutdown(lane->fd, SHUT_WR);
+	buf_free(&stream->out);
+	stream->writes = !stream->has_end;
+	if (stream->has_end && stream->is_socket)
+		shutdown(stream->fd, SHUT_WR);
 }
 
-static void read_in(struct tunnel *tunnel, struct lane *lane)
+static void read_in(struct tunnel *tunnel, struct tunnel_stream *stream)
 {
-	static uint8_t chunk[LANE_CHUNK];
-	uint64_t room = LANE_WINDOW - (lane->sent - lane->delivered);
-	ssize_t got = read(lane->fd, chunk, room < sizeof chunk ? (size_t)room : sizeof chunk);
+	static uint8_t chunk[STREAM_CHUNK];
+	uint64_t room = STREAM_WINDOW - (stream->sent - stream->delivered);
+	ssize_t got = read(stream->fd, chunk, room < sizeof chunk ? (size_t)room : sizeof chunk);
 	if (got > 0) {
-		lane->sent += (uint64_t)got;
+		stream->sent += (uint64_t)got;
 		channel_post(&tunnel->far,
-			     &(struct frame){ TUNNEL_DATA, lane->id, { chunk, (size_t)got } });
+			     &(struct frame){ TUNNEL_DATA, stream->id, { chunk, (size_t)got } });
 	} else if (got == 0) {
-		lane->reads = false;
-		tell(tunnel, lane, TUNNEL_END);
+		stream->reads = false;
+		send_message(tunnel, stream, TUNNEL_END);
 	} else if (errno != EAGAIN) {
-		lane_reset(tunnel, lane);
+		stream_reset(tunnel, stream);
 	}
 }
 
-void lane_serve(struct tunnel *tunnel, struct lane *lane, short events)
+void stream_serve(struct tunnel *tunnel, struct tunnel_stream *stream, short events)
 {
-	if (events & ~POLLOUT && may_read(tunnel, lane))
-		read_in(tunnel, lane);
-	if (lane->writes && !lane->is_socket && events & (POLLERR | POLLHUP))
-		stop_writing(tunnel, lane);
-	else if (lane->writes && lane->out.len)
-		write_out(tunnel, lane);
+	if (events & ~POLLOUT && may_read(tunnel, stream))
+		read_in(tunnel, stream);
+	if (stream->writes && !stream->is_socket && events & (POLLERR | POLLHUP))
+		stop_writing(tunnel, stream);
+	else if (stream->writes && stream->out.len)
+		write_out(tunnel, stream);
 }
 
-int lane_hear(struct tunnel *tunnel, const struct frame *frame, struct error *err)
+int stream_handle(struct tunnel *tunnel, const struct frame *frame, struct error *err)
 {
-	struct lane *lane = lane_find(tunnel, frame->stream);
+	struct tunnel_stream *stream = stream_find(tunnel, frame->stream);
 	struct slice payload = frame->payload;
 	uint32_t count;
 	if (frame->type < TUNNEL_DATA || frame->type > TUNNEL_RESET)
 		return fail(err, "there is no frame of type %u", frame->type);
 	/* The other end may not have heard yet that it is closed. */
-	if (!lane)
+	if (!stream)
 		return 0;
-	if (frame->type == TUNNEL_DATA && lane->writes) {
-		if (lane->has_end || lane->out.len + payload.len > LANE_WINDOW)
+	if (frame->type == TUNNEL_DATA && stream->writes) {
+		if (stream->has_end || stream->out.len + payload.len > STREAM_WINDOW)
 			return fail(err, "more data came than a lane allows");
-		buf_add(&lane->out, payload.ptr, payload.len);
-		write_out(tunnel, lane);
-	} else if (frame->type == TUNNEL_END && lane->writes) {
-		lane->has_end = true;
-		write_out(tunnel, lane);
+		buf_add(&stream->out, payload.ptr, payload.len);
+		write_out(tunnel, stream);
+	} else if (frame->type == TUNNEL_END && stream->writes) {
+		stream->has_end = true;
+		write_out(tunnel, stream);
 	} else if (frame->type == TUNNEL_DELIVERED) {
 		if (!slice_take_u32(&payload, &count))
 			return fail(err, "a receipt is malformed");
-		lane->delivered +=
-			count < lane->sent - lane->delivered ? count : lane->sent - lane->delivered;
-		if (tunnel->held && lane->is_socket)
+		stream->delivered += count < stream->sent - stream->delivered
+					     ? count
+					     : stream->sent - stream->delivered;
+		if (tunnel->held && stream->is_socket)
 			tunnel->last_receipt = steady_clock_ms();
 	} else if (frame->type == TUNNEL_STOP) {
-		lane->reads = false;
-		lane->delivered = lane->sent;
+		stream->reads = false;
+		stream->delivered = stream->sent;
 	} else if (frame->type == TUNNEL_RESET) {
-		cut(lane);
+		cut(stream);
 	}
 	return 0;
 }
 
-void lanes_prune(struct tunnel *tunnel)
+void streams_prune(struct tunnel *tunnel)
 {
 	size_t kept = 0;
-	for (size_t i = 0; i < tunnel->lane_count; i++) {
-		struct lane *lane = tunnel->lanes[i];
-		if (!lane->reads && !lane->writes)
-			close_fd(&lane->fd);
-		if (lane->fd >= 0 || lane->delivered < lane->sent || lane->input.is_kept) {
-			tunnel->lanes[kept++] = lane;
+	for (size_t i = 0; i < tunnel->stream_count; i++) {
+		struct tunnel_stream *stream = tunnel->streams[i];
+		if (!stream->reads && !stream->writes)
+			close_fd(&stream->fd);
+		if (stream->fd >= 0 || stream->delivered < stream->sent || stream->input.is_kept) {
+			tunnel->streams[kept++] = stream;
 			continue;
 		}
-		buf_free(&lane->out);
-		free(lane);
+		buf_free(&stream->out);
+		free(stream);
 	}
-	tunnel->lane_count = kept;
+	tunnel->stream_count = kept;
 }

@@ -1,9 +1,9 @@
 /*
- * A guest that shares no folder with the host works on copies. The mirror fills them at the start,
+ * A guest that shares no folder with the host works on copies. The sync fills them at the start,
  * and brings their changes back into the jail's view when the supervisor asks. So staging, the
  * judge and export see the same files on every tier.
  *
- *   supervisor ── requests ──► cordon-bridge's mirror ── a lane of the tunnel ──► cordon-init
+ *   supervisor ── requests ──► cordon-bridge's mirror ── a stream of the tunnel ──► cordon-init
  */
 #pragma once
 
@@ -11,22 +11,22 @@
 
 #include "wire/message.h"
 
-enum mirror_message {
-	/* Requests. The guest ends its answer to each with MIRROR_DONE. */
-	MIRROR_SETUP = 301, /* a struct guest_setup */
-	MIRROR_FILL,        /* follows the entries that go in */
-	MIRROR_PULL, /* note: whether to kill the workload first; a size and a file to doubt */
-	MIRROR_LOOK, /* note: the most content to send; a path in the scratch space */
+enum sync_message {
+	/* Requests. The guest ends its answer to each with SYNC_DONE. */
+	SYNC_SETUP = 301, /* a struct guest_setup */
+	SYNC_FILL,        /* follows the entries that go in */
+	SYNC_PULL,        /* note: whether to kill the workload first; a size and a file to doubt */
+	SYNC_LOOK,        /* note: the most content to send; a path in the scratch space */
 
-	MIRROR_ENTRY, /* the stream is the folder's index, or LOOKED_AT */
-	MIRROR_DATA,  /* an offset, and bytes of the last entry */
-	MIRROR_WHOLE, /* that file is complete */
+	SYNC_ENTRY, /* the stream is the folder's index, or LOOKED_AT */
+	SYNC_DATA,  /* an offset, and bytes of the last entry */
+	SYNC_WHOLE, /* that file is complete */
 
 	/* Notes on the way out. The first two begin with a set of enum guest_state. */
-	MIRROR_DONE, /* after MIRROR_SETUP: the Landlock version; describe_kernel's text */
-	MIRROR_STATE,
-	MIRROR_PROGRESS,
-	MIRROR_FAULT, /* the cause */
+	SYNC_DONE, /* after SYNC_SETUP: the Landlock version; describe_kernel's text */
+	SYNC_STATE,
+	SYNC_PROGRESS,
+	SYNC_FAULT, /* the cause */
 };
 
 enum guest_state {
@@ -38,10 +38,10 @@ enum guest_state {
 };
 
 enum {
-	MIRROR_LANE = 1,
-	MIRROR_LONGEST_PATH = 65536,
-	MIRROR_CHUNK = 60 << 10,
-	MIRROR_FRAME_LIMIT = 2 * MIRROR_LONGEST_PATH,
+	SYNC_STREAM = 1,
+	SYNC_LONGEST_PATH = 65536,
+	SYNC_CHUNK = 60 << 10,
+	SYNC_FRAME_LIMIT = 2 * SYNC_LONGEST_PATH,
 	LOOKED_AT = INT32_MAX
 };
 
@@ -101,40 +101,39 @@ void reach_end(struct reach *reach);
 #define NEW_REACH(folder, mode) ((struct reach){ .top = (folder), .need = (mode), .parent = -1 })
 
 /* sync_send.c */
-struct mirror_sender {
+struct sync_sender {
 	struct channel *channel;
 	uint32_t stream;
 	uint64_t most_content; /* a larger file is sent as a hole of its size */
 	void (*progress)(void);
 };
 /* A zeroed st says that nothing is there. Returns 1, 0 if the entry has changed since st, or -1. */
-int mirror_send(const struct mirror_sender *sender, int folder, const char *name, const char *path,
-		const struct stat *st, struct error *err);
+int sync_send(const struct sync_sender *sender, int folder, const char *name, const char *path,
+	      const struct stat *st, struct error *err);
 
 /* sync_apply.c */
-struct mirror_entry {
+struct sync_entry {
 	mode_t mode; /* 0 for nothing */
 	uint64_t size;
 	struct timespec modified;
 	const char *path, *target;
 };
-bool mirror_entry_decode(struct slice payload, struct mirror_entry *entry);
+bool sync_entry_decode(struct slice payload, struct sync_entry *entry);
 
-struct mirror_writer {
+struct sync_writer {
 	struct reach reach;
 	/* A file gets its name only once it is whole. */
 	bool is_careful, is_open, has_temporary_name;
 	bool is_top_guarded; /* the view itself makes the next entry's top read-only */
 	int file;            /* -1 also while the content of a guarded file is passed over */
-	struct mirror_entry entry;
+	struct sync_entry entry;
 	struct buf path;
 };
 #define NEW_WRITER(careful) \
-	((struct mirror_writer){ NEW_REACH(-1, S_IRWXU), .is_careful = (careful), .file = -1 })
-bool mirror_is_read_only(int top);
-int mirror_write_entry(struct mirror_writer *writer, int top, const struct mirror_entry *entry,
-		       struct error *err);
-/* For MIRROR_DATA and MIRROR_WHOLE. */
-int mirror_write_content(struct mirror_writer *writer, const struct frame *frame,
-			 struct error *err);
-void mirror_writer_end(struct mirror_writer *writer);
+	((struct sync_writer){ NEW_REACH(-1, S_IRWXU), .is_careful = (careful), .file = -1 })
+bool sync_is_read_only(int top);
+int sync_write_entry(struct sync_writer *writer, int top, const struct sync_entry *entry,
+		     struct error *err);
+/* For SYNC_DATA and SYNC_WHOLE. */
+int sync_write_content(struct sync_writer *writer, const struct frame *frame, struct error *err);
+void sync_writer_end(struct sync_writer *writer);

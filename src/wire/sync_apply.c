@@ -10,7 +10,7 @@
 /* Only where the file system has no O_TMPFILE. */
 #define TEMPORARY_NAME ".cordon-copy-mirror"
 
-bool mirror_entry_decode(struct slice payload, struct mirror_entry *entry)
+bool sync_entry_decode(struct slice payload, struct sync_entry *entry)
 {
 	uint32_t mode, nanoseconds;
 	uint64_t seconds;
@@ -22,11 +22,11 @@ bool mirror_entry_decode(struct slice payload, struct mirror_entry *entry)
 	entry->mode = S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) ? mode & (S_IFMT | 01777) : 0;
 	entry->modified = (struct timespec){ (time_t)seconds, (long)nanoseconds };
 	return payload.len == 0 && entry->size <= INT64_MAX && nanoseconds < 1000000000 &&
-	       strlen(entry->path) <= MIRROR_LONGEST_PATH &&
+	       strlen(entry->path) <= SYNC_LONGEST_PATH &&
 	       (*entry->path ? bundle_path_is_plain(entry->path) : S_ISDIR(mode));
 }
 
-bool mirror_is_read_only(int top)
+bool sync_is_read_only(int top)
 {
 	/* Only a write tells: a file system that stops after an error may not show it as a flag. */
 	auto_close int probe = openat(top, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
@@ -34,7 +34,7 @@ bool mirror_is_read_only(int top)
 }
 
 /* A mount point is busy, and so is a folder above one. */
-static bool is_held_by_mount(struct mirror_writer *writer)
+static bool is_held_by_mount(struct sync_writer *writer)
 {
 	const char *name;
 	struct statx st;
@@ -47,10 +47,10 @@ static bool is_held_by_mount(struct mirror_writer *writer)
  * A guard in the view keeps its file, as it would against a workload on the host. It is a mount
  * below the top, whereas a disk that has gone read-only refuses the top too.
  */
-static int unless_guarded(struct mirror_writer *writer, struct error *err)
+static int unless_guarded(struct sync_writer *writer, struct error *err)
 {
 	int code = errno;
-	if (code == EROFS ? writer->is_top_guarded || !mirror_is_read_only(writer->reach.top)
+	if (code == EROFS ? writer->is_top_guarded || !sync_is_read_only(writer->reach.top)
 			  : code == EBUSY && is_held_by_mount(writer))
 		return 0;
 	errno = code;
@@ -70,7 +70,7 @@ static int clear_place(int folder, const char *name)
 }
 
 static int make_folder(struct reach *reach, int parent, const char *name,
-		       const struct mirror_entry *entry)
+		       const struct sync_entry *entry)
 {
 	struct stat st;
 	bool is_there = !*name || (fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
@@ -80,7 +80,7 @@ static int make_folder(struct reach *reach, int parent, const char *name,
 	return reach_owe(reach, entry->path, entry->mode, &entry->modified);
 }
 
-static int begin_file(struct mirror_writer *writer, int parent, const char *name)
+static int begin_file(struct sync_writer *writer, int parent, const char *name)
 {
 	const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
 	if (!writer->is_careful)
@@ -93,9 +93,9 @@ static int begin_file(struct mirror_writer *writer, int parent, const char *name
 	return writer->file = openat(parent, TEMPORARY_NAME, flags, 0600);
 }
 
-static int make_entry(struct mirror_writer *writer, int parent, const char *name)
+static int make_entry(struct sync_writer *writer, int parent, const char *name)
 {
-	const struct mirror_entry *entry = &writer->entry;
+	const struct sync_entry *entry = &writer->entry;
 	if (S_ISDIR(entry->mode))
 		return make_folder(&writer->reach, parent, name, entry);
 	if (S_ISREG(entry->mode))
@@ -109,8 +109,8 @@ static int make_entry(struct mirror_writer *writer, int parent, const char *name
 	return 0;
 }
 
-int mirror_write_entry(struct mirror_writer *writer, int top, const struct mirror_entry *entry,
-		       struct error *err)
+int sync_write_entry(struct sync_writer *writer, int top, const struct sync_entry *entry,
+		     struct error *err)
 {
 	const char *name;
 	if (writer->is_open)
@@ -130,8 +130,7 @@ int mirror_write_entry(struct mirror_writer *writer, int top, const struct mirro
 }
 
 /* The guest also sends a file that was only opened for writing. Holes are not worth reading. */
-static bool is_already_there(const struct mirror_entry *entry, int file, int parent,
-			     const char *name)
+static bool is_already_there(const struct sync_entry *entry, int file, int parent, const char *name)
 {
 	struct stat st;
 	if (fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) < 0 || st.st_mode != entry->mode ||
@@ -142,7 +141,7 @@ static bool is_already_there(const struct mirror_entry *entry, int file, int par
 	return have_same_bytes(file, old);
 }
 
-static int name_file(struct mirror_writer *writer, int file)
+static int name_file(struct sync_writer *writer, int file)
 {
 	const char *name;
 	struct stat st;
@@ -168,9 +167,9 @@ static int name_file(struct mirror_writer *writer, int file)
 	return -1;
 }
 
-static int end_file(struct mirror_writer *writer, struct error *err)
+static int end_file(struct sync_writer *writer, struct error *err)
 {
-	const struct mirror_entry *entry = &writer->entry;
+	const struct sync_entry *entry = &writer->entry;
 	auto_close int file = take_fd(&writer->file);
 	writer->is_open = false;
 	if (file < 0)
@@ -181,11 +180,11 @@ static int end_file(struct mirror_writer *writer, struct error *err)
 	return writer->is_careful && name_file(writer, file) < 0 ? unless_guarded(writer, err) : 0;
 }
 
-int mirror_write_content(struct mirror_writer *writer, const struct frame *frame, struct error *err)
+int sync_write_content(struct sync_writer *writer, const struct frame *frame, struct error *err)
 {
 	struct slice bytes = frame->payload;
 	uint64_t at, size = writer->entry.size;
-	if (writer->is_open && frame->type == MIRROR_WHOLE)
+	if (writer->is_open && frame->type == SYNC_WHOLE)
 		return end_file(writer, err);
 	if (!writer->is_open || !slice_take_u64(&bytes, &at) || at > size || bytes.len > size - at)
 		return fail(err, "content came that belongs to no file");
@@ -195,7 +194,7 @@ int mirror_write_content(struct mirror_writer *writer, const struct frame *frame
 	return 0;
 }
 
-void mirror_writer_end(struct mirror_writer *writer)
+void sync_writer_end(struct sync_writer *writer)
 {
 	if (writer->has_temporary_name)
 		unlinkat(writer->reach.parent, TEMPORARY_NAME, 0);

@@ -5,31 +5,31 @@
 #include "base/file.h"
 #include "wire/sync.h"
 
-static int post(const struct mirror_sender *sender, uint32_t type, const struct buf *payload,
+static int post(const struct sync_sender *sender, uint32_t type, const struct buf *payload,
 		struct error *err)
 {
 	channel_post(sender->channel, &(struct frame){ type, sender->stream, slice_of(payload) });
 	if (sender->progress)
 		sender->progress();
-	return sender->channel->waiting_bytes < MIRROR_CHUNK
+	return sender->channel->waiting_bytes < SYNC_CHUNK
 		       ? 0
 		       : channel_flush_fully(sender->channel, err);
 }
 
-static int send_header(const struct mirror_sender *sender, const char *path, const struct stat *st,
+static int send_header(const struct sync_sender *sender, const char *path, const struct stat *st,
 		       const char *target, struct error *err)
 {
 	auto_buf struct buf payload = { 0 };
-	if (strlen(path) > MIRROR_LONGEST_PATH)
+	if (strlen(path) > SYNC_LONGEST_PATH)
 		return fail(err, "a path that starts with %.200s is longer than %d bytes", path,
-			    MIRROR_LONGEST_PATH);
+			    SYNC_LONGEST_PATH);
 	buf_add_u32(&payload, st->st_mode);
 	buf_add_u64(&payload, (uint64_t)st->st_size);
 	buf_add_u64(&payload, (uint64_t)st->st_mtim.tv_sec);
 	buf_add_u32(&payload, (uint32_t)st->st_mtim.tv_nsec);
 	buf_add(&payload, path, strlen(path) + 1);
 	buf_add(&payload, target, strlen(target) + 1);
-	return post(sender, MIRROR_ENTRY, &payload, err);
+	return post(sender, SYNC_ENTRY, &payload, err);
 }
 
 static bool is_all_zero(const char *bytes, size_t len)
@@ -38,17 +38,17 @@ static bool is_all_zero(const char *bytes, size_t len)
 }
 
 /* A file that shrinks meanwhile has changed again, and is sent again. */
-static int send_content(const struct mirror_sender *sender, int file, const char *path,
+static int send_content(const struct sync_sender *sender, int file, const char *path,
 			const struct stat *st, struct error *err)
 {
 	auto_buf struct buf payload = { 0 };
 	for (off_t at = 0; at < st->st_size;) {
-		off_t data = st->st_size > MIRROR_CHUNK ? lseek(file, at, SEEK_DATA) : at;
+		off_t data = st->st_size > SYNC_CHUNK ? lseek(file, at, SEEK_DATA) : at;
 		if ((data < 0 && errno == ENXIO) || data >= st->st_size)
 			break;
 		at = data < 0 ? at : data;
 		size_t step =
-			st->st_size - at < MIRROR_CHUNK ? (size_t)(st->st_size - at) : MIRROR_CHUNK;
+			st->st_size - at < SYNC_CHUNK ? (size_t)(st->st_size - at) : SYNC_CHUNK;
 		buf_truncate(&payload, 0);
 		buf_add_u64(&payload, (uint64_t)at);
 		ssize_t got = pread(file, buf_reserve(&payload, step), step, at);
@@ -58,7 +58,7 @@ static int send_content(const struct mirror_sender *sender, int file, const char
 		/* gVisor's tmpfs does not tell where its holes are. */
 		bool is_hole =
 			data < 0 && is_all_zero(payload.data + sizeof(uint64_t), (size_t)got);
-		if (!is_hole && post(sender, MIRROR_DATA, &payload, err) < 0)
+		if (!is_hole && post(sender, SYNC_DATA, &payload, err) < 0)
 			return -1;
 		at += got;
 	}
@@ -80,8 +80,8 @@ static int open_even_if_closed(int folder, const char *name, mode_t mode)
 	return file;
 }
 
-int mirror_send(const struct mirror_sender *sender, int folder, const char *name, const char *path,
-		const struct stat *st, struct error *err)
+int sync_send(const struct sync_sender *sender, int folder, const char *name, const char *path,
+	      const struct stat *st, struct error *err)
 {
 	char target[PATH_MAX + 1] = "";
 	bool has_content = S_ISREG(st->st_mode) && st->st_size &&
@@ -97,7 +97,7 @@ int mirror_send(const struct mirror_sender *sender, int folder, const char *name
 		return 0;
 	if (send_header(sender, path, st, target, err) < 0 ||
 	    (has_content && send_content(sender, file, path, st, err) < 0) ||
-	    (S_ISREG(st->st_mode) && post(sender, MIRROR_WHOLE, &(struct buf){ 0 }, err) < 0))
+	    (S_ISREG(st->st_mode) && post(sender, SYNC_WHOLE, &(struct buf){ 0 }, err) < 0))
 		return -1;
 	return 1;
 }

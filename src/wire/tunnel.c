@@ -17,7 +17,7 @@ enum {
 	ON_FAR_OUTPUT,
 	ON_PROXY,
 	ON_OTHER,
-	ON_LANES
+	ON_STREAMS
 };
 
 struct held_exit {
@@ -34,14 +34,14 @@ void tunnel_init(struct tunnel *tunnel, int near, int far, bool is_inside)
 	tunnel->far = (struct channel){ .fd = far,
 					.limit = (is_inside ? inward : outward) + TUNNEL_OVERHEAD };
 	tunnel->is_inside = is_inside;
-	tunnel->last_lane = is_inside; /* odd numbers are given inside, and even ones outside */
-	tunnel->proxy = tunnel->patience_ms = -1;
+	tunnel->last_stream = is_inside; /* odd numbers are given inside, and even ones outside */
+	tunnel->proxy = tunnel->timeout_ms = -1;
 	tunnel->has_more_near = tunnel->has_more_far = false;
 }
 
-void tunnel_add_mirror(struct tunnel *tunnel, int socket)
+void tunnel_add_sync(struct tunnel *tunnel, int socket)
 {
-	lane_add(tunnel, (struct lane){ MIRROR_LANE, 0, socket, true, true, true });
+	stream_add(tunnel, (struct tunnel_stream){ SYNC_STREAM, 0, socket, true, true, true });
 }
 
 static bool are_one_pipe(int left, int right)
@@ -51,7 +51,7 @@ static bool are_one_pipe(int left, int right)
 	       same_file(file_id_of(&a), file_id_of(&b));
 }
 
-/* A lane that cannot be added has number 0, and the other end gets nothing for it. */
+/* A stream that cannot be added has number 0, and the other end gets nothing for it. */
 static void wrap(struct tunnel *tunnel, struct frame *frame, struct buf *wrapped)
 {
 	bool is_spawn = frame->type == MESSAGE_SPAWN;
@@ -63,16 +63,16 @@ static void wrap(struct tunnel *tunnel, struct frame *frame, struct buf *wrapped
 	for (size_t i = 0; i < frame->fd_count; i++) {
 		if (i != STDERR_FILENO || !is_joined) {
 			int fd = take_fd(&frame->fds[i]);
-			const struct lane *lane =
+			const struct tunnel_stream *stream =
 				is_spawn && i == STDIN_FILENO
-					? input_lane_for(tunnel, frame->stream, fd)
-					: lane_add(tunnel,
-						   (struct lane){ tunnel->last_lane += 2,
-								  is_spawn ? frame->stream : 0, fd,
-								  !is_spawn, .reads = !is_spawn,
-								  .writes = true,
-								  .is_awaited = true });
-			id = lane ? lane->id : 0;
+					? input_stream_for(tunnel, frame->stream, fd)
+					: stream_add(tunnel,
+						     (struct tunnel_stream){
+							     tunnel->last_stream += 2,
+							     is_spawn ? frame->stream : 0, fd,
+							     !is_spawn, .reads = !is_spawn,
+							     .writes = true, .is_awaited = true });
+			id = stream ? stream->id : 0;
 		}
 		buf_add_u32(wrapped, id);
 	}
@@ -93,14 +93,14 @@ void tunnel_send(struct tunnel *tunnel, struct frame frame)
 
 static void accept_for_proxy(struct tunnel *tunnel)
 {
-	for (int fd; tunnel->lane_count < MOST_LANES &&
+	for (int fd; tunnel->stream_count < MOST_STREAMS &&
 		     (fd = accept4(tunnel->proxy, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
 		tunnel_send(tunnel, (struct frame){ MESSAGE_PROXY, .fds = { fd }, .fd_count = 1 });
 }
 
-static bool belongs_to(const struct lane *lane, uint32_t command)
+static bool belongs_to(const struct tunnel_stream *stream, uint32_t command)
 {
-	return command == MAIN_COMMAND || lane->command == command;
+	return command == MAIN_COMMAND || stream->command == command;
 }
 
 /* The supervisor takes what is in the pipes at an exit for all the output, so that must be there.
@@ -110,15 +110,15 @@ static void hold_exit(struct tunnel *tunnel, const struct frame *frame, struct b
 	struct held_exit **last = &tunnel->held;
 	if (frame->stream == MAIN_COMMAND && tunnel->proxy >= 0)
 		accept_for_proxy(tunnel);
-	for (size_t i = 0; i < tunnel->lane_count && frame->type != MESSAGE_GONE; i++) {
-		struct lane *lane = tunnel->lanes[i];
+	for (size_t i = 0; i < tunnel->stream_count && frame->type != MESSAGE_GONE; i++) {
+		struct tunnel_stream *stream = tunnel->streams[i];
 		int waiting = 0;
-		if (!belongs_to(lane, frame->stream))
+		if (!belongs_to(stream, frame->stream))
 			continue;
-		if (lane->reads)
-			ioctl(lane->fd, FIONREAD, &waiting);
+		if (stream->reads)
+			ioctl(stream->fd, FIONREAD, &waiting);
 		/* At the very end a socket's bytes may still be on their way to it. */
-		lane->awaited = lane->is_socket ? UINT64_MAX : lane->sent + (uint64_t)waiting;
+		stream->awaited = stream->is_socket ? UINT64_MAX : stream->sent + (uint64_t)waiting;
 	}
 	while (*last)
 		last = &(*last)->next;
@@ -127,10 +127,10 @@ static void hold_exit(struct tunnel *tunnel, const struct frame *frame, struct b
 	*wrapped = (struct buf){ 0 };
 }
 
-static bool is_owed(const struct lane *lane)
+static bool is_owed(const struct tunnel_stream *stream)
 {
-	return lane->is_awaited && lane->delivered < lane->awaited &&
-	       (lane->reads || lane->delivered < lane->sent);
+	return stream->is_awaited && stream->delivered < stream->awaited &&
+	       (stream->reads || stream->delivered < stream->sent);
 }
 
 /* The last exit waits for a connection only as long as cordon-egress would. Returns how long that
@@ -146,9 +146,9 @@ static int cut_stalled(struct tunnel *tunnel)
 	int64_t end = moved + STALL_MS < exit->since + DELIVERY_MS ? moved + STALL_MS
 								   : exit->since + DELIVERY_MS;
 	int64_t left = end - steady_clock_ms();
-	for (size_t i = 0; left <= 0 && i < tunnel->lane_count; i++)
-		if (tunnel->lanes[i]->is_socket && is_owed(tunnel->lanes[i]))
-			lane_reset(tunnel, tunnel->lanes[i]);
+	for (size_t i = 0; left <= 0 && i < tunnel->stream_count; i++)
+		if (tunnel->streams[i]->is_socket && is_owed(tunnel->streams[i]))
+			stream_reset(tunnel, tunnel->streams[i]);
 	return left > 0 ? (int)left : -1;
 }
 
@@ -157,8 +157,8 @@ static bool must_wait(const struct tunnel *tunnel, const struct held_exit *exit)
 	for (const struct held_exit *older = tunnel->held; older != exit; older = older->next)
 		if (older->command == exit->command || exit->command == MAIN_COMMAND)
 			return true;
-	for (size_t i = 0; i < tunnel->lane_count; i++)
-		if (belongs_to(tunnel->lanes[i], exit->command) && is_owed(tunnel->lanes[i]))
+	for (size_t i = 0; i < tunnel->stream_count; i++)
+		if (belongs_to(tunnel->streams[i], exit->command) && is_owed(tunnel->streams[i]))
 			return true;
 	return false;
 }
@@ -206,8 +206,9 @@ static int open_stdio(struct tunnel *tunnel, struct frame *frame, const uint32_t
 		else if (fd == STDERR_FILENO && ids[fd] == ids[STDOUT_FILENO])
 			frame->fds[fd] = fcntl(frame->fds[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0);
 		else if (ids[fd] && pipe2(ends, O_CLOEXEC) == 0 &&
-			 lane_add(tunnel, (struct lane){ ids[fd], frame->stream, ends[0],
-							 .reads = true, .is_awaited = true }))
+			 stream_add(tunnel,
+				    (struct tunnel_stream){ ids[fd], frame->stream, ends[0],
+							    .reads = true, .is_awaited = true }))
 			frame->fds[fd] = ends[1];
 		if (frame->fds[fd] < 0)
 			return fail(err, "there is no room for a command's pipes");
@@ -223,9 +224,9 @@ static int open_stdio(struct tunnel *tunnel, struct frame *frame, const uint32_t
 static bool open_connection(struct tunnel *tunnel, struct frame *frame, uint32_t id)
 {
 	int ends[2] = { -1, -1 };
-	bool is_open = id &&
-		       tunnel->connect_pair(tunnel, frame->type == MESSAGE_PROXY, ends) == 0 &&
-		       lane_add(tunnel, (struct lane){ id, 0, ends[0], true, true, true });
+	bool is_open =
+		id && tunnel->connect_pair(tunnel, frame->type == MESSAGE_PROXY, ends) == 0 &&
+		stream_add(tunnel, (struct tunnel_stream){ id, 0, ends[0], true, true, true });
 	if (!is_open) {
 		close_fd(&ends[1]);
 		channel_post(&tunnel->far, &(struct frame){ TUNNEL_RESET, id });
@@ -244,7 +245,7 @@ static int unwrap(struct tunnel *tunnel, const struct frame *wrapped, struct err
 			(count == 0 || count == (tunnel->is_inside ? 3 : 1));
 	for (uint32_t i = 0; is_whole && i < count; i++)
 		is_whole = slice_take_u32(&frame.payload, &ids[i]);
-	if (!is_whole || (count == 1 && ids[0] && (ids[0] % 2 == 0 || lane_find(tunnel, ids[0]))))
+	if (!is_whole || (count == 1 && ids[0] && (ids[0] % 2 == 0 || stream_find(tunnel, ids[0]))))
 		return fail(err, "a frame is malformed");
 	if (count == 3 && open_stdio(tunnel, &frame, ids, err) < 0) {
 		frame_close(&frame);
@@ -252,8 +253,8 @@ static int unwrap(struct tunnel *tunnel, const struct frame *wrapped, struct err
 	}
 	/* The supervisor reads no more output of a command that it has killed. */
 	for (size_t i = 0;
-	     i < tunnel->lane_count && tunnel->is_inside && frame.type == MESSAGE_KILL; i++)
-		tunnel->lanes[i]->is_awaited &= tunnel->lanes[i]->command != frame.stream;
+	     i < tunnel->stream_count && tunnel->is_inside && frame.type == MESSAGE_KILL; i++)
+		tunnel->streams[i]->is_awaited &= tunnel->streams[i]->command != frame.stream;
 	if (tunnel->is_inside && frame.type == MESSAGE_INPUT_DONE)
 		input_release(tunnel, frame.stream);
 	else if (count != 1 || open_connection(tunnel, &frame, ids[0]))
@@ -275,7 +276,7 @@ static enum channel_state read_side(struct tunnel *tunnel, struct channel *side,
 			status = fail(err, "descriptors came through the tunnel");
 		else
 			status = frame.type == TUNNEL_FRAME ? unwrap(tunnel, &frame, err)
-							    : lane_hear(tunnel, &frame, err);
+							    : stream_handle(tunnel, &frame, err);
 		frame_close(&frame);
 		if (status < 0)
 			return CHANNEL_BROKEN;
@@ -292,7 +293,7 @@ static struct pollfd interest_in(const struct channel *side, bool reads)
 enum channel_state tunnel_turn(struct tunnel *tunnel, int also, bool *also_ready, struct error *err)
 {
 	struct pollfd *events = tunnel->events;
-	size_t lanes = tunnel->lane_count;
+	size_t streams = tunnel->stream_count;
 	/* Inside, far is always read, so the two ends cannot wait for each other. */
 	bool reads_far =
 		tunnel->is_inside || (!channel_is_congested(&tunnel->near) &&
@@ -306,20 +307,21 @@ enum channel_state tunnel_turn(struct tunnel *tunnel, int also, bool *also_ready
 		events[ON_FAR_OUTPUT].fd = tunnel->far.first ? tunnel->far.output : -1;
 	}
 	events[ON_PROXY] =
-		(struct pollfd){ reads_near && lanes < MOST_LANES ? tunnel->proxy : -1, POLLIN };
+		(struct pollfd){ reads_near && streams < MOST_STREAMS ? tunnel->proxy : -1,
+				 POLLIN };
 	events[ON_OTHER] = (struct pollfd){ also, POLLIN };
-	for (size_t i = 0; i < lanes; i++) {
-		short wanted = lane_interest(tunnel, tunnel->lanes[i]);
-		events[ON_LANES + i] =
-			(struct pollfd){ wanted ? tunnel->lanes[i]->fd : -1, wanted };
+	for (size_t i = 0; i < streams; i++) {
+		short wanted = stream_interest(tunnel, tunnel->streams[i]);
+		events[ON_STREAMS + i] =
+			(struct pollfd){ wanted ? tunnel->streams[i]->fd : -1, wanted };
 	}
 	bool is_busy = (reads_near && tunnel->has_more_near) || (reads_far && tunnel->has_more_far);
-	if (poll(events, ON_LANES + lanes, is_busy ? 0 : tunnel->patience_ms) < 0)
+	if (poll(events, ON_STREAMS + streams, is_busy ? 0 : tunnel->timeout_ms) < 0)
 		return errno == EINTR ? CHANNEL_IDLE : fail_errno(err, "cannot wait for events");
 	*also_ready = events[ON_OTHER].revents;
-	for (size_t i = 0; i < lanes; i++)
-		if (events[ON_LANES + i].revents)
-			lane_serve(tunnel, tunnel->lanes[i], events[ON_LANES + i].revents);
+	for (size_t i = 0; i < streams; i++)
+		if (events[ON_STREAMS + i].revents)
+			stream_serve(tunnel, tunnel->streams[i], events[ON_STREAMS + i].revents);
 	if (events[ON_PROXY].revents)
 		accept_for_proxy(tunnel);
 	enum channel_state near = CHANNEL_IDLE, far = CHANNEL_IDLE;
@@ -332,10 +334,10 @@ enum channel_state tunnel_turn(struct tunnel *tunnel, int also, bool *also_ready
 			(near = read_side(tunnel, &tunnel->near, err)) == CHANNEL_FRAME;
 	int stall_ms = cut_stalled(tunnel),
 	    report_ms = tunnel->is_inside ? input_report_due(tunnel) : -1;
-	tunnel->patience_ms =
+	tunnel->timeout_ms =
 		stall_ms < 0 || (report_ms >= 0 && report_ms < stall_ms) ? report_ms : stall_ms;
 	release_exits(tunnel);
-	lanes_prune(tunnel);
+	streams_prune(tunnel);
 	struct error unsent; /* a side that has gone shows when it is read */
 	channel_flush(&tunnel->near, &unsent);
 	channel_flush(&tunnel->far, &unsent);

@@ -64,7 +64,7 @@ static void add_git_lines(struct arena *arena, const char *path, struct buf *lin
 }
 
 /* Of the operator's git settings only these go in: the rest may name helpers or hold tokens. */
-void furnish_git(struct arena *arena, const struct plan *plan, struct view *view)
+void environment_add_git(struct arena *arena, const struct plan *plan, struct view *view)
 {
 	static const char *const passed[][2] = {
 		{ "user", "name" },     { "user", "email" }, { "init", "defaultbranch" },
@@ -110,7 +110,7 @@ static void add_etc(struct arena *arena, const struct plan *plan, struct view *v
 		 "127.0.0.1 localhost cordon\n::1 localhost ip6-localhost\n");
 	add_file(arena, view, "/etc/hostname", "cordon\n");
 	add_file(arena, view, "/etc/resolv.conf", "nameserver " RESOLVER_TEXT "\n");
-	furnish_git(arena, plan, view);
+	environment_add_git(arena, plan, view);
 	/* Set-up's root has the image's own files, and may change them. */
 	if (identity->uid == 0)
 		return;
@@ -162,8 +162,8 @@ static void link_mounts_into_home(struct arena *arena, const struct policy *poli
 	}
 }
 
-int furnish_view(struct arena *arena, const struct plan *plan, const struct store *store,
-		 struct view *view, struct error *err)
+int environment_make_view(struct arena *arena, const struct plan *plan, const struct store *store,
+			  struct view *view, struct error *err)
 {
 	const struct policy *policy = plan->policy;
 	*view = (struct view){ .scratch_size = policy->limits.tmp.value };
@@ -184,7 +184,7 @@ int furnish_view(struct arena *arena, const struct plan *plan, const struct stor
 const char *path_inside(struct arena *arena, const struct plan *plan, const char *host_path)
 {
 	const char *real = path_real(arena, host_path);
-	vec_each(root, &plan->watch.rules.roots) {
+	vec_each(root, &plan->sweep.rules.roots) {
 		const char *below = real ? path_within(root->path, real) : NULL;
 		if (below)
 			return path_join(arena, root->at, below);
@@ -239,8 +239,8 @@ static const char *set_image_variables(struct arena *arena, const struct plan *p
 	return search;
 }
 
-void furnish_command(struct arena *arena, const struct plan *plan, const char *run_id,
-		     struct spawn *spawn)
+void environment_for_command(struct arena *arena, const struct plan *plan, const char *run_id,
+			     struct spawn *spawn)
 {
 	const struct policy *policy = plan->policy;
 	const char *here = policy->workspace.path ? path_inside(arena, plan, ".") : NULL;

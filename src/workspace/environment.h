@@ -8,12 +8,12 @@
 #define GIT_EXCLUDES CORDON_FOLDER "/git-excludes"
 #define GIT_SETTINGS CORDON_FOLDER "/gitconfig"
 
-int furnish_view(struct arena *arena, const struct plan *plan, const struct store *store,
-		 struct view *view, struct error *err);
+int environment_make_view(struct arena *arena, const struct plan *plan, const struct store *store,
+			  struct view *view, struct error *err);
 /* Adds git's settings to the view's files, and readies its indexes for the plan's masks. */
-void furnish_git(struct arena *arena, const struct plan *plan, struct view *view);
+void environment_add_git(struct arena *arena, const struct plan *plan, struct view *view);
 /* Fills in the working folder and the environment. */
-void furnish_command(struct arena *arena, const struct plan *plan, const char *run_id,
-		     struct spawn *spawn);
+void environment_for_command(struct arena *arena, const struct plan *plan, const char *run_id,
+			     struct spawn *spawn);
 /* Where a host path shows inside, or NULL. */
 const char *path_inside(struct arena *arena, const struct plan *plan, const char *host_path);

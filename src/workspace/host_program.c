@@ -18,7 +18,7 @@ static bool sandbox_can_write(struct arena *arena, const struct plan *plan, cons
 	vec_each(step, &trail.steps) {
 		if (path_within(path_join(arena, plan->state_path, "homes"), *step))
 			return true;
-		vec_each(root, &plan->watch.rules.roots) {
+		vec_each(root, &plan->sweep.rules.roots) {
 			const char *below = path_within(root->path, *step);
 			/* A path that only passes through a grant's own folder, as ../tool does, is
 			 * safe. */

@@ -37,7 +37,7 @@ static const char *installation_of(struct arena *arena, const char *program)
 static void suggest(struct arena *arena, const struct plan *plan, const char *program,
 		    string_list *mounts)
 {
-	if (decide_path(arena, &plan->watch.rules, program, false).access != ACCESS_ABSENT)
+	if (decide_path(arena, &plan->sweep.rules, program, false).access != ACCESS_ABSENT)
 		return;
 	vec_each(mount, mounts)
 		if (path_within(*mount, program))

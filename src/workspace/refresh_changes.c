@@ -8,35 +8,35 @@ enum {
 	MOST_OWN_SECRETS = 1000
 };
 
-static void put(struct tending *tending, const char *path, unsigned change)
+static void put(struct refresh *refresh, const char *path, unsigned change)
 {
-	if (json_object_set_new_nocheck(tending->unreported, path, json_integer(change)) < 0)
+	if (json_object_set_new_nocheck(refresh->unreported, path, json_integer(change)) < 0)
 		must_have(NULL);
 }
 
-static bool is_noted_as(const struct tending *tending, const char *path, enum change_kind kind)
+static bool is_noted_as(const struct refresh *refresh, const char *path, enum change_kind kind)
 {
-	const json_t *change = json_object_get(tending->unreported, path);
+	const json_t *change = json_object_get(refresh->unreported, path);
 	return change && (json_integer_value(change) & ~HELD) == kind;
 }
 
 void unreported_note(void *folder, const char *path, enum change_kind kind)
 {
-	struct tending *tending = ((struct tended_folder *)folder)->tending;
-	if (tending->is_muted)
+	struct refresh *refresh = ((struct refreshed_folder *)folder)->refresh;
+	if (refresh->is_muted)
 		return;
-	if (!is_noted_as(tending, path, CHANGE_ADDED))
-		put(tending, path,
-		    is_noted_as(tending, path, CHANGE_DELETED) ? CHANGE_MODIFIED : kind);
+	if (!is_noted_as(refresh, path, CHANGE_ADDED))
+		put(refresh, path,
+		    is_noted_as(refresh, path, CHANGE_DELETED) ? CHANGE_MODIFIED : kind);
 	else if (kind == CHANGE_DELETED)
-		json_object_del(tending->unreported, path);
+		json_object_del(refresh->unreported, path);
 }
 
 /* The sweep has taken the file, so one that was there before has been noted as deleted. */
-void unreported_note_held(struct tending *tending, const char *path)
+void unreported_note_held(struct refresh *refresh, const char *path)
 {
-	put(tending, path,
-	    HELD | (is_noted_as(tending, path, CHANGE_DELETED) ? CHANGE_MODIFIED : CHANGE_ADDED));
+	put(refresh, path,
+	    HELD | (is_noted_as(refresh, path, CHANGE_DELETED) ? CHANGE_MODIFIED : CHANGE_ADDED));
 }
 
 static bool has_inode(const known_files *files, ino_t ino)
@@ -48,34 +48,34 @@ static bool has_inode(const known_files *files, ino_t ino)
 }
 
 /* A hidden file is listed as new, too, when a folder above it is renamed. */
-static bool was_hidden(const struct tending *tending, const char *path, const struct stat *st)
+static bool was_hidden(const struct refresh *refresh, const char *path, const struct stat *st)
 {
-	const struct plan *plan = &tending->sandbox->plan;
-	return is_hidden_in(tending, plan->policy->workspace.at, path) || st->st_nlink > 1 ||
-	       has_inode(&plan->watch.hidden, st->st_ino) ||
-	       (tending->newest && has_inode(&tending->newest->plan.watch.hidden, st->st_ino));
+	const struct plan *plan = &refresh->sandbox->plan;
+	return is_hidden_in(refresh, plan->policy->workspace.at, path) || st->st_nlink > 1 ||
+	       has_inode(&plan->sweep.hidden, st->st_ino) ||
+	       (refresh->newest && has_inode(&refresh->newest->plan.sweep.hidden, st->st_ino));
 }
 
-static void note_own_secret(struct tending *tending, const char *path, const struct stat *st)
+static void note_own_secret(struct refresh *refresh, const char *path, const struct stat *st)
 {
-	struct arena *arena = tending->sandbox->arena;
-	vec_each(own, &tending->own_secrets)
+	struct arena *arena = refresh->sandbox->arena;
+	vec_each(own, &refresh->own_secrets)
 		if (text_equal(own->path, path)) {
 			*own = known_file_of(arena, path, st);
 			return;
 		}
-	if (tending->own_secrets.len < MOST_OWN_SECRETS)
-		vec_push(arena, &tending->own_secrets, known_file_of(arena, path, st));
+	if (refresh->own_secrets.len < MOST_OWN_SECRETS)
+		vec_push(arena, &refresh->own_secrets, known_file_of(arena, path, st));
 }
 
-void note_own_secrets(struct tending *tending)
+void note_own_secrets(struct refresh *refresh)
 {
-	const struct path_rules *rules = &tending->sandbox->plan.watch.rules;
+	const struct path_rules *rules = &refresh->sandbox->plan.sweep.rules;
 	const char *path;
 	json_t *unused;
 	if (rules->policy->workspace.mode != WORKSPACE_DIRECT)
 		return;
-	json_object_foreach(tending->unreported, path, unused) {
+	json_object_foreach(refresh->unreported, path, unused) {
 		auto_arena struct arena arena = { 0 };
 		const char *whole = path_join(&arena, rules->roots.at[0].path, path);
 		struct place place = place_of(rules, rules->roots.at, whole, false);
@@ -83,26 +83,26 @@ void note_own_secrets(struct tending *tending)
 		if ((decide_secrecy(rules, &place).suspect ||
 		     decide_path(&arena, rules, whole, false).access == ACCESS_HIDDEN) &&
 		    lstat(whole, &st) == 0 && S_ISREG(st.st_mode) &&
-		    !was_hidden(tending, path, &st))
-			note_own_secret(tending, whole, &st);
+		    !was_hidden(refresh, path, &st))
+			note_own_secret(refresh, whole, &st);
 	}
 }
 
-json_t *unreported_take(struct tending *tending)
+json_t *unreported_take(struct refresh *refresh)
 {
 	static const char *const kinds[] = { "added", "modified", "deleted" };
-	struct sandbox *sandbox = tending->sandbox;
-	const struct policy *policy = sandbox->request->policy;
+	struct sandbox *sandbox = refresh->sandbox;
+	const struct policy *policy = sandbox->spec->policy;
 	auto_arena struct arena arena = { 0 };
-	json_auto_t *taken = tending->unreported;
+	json_auto_t *taken = refresh->unreported;
 	struct changes changes = { 0 };
 	const char *path;
 	json_t *value;
-	tending->unreported = must_have(json_object());
+	refresh->unreported = must_have(json_object());
 	json_object_foreach(taken, path, value) {
 		json_int_t change = json_integer_value(value);
 		if (change & HELD || policy->workspace.mode != WORKSPACE_DIRECT ||
-		    !is_hidden_in(tending, policy->workspace.at, path))
+		    !is_hidden_in(refresh, policy->workspace.at, path))
 			vec_push(&arena, &changes.found,
 				 (struct change){ path, kinds[change & ~HELD],
 						  change & HELD || staging_holds(sandbox, path) });

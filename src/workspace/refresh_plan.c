@@ -4,9 +4,9 @@
 #include "workspace/environment.h"
 #include "workspace/refresh_state.h"
 
-bool is_tended(const struct sandbox *sandbox, const struct granted_root *root)
+bool is_refreshed(const struct sandbox *sandbox, const struct granted_root *root)
 {
-	if (root->is_workspace && sandbox->request->policy->workspace.mode != WORKSPACE_DIRECT)
+	if (root->is_workspace && sandbox->spec->policy->workspace.mode != WORKSPACE_DIRECT)
 		return false;
 	vec_each(share, &sandbox->view.shares)
 		if (text_equal(share->at, root->at))
@@ -37,12 +37,12 @@ static bool shares_hide(const share_list *shares, const char *at, const char *pa
 	return false;
 }
 
-bool is_hidden_in(const struct tending *tending, const char *at, const char *path)
+bool is_hidden_in(const struct refresh *refresh, const char *at, const char *path)
 {
-	return shares_hide(tending->adopted ? &tending->adopted->plan.shares
-					    : &tending->sandbox->view.shares,
+	return shares_hide(refresh->adopted ? &refresh->adopted->plan.shares
+					    : &refresh->sandbox->view.shares,
 			   at, path) ||
-	       (tending->newest && shares_hide(&tending->newest->plan.shares, at, path));
+	       (refresh->newest && shares_hide(&refresh->newest->plan.shares, at, path));
 }
 
 void later_plan_free(struct later_plan *later)
@@ -65,28 +65,28 @@ static int check_same_folder(const struct sandbox *sandbox, const struct share *
 		    share->source);
 }
 
-static int keep_tended_shares(const struct sandbox *sandbox, struct later_plan *later,
-			      struct error *err)
+static int keep_refreshed_shares(const struct sandbox *sandbox, struct later_plan *later,
+				 struct error *err)
 {
 	struct plan *plan = &later->plan;
 	share_list shares = { 0 };
 	known_files hidden = { 0 };
 	for (size_t i = 0; i < plan->shares.len; i++) {
-		if (!is_tended(sandbox, &sandbox->plan.watch.rules.roots.at[i]))
+		if (!is_refreshed(sandbox, &sandbox->plan.sweep.rules.roots.at[i]))
 			continue;
 		if (check_same_folder(sandbox, &plan->shares.at[i], err) < 0)
 			return -1;
 		vec_push(&later->arena, &shares, plan->shares.at[i]);
 	}
 	/* A secret beside a staged copy is never uncovered, whatever the host does to it. */
-	vec_each(file, &plan->watch.hidden)
+	vec_each(file, &plan->sweep.hidden)
 		vec_each(share, &shares)
 			if (path_within(share->source, file->path)) {
 				vec_push(&later->arena, &hidden, *file);
 				break;
 			}
 	plan->shares = shares;
-	plan->watch.hidden = hidden;
+	plan->sweep.hidden = hidden;
 	return 0;
 }
 
@@ -104,17 +104,18 @@ static int keep_password_hidden(struct later_plan *later, struct error *err)
 	return 0;
 }
 
-static bool is_guarded(const struct watch *watch, const char *path)
+static bool is_guarded(const struct sweep_plan *sweep_plan, const char *path)
 {
-	return watch->guarded.len && bsearch(&path, watch->guarded.at, watch->guarded.len,
-					     sizeof *watch->guarded.at, compare_strings);
+	return sweep_plan->guarded.len &&
+	       bsearch(&path, sweep_plan->guarded.at, sweep_plan->guarded.len,
+		       sizeof *sweep_plan->guarded.at, compare_strings);
 }
 
 /*
  * A new file that the host could execute is the sweep's business while a process runs. To guard it
  * and pin its folders would only break a clone that is under way.
  */
-static void leave_new_files_to_sweep(struct tending *tending, struct later_plan *later,
+static void leave_new_files_to_sweep(struct refresh *refresh, struct later_plan *later,
 				     struct share *share)
 {
 	const struct guard *first = share->guards.at;
@@ -127,8 +128,8 @@ static void leave_new_files_to_sweep(struct tending *tending, struct later_plan 
 				       ? left && path_within(below, left) &&
 						 !(kept && path_within(below, kept))
 				       : first[i].kind == GUARD_READ_ONLY &&
-						 is_guarded(&later->plan.watch, path) &&
-						 !is_guarded(&tending->sandbox->plan.watch, path);
+						 is_guarded(&later->plan.sweep, path) &&
+						 !is_guarded(&refresh->sandbox->plan.sweep, path);
 		*(is_left ? &left : &kept) = below;
 		if (!is_left)
 			share->guards.at[--start] = first[i];
@@ -139,7 +140,7 @@ static void leave_new_files_to_sweep(struct tending *tending, struct later_plan 
 	}
 }
 
-static int apply_plan(struct tending *tending, struct later_plan *later, bool is_idle,
+static int apply_plan(struct refresh *refresh, struct later_plan *later, bool is_idle,
 		      struct error *err)
 {
 	struct arena *arena = &later->arena;
@@ -147,66 +148,66 @@ static int apply_plan(struct tending *tending, struct later_plan *later, bool is
 	string_list *excludes = &later->plan.git_excludes;
 	/* A staged copy stays as it was made, and while a process runs no guard is lifted. */
 	if (later->plan.policy->workspace.mode == WORKSPACE_STAGED)
-		vec_each(line, &tending->launch_excludes)
+		vec_each(line, &refresh->launch_excludes)
 			vec_push(arena, excludes, *line);
-	vec_sort(&later->plan.watch.guarded, compare_strings);
+	vec_sort(&later->plan.sweep.guarded, compare_strings);
 	if (!is_idle) {
-		vec_each(line, &tending->sandbox->plan.git_excludes)
+		vec_each(line, &refresh->sandbox->plan.git_excludes)
 			vec_push(arena, excludes, *line);
 		vec_each(share, &later->plan.shares)
-			leave_new_files_to_sweep(tending, later, share);
+			leave_new_files_to_sweep(refresh, later, share);
 	}
 	/* With a line in it, the file is always there and commands are always told of it. */
 	vec_push(arena, excludes, "");
 	if (!is_idle || later->plan.policy->workspace.mode == WORKSPACE_STAGED)
-		later->plan.edited_count += tending->sandbox->plan.edited_count;
-	furnish_git(arena, &later->plan, &order.wanted);
-	return reguard_apply(&tending->reguard, &order, err);
+		later->plan.edited_count += refresh->sandbox->plan.edited_count;
+	environment_add_git(arena, &later->plan, &order.wanted);
+	return reguard_apply(&refresh->reguard, &order, err);
 }
 
 /* The roots and their descriptors stay the launch's. */
-static int adopt(struct tending *tending, struct later_plan *later, struct error *err)
+static int adopt(struct refresh *refresh, struct later_plan *later, struct error *err)
 {
-	struct sandbox *sandbox = tending->sandbox;
-	struct watch watch = sandbox->plan.watch;
-	watch.guarded = later->plan.watch.guarded;
-	watch.hidden = later->plan.watch.hidden;
-	watch.awaited = later->plan.watch.awaited;
-	watch.tree_programs = later->plan.watch.tree_programs;
-	json_auto_t *saved = watch_to_json(&watch);
-	if (!json_equal(saved, tending->noted_watch)) {
+	struct sandbox *sandbox = refresh->sandbox;
+	struct sweep_plan sweep_plan = sandbox->plan.sweep;
+	sweep_plan.guarded = later->plan.sweep.guarded;
+	sweep_plan.hidden = later->plan.sweep.hidden;
+	sweep_plan.awaited = later->plan.sweep.awaited;
+	sweep_plan.tree_programs = later->plan.sweep.tree_programs;
+	json_auto_t *saved = sweep_plan_to_json(&sweep_plan);
+	if (!json_equal(saved, refresh->saved_sweep_plan)) {
 		if (live_note(&sandbox->run, json_pack("{sO}", "watch", saved), err) < 0)
 			return -1;
-		json_decref(tending->noted_watch);
-		tending->noted_watch = json_incref(saved);
-		json_object_clear(tending->told);
+		json_decref(refresh->saved_sweep_plan);
+		refresh->saved_sweep_plan = json_incref(saved);
+		json_object_clear(refresh->told);
 	}
-	sandbox->plan.watch = watch;
+	sandbox->plan.sweep = sweep_plan;
 	sandbox->plan.edited_count = later->plan.edited_count;
 	sandbox->plan.git_excludes = later->plan.git_excludes;
-	later_plan_free(tending->adopted);
-	tending->adopted = later;
+	later_plan_free(refresh->adopted);
+	refresh->adopted = later;
 	return 0;
 }
 
-int renew_plan(struct tending *tending, bool is_idle, struct error *err)
+int renew_plan(struct refresh *refresh, bool is_idle, struct error *err)
 {
-	const struct plan *first = &tending->sandbox->plan;
+	const struct plan *first = &refresh->sandbox->plan;
 	struct later_plan *later = must_have(calloc(1, sizeof *later));
 	later->plan = (struct plan){ .policy = first->policy,
 				     .state_path = first->state_path,
 				     .own_files = first->own_files,
 				     .image = first->image,
-				     .own_secrets = tending->own_secrets };
+				     .own_secrets = refresh->own_secrets };
 	int status = plan_make(&later->arena, &later->plan, err);
-	watch_close(&later->plan.watch);
-	if (status < 0 || keep_tended_shares(tending->sandbox, later, err) < 0 ||
-	    keep_password_hidden(later, err) < 0 || apply_plan(tending, later, is_idle, err) < 0 ||
-	    (is_idle && adopt(tending, later, err) < 0)) {
+	sweep_plan_close(&later->plan.sweep);
+	if (status < 0 || keep_refreshed_shares(refresh->sandbox, later, err) < 0 ||
+	    keep_password_hidden(later, err) < 0 || apply_plan(refresh, later, is_idle, err) < 0 ||
+	    (is_idle && adopt(refresh, later, err) < 0)) {
 		later_plan_free(later);
 		return -1;
 	}
-	later_plan_free(tending->newest);
-	tending->newest = is_idle ? NULL : later;
+	later_plan_free(refresh->newest);
+	refresh->newest = is_idle ? NULL : later;
 	return 0;
 }

@@ -15,8 +15,8 @@
 
 enum {
 	/* An export that holds the lock may itself be waiting for this supervisor. */
-	LOCK_PATIENCE_MS = 10000,
-	STDERR_PATIENCE_MS = 10000,
+	LOCK_TIMEOUT_MS = 10000,
+	STDERR_TIMEOUT_MS = 10000,
 	MOST_NAMED = 10,
 	/* For the result twice over, as an export needs it, and for the baseline. */
 	RESERVE = 4 << 20,
@@ -46,8 +46,8 @@ static struct share *workspace_share(struct sandbox *sandbox)
 	abort();
 }
 
-int staging_plant_seeds(struct arena *arena, const struct run_request *request, int tree,
-			uid_t owner, gid_t group, struct error *err)
+int staging_plant_seeds(struct arena *arena, const struct run_spec *request, int tree, uid_t owner,
+			gid_t group, struct error *err)
 {
 	vec_each(seed, &request->seeds) {
 		struct stat st;
@@ -83,7 +83,7 @@ static void keep_room_for_log(struct sandbox *sandbox)
 int staging_begin(struct sandbox *sandbox, struct error *err)
 {
 	struct arena *arena = sandbox->arena;
-	const struct policy *policy = sandbox->request->policy;
+	const struct policy *policy = sandbox->spec->policy;
 	if (policy->workspace.mode != WORKSPACE_STAGED)
 		return 0;
 	struct share *share = workspace_share(sandbox);
@@ -101,7 +101,7 @@ int staging_begin(struct sandbox *sandbox, struct error *err)
 	int found = stage_open(arena, &sandbox->run, &staging->stage, err);
 	if (found <= 0)
 		return found < 0 ? -1 : fail(err, "the staged copy was removed as it was made");
-	if (staging_plant_seeds(arena, sandbox->request, staging->stage.tree, staging->stage.owner,
+	if (staging_plant_seeds(arena, sandbox->spec, staging->stage.tree, staging->stage.owner,
 				staging->stage.group, err) < 0)
 		return -1;
 	share->source = arena_printf(arena, "%s/runs/%s/" STAGE_FOLDER "/" STAGE_TREE,
@@ -115,7 +115,7 @@ int staging_begin(struct sandbox *sandbox, struct error *err)
 	growth_begin(&staging->growth, job.bytes, job.entries, policy->limits.disk.value);
 	growth_take_reserve(&staging->growth, staging->stage.dir,
 			    RESERVE + RESERVE_AN_ENTRY * job.entries +
-				    RESERVE_A_CAPTURED_BYTE * sandbox->request->capture_size);
+				    RESERVE_A_CAPTURED_BYTE * sandbox->spec->capture_size);
 	keep_room_for_log(sandbox);
 	return 0;
 }
@@ -127,9 +127,9 @@ int staging_folder(const struct sandbox *sandbox)
 
 uint64_t staging_first_size(const struct sandbox *sandbox)
 {
-	return sandbox->staging ? sandbox->staging->growth.allowed -
-					  sandbox->request->policy->limits.disk.value
-				: 0;
+	return sandbox->staging
+		       ? sandbox->staging->growth.allowed - sandbox->spec->policy->limits.disk.value
+		       : 0;
 }
 
 bool staging_is_over(const struct sandbox *sandbox)
@@ -228,7 +228,7 @@ static int list_changes(const struct comparison *comparison, struct error *err)
 		auto_arena struct arena arena = { 0 };
 		if (change->implied)
 			continue;
-		if (poll(&(struct pollfd){ STDERR_FILENO, POLLOUT, 0 }, 1, STDERR_PATIENCE_MS) == 0)
+		if (poll(&(struct pollfd){ STDERR_FILENO, POLLOUT, 0 }, 1, STDERR_TIMEOUT_MS) == 0)
 			return fail(err,
 				    "nothing was exported, since nobody reads the list on stderr");
 		say("%s", change_describe(&arena, change));
@@ -278,7 +278,7 @@ static void note_exported(json_t *changes, const struct comparison *comparison)
 
 static int dispose(struct sandbox *sandbox, struct stage *stage, struct error *err)
 {
-	enum disposal disposal = sandbox->request->disposal;
+	enum disposal disposal = sandbox->spec->disposal;
 	struct comparison comparison;
 	struct error unsettled;
 	if (stage_compare(stage, &comparison, err) < 0) {
@@ -293,7 +293,7 @@ static int dispose(struct sandbox *sandbox, struct stage *stage, struct error *e
 	if (is_over)
 		overrule_with_limit(sandbox);
 	/* A guest may have had more than its copies take up here. */
-	is_over |= (sandbox->boundary.mirror.state & GUEST_OVER_DISK) != 0;
+	is_over |= (sandbox->boundary.sync.state & GUEST_OVER_DISK) != 0;
 	if (disposal == DISPOSAL_DISCARD)
 		return stage_drop(stage->run, err);
 	int status = 0;
@@ -309,7 +309,7 @@ static int dispose(struct sandbox *sandbox, struct stage *stage, struct error *e
 		add_notice(sandbox, "nothing was exported, since the changes are incomplete");
 	else if (disposal == DISPOSAL_EXPORT)
 		status = export_changes(sandbox, stage, &comparison, err);
-	if (disposal == DISPOSAL_EXPORT && sandbox->request->is_gateway)
+	if (disposal == DISPOSAL_EXPORT && sandbox->spec->is_gateway)
 		note_exported(sandbox->result.changes, &comparison);
 	if (disposal != DISPOSAL_EXPORT)
 		mark_conflicts(stage, &comparison);
@@ -328,7 +328,7 @@ int staging_finish(struct sandbox *sandbox, struct error *err)
 		return 0;
 	if (!sandbox->command_sent && !sandbox->launched)
 		return stage_drop(&sandbox->run, err);
-	int found = stage_take(&arena, &sandbox->run, LOCK_PATIENCE_MS, &stage, err);
+	int found = stage_take(&arena, &sandbox->run, LOCK_TIMEOUT_MS, &stage, err);
 	if (found < 0)
 		error_append(err, "the changes are kept, and `cordon diff %s` lists them",
 			     sandbox->run.id);

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-struct run_request;
+struct run_spec;
 struct sandbox;
 struct staging;
 
@@ -37,5 +37,5 @@ void staging_close(struct sandbox *sandbox);
 /* Stores whether a guest's changes may have come back only in part. */
 int staging_mark_incomplete(struct sandbox *sandbox, bool is_incomplete, struct error *err);
 /* tree is a staged copy, which belongs to owner and group. */
-int staging_plant_seeds(struct arena *arena, const struct run_request *request, int tree,
-			uid_t owner, gid_t group, struct error *err);
+int staging_plant_seeds(struct arena *arena, const struct run_spec *request, int tree, uid_t owner,
+			gid_t group, struct error *err);

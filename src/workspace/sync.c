@@ -14,7 +14,7 @@ enum {
 
 static void act_on_state(struct sandbox *sandbox)
 {
-	uint64_t state = sandbox->boundary.mirror.state;
+	uint64_t state = sandbox->boundary.sync.state;
 	if (state & (GUEST_OUT_OF_MEMORY | GUEST_OVER_DISK))
 		sandbox_hit_limit(sandbox, state & GUEST_OUT_OF_MEMORY ? "memory" : "disk");
 	if (state & GUEST_INIT_DIED)
@@ -29,9 +29,9 @@ static void act_on_state(struct sandbox *sandbox)
 /* Clean-up finds out whether a limit was the cause. */
 static void lose_guest(struct sandbox *sandbox, const struct error *err)
 {
-	if (!sandbox->last_words)
-		sandbox->last_words = arena_printf(sandbox->arena, "%s failed: %s",
-						   sandbox->request->policy->runtime, err->text);
+	if (!sandbox->runtime_error)
+		sandbox->runtime_error = arena_printf(sandbox->arena, "%s failed: %s",
+						      sandbox->spec->policy->runtime, err->text);
 }
 
 static int check_going_on(void *user, struct error *err)
@@ -48,45 +48,46 @@ static int check_going_on(void *user, struct error *err)
  * The mark is stored first, since the supervisor too may die half-way. It stays while a process
  * runs, which can rename a file again before it is sent.
  */
-static int pull(struct sandbox *sandbox, struct note note, const struct patience *patience,
+static int pull(struct sandbox *sandbox, struct message message, const struct sync_wait *timeout,
 		struct error *err)
 {
-	bool is_settled = note.number[0] || gateway_is_idle(&sandbox->gateway);
+	bool is_settled = message.number[0] || gateway_is_idle(&sandbox->gateway);
 	if (staging_mark_incomplete(sandbox, true, err) < 0 ||
-	    mirror_ask(sandbox->arena, &sandbox->boundary, MIRROR_PULL, note, patience, err) < 0)
+	    guest_sync_ask(sandbox->arena, &sandbox->boundary, SYNC_PULL, message, timeout, err) <
+		    0)
 		return -1;
 	return is_settled ? staging_mark_incomplete(sandbox, false, err) : 0;
 }
 
-static void ask(struct sandbox *sandbox, uint32_t type, struct note note)
+static void ask(struct sandbox *sandbox, uint32_t type, struct message message)
 {
-	struct patience patience = { SILENCE_MS, check_going_on, sandbox };
+	struct sync_wait timeout = { SILENCE_MS, check_going_on, sandbox };
 	struct error err;
-	if (!sandbox->boundary.is_mirrored || !sandbox->command_sent || sandbox->concluded)
+	if (!sandbox->boundary.needs_sync || !sandbox->command_sent || sandbox->concluded)
 		return;
-	int status = type == MIRROR_PULL ? pull(sandbox, note, &patience, &err)
-					 : mirror_ask(sandbox->arena, &sandbox->boundary, type,
-						      note, &patience, &err);
+	int status = type == SYNC_PULL ? pull(sandbox, message, &timeout, &err)
+				       : guest_sync_ask(sandbox->arena, &sandbox->boundary, type,
+							message, &timeout, &err);
 	if (status < 0 && !sandbox->concluded)
 		lose_guest(sandbox, &err);
 	act_on_state(sandbox);
 }
 
-void copies_pull(struct sandbox *sandbox)
+void workspace_sync_pull(struct sandbox *sandbox)
 {
-	ask(sandbox, MIRROR_PULL, (struct note){ 0 });
-	sandbox->has_fresh_copies = true;
+	ask(sandbox, SYNC_PULL, (struct message){ 0 });
+	sandbox->is_sync_fresh = true;
 }
 
 /* Without a process there is no mapping, so a large program need not come back at each use. */
 static void pull_with_file(struct sandbox *sandbox, const char *path)
 {
 	uint64_t most = gateway_is_idle(&sandbox->gateway) ? MIB : MAX_SCRIPT_BYTES;
-	ask(sandbox, MIRROR_PULL, (struct note){ { false, most }, path });
-	sandbox->has_fresh_copies = true;
+	ask(sandbox, SYNC_PULL, (struct message){ { false, most }, path });
+	sandbox->is_sync_fresh = true;
 }
 
-void copies_refresh(void *user, const char *path, bool with_content)
+void workspace_sync_path(void *user, const char *path, bool with_content)
 {
 	struct sandbox *sandbox = user;
 	bool is_copied = false, leads_to_share = false;
@@ -96,21 +97,21 @@ void copies_refresh(void *user, const char *path, bool with_content)
 	}
 	if (is_copied && with_content)
 		pull_with_file(sandbox, path);
-	else if (!sandbox->has_fresh_copies && (is_copied || leads_to_share))
-		copies_pull(sandbox);
+	else if (!sandbox->is_sync_fresh && (is_copied || leads_to_share))
+		workspace_sync_pull(sandbox);
 	bool is_top = false;
 	array_each(folder, scratch_folders)
 		is_top |= text_equal(path, *folder);
-	if (!is_copied && !leads_to_share && !is_top && strlen(path) < MIRROR_LONGEST_PATH)
-		ask(sandbox, MIRROR_LOOK,
-		    (struct note){ { with_content ? MAX_SCRIPT_BYTES : 0 }, path });
+	if (!is_copied && !leads_to_share && !is_top && strlen(path) < SYNC_LONGEST_PATH)
+		ask(sandbox, SYNC_LOOK,
+		    (struct message){ { with_content ? MAX_SCRIPT_BYTES : 0 }, path });
 }
 
-void copies_hear(struct sandbox *sandbox)
+void workspace_sync_read(struct sandbox *sandbox)
 {
 	struct error err;
-	if (sandbox->boundary.mirror.channel.fd >= 0 &&
-	    mirror_hear(sandbox->arena, &sandbox->boundary, &err) < 0)
+	if (sandbox->boundary.sync.channel.fd >= 0 &&
+	    guest_sync_read(sandbox->arena, &sandbox->boundary, &err) < 0)
 		lose_guest(sandbox, &err);
 	act_on_state(sandbox);
 }
@@ -128,14 +129,14 @@ static int check_at_the_end(void *user, struct error *err)
 	return staging_is_over(sandbox) ? fail(err, "they are over limits.disk") : 0;
 }
 
-const char *copies_finish(struct sandbox *sandbox)
+const char *workspace_sync_finish(struct sandbox *sandbox)
 {
-	struct patience patience = { LAST_SILENCE_MS, check_at_the_end, sandbox };
+	struct sync_wait timeout = { LAST_SILENCE_MS, check_at_the_end, sandbox };
 	struct error err;
-	if (!sandbox->boundary.is_mirrored || !sandbox->launched || !sandbox->command_sent)
+	if (!sandbox->boundary.needs_sync || !sandbox->launched || !sandbox->command_sent)
 		return NULL;
-	int status = pull(sandbox, (struct note){ { true } }, &patience, &err);
-	sandbox->boundary.mirror.state &= ~(uint64_t)(GUEST_INIT_DIED | GUEST_FOLDER_MOVED);
+	int status = pull(sandbox, (struct message){ { true } }, &timeout, &err);
+	sandbox->boundary.sync.state &= ~(uint64_t)(GUEST_INIT_DIED | GUEST_FOLDER_MOVED);
 	act_on_state(sandbox);
 	if (status == 0)
 		return NULL;

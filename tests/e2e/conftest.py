@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import pytest
-from support.guests import Outfitter, works_on_copies
+from support.guests import FixtureBuilder, works_on_copies
 from support.harness import (
     BUILD,
     IS_ROOT,
@@ -26,7 +26,7 @@ from support.servers import Server
 from support.tier_differences import is_left_out
 
 CHOSEN = {}
-pytest.register_assert_rewrite("support.ordeal")
+pytest.register_assert_rewrite("support.fault_scenario")
 
 
 def pytest_addoption(parser):
@@ -35,10 +35,10 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def outfitter(request):
-    with scratch_folder() as top, closing(Outfitter(top)) as made:
+def builder(request):
+    with scratch_folder() as top, closing(FixtureBuilder(top)) as made:
         top.chmod(0o755)
-        CHOSEN.update(outfitter=made, runtime=request.config.getoption("runtime"))
+        CHOSEN.update(builder=made, runtime=request.config.getoption("runtime"))
         yield made
 
 
@@ -136,11 +136,11 @@ def operator(who, program, cgroups=()):
         person = Operator(top, who, program, cgroups if who == "user" else ())
         try:
             if CHOSEN["runtime"] != "native":
-                CHOSEN["outfitter"].equip(person, CHOSEN["runtime"])
+                CHOSEN["builder"].equip(person, CHOSEN["runtime"])
             yield person
         finally:
             person.close()
-            CHOSEN["outfitter"].take_back(person)
+            CHOSEN["builder"].take_back(person)
 
 
 @pytest.fixture(params=["root", "user"])
@@ -189,7 +189,7 @@ def user_without_cgroups(program):
 @pytest.fixture
 def apart(op):
     """For `make stress`. The workspace is in memory, since an export syncs its file system."""
-    from support.ordeal import set_apart, small_disk
+    from support.fault_scenario import set_apart, small_disk
 
     set_apart()
     with small_disk(op, op.workspace):

@@ -3,7 +3,7 @@
 #include "wrap.h"
 
 WRAP(provider_admit);
-WRAP(screen_body);
+WRAP(vet_body);
 WRAP(secrets_overwrite);
 
 int faulty_provider_admit(struct arena *arena, enum provider provider, const char *place,
@@ -14,8 +14,8 @@ int faulty_provider_admit(struct arena *arena, enum provider provider, const cha
 	return 0;
 }
 
-int faulty_screen_body(struct arena *arena, const struct screening *screening, const json_t *body,
-		       struct inference *inference, struct error *err)
+int faulty_vet_body(struct arena *arena, const struct vetting *vetting, const json_t *body,
+		    struct inference *inference, struct error *err)
 {
 	inference->model = "decoy-model";
 	return 0;

@@ -1,6 +1,7 @@
 /*
  * A cordon-init that misbehaves. Where it would greet, start a command or send changes, it looks in
- * /opt/lies for a script, and follows that instead. tests/e2e/support/lies.py writes them.
+ * /opt/scripts for a script, and follows that instead. tests/e2e/support/scripted_frames.py writes
+ * them.
  */
 #include <netinet/in.h>
 #include <string.h>
@@ -25,7 +26,7 @@ enum target {
 	TO_CHANNEL,
 	TO_STDOUT,
 	TO_TUNNEL,
-	TO_MIRROR,
+	TO_SYNC,
 	TARGET_COUNT
 };
 
@@ -125,7 +126,7 @@ void faulty_tunnel_init(struct tunnel *tunnel, int near, int far, bool is_inside
 
 int faulty_network_start(struct channel *channel)
 {
-	follow_and_stay("/opt/lies/greeting");
+	follow_and_stay("/opt/scripts/greeting");
 	return real_network_start(channel);
 }
 
@@ -133,19 +134,19 @@ pid_t faulty_command_start(const struct spawn *spawn, const int stdio[3],
 			   struct spawn_failure *failure)
 {
 	targets[TO_STDOUT] = stdio[STDOUT_FILENO];
-	follow_and_stay("/opt/lies/command");
+	follow_and_stay("/opt/scripts/command");
 	return real_command_start(spawn, stdio, failure);
 }
 
 bool faulty_jobs_start(struct channel *channel, const struct frame *frame)
 {
 	targets[TO_STDOUT] = frame->fds[STDOUT_FILENO];
-	return follow("/opt/lies/request") || real_jobs_start(channel, frame);
+	return follow("/opt/scripts/request") || real_jobs_start(channel, frame);
 }
 
-int faulty_followed_send(struct followed *followed, const struct mirror_sender *sender,
+int faulty_followed_send(struct followed *followed, const struct sync_sender *sender,
 			 struct error *err)
 {
-	targets[TO_MIRROR] = sender->channel->fd;
-	return follow("/opt/lies/changes") ? 0 : real_followed_send(followed, sender, err);
+	targets[TO_SYNC] = sender->channel->fd;
+	return follow("/opt/scripts/changes") ? 0 : real_followed_send(followed, sender, err);
 }

@@ -1,6 +1,7 @@
 # The programs with a protection switched off by the linker, so that their own source has no switch.
 wrapped = ['cgroup_remove', 'cgroups_create', 'close_range', 'decide_net', 'drop_capabilities',
-  'furnish_command', 'furnish_view', 'landlock_confine', 'live_release', 'load_seccomp', 'mount',
+  'environment_for_command', 'environment_make_view',
+  'landlock_confine', 'live_release', 'load_seccomp', 'mount',
   'netns_enter', 'runtime_named', 'sandbox_run', 'sweep', 'unshare']
 wraps = []
 foreach name : wrapped
@@ -14,7 +15,7 @@ faulty_cordon = executable('cordon', 'supervisor.c', '../../src/cli/main.c', inc
 faulty_broker = executable('cordon-broker', 'broker.c', objects: broker.extract_all_objects(recursive: false),
   include_directories: src, link_with: [broker_parsers, egress, core, common],
   dependencies: broker_libraries, build_by_default: false,
-  link_args: '-Wl,--wrap=provider_admit,--wrap=screen_body,--wrap=secrets_overwrite')
+  link_args: '-Wl,--wrap=provider_admit,--wrap=vet_body,--wrap=secrets_overwrite')
 
 # The real one, until it finds a script to follow.
 faulty_init = executable('cordon-init', 'init.c', include_directories: src, link_whole: init,

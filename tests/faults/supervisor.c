@@ -16,8 +16,8 @@ WRAP(cgroups_create);
 WRAP(close_range);
 WRAP(decide_net);
 WRAP(drop_capabilities);
-WRAP(furnish_command);
-WRAP(furnish_view);
+WRAP(environment_for_command);
+WRAP(environment_make_view);
 WRAP(landlock_confine);
 WRAP(live_release);
 WRAP(load_seccomp);
@@ -28,7 +28,7 @@ WRAP(sandbox_run);
 WRAP(sweep);
 WRAP(unshare);
 
-static const struct run_request *current;
+static const struct run_spec *current;
 
 static bool is_off(const char *protection)
 {
@@ -37,7 +37,7 @@ static bool is_off(const char *protection)
 }
 
 void faulty_sandbox_run(struct arena *arena, const struct store *store,
-			const struct run_request *request, struct sandbox *sandbox)
+			const struct run_spec *request, struct sandbox *sandbox)
 {
 	struct policy *policy = (struct policy *)request->policy;
 	current = request;
@@ -91,10 +91,10 @@ static void show(struct arena *arena, struct view *view, const char *path)
 	vec_sort(&view->shares, compare_shares);
 }
 
-int faulty_furnish_view(struct arena *arena, const struct plan *plan, const struct store *store,
-			struct view *view, struct error *err)
+int faulty_environment_make_view(struct arena *arena, const struct plan *plan,
+				 const struct store *store, struct view *view, struct error *err)
 {
-	int status = real_furnish_view(arena, plan, store, view, err);
+	int status = real_environment_make_view(arena, plan, store, view, err);
 	vec_each(share, &view->shares) {
 		share->write |= is_off("read-only");
 		if (is_off("hiding"))
@@ -113,10 +113,10 @@ int faulty_furnish_view(struct arena *arena, const struct plan *plan, const stru
 	return status;
 }
 
-void faulty_furnish_command(struct arena *arena, const struct plan *plan, const char *run_id,
-			    struct spawn *spawn)
+void faulty_environment_for_command(struct arena *arena, const struct plan *plan,
+				    const char *run_id, struct spawn *spawn)
 {
-	real_furnish_command(arena, plan, run_id, spawn);
+	real_environment_for_command(arena, plan, run_id, spawn);
 	for (char **entry = environ; is_off("environment") && *entry; entry++)
 		vec_push(arena, &spawn->env, *entry);
 	if (is_off("placeholder"))
@@ -126,10 +126,10 @@ void faulty_furnish_command(struct arena *arena, const struct plan *plan, const 
 				 json_get_text(json_array_get(current->credentials, 0), "value")));
 }
 
-int faulty_sweep(struct arena *arena, struct watch *watch, const struct run *run,
+int faulty_sweep(struct arena *arena, struct sweep_plan *sweep_plan, const struct run *run,
 		 struct changes *changes, struct sweep_report *report, struct error *err)
 {
-	return is_off("sweep") ? 0 : real_sweep(arena, watch, run, changes, report, err);
+	return is_off("sweep") ? 0 : real_sweep(arena, sweep_plan, run, changes, report, err);
 }
 
 int faulty_load_seccomp(const struct sock_fprog *filter, struct error *err)

@@ -41,24 +41,24 @@ static void check_tasks(struct arena *arena, struct slice input)
 static void check_answer(struct arena *arena, struct slice input)
 {
 	struct run run = scratch_run();
-	struct arrival arrival = { arena, &run, .transcript = -1, .room = 32 << 10 };
+	struct ingest ingest = { arena, &run, .transcript = -1, .room = 32 << 10 };
 	struct cutter cutter = cutter_of(next_part(&input));
 	struct audit_check check;
 	struct error err;
-	require(audit_open(&arrival.audit, &run, &(struct redactor){ 0 }, &err) == 0);
+	require(audit_open(&ingest.audit, &run, &(struct redactor){ 0 }, &err) == 0);
 	for (struct slice piece; cutter_next(&cutter, &piece);)
-		if (arrival_take_record(&arrival, piece, &err) < 0)
+		if (ingest_take_record(&ingest, piece, &err) < 0)
 			break;
 	require(audit_verify(&run, NULL, &check, &err) == 0);
-	require(text_equal(check.head, arrival.audit.head) && (arrival.is_ready || !check.lines));
+	require(text_equal(check.head, ingest.audit.head) && (ingest.is_ready || !check.lines));
 	json_auto_t *result = json_parse(input);
 	if (json_is_object(result) && !json_object_get(result, "audit_head"))
 		json_put(result, "audit_head", json_text(check.head));
-	if (arrival_check_result(&arrival, result, &err) == 0)
+	if (ingest_check_result(&ingest, result, &err) == 0)
 		require(check.lines && is_outcome(json_get_text(result, "outcome")));
-	audit_close(&arrival.audit);
-	close_fd(&arrival.transcript);
-	buf_free(&arrival.pending);
+	audit_close(&ingest.audit);
+	close_fd(&ingest.transcript);
+	buf_free(&ingest.pending);
 }
 
 /* A list of changes reaches nothing outside the copy, though the copy has links that do. */
@@ -81,7 +81,7 @@ static void check_changes(struct arena *arena, struct slice input)
 	scratch_put("work/f", input);
 	require(symlinkat("../../work", run.dir, "staged/tree/l") == 0);
 	require(symlinkat("../../work/f", run.dir, "staged/tree/m") == 0);
-	json_decref(arrival_take_changes(&(struct arrival){ arena, &run }, paths, -1, &err));
+	json_decref(ingest_take_changes(&(struct ingest){ arena, &run }, paths, -1, &err));
 	require(fstatat(run.dir, "work/f", &st, 0) == 0 && st.st_mode == (S_IFREG | 0600));
 	require(fstatat(run.dir, "work", &st, 0) == 0 && st.st_mode == (S_IFDIR | 0700));
 }

@@ -105,8 +105,7 @@ static void check_body(struct slice input)
 		struct inference inference = { 0 };
 		size_t index;
 		json_t *tool;
-		if (screen_body(&arena, &(struct screening){ provider }, body, &inference, &err) <
-		    0)
+		if (vet_body(&arena, &(struct vetting){ provider }, body, &inference, &err) < 0)
 			continue;
 		require(cost_bound(&inference, input.len) > input.len);
 		require(!json_array_size(json_object_get(body, "mcp_servers")));

@@ -14,7 +14,7 @@ static void check_order(struct slice input)
 	if (!input.len || order_decode(&arena, input, &order, &err) < 0)
 		return;
 	require(order.steps.len >= 1 && order.steps.len <= REQUEST_MAX_STEPS);
-	require(order.kind != TASK_COMMAND || order.steps.at[0].len);
+	require(order.kind != OPERATION_COMMAND || order.steps.at[0].len);
 	order_encode(&order, &once);
 	require(once.len == input.len);
 	require(order_decode(&arena, slice_of(&once), &order, &err) == 0);

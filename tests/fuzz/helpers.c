@@ -30,7 +30,7 @@ static const char *const settings[] = {
 static void send_frame(struct channel *ends, struct sandbox *sandbox, struct slice part)
 {
 	auto_arena struct arena arena = { 0 };
-	struct note note = { 0 };
+	struct message message = { 0 };
 	struct error err;
 	uint8_t from, type, stream, number;
 	if (!slice_take_u8(&part, &from) || !slice_take_u8(&part, &type) ||
@@ -44,16 +44,16 @@ static void send_frame(struct channel *ends, struct sandbox *sandbox, struct sli
 		return;
 	}
 	for (size_t i = 0; i < 3 && slice_take_u8(&part, &number); i++)
-		note.number[i] = number == 'p' ? 443 : (uint64_t)(number - '0');
-	note.text = next_text(&arena, &part);
+		message.number[i] = number == 'p' ? 443 : (uint64_t)(number - '0');
+	message.text = next_text(&arena, &part);
 	if (from == 'i') {
-		network_hear_init(sandbox, &frame, &note, &err);
+		network_handle_init(sandbox, &frame, &message, &err);
 	} else if (from == 'y') {
 		json_auto_t *waiting = approvals_to_json(&sandbox->gateway.approvals);
 		approvals_answer(sandbox, json_get_text(json_array_get(waiting, 0), "id"),
 				 type == '0', "command", NULL);
 	} else {
-		channel_post_note(&ends[0], frame.type, frame.stream, note, -1);
+		channel_post_message(&ends[0], frame.type, frame.stream, message, -1);
 		channel_flush(&ends[0], &err);
 		egress_serve(sandbox);
 	}
@@ -64,14 +64,14 @@ static void check_orders(struct channel *egress, const struct sandbox *sandbox)
 {
 	auto_arena struct arena arena = { 0 };
 	struct frame frame;
-	struct note note;
+	struct message message;
 	struct error err;
 	for (; channel_receive(egress, &frame, &err) == CHANNEL_FRAME; frame_close(&frame)) {
-		require(note_decode(frame.payload, &note));
+		require(message_decode(frame.payload, &message));
 		if (frame.type != EGRESS_DIAL)
 			continue;
 		require(sandbox->audit.lines > 0);
-		char *rest = arena_strdup(&arena, note.text);
+		char *rest = arena_strdup(&arena, message.text);
 		for (const char *address; (address = strsep(&rest, " "));)
 			require(!text_equal(address, "192.0.2.9") && !text_starts(address, "10.") &&
 				!text_starts(address, "169.254."));
@@ -116,11 +116,11 @@ static void connect_ends(struct channel *left, struct channel *right)
 static void check_helpers(struct slice input)
 {
 	static struct policy place;
-	static struct passage *passages;
+	static struct connection *slots;
 	static json_t *credentials;
 	auto_arena struct arena arena = { 0 };
-	struct run_request request = { fixed_policy(&place, settings),
-				       &(struct redactor){ .known.len = 0 } };
+	struct run_spec request = { fixed_policy(&place, settings),
+				    &(struct redactor){ .known.len = 0 } };
 	struct sandbox sandbox = { &arena,
 				   &request,
 				   .run = scratch_run(),
@@ -136,9 +136,8 @@ static void check_helpers(struct slice input)
 	credentials = credentials ? credentials : find_as_renewable(&arena, &place);
 	request.credentials = credentials;
 	require(audit_open(&sandbox.audit, &sandbox.run, request.redactor, &err) == 0);
-	passages =
-		passages ? passages : must_have(calloc(EGRESS_MAX_CONNECTIONS, sizeof *passages));
-	sandbox.network.passages = passages;
+	slots = slots ? slots : must_have(calloc(EGRESS_MAX_CONNECTIONS, sizeof *slots));
+	sandbox.network.slots = slots;
 	sandbox.broker.calls = arena_alloc(&arena, BROKER_MAX_CALLS * sizeof(void *));
 	connect_ends(&ends[0], &sandbox.network.egress);
 	connect_ends(&ends[1], &sandbox.broker.channel);
@@ -154,7 +153,7 @@ static void check_helpers(struct slice input)
 	network_record_totals(&sandbox);
 	require(!sandbox.broker.turns_under_way);
 	require(audit_verify(&sandbox.run, NULL, &check, &err) == 0);
-	memset(passages, 0, sandbox.network.ids_used * sizeof *passages);
+	memset(slots, 0, sandbox.network.ids_used * sizeof *slots);
 	array_each(end, ends)
 		channel_close(end);
 	channel_close(&sandbox.network.egress);

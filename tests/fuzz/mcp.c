@@ -27,7 +27,7 @@ static void check_mcp(struct slice input)
 	struct session session = { &served };
 	size_t requests = 0;
 	for (; input.len; requests++)
-		rpc_hear(&session, next_part(&input));
+		rpc_handle(&session, next_part(&input));
 	jobs_advance(&session);
 	require(session.job_count <= MOST_JOBS && !jobs_are_awaited(&session));
 	check_answers(slice_of(&session.outbox), requests);

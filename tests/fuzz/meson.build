@@ -1,5 +1,5 @@
 fuzz_targets = files('batch.c', 'broker.c', 'control.c', 'credentials.c', 'helpers.c', 'image.c',
-  'inspector.c', 'launch.c', 'mcp.c', 'mirror.c', 'names.c', 'policy.c', 'proxy.c', 'record.c',
+  'inspector.c', 'launch.c', 'mcp.c', 'sync.c', 'names.c', 'policy.c', 'proxy.c', 'record.c',
   'requests.c', 'rules.c', 'scratch.c', 'support.c', 'terminal.c', 'tunnel.c', 'unpack.c',
   'values.c', 'wire.c', 'workspace.c')
 fuzzed = [image, cli, broker_parsers, egress, init, core, common]

@@ -93,22 +93,22 @@ static void check_transcript(struct arena *arena, struct slice input)
 }
 
 /* However an agent's output is cut up, it is stored as JSON lines, without the known secret. */
-static void check_scribe(struct arena *arena, struct slice input)
+static void check_transcript_writer(struct arena *arena, struct slice input)
 {
-	AUTO(scribe_close) struct scribe scribe;
+	AUTO(transcript_writer_close) struct transcript_writer writer;
 	auto_buf struct buf stored = { 0 };
 	struct redactor redactor = { 0 };
 	struct policy policy = { .agent.is_ruled = true };
-	struct run_request request = { &policy, &redactor, .observer = &scribe.observer };
+	struct run_spec request = { &policy, &redactor, .observer = &writer.observer };
 	struct sandbox sandbox = { arena, &request, .run = scratch_run() };
 	struct cutter cutter = cutter_of(input);
 	struct error err;
-	scribe_init(&scribe, true);
+	transcript_writer_init(&writer, true);
 	vec_push(arena, &redactor.known, KNOWN);
 	require(audit_open(&sandbox.audit, &sandbox.run, &redactor, &err) == 0);
 	for (struct slice piece; cutter_next(&cutter, &piece);)
-		scribe.observer.hear(&sandbox, STDOUT_FILENO, piece);
-	scribe.observer.end(&sandbox);
+		writer.observer.handle(&sandbox, STDOUT_FILENO, piece);
+	writer.observer.end(&sandbox);
 	audit_close(&sandbox.audit);
 	/* No model was called, so nothing that it prints makes the run ok. */
 	require(sandbox.concluded && sandbox.result.outcome != OUTCOME_OK);
@@ -140,7 +140,7 @@ static void check_record(struct slice input)
 					{ 's', check_summary },
 					{ 'l', check_log },
 					{ 't', check_transcript },
-					{ 'a', check_scribe },
+					{ 'a', check_transcript_writer },
 					{ 'v', check_review },
 					{ 0 } },
 		     input);

@@ -42,7 +42,7 @@ static void check_rules(struct slice input)
 	struct inside inside = {
 		&(share_list){ &(struct share){ .at = "/work", .write = true }, 1 }, scratch_dir()
 	};
-	struct command_request request = { .cwd = "/work", .is_gateway = true };
+	struct command_line request = { .cwd = "/work", .is_gateway = true };
 	lay_out();
 	vec_push(&arena, &request.env, "PATH=/bin");
 	while (input.len) {
@@ -52,24 +52,24 @@ static void check_rules(struct slice input)
 		else
 			vec_push(&arena, &request.argv, word);
 	}
-	struct ruling ruling = judge_command(&arena, policy, &inside, &request);
-	require(ruling.why && *ruling.why);
+	struct decision decision = evaluate_command(&arena, policy, &inside, &request);
+	require(decision.why && *decision.why);
 	/* The verdict is that of the strictest demand, and the ledger can only tighten it. */
-	vec_each(demand, &ruling.demands)
-		require(demand->capability && demand->target && demand->why &&
-			demand->verdict <= ruling.verdict);
+	vec_each(required, &decision.required)
+		require(required->capability && required->target && required->why &&
+			required->verdict <= decision.verdict);
 	if (request.argv.len && text_equal(request.argv.at[0], "never"))
-		require(ruling.verdict == VERDICT_DENY);
-	enum verdict before = ruling.verdict;
-	ledger_reserve(&arena, &(struct ledger){ 0 }, policy, &arena, &ruling);
-	require(ruling.verdict >= before);
-	vec_each(demand, &ruling.demands)
-		if (ruling.verdict == VERDICT_ALLOW && text_equal(demand->capability, "refund"))
-			require(demand->has_amount && demand->amount.billionths <= 50000000000);
-	json_auto_t *shown = ruling_demands_to_json(&ruling);
-	require(json_array_size(shown) == ruling.demands.len);
-	if (ruling.verdict == VERDICT_ASK)
-		ruling_fingerprint(&arena, &inside, &ruling);
+		require(decision.verdict == VERDICT_DENY);
+	enum verdict before = decision.verdict;
+	ledger_reserve(&arena, &(struct ledger){ 0 }, policy, &arena, &decision);
+	require(decision.verdict >= before);
+	vec_each(required, &decision.required)
+		if (decision.verdict == VERDICT_ALLOW && text_equal(required->capability, "refund"))
+			require(required->has_amount && required->amount.billionths <= 50000000000);
+	json_auto_t *shown = decision_required_to_json(&decision);
+	require(json_array_size(shown) == decision.required.len);
+	if (decision.verdict == VERDICT_ASK)
+		decision_fingerprint(&arena, &inside, &decision);
 }
 
 #define SHELL "sh" AND "-c" AND

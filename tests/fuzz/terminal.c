@@ -2,9 +2,9 @@
 #include "stdio/terminal_filter.h"
 #include "targets.h"
 
-static void filter(struct screen *screen, struct slice input, struct buf *out)
+static void filter(struct terminal_filter *filter, struct slice input, struct buf *out)
 {
-	screen_filter(screen, (const char *)input.ptr, input.len, out);
+	terminal_filter_add(filter, (const char *)input.ptr, input.len, out);
 }
 
 static void require_drawing(const char *sequence)
@@ -25,9 +25,9 @@ static void require_drawing(const char *sequence)
 	}
 }
 
-static void check_screen(struct slice input)
+static void check_filter(struct slice input)
 {
-	struct screen whole = { 0 }, cut = { 0 }, second = { 0 };
+	struct terminal_filter whole = { 0 }, cut = { 0 }, second = { 0 };
 	auto_buf struct buf out = { 0 };
 	auto_buf struct buf other = { 0 };
 	struct slice piece;
@@ -46,16 +46,16 @@ static void check_screen(struct slice input)
 	}
 
 	/* Only whole sequences come out, and restoring undoes the modes that they set. */
-	screen_restore(&whole, &out);
+	terminal_filter_restore(&whole, &out);
 	buf_truncate(&other, 0);
 	filter(&second, slice_of(&out), &other);
 	require(same_bytes(slice_of(&out), slice_of(&other)));
-	require(second.state == SCREEN_TEXT && !second.modes_left_on);
+	require(second.state == FILTER_TEXT && !second.modes_left_on);
 }
 
-const struct target screen_target = {
-	"screen",
-	check_screen,
+const struct target terminal_target = {
+	"terminal",
+	check_filter,
 	{ BYTES("\x1b[1;31mr\xc3\xa9\x1b[0m\r\n\x1b(B\x1b[?1049;25h\x1b[?25l\xf0\x9f\x99\x82"),
 	  BYTES("\x1b]0;title\a\x1b]8;;link\x1b\\\x1b]52;c;?\a"),
 	  BYTES("\x1bP$qm\x1b\\\x1b[21t\x1b[18t\x1b[5i\xc2\x9d\x1b[?5522h") },

@@ -6,7 +6,7 @@
 #include "wire/tunnel.h"
 
 enum {
-	LONGEST_STREAM = 4096, /* so that its lanes fit within any limit on descriptors */
+	LONGEST_STREAM = 4096, /* so that its streams fit within any limit on descriptors */
 	TURNS = 8
 };
 
@@ -46,16 +46,16 @@ static void check_tunnel(struct slice input)
 		frame_close(&frame);
 	}
 	require(state == CHANNEL_IDLE);
-	for (size_t i = 0; i < tunnel.lane_count; i++) {
-		struct lane *lane = tunnel.lanes[i];
-		require(lane->id % 2 == 1 && lane_find(&tunnel, lane->id) == lane);
-		require(lane->out.len <= LANE_WINDOW && lane->delivered <= lane->sent);
+	for (size_t i = 0; i < tunnel.stream_count; i++) {
+		struct tunnel_stream *stream = tunnel.streams[i];
+		require(stream->id % 2 == 1 && stream_find(&tunnel, stream->id) == stream);
+		require(stream->out.len <= STREAM_WINDOW && stream->delivered <= stream->sent);
 	}
-	for (size_t i = 0; i < tunnel.lane_count; i++) {
-		tunnel.lanes[i]->reads = tunnel.lanes[i]->writes = false;
-		tunnel.lanes[i]->delivered = tunnel.lanes[i]->sent;
+	for (size_t i = 0; i < tunnel.stream_count; i++) {
+		tunnel.streams[i]->reads = tunnel.streams[i]->writes = false;
+		tunnel.streams[i]->delivered = tunnel.streams[i]->sent;
 	}
-	lanes_prune(&tunnel);
+	streams_prune(&tunnel);
 	channel_close(&tunnel.near);
 	channel_close(&tunnel.far);
 	channel_close(&supervisor);
@@ -63,12 +63,12 @@ static void check_tunnel(struct slice input)
 	close(ready[0]);
 }
 
-#define ON_LANE(type, len) "\0\0\0" type "\0\0\0\3\0\0\0\0\0\0\0" len
+#define ON_STREAM(type, len) "\0\0\0" type "\0\0\0\3\0\0\0\0\0\0\0" len
 #define CONNECTION "\0\0\0\xc9\0\0\0\0\0\0\0\0\0\0\0\x0d\0\0\0\x6f\0\0\0\1\0\0\0\3\0"
 const struct target tunnel_target = {
 	"tunnel",
 	check_tunnel,
-	{ BYTES(CONNECTION ON_LANE("\xca", "\2") "hi" ON_LANE("\xcb", "\0")
-			ON_LANE("\xcc", "\4") "\0\0\0\1"),
-	  BYTES(CONNECTION ON_LANE("\xcd", "\0") ON_LANE("\xce", "\0") CONNECTION) },
+	{ BYTES(CONNECTION ON_STREAM("\xca", "\2") "hi" ON_STREAM("\xcb", "\0")
+			ON_STREAM("\xcc", "\4") "\0\0\0\1"),
+	  BYTES(CONNECTION ON_STREAM("\xcd", "\0") ON_STREAM("\xce", "\0") CONNECTION) },
 };

@@ -13,10 +13,10 @@ enum {
 static void check_note(struct slice payload)
 {
 	auto_buf struct buf again = { 0 };
-	struct note note;
-	if (!note_decode(payload, &note))
+	struct message message;
+	if (!message_decode(payload, &message))
 		return;
-	note_encode(note, &again);
+	message_encode(message, &again);
 	require(same_bytes(slice_of(&again), payload));
 }
 

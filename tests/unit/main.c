@@ -36,7 +36,7 @@ static bool is_chosen(const char *choice, const char *group)
 {
 	/* qemu-user loads no filter, and these do not run without their own. */
 	if (choice && text_equal(choice, "--no-seccomp"))
-		return !text_equal(group, "mirror") && !text_equal(group, "helper");
+		return !text_equal(group, "sync") && !text_equal(group, "helper");
 	return !choice || text_equal(choice, group);
 }
 

@@ -8,7 +8,7 @@ unit_tests = files(
   'test_git.c',
   'test_helper.c',
   'test_limits.c',
-  'test_mirror.c',
+  'test_sync.c',
   'test_network.c',
   'test_paths.c',
   'test_policy.c',

@@ -14,8 +14,8 @@ static struct slice quoted(struct arena *arena, const char *text)
 }
 
 /* Returns the refusal, or "". granted may be NULL. */
-static const char *screened(struct arena *arena, const char *path, const char *members,
-			    const char *granted, struct inference *inference)
+static const char *vetted(struct arena *arena, const char *path, const char *members,
+			  const char *granted, struct inference *inference)
 {
 	enum provider provider = text_starts(path, "/model/") || text_starts(path, "/mantle/")
 					 ? PROVIDER_BEDROCK
@@ -28,8 +28,8 @@ static const char *screened(struct arena *arena, const char *path, const char *m
 	assert_non_null(body);
 	assert_int_equal(target_parse(arena, slice_of_text(path), &target, &err), 0);
 	assert_int_equal(provider_admit(arena, provider, "", "POST", &target, inference, &err), 0);
-	return screen_body(arena, &(struct screening){ provider, grants, true }, body, inference,
-			   &err) < 0
+	return vet_body(arena, &(struct vetting){ provider, grants, true }, body, inference, &err) <
+			       0
 		       ? arena_strdup(arena, err.text)
 		       : "";
 }
@@ -95,10 +95,10 @@ static void what_the_provider_runs_or_holds_needs_its_word(void **state)
 	struct inference inference;
 	array_each(row, cases) {
 		const char *word = (*row)[0], *path = (*row)[1], *members = (*row)[2];
-		if (!strstr(screened(&arena, path, members, "other", &inference),
+		if (!strstr(vetted(&arena, path, members, "other", &inference),
 			    arena_printf(&arena, "(%s)", word)))
 			assert_string_equal(members, "refused for its word");
-		assert_string_equal(screened(&arena, path, members, word, &inference), "");
+		assert_string_equal(vetted(&arena, path, members, word, &inference), "");
 	}
 }
 
@@ -136,7 +136,7 @@ static void what_the_client_runs_or_only_mentions_needs_no_word(void **state)
 	auto_arena struct arena arena = { 0 };
 	struct inference inference;
 	array_each(row, cases)
-		if (*screened(&arena, (*row)[0], (*row)[1], NULL, &inference))
+		if (*vetted(&arena, (*row)[0], (*row)[1], NULL, &inference))
 			assert_string_equal((*row)[1], "passes");
 }
 
@@ -152,12 +152,11 @@ static void each_model_that_a_body_names_is_found(void **state)
 	auto_arena struct arena arena = { 0 };
 	struct inference inference;
 	array_each(row, cases) {
-		assert_string_equal(screened(&arena, MESSAGES, (*row)[1], (*row)[0], &inference),
-				    "");
+		assert_string_equal(vetted(&arena, MESSAGES, (*row)[1], (*row)[0], &inference), "");
 		assert_true(inference.other_models.len == 1 &&
 			    list_has(&inference.other_models, "dear"));
 	}
-	assert_contains(screened(&arena, CONVERSE, "'x':{'fallbacks':'default'}", NULL, &inference),
+	assert_contains(vetted(&arena, CONVERSE, "'x':{'fallbacks':'default'}", NULL, &inference),
 			"model.models");
 }
 
@@ -182,7 +181,7 @@ static void a_calls_bound_covers_what_its_size_does_not_show(void **state)
 	auto_arena struct arena arena = { 0 };
 	struct inference inference;
 	array_each(row, cases) {
-		screened(&arena, row->path, row->members, "web_search", &inference);
+		vetted(&arena, row->path, row->members, "web_search", &inference);
 		assert_in_range(cost_bound(&inference, 100), row->least, row->most);
 	}
 }

@@ -53,9 +53,9 @@ static void set_policy(const char *setting)
 }
 
 /* Spaces part the words, except between single quotes. */
-static struct ruling judge(const char *line)
+static struct decision judge(const char *line)
 {
-	struct command_request request = { .cwd = "/w", .is_gateway = true };
+	struct command_line request = { .cwd = "/w", .is_gateway = true };
 	vec_push(&box.arena, &request.env, "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
 	vec_push(&box.arena, &request.env, "HOME=" SANDBOX_HOME);
 	for (char *rest = arena_strdup(&box.arena, line); rest && *rest;) {
@@ -64,18 +64,18 @@ static struct ruling judge(const char *line)
 		vec_push(&box.arena, &request.argv, strsep(&rest, is_quoted ? "'" : " "));
 		rest += is_quoted && *rest;
 	}
-	return judge_command(&box.arena, &box.policy, &(struct inside){ &box.shares, -1 },
-			     &request);
+	return evaluate_command(&box.arena, &box.policy, &(struct inside){ &box.shares, -1 },
+				&request);
 }
 
-static struct ruling require_verdict(const char *setting, const char *line, enum verdict verdict)
+static struct decision require_verdict(const char *setting, const char *line, enum verdict verdict)
 {
 	set_policy(setting);
-	struct ruling ruling = judge(line);
-	if (ruling.verdict != verdict)
-		fail_msg("%s, under %s: %s, since %s", line, setting, verdict_names[ruling.verdict],
-			 ruling.why);
-	return ruling;
+	struct decision decision = judge(line);
+	if (decision.verdict != verdict)
+		fail_msg("%s, under %s: %s, since %s", line, setting,
+			 verdict_names[decision.verdict], decision.why);
+	return decision;
 }
 
 static void ordinary_work_passes_with_no_question(void **state)
@@ -166,12 +166,12 @@ static void built_in_rules_name_the_capability_and_target(void **state)
 		{ "sensitive-read", "/etc/shadow", "grep -e root /etc/../etc/shadow" },
 	};
 	array_each(row, cases) {
-		struct ruling ruling = require_verdict(NO_RULES, row->line, VERDICT_ASK);
+		struct decision decision = require_verdict(NO_RULES, row->line, VERDICT_ASK);
 		bool is_named = false;
-		vec_each(demand, &ruling.demands)
-			is_named |= text_equal(demand->capability, row->capability) &&
-				    text_equal(demand->target, row->target) &&
-				    demand->verdict == VERDICT_ASK;
+		vec_each(required, &decision.required)
+			is_named |= text_equal(required->capability, row->capability) &&
+				    text_equal(required->target, row->target) &&
+				    required->verdict == VERDICT_ASK;
 		if (!is_named)
 			fail_msg("%s: expected %s on %s", row->line, row->capability, row->target);
 		require_verdict("trust=trusted", row->line, VERDICT_ALLOW);
@@ -266,9 +266,9 @@ static void what_cannot_be_seen_asks_once_a_rule_restricts(void **state)
 		"git shortcut",
 	};
 	array_each(line, lines) {
-		struct ruling ruling = require_verdict("commands.rules=" RULE("git, push", "deny"),
-						       *line, VERDICT_ASK);
-		assert_string_equal(ruling.demands.at[0].capability, CAPABILITY_OPAQUE);
+		struct decision decision = require_verdict(
+			"commands.rules=" RULE("git, push", "deny"), *line, VERDICT_ASK);
+		assert_string_equal(decision.required.at[0].capability, CAPABILITY_OPAQUE);
 		require_verdict("commands.rules=" RULE("git, status", "allow"), *line,
 				VERDICT_ALLOW);
 	}

@@ -68,22 +68,22 @@ static int close_box(void **state)
 	return tree_remove(tmp, strrchr(box.top, '/') + 1, &err);
 }
 
-static struct ruling judge_as(bool is_gateway, const char *variable, const char *const *argv)
+static struct decision judge_as(bool is_gateway, const char *variable, const char *const *argv)
 {
-	struct command_request request = { .cwd = "/work", .is_gateway = is_gateway };
+	struct command_line request = { .cwd = "/work", .is_gateway = is_gateway };
 	for (; *argv; argv++)
 		vec_push(&box.arena, &request.argv, *argv);
 	if (variable)
 		vec_push(&box.arena, &request.added_env, variable);
-	return judge_command(&box.arena, &box.policy, &box.inside, &request);
+	return evaluate_command(&box.arena, &box.policy, &box.inside, &request);
 }
 #define ARGV(...) ((const char *[]){ __VA_ARGS__, NULL })
 #define JUDGE(...) judge_as(true, NULL, ARGV(__VA_ARGS__))
 
-static struct ruling reserve(struct ruling ruling)
+static struct decision reserve(struct decision decision)
 {
-	ledger_reserve(&box.arena, &box.ledger, &box.policy, &box.arena, &ruling);
-	return ruling;
+	ledger_reserve(&box.arena, &box.ledger, &box.policy, &box.arena, &decision);
+	return decision;
 }
 #define SPEND(...) reserve(JUDGE(__VA_ARGS__)).verdict
 #define REFUND "{rules: [{argv: [refund], capability: refund, amount: {arg: 1}}]}"
@@ -145,7 +145,7 @@ static void the_sixth_refund_is_denied(void **state)
 	assert_int_equal(SPEND("refund", "50.000000001"), VERDICT_DENY);
 	for (int i = 0; i < 4; i++)
 		assert_int_equal(SPEND("refund", "20"), VERDICT_ALLOW);
-	struct ruling fifth = reserve(JUDGE("refund", "20"));
+	struct decision fifth = reserve(JUDGE("refund", "20"));
 	assert_int_equal(fifth.verdict, VERDICT_ALLOW);
 	assert_contains(reserve(JUDGE("refund", "0.01")).why, "max_total");
 	ledger_release(&box.ledger, &fifth);
@@ -219,36 +219,36 @@ static void reads_of_secrets_ask(void **state)
 	static const char *const plain[] = { "/", "/work", "/work/.env.example",
 					     "/work/.env/bin/python", "/etc/ssl/cert.pem" };
 	array_each(path, secrets)
-		assert_int_equal(judge_read(&box.arena, &box.policy, &box.inside, *path).verdict,
+		assert_int_equal(evaluate_read(&box.arena, &box.policy, &box.inside, *path).verdict,
 				 VERDICT_ASK);
 	array_each(path, plain)
-		assert_int_equal(judge_read(&box.arena, &box.policy, &box.inside, *path).verdict,
+		assert_int_equal(evaluate_read(&box.arena, &box.policy, &box.inside, *path).verdict,
 				 VERDICT_ALLOW);
 }
 
-static const char *fingerprint(const struct ruling *ruling)
+static const char *fingerprint(const struct decision *decision)
 {
-	return ruling_fingerprint(&box.arena, &box.inside, ruling);
+	return decision_fingerprint(&box.arena, &box.inside, decision);
 }
 
 static void a_fingerprint_follows_the_script(void **state)
 {
 	set_policy("{default: ask}", "{}");
-	struct ruling ruling = JUDGE("sh", "job.sh");
-	const char *missing = fingerprint(&ruling);
+	struct decision decision = JUDGE("sh", "job.sh");
+	const char *missing = fingerprint(&decision);
 	put("work/job.sh", "one");
-	const char *first = fingerprint(&ruling);
+	const char *first = fingerprint(&decision);
 	assert_string_not_equal(first, missing);
 	put("work/other", "two");
-	assert_string_equal(fingerprint(&ruling), first);
+	assert_string_equal(fingerprint(&decision), first);
 	put("work/job.sh", "two");
-	assert_string_not_equal(fingerprint(&ruling), first);
+	assert_string_not_equal(fingerprint(&decision), first);
 	put_link("work/job.sh", "other");
-	assert_string_not_equal(fingerprint(&ruling), first);
+	assert_string_not_equal(fingerprint(&decision), first);
 
 	assert_int_equal(mkfifoat(box.inside.root, "work/pipe", 0755), 0);
 	put_link("work/job.sh", "pipe");
-	assert_string_not_equal(fingerprint(&ruling), fingerprint(&ruling));
+	assert_string_not_equal(fingerprint(&decision), fingerprint(&decision));
 	assert_int_equal(JUDGE("sh", "job.sh").verdict, VERDICT_DENY);
 	assert_int_equal(JUDGE("./pipe").verdict, VERDICT_DENY);
 	auto_close int big = openat(box.inside.root, "work/other", O_WRONLY);
@@ -272,7 +272,7 @@ static void the_splitters_properties_hold(void **state)
 	}
 }
 
-static void any_words_get_a_ruling(void **state)
+static void any_words_get_a_decision(void **state)
 {
 	static const char *const words[] = {
 		"env",   "xargs",  "sh",        "-c",      "git",     "push",    "-C",      "find",
@@ -287,15 +287,16 @@ static void any_words_get_a_ruling(void **state)
 	set_policy(REFUND, "{refund: {max_total: 5, targets: [a]}}");
 	for (int round = 0; round < 20000; round++) {
 		auto_arena struct arena arena = { 0 };
-		struct command_request request = { .cwd = "/work", .is_gateway = true };
+		struct command_line request = { .cwd = "/work", .is_gateway = true };
 		for (uint32_t left = seeded_random(&seed) % 7; left > 0; left--)
 			vec_push(&arena, &request.argv,
 				 words[seeded_random(&seed) % ARRAY_LEN(words)]);
-		struct ruling ruling = judge_command(&arena, &box.policy, &box.inside, &request);
-		assert_non_null(ruling.why);
-		vec_each(demand, &ruling.demands)
-			assert_true(demand->target && demand->why &&
-				    demand->verdict <= ruling.verdict);
+		struct decision decision =
+			evaluate_command(&arena, &box.policy, &box.inside, &request);
+		assert_non_null(decision.why);
+		vec_each(required, &decision.required)
+			assert_true(required->target && required->why &&
+				    required->verdict <= decision.verdict);
 	}
 }
 
@@ -368,7 +369,7 @@ UNIT_GROUP(rules)
 		IN_BOX(links_stay_inside_the_root),
 		IN_BOX(reads_of_secrets_ask),
 		IN_BOX(a_fingerprint_follows_the_script),
-		IN_BOX(any_words_get_a_ruling),
+		IN_BOX(any_words_get_a_decision),
 		cmocka_unit_test(the_splitters_properties_hold),
 		cmocka_unit_test(the_splitter_sees_all_that_a_real_shell_runs),
 	};

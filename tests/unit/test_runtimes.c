@@ -33,7 +33,7 @@ static struct frame next_frame(struct channel *channel)
 static uint64_t run_step(uint32_t stream, int input, struct slice expected)
 {
 	struct frame spawn = { MESSAGE_SPAWN, stream, .fd_count = 3 };
-	struct note note = { 0 };
+	struct message message = { 0 };
 	int output[2];
 	char byte;
 	assert_int_equal(pipe(output), 0);
@@ -47,14 +47,15 @@ static uint64_t run_step(uint32_t stream, int input, struct slice expected)
 		assert_int_equal(byte, expected.ptr[i]);
 	}
 	frame_close(&spawn);
-	channel_post_note(&init, MESSAGE_EXITED, stream, (struct note){ 0 }, -1);
+	channel_post_message(&init, MESSAGE_EXITED, stream, (struct message){ 0 }, -1);
 	for (struct frame frame; (frame = next_frame(&supervisor)).type != MESSAGE_EXITED;)
-		assert_true(frame.type == MESSAGE_INPUT_READ && note_decode(frame.payload, &note));
+		assert_true(frame.type == MESSAGE_INPUT_READ &&
+			    message_decode(frame.payload, &message));
 	close(output[0]);
-	return note.number[0];
+	return message.number[0];
 }
 
-static void run_request(uint64_t *seed, uint32_t *stream)
+static void run_spec(uint64_t *seed, uint32_t *stream)
 {
 	uint8_t text[200];
 	int input[2];
@@ -68,11 +69,11 @@ static void run_request(uint64_t *seed, uint32_t *stream)
 		slice_take(&rest, seeded_random(seed) % 3 * 25UL, &part);
 		assert_int_equal(run_step(++*stream, input[0], part), sizeof text - rest.len);
 	}
-	channel_post_note(&supervisor, MESSAGE_INPUT_DONE, *stream, (struct note){ 0 }, -1);
+	channel_post_message(&supervisor, MESSAGE_INPUT_DONE, *stream, (struct message){ 0 }, -1);
 	close(input[0]);
 }
 
-static void steps_share_their_input_through_a_tunnel_and_leave_no_lane(void **state)
+static void steps_share_their_input_through_a_tunnel_and_leave_no_stream(void **state)
 {
 	int near[2], far[2], within[2], ready[2];
 	uint64_t seed = 1;
@@ -90,10 +91,10 @@ static void steps_share_their_input_through_a_tunnel_and_leave_no_lane(void **st
 	supervisor = (struct channel){ .fd = near[1], .limit = FRAME_LIMIT_OUTWARD };
 	init = (struct channel){ .fd = within[1], .limit = FRAME_LIMIT_INWARD };
 	for (int round = 0; round < 50; round++)
-		run_request(&seed, &stream);
+		run_spec(&seed, &stream);
 	for (int turn = 0; turn < 10; turn++)
 		turn_both();
-	assert_int_equal(outer.lane_count + inner.lane_count, 0);
+	assert_int_equal(outer.stream_count + inner.stream_count, 0);
 	struct channel *channels[] = { &outer.near, &outer.far,  &inner.near,
 				       &inner.far,  &supervisor, &init };
 	array_each(channel, channels)
@@ -104,7 +105,7 @@ static void steps_share_their_input_through_a_tunnel_and_leave_no_lane(void **st
 UNIT_GROUP(runtimes)
 {
 	const struct CMUnitTest runtimes[] = {
-		cmocka_unit_test(steps_share_their_input_through_a_tunnel_and_leave_no_lane),
+		cmocka_unit_test(steps_share_their_input_through_a_tunnel_and_leave_no_stream),
 	};
 	return cmocka_run_group_tests(runtimes, NULL, NULL);
 }

@@ -4,10 +4,10 @@
 
 static const char *filtered(struct arena *arena, const char *text, size_t step)
 {
-	struct screen screen = { 0 };
+	struct terminal_filter filter = { 0 };
 	auto_buf struct buf out = { 0 };
 	for (size_t at = 0, len = strlen(text); at < len; at += step)
-		screen_filter(&screen, text + at, len - at < step ? len - at : step, &out);
+		terminal_filter_add(&filter, text + at, len - at < step ? len - at : step, &out);
 	return arena_strdup(arena, buf_text(&out));
 }
 
@@ -58,21 +58,21 @@ static void no_mixture_forms_a_clipboard_sequence(void **state)
 static void modes_left_on_are_turned_off(void **state)
 {
 	const char *text = "\x1b[?1049h\x1b[?25l\x1b[?1000;1006h\x1b[?1000l";
-	struct screen screen = { 0 };
+	struct terminal_filter filter = { 0 };
 	auto_buf struct buf out = { 0 };
-	screen_filter(&screen, text, strlen(text), &out);
+	terminal_filter_add(&filter, text, strlen(text), &out);
 	buf_truncate(&out, 0);
-	screen_restore(&screen, &out);
+	terminal_filter_restore(&filter, &out);
 	assert_string_equal(out.data, "\x1b[?1049l\x1b[?25h\x1b[?1006l");
 }
 
-UNIT_GROUP(screen)
+UNIT_GROUP(filter)
 {
-	const struct CMUnitTest screen[] = {
+	const struct CMUnitTest filter[] = {
 		cmocka_unit_test(drawing_passes_unchanged),
 		cmocka_unit_test(clipboard_and_report_sequences_are_dropped),
 		cmocka_unit_test(no_mixture_forms_a_clipboard_sequence),
 		cmocka_unit_test(modes_left_on_are_turned_off),
 	};
-	return cmocka_run_group_tests(screen, NULL, NULL);
+	return cmocka_run_group_tests(filter, NULL, NULL);
 }

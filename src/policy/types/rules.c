@@ -2,14 +2,14 @@
 #include "base/text.h"
 #include "policy/keys.h"
 
-int read_decision(const struct node *map, struct decision *decision, struct error *err)
+int read_decision(const struct node *map, struct stated_verdict *decision, struct error *err)
 {
 	static const struct key choices = { .choices = verdict_names };
 	const struct node *node = node_get(map, "decision");
 	int verdict = VERDICT_ALLOW;
 	if (node && type_choice.read(NULL, &choices, node, &verdict, err) < 0)
 		return blame_field(node, "decision", err);
-	*decision = (struct decision){ node != NULL, (enum verdict)verdict };
+	*decision = (struct stated_verdict){ node != NULL, (enum verdict)verdict };
 	return 0;
 }
 

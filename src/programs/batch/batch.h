@@ -55,11 +55,11 @@ struct batch {
 			 .tasks = -1 })
 
 /* validate.c. Copies the file to where it can no longer change. "-" is stdin. */
-int intake_read(struct batch *batch, const char *file, struct error *err);
+int tasks_read(struct batch *batch, const char *file, struct error *err);
 /* Finds the credentials, and teaches the redactor. */
 int batch_find_secrets(struct batch *batch, struct error *err);
 /* Names each faulty line on stderr. *sample is a policy under which the gates can be tried. */
-int intake_check(struct batch *batch, const char *file, struct policy *sample, struct error *err);
+int tasks_validate(struct batch *batch, const char *file, struct policy *sample, struct error *err);
 
 /* narrow.c */
 struct narrowed {
@@ -87,11 +87,10 @@ size_t batches_prune(struct arena *arena, const struct store *store, int64_t bef
 /* worker.c */
 /* A task's `files`: as its whole workspace, or as seeds for the copy of one. */
 int worker_lay_files(struct arena *arena, const struct batch_task *task,
-		     const struct narrowed *narrowed, struct run_request *request,
-		     struct error *err);
+		     const struct narrowed *narrowed, struct run_spec *request, struct error *err);
 /* Runs the task in this process, which can then run no other. Returns its result. */
 json_t *worker_perform(struct arena *arena, const struct store *store,
-		       const struct batch_task *task, struct run_request request);
+		       const struct batch_task *task, struct run_spec request);
 /* For a new child: it leaves the terminal, whose Ctrl-C is its parent's, and ends with that. */
 void worker_stand_apart(pid_t parent);
 /* A child's whole life. It writes the result to report, and exits with 0 once that is recorded. */
@@ -100,11 +99,11 @@ json_t *result_without_run(enum outcome outcome, const char *reason);
 
 /* capacity.c */
 /* What one run may take, with the processes that serve it. */
-uint64_t room_for_one(const struct policy *policy);
+uint64_t capacity_for_one(const struct policy *policy);
 /* What the host could give now without swapping. */
-uint64_t room_on_host(void);
+uint64_t capacity_of_host(void);
 /* How many runs that, and the cgroups above this process, leave room for. */
-size_t room_count(const struct policy *policy);
+size_t capacity_count(const struct policy *policy);
 
 /* pool.c. Runs the tasks that never started, `jobs` at a time. Returns the exit status. */
 int pool_run(struct batch *batch, size_t jobs, bool prints_json, struct error *err);

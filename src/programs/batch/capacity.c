@@ -6,13 +6,13 @@
 #define SERVING_BYTES (16 * MIB)
 #define RUNTIME_BYTES (64 * MIB)
 
-uint64_t room_for_one(const struct policy *policy)
+uint64_t capacity_for_one(const struct policy *policy)
 {
 	return policy->limits.memory.value + SERVING_BYTES +
 	       (text_equal(policy->runtime, "native") ? 0 : RUNTIME_BYTES);
 }
 
-uint64_t room_on_host(void)
+uint64_t capacity_of_host(void)
 {
 	static const char label[] = "MemAvailable:";
 	auto_arena struct arena arena = { 0 };
@@ -20,8 +20,8 @@ uint64_t room_on_host(void)
 	return line ? strtoull(line + strlen(label), NULL, 10) * KIB : 0;
 }
 
-size_t room_count(const struct policy *policy)
+size_t capacity_count(const struct policy *policy)
 {
-	uint64_t host = room_on_host(), ceiling = cgroups_memory_ceiling();
-	return (size_t)((ceiling < host ? ceiling : host) / room_for_one(policy));
+	uint64_t host = capacity_of_host(), ceiling = cgroups_memory_ceiling();
+	return (size_t)((ceiling < host ? ceiling : host) / capacity_for_one(policy));
 }

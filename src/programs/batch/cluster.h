@@ -13,8 +13,8 @@
 #include "programs/batch/batch.h"
 
 #define NODE_ENGINE "nomad-node"
-#define PARCEL_TASK "task"
-#define PARCEL_WORKSPACE "workspace"
+#define PAYLOAD_TASK "task"
+#define PAYLOAD_WORKSPACE "workspace"
 #define ANSWER_FOLDER "data" /* in the allocation's own */
 #define ANSWER_RECORD "record"
 #define ANSWER_ENDING "ending"
@@ -22,7 +22,7 @@
 #define GO_SIGNAL SIGUSR1
 #define HALT_SIGNAL SIGUSR2
 /* Each job is stored by every server. */
-#define LARGEST_PARCEL (4 * MIB)
+#define LARGEST_PAYLOAD (4 * MIB)
 
 enum {
 	DEFAULT_REMOTE_JOBS = 16
@@ -31,7 +31,7 @@ enum {
 /* nomad.c. A job is named after its run. */
 /* Fails if Nomad cannot be reached, or no node could ever take a task. */
 int nomad_check(const struct policy *policy, struct error *err);
-int nomad_submit(const struct run_request *request, struct slice task, struct slice workspace,
+int nomad_submit(const struct run_spec *request, struct slice task, struct slice workspace,
 		 struct error *err);
 /* The job's allocations, as a list. */
 json_t *nomad_allocations(const char *run, struct error *err);
@@ -52,14 +52,14 @@ void nomad_withdraw(const char *run);
 
 /* payload.c */
 /* These refuse what cannot work on another host, and what would put a secret into a job. */
-int parcel_check_policy(const struct batch *batch, struct error *err);
-int parcel_check_task(const struct batch *batch, const struct batch_task *task, struct error *err);
+int payload_check_policy(const struct batch *batch, struct error *err);
+int payload_check_task(const struct batch *batch, const struct batch_task *task, struct error *err);
 /* Makes the run's staged copy, and submits the job. */
-int parcel_send(struct arena *arena, const struct batch *batch, const struct batch_task *task,
-		const struct run_request *request, const struct run *run, struct error *err);
+int payload_send(struct arena *arena, const struct batch *batch, const struct batch_task *task,
+		 const struct run_spec *request, const struct run *run, struct error *err);
 
 /* ingest.c: nothing from a node enters the store unchecked. */
-struct arrival {
+struct ingest {
 	struct arena *arena;
 	const struct run *run;
 	struct audit audit;
@@ -69,19 +69,19 @@ struct arrival {
 	bool is_ready, has_ended;
 	const char *outcome; /* as the log has it, or NULL */
 };
-int arrival_take_record(struct arrival *arrival, struct slice bytes, struct error *err);
-int arrival_check_result(const struct arrival *arrival, const json_t *result, struct error *err);
+int ingest_take_record(struct ingest *ingest, struct slice bytes, struct error *err);
+int ingest_check_result(const struct ingest *ingest, const json_t *result, struct error *err);
 /* Makes the node's changes in the staged copy, and returns them as this host judges them. */
-json_t *arrival_take_changes(const struct arrival *arrival, const json_t *paths, int bundle,
-			     struct error *err);
+json_t *ingest_take_changes(const struct ingest *ingest, const json_t *paths, int bundle,
+			    struct error *err);
 
 /* remote.c. Like worker_perform, on the cluster. */
 json_t *remote_perform(struct arena *arena, const struct batch *batch,
-		       const struct batch_task *task, struct run_request request);
+		       const struct batch_task *task, struct run_spec request);
 
 struct node_job {
 	struct batch batch;
-	json_t *parcel;
+	json_t *payload;
 	struct batch_task task;
 	struct narrowed narrowed;
 	const char *run;
@@ -90,7 +90,7 @@ struct node_job {
 	bool is_withdrawn; /* Nomad is ending the job */
 };
 
-/* node_prepare.c. Reads the parcel, and passes this host's gates. */
+/* node_prepare.c. Reads the job payload, and passes this host's gates. */
 int node_prepare(struct node_job *node, const char *folder, struct error *err);
-/* node.c. The job's own program. folder has the parcel. */
+/* node.c. The job's own program. folder has the job payload. */
 int node_main(struct arena *arena, const char *folder, struct error *err);

@@ -9,30 +9,30 @@
 
 #define LONGEST_LINE (32 * MIB)
 
-static int take_event(struct arrival *arrival, struct slice line, struct error *err)
+static int take_event(struct ingest *ingest, struct slice line, struct error *err)
 {
-	if (audit_adopt(&arrival->audit, line, err) < 0)
+	if (audit_adopt(&ingest->audit, line, err) < 0)
 		return fail_within(err, "its audit log");
-	const json_t *entry = arrival->audit.last_event;
+	const json_t *entry = ingest->audit.last_event;
 	const char *event = json_get_text(entry, "event");
 	if ((text_equal(event, "run.end") || text_equal(event, "agent.judge")) &&
 	    *json_get_text(entry, "outcome"))
-		arrival->outcome =
-			arena_printf(arrival->arena, "%.20s", json_get_text(entry, "outcome"));
+		ingest->outcome =
+			arena_printf(ingest->arena, "%.20s", json_get_text(entry, "outcome"));
 	return 0;
 }
 
-static int take_transcript(struct arrival *arrival, struct slice line, struct error *err)
+static int take_transcript(struct ingest *ingest, struct slice line, struct error *err)
 {
 	auto_buf struct buf clean = { 0 };
 	json_auto_t *entry = json_parse(line);
 	if (!json_is_object(entry))
 		return fail(err, "a line of its transcript is not a JSON object");
-	if (arrival->transcript < 0)
-		arrival->transcript = openat(arrival->run->dir, TRANSCRIPT_FILE,
-					     O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+	if (ingest->transcript < 0)
+		ingest->transcript = openat(ingest->run->dir, TRANSCRIPT_FILE,
+					    O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 	json_add_line(&clean, entry);
-	return write_all(arrival->transcript, clean.data, clean.len) < 0
+	return write_all(ingest->transcript, clean.data, clean.len) < 0
 		       ? fail_errno(err, "cannot write the transcript")
 		       : 0;
 }
@@ -42,40 +42,40 @@ static bool is_word(struct slice word, const char *text)
 	return word.len == strlen(text) && memcmp(word.ptr, text, word.len) == 0;
 }
 
-static int take_line(struct arrival *arrival, struct slice line, struct error *err)
+static int take_line(struct ingest *ingest, struct slice line, struct error *err)
 {
 	struct slice word = line;
-	bool is_under_way = arrival->is_ready && !arrival->has_ended;
+	bool is_under_way = ingest->is_ready && !ingest->has_ended;
 	slice_take_until(&line, ' ', &word);
 	if (is_under_way && is_word(word, "audit"))
-		return take_event(arrival, line, err);
+		return take_event(ingest, line, err);
 	if (is_under_way && is_word(word, "transcript"))
-		return take_transcript(arrival, line, err);
+		return take_transcript(ingest, line, err);
 	if (is_word(word, "ready"))
-		arrival->is_ready = true;
+		ingest->is_ready = true;
 	else if (is_word(word, "end"))
-		arrival->has_ended = true;
+		ingest->has_ended = true;
 	else
 		return fail(err, "its record is malformed or out of order");
 	return 0;
 }
 
-int arrival_take_record(struct arrival *arrival, struct slice bytes, struct error *err)
+int ingest_take_record(struct ingest *ingest, struct slice bytes, struct error *err)
 {
-	if ((arrival->received += bytes.len) > arrival->room)
-		return fail(err, "its record is over %s", format_size(arrival->room).text);
-	buf_add(&arrival->pending, bytes.ptr, bytes.len);
-	struct slice rest = slice_of(&arrival->pending), line;
+	if ((ingest->received += bytes.len) > ingest->room)
+		return fail(err, "its record is over %s", format_size(ingest->room).text);
+	buf_add(&ingest->pending, bytes.ptr, bytes.len);
+	struct slice rest = slice_of(&ingest->pending), line;
 	while (slice_take_until(&rest, '\n', &line))
-		if (take_line(arrival, line, err) < 0)
+		if (take_line(ingest, line, err) < 0)
 			return -1;
-	buf_drop_front(&arrival->pending, arrival->pending.len - rest.len);
+	buf_drop_front(&ingest->pending, ingest->pending.len - rest.len);
 	return rest.len > LONGEST_LINE ? fail(err, "a line of its record is over %s",
 					      format_size(LONGEST_LINE).text)
 				       : 0;
 }
 
-int arrival_check_result(const struct arrival *arrival, const json_t *result, struct error *err)
+int ingest_check_result(const struct ingest *ingest, const json_t *result, struct error *err)
 {
 	static const struct {
 		const char *key;
@@ -92,10 +92,10 @@ int arrival_check_result(const struct arrival *arrival, const json_t *result, st
 			return fail(err, "its result has no sound `%s`", field->key);
 	}
 	if (json_integer_value(json_object_get(result, "v")) != RECORD_VERSION ||
-	    !text_equal(json_get_text(result, "id"), arrival->run->id) || !is_outcome(outcome))
+	    !text_equal(json_get_text(result, "id"), ingest->run->id) || !is_outcome(outcome))
 		return fail(err, "its result is not that of this run");
-	if (!text_equal(json_get_text(result, "audit_head"), arrival->audit.head) ||
-	    !arrival->outcome || !text_equal(outcome, arrival->outcome))
+	if (!text_equal(json_get_text(result, "audit_head"), ingest->audit.head) ||
+	    !ingest->outcome || !text_equal(outcome, ingest->outcome))
 		return fail(err, "its result does not agree with its audit log");
 	return 0;
 }
@@ -145,13 +145,13 @@ static int for_each_path(const struct stage *stage, const json_t *paths,
 	return 0;
 }
 
-json_t *arrival_take_changes(const struct arrival *arrival, const json_t *paths, int bundle,
-			     struct error *err)
+json_t *ingest_take_changes(const struct ingest *ingest, const json_t *paths, int bundle,
+			    struct error *err)
 {
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	struct comparison comparison;
-	int found = stage_take(arrival->arena, arrival->run, WAIT_FOR_LOCK, &stage, err);
-	const char *tree = found > 0 ? path_real(arrival->arena, fd_path(stage.tree).text) : NULL;
+	int found = stage_take(ingest->arena, ingest->run, WAIT_FOR_LOCK, &stage, err);
+	const char *tree = found > 0 ? path_real(ingest->arena, fd_path(stage.tree).text) : NULL;
 	if (found >= 0 && !tree)
 		error_format(err, 0, "the staged copy was removed during the run");
 	if (!tree || for_each_path(&stage, paths, make_way, err) < 0 ||

@@ -103,14 +103,14 @@ static bool is_reserved(const struct policy *policy, const struct batch_task *ta
 static int check_against_rules(struct arena *arena, const struct policy *policy,
 			       const struct batch_task *task, const char *name, struct error *err)
 {
-	struct command_request request = { .is_gateway = task->prompt && policy->agent.is_ruled };
-	struct hearing hearing = { arena, policy, .request = &request };
+	struct command_line request = { .is_gateway = task->prompt && policy->agent.is_ruled };
+	struct evaluation evaluation = { arena, policy, .request = &request };
 	const char *value = json_get_text(task->env, name);
-	hear_variable(&hearing, &(struct setting){ 0 },
-		      (struct word){ arena_printf(arena, "%s=%s", name, value) });
-	return hearing.ruling.verdict == VERDICT_ALLOW
+	handle_variable(&evaluation, &(struct setting){ 0 },
+			(struct word){ arena_printf(arena, "%s=%s", name, value) });
+	return evaluation.decision.verdict == VERDICT_ALLOW
 		       ? 0
-		       : fail(err, "env: %s; only the policy can set it", hearing.ruling.why);
+		       : fail(err, "env: %s; only the policy can set it", evaluation.decision.why);
 }
 
 static int add_variables(struct arena *arena, const struct batch_task *task, struct policy *policy,

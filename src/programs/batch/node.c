@@ -13,7 +13,7 @@
 
 enum {
 	RELAY_PERIOD_MS = 100,
-	SUBMITTER_PATIENCE_MS = 600000
+	SUBMITTER_TIMEOUT_MS = 600000
 };
 
 /* Returns 0 if none came in time. */
@@ -29,7 +29,7 @@ static int await_go(struct node_job *node, struct error *err)
 {
 	if (write_all(node->record, "ready\n", strlen("ready\n")) < 0)
 		return fail_errno(err, "cannot answer");
-	for (int number; (number = await_signal(node, SUBMITTER_PATIENCE_MS)) != GO_SIGNAL;)
+	for (int number; (number = await_signal(node, SUBMITTER_TIMEOUT_MS)) != GO_SIGNAL;)
 		if (number != SIGCHLD)
 			return fail(err, "it was never told to start");
 	return 0;
@@ -38,15 +38,15 @@ static int await_go(struct node_job *node, struct error *err)
 static _Noreturn void supervise(struct node_job *node, int report, pid_t parent)
 {
 	struct batch *batch = &node->batch;
-	struct run_request request = { &node->narrowed.policy,
-				       &batch->redactor,
-				       node->narrowed.credentials,
-				       .id = node->run,
-				       .batch = json_get_text(node->parcel, "batch"),
-				       .task = node->task.id,
-				       .capture_size = batch->capture_size,
-				       .disposal =
-					       batch->discards ? DISPOSAL_DISCARD : DISPOSAL_KEEP };
+	struct run_spec request = { &node->narrowed.policy,
+				    &batch->redactor,
+				    node->narrowed.credentials,
+				    .id = node->run,
+				    .batch = json_get_text(node->payload, "batch"),
+				    .task = node->task.id,
+				    .capture_size = batch->capture_size,
+				    .disposal =
+					    batch->discards ? DISPOSAL_DISCARD : DISPOSAL_KEEP };
 	worker_stand_apart(parent);
 	redactor_learn(batch->arena, &batch->redactor, request.policy);
 	const json_t *result = worker_perform(batch->arena, &batch->store, &node->task, request);
@@ -161,7 +161,7 @@ static int answer(struct node_job *node, const char *folder, struct error *err)
 	    write_all(node->record, "end\n", strlen("end\n")) < 0)
 		return fail_errno(err, "cannot answer");
 	/* Nomad may remove the files of a job that has ended. */
-	while (!node->is_withdrawn && await_signal(node, SUBMITTER_PATIENCE_MS))
+	while (!node->is_withdrawn && await_signal(node, SUBMITTER_TIMEOUT_MS))
 		continue;
 	return 0;
 }
@@ -189,7 +189,7 @@ int node_main(struct arena *arena, const char *folder, struct error *err)
 	int status = answer(&node, real, err);
 	narrowed_close(&node.narrowed);
 	task_close(&node.task);
-	json_decref(node.parcel);
+	json_decref(node.payload);
 	batch_close(&node.batch);
 	return status;
 }

@@ -16,36 +16,36 @@ static int read_part(const char *folder, const char *name, struct buf *out, stru
 {
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf text = { 0 };
-	if (read_file(AT_FDCWD, path_join(&arena, folder, name), 2 * LARGEST_PARCEL, &text) < 0)
+	if (read_file(AT_FDCWD, path_join(&arena, folder, name), 2 * LARGEST_PAYLOAD, &text) < 0)
 		return fail_errno(err, "cannot read the job's %s", name);
 	return base64_read(buf_text(&text), out) ? 0 : fail(err, "the job's %s is damaged", name);
 }
 
-static int open_parcel(struct node_job *node, const char *folder, struct error *err)
+static int open_payload(struct node_job *node, const char *folder, struct error *err)
 {
 	struct batch *batch = &node->batch;
 	auto_buf struct buf text = { 0 };
-	if (read_part(folder, PARCEL_TASK, &text, err) < 0)
+	if (read_part(folder, PAYLOAD_TASK, &text, err) < 0)
 		return -1;
-	const json_t *parcel = node->parcel = json_parse(slice_of(&text));
-	if (!text_equal(json_get_text(parcel, "cordon"), CORDON_VERSION))
+	const json_t *payload = node->payload = json_parse(slice_of(&text));
+	if (!text_equal(json_get_text(payload, "cordon"), CORDON_VERSION))
 		return fail(err, "it has cordon " CORDON_VERSION ", and the batch needs %.20s",
-			    json_get_text(parcel, "cordon"));
-	node->run = json_get_text(parcel, "run");
+			    json_get_text(payload, "cordon"));
+	node->run = json_get_text(payload, "run");
 	if (strlen(node->run) != RUN_ID_LEN || !text_only(node->run, DIGITS "abcdef") ||
-	    !json_object_get(parcel, "task"))
-		return fail(err, "the job's " PARCEL_TASK " is damaged");
-	batch->base = json_get_text(parcel, "base");
-	batch->is_workspace_stated = json_is_true(json_object_get(parcel, "workspace_stated"));
-	batch->discards = json_is_true(json_object_get(parcel, "discard"));
-	batch->capture_size = (size_t)json_integer_value(json_object_get(parcel, "capture"));
+	    !json_object_get(payload, "task"))
+		return fail(err, "the job's " PAYLOAD_TASK " is damaged");
+	batch->base = json_get_text(payload, "base");
+	batch->is_workspace_stated = json_is_true(json_object_get(payload, "workspace_stated"));
+	batch->discards = json_is_true(json_object_get(payload, "discard"));
+	batch->capture_size = (size_t)json_integer_value(json_object_get(payload, "capture"));
 	/* The folders in which these were written are the submitter's. */
-	json_object_update_new(json_object_get(json_object_get(parcel, "policy"), "bases"),
+	json_object_update_new(json_object_get(json_object_get(payload, "policy"), "bases"),
 			       json_pack("{ssss}", "alerts", "/", "approvals", "/"));
 	buf_truncate(&text, 0);
-	json_add_line(&text, json_object_get(parcel, "task"));
+	json_add_line(&text, json_object_get(payload, "task"));
 	if (task_parse(batch->arena, slice_of(&text), &node->task, err) < 0 ||
-	    policy_thaw(batch->arena, json_object_get(parcel, "policy"), &batch->policy, err) < 0)
+	    policy_thaw(batch->arena, json_object_get(payload, "policy"), &batch->policy, err) < 0)
 		return -1;
 	/* That file is the submitter's. */
 	batch->policy.file = NULL;
@@ -61,9 +61,9 @@ static int unpack_workspace(struct node_job *node, const char *folder, struct er
 		return 0;
 	policy->workspace.path = path_join(node->batch.arena, folder, "work");
 	policy->workspace.is_ours = false;
-	if (read_inside_path(node->batch.arena, json_get_text(node->parcel, "at"),
+	if (read_inside_path(node->batch.arena, json_get_text(node->payload, "at"),
 			     &policy->workspace.at, err) < 0 ||
-	    read_part(folder, PARCEL_WORKSPACE, &packed, err) < 0)
+	    read_part(folder, PAYLOAD_WORKSPACE, &packed, err) < 0)
 		return -1;
 	if (pwrite(file, buf_text(&packed), packed.len, 0) != (ssize_t)packed.len)
 		return fail_errno(err, "cannot unpack the workspace");
@@ -78,7 +78,7 @@ static int pass_gates(struct node_job *node, struct error *err)
 {
 	struct batch *batch = &node->batch;
 	struct policy sample = batch->policy;
-	struct run_request request = { &sample, &batch->redactor, batch->credentials };
+	struct run_spec request = { &sample, &batch->redactor, batch->credentials };
 	enum gate_choice choice = node->task.prompt ? GATES_FOR_AGENT : GATES_FOR_COMMANDS;
 	const char *path = node->narrowed.policy.workspace.path;
 	if ((path && policy_move_workspace(batch->arena, &sample, path, err) < 0) ||
@@ -97,7 +97,7 @@ int node_prepare(struct node_job *node, const char *folder, struct error *err)
 {
 	struct batch *batch = &node->batch;
 	AUTO(run_close) struct run namesake = NO_RUN;
-	if (open_parcel(node, folder, err) < 0 || store_open(batch->arena, &batch->store, err) < 0)
+	if (open_payload(node, folder, err) < 0 || store_open(batch->arena, &batch->store, err) < 0)
 		return -1;
 	recover_runs(batch->arena, &batch->store, false);
 	if (run_open(&batch->store, node->run, &namesake) == 0)

@@ -13,16 +13,16 @@
 #define NEVER_REPLACED_S (365 * 86400LL)
 enum {
 	ALLOCATION_ID_LEN = 36,
-	KILL_PATIENCE_S = 30,
-	CALL_PATIENCE_MS = 30000,
+	KILL_TIMEOUT_S = 30,
+	CALL_TIMEOUT_MS = 30000,
 	SLOWEST_BYTES_PER_MS = 16,
 	PROCESSOR_MHZ = 100
 };
 
 /* Without an end, a reply that trickles would hold up its task, and `stop`, for ever. */
-static int patience_for(uint64_t bytes)
+static int timeout_for(uint64_t bytes)
 {
-	uint64_t ms = CALL_PATIENCE_MS + bytes / SLOWEST_BYTES_PER_MS / 1000 * 1000;
+	uint64_t ms = CALL_TIMEOUT_MS + bytes / SLOWEST_BYTES_PER_MS / 1000 * 1000;
 	return ms < INT_MAX ? (int)ms : INT_MAX;
 }
 
@@ -47,7 +47,7 @@ static int call(const char *method, const char *path, json_t *body, uint64_t len
 			     .output = out,
 			     .input = &input,
 			     .is_apart = true,
-			     .timeout_ms = patience_for(text.len + len) };
+			     .timeout_ms = timeout_for(text.len + len) };
 	tool_add(&arena, &tool, program.path, method, path,
 		 arena_printf(&arena, "%llu", (unsigned long long)(len ? len : LARGEST_REPLY)));
 	if (tool_run(&tool, err) == 0)
@@ -76,10 +76,10 @@ static json_t *describe_task(const struct policy *policy, json_t *files)
 	return json_pack("{sssss{sss[ssss]}sosIsss{sisI}s{sisi}}", "Name", GROUP, "Driver",
 			 "raw_exec", "Config", "command", "${meta.cordon}", "args", "batch",
 			 "--engine", NODE_ENGINE, "${NOMAD_TASK_DIR}", "Templates", files,
-			 "KillTimeout", KILL_PATIENCE_S * NANOSECONDS, "KillSignal", "SIGTERM",
+			 "KillTimeout", KILL_TIMEOUT_S * NANOSECONDS, "KillSignal", "SIGTERM",
 			 "Resources", "CPU", PROCESSOR_MHZ, "MemoryMB",
-			 (json_int_t)(room_for_one(policy) / MIB + 1), "LogConfig", "MaxFiles", 1,
-			 "MaxFileSizeMB", 1);
+			 (json_int_t)(capacity_for_one(policy) / MIB + 1), "LogConfig", "MaxFiles",
+			 1, "MaxFileSizeMB", 1);
 }
 
 /* Without Disconnect, Nomad replaces a lost node's work even when it may not reschedule. */
@@ -122,13 +122,13 @@ static json_t *describe_file(struct arena *arena, const char *name, struct slice
 			 "Perms", "0600");
 }
 
-int nomad_submit(const struct run_request *request, struct slice task, struct slice workspace,
+int nomad_submit(const struct run_spec *request, struct slice task, struct slice workspace,
 		 struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	json_t *files = json_pack("[o]", describe_file(&arena, PARCEL_TASK, task));
+	json_t *files = json_pack("[o]", describe_file(&arena, PAYLOAD_TASK, task));
 	if (workspace.len)
-		json_push(files, describe_file(&arena, PARCEL_WORKSPACE, workspace));
+		json_push(files, describe_file(&arena, PAYLOAD_WORKSPACE, workspace));
 	json_t *body = describe_job(arena_printf(&arena, "cordon-%s", request->id), request->policy,
 				    files);
 	json_put(json_object_get(body, "Job"), "Meta",

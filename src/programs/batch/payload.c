@@ -56,7 +56,7 @@ static int check_policy(const struct batch *batch, struct error *err)
 	return 0;
 }
 
-int parcel_check_policy(const struct batch *batch, struct error *err)
+int payload_check_policy(const struct batch *batch, struct error *err)
 {
 	return check_policy(batch, err) < 0 ? fail_within(err, "--engine nomad") : 0;
 }
@@ -78,7 +78,7 @@ static bool is_secret_file(struct arena *arena, const char *path, const json_t *
 	return false;
 }
 
-int parcel_check_task(const struct batch *batch, const struct batch_task *task, struct error *err)
+int payload_check_task(const struct batch *batch, const struct batch_task *task, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	const char *name;
@@ -98,9 +98,9 @@ int parcel_check_task(const struct batch *batch, const struct batch_task *task, 
 			return fail(err,
 				    "files: %s is named like a secret, and none may be in a job",
 				    name);
-	return json_dumpb(task->json, NULL, 0, JSON_COMPACT) > LARGEST_PARCEL
+	return json_dumpb(task->json, NULL, 0, JSON_COMPACT) > LARGEST_PAYLOAD
 		       ? fail(err, "a task for a cluster may have at most %s",
-			      format_size(LARGEST_PARCEL).text)
+			      format_size(LARGEST_PAYLOAD).text)
 		       : 0;
 }
 
@@ -109,7 +109,7 @@ static int fail_too_large(struct error *err)
 	return fail(err,
 		    "a task and its workspace may have %s together on a cluster; leave folders out "
 		    "with workspace.hide, or put them in an image or a mount of the nodes",
-		    format_size(LARGEST_PARCEL).text);
+		    format_size(LARGEST_PAYLOAD).text);
 }
 
 static bool is_never_cancelled(const void *user)
@@ -179,13 +179,13 @@ static int make_copy(struct arena *arena, const struct batch *batch, const struc
 				    "in a job",
 				    tracked)
 			     : copy_workspace(arena, &job, err);
-	watch_close(&plan.watch);
+	sweep_plan_close(&plan.sweep);
 	return status;
 }
 
 static int pack_workspace(struct arena *arena, const struct batch *batch,
-			  const struct run_request *request, const struct run *run,
-			  struct buf *packed, struct error *err)
+			  const struct run_spec *request, const struct run *run, struct buf *packed,
+			  struct error *err)
 {
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	const char *tree = arena_printf(arena, "%s/runs/%s/" STAGE_FOLDER "/" STAGE_TREE,
@@ -196,12 +196,12 @@ static int pack_workspace(struct arena *arena, const struct batch *batch,
 		return -1;
 	/* A file that cannot grow bounds the bundle. */
 	auto_close int file = memfd_create("workspace", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	if (ftruncate(file, LARGEST_PARCEL) < 0 || fcntl(file, F_ADD_SEALS, F_SEAL_GROW) < 0)
+	if (ftruncate(file, LARGEST_PAYLOAD) < 0 || fcntl(file, F_ADD_SEALS, F_SEAL_GROW) < 0)
 		return fail_errno(err, "cannot pack the workspace");
 	if (bundle_pack(tree, file, err) < 0)
 		return err->code == EPERM ? fail_too_large(err) : -1;
 	if (ftruncate(file, lseek(file, 0, SEEK_CUR)) < 0 ||
-	    read_file(AT_FDCWD, fd_path(file).text, LARGEST_PARCEL, packed) < 0)
+	    read_file(AT_FDCWD, fd_path(file).text, LARGEST_PAYLOAD, packed) < 0)
 		return fail_errno(err, "cannot pack the workspace");
 	if (bytes_hold_known_secret(&batch->redactor, packed->data, packed->len))
 		return fail(err, "a file of the workspace holds a secret of this host, and none "
@@ -209,8 +209,8 @@ static int pack_workspace(struct arena *arena, const struct batch *batch,
 	return check_git_settings(slice_of(packed), err);
 }
 
-int parcel_send(struct arena *arena, const struct batch *batch, const struct batch_task *task,
-		const struct run_request *request, const struct run *run, struct error *err)
+int payload_send(struct arena *arena, const struct batch *batch, const struct batch_task *task,
+		 const struct run_spec *request, const struct run *run, struct error *err)
 {
 	auto_buf struct buf workspace = { 0 };
 	auto_buf struct buf text = { 0 };
@@ -219,18 +219,18 @@ int parcel_send(struct arena *arena, const struct batch *batch, const struct bat
 	if (request->policy->workspace.path &&
 	    pack_workspace(arena, batch, request, run, &workspace, err) < 0)
 		return -1;
-	json_auto_t *parcel = json_pack(
+	json_auto_t *payload = json_pack(
 		"{sssssssOsososbsbsI}", "cordon", CORDON_VERSION, "batch", batch->folder.id, "run",
 		run->id, "policy", batch->frozen, "task", json_deep_copy(task->json), "base",
 		json_text(batch->base), "workspace_stated", batch->is_workspace_stated, "discard",
 		batch->discards, "capture", (json_int_t)batch->capture_size);
-	json_put(parcel, "at", json_text(request->policy->workspace.at));
+	json_put(payload, "at", json_text(request->policy->workspace.at));
 	/* The files are in the workspace already. */
-	json_object_foreach(json_object_get(json_object_get(parcel, "task"), "files"), path,
+	json_object_foreach(json_object_get(json_object_get(payload, "task"), "files"), path,
 			    content)
 		json_string_set(content, "");
-	json_add_line(&text, parcel);
-	if (text.len + workspace.len > LARGEST_PARCEL)
+	json_add_line(&text, payload);
+	if (text.len + workspace.len > LARGEST_PAYLOAD)
 		return fail_too_large(err);
 	return nomad_submit(request, slice_of(&text), slice_of(&workspace), err);
 }

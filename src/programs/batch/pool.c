@@ -14,7 +14,7 @@
 
 enum {
 	TICK_MS = 500,
-	READER_PATIENCE_MS = 2000
+	READER_TIMEOUT_MS = 2000
 };
 
 struct slot {
@@ -76,7 +76,7 @@ static void give_up(struct pool *pool, const struct error *cause)
 	stop_all(pool);
 }
 
-static void hear_signals(struct pool *pool)
+static void handle_signals(struct pool *pool)
 {
 	for (struct signalfd_siginfo info;
 	     read(pool->signals, &info, sizeof info) == sizeof info;) {
@@ -94,9 +94,9 @@ static void print(struct pool *pool, struct slice rest)
 	while (rest.len && !pool->has_no_reader) {
 		struct slice part;
 		pool->has_no_reader =
-			poll(events, 2, pool->is_stopping ? READER_PATIENCE_MS : -1) == 0;
+			poll(events, 2, pool->is_stopping ? READER_TIMEOUT_MS : -1) == 0;
 		if (events[1].revents)
-			hear_signals(pool);
+			handle_signals(pool);
 		if (!events[0].revents)
 			continue;
 		slice_take(&rest, rest.len < PIPE_BUF ? rest.len : PIPE_BUF, &part);
@@ -206,15 +206,16 @@ static bool reap_one(struct pool *pool)
 static bool has_room(const struct pool *pool)
 {
 	size_t running = pool->progress.running;
-	return running < pool->jobs && (!running || pool->batch->is_remote ||
-					room_on_host() >= room_for_one(&pool->batch->policy));
+	return running < pool->jobs &&
+	       (!running || pool->batch->is_remote ||
+		capacity_of_host() >= capacity_for_one(&pool->batch->policy));
 }
 
 static void work(struct pool *pool)
 {
 	struct error err;
 	for (;;) {
-		hear_signals(pool);
+		handle_signals(pool);
 		bool has_more = !pool->is_stopping && pool->taken < pool->batch->count;
 		if (has_more && has_room(pool)) {
 			if (start_next(pool, &err) < 0)

@@ -10,21 +10,21 @@
 enum {
 	FIRST_PAUSE_MS = 100,
 	LONGEST_PAUSE_MS = 2000,
-	SILENCE_PATIENCE_MS = 60000,
-	QUEUE_PATIENCE_MS = 3600000,
+	SILENCE_TIMEOUT_MS = 60000,
+	QUEUE_TIMEOUT_MS = 3600000,
 	OVERTIME_MS = 1800000,
 	FETCH_TRIES = 3
 };
 
 struct remote {
 	struct arena *arena;
-	const struct run_request *request;
+	const struct run_spec *request;
 	struct run run;
-	struct arrival arrival;
+	struct ingest ingest;
 	struct placement placed;
 	bool may_have_gone; /* GO_SIGNAL was sent, or at least tried */
 	bool has_gone, is_halting, is_halted;
-	int64_t heard_at, deadline;
+	int64_t received_at, deadline;
 	enum outcome outcome; /* if the node gives no result */
 	struct error err;
 };
@@ -43,7 +43,7 @@ static ssize_t listen_to_node(struct remote *remote)
 {
 	auto_buf struct buf part = { 0 };
 	auto_close int file = memfd_create("record", MFD_CLOEXEC);
-	uint64_t offset = remote->arrival.received, size;
+	uint64_t offset = remote->ingest.received, size;
 	if (nomad_size(remote->placed.allocation, ANSWER_RECORD, &size, &remote->err) < 0)
 		return 0;
 	size = size < offset ? 0 : size - offset < PART ? size - offset : PART;
@@ -51,8 +51,8 @@ static ssize_t listen_to_node(struct remote *remote)
 		    0 ||
 	    read_all(file, PART, &part) < 0)
 		return 0;
-	remote->heard_at = steady_clock_ms();
-	return arrival_take_record(&remote->arrival, slice_of(&part), &remote->err) < 0
+	remote->received_at = steady_clock_ms();
+	return ingest_take_record(&remote->ingest, slice_of(&part), &remote->err) < 0
 		       ? give_up(remote, OUTCOME_ERROR)
 		       : (ssize_t)part.len;
 }
@@ -65,16 +65,17 @@ static void send_signals(struct remote *remote)
 	if (remote->is_halting && !remote->is_halted) {
 		remote->is_halted =
 			nomad_signal(remote->placed.allocation, HALT_SIGNAL, &ignored) == 0;
-	} else if (remote->arrival.is_ready && !remote->has_gone && !remote->is_halting) {
+	} else if (remote->ingest.is_ready && !remote->has_gone && !remote->is_halting) {
 		remote->deadline =
 			remote->may_have_gone ? remote->deadline : steady_clock_ms() + span;
 		remote->may_have_gone = true;
 		remote->has_gone =
 			nomad_signal(remote->placed.allocation, GO_SIGNAL, &remote->err) == 0;
 		if (!remote->has_gone)
-			remote->deadline = remote->deadline < remote->heard_at + SILENCE_PATIENCE_MS
-						   ? remote->deadline
-						   : remote->heard_at + SILENCE_PATIENCE_MS;
+			remote->deadline =
+				remote->deadline < remote->received_at + SILENCE_TIMEOUT_MS
+					? remote->deadline
+					: remote->received_at + SILENCE_TIMEOUT_MS;
 	}
 }
 
@@ -88,14 +89,14 @@ static ssize_t take_turn(struct remote *remote)
 	bool waits = state && (!*state || text_starts(state, "pending"));
 	ssize_t got = remote->placed.allocation && !waits ? listen_to_node(remote) : 0;
 	int64_t now = steady_clock_ms();
-	if (got < 0 || remote->arrival.has_ended)
+	if (got < 0 || remote->ingest.has_ended)
 		return got;
 	if (waits)
-		remote->heard_at = now;
+		remote->received_at = now;
 	if (!got && state && !waits && !text_starts(state, "running"))
 		error_format(err, 0, "no result came back, and Nomad gives the job's state as %s",
 			     state);
-	else if (now - remote->heard_at > SILENCE_PATIENCE_MS)
+	else if (now - remote->received_at > SILENCE_TIMEOUT_MS)
 		error_prefix(err, "nothing was heard for a minute");
 	else if (now > remote->deadline)
 		error_format(err, 0,
@@ -110,17 +111,17 @@ static ssize_t take_turn(struct remote *remote)
 
 static int follow(struct remote *remote, const sigset_t *stopping)
 {
-	remote->heard_at = steady_clock_ms();
-	remote->deadline = remote->heard_at + QUEUE_PATIENCE_MS;
+	remote->received_at = steady_clock_ms();
+	remote->deadline = remote->received_at + QUEUE_TIMEOUT_MS;
 	for (long pause_ms = FIRST_PAUSE_MS;;) {
 		struct timespec pause = { pause_ms / 1000, pause_ms % 1000 * 1000000 };
 		if (sigtimedwait(stopping, NULL, &pause) > 0 && !remote->is_halting) {
 			remote->is_halting = true;
-			remote->deadline = steady_clock_ms() + SILENCE_PATIENCE_MS;
+			remote->deadline = steady_clock_ms() + SILENCE_TIMEOUT_MS;
 			pause_ms = 0;
 		}
 		ssize_t got = take_turn(remote);
-		if (got < 0 || remote->arrival.has_ended)
+		if (got < 0 || remote->ingest.has_ended)
 			return got < 0 ? -1 : 0;
 		bool had_gone = remote->has_gone;
 		send_signals(remote);
@@ -165,10 +166,10 @@ static int take_changes(struct remote *remote, const json_t *paths, json_t *resu
 								  : 0;
 	auto_close int bundle = -1;
 	if (json_array_size(paths) &&
-	    (bundle = fetch(remote, ANSWER_CHANGES, policy->limits.disk.value + LARGEST_PARCEL)) <
+	    (bundle = fetch(remote, ANSWER_CHANGES, policy->limits.disk.value + LARGEST_PAYLOAD)) <
 		    0)
 		return -1;
-	json_t *changes = arrival_take_changes(&remote->arrival, paths, bundle, &remote->err);
+	json_t *changes = ingest_take_changes(&remote->ingest, paths, bundle, &remote->err);
 	if (!changes)
 		return give_up(remote, OUTCOME_ERROR);
 	redact_json(remote->request->redactor, changes);
@@ -191,7 +192,7 @@ static int take_ending(struct remote *remote, json_t **taken)
 		/* Even with no log, since a node that could not send one may have run the task. */
 		return give_up(remote, OUTCOME_ERROR);
 	}
-	if (arrival_check_result(&remote->arrival, result, err) < 0)
+	if (ingest_check_result(&remote->ingest, result, err) < 0)
 		return give_up(remote, OUTCOME_ERROR);
 	if (take_changes(remote, json_object_get(ending, "changed"), result) < 0)
 		return -1;
@@ -212,14 +213,14 @@ static json_t *record_failure(struct remote *remote)
 				 .exit_code = -1, .duration_ms = -1 };
 	struct error err;
 	if (stage_drop(&remote->run, &err) < 0 ||
-	    (remote->arrival.audit.fd >= 0 &&
-	     result_record(&result, &remote->run, &remote->arrival.audit, &err) < 0))
+	    (remote->ingest.audit.fd >= 0 &&
+	     result_record(&result, &remote->run, &remote->ingest.audit, &err) < 0))
 		say("%s", err.text);
 	return result_to_json(&result, remote->request->redactor);
 }
 
 json_t *remote_perform(struct arena *arena, const struct batch *batch,
-		       const struct batch_task *task, struct run_request request)
+		       const struct batch_task *task, struct run_spec request)
 {
 	const int endings[] = { SIGINT, SIGTERM, SIGHUP, STOP_SIGNAL };
 	struct remote remote = { arena, &request, .placed.arena = arena,
@@ -231,15 +232,15 @@ json_t *remote_perform(struct arena *arena, const struct batch *batch,
 	array_each(number, endings)
 		sigaddset(&stopping, *number);
 	sigprocmask(SIG_BLOCK, &stopping, NULL);
-	remote.arrival = (struct arrival){ arena, &remote.run, NO_AUDIT, -1,
-					   .room = 8 * request.policy->limits.output.value + GIB };
+	remote.ingest = (struct ingest){ arena, &remote.run, NO_AUDIT, -1,
+					 .room = 8 * request.policy->limits.output.value + GIB };
 	if (run_create(&batch->store, NULL, request.policy->workspace.path, &remote.run, err) < 0)
 		return result_without_run(OUTCOME_REFUSED, err->text);
 	request.id = remote.run.id;
 	error_format(err, 0, "its start could not be recorded, so nothing was run");
 	if (request.created(request.id, request.listener) &&
-	    audit_open(&remote.arrival.audit, &remote.run, request.redactor, err) == 0) {
-		if (parcel_send(arena, batch, task, &request, &remote.run, err) == 0 &&
+	    audit_open(&remote.ingest.audit, &remote.run, request.redactor, err) == 0) {
+		if (payload_send(arena, batch, task, &request, &remote.run, err) == 0 &&
 		    follow(&remote, &stopping) == 0)
 			take_ending(&remote, &result);
 		nomad_withdraw(request.id);

@@ -38,7 +38,7 @@ static int copy_in(int from, int to, struct error *err)
 	return 0;
 }
 
-int intake_read(struct batch *batch, const char *file, struct error *err)
+int tasks_read(struct batch *batch, const char *file, struct error *err)
 {
 	struct arena *arena = batch->arena;
 	struct stat st;
@@ -170,7 +170,7 @@ static int check_line(struct checker *checker, struct slice text, size_t line, s
 	if (task_parse(&arena, text, &task, err) < 0 ||
 	    check_unique(checker, task.id, line, err) < 0 ||
 	    check_secrets(checker, &task, err) < 0 ||
-	    (batch->is_remote && parcel_check_task(batch, &task, err) < 0) ||
+	    (batch->is_remote && payload_check_task(batch, &task, err) < 0) ||
 	    narrow_to_task(&arena, batch, &task, &narrowed, err) < 0 ||
 	    check_workspace(&arena, checker, &task, &narrowed.policy, err) < 0)
 		return -1;
@@ -192,7 +192,7 @@ static int choose_sample(const struct checker *checker, struct policy *sample, s
 	return 0;
 }
 
-int intake_check(struct batch *batch, const char *file, struct policy *sample, struct error *err)
+int tasks_validate(struct batch *batch, const char *file, struct policy *sample, struct error *err)
 {
 	AUTO(line_reader_close) struct line_reader reader = { batch->tasks };
 	auto_close int ids = open_nameless(&batch->store, err);

@@ -36,8 +36,7 @@ static int write_below(struct arena *arena, int top, const char *path, const jso
 }
 
 int worker_lay_files(struct arena *arena, const struct batch_task *task,
-		     const struct narrowed *narrowed, struct run_request *request,
-		     struct error *err)
+		     const struct narrowed *narrowed, struct run_spec *request, struct error *err)
 {
 	auto_close int slash = open("/", O_PATH | O_CLOEXEC);
 	auto_close int top = -1;
@@ -57,7 +56,7 @@ int worker_lay_files(struct arena *arena, const struct batch_task *task,
 }
 
 json_t *worker_perform(struct arena *arena, const struct store *store,
-		       const struct batch_task *task, struct run_request request)
+		       const struct batch_task *task, struct run_spec request)
 {
 	auto_close int input = task->input ? file_holding(task->input) : dup(STDIN_FILENO);
 	string_list notices = { 0 };
@@ -109,16 +108,15 @@ static json_t *do_task(struct arena *arena, struct worker *worker)
 	const struct batch_task *task = worker->task;
 	AUTO(narrowed_close) struct narrowed narrowed = { 0 };
 	struct redactor redactor = batch->redactor;
-	struct run_request request = { &narrowed.policy,
-				       &redactor,
-				       .batch = batch->folder.id,
-				       .task = task->id,
-				       .tokens = batch->tokens,
-				       .capture_size = batch->capture_size,
-				       .disposal =
-					       batch->discards ? DISPOSAL_DISCARD : DISPOSAL_KEEP,
-				       .created = note_start,
-				       .listener = worker };
+	struct run_spec request = { &narrowed.policy,
+				    &redactor,
+				    .batch = batch->folder.id,
+				    .task = task->id,
+				    .tokens = batch->tokens,
+				    .capture_size = batch->capture_size,
+				    .disposal = batch->discards ? DISPOSAL_DISCARD : DISPOSAL_KEEP,
+				    .created = note_start,
+				    .listener = worker };
 	struct error err;
 	if (token_pool_is_dry(&batch->tokens))
 		return result_without_run(OUTCOME_REFUSED,

@@ -1,6 +1,6 @@
 /*
  * cordon-bridge: PID 1 of a jail whose work runs behind a further boundary. It is the outer end
- * of the tunnel to the cordon-init there, and starts either runsc or the mirror.
+ * of the tunnel to the cordon-init there, and starts either runsc or the sync.
  */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -25,7 +25,7 @@ struct doorway {
 static struct {
 	struct tunnel tunnel;
 	struct doorway pairs, proxy;
-	struct last_words runtime;
+	struct stderr_tail runtime;
 } bridge;
 
 static int open_doorway(struct doorway *doorway)
@@ -44,8 +44,8 @@ static int connect_pair(struct tunnel *tunnel, bool to_proxy, int ends[2])
 	struct doorway *doorway = to_proxy ? &bridge.proxy : &bridge.pairs;
 	auto_close int own = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (to_proxy && doorway->listener >= 0)
-		channel_post_note(&tunnel->near, MESSAGE_PROXY, 0, (struct note){ 0 },
-				  take_fd(&doorway->listener));
+		channel_post_message(&tunnel->near, MESSAGE_PROXY, 0, (struct message){ 0 },
+				     take_fd(&doorway->listener));
 	if (own < 0 || setsockopt(own, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0 ||
 	    (connect(own, (struct sockaddr *)&doorway->address, sizeof doorway->address) < 0 &&
 	     errno != EINPROGRESS))
@@ -62,8 +62,8 @@ static int connect_pair(struct tunnel *tunnel, bool to_proxy, int ends[2])
 static _Noreturn void give_up(const char *cause)
 {
 	struct error err;
-	channel_post_note(&bridge.tunnel.near, MESSAGE_FAULT, MAIN_COMMAND,
-			  (struct note){ .text = cause }, -1);
+	channel_post_message(&bridge.tunnel.near, MESSAGE_FAULT, MAIN_COMMAND,
+			     (struct message){ .text = cause }, -1);
 	channel_flush_fully(&bridge.tunnel.near, &err);
 	_exit(EXIT_REFUSED);
 }
@@ -89,25 +89,25 @@ static int start_runtime(struct error *err)
 	return pid < 0 ? fail_errno(err, "cannot start a process") : 0;
 }
 
-static int start_mirror(struct error *err)
+static int start_sync(struct error *err)
 {
-	int lane[2];
-	pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, lane) < 0 ? -1 : fork();
+	int stream[2];
+	pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, stream) < 0 ? -1 : fork();
 	if (pid < 0)
 		return fail_errno(err, "cannot start the mirror");
 	if (pid == 0) {
-		close(lane[0]);
-		close_range(CHANNEL_FD, MIRROR_REQUESTS_FD - 1, 0);
+		close(stream[0]);
+		close_range(CHANNEL_FD, SYNC_REQUESTS_FD - 1, 0);
 		/* The watch on limits.disk must see the file that is being written. */
 		prctl(PR_SET_DUMPABLE, 1);
 		(void)signal(SIGPIPE, SIG_IGN);
-		if (load_seccomp(&mirror_filter, err) == 0)
-			mirror_run(MIRROR_REQUESTS_FD, lane[1]);
+		if (load_seccomp(&sync_filter, err) == 0)
+			sync_run(SYNC_REQUESTS_FD, stream[1]);
 		_exit(EXIT_REFUSED);
 	}
-	close(lane[1]);
-	close(MIRROR_REQUESTS_FD);
-	tunnel_add_mirror(&bridge.tunnel, lane[0]);
+	close(stream[1]);
+	close(SYNC_REQUESTS_FD);
+	tunnel_add_sync(&bridge.tunnel, stream[0]);
 	bridge.tunnel.far.fd = RUNTIME_STREAM_FD;
 	bridge.runtime.fd = RUNTIME_OUTPUT_FD;
 	return 0;
@@ -120,7 +120,7 @@ static int prepare(bool mirrors, struct error *err)
 	    getrlimit(RLIMIT_NOFILE, &files) < 0 ||
 	    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max }) < 0)
 		return fail_errno(err, "cannot prepare the bridge");
-	if ((mirrors ? start_mirror(err) : start_runtime(err)) < 0)
+	if ((mirrors ? start_sync(err) : start_runtime(err)) < 0)
 		return -1;
 	close_range(FIRST_INIT_SOCKET, mirrors ? FIRST_EXTRA_FD - 1 : RUNTIME_PROGRAM_FD, 0);
 	(void)signal(SIGPIPE, SIG_IGN);
@@ -145,17 +145,17 @@ int main(int argc, char **argv)
 	}
 	tunnel_init(&bridge.tunnel, CHANNEL_FD, -1, false);
 	bridge.tunnel.connect_pair = connect_pair;
-	if (prepare(argc > 1 && text_equal(argv[1], MIRROR_WORD), &err) < 0)
+	if (prepare(argc > 1 && text_equal(argv[1], SYNC_WORD), &err) < 0)
 		give_up(err.text);
 	for (;;) {
 		bool has_spoken = false;
 		enum channel_state state =
 			tunnel_turn(&bridge.tunnel, bridge.runtime.fd, &has_spoken, &err);
 		if (has_spoken)
-			last_words_hear(&bridge.runtime);
+			stderr_tail_read(&bridge.runtime);
 		if (state == CHANNEL_BROKEN)
 			give_up(err.text);
 		if (state == CHANNEL_CLOSED)
-			give_up(last_words_line(&bridge.runtime));
+			give_up(stderr_tail_line(&bridge.runtime));
 	}
 }

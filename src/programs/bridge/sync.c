@@ -1,5 +1,5 @@
 /*
- * The host's end of the mirror. It runs in the jail as the workload's user, so it can write only
+ * The host's end of the sync. It runs in the jail as the workload's user, so it can write only
  * what a workload on the container tier could. All that the guest sends is hostile.
  */
 #include "wire/sync.h"
@@ -22,39 +22,39 @@ static struct {
 	int root;
 	VEC(int) tops;
 	VEC(bool) is_guarded; /* each top, as a whole and from the start */
-	struct mirror_writer writer;
+	struct sync_writer writer;
 	uint32_t asked;          /* the request that the guest is answering, or 0 */
 	struct buf looked_at;    /* by that request */
 	struct buf with_content; /* the one such file that takes up room */
 	int64_t progress_at;
-} mirror;
+} syncing;
 
-static void tell(uint32_t type, struct note note)
+static void send_message(uint32_t type, struct message message)
 {
 	struct error ignored;
-	channel_post_note(&mirror.supervisor, type, 0, note, -1);
-	channel_flush_fully(&mirror.supervisor, &ignored);
+	channel_post_message(&syncing.supervisor, type, 0, message, -1);
+	channel_flush_fully(&syncing.supervisor, &ignored);
 }
 
 static void note_progress(void)
 {
 	int64_t now = steady_clock_ms();
-	if (now - mirror.progress_at < PROGRESS_PERIOD_MS)
+	if (now - syncing.progress_at < PROGRESS_PERIOD_MS)
 		return;
-	mirror.progress_at = now;
-	tell(MIRROR_PROGRESS, (struct note){ 0 });
+	syncing.progress_at = now;
+	send_message(SYNC_PROGRESS, (struct message){ 0 });
 }
 
 static int send_visited(void *user, struct walk_entry *entry, struct error *err)
 {
-	const struct mirror_sender *sender = user;
+	const struct sync_sender *sender = user;
 	struct stat st;
-	if (is_covered(&mirror.setup, mirror.setup.folders.at[sender->stream], entry->path))
+	if (is_covered(&syncing.setup, syncing.setup.folders.at[sender->stream], entry->path))
 		return WALK_SKIP;
 	if (fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return errno == ENOENT ? WALK_SKIP
 				       : fail_errno(err, "cannot examine %s", entry->path);
-	return mirror_send(sender, entry->folder->fd, entry->name, entry->path, &st, err) < 0
+	return sync_send(sender, entry->folder->fd, entry->name, entry->path, &st, err) < 0
 		       ? WALK_FAIL
 		       : WALK_ON;
 }
@@ -67,129 +67,130 @@ static int pass_over(void *user, struct walk_entry *entry, struct error *err)
 
 static int fill(struct error *err)
 {
-	for (uint32_t i = 0; i < mirror.tops.len; i++) {
-		struct mirror_sender sender = { &mirror.guest, i, UINT64_MAX, note_progress };
+	for (uint32_t i = 0; i < syncing.tops.len; i++) {
+		struct sync_sender sender = { &syncing.guest, i, UINT64_MAX, note_progress };
 		struct walker walker = { &sender, true, .visit = send_visited,
 					 .unreadable = pass_over };
 		struct stat st;
-		if (fstat(mirror.tops.at[i], &st) < 0 ||
-		    mirror_send(&sender, -1, "", "", &st, err) < 0 ||
-		    walk_tree(mirror.tops.at[i], &walker, err) < 0)
-			return fail_within(err, "cannot send %s", mirror.setup.folders.at[i]);
+		if (fstat(syncing.tops.at[i], &st) < 0 ||
+		    sync_send(&sender, -1, "", "", &st, err) < 0 ||
+		    walk_tree(syncing.tops.at[i], &walker, err) < 0)
+			return fail_within(err, "cannot send %s", syncing.setup.folders.at[i]);
 	}
 	return 0;
 }
 
 static int set_up(struct slice payload, struct error *err)
 {
-	if (!guest_setup_decode(&mirror.arena, payload, &mirror.setup))
+	if (!guest_setup_decode(&syncing.arena, payload, &syncing.setup))
 		return fail(err, "cordon-bridge is of another version; install cordon again");
-	vec_each(at, &mirror.setup.folders) {
-		int top = open_beneath(mirror.root, *at + 1, O_PATH | O_DIRECTORY);
+	vec_each(at, &syncing.setup.folders) {
+		int top = open_beneath(syncing.root, *at + 1, O_PATH | O_DIRECTORY);
 		if (top < 0)
 			return fail_errno(err, "cannot open %s", *at);
-		vec_push(&mirror.arena, &mirror.tops, top);
-		vec_push(&mirror.arena, &mirror.is_guarded, mirror_is_read_only(top));
+		vec_push(&syncing.arena, &syncing.tops, top);
+		vec_push(&syncing.arena, &syncing.is_guarded, sync_is_read_only(top));
 	}
 	return 0;
 }
 
-static void prepare_look(const struct note *note)
+static void prepare_look(const struct message *message)
 {
 	const char *name;
-	buf_truncate(&mirror.looked_at, 0);
-	buf_add_text(&mirror.looked_at, note->text + 1);
-	if (!note->number[0])
+	buf_truncate(&syncing.looked_at, 0);
+	buf_add_text(&syncing.looked_at, message->text + 1);
+	if (!message->number[0])
 		return;
 	auto_close int parent =
-		open_parent_beneath(mirror.root, buf_text(&mirror.with_content), &name);
+		open_parent_beneath(syncing.root, buf_text(&syncing.with_content), &name);
 	unlinkat(parent, name, 0);
-	buf_truncate(&mirror.with_content, 0);
-	buf_add_text(&mirror.with_content, note->text + 1);
+	buf_truncate(&syncing.with_content, 0);
+	buf_add_text(&syncing.with_content, message->text + 1);
 }
 
-static int hear_supervisor(struct frame *frame, struct error *err)
+static int handle_supervisor(struct frame *frame, struct error *err)
 {
-	struct note note;
-	mirror.asked = frame->type;
-	if ((frame->type == MIRROR_SETUP && set_up(frame->payload, err) < 0) ||
-	    (frame->type == MIRROR_FILL && fill(err) < 0))
+	struct message message;
+	syncing.asked = frame->type;
+	if ((frame->type == SYNC_SETUP && set_up(frame->payload, err) < 0) ||
+	    (frame->type == SYNC_FILL && fill(err) < 0))
 		return -1;
-	if (frame->type == MIRROR_LOOK && note_decode(frame->payload, &note))
-		prepare_look(&note);
-	channel_post(&mirror.guest, frame);
-	return channel_flush_fully(&mirror.guest, err);
+	if (frame->type == SYNC_LOOK && message_decode(frame->payload, &message))
+		prepare_look(&message);
+	channel_post(&syncing.guest, frame);
+	return channel_flush_fully(&syncing.guest, err);
 }
 
 static int take_entry(const struct frame *frame, struct error *err)
 {
-	struct mirror_entry entry;
-	bool is_look = mirror.asked == MIRROR_LOOK;
-	if (!mirror_entry_decode(frame->payload, &entry) ||
-	    (is_look ? !text_equal(entry.path, mirror.looked_at.data)
-		     : frame->stream >= mirror.tops.len ||
-			       is_covered(&mirror.setup, mirror.setup.folders.at[frame->stream],
+	struct sync_entry entry;
+	bool is_look = syncing.asked == SYNC_LOOK;
+	if (!sync_entry_decode(frame->payload, &entry) ||
+	    (is_look ? !text_equal(entry.path, syncing.looked_at.data)
+		     : frame->stream >= syncing.tops.len ||
+			       is_covered(&syncing.setup, syncing.setup.folders.at[frame->stream],
 					  entry.path)))
 		return fail(err, "the guest sent an entry that is malformed, or was not asked for");
-	mirror.writer.is_top_guarded = is_look || mirror.is_guarded.at[frame->stream];
-	return mirror_write_entry(
-		&mirror.writer, is_look ? mirror.root : mirror.tops.at[frame->stream], &entry, err);
+	syncing.writer.is_top_guarded = is_look || syncing.is_guarded.at[frame->stream];
+	return sync_write_entry(&syncing.writer,
+				is_look ? syncing.root : syncing.tops.at[frame->stream], &entry,
+				err);
 }
 
-static int hear_guest(struct frame *frame, struct error *err)
+static int handle_guest(struct frame *frame, struct error *err)
 {
-	struct note note;
-	bool takes_entries = mirror.asked == MIRROR_PULL || mirror.asked == MIRROR_LOOK;
-	if (takes_entries && frame->type != MIRROR_STATE)
+	struct message message;
+	bool takes_entries = syncing.asked == SYNC_PULL || syncing.asked == SYNC_LOOK;
+	if (takes_entries && frame->type != SYNC_STATE)
 		note_progress();
-	if (takes_entries && frame->type == MIRROR_ENTRY)
+	if (takes_entries && frame->type == SYNC_ENTRY)
 		return take_entry(frame, err);
-	if (takes_entries && (frame->type == MIRROR_DATA || frame->type == MIRROR_WHOLE))
-		return mirror_write_content(&mirror.writer, frame, err);
-	bool is_done = frame->type == MIRROR_DONE && mirror.asked && !mirror.writer.is_open;
-	if ((!is_done && frame->type != MIRROR_STATE && frame->type != MIRROR_FAULT) ||
-	    !note_decode(frame->payload, &note) || strlen(note.text) >= sizeof err->text)
+	if (takes_entries && (frame->type == SYNC_DATA || frame->type == SYNC_WHOLE))
+		return sync_write_content(&syncing.writer, frame, err);
+	bool is_done = frame->type == SYNC_DONE && syncing.asked && !syncing.writer.is_open;
+	if ((!is_done && frame->type != SYNC_STATE && frame->type != SYNC_FAULT) ||
+	    !message_decode(frame->payload, &message) || strlen(message.text) >= sizeof err->text)
 		return fail(err,
 			    "the guest sent a frame of type %u that is malformed or out of order",
 			    frame->type);
 	if (is_done) {
-		mirror_writer_end(&mirror.writer);
-		mirror.asked = 0;
+		sync_writer_end(&syncing.writer);
+		syncing.asked = 0;
 	}
-	tell(frame->type, note);
+	send_message(frame->type, message);
 	return 0;
 }
 
 /* Returns CHANNEL_FRAME if there may be more. */
-static enum channel_state hear(struct channel *side, struct error *err)
+static enum channel_state handle(struct channel *side, struct error *err)
 {
 	struct frame frame;
 	enum channel_state state = channel_receive(side, &frame, err);
-	if (state == CHANNEL_FRAME &&
-	    (side == &mirror.guest ? hear_guest(&frame, err) : hear_supervisor(&frame, err)) < 0)
+	if (state == CHANNEL_FRAME && (side == &syncing.guest ? handle_guest(&frame, err)
+							      : handle_supervisor(&frame, err)) < 0)
 		return CHANNEL_BROKEN;
 	return state;
 }
 
-_Noreturn void mirror_run(int requests, int lane)
+_Noreturn void sync_run(int requests, int stream)
 {
 	struct error err;
 	enum channel_state state = CHANNEL_IDLE;
-	mirror.supervisor = (struct channel){ .fd = requests, .limit = FRAME_LIMIT_INWARD };
-	mirror.guest = (struct channel){ .fd = lane, .limit = MIRROR_FRAME_LIMIT };
-	mirror.writer = NEW_WRITER(true);
-	mirror.root = open("/", O_PATH | O_CLOEXEC);
+	syncing.supervisor = (struct channel){ .fd = requests, .limit = FRAME_LIMIT_INWARD };
+	syncing.guest = (struct channel){ .fd = stream, .limit = SYNC_FRAME_LIMIT };
+	syncing.writer = NEW_WRITER(true);
+	syncing.root = open("/", O_PATH | O_CLOEXEC);
 	while (state > CHANNEL_CLOSED) {
-		struct pollfd events[] = { { lane, POLLIN },
-					   { mirror.asked ? -1 : requests, POLLIN } };
+		struct pollfd events[] = { { stream, POLLIN },
+					   { syncing.asked ? -1 : requests, POLLIN } };
 		if (state == CHANNEL_IDLE)
 			poll(events, ARRAY_LEN(events), -1);
-		state = mirror.asked ? CHANNEL_IDLE : hear(&mirror.supervisor, &err);
+		state = syncing.asked ? CHANNEL_IDLE : handle(&syncing.supervisor, &err);
 		if (state == CHANNEL_IDLE)
-			state = hear(&mirror.guest, &err);
+			state = handle(&syncing.guest, &err);
 	}
-	mirror_writer_end(&mirror.writer);
+	sync_writer_end(&syncing.writer);
 	if (state == CHANNEL_BROKEN)
-		tell(MIRROR_FAULT, (struct note){ .text = err.text });
+		send_message(SYNC_FAULT, (struct message){ .text = err.text });
 	_exit(EXIT_REFUSED);
 }

@@ -101,7 +101,7 @@ struct client {
 	} stage;
 	uint64_t owed; /* of the body or chunk */
 	bool sends_chunks, takes_chunks, keeps_alive, is_cut;
-	int64_t heard_at;
+	int64_t received_at;
 	size_t place;
 };
 
@@ -136,7 +136,7 @@ struct call *call_begin(struct client *client); /* NULL when there is no room */
 /* Returns false if it has refused the call. */
 bool call_take_head(struct call *call, const struct request_head *head);
 void call_take_body(struct call *call);
-void call_hear_verdict(struct call *call, const json_t *verdict);
+void call_handle_verdict(struct call *call, const json_t *verdict);
 void call_lose_client(struct call *call);
 void call_refuse(struct call *call, int status, const char *reason);
 /* reason is NULL if all went well. */
@@ -180,7 +180,7 @@ int route_take_credential(struct route *route, const json_t *credential, struct 
 bool route_needs_renewal(const struct route *route);
 bool route_has_token(const struct route *route);
 void route_renew(struct route *route);
-void route_hear_credential(struct route *route, const json_t *message);
+void route_handle_credential(struct route *route, const json_t *message);
 /* Gets the first token, and makes the checks that a launch needs. */
 void route_launch(struct route *route);
 

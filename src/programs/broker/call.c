@@ -183,13 +183,12 @@ static bool is_plain_json(const struct call *call)
 
 static int examine_inference(struct call *call, struct error *err)
 {
-	struct screening screening = {
-		.provider = call->route->provider,
-		.hosted_tools = json_object_get(broker.config, "hosted_tools"),
-		.limits_models = json_is_true(json_object_get(broker.config, "limits_models")),
-		.reply_ids = broker.reply_ids
-	};
-	if (names_user_profile(call) && screen_require(&screening, "user_profile", err) < 0)
+	struct vetting vetting = { .provider = call->route->provider,
+				   .hosted_tools = json_object_get(broker.config, "hosted_tools"),
+				   .limits_models = json_is_true(
+					   json_object_get(broker.config, "limits_models")),
+				   .reply_ids = broker.reply_ids };
+	if (names_user_profile(call) && vet_require(&vetting, "user_profile", err) < 0)
 		return -1;
 	json_put(call->facts, "listing", json_boolean(call->inference.is_listing));
 	if (call->inference.is_listing)
@@ -199,7 +198,7 @@ static int examine_inference(struct call *call, struct error *err)
 		return fail(err,
 			    "the body must be sent as application/json, in UTF-8 and uncompressed");
 	json_auto_t *body = body_parse(slice_of(&call->body), err);
-	if (!body || screen_body(&call->arena, &screening, body, &call->inference, err) < 0)
+	if (!body || vet_body(&call->arena, &vetting, body, &call->inference, err) < 0)
 		return -1;
 	json_put(call->facts, "turn", json_boolean(call->inference.is_turn));
 	json_put(call->facts, "other_models",
@@ -309,7 +308,7 @@ void call_take_body(struct call *call)
 	broker_post(&broker.channel, BROKER_ASK, call->id, question, -1);
 }
 
-void call_hear_verdict(struct call *call, const json_t *verdict)
+void call_handle_verdict(struct call *call, const json_t *verdict)
 {
 	int status = (int)json_integer_value(json_object_get(verdict, "status"));
 	call->phase = CALL_AWAITING_TOKEN;

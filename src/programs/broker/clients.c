@@ -31,7 +31,7 @@ static void drop(struct client *client)
 	free(client);
 }
 
-static void set_patience(struct client *client, time_t seconds)
+static void set_timeout(struct client *client, time_t seconds)
 {
 	bufferevent_set_timeouts(client->stream, seconds ? &(struct timeval){ seconds, 0 } : NULL,
 				 NULL);
@@ -90,7 +90,7 @@ static bool read_head(struct client *client)
 	if (!call_take_head(client->call, &head) || !expect(client, head.content_length))
 		return false;
 	consume(client, head.len);
-	set_patience(client, SILENCE_S);
+	set_timeout(client, SILENCE_S);
 	client->keeps_alive = client->takes_chunks &&
 			      !strcasestr(call_header(client->call, "connection"), "close");
 	client->stage = head.chunked ? READ_CHUNK_SIZE : READ_BODY;
@@ -103,7 +103,7 @@ static bool read_head(struct client *client)
 static bool end_request(struct client *client)
 {
 	client->stage = READ_NOTHING;
-	set_patience(client, 0);
+	set_timeout(client, 0);
 	call_take_body(client->call);
 	return false;
 }
@@ -169,7 +169,7 @@ static void on_readable(struct bufferevent *stream, void *argument)
 	if (client->stage == CLOSING)
 		consume(client, evbuffer_get_length(bufferevent_get_input(stream)));
 	else if (client->stage != READ_HEAD)
-		client->heard_at = steady_clock_ms();
+		client->received_at = steady_clock_ms();
 	/* A client that sends requests and reads no reply must not pile replies up. */
 	while (client->stage < READ_NOTHING && !client_is_behind(client) &&
 	       (!client->call                ? read_head(client)
@@ -192,7 +192,7 @@ static void say_goodbye(struct client *client)
 	if (tls && !client->is_cut)
 		SSL_shutdown(tls);
 	shutdown(fd, SHUT_WR);
-	set_patience(client, LINGER_S);
+	set_timeout(client, LINGER_S);
 	on_readable(client->stream, client);
 }
 
@@ -210,7 +210,7 @@ static void on_drained(struct bufferevent *stream, void *argument)
 	} else if (client->stage < READ_NOTHING) {
 		/* An idle connection stays, or a client could send its next call just as it closed.
 		 */
-		set_patience(client, client->stage == READ_HEAD ? 0 : SILENCE_S);
+		set_timeout(client, client->stage == READ_HEAD ? 0 : SILENCE_S);
 		on_readable(stream, client);
 	}
 }
@@ -229,7 +229,7 @@ static struct client **find_place(void)
 		if (!*place)
 			return place;
 		if ((*place)->stage != READ_NOTHING &&
-		    (!idlest || (*place)->heard_at < (*idlest)->heard_at))
+		    (!idlest || (*place)->received_at < (*idlest)->received_at))
 			idlest = place;
 	}
 	if (idlest)
@@ -252,13 +252,13 @@ void client_accept(int fd, struct route *first)
 					    broker.base, fd, must_have(SSL_new(first->inside)),
 					    BUFFEREVENT_SSL_ACCEPTING, BEV_OPT_CLOSE_ON_FREE)
 				  : bufferevent_socket_new(broker.base, fd, BEV_OPT_CLOSE_ON_FREE)),
-		first, .heard_at = steady_clock_ms(), .place = (size_t)(place - clients)
+		first, .received_at = steady_clock_ms(), .place = (size_t)(place - clients)
 	};
 	bufferevent_setcb(client->stream, on_readable, on_drained, on_event, client);
 	bufferevent_setwatermark(client->stream, EV_READ, 0, READ_AHEAD);
 	bufferevent_set_max_single_write(client->stream, MOST_UNSENT);
 	bufferevent_enable(client->stream, EV_READ);
-	set_patience(client, SILENCE_S);
+	set_timeout(client, SILENCE_S);
 }
 
 void client_write(struct client *client, const void *bytes, size_t len)
@@ -278,7 +278,7 @@ void client_end_reply(struct client *client, bool is_whole)
 	client->call = NULL;
 	client->is_cut = !is_whole;
 	client->stage = goes_on ? READ_HEAD : CLOSING;
-	client->heard_at = steady_clock_ms();
+	client->received_at = steady_clock_ms();
 	if (!evbuffer_get_length(bufferevent_get_output(client->stream)))
 		bufferevent_trigger(client->stream, EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
 }

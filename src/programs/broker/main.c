@@ -98,9 +98,9 @@ static void obey(struct frame *frame)
 		client_accept(take_fd(&frame->fds[0]), route);
 	else if (frame->type == BROKER_VERDICT && frame->stream < BROKER_MAX_CALLS &&
 		 broker.calls[frame->stream])
-		call_hear_verdict(broker.calls[frame->stream], message);
+		call_handle_verdict(broker.calls[frame->stream], message);
 	else if (frame->type == BROKER_CREDENTIAL && route)
-		route_hear_credential(route, message);
+		route_handle_credential(route, message);
 	else if (frame->type == BROKER_FINISH)
 		finish();
 	else

@@ -70,19 +70,19 @@ int provider_admit(struct arena *arena, enum provider provider, const char *plac
 json_t *refusal_body(int status, const char *message);
 
 /* vet.c */
-struct screening {
+struct vetting {
 	enum provider provider;
 	const json_t *hosted_tools;
 	bool limits_models;
 	const json_t *reply_ids; /* see struct meter */
 };
 /* Refuses a body that would make the provider act, and finds its models and its cost. */
-int screen_body(struct arena *arena, const struct screening *screening, const json_t *body,
-		struct inference *inference, struct error *err);
+int vet_body(struct arena *arena, const struct vetting *vetting, const json_t *body,
+	     struct inference *inference, struct error *err);
 /* Fails unless model.hosted_tools has the word. */
-int screen_require(const struct screening *screening, const char *word, struct error *err);
+int vet_require(const struct vetting *vetting, const char *word, struct error *err);
 
-/* cost.c. screen_body calls the first two. */
+/* cost.c. vet_body calls the first two. */
 void cost_add_tool(struct cost *cost, const char *type);
 void cost_add_member(struct cost *cost, const char *key, const json_t *value, int depth);
 uint64_t cost_bound(const struct inference *inference, size_t body_len);

@@ -9,7 +9,7 @@
 enum {
 	RENEW_AHEAD_MS = 120000,
 	RENEW_PAUSE_MS = 5000,
-	EXCHANGE_PATIENCE_S = 30,
+	EXCHANGE_TIMEOUT_S = 30,
 	TURN_POLL_US = 20000,
 	TURN_TIMEOUT_MS = 45000, /* the run whose turn it is may have been suspended */
 	LONGEST_ANSWER = 1 << 20,
@@ -112,7 +112,7 @@ struct exchange *exchange_begin(struct route *route, struct origin_server *serve
 	transfer_add_header(&exchange->transfer, "Content-Type", type);
 	curl_easy_setopt(exchange->transfer.easy, CURLOPT_WRITEFUNCTION, take_answer);
 	curl_easy_setopt(exchange->transfer.easy, CURLOPT_WRITEDATA, exchange);
-	curl_easy_setopt(exchange->transfer.easy, CURLOPT_TIMEOUT, (long)EXCHANGE_PATIENCE_S);
+	curl_easy_setopt(exchange->transfer.easy, CURLOPT_TIMEOUT, (long)EXCHANGE_TIMEOUT_S);
 	exchange->transfer.ended = on_ended;
 	return exchange;
 }
@@ -236,7 +236,7 @@ static bool take_shared_token(struct route *route, const json_t *entries)
 	return false;
 }
 
-void route_hear_credential(struct route *route, const json_t *message)
+void route_handle_credential(struct route *route, const json_t *message)
 {
 	struct error err;
 	const json_t *credential = json_object_get(message, "credential");

@@ -9,7 +9,7 @@
 
 enum {
 	ADDRESSES_LAST_MS = 60000,
-	CONNECT_PATIENCE_S = 30,
+	CONNECT_TIMEOUT_S = 30,
 	SILENCE_S = 3600,
 	KEPT_CONNECTIONS = 64
 };
@@ -186,7 +186,7 @@ void transfer_init(struct transfer *transfer, struct origin_server *server, cons
 	curl_easy_setopt(easy, CURLOPT_PROXY, "");
 	curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
 	curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
-	curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_PATIENCE_S);
+	curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
 	curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1L);
 	curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_S);
 	curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, send_only_once);

@@ -13,9 +13,9 @@ enum {
 	ITEM_DEPTH = 2
 };
 
-struct screen {
+struct vet {
 	struct arena *arena;
-	const struct screening *rules;
+	const struct vetting *rules;
 	struct inference *inference;
 	struct error *err;
 };
@@ -87,11 +87,11 @@ static bool member_is_exactly(const json_t *object, const char *name, const char
 	return found && text_equal(found, text);
 }
 
-int screen_require(const struct screening *screening, const char *word, struct error *err)
+int vet_require(const struct vetting *vetting, const char *word, struct error *err)
 {
 	size_t index;
 	json_t *granted;
-	json_array_foreach(screening->hosted_tools, index, granted)
+	json_array_foreach(vetting->hosted_tools, index, granted)
 		if (text_equal(json_string_value(granted), word))
 			return 0;
 	return fail(err,
@@ -100,10 +100,10 @@ int screen_require(const struct screening *screening, const char *word, struct e
 		    word);
 }
 
-static int require(const struct screen *screen, const char *word)
+static int require(const struct vet *vet, const char *word)
 {
-	screen->inference->cost.is_open_ended = true;
-	return screen_require(screen->rules, word, screen->err);
+	vet->inference->cost.is_open_ended = true;
+	return vet_require(vet->rules, word, vet->err);
 }
 
 /* A tool's type without its date, which is _20250305 or _2025_03_11. */
@@ -115,7 +115,7 @@ static const char *undated(char type[static LONGEST_NAME + 1], const char *name)
 	return type;
 }
 
-/* A reference names a tool that was defined, and screened, elsewhere, and does not say who runs it.
+/* A reference names a tool that was defined, and vetted, elsewhere, and does not say who runs it.
  */
 static bool is_run_by_client(const json_t *tool, const char *type, bool is_reference)
 {
@@ -130,54 +130,54 @@ static bool is_run_by_client(const json_t *tool, const char *type, bool is_refer
 			  "memory wait local_shell apply_patch tool_reference tool_definition");
 }
 
-static int screen_tool(const struct screen *screen, const json_t *tool, bool is_reference)
+static int vet_tool(const struct vet *vet, const json_t *tool, bool is_reference)
 {
 	char buffer[LONGEST_NAME + 1];
 	const char *key;
 	json_t *value;
 	if (!json_is_object(tool))
-		return fail(screen->err, "tools must be a list of objects");
+		return fail(vet->err, "tools must be a list of objects");
 	json_object_foreach((json_t *)tool, key, value) {
 		if (!is(key, "type") || json_is_null(value))
 			continue;
 		if (!name_in(value) || !text_only(name_in(value), ALPHANUMERIC "_-"))
-			return fail(screen->err, "a tool's type cannot be read");
+			return fail(vet->err, "a tool's type cannot be read");
 		const char *word = undated(buffer, name_in(value));
-		cost_add_tool(&screen->inference->cost, word);
+		cost_add_tool(&vet->inference->cost, word);
 		if (is_run_by_client(tool, word, is_reference))
 			continue;
 		array_each(alias, tool_aliases)
 			word = text_equal(word, (*alias)[0]) ? (*alias)[1] : word;
-		if (require(screen, word) < 0)
+		if (require(vet, word) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-static int screen_tool_list(const struct screen *screen, const json_t *tools, bool are_references)
+static int vet_tool_list(const struct vet *vet, const json_t *tools, bool are_references)
 {
 	size_t index;
 	json_t *tool;
 	if (!json_is_array(tools) && !is_unset(tools))
-		return fail(screen->err, "tools must be a list of objects");
+		return fail(vet->err, "tools must be a list of objects");
 	json_array_foreach(tools, index, tool)
-		if (screen_tool(screen, tool, are_references) < 0)
+		if (vet_tool(vet, tool, are_references) < 0)
 			return -1;
 	return 0;
 }
 
 /* In OpenAI's configuration_update, it is an object of changes to the list. */
-static int screen_tools(const struct screen *screen, const json_t *parent, const json_t *tools)
+static int vet_tools(const struct vet *vet, const json_t *parent, const json_t *tools)
 {
 	const char *key;
 	json_t *list;
 	if (!json_is_object(tools))
-		return screen_tool_list(screen, tools,
-					member_is_exactly(parent, "type", "allowed_tools"));
+		return vet_tool_list(vet, tools,
+				     member_is_exactly(parent, "type", "allowed_tools"));
 	json_object_foreach((json_t *)tools, key, list) {
 		if (!is_word_of(key, "add replace remove"))
-			return fail(screen->err, "tools must be a list of objects");
-		if (screen_tool_list(screen, list, is(key, "remove")) < 0)
+			return fail(vet->err, "tools must be a list of objects");
+		if (vet_tool_list(vet, list, is(key, "remove")) < 0)
 			return -1;
 	}
 	return 0;
@@ -202,42 +202,41 @@ static bool searches_by_itself(const char *model)
 	return false;
 }
 
-static int screen_model(const struct screen *screen, const char *model)
+static int vet_model(const struct vet *vet, const char *model)
 {
 	if (text_starts(model, "arn:") && strcasestr(model, ":prompt/"))
-		return require(screen, "stored_prompt");
-	return screen->inference->is_openai && searches_by_itself(model)
-		       ? require(screen, "web_search")
-		       : 0;
+		return require(vet, "stored_prompt");
+	return vet->inference->is_openai && searches_by_itself(model) ? require(vet, "web_search")
+								      : 0;
 }
 
 /* One that a tool or a fallback names. The supervisor holds each to model.models. */
-static int add_model(const struct screen *screen, const json_t *value)
+static int add_model(const struct vet *vet, const json_t *value)
 {
-	string_list *models = &screen->inference->other_models;
+	string_list *models = &vet->inference->other_models;
 	if (!name_in(value))
-		return fail(screen->err, "a model that the body names cannot be read");
+		return fail(vet->err, "a model that the body names cannot be read");
 	if (!list_has(models, name_in(value)))
-		vec_push(screen->arena, models, arena_strdup(screen->arena, name_in(value)));
+		vec_push(vet->arena, models, arena_strdup(vet->arena, name_in(value)));
 	return models->len > MOST_MODELS
-		       ? fail(screen->err, "the body names more than %d models", MOST_MODELS)
-		       : screen_model(screen, name_in(value));
+		       ? fail(vet->err, "the body names more than %d models", MOST_MODELS)
+		       : vet_model(vet, name_in(value));
 }
 
-static int screen_fallbacks(const struct screen *screen, const json_t *fallbacks)
+static int vet_fallbacks(const struct vet *vet, const json_t *fallbacks)
 {
 	size_t index;
 	json_t *entry;
 	bool names_each = json_is_array(fallbacks);
 	json_array_foreach(fallbacks, index, entry) {
-		if (json_is_string(entry) && add_model(screen, entry) < 0)
+		if (json_is_string(entry) && add_model(vet, entry) < 0)
 			return -1;
 		names_each &= json_is_string(entry) || has_member(entry, "model", NULL);
 	}
-	return names_each || !screen->rules->limits_models
+	return names_each || !vet->rules->limits_models
 		       ? 0
-		       : fail(screen->err, "fallbacks must name each model, so that it can be "
-					   "held to model.models");
+		       : fail(vet->err, "fallbacks must name each model, so that it can be "
+					"held to model.models");
 }
 
 static bool is_inline(const json_t *value)
@@ -261,23 +260,23 @@ static bool names_url(const char *key, const json_t *value)
 }
 
 /* The provider keeps earlier replies, and those of this run are the caller's own. */
-static int screen_reply_id(const struct screen *screen, const json_t *id)
+static int vet_reply_id(const struct vet *vet, const json_t *id)
 {
-	return name_in(id) && json_object_get(screen->rules->reply_ids, name_in(id))
+	return name_in(id) && json_object_get(vet->rules->reply_ids, name_in(id))
 		       ? 0
-		       : require(screen, "stored_conversation");
+		       : require(vet, "stored_conversation");
 }
 
 /* An item of OpenAI's input that has an id and no type is a reference too. */
-static bool is_item_reference(const struct screen *screen, const json_t *item, int depth)
+static bool is_item_reference(const struct vet *vet, const json_t *item, int depth)
 {
 	return has_member(item, "type", "item_reference") ||
-	       (screen->inference->is_openai && depth == ITEM_DEPTH &&
+	       (vet->inference->is_openai && depth == ITEM_DEPTH &&
 		!has_member(item, "type", NULL) && !has_member(item, "role", NULL));
 }
 
 /* The caller's own data, or the provider's earlier words, in which a key asks for nothing. */
-static bool is_data(const struct screen *screen, const json_t *parent, const char *key, int depth)
+static bool is_data(const struct vet *vet, const json_t *parent, const char *key, int depth)
 {
 	const char *type = json_get_text(parent, "type");
 	if (is_word_of(key, "metadata client_metadata requestMetadata"))
@@ -290,9 +289,9 @@ static bool is_data(const struct screen *screen, const json_t *parent, const cha
 	if (depth < LEAST_DATA_DEPTH)
 		return text_equal(key, "schema") && text_equal(type, "json_schema");
 	if (text_equal(key, "json"))
-		return screen->rules->provider == PROVIDER_BEDROCK;
+		return vet->rules->provider == PROVIDER_BEDROCK;
 	if (text_equal(key, "input"))
-		return !screen->inference->is_openai &&
+		return !vet->inference->is_openai &&
 		       (text_ends(type, "tool_use") || json_object_get(parent, "toolUseId"));
 	if (text_equal(key, "file_id"))
 		return text_ends(type, "code_execution_output");
@@ -302,74 +301,73 @@ static bool is_data(const struct screen *screen, const json_t *parent, const cha
 			       "schema arguments annotations env svg_usage");
 }
 
-static int screen_member(const struct screen *screen, const json_t *parent, const char *key,
-			 const json_t *value, int depth)
+static int vet_member(const struct vet *vet, const json_t *parent, const char *key,
+		      const json_t *value, int depth)
 {
 	if (is_unset(value))
 		return 0;
-	cost_add_member(&screen->inference->cost, key, value, depth);
+	cost_add_member(&vet->inference->cost, key, value, depth);
 	if (is(key, "tools"))
-		return screen_tools(screen, parent, value);
+		return vet_tools(vet, parent, value);
 	if (is_word_of(key, "tool definition reference") && json_is_object(value))
-		return screen_tool(screen, value, is(key, "reference"));
+		return vet_tool(vet, value, is(key, "reference"));
 	if (is(key, "type") && is_hosted_type(value))
-		return screen_tool(screen, parent, false);
+		return vet_tool(vet, parent, false);
 	if (is(key, "model") && depth > 0)
-		return add_model(screen, value);
+		return add_model(vet, value);
 	if (is(key, "fallbacks") || (is(key, "models") && depth == 0))
-		return screen_fallbacks(screen, value);
+		return vet_fallbacks(vet, value);
 	if (is(key, "previous_response_id") ||
 	    (is(key, "previous_message_id") && has_member(parent, "type", NULL)) ||
-	    (is(key, "id") && is_item_reference(screen, parent, depth)))
-		return screen_reply_id(screen, value);
+	    (is(key, "id") && is_item_reference(vet, parent, depth)))
+		return vet_reply_id(vet, value);
 	array_each(member, granted_members)
 		if (is(key, (*member)[0]))
-			return require(screen, (*member)[1]);
-	return names_url(key, value) ? require(screen, "url_sources") : 0;
+			return require(vet, (*member)[1]);
+	return names_url(key, value) ? require(vet, "url_sources") : 0;
 }
 
 /* The parser bounds the depth. */
-static int screen_tree(const struct screen *screen, const json_t *tree, int depth)
+static int vet_tree(const struct vet *vet, const json_t *tree, int depth)
 {
 	const char *key;
 	size_t index;
 	json_t *value;
 	json_array_foreach(tree, index, value)
-		if (screen_tree(screen, value, depth + 1) < 0)
+		if (vet_tree(vet, value, depth + 1) < 0)
 			return -1;
 	json_object_foreach((json_t *)tree, key, value) {
-		if (is_data(screen, tree, key, depth))
+		if (is_data(vet, tree, key, depth))
 			continue;
 		/* Go takes U+017F for an s, and U+212A for a k. */
 		if (strstr(key, "\xc5\xbf") || strstr(key, "\xe2\x84\xaa"))
-			return fail(screen->err, "a key could be read as another");
+			return fail(vet->err, "a key could be read as another");
 		for (const char *letter = key; depth == 0 && *letter; letter++)
 			if (*letter & 0x80)
-				return fail(screen->err,
-					    "a key at the top of the body is not ASCII");
-		if (screen_member(screen, tree, key, value, depth) < 0 ||
-		    screen_tree(screen, value, depth + 1) < 0)
+				return fail(vet->err, "a key at the top of the body is not ASCII");
+		if (vet_member(vet, tree, key, value, depth) < 0 ||
+		    vet_tree(vet, value, depth + 1) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-static int screen_top(const struct screen *screen, const char *key, const json_t *value)
+static int vet_top(const struct vet *vet, const char *key, const json_t *value)
 {
-	struct inference *inference = screen->inference;
+	struct inference *inference = vet->inference;
 	if (is(key, "model") && (!text_equal(key, "model") || !name_in(value)))
-		return fail(screen->err, "the body's model cannot be read");
+		return fail(vet->err, "the body's model cannot be read");
 	if (is(key, "model") && !inference->model)
-		inference->model = arena_strdup(screen->arena, name_in(value));
+		inference->model = arena_strdup(vet->arena, name_in(value));
 	if (is_unset(value) || !inference->is_openai)
 		return 0;
 	if (is(key, "background"))
-		return fail(screen->err, "a call in the background could not be counted");
-	return is(key, "prompt") && json_is_object(value) ? require(screen, "stored_prompt") : 0;
+		return fail(vet->err, "a call in the background could not be counted");
+	return is(key, "prompt") && json_is_object(value) ? require(vet, "stored_prompt") : 0;
 }
 
 /* Bedrock counts the tokens of a body that is wrapped in base64. */
-static int screen_wrapped(const struct screen *screen, const json_t *body)
+static int vet_wrapped(const struct vet *vet, const json_t *body)
 {
 	auto_buf struct buf bytes = { 0 };
 	const char *wrapped = json_get_text(
@@ -377,24 +375,22 @@ static int screen_wrapped(const struct screen *screen, const json_t *body)
 	if (!*wrapped)
 		return 0;
 	base64_read(wrapped, &bytes);
-	json_auto_t *inner = body_parse(slice_of(&bytes), screen->err);
-	return inner ? screen_tree(screen, inner, 0) : -1;
+	json_auto_t *inner = body_parse(slice_of(&bytes), vet->err);
+	return inner ? vet_tree(vet, inner, 0) : -1;
 }
 
-int screen_body(struct arena *arena, const struct screening *screening, const json_t *body,
-		struct inference *inference, struct error *err)
+int vet_body(struct arena *arena, const struct vetting *vetting, const json_t *body,
+	     struct inference *inference, struct error *err)
 {
-	struct screen screen = {
-		.arena = arena, .rules = screening, .inference = inference, .err = err
-	};
+	struct vet vet = { .arena = arena, .rules = vetting, .inference = inference, .err = err };
 	const char *key;
 	json_t *value;
 	if (!json_is_object(body))
 		return fail(err, "the body must be one JSON object");
 	json_object_foreach((json_t *)body, key, value)
-		if (screen_top(&screen, key, value) < 0)
+		if (vet_top(&vet, key, value) < 0)
 			return -1;
-	if (inference->model && screen_model(&screen, inference->model) < 0)
+	if (inference->model && vet_model(&vet, inference->model) < 0)
 		return -1;
-	return screen_tree(&screen, body, 0) < 0 ? -1 : screen_wrapped(&screen, body);
+	return vet_tree(&vet, body, 0) < 0 ? -1 : vet_wrapped(&vet, body);
 }

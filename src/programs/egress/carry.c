@@ -84,14 +84,14 @@ static void act_on(struct connection *connection, enum finding finding)
 		return;
 	}
 	if (finding == FINDING_WRONG_NAME) {
-		connection_tell(connection, EGRESS_WRONG_NAME,
-				(struct note){ { inspector->port, inspector->claimed_in_tls },
-					       inspector->claimed.text });
+		connection_send(connection, EGRESS_WRONG_NAME,
+				(struct message){ { inspector->port, inspector->claimed_in_tls },
+						  inspector->claimed.text });
 		buf_printf(&text, "the connection to %s named %s instead", inspector->host.text,
 			   inspector->claimed.text);
 	} else {
-		connection_tell(connection, EGRESS_MALFORMED,
-				(struct note){ .text = inspector->fault });
+		connection_send(connection, EGRESS_MALFORMED,
+				(struct message){ .text = inspector->fault });
 		buf_add_text(&text, inspector->fault);
 	}
 	/* An answer of ours can be told from the origin's only while the origin has been sent

@@ -6,7 +6,7 @@
 #include "base/units.h"
 
 enum {
-	GREETING_PATIENCE_MS = 30000,
+	GREETING_TIMEOUT_MS = 30000,
 	EVICTABLE_AFTER_MS = 500
 };
 
@@ -133,14 +133,15 @@ struct connection *connection_new(int client)
 	connection->greeted_at = steady_clock_ms();
 	connection_attach(connection, &connection->client, client);
 	connection->client.readable = connection->client.writable = true;
-	connection_set_timer(connection->timer, GREETING_PATIENCE_MS);
+	connection_set_timer(connection->timer, GREETING_TIMEOUT_MS);
 	return connection;
 }
 
-void connection_tell(struct connection *connection, enum egress_message type, struct note note)
+void connection_send(struct connection *connection, enum egress_message type,
+		     struct message message)
 {
 	egress.is_waiting |= type != EGRESS_CLOSED && type != EGRESS_REPEATED;
-	channel_post_note(&egress.channel, type, connection->id, note, -1);
+	channel_post_message(&egress.channel, type, connection->id, message, -1);
 }
 
 static uint64_t carried(const struct flow *flow, uint64_t own_bytes)
@@ -157,11 +158,11 @@ static void report_closing(struct connection *connection, const char *error)
 			host_from_ip(&connection->addresses[connection->addresses_tried - 1]).text);
 	buf_add_byte(&text, ' ');
 	buf_add_text(&text, error);
-	connection_tell(connection, EGRESS_CLOSED,
-			(struct note){ { carried(&connection->up, connection->own_bytes_up),
-					 carried(&connection->down, connection->own_bytes_down),
-					 (uint64_t)(steady_clock_ms() - connection->asked_at) },
-				       text.data });
+	connection_send(connection, EGRESS_CLOSED,
+			(struct message){ { carried(&connection->up, connection->own_bytes_up),
+					    carried(&connection->down, connection->own_bytes_down),
+					    (uint64_t)(steady_clock_ms() - connection->asked_at) },
+					  text.data });
 }
 
 void connection_drop_origin(struct connection *connection, const char *error)

@@ -61,7 +61,8 @@ void connection_attach(struct connection *connection, struct end *end, int fd);
 void connection_advance(struct connection *connection);
 void connection_set_timer(struct event *timer, uint64_t ms);
 void connection_set_lifetime(struct connection *connection, uint64_t ms);
-void connection_tell(struct connection *connection, enum egress_message type, struct note note);
+void connection_send(struct connection *connection, enum egress_message type,
+		     struct message message);
 /* Closes the origin's side, and reports its figures. */
 void connection_drop_origin(struct connection *connection, const char *error);
 void connection_end(struct connection *connection, const char *error, bool with_reset);
@@ -75,7 +76,7 @@ void greet_refuse_malformed(struct connection *connection, enum socks_reply repl
 			    const char *fault);
 
 /* dial.c */
-void dial_obey(struct connection *connection, uint32_t type, const struct note *note);
+void dial_obey(struct connection *connection, uint32_t type, const struct message *message);
 /* Returns whether an earlier answer stands for this target, and was acted on. */
 bool dial_as_before(struct connection *connection);
 void dial_advance(struct connection *connection);

@@ -7,8 +7,8 @@
 #include "programs/egress/connection.h"
 
 enum {
-	PATIENCE_MS = 15000,
-	PATIENCE_BEFORE_NEXT_MS = 2000,
+	TIMEOUT_MS = 15000,
+	TIMEOUT_BEFORE_NEXT_MS = 2000,
 	PARENT_REPLY_LIMIT = 16384
 };
 
@@ -18,12 +18,12 @@ static struct {
 	uint16_t port;
 	enum via via;
 	uint32_t type;
-	struct note note;
+	struct message message;
 	struct buf text;
 	int64_t given_at;
 	int left;
 	uint64_t serial;
-} standing;
+} lease;
 
 static void give_up(struct connection *connection, enum socks_reply reply, const char *cause)
 {
@@ -80,7 +80,7 @@ static void dial_next(struct connection *connection)
 			use_origin(connection);
 		else
 			connection_set_timer(connection->timer,
-					     is_last ? PATIENCE_MS : PATIENCE_BEFORE_NEXT_MS);
+					     is_last ? TIMEOUT_MS : TIMEOUT_BEFORE_NEXT_MS);
 		return;
 	}
 	/* The parent's refusal says nothing about the target, and must not look as if it did. */
@@ -114,7 +114,7 @@ static void on_resolved(int status, struct evutil_addrinfo *answers, void *argum
 		dial_next(connection);
 	} else {
 		connection->phase = PHASE_ASKING;
-		connection_tell(connection, EGRESS_RESOLVED, (struct note){ .text = text.data });
+		connection_send(connection, EGRESS_RESOLVED, (struct message){ .text = text.data });
 	}
 }
 
@@ -142,60 +142,60 @@ static void start_dialling(struct connection *connection)
 	}
 }
 
-void dial_obey(struct connection *connection, uint32_t type, const struct note *note)
+void dial_obey(struct connection *connection, uint32_t type, const struct message *message)
 {
 	connection->on_record = type != EGRESS_DENY;
 	connection->via_parent = type == EGRESS_CHAIN;
 	if (type == EGRESS_DENY) {
-		greet_refuse(connection, SOCKS_NOT_ALLOWED, note->text);
+		greet_refuse(connection, SOCKS_NOT_ALLOWED, message->text);
 		return;
 	}
 	if (type == EGRESS_RESOLVE) {
 		resolve(connection, &connection->inspector.host);
 		return;
 	}
-	if (note->number[3]) {
-		buf_truncate(&standing.text, 0);
-		buf_add_text(&standing.text, note->text);
-		standing = (__typeof__(standing)){ connection->inspector.host,
-						   connection->inspector.port,
-						   connection->via,
-						   type,
-						   { { note->number[0], 0, note->number[2] },
-						     standing.text.data },
-						   standing.text,
-						   connection->asked_at,
-						   EGRESS_STANDING_COUNT,
-						   note->number[3] };
+	if (message->number[3]) {
+		buf_truncate(&lease.text, 0);
+		buf_add_text(&lease.text, message->text);
+		lease = (__typeof__(lease)){ connection->inspector.host,
+					     connection->inspector.port,
+					     connection->via,
+					     type,
+					     { { message->number[0], 0, message->number[2] },
+					       lease.text.data },
+					     lease.text,
+					     connection->asked_at,
+					     EGRESS_LEASE_COUNT,
+					     message->number[3] };
 	}
-	auto_free char *copy = must_have(strdup(note->text));
+	auto_free char *copy = must_have(strdup(message->text));
 	connection->address_count = 0;
 	for (char *rest = copy; rest && connection->address_count < EGRESS_MAX_ADDRESSES;)
 		connection->address_count += ip_parse(
 			strsep(&rest, " "), &connection->addresses[connection->address_count]);
-	host_parse_text(note->text, &connection->parent_target);
-	connection->inspector.raw = note->number[0];
-	connection_set_lifetime(connection, note->number[2]);
+	host_parse_text(message->text, &connection->parent_target);
+	connection->inspector.raw = message->number[0];
+	connection_set_lifetime(connection, message->number[2]);
 	connection->phase = PHASE_DELAYED;
-	if (note->number[1])
-		connection_set_timer(connection->timer, note->number[1]);
+	if (message->number[1])
+		connection_set_timer(connection->timer, message->number[1]);
 	else
 		start_dialling(connection);
 }
 
 bool dial_as_before(struct connection *connection)
 {
-	struct note note = standing.note;
-	uint64_t age = (uint64_t)(connection->asked_at - standing.given_at);
-	if (standing.left == 0 || age >= EGRESS_STANDING_MS ||
-	    (note.number[2] && note.number[2] <= age) || standing.via != connection->via ||
-	    standing.port != connection->inspector.port ||
-	    !text_equal(standing.host.text, connection->inspector.host.text))
+	struct message message = lease.message;
+	uint64_t age = (uint64_t)(connection->asked_at - lease.given_at);
+	if (lease.left == 0 || age >= EGRESS_LEASE_MS ||
+	    (message.number[2] && message.number[2] <= age) || lease.via != connection->via ||
+	    lease.port != connection->inspector.port ||
+	    !text_equal(lease.host.text, connection->inspector.host.text))
 		return false;
-	standing.left--;
-	note.number[2] -= note.number[2] ? age : 0;
-	connection_tell(connection, EGRESS_REPEATED, (struct note){ { standing.serial } });
-	dial_obey(connection, standing.type, &note);
+	lease.left--;
+	message.number[2] -= message.number[2] ? age : 0;
+	connection_send(connection, EGRESS_REPEATED, (struct message){ { lease.serial } });
+	dial_obey(connection, lease.type, &message);
 	return true;
 }
 
@@ -235,7 +235,7 @@ static void ask_parent_for_tunnel(struct connection *connection)
 	buf_add_text(out, "\r\n");
 	connection->own_bytes_up = out->len;
 	connection->phase = PHASE_PARENT_REPLY;
-	connection_set_timer(connection->timer, 2 * (uint64_t)PATIENCE_MS);
+	connection_set_timer(connection->timer, 2 * (uint64_t)TIMEOUT_MS);
 	read_parent_reply(connection);
 }
 

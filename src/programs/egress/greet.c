@@ -4,7 +4,7 @@
 #include "programs/egress/connection.h"
 
 enum {
-	REFUSAL_PATIENCE_MS = 2000
+	REFUSAL_TIMEOUT_MS = 2000
 };
 
 static void say_to_client(struct connection *connection, const void *bytes, size_t len)
@@ -28,8 +28,8 @@ void greet_ask(struct connection *connection, struct host host, uint16_t port)
 	evtimer_del(connection->timer);
 	connection->asked_at = steady_clock_ms();
 	if (!dial_as_before(connection))
-		connection_tell(connection, EGRESS_ASK,
-				(struct note){ { port, connection->via }, host.text });
+		connection_send(connection, EGRESS_ASK,
+				(struct message){ { port, connection->via }, host.text });
 }
 
 void greet_confirm(struct connection *connection)
@@ -75,14 +75,14 @@ void greet_refuse(struct connection *connection, enum socks_reply reply, const c
 			   http_status(reply), strlen("cordon: \n") + strlen(text), text);
 	connection->phase = PHASE_REFUSING;
 	connection->up.broken = connection->down.ended = true;
-	connection_set_timer(connection->timer, REFUSAL_PATIENCE_MS);
+	connection_set_timer(connection->timer, REFUSAL_TIMEOUT_MS);
 	carry_advance(connection);
 }
 
 void greet_refuse_malformed(struct connection *connection, enum socks_reply reply,
 			    const char *fault)
 {
-	connection_tell(connection, EGRESS_MALFORMED, (struct note){ .text = fault });
+	connection_send(connection, EGRESS_MALFORMED, (struct message){ .text = fault });
 	greet_refuse(connection, reply, fault);
 }
 

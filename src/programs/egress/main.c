@@ -88,28 +88,29 @@ static void on_client(evutil_socket_t listener, short what, void *argument)
 	}
 }
 
-static void set_parent(const struct note *note)
+static void set_parent(const struct message *message)
 {
-	struct slice credentials = slice_of_text(note->text), host = credentials;
+	struct slice credentials = slice_of_text(message->text), host = credentials;
 	slice_take_until(&credentials, ' ', &host);
 	host_parse(host, &egress.parent);
-	egress.parent_port = (uint16_t)note->number[0];
+	egress.parent_port = (uint16_t)message->number[0];
 	egress.parent_credentials =
 		credentials.len ? must_have(strdup((const char *)credentials.ptr)) : NULL;
 }
 
-static void carry_transparent(struct frame *frame, const struct note *note)
+static void carry_transparent(struct frame *frame, const struct message *message)
 {
 	struct host host;
-	struct connection *connection =
-		host_parse_text(note->text, &host) ? connection_new(take_fd(&frame->fds[0])) : NULL;
+	struct connection *connection = host_parse_text(message->text, &host)
+						? connection_new(take_fd(&frame->fds[0]))
+						: NULL;
 	if (!connection)
 		return;
 	connection->via = VIA_TRANSPARENT;
-	greet_ask(connection, host, (uint16_t)note->number[0]);
+	greet_ask(connection, host, (uint16_t)message->number[0]);
 }
 
-static void join(struct frame *frame, const struct note *note)
+static void join(struct frame *frame, const struct message *message)
 {
 	struct connection *connection = connection_new(take_fd(&frame->fds[0]));
 	if (!connection)
@@ -117,7 +118,7 @@ static void join(struct frame *frame, const struct note *note)
 	connection->via = VIA_TRANSPARENT;
 	connection->inspector.allowance = UNCHECKED;
 	connection_attach(connection, &connection->origin, take_fd(&frame->fds[1]));
-	connection_set_lifetime(connection, note->number[0]);
+	connection_set_lifetime(connection, message->number[0]);
 	greet_confirm(connection);
 }
 
@@ -149,14 +150,14 @@ static bool has_more_to_deliver(void)
 	return false;
 }
 
-static void obey(struct frame *frame, const struct note *note)
+static void obey(struct frame *frame, const struct message *message)
 {
 	struct connection *connection =
 		frame->stream < egress.capacity ? egress.connections[frame->stream] : NULL;
 	for (size_t i = 0; i < frame->fd_count; i++)
 		set_nonblocking(frame->fds[i]);
 	if (frame->type == EGRESS_PARENT) {
-		set_parent(note);
+		set_parent(message);
 	} else if (frame->type == EGRESS_LISTEN && frame->fd_count == 1 && !accepting) {
 		/* A proxy's client speaks first, so one wake-up can serve for both. */
 		setsockopt(frame->fds[0], IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){ 1 }, sizeof(int));
@@ -164,9 +165,9 @@ static void obey(struct frame *frame, const struct note *note)
 						EV_READ | EV_PERSIST, on_client, NULL));
 		event_add(accepting, NULL);
 	} else if (frame->type == EGRESS_CARRY && frame->fd_count == 1) {
-		carry_transparent(frame, note);
+		carry_transparent(frame, message);
 	} else if (frame->type == EGRESS_JOIN && frame->fd_count == 2) {
-		join(frame, note);
+		join(frame, message);
 	} else if (frame->type == EGRESS_DIVERT && frame->fd_count == 1 && connection &&
 		   connection->phase == PHASE_ASKING) {
 		connection->via_parent = false;
@@ -174,10 +175,10 @@ static void obey(struct frame *frame, const struct note *note)
 		connection->origin.writable = true;
 		greet_confirm(connection);
 	} else if (frame->type == EGRESS_FINISH) {
-		start_finishing(note->number[0]);
+		start_finishing(message->number[0]);
 	} else if (frame->type >= EGRESS_DENY && frame->type <= EGRESS_CHAIN && connection &&
 		   connection->phase == PHASE_ASKING) {
-		dial_obey(connection, frame->type, note);
+		dial_obey(connection, frame->type, message);
 	} else {
 		_exit(EXIT_REFUSED);
 	}
@@ -187,11 +188,11 @@ static void on_channel_readable(evutil_socket_t fd, short what, void *argument)
 {
 	struct error err;
 	struct frame frame;
-	struct note note;
+	struct message message;
 	enum channel_state state;
 	while ((state = channel_receive(&egress.channel, &frame, &err)) == CHANNEL_FRAME &&
-	       note_decode(frame.payload, &note)) {
-		obey(&frame, &note);
+	       message_decode(frame.payload, &message)) {
+		obey(&frame, &message);
 		frame_close(&frame);
 	}
 	if (state != CHANNEL_IDLE)
@@ -234,8 +235,8 @@ int main(void)
 	prctl(PR_SET_NAME, "cordon-egress");
 	(void)signal(SIGPIPE, SIG_IGN);
 	if (prepare(&err) < 0 || confine_helper(&egress_filter, &err) < 0) {
-		channel_post_note(&egress.channel, EGRESS_FAILED, 0,
-				  (struct note){ .text = err.text }, -1);
+		channel_post_message(&egress.channel, EGRESS_FAILED, 0,
+				     (struct message){ .text = err.text }, -1);
 		finish();
 	}
 	resuming = must_have(evtimer_new(egress.base, on_resume, NULL));

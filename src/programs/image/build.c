@@ -131,8 +131,8 @@ static int run_steps(struct build *build, struct error *err)
 	const step_list *steps = &build->launching.policy.setup.steps;
 	for (size_t i = 0; i < steps->len; i++) {
 		AUTO(call_close) struct call request = NO_CALL;
-		struct order order = order_of(build->call->arena, TASK_COMMAND, steps->at[i].at,
-					      steps->at[i].len);
+		struct order order = order_of(build->call->arena, OPERATION_COMMAND,
+					      steps->at[i].at, steps->at[i].len);
 		json_auto_t *shown =
 			json_pack("{so}", "argv", json_texts(steps->at[i].at, steps->at[i].len));
 		redact_json(&build->launching.redactor, shown);

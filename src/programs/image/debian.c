@@ -23,7 +23,7 @@ int debian_bootstrap(struct draft *draft, const char *suite, const char *mirror,
 		openat(draft->scratch, "debian.tar", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
 	if (tar < 0)
 		return fail_errno(err, "cannot write to the image store");
-	struct tool tool = { .output = tar, .is_heard = true };
+	struct tool tool = { .output = tar, .is_received = true };
 	tool_add(arena, &tool, "mmdebstrap", "--variant=apt", "--include=ca-certificates",
 		 "--format=tar", geteuid() ? "--mode=unshare" : "--mode=root", FORGET_HOST, suite,
 		 "-", mirror);

@@ -10,7 +10,7 @@
 #include "programs/image/trust/signatures.h"
 
 enum {
-	SILENCE_PATIENCE_MS = 120000
+	SILENCE_TIMEOUT_MS = 120000
 };
 
 struct pull {
@@ -62,8 +62,8 @@ static json_t *fetch_document(const void *from, const char *tag_or_digest, struc
 	struct tool tool = skopeo(pull);
 	tool_add(pull->draft.arena, &tool, "inspect", "--raw", reference_to(pull, tag_or_digest),
 		 pull->is_unverified ? "--tls-verify=false" : NULL);
-	if (tool.timeout_ms > SILENCE_PATIENCE_MS)
-		tool.timeout_ms = SILENCE_PATIENCE_MS;
+	if (tool.timeout_ms > SILENCE_TIMEOUT_MS)
+		tool.timeout_ms = SILENCE_TIMEOUT_MS;
 	if (tool_capture(tool, LARGEST_DOCUMENT, bytes, err) < 0)
 		return NULL;
 	struct digest found = digest_of(slice_of(bytes));
@@ -118,9 +118,9 @@ static int watch_download(void *user, struct error *err)
 	if (bytes != download->bytes)
 		download->grown_at = steady_clock_ms();
 	download->bytes = bytes;
-	if (steady_clock_ms() - download->grown_at > SILENCE_PATIENCE_MS)
+	if (steady_clock_ms() - download->grown_at > SILENCE_TIMEOUT_MS)
 		return fail(err, "the registry has sent nothing for %s",
-			    format_duration(SILENCE_PATIENCE_MS).text);
+			    format_duration(SILENCE_TIMEOUT_MS).text);
 	return bytes > download->progress.total + 2 * LARGEST_DOCUMENT
 		       ? fail(err, "the registry sends more than the manifest lists")
 		       : 0;
@@ -248,7 +248,7 @@ static void pull_close(struct pull *pull)
 
 int image_pull(const struct invocation *call, const struct store *store, struct error *err)
 {
-	AUTO(pull_close) struct pull pull = { NO_DRAFT, .timeout_ms = TOOL_PATIENCE_MS };
+	AUTO(pull_close) struct pull pull = { NO_DRAFT, .timeout_ms = TOOL_TIMEOUT_MS };
 	struct draft *draft = &pull.draft;
 	const char *timeout = call->values[OPTION_PULL_TIMEOUT];
 	if (timeout && parse_duration(timeout, &pull.timeout_ms, err) < 0)

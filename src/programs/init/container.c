@@ -15,11 +15,11 @@
 #define CGROUPS "/sys/fs/cgroup"
 enum {
 	OWN_THREADS = 3,
-	DEATH_PATIENCE_MS = 2000
+	DEATH_TIMEOUT_MS = 2000
 };
 
 static struct tunnel tunnel;
-static int mirror_lane;
+static int sync_stream;
 
 static int link_into_home(struct arena *arena, const string_list *links, struct error *err)
 {
@@ -55,33 +55,33 @@ static int prepare(struct guest *guest, struct arena *arena, const struct guest_
 
 static void end_workload(struct guest *guest)
 {
-	int64_t end = steady_clock_ms() + DEATH_PATIENCE_MS;
+	int64_t end = steady_clock_ms() + DEATH_TIMEOUT_MS;
 	while (kill(-1, SIGKILL) == 0 && steady_clock_ms() < end)
 		usleep(500);
 }
 
-static void *serve_mirror(void *unused)
+static void *serve_sync(void *unused)
 {
 	struct guest guest = { .cgroups.oom_event = -1,
 			       .init = -1,
 			       .prepare = prepare,
 			       .end_workload = end_workload };
-	mirror_serve(mirror_lane, &guest);
+	sync_serve(sync_stream, &guest);
 	_exit(EXIT_REFUSED);
 }
 
 int container_begin(struct error *err)
 {
-	int lane[2];
+	int stream[2];
 	if (guest_arrange_descriptors(&tunnel) < 0 ||
 	    (tunnel.far.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) < 0 ||
 	    dup2(STDERR_FILENO, STDOUT_FILENO) < 0 || set_nonblocking(tunnel.far.fd) < 0 ||
 	    set_nonblocking(tunnel.far.output) < 0 ||
-	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, lane) < 0)
+	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, stream) < 0)
 		return fail_errno(err, "cannot arrange the container's descriptors");
 	tunnel.far.is_plain = true;
-	tunnel_add_mirror(&tunnel, lane[0]);
-	mirror_lane = lane[1];
+	tunnel_add_sync(&tunnel, stream[0]);
+	sync_stream = stream[1];
 	if (geteuid() == 0)
 		return fail(err, "the engine started the container as root");
 	/* As on the container tier, no crash goes to a helper on the host. */
@@ -89,5 +89,5 @@ int container_begin(struct error *err)
 	if (load_seccomp(kernel_is_gvisor() ? &gvisor_filter : &workload_filter, err) < 0 ||
 	    guest_start_thread(guest_carry, &tunnel, err) < 0)
 		return -1;
-	return guest_start_thread(serve_mirror, NULL, err);
+	return guest_start_thread(serve_sync, NULL, err);
 }

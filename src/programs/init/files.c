@@ -73,7 +73,7 @@ static void await_assent(void)
 {
 	sigset_t awaited;
 	sigemptyset(&awaited);
-	sigaddset(&awaited, KEEPER_SIGNAL);
+	sigaddset(&awaited, SUBREAPER_SIGNAL);
 	while (sigwaitinfo(&awaited, NULL) < 0)
 		continue;
 }
@@ -81,14 +81,14 @@ static void await_assent(void)
 static int do_task(const struct spawn *spawn, struct error *err)
 {
 	const char *path = spawn->argv.at[0], *second = spawn->argv.at[1] ? spawn->argv.at[1] : "";
-	switch (spawn->task) {
-	case TASK_READ:
+	switch (spawn->operation) {
+	case OPERATION_READ:
 		return stream_from_file(path, STDOUT_FILENO, err);
-	case TASK_WRITE:
+	case OPERATION_WRITE:
 		return stream_to_file(STDIN_FILENO, path, await_assent, err);
-	case TASK_LIST:
+	case OPERATION_LIST:
 		return list(path, second, err);
-	case TASK_PACK:
+	case OPERATION_PACK:
 		return bundle_pack(path, STDOUT_FILENO, err);
 	default:
 		return bundle_unpack(STDIN_FILENO, path, second, true, err);

@@ -9,7 +9,7 @@
 
 struct job {
 	uint32_t stream;
-	pid_t keeper;
+	pid_t subreaper;
 	bool is_reported, has_survivors;
 };
 
@@ -36,26 +36,28 @@ static struct job *job_of_stream(uint32_t stream)
 	return NULL;
 }
 
-static struct job *job_of_keeper(pid_t pid)
+static struct job *job_of_subreaper(pid_t pid)
 {
 	vec_each(job, &jobs.all)
-		if (job->keeper == pid)
+		if (job->subreaper == pid)
 			return job;
 	return NULL;
 }
 
-static bool is_keeper(pid_t pid)
+static bool is_subreaper(pid_t pid)
 {
-	return job_of_keeper(pid) != NULL;
+	return job_of_subreaper(pid) != NULL;
 }
 
-static void pass_on(const struct keeper_report *report)
+static void pass_on(const struct subreaper_report *report)
 {
-	struct note ended = { { (uint32_t)report->wait_status,
-				report->wait_status && scratch_is_full(), report->has_survivors } };
-	struct note failed = { { (uint32_t)report->failure.code, report->failure.step } };
-	channel_post_note(jobs.channel, report->has_started ? MESSAGE_EXITED : MESSAGE_NOT_STARTED,
-			  report->stream, report->has_started ? ended : failed, -1);
+	struct message ended = { { (uint32_t)report->wait_status,
+				   report->wait_status && scratch_is_full(),
+				   report->has_survivors } };
+	struct message failed = { { (uint32_t)report->failure.code, report->failure.step } };
+	channel_post_message(jobs.channel,
+			     report->has_started ? MESSAGE_EXITED : MESSAGE_NOT_STARTED,
+			     report->stream, report->has_started ? ended : failed, -1);
 }
 
 bool jobs_start(struct channel *channel, const struct frame *frame)
@@ -70,14 +72,14 @@ bool jobs_start(struct channel *channel, const struct frame *frame)
 		return false;
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &before);
-	pid_t keeper = fork();
-	if (keeper == 0)
-		keeper_run(&spawn, frame->fds, frame->stream, jobs.reports[1]);
-	if (keeper < 0)
-		pass_on(&(struct keeper_report){ frame->stream,
-						 .failure = { errno, SPAWN_PREPARE } });
+	pid_t subreaper = fork();
+	if (subreaper == 0)
+		subreaper_run(&spawn, frame->fds, frame->stream, jobs.reports[1]);
+	if (subreaper < 0)
+		pass_on(&(struct subreaper_report){ frame->stream,
+						    .failure = { errno, SPAWN_PREPARE } });
 	else
-		vec_push(&jobs.arena, &jobs.all, (struct job){ frame->stream, keeper });
+		vec_push(&jobs.arena, &jobs.all, (struct job){ frame->stream, subreaper });
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	return true;
 }
@@ -86,15 +88,15 @@ void jobs_signal(uint32_t stream, int number)
 {
 	const struct job *job = job_of_stream(stream);
 	if (job)
-		sigqueue(job->keeper, KEEPER_SIGNAL, (union sigval){ number });
+		sigqueue(job->subreaper, SUBREAPER_SIGNAL, (union sigval){ number });
 }
 
-/* Its tree then falls to cordon-init, and is killed when the keeper is reaped. */
+/* Its tree then falls to cordon-init, and is killed when the subreaper is reaped. */
 void jobs_kill(uint32_t stream)
 {
 	const struct job *job = job_of_stream(stream);
 	if (job)
-		kill(job->keeper, SIGKILL);
+		kill(job->subreaper, SIGKILL);
 }
 
 int jobs_event_fd(void)
@@ -104,7 +106,7 @@ int jobs_event_fd(void)
 
 void jobs_read_reports(void)
 {
-	struct keeper_report report;
+	struct subreaper_report report;
 	while (read(jobs.reports[0], &report, sizeof report) == sizeof report) {
 		struct job *job = job_of_stream(report.stream);
 		if (!job)
@@ -117,19 +119,20 @@ void jobs_read_reports(void)
 
 bool jobs_note_child(pid_t pid, int wait_status)
 {
-	struct job *job = job_of_keeper(pid);
+	struct job *job = job_of_subreaper(pid);
 	if (!job || WIFSTOPPED(wait_status))
 		return true;
 	if (!job->is_reported)
 		jobs_read_reports();
 	struct job ended = *job;
 	*job = jobs.all.at[--jobs.all.len];
-	if (wait_status != 0 && !strays_kill(is_keeper))
+	if (wait_status != 0 && !orphans_kill(is_subreaper))
 		return false;
 	if (!ended.is_reported)
-		pass_on(&(struct keeper_report){ ended.stream, true, .wait_status = SIGKILL });
+		pass_on(&(struct subreaper_report){ ended.stream, true, .wait_status = SIGKILL });
 	else if (ended.has_survivors)
-		channel_post_note(jobs.channel, MESSAGE_GONE, ended.stream, (struct note){ 0 }, -1);
+		channel_post_message(jobs.channel, MESSAGE_GONE, ended.stream,
+				     (struct message){ 0 }, -1);
 	return true;
 }
 

@@ -1,4 +1,4 @@
-/* The commands and file operations of a long-lived sandbox, each under a keeper. */
+/* The commands and file operations of a long-lived sandbox, each under a subreaper. */
 #pragma once
 
 #include <sys/types.h>
@@ -9,7 +9,7 @@
 bool jobs_start(struct channel *channel, const struct frame *frame);
 void jobs_signal(uint32_t stream, int number);
 void jobs_kill(uint32_t stream);
-/* Readable when a keeper has reported; -1 before the first job. */
+/* Readable when a subreaper has reported; -1 before the first job. */
 int jobs_event_fd(void);
 void jobs_read_reports(void);
 /* For a child of cordon-init that has ended or stopped. */

@@ -42,10 +42,10 @@ static void flush_channel(void)
 		give_up();
 }
 
-static void tell(enum message message, uint32_t first, uint32_t second)
+static void send_message(enum message_type message, uint32_t first, uint32_t second)
 {
-	channel_post_note(&init.channel, message, MAIN_COMMAND, (struct note){ { first, second } },
-			  -1);
+	channel_post_message(&init.channel, message, MAIN_COMMAND,
+			     (struct message){ { first, second } }, -1);
 	flush_channel();
 }
 
@@ -60,7 +60,7 @@ static _Noreturn void finish(int wait_status)
 	while (network_serve())
 		flush_channel();
 
-	tell(MESSAGE_EXITED, (uint32_t)wait_status, full);
+	send_message(MESSAGE_EXITED, (uint32_t)wait_status, full);
 	leave();
 }
 
@@ -78,7 +78,7 @@ static void reap(int signals)
 		if (!WIFSTOPPED(status))
 			finish(status);
 		if (!init.paused)
-			tell(MESSAGE_SUSPENDED, 0, 0);
+			send_message(MESSAGE_SUSPENDED, 0, 0);
 	}
 }
 
@@ -93,7 +93,7 @@ static void spawn_main_command(struct frame *frame)
 		failure = (struct spawn_failure){ errno, SPAWN_PREPARE };
 	else if ((init.command = command_start(&spawn, frame->fds, &failure)) > 0)
 		return;
-	tell(MESSAGE_NOT_STARTED, (uint32_t)failure.code, failure.step);
+	send_message(MESSAGE_NOT_STARTED, (uint32_t)failure.code, failure.step);
 	leave();
 }
 
@@ -106,7 +106,7 @@ static void signal_command(int number)
 
 static void obey(struct frame *frame)
 {
-	struct note note;
+	struct message message;
 	if (frame->type == MESSAGE_SPAWN) {
 		if (frame->stream == MAIN_COMMAND)
 			spawn_main_command(frame);
@@ -114,14 +114,14 @@ static void obey(struct frame *frame)
 			give_up();
 		return;
 	}
-	if (!note_decode(frame->payload, &note))
+	if (!message_decode(frame->payload, &message))
 		give_up();
 	switch (frame->type) {
 	case MESSAGE_SIGNAL:
 		if (frame->stream == MAIN_COMMAND)
-			signal_command((int)note.number[0]);
+			signal_command((int)message.number[0]);
 		else
-			jobs_signal(frame->stream, (int)note.number[0]);
+			jobs_signal(frame->stream, (int)message.number[0]);
 		break;
 	case MESSAGE_KILL:
 		jobs_kill(frame->stream);
@@ -131,7 +131,8 @@ static void obey(struct frame *frame)
 		kill(-1, SIGTERM);
 		break;
 	case MESSAGE_RESIZE:
-		terminal_resize(&init.terminal, (uint32_t)note.number[0], (uint32_t)note.number[1]);
+		terminal_resize(&init.terminal, (uint32_t)message.number[0],
+				(uint32_t)message.number[1]);
 		/* gVisor changes the size, but tells nobody. */
 		if (init.is_guest && tcgetpgrp(init.terminal.slave) > 0)
 			kill(-tcgetpgrp(init.terminal.slave), SIGWINCH);
@@ -142,7 +143,7 @@ static void obey(struct frame *frame)
 		kill(-1, init.paused ? SIGSTOP : SIGCONT);
 		break;
 	default:
-		if (!network_obey(frame, &note))
+		if (!network_obey(frame, &message))
 			give_up();
 	}
 }
@@ -235,6 +236,6 @@ int main(int argc, char **argv)
 	int network = command_widen_file_limit() < 0 ? -1 : network_start(&init.channel);
 	if (network < 0)
 		give_up();
-	tell(MESSAGE_HELLO, WIRE_VERSION, 0);
+	send_message(MESSAGE_HELLO, WIRE_VERSION, 0);
 	serve(signals, network);
 }

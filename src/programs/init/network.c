@@ -12,7 +12,7 @@
 enum {
 	PENDING_LOOKUPS = 256,
 	SAME_LOOKUP_MS = 1000,
-	DIAL_PATIENCE_US = 200000
+	DIAL_TIMEOUT_US = 200000
 };
 
 struct lookup {
@@ -90,8 +90,8 @@ static void read_query(int fd)
 	struct lookup **slot = &network.pending[lookup.number % PENDING_LOOKUPS];
 	*slot = must_have(realloc(*slot, sizeof lookup));
 	**slot = lookup;
-	channel_post_note(network.channel, MESSAGE_LOOKUP, lookup.number,
-			  (struct note){ { is_second_half }, lookup.query.name }, -1);
+	channel_post_message(network.channel, MESSAGE_LOOKUP, lookup.number,
+			     (struct message){ { is_second_half }, lookup.query.name }, -1);
 }
 
 static void answer_lookup(uint32_t number, bool granted)
@@ -117,8 +117,8 @@ static void report_losses(enum init_socket kind)
 	uint32_t lost = figures[SK_MEMINFO_DROPS] - network.losses[kind];
 	network.losses[kind] += lost;
 	if (lost)
-		channel_post_note(network.channel, MESSAGE_ATTEMPTS_LOST, 0,
-				  (struct note){ { lost } }, -1);
+		channel_post_message(network.channel, MESSAGE_ATTEMPTS_LOST, 0,
+				     (struct message){ { lost } }, -1);
 }
 
 static void read_attempt(enum init_socket kind)
@@ -157,8 +157,8 @@ static void read_attempt(enum init_socket kind)
 	struct host host = stand_in ? stand_in->host : host_from_ip(&address);
 	bool is_plain_loopback = v4 && !stand_in && address.bytes[12] == 127;
 	if (!is_plain_loopback)
-		channel_post_note(network.channel, MESSAGE_ATTEMPT, 0,
-				  (struct note){ { port, udp }, host.text }, -1);
+		channel_post_message(network.channel, MESSAGE_ATTEMPT, 0,
+				     (struct message){ { port, udp }, host.text }, -1);
 }
 
 bool network_serve(void)
@@ -170,16 +170,16 @@ bool network_serve(void)
 		if (ready->owner) {
 			int fd = accept4(ready->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 			if (fd >= 0)
-				channel_post_note(
-					network.channel, MESSAGE_CONNECTION, 0,
-					(struct note){ { ready->port }, ready->owner->host.text },
-					fd);
+				channel_post_message(network.channel, MESSAGE_CONNECTION, 0,
+						     (struct message){ { ready->port },
+								       ready->owner->host.text },
+						     fd);
 		} else if (ready == &network.proxy) {
 			/* From its first use on, cordon-egress accepts on it with no step between.
 			 */
 			epoll_ctl(network.epoll, EPOLL_CTL_DEL, ready->fd, NULL);
-			channel_post_note(network.channel, MESSAGE_PROXY, 0, (struct note){ 0 },
-					  take_fd(&ready->fd));
+			channel_post_message(network.channel, MESSAGE_PROXY, 0,
+					     (struct message){ 0 }, take_fd(&ready->fd));
 		} else if (ready == &network.sockets[SOCKET_DNS]) {
 			read_query(ready->fd);
 		} else {
@@ -199,7 +199,7 @@ static int dial_inside(uint16_t port)
 		ip_parse(*text, &address);
 		socklen_t len = ip_to_socket_address(&address, port, &where);
 		auto_close int fd = socket(where.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-		setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ 0, DIAL_PATIENCE_US },
+		setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ 0, DIAL_TIMEOUT_US },
 			   sizeof(struct timeval));
 		if (connect(fd, &where.any, len) == 0)
 			return take_fd(&fd);
@@ -207,17 +207,18 @@ static int dial_inside(uint16_t port)
 	return -1;
 }
 
-bool network_obey(const struct frame *frame, const struct note *note)
+bool network_obey(const struct frame *frame, const struct message *message)
 {
 	struct host host;
-	if (frame->type == MESSAGE_LISTEN && host_parse_text(note->text, &host))
-		listeners_open(network.epoll, &host, (uint16_t)note->number[0],
-			       (uint16_t)note->number[1]);
+	if (frame->type == MESSAGE_LISTEN && host_parse_text(message->text, &host))
+		listeners_open(network.epoll, &host, (uint16_t)message->number[0],
+			       (uint16_t)message->number[1]);
 	else if (frame->type == MESSAGE_ANSWER)
-		answer_lookup(frame->stream, note->number[0]);
+		answer_lookup(frame->stream, message->number[0]);
 	else if (frame->type == MESSAGE_DIAL)
-		channel_post_note(network.channel, MESSAGE_DIALLED, frame->stream,
-				  (struct note){ 0 }, dial_inside((uint16_t)note->number[0]));
+		channel_post_message(network.channel, MESSAGE_DIALLED, frame->stream,
+				     (struct message){ 0 },
+				     dial_inside((uint16_t)message->number[0]));
 	else
 		return false;
 	return true;

@@ -8,4 +8,4 @@ int network_start(struct channel *channel);
 /* Returns whether there was any. */
 bool network_serve(void);
 /* False for a message that is not about the network. */
-bool network_obey(const struct frame *frame, const struct note *note);
+bool network_obey(const struct frame *frame, const struct message *message);

@@ -10,7 +10,7 @@
 
 enum {
 	ROUNDS_BEFORE_FREEZING = 8,
-	PATIENCE_MS = 10000,
+	TIMEOUT_MS = 10000,
 	PAUSE_US = 1000
 };
 
@@ -48,12 +48,12 @@ static int list_processes(struct arena *arena, process_list *processes)
 	return 0;
 }
 
-static bool is_stray(const process_list *processes, const struct process *process,
-		     bool (*is_keeper)(pid_t))
+static bool is_orphan(const process_list *processes, const struct process *process,
+		      bool (*is_subreaper)(pid_t))
 {
 	for (size_t steps = 0; process && steps < processes->len; steps++) {
 		if (process->parent == 1)
-			return !is_keeper(process->pid);
+			return !is_subreaper(process->pid);
 		process = bsearch(&(struct process){ process->parent }, processes->at,
 				  processes->len, sizeof *process, compare_processes);
 	}
@@ -64,7 +64,7 @@ static bool is_stray(const process_list *processes, const struct process *proces
  * Returns how many it found, or -1. Nothing is reaped during the look, so a process that forks and
  * exits to dodge it leaves its remains to be found: a look that finds nothing is final.
  */
-static int kill_once(bool (*is_keeper)(pid_t))
+static int kill_once(bool (*is_subreaper)(pid_t))
 {
 	auto_arena struct arena arena = { 0 };
 	process_list processes = { 0 };
@@ -72,7 +72,7 @@ static int kill_once(bool (*is_keeper)(pid_t))
 	if (list_processes(&arena, &processes) < 0)
 		return -1;
 	vec_each(process, &processes) {
-		if (!is_stray(&processes, process, is_keeper))
+		if (!is_orphan(&processes, process, is_subreaper))
 			continue;
 		found++;
 
@@ -81,19 +81,19 @@ static int kill_once(bool (*is_keeper)(pid_t))
 	if (found)
 		usleep(PAUSE_US);
 	vec_each(process, &processes)
-		if (process->parent == 1 && !is_keeper(process->pid))
+		if (process->parent == 1 && !is_subreaper(process->pid))
 			waitpid(process->pid, NULL, WNOHANG | __WALL);
 	return found;
 }
 
-bool strays_kill(bool (*is_keeper)(pid_t pid))
+bool orphans_kill(bool (*is_subreaper)(pid_t pid))
 {
-	int64_t end = steady_clock_ms() + PATIENCE_MS;
+	int64_t end = steady_clock_ms() + TIMEOUT_MS;
 	bool is_frozen = false;
 	int found = 1;
 	for (int round = 1; found > 0 && steady_clock_ms() < end; round++) {
 
-		found = kill_once(is_keeper);
+		found = kill_once(is_subreaper);
 		/* They multiply as fast as they die. Only a signal to all reaches them at once. */
 		if (found > 0 && round % ROUNDS_BEFORE_FREEZING == 0)
 			is_frozen |= kill(-1, SIGSTOP) == 0;

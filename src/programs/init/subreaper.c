@@ -27,17 +27,17 @@ static int enter_folder(const char *path)
 	return folder < 0 ? -1 : fchdir(folder);
 }
 
-static void await_command(pid_t command, struct keeper_report *report)
+static void await_command(pid_t command, struct subreaper_report *report)
 {
 	sigset_t awaited;
 	sigemptyset(&awaited);
 	sigaddset(&awaited, SIGCHLD);
-	sigaddset(&awaited, KEEPER_SIGNAL);
+	sigaddset(&awaited, SUBREAPER_SIGNAL);
 	while (command) {
 		siginfo_t info;
 		int status;
 		pid_t ended;
-		if (sigwaitinfo(&awaited, &info) == KEEPER_SIGNAL &&
+		if (sigwaitinfo(&awaited, &info) == SUBREAPER_SIGNAL &&
 		    kill(-command, info.si_value.sival_int) < 0)
 			kill(command, info.si_value.sival_int);
 		while ((ended = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
@@ -59,7 +59,7 @@ static void pass_on_early_end(pid_t command)
 		kill(command, SIGTERM);
 }
 
-static void run_command(struct spawn *spawn, struct keeper_report *report)
+static void run_command(struct spawn *spawn, struct subreaper_report *report)
 {
 	if (enter_folder(spawn->cwd) < 0) {
 		report->failure = (struct spawn_failure){ errno, SPAWN_ENTER_FOLDER };
@@ -75,12 +75,12 @@ static void run_command(struct spawn *spawn, struct keeper_report *report)
 	await_command(command, report);
 }
 
-_Noreturn void keeper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports)
+_Noreturn void subreaper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports)
 {
-	struct keeper_report report = { stream };
+	struct subreaper_report report = { stream };
 	if (keep_only(stdio, reports) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
 		_exit(EXIT_REFUSED);
-	if (spawn->task == TASK_COMMAND) {
+	if (spawn->operation == OPERATION_COMMAND) {
 		run_command(spawn, &report);
 	} else {
 		report.has_started = true;

@@ -9,10 +9,10 @@
 #include "programs/init/command.h"
 
 /* Carries, as its value, a signal to pass on to the command. */
-#define KEEPER_SIGNAL SIGRTMIN
+#define SUBREAPER_SIGNAL SIGRTMIN
 
 /* Written once, in one piece, when the command has ended or could not start. */
-struct keeper_report {
+struct subreaper_report {
 	uint32_t stream;
 	bool has_started, has_survivors;
 	int wait_status;
@@ -20,4 +20,4 @@ struct keeper_report {
 };
 
 /* In a new child of cordon-init, with every signal blocked. */
-_Noreturn void keeper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports);
+_Noreturn void subreaper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports);

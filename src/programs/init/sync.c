@@ -24,18 +24,18 @@ static struct {
 	struct guest *guest;
 	struct guest_setup setup;
 	VEC(struct copy) copies, mounts;
-	struct mirror_writer writer;
+	struct sync_writer writer;
 	bool is_filled;
 	struct statvfs filled;
 	uint64_t state;
-} mirror;
+} syncing;
 
 static bool is_over_disk(void)
 {
-	const struct statvfs *was = &mirror.filled;
+	const struct statvfs *was = &syncing.filled;
 	struct statvfs now;
-	int64_t limit = (int64_t)mirror.setup.fixed.disk;
-	return limit && fstatvfs(mirror.copies.at[0].top, &now) == 0 &&
+	int64_t limit = (int64_t)syncing.setup.fixed.disk;
+	return limit && fstatvfs(syncing.copies.at[0].top, &now) == 0 &&
 	       ((int64_t)(was->f_bfree - now.f_bfree) > limit / (int64_t)now.f_frsize ||
 		(int64_t)(was->f_ffree - now.f_ffree) > limit / LEAST_FILE_COST);
 }
@@ -43,81 +43,82 @@ static bool is_over_disk(void)
 static bool has_init_died(void)
 {
 	siginfo_t info = { 0 };
-	return mirror.guest->init >= 0 &&
-	       waitid(P_PIDFD, (id_t)mirror.guest->init, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+	return syncing.guest->init >= 0 &&
+	       waitid(P_PIDFD, (id_t)syncing.guest->init, &info, WEXITED | WNOHANG | WNOWAIT) ==
+		       0 &&
 	       info.si_pid && (info.si_code != CLD_EXITED || info.si_status);
 }
 
 /* Returns whether there is news. */
 static bool check_state(void)
 {
-	const struct cgroups *cgroups = &mirror.guest->cgroups;
-	uint64_t before = mirror.state;
-	if (!mirror.is_filled)
+	const struct cgroups *cgroups = &syncing.guest->cgroups;
+	uint64_t before = syncing.state;
+	if (!syncing.is_filled)
 		return false;
-	mirror.state |= has_init_died() ? GUEST_INIT_DIED : 0;
-	mirror.state |= cgroups_ran_out_of_memory(cgroups, 0) ? GUEST_OUT_OF_MEMORY : 0;
-	mirror.state |= cgroups_ran_out_of_pids(cgroups) ? GUEST_OUT_OF_PIDS : 0;
-	mirror.state |= is_over_disk() ? GUEST_OVER_DISK : 0;
-	return mirror.state != before;
+	syncing.state |= has_init_died() ? GUEST_INIT_DIED : 0;
+	syncing.state |= cgroups_ran_out_of_memory(cgroups, 0) ? GUEST_OUT_OF_MEMORY : 0;
+	syncing.state |= cgroups_ran_out_of_pids(cgroups) ? GUEST_OUT_OF_PIDS : 0;
+	syncing.state |= is_over_disk() ? GUEST_OVER_DISK : 0;
+	return syncing.state != before;
 }
 
-static void tell(uint32_t type, const char *text)
+static void send_message(uint32_t type, const char *text)
 {
 	struct error ignored;
-	channel_post_note(&mirror.channel, type, 0,
-			  (struct note){ { mirror.state, (uint64_t)mirror.guest->landlock }, text },
-			  -1);
-	channel_flush_fully(&mirror.channel, &ignored);
+	channel_post_message(
+		&syncing.channel, type, 0,
+		(struct message){ { syncing.state, (uint64_t)syncing.guest->landlock }, text }, -1);
+	channel_flush_fully(&syncing.channel, &ignored);
 }
 
 static int set_up(const struct frame *frame, struct error *err)
 {
-	struct guest *guest = mirror.guest;
-	if (!guest_setup_decode(&mirror.arena, frame->payload, &mirror.setup))
+	struct guest *guest = syncing.guest;
+	if (!guest_setup_decode(&syncing.arena, frame->payload, &syncing.setup))
 		return fail(err, "cordon-init is of another version; install cordon again");
-	if (guest->prepare(guest, &mirror.arena, &mirror.setup, err) < 0)
+	if (guest->prepare(guest, &syncing.arena, &syncing.setup, err) < 0)
 		return -1;
-	vec_each(at, &mirror.setup.folders) {
+	vec_each(at, &syncing.setup.folders) {
 		int top = open_beneath(guest->root, *at + 1, O_PATH | O_DIRECTORY);
 		if (top < 0)
 			return fail_errno(err, "cannot open %s", *at);
-		vec_push(&mirror.arena, &mirror.copies, (struct copy){ *at, top });
+		vec_push(&syncing.arena, &syncing.copies, (struct copy){ *at, top });
 	}
 	/* One that lies behind a link or a closed folder is in the image, where nothing moves. */
-	vec_each(at, &mirror.setup.mounts) {
+	vec_each(at, &syncing.setup.mounts) {
 		int top = open_beneath(guest->root, *at + 1, O_PATH);
 		if (top < 0 && errno != ELOOP && errno != EACCES)
 			return fail_errno(err, "cannot open %s", *at);
 		if (top >= 0)
-			vec_push(&mirror.arena, &mirror.mounts, (struct copy){ *at, top });
+			vec_push(&syncing.arena, &syncing.mounts, (struct copy){ *at, top });
 	}
 	/* In a microVM this is root, and what it makes must be the user's. */
-	setfsgid((gid_t)mirror.setup.fixed.gid);
-	setfsuid((uid_t)mirror.setup.fixed.uid);
-	tell(MIRROR_DONE, describe_kernel(&mirror.arena));
+	setfsgid((gid_t)syncing.setup.fixed.gid);
+	setfsuid((uid_t)syncing.setup.fixed.uid);
+	send_message(SYNC_DONE, describe_kernel(&syncing.arena));
 	return 0;
 }
 
 static int take_entry(const struct frame *frame, struct error *err)
 {
-	struct mirror_entry entry;
-	if (frame->stream >= mirror.copies.len || !mirror_entry_decode(frame->payload, &entry))
+	struct sync_entry entry;
+	if (frame->stream >= syncing.copies.len || !sync_entry_decode(frame->payload, &entry))
 		return fail(err, "an entry is malformed");
-	return mirror_write_entry(&mirror.writer, mirror.copies.at[frame->stream].top, &entry, err);
+	return sync_write_entry(&syncing.writer, syncing.copies.at[frame->stream].top, &entry, err);
 }
 
 static int end_filling(struct error *err)
 {
-	mirror_writer_end(&mirror.writer);
+	sync_writer_end(&syncing.writer);
 	setfsuid(geteuid());
 	setfsgid(getegid());
-	vec_each(copy, &mirror.copies)
-		if (!(copy->followed = followed_open(copy->top, copy->at, &mirror.setup, err)))
+	vec_each(copy, &syncing.copies)
+		if (!(copy->followed = followed_open(copy->top, copy->at, &syncing.setup, err)))
 			return fail_within(err, "cannot follow the changes in %s", copy->at);
-	if (fstatvfs(mirror.copies.at[0].top, &mirror.filled) < 0)
+	if (fstatvfs(syncing.copies.at[0].top, &syncing.filled) < 0)
 		return fail_errno(err, "cannot measure the workspace");
-	mirror.is_filled = true;
+	syncing.is_filled = true;
 	return 0;
 }
 
@@ -125,24 +126,24 @@ static int end_filling(struct error *err)
 static bool has_moved(const struct copy *copy)
 {
 	struct stat held, named;
-	auto_close int place = open_beneath(mirror.guest->root, copy->at + 1, O_PATH);
+	auto_close int place = open_beneath(syncing.guest->root, copy->at + 1, O_PATH);
 	return place < 0 || fstat(place, &named) < 0 || fstat(copy->top, &held) < 0 ||
 	       !same_file(file_id_of(&held), file_id_of(&named));
 }
 
-static int pull(const struct note *note, struct error *err)
+static int pull(const struct message *message, struct error *err)
 {
-	bool is_last = note->number[0];
+	bool is_last = message->number[0];
 	check_state();
 	if (is_last)
-		mirror.guest->end_workload(mirror.guest);
-	vec_each(mount, &mirror.mounts)
-		mirror.state |= !is_last && has_moved(mount) ? GUEST_FOLDER_MOVED : 0;
-	vec_each(copy, &mirror.copies) {
-		struct mirror_sender sender = { &mirror.channel,
-						(uint32_t)(copy - mirror.copies.at), UINT64_MAX };
-		mirror.state |= !is_last && has_moved(copy) ? GUEST_FOLDER_MOVED : 0;
-		followed_doubt(copy->followed, note->text, note->number[1]);
+		syncing.guest->end_workload(syncing.guest);
+	vec_each(mount, &syncing.mounts)
+		syncing.state |= !is_last && has_moved(mount) ? GUEST_FOLDER_MOVED : 0;
+	vec_each(copy, &syncing.copies) {
+		struct sync_sender sender = { &syncing.channel,
+					      (uint32_t)(copy - syncing.copies.at), UINT64_MAX };
+		syncing.state |= !is_last && has_moved(copy) ? GUEST_FOLDER_MOVED : 0;
+		followed_doubt(copy->followed, message->text, message->number[1]);
 		if (followed_send(copy->followed, &sender, err) < 0 ||
 		    (is_last && followed_send_rest(copy->followed, &sender, err) < 0))
 			return -1;
@@ -152,54 +153,54 @@ static int pull(const struct note *note, struct error *err)
 
 static int look(const char *path, uint64_t most_content, struct error *err)
 {
-	struct mirror_sender sender = { &mirror.channel, LOOKED_AT, most_content };
+	struct sync_sender sender = { &syncing.channel, LOOKED_AT, most_content };
 	struct stat st;
 	const char *name;
-	auto_close int parent = open_parent_beneath(mirror.guest->root, path + 1, &name);
+	auto_close int parent = open_parent_beneath(syncing.guest->root, path + 1, &name);
 	int status = parent < 0 || fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) < 0
 			     ? 0
-			     : mirror_send(&sender, parent, name, path + 1, &st, err);
-	return status ? status : mirror_send(&sender, -1, "", path + 1, &(struct stat){ 0 }, err);
+			     : sync_send(&sender, parent, name, path + 1, &st, err);
+	return status ? status : sync_send(&sender, -1, "", path + 1, &(struct stat){ 0 }, err);
 }
 
 static int obey(const struct frame *frame, struct error *err)
 {
-	struct note note = { 0 };
-	if (frame->type == MIRROR_SETUP)
+	struct message message = { 0 };
+	if (frame->type == SYNC_SETUP)
 		return set_up(frame, err);
-	if (frame->type == MIRROR_ENTRY)
+	if (frame->type == SYNC_ENTRY)
 		return take_entry(frame, err);
-	if (frame->type == MIRROR_DATA || frame->type == MIRROR_WHOLE)
-		return mirror_write_content(&mirror.writer, frame, err);
-	if (!note_decode(frame->payload, &note))
+	if (frame->type == SYNC_DATA || frame->type == SYNC_WHOLE)
+		return sync_write_content(&syncing.writer, frame, err);
+	if (!message_decode(frame->payload, &message))
 		return fail(err, "a request is malformed");
-	int status = frame->type == MIRROR_FILL   ? end_filling(err)
-		     : frame->type == MIRROR_PULL ? pull(&note, err)
-						  : look(note.text, note.number[0], err);
+	int status = frame->type == SYNC_FILL   ? end_filling(err)
+		     : frame->type == SYNC_PULL ? pull(&message, err)
+						: look(message.text, message.number[0], err);
 	if (status >= 0)
-		tell(MIRROR_DONE, NULL);
+		send_message(SYNC_DONE, NULL);
 	return status;
 }
 
-void mirror_serve(int lane, struct guest *guest)
+void sync_serve(int stream, struct guest *guest)
 {
 	struct error err;
 	struct frame frame;
 	bool has_failed = false;
-	mirror.channel = (struct channel){ .fd = lane, .limit = FRAME_LIMIT_INWARD };
-	mirror.writer = NEW_WRITER(false);
-	mirror.guest = guest;
+	syncing.channel = (struct channel){ .fd = stream, .limit = FRAME_LIMIT_INWARD };
+	syncing.writer = NEW_WRITER(false);
+	syncing.guest = guest;
 	for (enum channel_state state;
-	     (state = channel_await(&mirror.channel, &frame,
-				    mirror.is_filled ? CHECK_PERIOD_MS : -1, &err)) >
+	     (state = channel_await(&syncing.channel, &frame,
+				    syncing.is_filled ? CHECK_PERIOD_MS : -1, &err)) >
 	     CHANNEL_CLOSED;) {
 		/* After a failure it reads on, so that the host is free to hear of it. */
 		if (has_failed)
 			continue;
 		if (state == CHANNEL_IDLE && check_state())
-			tell(MIRROR_STATE, NULL);
+			send_message(SYNC_STATE, NULL);
 		has_failed = state == CHANNEL_FRAME && obey(&frame, &err) < 0;
 		if (has_failed)
-			tell(MIRROR_FAULT, err.text);
+			send_message(SYNC_FAULT, err.text);
 	}
 }

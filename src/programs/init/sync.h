@@ -1,4 +1,4 @@
-/* The guest's end of the mirror: it takes in the copies, and tells what has become of them. */
+/* The guest's end of the sync: it takes in the copies, and tells what has become of them. */
 #pragma once
 
 #include "confine/cgroup.h"
@@ -17,8 +17,8 @@ struct guest {
 	void (*end_workload)(struct guest *guest);
 };
 
-/* Returns when the lane closes, which a failure leads to as well. */
-void mirror_serve(int lane, struct guest *guest);
+/* Returns when the stream closes, which a failure leads to as well. */
+void sync_serve(int stream, struct guest *guest);
 
 /* sync_changes.c: one folder's changes since they were last sent. */
 struct followed;
@@ -27,7 +27,7 @@ struct followed *followed_open(int top, const char *at, const struct guest_setup
 			       struct error *err);
 /* See tracker_doubt_file. The path is absolute, and may lie elsewhere. */
 void followed_doubt(struct followed *followed, const char *path, uint64_t most);
-int followed_send(struct followed *followed, const struct mirror_sender *sender, struct error *err);
+int followed_send(struct followed *followed, const struct sync_sender *sender, struct error *err);
 /* Once nothing writes any more: also what no event has shown. */
-int followed_send_rest(struct followed *followed, const struct mirror_sender *sender,
+int followed_send_rest(struct followed *followed, const struct sync_sender *sender,
 		       struct error *err);

@@ -69,7 +69,7 @@ static int compare_touched(const void *left, const void *right)
 }
 
 static int send_touched(struct reach *reach, const struct touched *touched,
-			const struct mirror_sender *sender, struct error *err)
+			const struct sync_sender *sender, struct error *err)
 {
 	struct stat st = { 0 };
 	const char *name = "";
@@ -80,13 +80,13 @@ static int send_touched(struct reach *reach, const struct touched *touched,
 			       : fail_errno(err, "cannot examine %s", touched->path);
 	if ((st.st_mode & S_IFMT) != touched->kind)
 		return 0;
-	return mirror_send(sender, parent, name, touched->path, &st, err);
+	return sync_send(sender, parent, name, touched->path, &st, err);
 }
 
-int followed_send(struct followed *followed, const struct mirror_sender *sender, struct error *err)
+int followed_send(struct followed *followed, const struct sync_sender *sender, struct error *err)
 {
-	bool stirred = false;
-	if (tracker_update(followed->tracker, &stirred, err) < 0)
+	bool is_dirty = false;
+	if (tracker_update(followed->tracker, &is_dirty, err) < 0)
 		return fail_within(err, "cannot follow the changes in %s", followed->at);
 	struct reach reach = NEW_REACH(followed->top, S_IRUSR | S_IXUSR);
 	struct unsent due = followed->unsent;
@@ -123,7 +123,7 @@ int followed_send(struct followed *followed, const struct mirror_sender *sender,
 	return status < 0 ? fail_within(err, "cannot send the changes in %s", followed->at) : 0;
 }
 
-int followed_send_rest(struct followed *followed, const struct mirror_sender *sender,
+int followed_send_rest(struct followed *followed, const struct sync_sender *sender,
 		       struct error *err)
 {
 	tracker_doubt_all(followed->tracker);

@@ -141,14 +141,14 @@ static void end_workload(struct guest *guest)
 /* A process of its own, since a jail is started from a process with one thread. */
 static int start_tunnel(int stream, bool by_vsock, struct error *err)
 {
-	int near[2], lane[2];
+	int near[2], ends[2];
 	pid_t pid = -1;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, near) < 0 ||
-	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, lane) < 0 || (pid = fork()) < 0)
+	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 || (pid = fork()) < 0)
 		return fail_errno(err, "cannot start the tunnel");
 	if (pid == 0) {
 		tunnel_init(&tunnel, near[0], stream, true);
-		tunnel_add_mirror(&tunnel, lane[0]);
+		tunnel_add_sync(&tunnel, ends[0]);
 		tunnel.far.is_plain = !by_vsock;
 		tunnel.far.output = stream;
 		(void)signal(SIGPIPE, SIG_IGN);
@@ -159,9 +159,9 @@ static int start_tunnel(int stream, bool by_vsock, struct error *err)
 	}
 	close(stream);
 	close(near[0]);
-	close(lane[0]);
+	close(ends[0]);
 	inner_end = near[1];
-	return lane[1];
+	return ends[1];
 }
 
 static int serve(const char *transport, struct error *err)
@@ -173,14 +173,14 @@ static int serve(const char *transport, struct error *err)
 			       .init = -1,
 			       .prepare = prepare,
 			       .end_workload = end_workload };
-	int stream, lane;
+	int stream, sync_stream;
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ MOST_OPEN_FILES, MOST_OPEN_FILES });
 	setrlimit(RLIMIT_NPROC, &(struct rlimit){ RLIM_INFINITY, RLIM_INFINITY });
 	if (vm_start_devices(err) < 0 || vm_release_disks(&arena, &disks, err) < 0 ||
 	    (stream = vm_open_stream(by_vsock, err)) < 0 ||
-	    (lane = start_tunnel(stream, by_vsock, err)) < 0)
+	    (sync_stream = start_tunnel(stream, by_vsock, err)) < 0)
 		return -1;
-	mirror_serve(lane, &guest);
+	sync_serve(sync_stream, &guest);
 	return fail(err, "the tunnel has closed");
 }
 

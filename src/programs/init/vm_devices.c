@@ -19,7 +19,7 @@
 #define DISK_DRIVER VIRTIO "/drivers/virtio_blk"
 #define DISK_KIND "0x0002\n"
 enum {
-	PORT_PATIENCE_MS = 30000
+	PORT_TIMEOUT_MS = 30000
 };
 
 static int mount_at(const char *source, const char *at, const char *type, unsigned long flags,
@@ -93,7 +93,7 @@ static int dial_host(void)
 int vm_open_stream(bool by_vsock, struct error *err)
 {
 	int fd;
-	int64_t end = steady_clock_ms() + PORT_PATIENCE_MS;
+	int64_t end = steady_clock_ms() + PORT_TIMEOUT_MS;
 	while ((fd = by_vsock ? dial_host() : open_port()) < 0 && !by_vsock &&
 	       steady_clock_ms() < end)
 		usleep(1000);

@@ -13,8 +13,8 @@
 
 #define LARGEST_BODY (64 * MIB)
 enum {
-	CONNECT_PATIENCE_S = 10,
-	SILENCE_PATIENCE_S = 20,
+	CONNECT_TIMEOUT_S = 10,
+	SILENCE_TIMEOUT_S = 20,
 	LONGEST_COMPLAINT = 300
 };
 
@@ -164,9 +164,9 @@ static int perform(struct call *call, const char *method, struct error *err)
 	}
 	SET(call, CUSTOMREQUEST, method);
 	SET(call, PROXY, "");
-	SET(call, CONNECTTIMEOUT, (long)CONNECT_PATIENCE_S);
+	SET(call, CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
 	SET(call, LOW_SPEED_LIMIT, 1L);
-	SET(call, LOW_SPEED_TIME, (long)SILENCE_PATIENCE_S);
+	SET(call, LOW_SPEED_TIME, (long)SILENCE_TIMEOUT_S);
 	SET(call, WRITEFUNCTION, take_reply);
 	SET(call, WRITEDATA, call);
 	SET(call, ERRORBUFFER, detail);

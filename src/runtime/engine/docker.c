@@ -22,7 +22,7 @@ enum {
 	INIT_TASKS = 3,
 	RUNTIME_TASKS = 8, /* runc has threads in the cgroup while it starts */
 	BRIDGE_TASKS = 16,
-	CLIENT_PATIENCE_MS = 10000
+	CLIENT_TIMEOUT_MS = 10000
 };
 
 /* Only a guess, for room on the host. A wrong one makes a limit tighter, and never looser. */
@@ -179,14 +179,14 @@ static int inspect_early(void *user, struct error *err)
 }
 
 /* NULL if it gave nothing of use in a moment. */
-static json_t *take_early_inspection(struct container *container, int patience_ms)
+static json_t *take_early_inspection(struct container *container, int timeout_ms)
 {
 	auto_buf struct buf text = { 0 };
 	auto_close int answer = take_fd(&container->inspected);
 	if (container->inspector <= 0)
 		return NULL;
 	auto_close int ending = pidfd_open(container->inspector, 0);
-	poll(&(struct pollfd){ ending, POLLIN }, 1, patience_ms);
+	poll(&(struct pollfd){ ending, POLLIN }, 1, timeout_ms);
 	kill(container->inspector, SIGKILL);
 	waitpid(container->inspector, NULL, 0);
 	container->inspector = 0;
@@ -221,7 +221,7 @@ static int attach(struct container *container, struct tool tool, struct guest_se
 	close_fd(&output[1]);
 	return boundary->client < 0
 		       ? -1
-		       : mirror_begin(container->arena, &watched, setup, &ends, boundary, err);
+		       : guest_sync_begin(container->arena, &watched, setup, &ends, boundary, err);
 }
 
 /* A client that is cut off while it makes the container could leave one behind the removal. */
@@ -230,8 +230,8 @@ static void end_client(struct boundary *boundary, bool awaits_exit)
 	if (boundary->client <= 0)
 		return;
 	auto_close int ending = pidfd_open(boundary->client, 0);
-	if (awaits_exit || !boundary->mirror.kernel)
-		poll(&(struct pollfd){ ending, POLLIN }, 1, CLIENT_PATIENCE_MS);
+	if (awaits_exit || !boundary->sync.kernel)
+		poll(&(struct pollfd){ ending, POLLIN }, 1, CLIENT_TIMEOUT_MS);
 	kill(boundary->client, SIGKILL);
 	waitpid(boundary->client, NULL, 0);
 	boundary->client = 0;
@@ -298,8 +298,8 @@ static json_t *inspect(struct arena *arena, const json_t *engine, struct error *
 static int examine(struct container *container, struct boundary *boundary, struct error *err)
 {
 	const struct policy *policy = container->launch->policy;
-	const char *kernel = boundary->mirror.kernel;
-	json_auto_t *found = take_early_inspection(container, CLIENT_PATIENCE_MS);
+	const char *kernel = boundary->sync.kernel;
+	json_auto_t *found = take_early_inspection(container, CLIENT_TIMEOUT_MS);
 	if (!found && !(found = inspect(container->arena, boundary->engine, err)))
 		return fail_within(err, "cannot read the container's settings back");
 	const char *runtime = json_get_text(found, "OCIRuntime");
@@ -370,8 +370,9 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
 			refuse_runtime(&container, err);
 		return fail_within(err, "%s did not start", launch->policy->runtime);
 	}
-	return examine(&container, boundary, err) < 0 ? -1
-						      : mirror_fill(arena, launch, boundary, err);
+	return examine(&container, boundary, err) < 0
+		       ? -1
+		       : guest_sync_fill(arena, launch, boundary, err);
 }
 
 /*
@@ -387,15 +388,15 @@ static int stop(struct boundary *boundary, struct error *err)
 	end_client(boundary, is_suspect);
 	if (!has_begun)
 		return 0;
-	if (boundary->mirror.kernel && (is_suspect || boundary->mirror.channel.fd < 0)) {
+	if (boundary->sync.kernel && (is_suspect || boundary->sync.channel.fd < 0)) {
 		json_auto_t *found = inspect(&arena, boundary->engine, err);
 		if (json_is_true(json_object_get(json_object_get(found, "State"), "OOMKilled")))
-			boundary->mirror.state |= GUEST_OUT_OF_MEMORY;
+			boundary->sync.state |= GUEST_OUT_OF_MEMORY;
 	}
 	int status = engine_remove_container(boundary->engine, err);
 	/* An engine that could not be reached has made nothing. */
-	return status < 0 && !boundary->mirror.kernel && strcasestr(err->text, "connect") ? 0
-											  : status;
+	return status < 0 && !boundary->sync.kernel && strcasestr(err->text, "connect") ? 0
+											: status;
 }
 
 static json_t *describe(const struct boundary *boundary)

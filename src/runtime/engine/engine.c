@@ -8,7 +8,7 @@
 #include "base/units.h"
 
 enum {
-	PATIENCE_MS = 60000,
+	TIMEOUT_MS = 60000,
 	REMOVAL_TRIES = 20
 };
 
@@ -56,7 +56,7 @@ void engine_turn_to_podman(json_t *engine, const char *client)
 
 struct tool engine_tool(struct arena *arena, const json_t *engine)
 {
-	struct tool tool = { .is_apart = true, .timeout_ms = PATIENCE_MS };
+	struct tool tool = { .is_apart = true, .timeout_ms = TIMEOUT_MS };
 	tool_add(arena, &tool, json_get_text(engine, "client"));
 	array_each(name, settings) {
 		const char *value = json_get_text(engine, *name);

@@ -10,7 +10,7 @@
 #define KVM "/dev/kvm"
 #define KVM_FOLDER "/dev/host"
 enum {
-	LISTING_PATIENCE_MS = 60000
+	LISTING_TIMEOUT_MS = 60000
 };
 
 int vm_show(struct vm *vm, const char *source, const char *at, bool write, struct error *err)
@@ -65,7 +65,7 @@ static const char *loader_of(struct arena *arena, int program)
 static int show_libraries(struct vm *vm, const char *program, struct error *err)
 {
 	const char *loader = loader_of(vm->arena, vm->launch->runtime_program.fd);
-	struct tool tool = { .timeout_ms = LISTING_PATIENCE_MS };
+	struct tool tool = { .timeout_ms = LISTING_TIMEOUT_MS };
 	auto_buf struct buf listing = { 0 };
 	if (!loader)
 		return 0;

@@ -16,7 +16,7 @@ enum {
 	MOST_CPUS = 32,
 	MONITOR_TASKS = 256,
 	CHECK_PERIOD_MS = 100,
-	BOOT_PATIENCE_MS = 60000
+	BOOT_TIMEOUT_MS = 60000
 };
 
 static uint64_t available_memory(struct arena *arena)
@@ -68,26 +68,26 @@ const char *vm_boot_words(const struct vm *vm, const char *own_words, const char
 
 int vm_await(struct vm *vm, int fd, struct error *err)
 {
-	struct last_words *output = &vm->ends.output;
-	int64_t end = steady_clock_ms() + BOOT_PATIENCE_MS;
+	struct stderr_tail *output = &vm->ends.output;
+	int64_t end = steady_clock_ms() + BOOT_TIMEOUT_MS;
 	while (steady_clock_ms() < end) {
 		struct pollfd events[] = { { fd, POLLIN },
 					   { output->fd, POLLIN },
 					   { vm->boundary->monitor.pidfd, POLLIN } };
 		poll(events, ARRAY_LEN(events), CHECK_PERIOD_MS);
 		if (events[2].revents || events[0].revents & (POLLHUP | POLLERR))
-			return fail(err, "%s", last_words_line(output));
+			return fail(err, "%s", stderr_tail_line(output));
 		if (events[0].revents)
 			return 0;
 		if (events[1].revents)
-			last_words_hear(output);
+			stderr_tail_read(output);
 		if (vm->launch->check(vm->launch->user, err) < 0)
 			return -1;
 	}
 	jail_end(&vm->boundary->monitor);
 	error_format(err, 0, "the guest hung, and was not up after %d seconds: %s",
-		     BOOT_PATIENCE_MS / 1000,
-		     output->tail.len ? last_words_line(output) : "its console is empty");
+		     BOOT_TIMEOUT_MS / 1000,
+		     output->tail.len ? stderr_tail_line(output) : "its console is empty");
 	error_append(err, "`cordon doctor` says which runtimes work here%s",
 		     vm->launch->policy->tier == TIER_MICROVM
 			     ? ", and for reviewed code, --tier container --runtime qemu-tcg needs "
@@ -103,7 +103,7 @@ int vm_await_guest(struct vm *vm, struct error *err)
 		return -1;
 	return read(vm->ends.stream, &sign, 1) == 1 && sign == VM_IS_UP
 		       ? 0
-		       : fail(err, "%s", last_words_line(&vm->ends.output));
+		       : fail(err, "%s", stderr_tail_line(&vm->ends.output));
 }
 
 static int boot(struct vm *vm, monitor_start *start, struct error *err)
@@ -116,11 +116,11 @@ static int boot(struct vm *vm, monitor_start *start, struct error *err)
 	    vm_make_disks(vm, &setup, err) < 0)
 		return -1;
 	if (start(vm, err) < 0 ||
-	    mirror_begin(vm->arena, launch, &setup, &vm->ends, vm->boundary, err) < 0)
+	    guest_sync_begin(vm->arena, launch, &setup, &vm->ends, vm->boundary, err) < 0)
 		return fail_within(err, "%s did not start", launch->policy->runtime);
 	/* The monitor holds them, and without a name nothing on the host can come to read them. */
 	tree_remove(launch->run->dir, GUEST_FOLDER, &left);
-	return mirror_fill(vm->arena, launch, vm->boundary, err);
+	return guest_sync_fill(vm->arena, launch, vm->boundary, err);
 }
 
 int vm_launch(struct arena *arena, const struct launch *launch, struct boundary *boundary,

@@ -27,7 +27,7 @@ int vm_launch(struct arena *arena, const struct launch *launch, struct boundary 
 json_t *describe_vm(const struct boundary *boundary);
 /* The kernel's command line. transport is what cordon-init is to use. */
 const char *vm_boot_words(const struct vm *vm, const char *own_words, const char *transport);
-/* Waits until fd is readable. A monitor that ends or hangs is a failure, with its last words. */
+/* Waits until fd is readable. A monitor that ends or hangs is a failure, with its stderr tail. */
 int vm_await(struct vm *vm, int fd, struct error *err);
 int vm_await_guest(struct vm *vm, struct error *err);
 

@@ -174,7 +174,7 @@ static bool await_tree_programs(struct inquiry *inquiry, const char *folder)
 	bool is_old = entry_mode(inquiry->to.fd, git), has_programs = false;
 	if (!is_old && !entry_mode(stage->tree, git))
 		return false;
-	vec_each(program, &stage->watch.tree_programs) {
+	vec_each(program, &stage->sweep_plan.tree_programs) {
 		const char *path =
 			path_clean(arena, path_join(arena, stage->workspace, folder), *program);
 		const char *below = path_within(stage->workspace, path);
@@ -207,7 +207,8 @@ static const char *judge_step(struct inquiry *inquiry, int root, struct walk_ent
 		return HIDDEN;
 	if (paths_have(&stage->guarded, entry->path))
 		return EXECUTED;
-	bool arms_tree = stage->watch.tree_programs.len && await_tree_programs(inquiry, folder) &&
+	bool arms_tree = stage->sweep_plan.tree_programs.len &&
+			 await_tree_programs(inquiry, folder) &&
 			 strcasecmp(entry->name, ".git") == 0;
 	bool arms = is_writing && (arms_tree || (marks_git_folder(entry->name) &&
 						 would_arm_git_folder(inquiry, folder)));
@@ -268,9 +269,9 @@ static const char *judge(struct inquiry *inquiry, const char *path)
 
 const char *why_held(const struct stage *stage, struct export_site to, const char *path)
 {
-	const struct path_rules *rules = &stage->watch.rules;
+	const struct path_rules *rules = &stage->sweep_plan.rules;
 	struct inquiry inquiry = { .stage = stage, .to = to, .survey = { rules, rules->roots.at } };
-	vec_each(awaited, &stage->watch.awaited)
+	vec_each(awaited, &stage->sweep_plan.awaited)
 		vec_push(&inquiry.arena, &inquiry.awaited, *awaited);
 	const char *why = judge(&inquiry, path);
 	survey_free(&inquiry.survey);

@@ -28,7 +28,7 @@ static void want_entry(struct scan *scan, const struct repository *repository,
 void name_edited_files(struct scan *scan)
 {
 	struct plan *plan = scan->plan;
-	const struct path_rules *rules = &plan->watch.rules;
+	const struct path_rules *rules = &plan->sweep.rules;
 	auto_buf struct buf names = { 0 };
 	string_list relative = { 0 };
 	vec_each(path, &scan->edited) {
@@ -83,7 +83,7 @@ void hide_edited_file(struct scan *scan, const char *path, const struct reposito
 /* If that fails, git tries to read the mask, and refuses to add it. */
 void plan_update_indexes(const struct plan *plan, int copy)
 {
-	const struct path_rules *rules = &plan->watch.rules;
+	const struct path_rules *rules = &plan->sweep.rules;
 	auto_close int slash = plan->index_updates.len ? open("/", O_PATH | O_CLOEXEC) : -1;
 	vec_each(update, &plan->index_updates) {
 		const struct granted_root *root = root_holding(rules, update->git_folder, true);

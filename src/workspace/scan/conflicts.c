@@ -33,7 +33,7 @@ static int check_place_inside(struct scan *scan, const struct granted_root *root
 {
 	if (text_equal(root->at, root->path))
 		return 0;
-	vec_each(any, &scan->plan->watch.rules.roots)
+	vec_each(any, &scan->plan->sweep.rules.roots)
 		if (access(path_join(scan->arena, any->path, root->at + 1), F_OK) == 0)
 			return 0;
 	return check_starts(scan->plan->policy, root->at, err);
@@ -44,7 +44,7 @@ int check_pattern_spelling(struct scan *scan, struct error *err)
 	const struct policy *policy = scan->plan->policy;
 	if (policy->workspace.path && check_starts(policy, policy->workspace.path, err) < 0)
 		return -1;
-	vec_each(root, &scan->plan->watch.rules.roots)
+	vec_each(root, &scan->plan->sweep.rules.roots)
 		if (check_starts(policy, root->path, err) < 0 ||
 		    check_place_inside(scan, root, err) < 0)
 			return -1;
@@ -106,7 +106,7 @@ static int check_masked(struct scan *scan, const char *text, const char *path, s
 {
 	struct stat st;
 	if (!(path = path_real(scan->arena, path)) || stat(path, &st) < 0 ||
-	    decide_path(scan->arena, &scan->plan->watch.rules, path, S_ISDIR(st.st_mode)).access !=
+	    decide_path(scan->arena, &scan->plan->sweep.rules, path, S_ISDIR(st.st_mode)).access !=
 		    ACCESS_HIDDEN)
 		return 0;
 	vec_each(share, &scan->plan->shares) {

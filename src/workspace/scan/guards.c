@@ -22,7 +22,7 @@ const struct granted_root *root_holding(const struct path_rules *rules, const ch
 
 static bool is_writable(const struct scan *scan, const char *path)
 {
-	return root_holding(&scan->plan->watch.rules, path, true) != NULL;
+	return root_holding(&scan->plan->sweep.rules, path, true) != NULL;
 }
 
 static bool has_overflowed(const struct scan *scan)
@@ -62,7 +62,7 @@ static void protect_in_place(struct scan *scan, const char *path, const struct s
 {
 	guard_add(scan, path, S_ISLNK(st->st_mode) ? GUARD_PIN : GUARD_READ_ONLY, false);
 	guard_pin_above(scan, path);
-	vec_push(scan->arena, &scan->plan->watch.guarded, known_file_of(scan->arena, path, st));
+	vec_push(scan->arena, &scan->plan->sweep.guarded, known_file_of(scan->arena, path, st));
 	scan->plan->protected_count++;
 }
 
@@ -75,7 +75,7 @@ void guard_protect(struct scan *scan, const char *path, const struct stat *st)
 
 void guard_protect_trail(struct scan *scan, const char *path)
 {
-	const struct path_rules *rules = &scan->plan->watch.rules;
+	const struct path_rules *rules = &scan->plan->sweep.rules;
 	struct trail trail;
 	trail_follow(scan->arena, path, &trail);
 	vec_each(step, &trail.steps)
@@ -85,7 +85,7 @@ void guard_protect_trail(struct scan *scan, const char *path)
 	struct stat st;
 	vec_each(link, &trail.links)
 		if (is_writable(scan, *link) && lstat(*link, &st) == 0)
-			vec_push(scan->arena, &scan->plan->watch.guarded,
+			vec_push(scan->arena, &scan->plan->sweep.guarded,
 				 known_file_of(scan->arena, *link, &st));
 	const struct granted_root *root = trail.end ? root_holding(rules, trail.end, true) : NULL;
 	if (!root || (text_equal(root->path, trail.end) && S_ISDIR(trail.st.st_mode)))
@@ -96,7 +96,7 @@ void guard_protect_trail(struct scan *scan, const char *path)
 	if (trail.exists)
 		protect_in_place(scan, trail.end, &trail.st);
 	else
-		list_add_once(scan->arena, &scan->plan->watch.awaited, trail.end);
+		list_add_once(scan->arena, &scan->plan->sweep.awaited, trail.end);
 }
 
 static int compare_hard_links(const void *left, const void *right)
@@ -120,7 +120,7 @@ static int compare_guards(const void *left, const void *right)
 static const char *package_holding(struct scan *scan, const char *path)
 {
 	static const char *const stores[] = { "/node_modules/", "/site-packages/" };
-	const char *below = path + strlen(root_holding(&scan->plan->watch.rules, path, true)->path);
+	const char *below = path + strlen(root_holding(&scan->plan->sweep.rules, path, true)->path);
 	array_each(store, stores) {
 		const char *at = strstr(below, *store);
 		if (at)

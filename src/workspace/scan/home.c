@@ -60,7 +60,7 @@ static bool holds_home(const struct scan *scan, const char *real)
 
 static void add_alias(struct scan *scan, const struct way *way)
 {
-	struct path_rules *rules = &scan->plan->watch.rules;
+	struct path_rules *rules = &scan->plan->sweep.rules;
 	const char *real = path_real(scan->arena, way->path);
 	if (real && !text_ends(real, arena_printf(scan->arena, "/%s", way->name)) &&
 	    touches_grant(rules, real) && !holds_home(scan, real))
@@ -70,7 +70,7 @@ static void add_alias(struct scan *scan, const struct way *way)
 
 static void note_hard_links(struct scan *scan, const struct way *way)
 {
-	const struct path_rules *rules = &scan->plan->watch.rules;
+	const struct path_rules *rules = &scan->plan->sweep.rules;
 	struct stat st;
 	if (stat(way->path, &st) < 0 || !S_ISREG(st.st_mode) || st.st_nlink < 2)
 		return;
@@ -102,7 +102,7 @@ static void follow_each_in(struct scan *scan, const struct way *folder)
 /* The name is judged first, so that a link to a disk that does not answer is left alone. */
 static void follow(struct scan *scan, const struct way *way)
 {
-	const struct path_rules bare = { .builtin = scan->plan->watch.rules.builtin };
+	const struct path_rules bare = { .builtin = scan->plan->sweep.rules.builtin };
 	struct subject as_file = subject_of(way->name, false),
 		       as_folder = subject_of(way->name, true);
 	struct secrecy file =
@@ -141,7 +141,7 @@ void find_home_aliases(struct scan *scan)
 static bool is_name_unprotected(const struct scan *scan, const char *name, bool is_folder)
 {
 	struct place place = { .relative = subject_of(name, is_folder) };
-	return is_unprotected(&scan->plan->watch.rules, &place);
+	return is_unprotected(&scan->plan->sweep.rules, &place);
 }
 
 static void add_host_program(struct scan *scan, const char *path, const char *name)
@@ -154,7 +154,7 @@ static void add_host_program(struct scan *scan, const char *path, const char *na
 static bool may_reach_grant(const struct scan *scan, int home, const char *path, const char *name)
 {
 	auto_close int fd = open_beneath(home, name, O_PATH);
-	return (fd < 0 && errno != ENOENT) || touches_grant(&scan->plan->watch.rules, path);
+	return (fd < 0 && errno != ENOENT) || touches_grant(&scan->plan->sweep.rules, path);
 }
 
 /* No grant holds a home itself, so a name whose first step is missing is out of reach. */
@@ -178,7 +178,7 @@ static void add_programs_of_home(struct scan *scan, const char *home)
 /* The workspace's own, such as .venv/bin, are what the work is there to change. */
 static void add_programs_of_path(struct scan *scan)
 {
-	const struct path_rules *rules = &scan->plan->watch.rules;
+	const struct path_rules *rules = &scan->plan->sweep.rules;
 	char *rest = getenv("PATH") ? arena_strdup(scan->arena, getenv("PATH")) : NULL;
 	for (const char *folder; rules->policy->mounts.len && (folder = strsep(&rest, ":"));) {
 		const char *real = folder[0] == '/' ? path_real_so_far(scan->arena, folder) : NULL;
@@ -223,7 +223,7 @@ static int fail_executed(struct scan *scan, const struct granted_root *root, con
 int check_not_executed(struct scan *scan, const struct granted_root *root, bool is_folder,
 		       struct error *err)
 {
-	const struct path_rules *rules = &scan->plan->watch.rules;
+	const struct path_rules *rules = &scan->plan->sweep.rules;
 	if (!root->write || (root->is_workspace && rules->policy->workspace.is_ours))
 		return 0;
 	vec_each(program, &scan->host_programs)

@@ -9,7 +9,7 @@
 /* The path as the operator wrote it, links and all. */
 static const char *named_path(const struct plan *plan, const struct granted_root *root)
 {
-	size_t index = (size_t)(root - plan->watch.rules.roots.at);
+	size_t index = (size_t)(root - plan->sweep.rules.roots.at);
 	const struct policy *policy = plan->policy;
 	return root->is_workspace
 		       ? policy->workspace.path
@@ -43,8 +43,8 @@ static int check_single_file(struct scan *scan, const struct granted_root *root,
 	const struct plan *plan = scan->plan;
 	if (!S_ISREG(share->st.st_mode))
 		return fail(err, "it is a socket, FIFO or device, which would lead to the host");
-	struct place place = place_of(&plan->watch.rules, root, root->path, false);
-	struct secrecy secrecy = secrecy_of_file(&plan->watch.rules, &place, AT_FDCWD, root->path);
+	struct place place = place_of(&plan->sweep.rules, root, root->path, false);
+	struct secrecy secrecy = secrecy_of_file(&plan->sweep.rules, &place, AT_FDCWD, root->path);
 	if (secrecy.pattern && !secrecy.shown &&
 	    (secrecy.stated || !holds_only_public_keys(AT_FDCWD, root->path)))
 		return fail(err,
@@ -71,7 +71,7 @@ static int check_root(struct scan *scan, const struct granted_root *root, const 
 		return -1;
 	}
 	struct secret_folder secret =
-		decide_root(scan->arena, &plan->watch.rules, root, S_ISDIR(share->st.st_mode));
+		decide_root(scan->arena, &plan->sweep.rules, root, S_ISDIR(share->st.st_mode));
 	if (secret.pattern)
 		return fail(err,
 			    "%s matches the secret pattern '%s'; if the work may read it, add %s",
@@ -84,7 +84,7 @@ static int check_root(struct scan *scan, const struct granted_root *root, const 
 	struct trail trail;
 	trail_follow(scan->arena, named_path(plan, root), &trail);
 	vec_each(link, &trail.links)
-		if (root_holding(&plan->watch.rules, *link, true))
+		if (root_holding(&plan->sweep.rules, *link, true))
 			return fail(
 				err,
 				"%s is a link that the sandbox can change; name the real place, %s",
@@ -97,9 +97,9 @@ static int check_root(struct scan *scan, const struct granted_root *root, const 
 static int check_roots(struct scan *scan, struct error *err)
 {
 	struct plan *plan = scan->plan;
-	path_rules_init(scan->arena, plan->policy, &plan->watch.rules);
-	const struct granted_root *roots = plan->watch.rules.roots.at;
-	vec_each(root, &plan->watch.rules.roots) {
+	path_rules_init(scan->arena, plan->policy, &plan->sweep.rules);
+	const struct granted_root *roots = plan->sweep.rules.roots.at;
+	vec_each(root, &plan->sweep.rules.roots) {
 		struct share share;
 		if (open_root(root, &share, err) < 0)
 			return blame_root(plan, root, err);
@@ -132,7 +132,7 @@ static void hint_at_git_folder(struct arena *arena, struct plan *plan)
 {
 	const char *outside = NULL;
 	if (plan->policy->workspace.path)
-		git_folder_of(arena, &plan->watch.rules, plan->watch.rules.roots.at[0].path,
+		git_folder_of(arena, &plan->sweep.rules, plan->sweep.rules.roots.at[0].path,
 			      &outside);
 	if (!outside)
 		return;
@@ -169,7 +169,7 @@ static int scan_roots(struct scan *scan, struct error *err)
 	struct plan *plan = scan->plan;
 	scan_operator_settings(scan);
 	for (size_t i = 0; i < plan->shares.len; i++) {
-		const struct granted_root *root = &plan->watch.rules.roots.at[i];
+		const struct granted_root *root = &plan->sweep.rules.roots.at[i];
 		const struct share *share = &plan->shares.at[i];
 		if (!S_ISDIR(share->st.st_mode))
 			continue;
@@ -191,36 +191,36 @@ static int settle_guards(struct scan *scan, struct error *err)
 		return -1;
 	for (size_t i = 0; i < plan->shares.len; i++)
 		if (check_share_keeps_guards(scan, &plan->shares.at[i], err) < 0)
-			return blame_root(plan, &plan->watch.rules.roots.at[i], err);
+			return blame_root(plan, &plan->sweep.rules.roots.at[i], err);
 	return check_never_touched(scan, err);
 }
 
 /* No replacement on the host uncovers a secret that only a staged workspace would have shown. */
-static void watch_only_mounted_secrets(struct watch *watch)
+static void watch_only_mounted_secrets(struct sweep_plan *sweep_plan)
 {
 	size_t kept = 0;
-	vec_each(file, &watch->hidden) {
+	vec_each(file, &sweep_plan->hidden) {
 		bool is_mounted = false;
-		vec_each(root, &watch->rules.roots)
+		vec_each(root, &sweep_plan->rules.roots)
 			is_mounted |= !root->is_workspace && path_within(root->path, file->path);
 		if (is_mounted)
-			watch->hidden.at[kept++] = *file;
+			sweep_plan->hidden.at[kept++] = *file;
 	}
-	watch->hidden.len = kept;
+	sweep_plan->hidden.len = kept;
 }
 
 int plan_make(struct arena *arena, struct plan *plan, struct error *err)
 {
-	struct scan scan = { .arena = arena, .plan = plan, .survey.rules = &plan->watch.rules };
+	struct scan scan = { .arena = arena, .plan = plan, .survey.rules = &plan->sweep.rules };
 	int status = check_roots(&scan, err) < 0 ? -1 : scan_roots(&scan, err);
 	survey_free(&scan.survey);
 	if (status < 0 || settle_guards(&scan, err) < 0) {
-		watch_close(&plan->watch);
+		sweep_plan_close(&plan->sweep);
 		return -1;
 	}
 	if (plan->policy->workspace.mode == WORKSPACE_STAGED) {
 		find_tracked_masks(&scan);
-		watch_only_mounted_secrets(&plan->watch);
+		watch_only_mounted_secrets(&plan->sweep);
 	}
 	name_edited_files(&scan);
 	hint_at_git_folder(arena, plan);

@@ -25,7 +25,7 @@ struct plan {
 
 	share_list shares; /* one for each of watch.rules.roots, in that order */
 	struct identity identity;
-	struct watch watch;
+	struct sweep_plan sweep;
 	string_list git_excludes;
 	string_list git_filters;     /* the names of those that the repositories define */
 	string_list tracked_secrets; /* left visible, since git has the same content */
@@ -39,7 +39,7 @@ struct plan {
 
 /* Checks the grants themselves, without walking them. */
 int plan_check(struct arena *arena, struct plan *plan, struct error *err);
-/* On success the watch holds descriptors, which the sweep or watch_close releases. */
+/* On success the watch holds descriptors, which the sweep or sweep_plan_close releases. */
 int plan_make(struct arena *arena, struct plan *plan, struct error *err);
 /* Makes the index_updates: in the staged copy, or with -1 those in the host's writable folders. */
 void plan_update_indexes(const struct plan *plan, int copy);

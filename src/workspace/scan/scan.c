@@ -30,7 +30,7 @@ void scan_operator_settings(struct scan *scan)
 			guard_protect_trail(scan,
 					    git_config_path(scan->arena, "/", setting->value));
 		else
-			list_add_once(scan->arena, &scan->plan->watch.tree_programs,
+			list_add_once(scan->arena, &scan->plan->sweep.tree_programs,
 				      setting->value);
 	}
 }
@@ -168,7 +168,7 @@ static void mask_unseen_folder(struct scan *scan, const struct repository *repos
 	guard_add(scan, path, GUARD_MASK, true);
 	guard_pin_above(scan, path);
 	exclude_from_git(scan, repository, path);
-	vec_push(scan->arena, &scan->plan->watch.guarded, (struct known_file){ .path = path });
+	vec_push(scan->arena, &scan->plan->sweep.guarded, (struct known_file){ .path = path });
 	vec_push(scan->arena, &scan->plan->notices,
 		 arena_printf(scan->arena, "%s is hidden inside, because %s", path, why));
 }
@@ -198,7 +198,7 @@ static int enter(void *user, struct walk_folder *folder, struct error *err)
 		repository->path = path_join(scan->arena, scan->survey.root->path, folder->path);
 		folder->context = repository;
 		vec_push(scan->arena, &scan->repositories, repository);
-		vec_each(program, &scan->plan->watch.tree_programs)
+		vec_each(program, &scan->plan->sweep.tree_programs)
 			guard_protect_trail(scan,
 					    path_join(scan->arena, repository->path, *program));
 	}
@@ -221,9 +221,10 @@ int scan_root(struct scan *scan, const struct granted_root *root, const struct s
 	if (hide_stated_paths(scan, err) < 0 || walk_tree(fd, &walker, err) < 0)
 		return -1;
 	if (root->write && !is_staged(scan, root)) {
-		struct watch *watch = &scan->plan->watch;
-		vec_push(scan->arena, &watch->roots, known_file_of(scan->arena, root->path, &st));
-		vec_push(scan->arena, &watch->root_fds, take_fd(&fd));
+		struct sweep_plan *sweep_plan = &scan->plan->sweep;
+		vec_push(scan->arena, &sweep_plan->roots,
+			 known_file_of(scan->arena, root->path, &st));
+		vec_push(scan->arena, &sweep_plan->root_fds, take_fd(&fd));
 	}
 	return 0;
 }

@@ -22,7 +22,7 @@ static const struct git_index *index_of(struct scan *scan, struct repository *re
 {
 	if (!repository->loaded) {
 		const char *outside;
-		const char *folder = git_folder_of(scan->arena, &scan->plan->watch.rules,
+		const char *folder = git_folder_of(scan->arena, &scan->plan->sweep.rules,
 						   repository->path, &outside);
 		if (folder)
 			git_index_read(scan->arena, folder, &repository->index);
@@ -51,7 +51,7 @@ void exclude_from_git(struct scan *scan, const struct repository *repository, co
 /* Excludes have no effect on tracked files, so the index need not be read. */
 void exclude_protected_from_git(struct scan *scan)
 {
-	vec_each(file, &scan->plan->watch.guarded) {
+	vec_each(file, &scan->plan->sweep.guarded) {
 		const struct repository *nearest = NULL;
 		if (!file->ino || strstr(file->path, "/.git/") || text_ends(file->path, "/.git"))
 			continue;
@@ -96,7 +96,7 @@ static void note_hidden(struct scan *scan, const struct secret_file *file)
 	if (fstatat(file->dir, file->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return;
 	struct known_file known = known_file_of(scan->arena, file->path, &st);
-	vec_push(scan->arena, &scan->plan->watch.hidden, known);
+	vec_push(scan->arena, &scan->plan->sweep.hidden, known);
 	if (S_ISREG(st.st_mode) && st.st_nlink > 1)
 		vec_push(scan->arena, &scan->hard_links,
 			 (struct hard_link){ known.path, file_id_of(&st), st.st_nlink,
@@ -153,7 +153,7 @@ static void hide_whole_folder(struct scan *scan, const struct secret_file *folde
 	guard_add(scan, path, GUARD_MASK, true);
 	guard_pin_above(scan, path);
 	exclude_from_git(scan, folder->repository, path);
-	vec_push(scan->arena, &scan->plan->watch.guarded, (struct known_file){ .path = path });
+	vec_push(scan->arena, &scan->plan->sweep.guarded, (struct known_file){ .path = path });
 	vec_push(scan->arena, &scan->hidden_folders,
 		 (struct hidden_folder){ path, scan->survey.root, folder->repository,
 					 folder->stated });
@@ -172,7 +172,7 @@ static bool is_in_hidden_folder(const struct scan *scan, const char *path)
 static void hide_link_target(struct scan *scan, const char *link, struct repository *repository,
 			     bool stated, bool from_hidden_folder)
 {
-	const struct path_rules *rules = &scan->plan->watch.rules;
+	const struct path_rules *rules = &scan->plan->sweep.rules;
 	struct trail trail;
 	trail_follow(scan->arena, link, &trail);
 	const struct granted_root *root =
@@ -284,7 +284,7 @@ static int check_way_to_wildcards(struct scan *scan, const struct pattern *patte
 				  struct error *err)
 {
 	struct arena *arena = scan->arena;
-	const struct path_rules *rules = &scan->plan->watch.rules;
+	const struct path_rules *rules = &scan->plan->sweep.rules;
 	const char *wildcard = pattern->text + strcspn(pattern->text, PATTERN_WILDCARDS);
 	const char *rest = memrchr(pattern->text, '/', (size_t)(wildcard - pattern->text));
 	if (!rest)

@@ -11,7 +11,7 @@
 
 struct sweeper {
 	struct arena *arena;
-	struct watch *watch;
+	struct sweep_plan *sweep_plan;
 	const struct run *run;
 	struct changes *changes;
 	struct sweep_report *report;
@@ -99,7 +99,7 @@ static bool is_awaited(const struct sweeper *sweeper, const struct walk_entry *e
 	const char *path = sweeper->survey.host_path.data;
 	if (entry->flags & IN_UNPROTECTED)
 		return false;
-	vec_each(awaited, &sweeper->watch->awaited) {
+	vec_each(awaited, &sweeper->sweep_plan->awaited) {
 		const char *rest = path_within(path, *awaited);
 		if (rest && (!*rest || entry->type == DT_LNK))
 			return true;
@@ -109,11 +109,12 @@ static bool is_awaited(const struct sweeper *sweeper, const struct walk_entry *e
 
 static const struct known_file *find_guarded(const struct sweeper *sweeper)
 {
-	const struct watch *watch = sweeper->watch;
+	const struct sweep_plan *sweep_plan = sweeper->sweep_plan;
 	const char *path = sweeper->survey.host_path.data;
-	return watch->guarded.len ? bsearch(&path, watch->guarded.at, watch->guarded.len,
-					    sizeof *watch->guarded.at, compare_strings)
-				  : NULL;
+	return sweep_plan->guarded.len
+		       ? bsearch(&path, sweep_plan->guarded.at, sweep_plan->guarded.len,
+				 sizeof *sweep_plan->guarded.at, compare_strings)
+		       : NULL;
 }
 
 /* When the host replaces a file, the kernel lifts the guard that was on it. */
@@ -164,9 +165,9 @@ static int enter(void *user, struct walk_folder *folder, struct error *err)
 	struct arena *arena = sweeper->arena;
 	survey_enter(folder);
 	/* The operator's git settings hold in a new working tree too. */
-	vec_each(program, &sweeper->watch->tree_programs)
+	vec_each(program, &sweeper->sweep_plan->tree_programs)
 		if (walk_folder_has(folder, ".git"))
-			list_add_once(arena, &sweeper->watch->awaited,
+			list_add_once(arena, &sweeper->sweep_plan->awaited,
 				      path_clean(arena,
 						 path_join(arena, sweeper->survey.root->path,
 							   folder->path),
@@ -188,13 +189,13 @@ static int unreadable(void *user, struct walk_entry *entry, struct error *err)
 	return WALK_ON;
 }
 
-static int open_root(const struct watch *watch, const struct known_file *known)
+static int open_root(const struct sweep_plan *sweep_plan, const struct known_file *known)
 {
 	struct stat st;
-	auto_close int fd =
-		watch->root_fds.len
-			? fcntl(watch->root_fds.at[known - watch->roots.at], F_DUPFD_CLOEXEC, 0)
-			: open(known->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	auto_close int fd = sweep_plan->root_fds.len
+				    ? fcntl(sweep_plan->root_fds.at[known - sweep_plan->roots.at],
+					    F_DUPFD_CLOEXEC, 0)
+				    : open(known->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0 || fstat(fd, &st) < 0)
 		return -1;
 	errno = ENOENT;
@@ -210,7 +211,7 @@ static void note_unchecked(struct sweeper *sweeper, const char *path, struct err
 static const char *locate_root(struct sweeper *sweeper, const struct known_file *known)
 {
 	char place[PATH_MAX + 1] = "";
-	auto_close int fd = open_root(sweeper->watch, known);
+	auto_close int fd = open_root(sweeper->sweep_plan, known);
 	if (fd < 0)
 		return is_shortage(errno) ? known->path : "";
 	return readlink(fd_path(fd).text, place, PATH_MAX) > 0 ? arena_strdup(sweeper->arena, place)
@@ -225,7 +226,7 @@ static void sweep_root(struct sweeper *sweeper, const struct known_file *known)
 				 .enter = enter,
 				 .unreadable = unreadable };
 	struct error err;
-	auto_close int fd = open_root(sweeper->watch, known);
+	auto_close int fd = open_root(sweeper->sweep_plan, known);
 	if (fd < 0 && is_shortage(errno)) {
 		error_format(&err, errno, "cannot open it");
 		note_unchecked(sweeper, known->path, &err);
@@ -245,10 +246,10 @@ static void sweep_root(struct sweeper *sweeper, const struct known_file *known)
 				      "%s was moved to %s during the run, and was checked there",
 				      known->path, sweeper->place));
 	/* The rules and the watch know each file by the path that it had at the start. */
-	const struct path_rules *rules = &sweeper->watch->rules;
+	const struct path_rules *rules = &sweeper->sweep_plan->rules;
 	struct granted_root root = { known->path, known->path, true,
 				     rules->roots.at[0].is_workspace &&
-					     known == sweeper->watch->roots.at &&
+					     known == sweeper->sweep_plan->roots.at &&
 					     text_equal(known->path, rules->roots.at[0].path) };
 	sweeper->survey.root = &root;
 	if (walk_tree(fd, &walker, &err) < 0)
@@ -259,7 +260,7 @@ static void sweep_root(struct sweeper *sweeper, const struct known_file *known)
 static const char *place_now(const struct sweeper *sweeper, const char *path)
 {
 	for (size_t i = 0; i < sweeper->places.len; i++) {
-		const char *below = path_within(sweeper->watch->roots.at[i].path, path);
+		const char *below = path_within(sweeper->sweep_plan->roots.at[i].path, path);
 		if (below && *sweeper->places.at[i])
 			return path_join(sweeper->arena, sweeper->places.at[i], below);
 	}
@@ -269,8 +270,8 @@ static const char *place_now(const struct sweeper *sweeper, const char *path)
 /* Read-only mounts hold secrets too, and no walk goes there, so each is looked up by its path. */
 static void warn_of_uncovered(struct sweeper *sweeper)
 {
-	auto_close int slash = sweeper->watch->hidden.len ? open("/", O_PATH | O_CLOEXEC) : -1;
-	vec_each(known, &sweeper->watch->hidden) {
+	auto_close int slash = sweeper->sweep_plan->hidden.len ? open("/", O_PATH | O_CLOEXEC) : -1;
+	vec_each(known, &sweeper->sweep_plan->hidden) {
 		struct stat st;
 		const char *path = place_now(sweeper, known->path);
 		auto_close int fd = open_beneath(slash, path + 1, O_PATH | O_NOFOLLOW);
@@ -284,21 +285,25 @@ static void warn_of_uncovered(struct sweeper *sweeper)
 	}
 }
 
-int sweep(struct arena *arena, struct watch *watch, const struct run *run, struct changes *changes,
-	  struct sweep_report *report, struct error *err)
+int sweep(struct arena *arena, struct sweep_plan *sweep_plan, const struct run *run,
+	  struct changes *changes, struct sweep_report *report, struct error *err)
 {
-	struct sweeper sweeper = {
-		arena, watch, run, changes, report, { .rules = &watch->rules }, .first_failure = err
-	};
-	vec_sort(&watch->guarded, compare_strings);
-	vec_each(root, &watch->roots)
+	struct sweeper sweeper = { arena,
+				   sweep_plan,
+				   run,
+				   changes,
+				   report,
+				   { .rules = &sweep_plan->rules },
+				   .first_failure = err };
+	vec_sort(&sweep_plan->guarded, compare_strings);
+	vec_each(root, &sweep_plan->roots)
 		vec_push(arena, &sweeper.places, locate_root(&sweeper, root));
 	warn_of_uncovered(&sweeper);
 	vec_each(place, &sweeper.places) {
 		sweeper.place = *place;
-		sweep_root(&sweeper, &watch->roots.at[place - sweeper.places.at]);
+		sweep_root(&sweeper, &sweep_plan->roots.at[place - sweeper.places.at]);
 	}
-	watch_close(watch);
+	sweep_plan_close(sweep_plan);
 	survey_free(&sweeper.survey);
 	return sweeper.failed ? -1 : 0;
 }

@@ -11,5 +11,5 @@ struct sweep_report {
 };
 
 /* Nothing of the sandbox may still run. After a failure, all that could be done has been. */
-int sweep(struct arena *arena, struct watch *watch, const struct run *run, struct changes *changes,
-	  struct sweep_report *report, struct error *err);
+int sweep(struct arena *arena, struct sweep_plan *sweep_plan, const struct run *run,
+	  struct changes *changes, struct sweep_report *report, struct error *err);

@@ -18,11 +18,11 @@ bool known_file_differs(const struct known_file *known, const struct stat *st)
 	return st->st_ino != known->ino || (known->changed && change_time(st) != known->changed);
 }
 
-void watch_close(struct watch *watch)
+void sweep_plan_close(struct sweep_plan *sweep_plan)
 {
-	vec_each(fd, &watch->root_fds)
+	vec_each(fd, &sweep_plan->root_fds)
 		close_fd(fd);
-	watch->root_fds.len = 0;
+	sweep_plan->root_fds.len = 0;
 }
 
 static json_t *path_to_json(const char *path, ino_t ino)
@@ -61,19 +61,19 @@ static json_t *patterns_to_json(const pattern_list *patterns)
 	return list;
 }
 
-json_t *watch_to_json(const struct watch *watch)
+json_t *sweep_plan_to_json(const struct sweep_plan *sweep_plan)
 {
-	const struct policy *policy = watch->rules.policy;
+	const struct policy *policy = sweep_plan->rules.policy;
 	json_t *saved = json_object();
-	json_put(saved, "roots", files_to_json(&watch->roots));
-	json_put(saved, "guarded", files_to_json(&watch->guarded));
-	json_put(saved, "hidden", files_to_json(&watch->hidden));
-	json_put(saved, "awaited", paths_to_json(&watch->awaited));
-	json_put(saved, "tree_programs", paths_to_json(&watch->tree_programs));
+	json_put(saved, "roots", files_to_json(&sweep_plan->roots));
+	json_put(saved, "guarded", files_to_json(&sweep_plan->guarded));
+	json_put(saved, "hidden", files_to_json(&sweep_plan->hidden));
+	json_put(saved, "awaited", paths_to_json(&sweep_plan->awaited));
+	json_put(saved, "tree_programs", paths_to_json(&sweep_plan->tree_programs));
 	json_put(saved, "protect", patterns_to_json(&policy->workspace.protect));
 	json_put(saved, "unprotect", patterns_to_json(&policy->workspace.unprotect));
 	if (policy->workspace.path) {
-		const char *workspace = watch->rules.roots.at[0].path;
+		const char *workspace = sweep_plan->rules.roots.at[0].path;
 		json_put_bytes(saved, "workspace", workspace, strlen(workspace));
 	}
 	return saved;
@@ -115,32 +115,32 @@ static int patterns_from_json(struct arena *arena, const json_t *saved, const ch
 	return 0;
 }
 
-int watch_from_json(struct arena *arena, const json_t *saved, struct watch *watch,
-		    struct error *err)
+int sweep_plan_from_json(struct arena *arena, const json_t *saved, struct sweep_plan *sweep_plan,
+			 struct error *err)
 {
 	struct policy *policy = arena_alloc(arena, sizeof *policy);
 	known_files awaited, programs = { 0 };
-	*watch = (struct watch){ 0 };
+	*sweep_plan = (struct sweep_plan){ 0 };
 	/* Not every saved watch has these two. */
 	if ((json_object_get(saved, "hidden") &&
-	     files_from_json(arena, saved, "hidden", &watch->hidden, err) < 0) ||
+	     files_from_json(arena, saved, "hidden", &sweep_plan->hidden, err) < 0) ||
 	    (json_object_get(saved, "tree_programs") &&
 	     files_from_json(arena, saved, "tree_programs", &programs, err) < 0))
 		return -1;
-	if (files_from_json(arena, saved, "roots", &watch->roots, err) < 0 ||
-	    files_from_json(arena, saved, "guarded", &watch->guarded, err) < 0 ||
+	if (files_from_json(arena, saved, "roots", &sweep_plan->roots, err) < 0 ||
+	    files_from_json(arena, saved, "guarded", &sweep_plan->guarded, err) < 0 ||
 	    files_from_json(arena, saved, "awaited", &awaited, err) < 0 ||
 	    patterns_from_json(arena, saved, "protect", &policy->workspace.protect, err) < 0 ||
 	    patterns_from_json(arena, saved, "unprotect", &policy->workspace.unprotect, err) < 0)
 		return -1;
 	policy->workspace.path = json_get_path(arena, saved, "workspace");
-	vec_each(root, &watch->roots)
+	vec_each(root, &sweep_plan->roots)
 		vec_push(arena, &policy->mounts,
 			 (struct mount){ .path = root->path, .write = true });
 	vec_each(file, &programs)
-		vec_push(arena, &watch->tree_programs, file->path);
+		vec_push(arena, &sweep_plan->tree_programs, file->path);
 	vec_each(file, &awaited)
-		vec_push(arena, &watch->awaited, file->path);
-	path_rules_init(arena, policy, &watch->rules);
+		vec_push(arena, &sweep_plan->awaited, file->path);
+	path_rules_init(arena, policy, &sweep_plan->rules);
 	return 0;
 }

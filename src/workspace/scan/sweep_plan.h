@@ -11,7 +11,7 @@ struct known_file {
 };
 typedef VEC(struct known_file) known_files;
 
-struct watch {
+struct sweep_plan {
 	struct path_rules rules;
 	known_files roots;   /* the writable folders */
 	VEC(int) root_fds;   /* one for each root, to follow it if it moves; none after a crash */
@@ -24,7 +24,7 @@ struct watch {
 struct known_file known_file_of(struct arena *arena, const char *path, const struct stat *st);
 bool known_file_differs(const struct known_file *known, const struct stat *st);
 
-void watch_close(struct watch *watch);
-json_t *watch_to_json(const struct watch *watch);
-int watch_from_json(struct arena *arena, const json_t *saved, struct watch *watch,
-		    struct error *err);
+void sweep_plan_close(struct sweep_plan *sweep_plan);
+json_t *sweep_plan_to_json(const struct sweep_plan *sweep_plan);
+int sweep_plan_from_json(struct arena *arena, const json_t *saved, struct sweep_plan *sweep_plan,
+			 struct error *err);

@@ -348,13 +348,13 @@ static int fill(struct copier *copier, struct error *err)
 		return fail(err, "it was interrupted");
 	sort_guards(job->share);
 	job->entries = stage->baseline.len;
-	return stage_save(stage, &job->plan->watch, err) < 0 ? -1 : outwait_clock(copier, err);
+	return stage_save(stage, &job->plan->sweep, err) < 0 ? -1 : outwait_clock(copier, err);
 }
 
 int copy_workspace(struct arena *arena, struct copy_job *job, struct error *err)
 {
 	auto_arena struct arena passing = { 0 };
-	const struct path_rules *rules = &job->plan->watch.rules;
+	const struct path_rules *rules = &job->plan->sweep.rules;
 	struct copier copier = { .lasting = arena,
 				 .job = job,
 				 .stage = NO_STAGE,

@@ -145,12 +145,12 @@ static json_t *paths_to_json(const string_list *paths)
 	return list;
 }
 
-int stage_save(struct stage *stage, const struct watch *watch, struct error *err)
+int stage_save(struct stage *stage, const struct sweep_plan *sweep_plan, struct error *err)
 {
 	auto_buf struct buf line = { 0 };
 	json_auto_t *header = json_pack(
 		"{sisIsIsososo}", "v", STAGE_VERSION, "owner", (json_int_t)stage->owner, "group",
-		(json_int_t)stage->group, "watch", watch_to_json(watch), "hidden",
+		(json_int_t)stage->group, "watch", sweep_plan_to_json(sweep_plan), "hidden",
 		paths_to_json(&stage->hidden), "pinned", paths_to_json(&stage->pinned));
 	json_add_line(&line, header);
 	if (stage_save_baseline(stage, err) < 0)
@@ -177,21 +177,21 @@ static bool paths_from_json(struct arena *arena, const json_t *list, string_list
 static int read_header(struct stage *stage, const json_t *header, struct error *err)
 {
 	struct arena *arena = stage->arena;
-	const json_t *watch = json_object_get(header, "watch");
+	const json_t *sweep_plan = json_object_get(header, "watch");
 	if (json_integer_value(json_object_get(header, "v")) > STAGE_VERSION)
 		return fail(err, "a newer version of cordon made it");
-	stage->workspace = json_get_path(arena, watch, "workspace");
+	stage->workspace = json_get_path(arena, sweep_plan, "workspace");
 	stage->owner = (uid_t)json_integer_value(json_object_get(header, "owner"));
 	stage->group = (gid_t)json_integer_value(json_object_get(header, "group"));
 	if (!stage->workspace || stage->workspace[0] != '/' ||
 	    !paths_from_json(arena, json_object_get(header, "hidden"), &stage->hidden) ||
 	    !paths_from_json(arena, json_object_get(header, "pinned"), &stage->pinned))
 		return fail(err, HEADER_FILE " is damaged");
-	if (watch_from_json(arena, watch, &stage->watch, err) < 0)
+	if (sweep_plan_from_json(arena, sweep_plan, &stage->sweep_plan, err) < 0)
 		return -1;
 	/* The rules know each file by the path that it had at the start. */
-	stage->watch.rules.roots.at[0].path = stage->workspace;
-	vec_each(file, &stage->watch.guarded) {
+	stage->sweep_plan.rules.roots.at[0].path = stage->workspace;
+	vec_each(file, &stage->sweep_plan.guarded) {
 		const char *below = path_within(stage->workspace, file->path);
 		if (below)
 			vec_push(arena, &stage->guarded, below);
@@ -200,10 +200,10 @@ static int read_header(struct stage *stage, const json_t *header, struct error *
 	return 0;
 }
 
-int flock_within(int fd, int operation, int patience_ms)
+int flock_within(int fd, int operation, int timeout_ms)
 {
-	int64_t end = steady_clock_ms() + patience_ms;
-	while (flock(fd, operation | (patience_ms == WAIT_FOR_LOCK ? 0 : LOCK_NB)) < 0) {
+	int64_t end = steady_clock_ms() + timeout_ms;
+	while (flock(fd, operation | (timeout_ms == WAIT_FOR_LOCK ? 0 : LOCK_NB)) < 0) {
 		if (errno != EINTR && (errno != EWOULDBLOCK || steady_clock_ms() >= end))
 			return -1;
 		poll(NULL, 0, LOCK_RETRY_MS);
@@ -211,20 +211,20 @@ int flock_within(int fd, int operation, int patience_ms)
 	return 0;
 }
 
-/* patience_ms is NULL for no lock and no baseline. */
-static int open_parts(struct stage *stage, const int *patience_ms, struct error *err)
+/* timeout_ms is NULL for no lock and no baseline. */
+static int open_parts(struct stage *stage, const int *timeout_ms, struct error *err)
 {
 	stage->dir = open_beneath(stage->run->dir, STAGE_FOLDER, O_RDONLY | O_DIRECTORY);
 	if (stage->dir < 0)
 		return errno == ENOENT ? 0 : fail_errno(err, "cannot open its folder");
-	if (patience_ms && flock_within(stage->dir, LOCK_EX, *patience_ms) < 0) {
+	if (timeout_ms && flock_within(stage->dir, LOCK_EX, *timeout_ms) < 0) {
 		error_format(err, errno, "another cordon command is using it");
 		return -1;
 	}
 	json_auto_t *header = json_read_file(stage->dir, HEADER_FILE);
 	if (!header)
 		return errno == ENOENT ? 0 : fail_errno(err, "cannot read " HEADER_FILE);
-	if (read_header(stage, header, err) < 0 || (patience_ms && load_baseline(stage, err) < 0))
+	if (read_header(stage, header, err) < 0 || (timeout_ms && load_baseline(stage, err) < 0))
 		return -1;
 	stage->tree = open_beneath(stage->dir, STAGE_TREE, O_PATH | O_DIRECTORY);
 	if (stage->tree < 0)
@@ -234,13 +234,13 @@ static int open_parts(struct stage *stage, const int *patience_ms, struct error 
 	return 1;
 }
 
-static int open_stage(struct arena *arena, const struct run *run, const int *patience_ms,
+static int open_stage(struct arena *arena, const struct run *run, const int *timeout_ms,
 		      struct stage *stage, struct error *err)
 {
 	*stage = NO_STAGE;
 	stage->arena = arena;
 	stage->run = run;
-	int found = open_parts(stage, patience_ms, err);
+	int found = open_parts(stage, timeout_ms, err);
 	return found < 0 ? fail_within(err, "cannot open the staged workspace of run %s", run->id)
 			 : found;
 }
@@ -250,10 +250,10 @@ int stage_open(struct arena *arena, const struct run *run, struct stage *stage, 
 	return open_stage(arena, run, NULL, stage, err);
 }
 
-int stage_take(struct arena *arena, const struct run *run, int patience_ms, struct stage *stage,
+int stage_take(struct arena *arena, const struct run *run, int timeout_ms, struct stage *stage,
 	       struct error *err)
 {
-	return open_stage(arena, run, &patience_ms, stage, err);
+	return open_stage(arena, run, &timeout_ms, stage, err);
 }
 
 void stage_unlock(const struct stage *stage)

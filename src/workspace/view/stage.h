@@ -51,7 +51,7 @@ struct stage {
 	const char *workspace;
 	uid_t owner;
 	gid_t group;
-	struct watch watch;
+	struct sweep_plan sweep_plan;
 	/* Below the workspace, and sorted without regard to case. */
 	string_list hidden, guarded, pinned;
 	original_list baseline; /* in the order of path_compare */
@@ -63,18 +63,18 @@ enum {
 };
 
 /* flock() that fails with EWOULDBLOCK after a wait. */
-int flock_within(int fd, int operation, int patience_ms);
+int flock_within(int fd, int operation, int timeout_ms);
 /* Opens all but the baseline. Returns 1, or 0 if the run has no staged workspace now, or -1. */
 int stage_open(struct arena *arena, const struct run *run, struct stage *stage, struct error *err);
 /* The same with the baseline, and locked until it is closed. Fails with EWOULDBLOCK after a wait.
  */
-int stage_take(struct arena *arena, const struct run *run, int patience_ms, struct stage *stage,
+int stage_take(struct arena *arena, const struct run *run, int timeout_ms, struct stage *stage,
 	       struct error *err);
 void stage_unlock(const struct stage *stage);
 void stage_close(struct stage *stage);
 int stage_save_baseline(struct stage *stage, struct error *err);
 /* For a new stage, whose watch is given apart. */
-int stage_save(struct stage *stage, const struct watch *watch, struct error *err);
+int stage_save(struct stage *stage, const struct sweep_plan *sweep_plan, struct error *err);
 /* Needs no lock. */
 int stage_mark_incomplete(const struct stage *stage, bool is_incomplete, struct error *err);
 bool stage_is_incomplete(const struct stage *stage);

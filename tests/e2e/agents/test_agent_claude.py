@@ -67,8 +67,8 @@ def test_it_fixes_a_file_on_gvisor(user, providers, agent, route):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("route", ["anthropic", "bedrock", "vertex"])
-def test_it_runs_in_a_microvm(root, outfitter, agent, route):
-    outfitter.equip(root, "qemu-tcg")
+def test_it_runs_in_a_microvm(root, builder, agent, route):
+    builder.equip(root, "qemu-tcg")
     done = agent(
         fix(root),
         route=route,

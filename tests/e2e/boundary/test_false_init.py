@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import lies
+from support import scripted_frames as frames
 from support.faulty import FAULTY
 from support.harness import BUILD, REPOSITORY, SANITIZED, need, wait_for
-from support.lies import bundled, frame, mirrored, mirrored_file, note, send
 from support.scratch import copy_of
+from support.scripted_frames import bundled, frame, mirrored_file, note, send
 
 MOST_MEMORY = (160 if SANITIZED else 48) << 20
 
@@ -42,13 +42,13 @@ def op(user):
     assert snapshot(*folders) == before
 
 
-def lying(op, **scripts):
+def scripted(op, **scripts):
     """The flags of a sandbox whose cordon-init follows the scripts."""
-    shutil.rmtree(op.top / "lies", ignore_errors=True)
-    folder = op.folder(op.top / "lies")
+    shutil.rmtree(op.top / "scripts", ignore_errors=True)
+    folder = op.folder(op.top / "scripts")
     for name, script in scripts.items():
         op.write(folder / name, script)
-    return ["--mount", f"{folder}:/opt/lies"]
+    return ["--mount", f"{folder}:/opt/scripts"]
 
 
 def peak_memory(pid):
@@ -77,140 +77,149 @@ def ending(op, box):
 
 FALSE_FRAMES = {
     "unknown": send(note(999)),
-    "meant for the inside": send(note(lies.SPAWN)),
+    "meant for the inside": send(note(frames.SPAWN)),
     "noise": send(bytes(range(255, 0, -1))),
-    "a short note": send(frame(lies.EXITED, b"\0")),
-    "a text without an end": send(frame(lies.LOOKUP, bytes(32) + b"a.example")),
-    "bytes after a note": send(frame(lies.EXITED, bytes(40))),
-    "a byte too long": send(frame(lies.LOOKUP, length=65537)),
-    "4 GiB long": send(frame(lies.LOOKUP, length=2**32 - 1)),
-    "a second greeting": send(note(lies.HELLO, 2)),
-    "about no command": send(note(lies.EXITED, stream=77)),
-    "gone before it lingered": send(note(lies.GONE, stream=lies.FIRST_REQUEST)),
-    "a dial that nobody asked for": send(note(lies.DIALLED, stream=0)),
-    "a name too long": send(note(lies.LOOKUP, text="a" * 60000)),
-    "a port too high": send(note(lies.ATTEMPT, 65536, text="a.example")),
-    "a connection without its socket": send(note(lies.CONNECTION, 80, text="a.example")),
-    "descriptors that never came": send(note(lies.PROXY, descriptors=1)),
-    "a descriptor with an exit": send(note(lies.EXITED, descriptors=1), descriptors=1),
-    "a descriptor with a look-up": send(note(lies.LOOKUP, descriptors=1), descriptors=1),
-    "two descriptors for one": send(note(lies.PROXY, descriptors=2), descriptors=2),
-    "descriptors by the dozen": send(note(lies.SUSPENDED), descriptors=60),
-    "descriptors that no frame names": send(note(lies.SUSPENDED), descriptors=1, endless=True),
+    "a short note": send(frame(frames.EXITED, b"\0")),
+    "a text without an end": send(frame(frames.LOOKUP, bytes(32) + b"a.example")),
+    "bytes after a note": send(frame(frames.EXITED, bytes(40))),
+    "a byte too long": send(frame(frames.LOOKUP, length=65537)),
+    "4 GiB long": send(frame(frames.LOOKUP, length=2**32 - 1)),
+    "a second greeting": send(note(frames.HELLO, 2)),
+    "about no command": send(note(frames.EXITED, stream=77)),
+    "gone before it lingered": send(note(frames.GONE, stream=frames.FIRST_REQUEST)),
+    "a dial that nobody asked for": send(note(frames.DIALLED, stream=0)),
+    "a name too long": send(note(frames.LOOKUP, text="a" * 60000)),
+    "a port too high": send(note(frames.ATTEMPT, 65536, text="a.example")),
+    "a connection without its socket": send(note(frames.CONNECTION, 80, text="a.example")),
+    "descriptors that never came": send(note(frames.PROXY, descriptors=1)),
+    "a descriptor with an exit": send(note(frames.EXITED, descriptors=1), descriptors=1),
+    "a descriptor with a look-up": send(note(frames.LOOKUP, descriptors=1), descriptors=1),
+    "two descriptors for one": send(note(frames.PROXY, descriptors=2), descriptors=2),
+    "descriptors by the dozen": send(note(frames.SUSPENDED), descriptors=60),
+    "descriptors that no frame names": send(note(frames.SUSPENDED), descriptors=1, endless=True),
 }
 
 
 def test_without_a_script_it_is_the_real_one(op):
-    assert op.run(*lying(op), "echo", "ran").stdout == "ran\n"
-    assert op.result(*lying(op, command=send(note(lies.EXITED, 3 << 8))), "true")["exit_code"] == 3
+    assert op.run(*scripted(op), "echo", "ran").stdout == "ran\n"
+    assert (
+        op.result(*scripted(op, command=send(note(frames.EXITED, 3 << 8))), "true")["exit_code"]
+        == 3
+    )
 
 
 @pytest.mark.parametrize("name", FALSE_FRAMES)
 def test_a_false_frame_ends_a_run_and_a_sandbox(op, name):
-    done = op.result(*lying(op, command=FALSE_FRAMES[name]), "true", status=125)
+    done = op.result(*scripted(op, command=FALSE_FRAMES[name]), "true", status=125)
     assert done["outcome"] == "error" and "cordon-init misbehaved" in done["reason"]
-    box = op.sandbox(*lying(op, request=FALSE_FRAMES[name]))
+    box = op.sandbox(*scripted(op, request=FALSE_FRAMES[name]))
     assert "cordon-init misbehaved" in box.result("true", status=125)["reason"]
     assert ending(op, box)["cleanup"] == "complete"
 
 
 @pytest.mark.parametrize(
     "script",
-    [send(note(lies.EXITED)), send(note(lies.HELLO, 1)), send(note(lies.LOOKUP, text="a.example"))],
+    [
+        send(note(frames.EXITED)),
+        send(note(frames.HELLO, 1)),
+        send(note(frames.LOOKUP, text="a.example")),
+    ],
     ids=["an exit", "another version", "a look-up"],
 )
 def test_nothing_comes_before_the_greeting(op, script):
-    assert "misbehaved" in op.result(*lying(op, greeting=script), "true", status=125)["reason"]
+    assert "misbehaved" in op.result(*scripted(op, greeting=script), "true", status=125)["reason"]
 
 
-@pytest.mark.parametrize("kind", [lies.EXITED, lies.NOT_STARTED])
+@pytest.mark.parametrize("kind", [frames.EXITED, frames.NOT_STARTED])
 def test_a_command_that_was_never_given_has_no_end(op, kind):
     ask = ["--set", "commands.rules=[{argv: ['true'], decision: ask}]"]
-    script = send(note(lies.HELLO, 2) + note(kind))
-    assert "misbehaved" in op.result(*lying(op, greeting=script), *ask, "true")["reason"]
-    box = op.sandbox(*lying(op, request=send(note(kind))))
+    script = send(note(frames.HELLO, 2) + note(kind))
+    assert "misbehaved" in op.result(*scripted(op, greeting=script), *ask, "true")["reason"]
+    box = op.sandbox(*scripted(op, request=send(note(kind))))
     assert "misbehaved" in box.result("true", status=125)["reason"]
 
 
 def test_a_request_ends_only_once(op):
-    box = op.sandbox(*lying(op, request=send(note(lies.EXITED, stream=lies.FIRST_REQUEST) * 2)))
+    box = op.sandbox(
+        *scripted(op, request=send(note(frames.EXITED, stream=frames.FIRST_REQUEST) * 2))
+    )
     box.exec("true")
     assert "is about no command" in ending(op, box)["reason"]
 
 
 def test_last_words_are_cut_and_escaped(op):
-    script = send(note(lies.FAULT, text="\033[2J" + "x" * 60000))
-    errors = op.run(*lying(op, command=script), "true", status=125).stderr
+    script = send(note(frames.FAULT, text="\033[2J" + "x" * 60000))
+    errors = op.run(*scripted(op, command=script), "true", status=125).stderr
     assert "xxx" in errors and "\033" not in errors and len(errors) < 2000
 
 
-NAMES = b"".join(note(lies.LOOKUP, text=f"{'a' * 60}.host{n}.example") for n in range(1200))
+NAMES = b"".join(note(frames.LOOKUP, text=f"{'a' * 60}.host{n}.example") for n in range(1200))
 ENDLESS = {
-    "half a frame": send(frame(lies.LOOKUP, length=100)),
-    "look-ups whose answers it never reads": send(note(lies.LOOKUP, 1) * 1000, endless=True),
+    "half a frame": send(frame(frames.LOOKUP, length=100)),
+    "look-ups whose answers it never reads": send(note(frames.LOOKUP, 1) * 1000, endless=True),
     "new names": send(NAMES, endless=True),
-    "lost attempts": send(note(lies.ATTEMPTS_LOST, 2**64 - 1) * 1000, endless=True),
-    "suspensions": send(note(lies.SUSPENDED, text="x" * 60000), endless=True),
+    "lost attempts": send(note(frames.ATTEMPTS_LOST, 2**64 - 1) * 1000, endless=True),
+    "suspensions": send(note(frames.SUSPENDED, text="x" * 60000), endless=True),
     "a socket that is slow to close": send(
-        note(lies.PROXY, descriptors=4), descriptors=4, lingers=True
+        note(frames.PROXY, descriptors=4), descriptors=4, lingers=True
     ),
 }
 
 
 @pytest.mark.parametrize("name", ENDLESS)
 def test_nothing_outlasts_the_deadline(op, name):
-    done = run_in_bounded_memory(op, *lying(op, command=ENDLESS[name]), "--timeout", "0.5s")
+    done = run_in_bounded_memory(op, *scripted(op, command=ENDLESS[name]), "--timeout", "0.5s")
     assert done["limit"] == "timeout" or "misbehaved" in done["reason"]
     assert (op.run_folder() / "audit.jsonl").stat().st_size < 2 << 20
 
 
-@pytest.mark.parametrize("kind", [lies.PROXY, lies.CONNECTION])
+@pytest.mark.parametrize("kind", [frames.PROXY, frames.CONNECTION])
 def test_endless_files_in_place_of_sockets(op, kind):
     script = send(note(kind, 80, text="a.example", descriptors=1), descriptors=1, endless=True)
-    done = run_in_bounded_memory(op, *lying(op, command=script), "--timeout", "0.5s")
+    done = run_in_bounded_memory(op, *scripted(op, command=script), "--timeout", "0.5s")
     assert done["limit"] == "timeout" or "cordon-egress failed" in done["reason"]
 
 
 def test_a_flood_does_not_hold_off_a_stop(op):
-    script = send(b"ready\n", lies.STDOUT) + ENDLESS["suspensions"]
-    box = op.sandbox(*lying(op, request=script))
+    script = send(b"ready\n", frames.STDOUT) + ENDLESS["suspensions"]
+    box = op.sandbox(*scripted(op, request=script))
     request = box.begin("true")
     assert request.stdout.readline() == b"ready\n"
     box.stop()
     assert ending(op, box)["outcome"] == "stopped"
 
 
-TOP = bundled(lies.FOLDER, mode=0o755)
+TOP = bundled(frames.FOLDER, mode=0o755)
 
 
 def false_bundles(outside):
     return {
         "not plain": [
-            TOP + bundled(lies.FILE, "../outside/kept", "false"),
-            TOP + bundled(lies.FILE, outside / "kept", "false"),
-            TOP + bundled(lies.FILE, "a\0b", "false"),
-            bundled(lies.FILE, "no-top", "false"),
+            TOP + bundled(frames.FILE, "../outside/kept", "false"),
+            TOP + bundled(frames.FILE, outside / "kept", "false"),
+            TOP + bundled(frames.FILE, "a\0b", "false"),
+            bundled(frames.FILE, "no-top", "false"),
             TOP + TOP,
         ],
         "malformed": [
-            TOP + bundled(lies.FILE, "setuid", mode=0o4755),
+            TOP + bundled(frames.FILE, "setuid", mode=0o4755),
             TOP + bundled(9, "device"),
-            TOP + bundled(lies.FILE, "a" * 65537),
-            TOP + bundled(lies.LINK, "link", size=2**40),
+            TOP + bundled(frames.FILE, "a" * 65537),
+            TOP + bundled(frames.LINK, "link", size=2**40),
         ],
         "cannot write": [
-            TOP + bundled(lies.LINK, "out", target) + bundled(lies.FILE, "out/kept", "false")
+            TOP + bundled(frames.LINK, "out", target) + bundled(frames.FILE, "out/kept", "false")
             for target in (outside, "../outside", ".")
         ],
-        "cut short": [TOP + bundled(lies.FILE, "large", "false", size=2**62)],
+        "cut short": [TOP + bundled(frames.FILE, "large", "false", size=2**62)],
     }
 
 
 def test_a_false_bundle_stays_within_its_copy(op):
-    copy, exited = op.top / "copy", send(note(lies.EXITED, stream=lies.FIRST_REQUEST))
+    copy, exited = op.top / "copy", send(note(frames.EXITED, stream=frames.FIRST_REQUEST))
     for cause, bundles in false_bundles(op.top / "outside").items():
         for bundle in bundles:
-            box = op.sandbox(*lying(op, request=send(bundle, lies.STDOUT) + exited))
+            box = op.sandbox(*scripted(op, request=send(bundle, frames.STDOUT) + exited))
             shutil.rmtree(copy, ignore_errors=True)
             assert cause in op.cordon("cp", f"{box.id}:kept", copy, status=125).stderr
             assert [path for path in copy.rglob("*") if not path.is_symlink()] == []
@@ -218,9 +227,9 @@ def test_a_false_bundle_stays_within_its_copy(op):
 
 
 def test_a_bundle_ends_at_the_limit_on_output(op):
-    script = send(TOP + bundled(lies.FILE, "large", size=2**62) + bytes(4096), lies.STDOUT)
-    script += send(note(lies.EXITED, stream=lies.FIRST_REQUEST))
-    box = op.sandbox(*lying(op, request=script), "--set", "limits.output=2KiB")
+    script = send(TOP + bundled(frames.FILE, "large", size=2**62) + bytes(4096), frames.STDOUT)
+    script += send(note(frames.EXITED, stream=frames.FIRST_REQUEST))
+    box = op.sandbox(*scripted(op, request=script), "--set", "limits.output=2KiB")
     op.cordon("cp", f"{box.id}:kept", op.top / "copy", status=124)
     assert list((op.top / "copy").iterdir()) == []
 
@@ -228,33 +237,35 @@ def test_a_bundle_ends_at_the_limit_on_output(op):
 def test_false_frames_in_the_tunnel_end_a_run_on_gvisor(op):
     need("runsc")
     for data in [
-        frame(lies.TUNNEL_DATA, length=2**32 - 1),
-        frame(lies.TUNNEL_FRAME, b"\0\0\0\x68\xff\xff\xff\xff"),
-        frame(lies.TUNNEL_FRAME, b"\0\0\0\x65\0\0\0\0"),
+        frame(frames.TUNNEL_DATA, length=2**32 - 1),
+        frame(frames.TUNNEL_FRAME, b"\0\0\0\x68\xff\xff\xff\xff"),
+        frame(frames.TUNNEL_FRAME, b"\0\0\0\x65\0\0\0\0"),
     ]:
-        done = op.result(*lying(op, command=send(data, lies.TUNNEL)), "--tier", "gvisor", "true")
+        done = op.result(
+            *scripted(op, command=send(data, frames.TUNNEL)), "--tier", "gvisor", "true"
+        )
         assert done["outcome"] == "error" and done["cleanup"] == "complete"
 
 
 @pytest.mark.slow
 @pytest.mark.extended
-def test_false_changes_from_a_guest_stay_within_the_staged_copy(op, outfitter):
-    outfitter.equip(op, "docker:runc")
+def test_false_changes_from_a_guest_stay_within_the_staged_copy(op, builder):
+    builder.equip(op, "docker:runc")
     outside, link = op.top / "outside", stat.S_IFLNK | 0o777
 
     def run(data):
-        return op.result(*lying(op, changes=send(data, lies.MIRROR)), "--staged", "true")
+        return op.result(*scripted(op, changes=send(data, frames.SYNC)), "--staged", "true")
 
-    done = run(mirrored_file("tool", 0o6755) + mirrored(stat.S_IFCHR | 0o666, "device"))
+    done = run(mirrored_file("tool", 0o6755) + sync_entry(stat.S_IFCHR | 0o666, "device"))
     assert [change["path"] for change in done["changes"]] == ["tool"]
     assert (op.run_folder() / "staged/tree/tool").stat().st_mode & 0o7777 == 0o755
     for data in [
         mirrored_file("../outside/kept"),
         mirrored_file(outside / "kept"),
         mirrored_file("kept", stream=5),
-        mirrored(link, "out", target=outside) + mirrored_file("out/kept"),
-        mirrored(stat.S_IFREG, "short", 1) + frame(lies.MIRROR_DATA, bytes(99)),
-        frame(lies.MIRROR_ENTRY, length=2**32 - 1),
+        sync_entry(link, "out", target=outside) + mirrored_file("out/kept"),
+        sync_entry(stat.S_IFREG, "short", 1) + frame(frames.SYNC_DATA, bytes(99)),
+        frame(frames.SYNC_ENTRY, length=2**32 - 1),
     ]:
         done = run(data)
         assert done["outcome"] == "error" and "did not all come back" in done["notices"][0]

@@ -15,9 +15,9 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     "runtime", ["runsc", "docker:runc", pytest.param("qemu-tcg", marks=pytest.mark.extended)]
 )
-def test_a_model_and_a_service_work_from_inside(user, outfitter, providers, tmp_path, runtime):
+def test_a_model_and_a_service_work_from_inside(user, builder, providers, tmp_path, runtime):
     need("curl")
-    op = outfitter.equip(user, runtime)
+    op = builder.equip(user, runtime)
     with closing(Api(tmp_path)) as api:
         roots = op.write(op.top / "roots.pem", providers.keys.ca.read_text() + api.ca.read_text())
         service = {"url": api.url, "secret": {"from_env": "KEY"}}

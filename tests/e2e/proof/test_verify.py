@@ -100,8 +100,8 @@ def test_every_probe_applies_to_some_policy(user, provider):
         pytest.param("docker:runsc", marks=pytest.mark.extended),
     ],
 )
-def test_it_passes_on_each_runtime(root, outfitter, runtime):
-    outfitter.equip(root, runtime)
+def test_it_passes_on_each_runtime(root, builder, runtime):
+    builder.equip(root, runtime)
     trust = ["--trust", "generated"] if "runsc" in runtime else []
     evidence = verify(root, *everything(root), *trust, "--staged")
     assert_passed(evidence)

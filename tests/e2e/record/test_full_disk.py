@@ -6,8 +6,8 @@ import signal
 from contextlib import chdir
 
 import pytest
+from support.fault_scenario import check_call, small_disk
 from support.harness import CLONE_NEWNS, IS_ROOT, LIBC, MS_PRIVATE, MS_REC, wait_for
-from support.ordeal import check_call, small_disk
 
 FILLERS = {
     "one write": "fallocate -l $(($(stat -f -c '%a * %S' .))) big",

@@ -38,8 +38,8 @@ for _ in range(150):
 
 
 @pytest.fixture(params=[pytest.param("qemu-tcg", marks=pytest.mark.extended), "docker:runc"])
-def op(request, user, outfitter):
-    return outfitter.equip(user, request.param)
+def op(request, user, builder):
+    return builder.equip(user, request.param)
 
 
 def staged_tree(op):

@@ -20,15 +20,15 @@ os.execv({docker!r}, ["docker", *words[:1], *({added!r} if words[0] == "run" els
 
 
 @pytest.fixture
-def op(user, outfitter):
-    return outfitter.equip(user, "docker:runc")
+def op(user, builder):
+    return builder.equip(user, "docker:runc")
 
 
 @pytest.fixture
-def engine(op, outfitter):
-    yield outfitter.engine
+def engine(op, builder):
+    yield builder.engine
     op.close()
-    assert outfitter.engine.docker("ps", "-aq", "--filter", "name=cordon-") == ""
+    assert builder.engine.docker("ps", "-aq", "--filter", "name=cordon-") == ""
 
 
 def test_the_container_is_locked_down(op, engine):

@@ -19,16 +19,16 @@ QEMU = "qemu-system-x86_64"
 
 
 @pytest.fixture
-def vm(user, outfitter):
-    return outfitter.equip(user, "qemu-tcg")
+def vm(user, builder):
+    return builder.equip(user, "qemu-tcg")
 
 
 def facts(op):
     return op.events()[0]["protections"]["vm"]
 
 
-def test_the_guest_has_its_own_kernel_and_the_monitor_only_its_own_files(op, outfitter):
-    outfitter.equip(op, "qemu-tcg")
+def test_the_guest_has_its_own_kernel_and_the_monitor_only_its_own_files(op, builder):
+    builder.equip(op, "qemu-tcg")
     op.write("mine", "in the workspace")
     box = op.sandbox("--cpus", "1")
     release, *rest = box.sh("uname -r; nproc; cut -d: -sf1 /proc/net/dev; cat mine").stdout.split()

@@ -7,8 +7,8 @@ import time
 from collections import Counter
 
 import pytest
+from support.fault_scenario import FaultScenario, kill, program_of
 from support.harness import IS_ROOT, Sandbox, descendants, need
-from support.ordeal import Ordeal, kill, program_of
 
 pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("apart")]
 SEED = os.environ.get("STRESS_SEED") or "1"
@@ -58,24 +58,24 @@ class Killer:
             self.span = time.monotonic() - begun
 
 
-def during_a_run(op, ordeal, killer):
-    exports = ordeal.mode == "staged" and killer.random.random() < 0.5
-    killer.strike(op.popen(ordeal.run_words(*["--export"] * exports)))
+def during_a_run(op, scenario, killer):
+    exports = scenario.mode == "staged" and killer.random.random() < 0.5
+    killer.strike(op.popen(scenario.run_words(*["--export"] * exports)))
 
 
-def during_a_request(op, ordeal, killer):
-    box = Sandbox(op, op.call(ordeal.start_words()).stdout.strip())
+def during_a_request(op, scenario, killer):
+    box = Sandbox(op, op.call(scenario.start_words()).stdout.strip())
     supervisor = None if killer.victim == "client" else box.supervisor()
-    killer.strike(op.popen(ordeal.exec_words()), supervisor)
+    killer.strike(op.popen(scenario.exec_words()), supervisor)
     box.stop()
 
 
-def afterwards(op, ordeal, killer):
+def afterwards(op, scenario, killer):
     if killer.victim == "export":
-        op.call(ordeal.run_words())
-        killer.strike(op.popen(ordeal.export_words(), stdout=subprocess.DEVNULL))
+        op.call(scenario.run_words())
+        killer.strike(op.popen(scenario.export_words(), stdout=subprocess.DEVNULL))
     else:
-        ordeal.leave_a_dead_run()
+        scenario.leave_a_dead_run()
         killer.strike(op.popen([op.program, "gc"]))
 
 
@@ -94,10 +94,12 @@ def test_a_kill_at_any_moment(op, way, victim):
             "service": victim == "cordon-broker" or (way != "export" and attempt % 6 < 2),
             "tier": "gvisor" if way == "gvisor" else "container",
         }
-        with Ordeal(op, mode, f"attempt {attempt} of seed {SEED}", **options) as ordeal:
-            WAYS[way](op, ordeal, killer)
-        assert attempt or ordeal.origin.clients == ordeal.rounds
-        outcomes.update(event["outcome"] for event in ordeal.events if event["event"] == "run.end")
+        with FaultScenario(op, mode, f"attempt {attempt} of seed {SEED}", **options) as scenario:
+            WAYS[way](op, scenario, killer)
+        assert attempt or scenario.origin.clients == scenario.rounds
+        outcomes.update(
+            event["outcome"] for event in scenario.events if event["event"] == "run.end"
+        )
         if killer.kills == wanted:
             break
     print(f"{killer.kills} kills in {attempt} attempts: {dict(outcomes)}")

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from support.fault_scenario import FaultScenario, small_disk
 from support.harness import Sandbox, unavailable, wait_for
-from support.ordeal import Ordeal, small_disk
 
 pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("apart")]
 MODES = ["direct", "staged"]
@@ -27,32 +27,32 @@ def attempt(op, words, causes=(), prefix=()):
     return done.returncode == 0
 
 
-def begin(op, ordeal):
-    return Sandbox(op, op.call(ordeal.start_words()).stdout.strip())
+def begin(op, scenario):
+    return Sandbox(op, op.call(scenario.start_words()).stdout.strip())
 
 
-def under_run(op, ordeal, shortage):
+def under_run(op, scenario, shortage):
     with shortage() as options:
-        return attempt(op, ordeal.run_words(), **options)
+        return attempt(op, scenario.run_words(), **options)
 
 
-def under_export(op, ordeal, shortage):
-    op.call(ordeal.run_words())
+def under_export(op, scenario, shortage):
+    op.call(scenario.run_words())
     with shortage() as options:
-        return attempt(op, ordeal.export_words(), **options)
+        return attempt(op, scenario.export_words(), **options)
 
 
-def under_gc(op, ordeal, shortage):
-    ordeal.leave_a_dead_run()
+def under_gc(op, scenario, shortage):
+    scenario.leave_a_dead_run()
     with shortage() as options:
         attempt(op, [op.program, "gc"], **options)
     return not list(op.state.glob("live/*"))
 
 
-def under_exec(op, ordeal, shortage):
-    box = begin(op, ordeal)
+def under_exec(op, scenario, shortage):
+    box = begin(op, scenario)
     with shortage() as options:
-        went_well = attempt(op, ordeal.exec_words(), **options)
+        went_well = attempt(op, scenario.exec_words(), **options)
         attempt(op, [op.program, "stop", box.id], **options)
     box.stop()
     return went_well
@@ -73,8 +73,8 @@ def sweep(op, work, amounts, shortage, **options):
     """From too little upwards, until the work has gone well three times in a row."""
     (mode, under), results = WORK[work], []
     for amount in amounts:
-        with Ordeal(op, mode, f"{work} with {amount}", **options) as ordeal:
-            results.append(under(op, ordeal, lambda amount=amount: shortage(amount)))
+        with FaultScenario(op, mode, f"{work} with {amount}", **options) as scenario:
+            results.append(under(op, scenario, lambda amount=amount: shortage(amount)))
         if results[-3:] == [True] * 3:
             break
     print(f"{results.count(False)} of {len(results)} fell short, up to {amount}")
@@ -131,11 +131,11 @@ def test_too_few_descriptors_for_the_broker(op):
 @pytest.mark.parametrize("mode", MODES)
 def test_a_supervisor_that_runs_out_of_descriptors_later(op, mode):
     for spare in range(-8, 32):
-        with Ordeal(op, mode, f"{spare} spare descriptors") as ordeal:
-            box = begin(op, ordeal)
+        with FaultScenario(op, mode, f"{spare} spare descriptors") as scenario:
+            box = begin(op, scenario)
             most = max(len(os.listdir(f"/proc/{box.supervisor()}/fd")) + spare, 1)
             op.call(["prlimit", f"--pid={box.supervisor()}", f"--nofile={most}:"])
-            went_well = attempt(op, ordeal.exec_words(), NO_DESCRIPTORS)
+            went_well = attempt(op, scenario.exec_words(), NO_DESCRIPTORS)
             box.stop()
     assert went_well
 
@@ -180,9 +180,9 @@ def test_too_little_memory(op, work):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("stream", ["stdout", "stderr"])
 def test_a_reader_that_has_stopped_cannot_hold_a_run(op, mode, stream):
-    with Ordeal(op, mode, f"nobody reads {stream}") as ordeal:
-        ordeal.timeout = "1s"
-        process = op.popen(ordeal.run_words(then="yes" if stream == "stdout" else "yes >&2"))
+    with FaultScenario(op, mode, f"nobody reads {stream}") as scenario:
+        scenario.timeout = "1s"
+        process = op.popen(scenario.run_words(then="yes" if stream == "stdout" else "yes >&2"))
         wait_for(lambda: list(op.state.glob("runs/*/result.json")), "the result")
         assert op.stored_result()["limit"] == "timeout"
         process.communicate(timeout=60)
@@ -191,10 +191,10 @@ def test_a_reader_that_has_stopped_cannot_hold_a_run(op, mode, stream):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_stopped_client_holds_up_nobody_else(op, mode):
-    with Ordeal(op, mode, "a stopped client") as ordeal:
-        box = begin(op, ordeal)
-        client = op.popen(ordeal.exec_words(then="yes"), stderr=subprocess.DEVNULL)
-        wait_for(ordeal.told, "the command")
+    with FaultScenario(op, mode, "a stopped client") as scenario:
+        box = begin(op, scenario)
+        client = op.popen(scenario.exec_words(then="yes"), stderr=subprocess.DEVNULL)
+        wait_for(scenario.told, "the command")
         client.send_signal(signal.SIGSTOP)
         assert box.exec("echo", "served").stdout == "served\n"
         box.stop()
@@ -205,14 +205,16 @@ def test_a_stopped_client_holds_up_nobody_else(op, mode):
 
 @pytest.mark.parametrize("way", ["run", "exec"])
 def test_a_slow_reader_gets_every_byte(op, way):
-    with Ordeal(op, "staged", "a slow reader") as ordeal:
-        box = begin(op, ordeal) if way == "exec" else None
-        words = (ordeal.exec_words if box else ordeal.run_words)(then="seq 400000")
+    with FaultScenario(op, "staged", "a slow reader") as scenario:
+        box = begin(op, scenario) if way == "exec" else None
+        words = (scenario.exec_words if box else scenario.run_words)(then="seq 400000")
         process, parts = op.popen(words), []
         while part := process.stdout.read1(16 * KIB):
             parts.append(part)
             time.sleep(0.003)
         assert process.wait(60) == 0
-        assert b"".join(parts).split()[2 * ordeal.rounds :] == [b"%d" % n for n in range(1, 400001)]
+        assert b"".join(parts).split()[2 * scenario.rounds :] == [
+            b"%d" % n for n in range(1, 400001)
+        ]
         if box:
             box.stop()

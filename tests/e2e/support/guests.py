@@ -51,7 +51,7 @@ def overlook_lock_notice(op):
     op.call = quieter_call
 
 
-class Outfitter:
+class FixtureBuilder:
     """Gives each operator a policy for a runtime, and the store that the last one left."""
 
     def __init__(self, top):

@@ -6,7 +6,7 @@
 #include "programs/image/trust/signatures.h"
 
 /* In rising order of how much it tells the operator. */
-enum standing {
+enum lease {
 	UNSIGNED,
 	UNREADABLE,
 	BY_ANOTHER_KEY,
@@ -16,7 +16,7 @@ enum standing {
 };
 
 struct finding {
-	enum standing standing;
+	enum lease lease;
 	struct digest subject, fingerprint;
 	const char *key;
 };
@@ -43,11 +43,11 @@ static int refuse(const struct finding *best, struct error *err)
 		[BY_ANOTHER_KEY] = "it is signed, but by none of those keys",
 		[NO_APPROVAL] = "one of those keys made an attestation, which approves nothing",
 	};
-	if (best->standing == OF_ANOTHER_IMAGE)
+	if (best->lease == OF_ANOTHER_IMAGE)
 		error_format(err, 0, "its signature by %s is for another image, %s", best->key,
 			     best->subject.text);
 	else
-		error_format(err, 0, "%s", causes[best->standing]);
+		error_format(err, 0, "%s", causes[best->lease]);
 	error_append(err, "`cordon image sign` approves an image");
 	return -1;
 }
@@ -61,14 +61,14 @@ int check_signature(const struct image *image, char **keys, struct error *err)
 		AUTO(key_free) struct key key = { 0 };
 		if (key_read_public(*keys, &key, err) < 0)
 			return fail_within(err, "the key %s is of no use", *keys);
-		for (size_t i = 0; best.standing != APPROVED && i < json_array_size(records); i++) {
+		for (size_t i = 0; best.lease != APPROVED && i < json_array_size(records); i++) {
 			struct finding found = judge(json_array_get(records, i), image, &key);
 			found.key = *keys;
-			if (found.standing > best.standing)
+			if (found.lease > best.lease)
 				best = found;
 		}
 	}
-	if (best.standing != APPROVED)
+	if (best.lease != APPROVED)
 		return refuse(&best, err);
 	json_auto_t *answer = json_pack("{sossss}", "key", json_text(best.key), "fingerprint",
 					best.fingerprint.text, "digest", best.subject.text);

@@ -12,7 +12,7 @@
 #include "wire/message.h"
 
 enum {
-	REPLY_PATIENCE_S = 10,
+	REPLY_TIMEOUT_S = 10,
 	LONGEST_REPLY = 4096,
 	DNS_HEAD = 12
 };
@@ -21,7 +21,7 @@ static int dial_address(int type, const void *address, socklen_t len)
 {
 	auto_close int fd = socket(((const struct sockaddr *)address)->sa_family, type, 0);
 	if (fd < 0 ||
-	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ REPLY_PATIENCE_S, 0 },
+	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ REPLY_TIMEOUT_S, 0 },
 		       sizeof(struct timeval)) < 0 ||
 	    connect(fd, address, len) < 0)
 		return -1;

@@ -6,7 +6,7 @@
 #include "programs/init/probe/attempts.h"
 
 enum {
-	PATIENCE_S = 30
+	TIMEOUT_S = 30
 };
 
 int errno_unless(bool worked)
@@ -40,7 +40,7 @@ static int run_one(const char *name, attempt *make, char *const *arguments)
 	int status;
 	pid_t pid = fork();
 	if (pid == 0) {
-		alarm(PATIENCE_S);
+		alarm(TIMEOUT_S);
 		(void)signal(SIGPIPE, SIG_IGN);
 		dprintf(STDOUT_FILENO, "%s %d\n", name, make(arguments));
 		_exit(0);

@@ -104,7 +104,7 @@ def own_cgroups():
     return [Path("/sys/fs/cgroup/{1}{2}".format(*line.split(":", 2))) for line in lines]
 
 
-class Ordeal:
+class FaultScenario:
     """As a context, it starts from a new workspace and state folder, and checks at its end."""
 
     def __init__(self, op, mode, what, rounds=3, service=True, tier="container"):

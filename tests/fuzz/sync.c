@@ -6,8 +6,8 @@
 static void check_entry(struct slice input)
 {
 	auto_buf struct buf whole = { 0 };
-	struct mirror_entry entry;
-	if (!mirror_entry_decode(input, &entry))
+	struct sync_entry entry;
+	if (!sync_entry_decode(input, &entry))
 		return;
 	require(!entry.mode || S_ISREG(entry.mode) || S_ISDIR(entry.mode) || S_ISLNK(entry.mode));
 	require(!(entry.mode & (S_ISUID | S_ISGID)) && entry.size <= INT64_MAX);
@@ -18,7 +18,7 @@ static void check_entry(struct slice input)
 
 #define SIZE_AND_TIME "\0\0\0\0\0\0\0\5\0\0\0\0\0\0\0\1\0\0\0\0"
 
-const struct target mirror_target = {
+const struct target sync_target = {
 	"mirror",
 	check_entry,
 	{ BYTES("\0\0\x81\xa4" SIZE_AND_TIME "a/b.c\0\0"),

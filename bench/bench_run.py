@@ -75,7 +75,7 @@ class Person:
 
 
 @dataclass(frozen=True)
-class Sitting:
+class BenchRun:
     people: Sequence[Person]
 
     @property
@@ -119,7 +119,7 @@ def _make_repository(person: Person) -> None:
 
 
 @contextmanager
-def open_sitting() -> Iterator[Sitting]:
+def open_bench_run() -> Iterator[BenchRun]:
     if not (BUILD / "cordon").exists():
         raise BenchError(f"{BUILD}/cordon is missing; run `make`")
     with ExitStack() as cleanup:
@@ -139,4 +139,4 @@ def open_sitting() -> Iterator[Sitting]:
             people = [Person("user", os.geteuid(), os.getegid(), top / "user", BUILD / "cordon")]
         for person in people:
             _make_repository(person)
-        yield Sitting(people)
+        yield BenchRun(people)
