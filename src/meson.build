@@ -81,6 +81,7 @@ core = static_library('core', policy_sources, record_sources, confine_sources, r
   'rootfs/kernel.c',
   'rootfs/seal.c',
   'wire/broker.c',
+  'wire/helper.c',
 ), include_directories: src, link_with: jail, dependencies: libraries, pic: true)
 
 cli = static_library('cli', templates, batch_sources, cli_sources,

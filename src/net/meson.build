@@ -5,7 +5,6 @@ net_sources = files(
   'broker_inside.c',
   'connections.c',
   'egress.c',
-  'helper.c',
   'network.c',
   'publish.c',
   'unknown_hosts.c',

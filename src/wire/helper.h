@@ -1,4 +1,4 @@
-/* cordon-egress and cordon-broker get their channel, and nothing else of the operator's. */
+/* Starts a helper program with its channel, and nothing else of the operator's. */
 #pragma once
 
 #include "base/programs.h"

@@ -1,4 +1,4 @@
-#include "net/helper.h"
+#include "wire/helper.h"
 
 #include <spawn.h>
 #include <sys/resource.h>
