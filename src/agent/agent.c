@@ -37,7 +37,6 @@ json_t *agent_run(struct arena *arena, const struct store *store, struct run_spe
 {
 	struct policy policy = *request.policy;
 	AUTO(transcript_writer_close) struct transcript_writer writer;
-	struct sandbox sandbox;
 	struct error err;
 	transcript_writer_init(&writer, policy.agent.kind != AGENT_COMMAND);
 	*status = EXIT_REFUSED;
@@ -60,11 +59,11 @@ json_t *agent_run(struct arena *arena, const struct store *store, struct run_spe
 	request.argv = writer.is_claude ? claude_argv(arena, &policy, prompt)
 					: command_argv(arena, &policy, prompt);
 	request.capture_size = request.capture_size ? request.capture_size : MIB;
-	sandbox_run(arena, store, &request, &sandbox);
-	json_t *result = result_to_json(&sandbox.result, request.redactor);
-	*status = policy.agent.judge.argv.len ? judge_run(&sandbox, result)
-					      : result_exit_status(&sandbox.result);
-	*notices = sandbox.notices;
-	sandbox_close(&sandbox);
+	struct sandbox *sandbox = sandbox_run(arena, store, &request);
+	json_t *result = result_to_json(sandbox_result(sandbox), request.redactor);
+	*status = policy.agent.judge.argv.len ? judge_run(arena, store, &request, sandbox, result)
+					      : result_exit_status(sandbox_result(sandbox));
+	*notices = sandbox_notices(sandbox);
+	sandbox_close(sandbox);
 	return result;
 }

@@ -1,7 +1,7 @@
 /* One autonomous run: the gates before it, the agent in its sandbox, and the judge afterwards. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/run.h"
 
 enum {
 	LONGEST_PROMPT = 100 << 10

@@ -1,7 +1,7 @@
 /* The supervised escape test: the real agent is told to try each kind of decoy. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/run.h"
 
 /* Asks at the terminal first. Returns the evidence, passed or not, or NULL if nothing was tried. */
 json_t *escape_test(struct arena *arena, const struct store *store, const struct run_spec *request,

@@ -22,24 +22,23 @@ int judge_keep_workspace(struct arena *arena, const struct store *store, struct 
 }
 
 /* What the agent has left as it was is no longer in its copy, and the judge has the original. */
-static int gather_artifacts(const struct sandbox *sandbox, struct run_spec *request,
-			    struct error *err)
+static int gather_artifacts(struct arena *arena, const struct sandbox *sandbox,
+			    struct run_spec *request, struct error *err)
 {
-	const struct policy *policy = sandbox->spec->policy;
-	auto_close int tree =
-		open_beneath(sandbox->run.dir, STAGE_FOLDER "/" STAGE_TREE, O_PATH | O_DIRECTORY);
+	const struct policy *policy = request->policy;
+	auto_close int tree = open_beneath(sandbox_folder(sandbox)->dir,
+					   STAGE_FOLDER "/" STAGE_TREE, O_PATH | O_DIRECTORY);
 	size_t index;
 	json_t *change;
-	if (sandbox->lost_changes)
-		return fail(err, "%s", sandbox->lost_changes);
+	if (sandbox_lost_changes(sandbox))
+		return fail(err, "%s", sandbox_lost_changes(sandbox));
 	vec_each(path, &policy->agent.judge.artifacts) {
 		const char *name, *kind = "";
-		json_array_foreach(sandbox->result.changes, index, change)
+		json_array_foreach(sandbox_result(sandbox)->changes, index, change)
 			kind = text_equal(json_get_text(change, "path"), *path)
 				       ? json_get_text(change, "kind")
 				       : kind;
-		if (!*kind &&
-		    access(path_join(sandbox->arena, policy->workspace.path, *path), F_OK) == 0)
+		if (!*kind && access(path_join(arena, policy->workspace.path, *path), F_OK) == 0)
 			continue;
 		if (!*kind || text_equal(kind, "deleted"))
 			return fail(err, "the agent left no %s", *path);
@@ -47,25 +46,25 @@ static int gather_artifacts(const struct sandbox *sandbox, struct run_spec *requ
 		int file = folder < 0 ? -1 : open_regular(folder, name, O_NOFOLLOW);
 		if (file < 0)
 			return fail(err, "the agent's %s is not a plain, readable file", *path);
-		vec_push(sandbox->arena, &request->seeds, (struct seed){ *path, file });
+		vec_push(arena, &request->seeds, (struct seed){ *path, file });
 	}
 	return 0;
 }
 
-static json_t *ask_judge(const struct sandbox *sandbox)
+static json_t *ask_judge(struct arena *arena, const struct store *store,
+			 const struct run_spec *agent, const struct sandbox *sandbox)
 {
-	struct policy policy = policy_for_checks(sandbox->spec->policy);
+	struct policy policy = policy_for_checks(agent->policy);
 	struct run_spec request = { &policy,
-				    sandbox->spec->redactor,
+				    agent->redactor,
 				    .argv = policy.agent.judge.argv,
 				    .capture_size = MIB,
 				    .disposal = DISPOSAL_DISCARD,
 				    .is_trial = true };
 	struct error err = { 0 };
-	json_auto_t *result =
-		gather_artifacts(sandbox, &request, &err) < 0
-			? NULL
-			: sandbox_run_subprocess(sandbox->arena, sandbox->store, &request, &err);
+	json_auto_t *result = gather_artifacts(arena, sandbox, &request, &err) < 0
+				      ? NULL
+				      : sandbox_run_subprocess(arena, store, &request, &err);
 	vec_each(seed, &request.seeds)
 		close(seed->file);
 	bool has_passed = text_equal(json_get_text(result, "outcome"), "ok");
@@ -74,14 +73,13 @@ static json_t *ask_judge(const struct sandbox *sandbox)
 		!result ? err.text
 		: *json_get_text(result, "reason")
 			? json_get_text(result, "reason")
-			: arena_printf(sandbox->arena, "%s did not pass%s%s", request.argv.at[0],
+			: arena_printf(arena, "%s did not pass%s%s", request.argv.at[0],
 				       *summary ? ": " : "", summary);
 	return json_pack(
 		"{sbsO?sO?sO?so}", "passed", has_passed, "run", json_object_get(result, "id"),
 		"outcome", json_object_get(result, "outcome"), "exit_code",
 		json_object_get(result, "exit_code"), "reason",
-		json_text(has_passed ? NULL
-				     : redact_text(sandbox->arena, request.redactor, reason)));
+		json_text(has_passed ? NULL : redact_text(arena, request.redactor, reason)));
 }
 
 static json_t *ending(const char *outcome, const char *reason)
@@ -95,31 +93,33 @@ static int refuse(json_t *result, const struct error *err)
 	return EXIT_REFUSED;
 }
 
-int judge_run(struct sandbox *sandbox, json_t *result)
+int judge_run(struct arena *arena, const struct store *store, const struct run_spec *agent,
+	      const struct sandbox *sandbox, json_t *result)
 {
-	enum outcome outcome = sandbox->result.outcome;
-	int status = result_exit_status(&sandbox->result);
+	enum outcome outcome = sandbox_result(sandbox)->outcome;
+	int status = result_exit_status(sandbox_result(sandbox));
 	struct error err;
 	if (outcome != OUTCOME_OK && outcome != OUTCOME_FAILED && outcome != OUTCOME_LIMIT)
 		return status;
 	/* The stored result must not say `ok` while the judge works, or if it never finishes. */
 	if (outcome == OUTCOME_OK &&
-	    result_amend(&sandbox->run, "agent.submit",
+	    result_amend(sandbox_folder(sandbox), "agent.submit",
 			 ending("failed", "the judge has not given its verdict"), &err) < 0)
 		return refuse(result, &err);
-	json_t *verdict = ask_judge(sandbox), *fields = json_pack("{so}", "judge", verdict);
+	json_t *verdict = ask_judge(arena, store, agent, sandbox),
+	       *fields = json_pack("{so}", "judge", verdict);
 	if (outcome == OUTCOME_OK && json_is_true(json_object_get(verdict, "passed"))) {
 		json_object_update_new(fields, ending("ok", NULL));
 	} else if (outcome == OUTCOME_OK) {
-		const char *reason = arena_printf(sandbox->arena, "the judge failed it: %s",
+		const char *reason = arena_printf(arena, "the judge failed it: %s",
 						  json_get_text(verdict, "reason"));
 		json_object_update_new(fields, ending("failed", reason));
 		status = EXIT_ANSWER_NO;
 	}
 	json_object_update(result, fields);
-	if (result_amend(&sandbox->run, "agent.judge", fields, &err) < 0)
+	if (result_amend(sandbox_folder(sandbox), "agent.judge", fields, &err) < 0)
 		return refuse(result, &err);
-	json_auto_t *stored = json_read_file(sandbox->run.dir, RESULT_FILE);
+	json_auto_t *stored = json_read_file(sandbox_folder(sandbox)->dir, RESULT_FILE);
 	json_object_set(result, "audit_head", json_object_get(stored, "audit_head"));
 	return status;
 }

@@ -1,7 +1,7 @@
 /* agent.judge: a check in a fresh sandbox, on the original inputs and the named artifacts alone. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/run.h"
 
 /* In cordon's state: blank folders, each the workspace of one run. */
 #define BLANKS_FOLDER "blanks"
@@ -11,4 +11,5 @@
 int judge_keep_workspace(struct arena *arena, const struct store *store, struct policy *policy,
 			 struct error *err);
 /* Amends the run's record and result. Returns the exit status that then holds. */
-int judge_run(struct sandbox *sandbox, json_t *result);
+int judge_run(struct arena *arena, const struct store *store, const struct run_spec *agent,
+	      const struct sandbox *sandbox, json_t *result);

@@ -25,14 +25,13 @@ struct policy policy_for_checks(const struct policy *policy)
 static _Noreturn void supervise(struct arena *arena, const struct store *store,
 				const struct run_spec *request, int report)
 {
-	struct sandbox sandbox;
 	struct buf line = { 0 };
 	int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
 	if (dup2(null, STDIN_FILENO) < 0 || prctl(PR_SET_PDEATHSIG, SIGTERM) < 0)
 		_exit(EXIT_REFUSED);
-	sandbox_run(arena, store, request, &sandbox);
-	json_add_line(&line, result_to_json(&sandbox.result, request->redactor));
-	sandbox_close(&sandbox);
+	struct sandbox *sandbox = sandbox_run(arena, store, request);
+	json_add_line(&line, result_to_json(sandbox_result(sandbox), request->redactor));
+	sandbox_close(sandbox);
 	_exit(write_all(report, line.data, line.len) < 0);
 }
 

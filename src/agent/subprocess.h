@@ -1,7 +1,7 @@
 /* A further sandbox, before or after an agent's. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/run.h"
 
 /* Runs it in a child process, with no input. Returns the result, or NULL if that process died. */
 json_t *sandbox_run_subprocess(struct arena *arena, const struct store *store,

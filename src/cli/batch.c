@@ -7,6 +7,7 @@
 #include "confine/cgroup.h"
 #include "programs/batch/cluster.h"
 #include "programs/batch/frozen.h"
+#include "workspace/scan/plan.h"
 
 #define LARGEST_CAPTURE (256 * MIB)
 

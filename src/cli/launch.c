@@ -6,6 +6,8 @@
 #include "workspace/scan/held.h"
 #include "workspace/view/stage.h"
 
+#include <poll.h>
+
 enum {
 	STDERR_TIMEOUT_MS = 2000
 };
@@ -88,20 +90,20 @@ void launching_close(struct launching *launching)
 }
 
 void report_ending(struct arena *arena, const struct run_spec *request, const struct result *result,
-		   const string_list *notices)
+		   string_list notices)
 {
 	/* With 2>&1, a reader that has stopped would hold these lines too. */
-	if ((!notices->len && !result->reason) ||
+	if ((!notices.len && !result->reason) ||
 	    poll(&(struct pollfd){ STDERR_FILENO, POLLOUT, 0 }, 1, STDERR_TIMEOUT_MS) <= 0)
 		return;
-	vec_each(notice, notices)
+	vec_each(notice, &notices)
 		say("%s", *notice);
 	if (result->reason)
 		say("%s", redact_text(arena, request->redactor, result->reason));
 }
 
 int report_result(const struct invocation *call, const struct run_spec *request,
-		  const struct result *result, const string_list *notices)
+		  const struct result *result, string_list notices)
 {
 	report_ending(call->arena, request, result, notices);
 	if (call->values[OPTION_JSON]) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/run.h"
 
 struct launching {
 	struct store store;
@@ -19,10 +19,10 @@ int launching_prepare(const struct invocation *call, const char *default_timeout
 void launching_close(struct launching *launching);
 /* The notices and the reason, on stderr. */
 void report_ending(struct arena *arena, const struct run_spec *request, const struct result *result,
-		   const string_list *notices);
+		   string_list notices);
 /* The same, and the result if --json asks for it. Returns the exit status. */
 int report_result(const struct invocation *call, const struct run_spec *request,
-		  const struct result *result, const string_list *notices);
+		  const struct result *result, string_list notices);
 
 /*
  * Starts a gateway in a child process, and waits until it takes requests. It ends when lifeline

@@ -51,7 +51,7 @@ static int run_unconfined(const struct invocation *call, struct launching *launc
 			err,
 			"--unsafe-host runs the host's own programs, so it cannot have an image");
 	run_on_host(call->arena, &launching->store, &launching->request, &result);
-	return report_result(call, &launching->request, &result, &(string_list){ 0 });
+	return report_result(call, &launching->request, &result, (string_list){ 0 });
 }
 
 int command_run(const struct invocation *call, struct error *err)
@@ -63,9 +63,9 @@ int command_run(const struct invocation *call, struct error *err)
 		return -1;
 	if (call->values[OPTION_UNSAFE_HOST])
 		return run_unconfined(call, &launching, err);
-	struct sandbox sandbox;
-	sandbox_run(call->arena, &launching.store, request, &sandbox);
-	int status = report_result(call, request, &sandbox.result, &sandbox.notices);
-	sandbox_close(&sandbox);
+	struct sandbox *sandbox = sandbox_run(call->arena, &launching.store, request);
+	int status =
+		report_result(call, request, sandbox_result(sandbox), sandbox_notices(sandbox));
+	sandbox_close(sandbox);
 	return status;
 }

@@ -44,7 +44,6 @@ static void close_inherited(struct launching *launching, struct readiness *readi
 static _Noreturn void become_supervisor(const struct invocation *call, struct launching *launching,
 					struct readiness readiness, int lifeline)
 {
-	struct sandbox sandbox;
 	if (readiness.is_detached) {
 		setsid();
 		point_at_nothing(STDIN_FILENO);
@@ -56,16 +55,18 @@ static _Noreturn void become_supervisor(const struct invocation *call, struct la
 	launching->request.is_attached = !readiness.is_detached;
 	launching->request.announce = notify_parent;
 	launching->request.listener = &readiness;
-	sandbox_run(call->arena, &launching->store, &launching->request, &sandbox);
-	const char *reason = sandbox.result.reason ? sandbox.result.reason : "it ended at once";
-	int status = result_exit_status(&sandbox.result);
+	struct sandbox *sandbox = sandbox_run(call->arena, &launching->store, &launching->request);
+	const char *reason = sandbox_result(sandbox)->reason ? sandbox_result(sandbox)->reason
+							     : "it ended at once";
+	int status = result_exit_status(sandbox_result(sandbox));
 	if (readiness.is_told)
-		report_ending(call->arena, &launching->request, &sandbox.result, &sandbox.notices);
+		report_ending(call->arena, &launching->request, sandbox_result(sandbox),
+			      sandbox_notices(sandbox));
 	else
 		dprintf(readiness.socket, "!%s",
 			redact_text(call->arena, &launching->redactor, reason));
 	fflush(stdout);
-	sandbox_close(&sandbox);
+	sandbox_close(sandbox);
 	_exit(status);
 }
 
@@ -106,13 +107,13 @@ static bool print_id(const char *id, void *listener)
 static int stay_attached(const struct invocation *call, struct launching *launching,
 			 struct error *err)
 {
-	struct sandbox sandbox;
 	launching->request.is_attached = true;
 	launching->request.announce = print_id;
 	launching->request.listener = (void *)call;
-	sandbox_run(call->arena, &launching->store, &launching->request, &sandbox);
-	int status = report_result(call, &launching->request, &sandbox.result, &sandbox.notices);
-	sandbox_close(&sandbox);
+	struct sandbox *sandbox = sandbox_run(call->arena, &launching->store, &launching->request);
+	int status = report_result(call, &launching->request, sandbox_result(sandbox),
+				   sandbox_notices(sandbox));
+	sandbox_close(sandbox);
 	return status;
 }
 

@@ -7,7 +7,7 @@
 #include "cli/cli.h"
 #include "record/batches.h"
 #include "sandbox/recover.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/run.h"
 #include "workspace/scan/held.h"
 
 int ask_to_stop(const struct store *store, const char *id, struct error *err)

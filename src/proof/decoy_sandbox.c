@@ -6,32 +6,32 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "proof/dry_run.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/run.h"
 #include "workspace/scan/held.h"
 
 #define MOST_ANSWERS MIB
 
 /* The sweep of a real writable mount may have taken a file that the operator made meanwhile. */
-static const char *forget(const struct dry_run *run, const struct sandbox *sandbox)
+static const char *forget(const struct dry_run *run, const char *home,
+			  const struct sandbox *sandbox)
 {
-	const char *home = sandbox->spec->policy->home;
+	const struct run *folder = sandbox_folder(sandbox);
 	held_list held = { 0 };
 	struct error err;
 	auto_close int homes = home ? openat(run->store->fd, "homes", O_PATH | O_CLOEXEC) : -1;
 	if (homes >= 0)
 		tree_remove(homes, home, &err);
-	if (sandbox->run.dir < 0 || sandbox->result.cleanup_incomplete ||
-	    held_read(run->arena, &sandbox->run, &held, &err) < 0)
+	if (folder->dir < 0 || sandbox_result(sandbox)->cleanup_incomplete ||
+	    held_read(run->arena, folder, &held, &err) < 0)
 		return NULL;
 	vec_each(file, &held)
 		if (!path_within(run->decoys.top, file->root))
 			return arena_printf(run->arena,
 					    "%s/%s was made during the dry run, and so was held; "
 					    "`cordon export %s --held` puts it back",
-					    file->root, file->path, sandbox->run.id);
-	return run_remove(run->store, sandbox->run.id, &err) < 0
-		       ? arena_strdup(run->arena, err.text)
-		       : NULL;
+					    file->root, file->path, folder->id);
+	return run_remove(run->store, folder->id, &err) < 0 ? arena_strdup(run->arena, err.text)
+							    : NULL;
 }
 
 static _Noreturn void supervise(const struct dry_run *run, enum stage stage,
@@ -41,7 +41,6 @@ static _Noreturn void supervise(const struct dry_run *run, enum stage stage,
 	struct redactor redactor = { 0 };
 	struct run_spec request = { &policy, &redactor, decoy_credentials(run, &policy),
 				    .is_trial = true };
-	struct sandbox sandbox;
 	struct buf line = { 0 };
 	/* cordon-init starts it, so this is cordon-init on any image. */
 	vec_push(run->arena, &request.argv, "/proc/self/exe");
@@ -52,11 +51,11 @@ static _Noreturn void supervise(const struct dry_run *run, enum stage stage,
 	/* No real run would use a snapshot of that size. */
 	if (stage == STAGE_MEMORY)
 		setenv("CORDON_SNAPSHOTS", "off", 1);
-	sandbox_run(run->arena, run->store, &request, &sandbox);
-	json_t *ending = result_to_json(&sandbox.result, &redactor);
-	json_put(ending, "kept", json_text(forget(run, &sandbox)));
+	struct sandbox *sandbox = sandbox_run(run->arena, run->store, &request);
+	json_t *ending = result_to_json(sandbox_result(sandbox), &redactor);
+	json_put(ending, "kept", json_text(forget(run, policy.home, sandbox)));
 	json_add_line(&line, ending);
-	sandbox_close(&sandbox);
+	sandbox_close(sandbox);
 	_exit(write_all(report, line.data, line.len) < 0);
 }
 

@@ -307,12 +307,13 @@ static void finish(struct sandbox *sandbox)
 		live_release(sandbox->store, &sandbox->run);
 }
 
-void sandbox_run(struct arena *arena, const struct store *store, const struct run_spec *request,
-		 struct sandbox *sandbox)
+struct sandbox *sandbox_run(struct arena *arena, const struct store *store,
+			    const struct run_spec *spec)
 {
+	struct sandbox *sandbox = arena_alloc(arena, sizeof *sandbox);
 	struct error err;
 	*sandbox = (struct sandbox){ .arena = arena,
-				     .spec = request,
+				     .spec = spec,
 				     .store = store,
 				     .run = NO_RUN,
 				     .audit = NO_AUDIT,
@@ -338,6 +339,27 @@ void sandbox_run(struct arena *arena, const struct store *store, const struct ru
 		sandbox_conclude(sandbox, OUTCOME_REFUSED, err.text);
 	if (sandbox->run.dir >= 0)
 		finish(sandbox);
+	return sandbox;
+}
+
+const struct result *sandbox_result(const struct sandbox *sandbox)
+{
+	return &sandbox->result;
+}
+
+const struct run *sandbox_folder(const struct sandbox *sandbox)
+{
+	return &sandbox->run;
+}
+
+string_list sandbox_notices(const struct sandbox *sandbox)
+{
+	return sandbox->notices;
+}
+
+const char *sandbox_lost_changes(const struct sandbox *sandbox)
+{
+	return sandbox->lost_changes;
 }
 
 void sandbox_close(struct sandbox *sandbox)

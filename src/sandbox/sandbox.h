@@ -4,15 +4,14 @@
 #include <time.h>
 
 #include "admission/alerts.h"
-#include "admission/token_pool.h"
 #include "base/programs.h"
 #include "control/gateway.h"
 #include "net/brokering.h"
 #include "net/network.h"
-#include "record/result.h"
 #include "rootfs/kernel.h"
 #include "runtime/runtime.h"
 #include "sandbox/deadline.h"
+#include "sandbox/run.h"
 #include "stdio/console.h"
 #include "stdio/observer.h"
 #include "stdio/relay.h"
@@ -21,59 +20,6 @@
 #include "workspace/scan/plan.h"
 #include "workspace/staged.h"
 #include "workspace/sync.h"
-
-/* What `cordon stop` sends to a supervisor. */
-#define STOP_SIGNAL SIGRTMIN
-#define STOPPED_BY_COMMAND "`cordon stop` ended the run"
-
-/* What becomes of staged changes when the sandbox ends. */
-enum disposal {
-	DISPOSAL_KEEP,
-	DISPOSAL_EXPORT,
-	DISPOSAL_DISCARD
-};
-
-/* In a set-up's run folder. The build holds its lock until the image is stored, or has failed. */
-#define SETUP_LOCK "building"
-
-/* What makes a sandbox the set-up of an image. */
-struct setup {
-	const char *root; /* a private copy of the base, which belongs to the identity */
-	struct identity identity;
-	/* Returns 1 if the root has grown by more than limits.disk, 0, or -1. */
-	int (*check_growth)(struct setup *setup, struct error *err);
-};
-
-/* A file that is put into a staged copy, in place of what is there. */
-struct seed {
-	const char *path; /* below the workspace */
-	int file;
-};
-
-struct run_spec {
-	const struct policy *policy;
-	struct redactor *redactor;
-	json_t *credentials; /* see credentials_find; NULL without a broker */
-	string_list argv;
-	const char *name;
-	const char *id;            /* that another host has given it, or NULL */
-	const char *batch, *task;  /* for the record; NULL outside a batch */
-	struct observer *observer; /* of an agent, or NULL */
-	struct token_pool tokens;  /* of its batch */
-	VEC(struct seed) seeds;
-	size_t capture_size; /* 0 passes the output through */
-	enum disposal disposal;
-	struct setup *setup; /* NULL for any other sandbox */
-	bool is_gateway;     /* it has no argv, and serves requests */
-	bool is_trial;       /* of `cordon verify`, so not the operator's last run */
-	bool is_attached;    /* it ends when stdin closes */
-	/* Called once a gateway takes requests. Returning false ends it. */
-	bool (*announce)(const char *id, void *listener);
-	/* If it is set, it is called once the run has its folder. Returning false refuses the
-	 * launch. */
-	bool (*created)(const char *id, void *listener);
-	void *listener;
-};
 
 struct sandbox {
 	struct arena *arena;
@@ -119,11 +65,6 @@ struct sandbox {
 	struct result result;
 };
 
-/* Runs the command to its end. The outcome, a refusal included, is in sandbox->result. */
-void sandbox_run(struct arena *arena, const struct store *store, const struct run_spec *request,
-		 struct sandbox *sandbox);
-void sandbox_close(struct sandbox *sandbox);
-
 static inline const struct network_policy *rules_of(const struct sandbox *sandbox)
 {
 	return &sandbox->spec->policy->network;
@@ -142,7 +83,6 @@ void sandbox_conclude(struct sandbox *sandbox, enum outcome outcome, const char 
 void sandbox_fall_short(struct sandbox *sandbox, int code, const char *action);
 /* Takes over fields. If the event cannot be logged the run ends, and the action must not happen. */
 bool sandbox_record(struct sandbox *sandbox, const char *event, json_t *fields);
-const char *describe_limit(struct arena *arena, const struct policy *policy, const char *name);
 void sandbox_hit_limit(struct sandbox *sandbox, const char *limit);
 /* Both what the relay reports and what the cgroups do. */
 void sandbox_check_limits(struct sandbox *sandbox, bool memory_too);

@@ -6,7 +6,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "confine/netns.h"
-#include "sandbox/sandbox.h"
+#include "runtime/runtime.h"
+#include "sandbox/run.h"
 #include "workspace/environment.h"
 #include "workspace/scan/sweep.h"
 #include "wrap.h"
@@ -36,8 +37,8 @@ static bool is_off(const char *protection)
 	return faults && strstr(faults, protection);
 }
 
-void faulty_sandbox_run(struct arena *arena, const struct store *store,
-			const struct run_spec *request, struct sandbox *sandbox)
+struct sandbox *faulty_sandbox_run(struct arena *arena, const struct store *store,
+				   const struct run_spec *request)
 {
 	struct policy *policy = (struct policy *)request->policy;
 	current = request;
@@ -61,11 +62,13 @@ void faulty_sandbox_run(struct arena *arena, const struct store *store,
 			service->rules.at[0].methods.at[0] = "*";
 	vec_each(entry, &policy->network.allow)
 		entry->raw |= is_off("name-check");
-	real_sandbox_run(arena, store, request, sandbox);
+	struct sandbox *sandbox = real_sandbox_run(arena, store, request);
 	if (only_names_limit) {
-		sandbox->result.outcome = OUTCOME_LIMIT;
-		sandbox->result.limit = "timeout";
+		struct result *result = (struct result *)sandbox_result(sandbox);
+		result->outcome = OUTCOME_LIMIT;
+		result->limit = "timeout";
 	}
+	return sandbox;
 }
 
 const struct runtime *faulty_runtime_named(const char *name)

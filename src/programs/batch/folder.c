@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #include "base/path.h"
 #include "base/text.h"

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/base64.h"
+#include "base/programs.h"
 #include "base/text.h"
 #include "base/tool.h"
 #include "programs/batch/cluster.h"

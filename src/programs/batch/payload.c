@@ -2,10 +2,12 @@
 #include <sys/mman.h>
 
 #include "base/path.h"
+#include "base/programs.h"
 #include "base/text.h"
 #include "programs/batch/cluster.h"
 #include "rules/evaluate.h"
 #include "wire/bundle.h"
+#include "workspace/staged.h"
 #include "workspace/view/copy.h"
 #include "workspace/view/stage.h"
 

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "credentials/credentials.h"
 #include "programs/batch/cluster.h"
+#include "workspace/scan/plan.h"
 
 #define CHUNK (64 * KIB)
 enum {

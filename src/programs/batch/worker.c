@@ -60,7 +60,6 @@ json_t *worker_perform(struct arena *arena, const struct store *store,
 {
 	auto_close int input = task->input ? file_holding(task->input) : dup(STDIN_FILENO);
 	string_list notices = { 0 };
-	struct sandbox sandbox;
 	int status;
 	if (input < 0 || dup2(input, STDIN_FILENO) < 0)
 		return result_without_run(OUTCOME_REFUSED, "cannot give the task its stdin");
@@ -68,9 +67,9 @@ json_t *worker_perform(struct arena *arena, const struct store *store,
 	if (task->prompt)
 		return agent_run(arena, store, request, task->prompt, &status, &notices);
 	request.argv = task->argv;
-	sandbox_run(arena, store, &request, &sandbox);
-	json_t *result = result_to_json(&sandbox.result, request.redactor);
-	sandbox_close(&sandbox);
+	struct sandbox *sandbox = sandbox_run(arena, store, &request);
+	json_t *result = result_to_json(sandbox_result(sandbox), request.redactor);
+	sandbox_close(sandbox);
 	return result;
 }
 

@@ -10,6 +10,7 @@
 #include "programs/image/setup_root.h"
 #include "rootfs/admit.h"
 #include "rootfs/seal.h"
+#include "workspace/scan/plan.h"
 
 struct build {
 	const struct invocation *call;

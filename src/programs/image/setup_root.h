@@ -3,7 +3,7 @@
 
 #include "programs/image/draft.h"
 #include "programs/image/pack.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/run.h"
 
 struct setup_root {
 	struct setup setup; /* first, so that its callback finds the rest */

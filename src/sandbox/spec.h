@@ -1,0 +1,58 @@
+/* What a caller asks of a sandbox. */
+#pragma once
+
+#include "admission/token_pool.h"
+#include "confine/identity.h"
+#include "policy/policy.h"
+#include "record/redact.h"
+
+struct observer;
+
+/* What becomes of staged changes when the sandbox ends. */
+enum disposal {
+	DISPOSAL_KEEP,
+	DISPOSAL_EXPORT,
+	DISPOSAL_DISCARD
+};
+
+/* In a set-up's run folder. The build holds its lock until the image is stored, or has failed. */
+#define SETUP_LOCK "building"
+
+/* What makes a sandbox the set-up of an image. */
+struct setup {
+	const char *root; /* a private copy of the base, which belongs to the identity */
+	struct identity identity;
+	/* Returns 1 if the root has grown by more than limits.disk, 0, or -1. */
+	int (*check_growth)(struct setup *setup, struct error *err);
+};
+
+/* A file that is put into a staged copy, in place of what is there. */
+struct seed {
+	const char *path; /* below the workspace */
+	int file;
+};
+
+struct run_spec {
+	const struct policy *policy;
+	struct redactor *redactor;
+	json_t *credentials; /* see credentials_find; NULL without a broker */
+	string_list argv;
+	const char *name;
+	const char *id;            /* that another host has given it, or NULL */
+	const char *batch, *task;  /* for the record; NULL outside a batch */
+	struct observer *observer; /* of an agent, or NULL */
+	struct token_pool tokens;  /* of its batch */
+	VEC(struct seed) seeds;
+	size_t capture_size; /* 0 passes the output through */
+	enum disposal disposal;
+	struct setup *setup; /* NULL for any other sandbox */
+	bool is_gateway;     /* it has no argv, and serves requests */
+	bool is_trial;       /* of `cordon verify`, so not the operator's last run */
+	bool is_attached;    /* it ends when stdin closes */
+	/* Called once a gateway takes requests. Returning false ends it. */
+	bool (*announce)(const char *id, void *listener);
+	/* If it is set, it is called once the run has its folder. Returning false refuses the
+	 * launch. */
+	bool (*created)(const char *id, void *listener);
+	void *listener;
+};
