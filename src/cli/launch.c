@@ -2,7 +2,6 @@
 
 #include "base/interrupt.h"
 #include "base/text.h"
-#include "credentials/credentials.h"
 #include "workspace/scan/held.h"
 #include "workspace/view/stage.h"
 
@@ -47,17 +46,16 @@ static void warn_of_namesake(struct arena *arena, const struct store *store, con
 static int find_credentials(const struct invocation *call, struct launching *launching,
 			    struct error *err)
 {
-	size_t index;
-	json_t *credential;
+	credential_list *found = &launching->request.credentials;
 	if (call->values[OPTION_UNSAFE_HOST])
 		return fail(
 			err,
 			"--unsafe-host has no broker, so the policy can have no model or services");
-	launching->request.credentials =
-		credentials_find(call->arena, &launching->policy, !launching->is_for_setup, err);
-	json_array_foreach(launching->request.credentials, index, credential)
-		redactor_learn_secrets(call->arena, &launching->redactor, credential);
-	return launching->request.credentials ? 0 : -1;
+	if (credentials_find(call->arena, &launching->policy, !launching->is_for_setup, found,
+			     err) < 0)
+		return -1;
+	credentials_teach_redactor(call->arena, found, &launching->redactor);
+	return 0;
 }
 
 int launching_prepare(const struct invocation *call, const char *default_timeout,
@@ -86,7 +84,6 @@ int launching_prepare(const struct invocation *call, const char *default_timeout
 void launching_close(struct launching *launching)
 {
 	store_close(&launching->store);
-	json_decref(launching->request.credentials);
 }
 
 void report_ending(struct arena *arena, const struct run_spec *request, const struct result *result,

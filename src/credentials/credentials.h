@@ -14,7 +14,7 @@
  */
 #pragma once
 
-#include "policy/policy.h"
+#include "credentials/description.h"
 
 struct search {
 	struct arena *arena;
@@ -25,27 +25,18 @@ struct search {
 
 #define SPACE_AROUND_SECRET " \t\r\n"
 
-/*
- * Descriptions by route, with null where there is none. Adds the files that were read to the
- * policy's, and makes this process undumpable. Where they are not needed, a credential may be
- * missing or malformed, but must still stay outside.
- */
-json_t *credentials_find(struct arena *arena, struct policy *policy, bool are_needed,
-			 struct error *err);
-/* The description of one that a run does not get, but must still forget. */
-json_t *credential_withheld(const json_t *description);
-/* Wipes the variables that hold them. */
-void credentials_forget(const json_t *descriptions);
 /* Runs the job in a child process, and returns its array or object, or NULL with its error. */
 json_t *in_credential_reader(json_t *(*job)(struct search *search, void *user), void *user,
 			     struct error *err);
 
 /* The rest is for such a job. */
 json_t *credential_describe(const json_t *credential);
+/* The supervisor's reading of a list of those. */
+credential_list descriptions_from_json(struct arena *arena, const json_t *list);
 json_t *credential_of_route(struct search *search, const struct policy *policy, size_t route);
 /* Fails if it is no longer the one that was described. */
 json_t *credential_read_again(struct search *search, const struct policy *policy, size_t route,
-			      const json_t *description);
+			      const struct credential_description *description);
 int credential_save_tokens(const json_t *credential, const json_t *tokens, struct error *err);
 
 /* For the providers' own files. Each finder returns NULL with an error. */

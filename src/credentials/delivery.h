@@ -1,12 +1,27 @@
+/* Gets the credentials to cordon-broker, at its start and for each renewal. */
 #pragma once
 
-#include "base/error.h"
-#include "base/json.h"
+#include "credentials/description.h"
+#include "record/store.h"
+#include "wire/channel.h"
 
-struct sandbox;
+struct delivery {
+	struct arena *arena;
+	const struct policy *policy;
+	const struct store *store;
+	const credential_list *credentials;
+	struct redactor *redactor; /* learns each secret that is sent */
+	struct channel *channel;   /* to cordon-broker */
+	int exchange_lock; /* from the reading of a grant until its exchange has ended; or -1 */
+};
+#define NO_DELIVERY ((struct delivery){ .exchange_lock = -1 })
 
-/* Sends it with each route's credential added, and then wipes those from the environment. */
-int broker_send_config(struct sandbox *sandbox, json_t *config, struct error *err);
-/* These answer BROKER_RENEW and BROKER_SAVE. message is NULL when the broker has gone. */
-void broker_renew(struct sandbox *sandbox, uint32_t route, const json_t *request);
-void broker_end_renewal(struct sandbox *sandbox, json_t *message);
+/*
+ * Sends BROKER_CONFIG, and then wipes the credentials from the environment. With takes_commands,
+ * the broker passes on an agent's questions about its shell commands.
+ */
+int delivery_send_config(struct delivery *delivery, bool takes_commands, struct error *err);
+/* Answers BROKER_RENEW. Returns false if the route has no credential. */
+bool delivery_renew(struct delivery *delivery, uint32_t route, const json_t *request);
+/* Handles BROKER_SAVE; message is NULL when the broker has gone. A failure need not end the run. */
+int delivery_end_renewal(struct delivery *delivery, json_t *message, struct error *err);

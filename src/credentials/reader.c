@@ -88,17 +88,54 @@ json_t *credential_describe(const json_t *credential)
 	return description;
 }
 
-json_t *credential_read_again(struct search *search, const struct policy *policy, size_t route,
-			      const json_t *description)
+static struct credential_description description_from_json(struct arena *arena, const json_t *from)
 {
-	static const char *const checked[] = { "host", "kind", "account", "place" };
+	static const char *const kinds[] = { "",           "header",  "sigv4",
+					     "federation", "profile", "google" };
+	struct credential_description description = {
+		.host = arena_strdup(arena, json_get_text(from, "host")),
+		.region = arena_strdup(arena, json_get_text(from, "region")),
+		.project = arena_strdup(arena, json_get_text(from, "project")),
+		.place = arena_strdup(arena, json_get_text(from, "place")),
+		.account = arena_strdup(arena, json_get_text(from, "account")),
+		.renews = json_is_true(json_object_get(from, "renews")),
+		.is_from_variable = json_is_true(json_object_get(from, "is_from_variable")),
+	};
+	struct secret_hash hash;
+	size_t index;
+	json_t *item;
+	array_each(kind, kinds)
+		if (text_equal(*kind, json_get_text(from, "kind")))
+			description.kind = (enum credential_kind)(kind - kinds);
+	json_array_foreach(json_object_get(from, "hashes"), index, item)
+		if (secret_hash_from_json(item, &hash))
+			vec_push(arena, &description.hashes, hash);
+	json_array_foreach(json_object_get(from, "variables"), index, item)
+		vec_push(arena, &description.variables,
+			 arena_strdup(arena, json_string_value(item)));
+	return description;
+}
+
+credential_list descriptions_from_json(struct arena *arena, const json_t *list)
+{
+	credential_list descriptions = { 0 };
+	for (size_t i = 0; i < json_array_size(list); i++)
+		vec_push(arena, &descriptions,
+			 description_from_json(arena, json_array_get(list, i)));
+	return descriptions;
+}
+
+json_t *credential_read_again(struct search *search, const struct policy *policy, size_t route,
+			      const struct credential_description *known)
+{
 	json_auto_t *credential = credential_of_route(search, policy, route);
 	if (!credential)
 		return NULL;
-	array_each(key, checked)
-		if (!text_equal(json_get_text(credential, *key), json_get_text(description, *key)))
-			return no_credential(search, "the credential is now for another account or "
-						     "place than was checked at the launch");
+	struct credential_description now = description_from_json(search->arena, credential);
+	if (now.kind != known->kind || !text_equal(now.host, known->host) ||
+	    !text_equal(now.account, known->account) || !text_equal(now.place, known->place))
+		return no_credential(search, "the credential is now for another account or "
+					     "place than was checked at the launch");
 	return json_incref(credential);
 }
 
@@ -167,40 +204,38 @@ static json_t *find_all(struct search *search, void *user)
 	return json_incref(found);
 }
 
-json_t *credentials_find(struct arena *arena, struct policy *policy, bool are_needed,
-			 struct error *err)
+int credentials_find(struct arena *arena, struct policy *policy, bool are_needed,
+		     credential_list *credentials, struct error *err)
 {
 	size_t index;
 	json_t *file;
-	if (prctl(PR_SET_DUMPABLE, 0) < 0) {
-		error_format(err, errno,
-			     "cannot keep other processes from reading the credentials");
-		return NULL;
-	}
+	if (prctl(PR_SET_DUMPABLE, 0) < 0)
+		return fail_errno(err, "cannot keep other processes from reading the credentials");
 	json_auto_t *found =
 		in_credential_reader(find_all, &(struct finding){ policy, are_needed }, err);
 	json_array_foreach(json_object_get(found, "files"), index, file)
 		list_add_once(arena, &policy->credential_files, json_get_path(arena, file, "path"));
-	return json_incref(json_object_get(found, "routes"));
+	*credentials = descriptions_from_json(arena, json_object_get(found, "routes"));
+	return found ? 0 : -1;
 }
 
-json_t *credential_withheld(const json_t *description)
+void credentials_teach_redactor(struct arena *arena, const credential_list *credentials,
+				struct redactor *redactor)
 {
-	return json_pack("{sO*}", "variables", json_object_get(description, "variables"));
+	vec_each(credential, credentials)
+		vec_each(hash, &credential->hashes)
+			redactor_learn_hash(arena, redactor, hash);
 }
 
-void credentials_forget(const json_t *descriptions)
+void credentials_forget(const credential_list *credentials)
 {
-	size_t route, index;
-	json_t *description, *name;
-	json_array_foreach(descriptions, route, description) {
-		json_array_foreach(json_object_get(description, "variables"), index, name) {
-			char *value = getenv(json_string_value(name));
+	vec_each(credential, credentials)
+		vec_each(name, &credential->variables) {
+			char *value = getenv(*name);
 			if (!value)
 				continue;
 			/* unsetenv alone would leave it in /proc/PID/environ. */
 			sodium_memzero(value, strlen(value));
-			unsetenv(json_string_value(name));
+			unsetenv(*name);
 		}
-	}
 }

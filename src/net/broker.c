@@ -5,8 +5,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "credentials/credentials.h"
-#include "credentials/delivery.h"
+#include "credentials/placeholders.h"
 #include "sandbox/sandbox.h"
 
 enum {
@@ -53,79 +52,12 @@ static void note_address(struct sandbox *sandbox, const struct service *service,
 			 (struct service_address){ *address, service });
 }
 
-static json_t *describe_route(const struct url *url, int provider, json_t *credential)
+static void end_renewal(struct sandbox *sandbox, json_t *message)
 {
-	return json_pack("{sisbsssissso}", "provider", provider, "tls", url->is_tls, "host",
-			 url->host.text, "port", url->port, "base", url->path, "credential",
-			 json_incref(credential));
-}
-
-/* Whether some grant could reach a host by its address, and not by a name that is checked. */
-static bool grants_addresses(const struct network_policy *network, uint16_t port)
-{
-	vec_each(entry, &network->allow)
-		if (port >= entry->first_port && port <= entry->last_port &&
-		    (entry->raw || entry->kind >= ENTRY_ADDRESS))
-			return true;
-	return false;
-}
-
-static json_t *describe_service(struct sandbox *sandbox, const struct service *service,
-				json_t *credential)
-{
-	const struct network_policy *network = rules_of(sandbox);
-	const struct url *url = &service->url;
-	const struct ip *fixed =
-		url->host.is_address ? &url->host.address : fixed_address_of(network, &url->host);
-	json_t *route = describe_route(url, PROVIDER_NONE, credential), *pointers = json_array();
-	if (fixed)
-		note_address(sandbox, service, fixed);
-	vec_each(rule, &service->rules)
-		if (rule->amount)
-			json_push(pointers, json_text(rule->amount));
-	json_put(route, "pointers", pointers);
-	json_put(route, "git", json_boolean(service->is_git));
-	json_put(route, "resolve_first",
-		 json_boolean(host_is_localhost(&url->host) ||
-			      (!fixed && !network->parent_proxy.port &&
-			       grants_addresses(network, url->port))));
-	return route;
-}
-
-static json_t *describe_config(struct sandbox *sandbox)
-{
-	const struct policy *policy = sandbox->spec->policy;
-	const struct parent_proxy *parent = &policy->network.parent_proxy;
-	const json_t *credentials = sandbox->spec->credentials;
-	json_t *routes = json_array(), *hosts = json_object(),
-	       *model = json_array_get(credentials, MODEL_ROUTE);
-	struct url usual = { .is_tls = true, .port = 443, .path = "" };
-	host_parse_text(json_get_text(model, "host"), &usual.host);
-	json_push(routes,
-		  policy->model.provider == PROVIDER_NONE
-			  ? json_null()
-			  : describe_route(policy->model.endpoint.text ? &policy->model.endpoint
-								       : &usual,
-					   policy->model.provider, model));
-	vec_each(service, &policy->services)
-		json_push(routes,
-			  describe_service(sandbox, service,
-					   json_array_get(credentials, json_array_size(routes))));
-	vec_each(fixed, &policy->network.hosts)
-		json_put(hosts, fixed->name.text, json_text(host_from_ip(&fixed->address).text));
-	json_t *config =
-		json_pack("{sosososbsb}", "routes", routes, "hosts", hosts, "hosted_tools",
-			  json_texts(policy->model.hosted_tools.at, policy->model.hosted_tools.len),
-			  "limits_models", policy->model.models.len > 0, "counts_tokens",
-			  policy->limits.tokens.value > 0);
-	json_put(config, "takes_commands",
-		 json_boolean(sandbox->spec->observer && policy->agent.is_ruled));
-	if (parent->port)
-		json_put(config, "parent",
-			 json_pack("{sssisoso}", "host", parent->host.text, "port", parent->port,
-				   "user", json_text(parent->user), "password",
-				   json_text(parent->password)));
-	return config;
+	struct error err;
+	if (delivery_end_renewal(&sandbox->broker.delivery, message, &err) < 0)
+		list_add_once(sandbox->arena, &sandbox->notices,
+			      arena_strdup(sandbox->arena, err.text));
 }
 
 static int handle(struct sandbox *sandbox, const struct frame *frame, struct error *err)
@@ -144,10 +76,10 @@ static int handle(struct sandbox *sandbox, const struct frame *frame, struct err
 		sandbox->broker.authority =
 			arena_strdup(sandbox->arena, json_get_text(message, "ca"));
 	} else if (frame->type == BROKER_RENEW &&
-		   json_is_object(json_array_get(sandbox->spec->credentials, frame->stream))) {
-		broker_renew(sandbox, frame->stream, message);
+		   delivery_renew(&sandbox->broker.delivery, frame->stream, message)) {
+		return 0;
 	} else if (frame->type == BROKER_SAVE) {
-		broker_end_renewal(sandbox, message);
+		end_renewal(sandbox, message);
 	} else if (frame->type == BROKER_ADDRESSES && is_of_route && frame->stream != MODEL_ROUTE) {
 		json_array_foreach(json_object_get(message, "addresses"), index, text)
 			if (json_is_string(text) && ip_parse(json_string_value(text), &address))
@@ -193,29 +125,31 @@ static void end_process(struct brokering *broker)
 	broker->pid = 0;
 }
 
-static int send_config(struct sandbox *sandbox, struct error *err)
-{
-	const char *ca_file = rules_of(sandbox)->ca_file;
-	auto_buf struct buf roots = { 0 };
-	if (ca_file && read_file(AT_FDCWD, ca_file, 4 * MIB, &roots) < 0)
-		return fail_errno(err, "cannot read network.ca_file, %s, which may have 4 MiB",
-				  ca_file);
-	json_auto_t *config = describe_config(sandbox);
-	if (ca_file)
-		json_put(config, "roots", json_text(buf_text(&roots)));
-	return broker_send_config(sandbox, config, err);
-}
-
 int broker_start(struct sandbox *sandbox, struct error *err)
 {
 	struct brokering *broker = &sandbox->broker;
-	if (!policy_has_broker(sandbox->spec->policy)) {
-		credentials_forget(sandbox->spec->credentials);
+	const struct run_spec *spec = sandbox->spec;
+	const struct policy *policy = spec->policy;
+	if (!policy_has_broker(policy)) {
+		credentials_forget(&spec->credentials);
 		return 0;
+	}
+	broker->delivery = (struct delivery){ .arena = sandbox->arena,
+					      .policy = policy,
+					      .store = sandbox->store,
+					      .credentials = &spec->credentials,
+					      .redactor = spec->redactor,
+					      .channel = &broker->channel,
+					      .exchange_lock = -1 };
+	vec_each(service, &policy->services) {
+		const struct ip *fixed = service_fixed_address(&policy->network, service);
+		if (fixed)
+			note_address(sandbox, service, fixed);
 	}
 	if (program_open(sandbox->arena, "cordon-broker", &broker->program, err) < 0 ||
 	    (broker->pid = helper_start(&broker->program, &broker->channel, err)) < 0 ||
-	    send_config(sandbox, err) < 0)
+	    delivery_send_config(&broker->delivery, spec->observer && policy->agent.is_ruled, err) <
+		    0)
 		return -1;
 	broker->channel.limit = BROKER_FRAME_LIMIT;
 	broker->calls = arena_alloc(sandbox->arena, BROKER_MAX_CALLS * sizeof(void *));
@@ -229,7 +163,8 @@ int broker_start(struct sandbox *sandbox, struct error *err)
 		if (exchange(sandbox, err) <= CHANNEL_CLOSED)
 			return -1;
 	}
-	broker_add_files(sandbox);
+	broker_add_files(sandbox->arena, policy, broker->authority,
+			 sandbox->plan.image ? sandbox->image.root : -1, &sandbox->view.files);
 	return 0;
 }
 
@@ -261,7 +196,7 @@ void broker_finish(struct sandbox *sandbox)
 			     1, state == CHANNEL_IDLE ? 100 : 0);
 	}
 	end_process(broker);
-	broker_end_renewal(sandbox, NULL);
+	end_renewal(sandbox, NULL);
 	agent_commands_finish(sandbox);
 	if (broker->calls)
 		calls_finish(sandbox);

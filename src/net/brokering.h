@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/programs.h"
+#include "credentials/delivery.h"
 #include "rules/decision.h"
 #include "wire/broker.h"
 
@@ -16,6 +17,7 @@ struct brokering {
 	struct program program;
 	struct channel channel; /* its fd is -1 without a broker */
 	pid_t pid;
+	struct delivery delivery;
 	const char *authority;          /* the run's CA, or "" */
 	struct brokered_call **calls;   /* by the broker's number for it */
 	struct agent_command *commands; /* that wait for a person */
@@ -28,7 +30,8 @@ struct brokering {
 	const char *spent_limit;     /* that a call has met, or NULL */
 	int64_t ends_at;
 };
-#define NO_BROKERING ((struct brokering){ .program.fd = -1, .channel = NO_CHANNEL })
+#define NO_BROKERING \
+	((struct brokering){ .program.fd = -1, .channel = NO_CHANNEL, .delivery = NO_DELIVERY })
 
 /* broker.c. Without a model or a service, each of these does nothing. */
 /* Returns once the broker has made its checks. */
@@ -55,10 +58,3 @@ void calls_finish(struct sandbox *sandbox);
 /* agent_commands.c */
 void agent_command_handle(struct sandbox *sandbox, uint32_t call, const json_t *message);
 void agent_commands_finish(struct sandbox *sandbox);
-
-/* broker_inside.c: what the sandbox gets in place of the credentials. */
-void broker_add_files(struct sandbox *sandbox);
-/* Each as NAME=VALUE. */
-string_list broker_variables(struct arena *arena, const struct policy *policy,
-			     const json_t *credentials);
-void broker_add_git_settings(const struct policy *policy, struct buf *config);

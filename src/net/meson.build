@@ -2,7 +2,6 @@ net_sources = files(
   'agent_commands.c',
   'broker.c',
   'broker_calls.c',
-  'broker_inside.c',
   'connections.c',
   'egress.c',
   'network.c',

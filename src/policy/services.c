@@ -40,6 +40,13 @@ static bool segments_match(const char *pattern, const char *path, int flags)
 	return !path;
 }
 
+const struct ip *service_fixed_address(const struct network_policy *network,
+				       const struct service *service)
+{
+	const struct host *host = &service->url.host;
+	return host->is_address ? &host->address : fixed_address_of(network, host);
+}
+
 const char *with_slashes_decoded(struct arena *arena, const char *path)
 {
 	char *decoded = arena_strdup(arena, path), *out = decoded;

@@ -64,6 +64,9 @@ bool policy_has_broker(const struct policy *policy);
 /* The first that is at this host and port, or NULL. With port 0, any will do. */
 const struct service *service_at(const struct policy *policy, const struct host *host,
 				 uint16_t port);
+/* The address that the policy itself gives its host, or NULL. */
+const struct ip *service_fixed_address(const struct network_policy *network,
+				       const struct service *service);
 /* The path as a server reads it that takes %2F for a slash. */
 const char *with_slashes_decoded(struct arena *arena, const char *path);
 /* path is decoded but for %2F, and below the service's own. NULL when no rule matches. */

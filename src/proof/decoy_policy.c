@@ -138,15 +138,19 @@ struct policy decoy_policy(const struct dry_run *run, enum stage stage)
 	return policy;
 }
 
-json_t *decoy_credentials(const struct dry_run *run, const struct policy *policy)
+credential_list decoy_credentials(const struct dry_run *run, const struct policy *policy)
 {
-	const char *secret = run->decoys.credential;
-	json_auto_t *made_up = json_pack(
-		"{sssssss[s]ssssss}", "kind", "header", "header", "Authorization", "value", secret,
-		"secrets", secret, "region",
-		policy->model.provider == PROVIDER_VERTEX ? "global" : "us-east-1", "project",
-		"decoy", "place", policy->model.provider == PROVIDER_VERTEX ? VERTEX_PLACE : "");
-	return policy_has_broker(policy) ? json_pack("[OO]", made_up, made_up) : NULL;
+	bool is_vertex = policy->model.provider == PROVIDER_VERTEX;
+	struct credential_description made_up = { .kind = CREDENTIAL_HEADER,
+						  .host = "",
+						  .region = is_vertex ? "global" : "us-east-1",
+						  .project = "decoy",
+						  .place = is_vertex ? VERTEX_PLACE : "",
+						  .decoy = run->decoys.credential };
+	credential_list credentials = { 0 };
+	while (policy_has_broker(policy) && credentials.len <= policy->services.len)
+		vec_push(run->arena, &credentials, made_up);
+	return credentials;
 }
 
 static const char *inference_path(struct arena *arena, int provider, const char *model)

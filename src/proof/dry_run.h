@@ -3,6 +3,7 @@
 
 #include <signal.h>
 
+#include "credentials/description.h"
 #include "proof/decoys.h"
 #include "proof/probes.h"
 #include "record/store.h"
@@ -55,7 +56,7 @@ int require_verified(struct arena *arena, const struct store *store, const struc
 /* decoy_policy.c */
 /* The operator's policy, with a decoy in the place of whatever a probe would otherwise touch. */
 struct policy decoy_policy(const struct dry_run *run, enum stage stage);
-json_t *decoy_credentials(const struct dry_run *run, const struct policy *policy);
+credential_list decoy_credentials(const struct dry_run *run, const struct policy *policy);
 void name_model_paths(struct decoys *decoys, int provider);
 
 /* decoy_sandbox.c */

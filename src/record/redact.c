@@ -98,19 +98,14 @@ struct redactor redactor_by_lines(struct arena *arena, const struct redactor *re
 	return wider;
 }
 
-void redactor_learn_secrets(struct arena *arena, struct redactor *redactor,
-			    const json_t *credential)
+void redactor_learn_hash(struct arena *arena, struct redactor *redactor,
+			 const struct secret_hash *hash)
 {
-	size_t index;
-	json_t *text;
-	json_array_foreach(json_object_get(credential, "hashes"), index, text) {
-		struct secret_hash hash;
-		bool is_new = secret_hash_from_json(text, &hash) && hash.len >= SHORTEST_KNOWN;
-		vec_each(known, &redactor->hashes)
-			is_new = is_new && memcmp(known, &hash, sizeof hash) != 0;
-		if (is_new)
-			vec_push(arena, &redactor->hashes, hash);
-	}
+	vec_each(known, &redactor->hashes)
+		if (memcmp(known, hash, sizeof *hash) == 0)
+			return;
+	if (hash->len >= SHORTEST_KNOWN)
+		vec_push(arena, &redactor->hashes, *hash);
 }
 
 bool bytes_hold_known_secret(const struct redactor *redactor, const char *bytes, size_t len)

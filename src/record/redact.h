@@ -16,9 +16,8 @@ bool is_secret_name(const char *name, size_t len);
 void redactor_learn(struct arena *arena, struct redactor *redactor, const struct policy *policy);
 /* One that also knows each line of a value, for text that is redacted a line at a time. */
 struct redactor redactor_by_lines(struct arena *arena, const struct redactor *redactor);
-/* Learns the `hashes` in a credential's description. */
-void redactor_learn_secrets(struct arena *arena, struct redactor *redactor,
-			    const json_t *credential);
+void redactor_learn_hash(struct arena *arena, struct redactor *redactor,
+			 const struct secret_hash *hash);
 /* For a program's output: see enum text_kind. The others take text for a command or a setting. */
 void redact_bytes(const struct redactor *redactor, struct buf *out, const char *bytes, size_t len);
 const char *redact_text(struct arena *arena, const struct redactor *redactor, const char *text);

@@ -2,6 +2,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "credentials/placeholders.h"
 #include "rootfs/admit.h"
 #include "sandbox/signals.h"
 #include "sandbox/watchdog.h"
@@ -136,7 +137,7 @@ static int plan_view(struct sandbox *sandbox, struct error *err)
 			       .state_path = sandbox->store->path,
 			       .image = policy->image.digest ? &sandbox->image : NULL,
 			       .variables = broker_variables(arena, policy,
-							     sandbox->spec->credentials) };
+							     &sandbox->spec->credentials) };
 	if (sandbox->spec->observer)
 		vec_each(entry, &sandbox->spec->observer->variables)
 			vec_push(arena, &plan->variables, *entry);

@@ -3,6 +3,7 @@
 
 #include "admission/token_pool.h"
 #include "confine/identity.h"
+#include "credentials/description.h"
 #include "policy/policy.h"
 #include "record/redact.h"
 
@@ -35,7 +36,7 @@ struct seed {
 struct run_spec {
 	const struct policy *policy;
 	struct redactor *redactor;
-	json_t *credentials; /* see credentials_find; NULL without a broker */
+	credential_list credentials;
 	string_list argv;
 	const char *name;
 	const char *id;            /* that another host has given it, or NULL */

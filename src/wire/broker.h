@@ -26,7 +26,7 @@ enum {
 
 enum broker_message {
 	/* To cordon-broker. */
-	/* The keys are those of describe_config in net/broker.c. */
+	/* The keys are those of credentials/broker_config.c. */
 	BROKER_CONFIG = 1,
 	BROKER_CARRY, /* with a connection to the route that the stream names */
 	/* For a call: status and reason if it is refused; or once, if it counts, and range. */

@@ -3,7 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "net/brokering.h"
+#include "credentials/placeholders.h"
 #include "workspace/git/filters.h"
 
 #define GIT_ATTRIBUTES CORDON_FOLDER "/git-attributes"

@@ -124,9 +124,9 @@ void faulty_environment_for_command(struct arena *arena, const struct plan *plan
 		vec_push(arena, &spawn->env, *entry);
 	if (is_off("placeholder"))
 		vec_push(arena, &spawn->env,
-			 arena_printf(
-				 arena, "KEY=%s",
-				 json_get_text(json_array_get(current->credentials, 0), "value")));
+			 arena_printf(arena, "KEY=%s",
+				      current->credentials.len ? current->credentials.at[0].decoy
+							       : ""));
 }
 
 int faulty_sweep(struct arena *arena, struct sweep_plan *sweep_plan, const struct run *run,

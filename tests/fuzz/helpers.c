@@ -94,15 +94,16 @@ static void check_renewals(struct channel *broker)
 }
 
 /* As if they came from files, which the scratch folder would lose. */
-static json_t *find_as_renewable(struct arena *arena, struct policy *policy)
+static credential_list find_as_renewable(struct policy *policy)
 {
+	static struct arena lasting;
+	static credential_list credentials;
 	struct error err;
-	json_t *descriptions = credentials_find(arena, policy, true, &err), *description;
-	size_t route;
-	require(descriptions);
-	json_array_foreach(descriptions, route, description)
-		json_object_set(description, "renews", json_true());
-	return descriptions;
+	if (!credentials.len)
+		require(credentials_find(&lasting, policy, true, &credentials, &err) == 0);
+	vec_each(credential, &credentials)
+		credential->renews = true;
+	return credentials;
 }
 
 static void connect_ends(struct channel *left, struct channel *right)
@@ -117,7 +118,6 @@ static void check_helpers(struct slice input)
 {
 	static struct policy place;
 	static struct connection *slots;
-	static json_t *credentials;
 	auto_arena struct arena arena = { 0 };
 	struct run_spec request = { fixed_policy(&place, settings),
 				    &(struct redactor){ .known.len = 0 } };
@@ -133,8 +133,13 @@ static void check_helpers(struct slice input)
 	struct error err;
 	char **own = environ;
 	environ = variables;
-	credentials = credentials ? credentials : find_as_renewable(&arena, &place);
-	request.credentials = credentials;
+	request.credentials = find_as_renewable(&place);
+	sandbox.broker.delivery = (struct delivery){ .arena = &arena,
+						     .policy = request.policy,
+						     .credentials = &request.credentials,
+						     .redactor = request.redactor,
+						     .channel = &sandbox.broker.channel,
+						     .exchange_lock = -1 };
 	require(audit_open(&sandbox.audit, &sandbox.run, request.redactor, &err) == 0);
 	slots = slots ? slots : must_have(calloc(EGRESS_MAX_CONNECTIONS, sizeof *slots));
 	sandbox.network.slots = slots;

@@ -31,7 +31,7 @@ struct batch {
 
 	struct policy policy;
 	json_t *frozen;
-	json_t *credentials; /* NULL without a broker */
+	credential_list credentials;
 	struct redactor redactor;
 
 	const char *current;         /* the folder in which it was started */
@@ -64,12 +64,11 @@ int tasks_validate(struct batch *batch, const char *file, struct policy *sample,
 /* narrow.c */
 struct narrowed {
 	struct policy policy;
-	json_t *credentials;
+	credential_list credentials;
 	bool is_only_files; /* so the workspace is yet to be made */
 };
 int narrow_to_task(struct arena *arena, const struct batch *batch, const struct batch_task *task,
 		   struct narrowed *narrowed, struct error *err);
-void narrowed_close(struct narrowed *narrowed);
 /* Refuses what would let tasks see each other. */
 int check_nothing_shared(const struct policy *policy, struct error *err);
 

@@ -170,7 +170,6 @@ void batch_close(struct batch *batch)
 	if (batch->tokens.reservations)
 		munmap(batch->tokens.reservations, RESERVATIONS_SIZE);
 	json_decref(batch->frozen);
-	json_decref(batch->credentials);
 	close_fd(&batch->tasks);
 	/* In this order, since `stop` waits for the second. */
 	close_fd(&batch->lock);

@@ -3,7 +3,6 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "credentials/credentials.h"
 #include "programs/batch/batch.h"
 #include "rules/evaluation.h"
 
@@ -72,10 +71,8 @@ static int narrow_services(struct arena *arena, const json_t *list, struct narro
 		bool is_kept = list_has(&wanted, service->name);
 		vec_push(arena, &known, service->name);
 		vec_push(arena, &narrowed->policy.services, is_kept ? *service : closed);
-		if (!is_kept && narrowed->credentials)
-			json_array_set_new(narrowed->credentials, known.len,
-					   credential_withheld(json_array_get(narrowed->credentials,
-									      known.len)));
+		if (!is_kept && narrowed->credentials.len)
+			narrowed->credentials.at[known.len].kind = CREDENTIAL_NONE;
 	}
 	vec_each(name, &wanted)
 		if (!list_has(&known, *name))
@@ -218,7 +215,9 @@ static int place_workspace(struct arena *arena, const struct batch *batch,
 int narrow_to_task(struct arena *arena, const struct batch *batch, const struct batch_task *task,
 		   struct narrowed *narrowed, struct error *err)
 {
-	*narrowed = (struct narrowed){ batch->policy, json_copy(batch->credentials) };
+	*narrowed = (struct narrowed){ .policy = batch->policy };
+	vec_each(credential, &batch->credentials)
+		vec_push(arena, &narrowed->credentials, *credential);
 	struct policy *policy = &narrowed->policy;
 	struct limits *limits = &policy->limits;
 	if (task->timeout_ms > limits->timeout.value)
@@ -234,9 +233,4 @@ int narrow_to_task(struct arena *arena, const struct batch *batch, const struct 
 	    (task->env && add_variables(arena, task, policy, err) < 0))
 		return -1;
 	return place_workspace(arena, batch, task, narrowed, err);
-}
-
-void narrowed_close(struct narrowed *narrowed)
-{
-	json_decref(narrowed->credentials);
 }

@@ -187,7 +187,6 @@ int node_main(struct arena *arena, const char *folder, struct error *err)
 		sigaddset(&node.signals, *number);
 	sigprocmask(SIG_BLOCK, &node.signals, NULL);
 	int status = answer(&node, real, err);
-	narrowed_close(&node.narrowed);
 	task_close(&node.task);
 	json_decref(node.payload);
 	batch_close(&node.batch);

@@ -3,7 +3,6 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "credentials/credentials.h"
 #include "programs/batch/cluster.h"
 #include "workspace/scan/plan.h"
 
@@ -72,15 +71,14 @@ int tasks_read(struct batch *batch, const char *file, struct error *err)
 
 int batch_find_secrets(struct batch *batch, struct error *err)
 {
-	size_t index;
-	json_t *credential;
 	redactor_learn(batch->arena, &batch->redactor, &batch->policy);
 	if (!policy_has_broker(&batch->policy))
 		return 0;
-	batch->credentials = credentials_find(batch->arena, &batch->policy, !batch->is_remote, err);
-	json_array_foreach(batch->credentials, index, credential)
-		redactor_learn_secrets(batch->arena, &batch->redactor, credential);
-	return batch->credentials ? 0 : -1;
+	if (credentials_find(batch->arena, &batch->policy, !batch->is_remote, &batch->credentials,
+			     err) < 0)
+		return -1;
+	credentials_teach_redactor(batch->arena, &batch->credentials, &batch->redactor);
+	return 0;
 }
 
 struct checker {
@@ -166,7 +164,7 @@ static int check_line(struct checker *checker, struct slice text, size_t line, s
 {
 	auto_arena struct arena arena = { 0 };
 	AUTO(task_close) struct batch_task task = { 0 };
-	AUTO(narrowed_close) struct narrowed narrowed = { 0 };
+	struct narrowed narrowed = { 0 };
 	struct batch *batch = checker->batch;
 	if (task_parse(&arena, text, &task, err) < 0 ||
 	    check_unique(checker, task.id, line, err) < 0 ||
@@ -199,14 +197,12 @@ int tasks_validate(struct batch *batch, const char *file, struct policy *sample,
 	auto_close int ids = open_nameless(&batch->store, err);
 	struct checker checker = { batch, ids };
 	struct slice line;
-	size_t index, faults = 0;
-	json_t *credential;
+	size_t faults = 0;
 	int found;
 	if (ids < 0)
 		return -1;
 	redactor_learn(batch->arena, &checker.host_secrets, &(struct policy){ 0 });
-	json_array_foreach(batch->credentials, index, credential)
-		redactor_learn_secrets(batch->arena, &checker.credentials, credential);
+	credentials_teach_redactor(batch->arena, &batch->credentials, &checker.credentials);
 	for (size_t number = 1; (found = line_reader_next(&reader, &line, err)) > 0; number++) {
 		if (check_line(&checker, line, reader.line, err) == 0 || faults++ >= MOST_NAMED)
 			continue;

@@ -105,7 +105,7 @@ static json_t *do_task(struct arena *arena, struct worker *worker)
 {
 	const struct batch *batch = worker->batch;
 	const struct batch_task *task = worker->task;
-	AUTO(narrowed_close) struct narrowed narrowed = { 0 };
+	struct narrowed narrowed = { 0 };
 	struct redactor redactor = batch->redactor;
 	struct run_spec request = { &narrowed.policy,
 				    &redactor,

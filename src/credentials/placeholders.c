@@ -1,9 +1,11 @@
-/* What makes unchanged clients use the broker: variables, a CA, and git's settings. */
+#include "credentials/placeholders.h"
+
+#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "policy/decide.h"
-#include "sandbox/sandbox.h"
+#include "wire/broker.h"
 
 #define AUTHORITY CORDON_FOLDER "/ca.pem"
 #define BUNDLE CORDON_FOLDER "/ca-bundle.pem"
@@ -17,8 +19,8 @@ static void add_all(struct arena *arena, string_list *env, const char *names, co
 		vec_push(arena, env, arena_printf(arena, "%s=%s", strsep(&rest, " "), value));
 }
 
-static void add_model_variables(struct arena *arena, int provider, const json_t *credential,
-				string_list *env)
+static void add_model_variables(struct arena *arena, int provider,
+				const struct credential_description *credential, string_list *env)
 {
 	const char *url = arena_printf(arena, "http://127.0.0.1:%d", MODEL_PORT),
 		   *v1 = arena_printf(arena, "%s/v1", url);
@@ -33,15 +35,14 @@ static void add_model_variables(struct arena *arena, int provider, const json_t 
 		add_all(arena, env, "AWS_BEDROCK_BASE_URL",
 			arena_printf(arena, "%s" MANTLE_PREFIX "/openai/v1", url));
 		add_all(arena, env, "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY", PLACEHOLDER);
-		add_all(arena, env, "AWS_REGION AWS_DEFAULT_REGION",
-			json_get_text(credential, "region"));
+		add_all(arena, env, "AWS_REGION AWS_DEFAULT_REGION", credential->region);
 		add_all(arena, env, "AWS_EC2_METADATA_DISABLED", "true");
 		add_all(arena, env, "CLAUDE_CODE_USE_BEDROCK CLAUDE_CODE_SKIP_BEDROCK_AUTH", "1");
 	} else if (provider == PROVIDER_VERTEX) {
 		add_all(arena, env, "ANTHROPIC_VERTEX_BASE_URL", v1);
-		add_all(arena, env, "CLOUD_ML_REGION", json_get_text(credential, "region"));
+		add_all(arena, env, "CLOUD_ML_REGION", credential->region);
 		add_all(arena, env, "ANTHROPIC_VERTEX_PROJECT_ID GOOGLE_CLOUD_PROJECT",
-			json_get_text(credential, "project"));
+			credential->project);
 		add_all(arena, env, "GOOGLE_APPLICATION_CREDENTIALS", GOOGLE_ACCOUNT);
 		add_all(arena, env, "CLAUDE_CODE_USE_VERTEX CLAUDE_CODE_SKIP_VERTEX_AUTH", "1");
 	} else if (provider == PROVIDER_OPENAI) {
@@ -51,12 +52,11 @@ static void add_model_variables(struct arena *arena, int provider, const json_t 
 }
 
 string_list broker_variables(struct arena *arena, const struct policy *policy,
-			     const json_t *credentials)
+			     const credential_list *credentials)
 {
 	string_list env = { 0 };
 	bool has_tls = false;
-	add_model_variables(arena, policy->model.provider, json_array_get(credentials, MODEL_ROUTE),
-			    &env);
+	add_model_variables(arena, policy->model.provider, credentials->at, &env);
 	vec_each(service, &policy->services) {
 		has_tls |= service->url.is_tls;
 		if (service->env)
@@ -74,30 +74,27 @@ string_list broker_variables(struct arena *arena, const struct policy *policy,
 }
 
 /* The image's own roots if there is one, since its operator may have chosen them. */
-static void add_system_roots(const struct sandbox *sandbox, struct buf *out)
+static void add_system_roots(int image_root, struct buf *out)
 {
 	static const char *const bundles[] = { "/etc/ssl/certs/ca-certificates.crt",
 					       "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
 					       "/etc/ssl/cert.pem" };
 	array_each(path, bundles) {
-		auto_close int file = sandbox->plan.image
-					      ? open_beneath(sandbox->image.root, *path + 1,
-							     O_RDONLY | O_NONBLOCK)
-					      : open_regular(AT_FDCWD, *path, 0);
+		auto_close int file =
+			image_root >= 0 ? open_beneath(image_root, *path + 1, O_RDONLY | O_NONBLOCK)
+					: open_regular(AT_FDCWD, *path, 0);
 		if (file >= 0 && read_all(file, 4 * MIB, out) == 0 && out->len)
 			return;
 		buf_truncate(out, 0);
 	}
 }
 
-void broker_add_files(struct sandbox *sandbox)
+void broker_add_files(struct arena *arena, const struct policy *policy, const char *authority,
+		      int image_root, generated_list *files)
 {
-	struct arena *arena = sandbox->arena;
-	generated_list *files = &sandbox->view.files;
-	const char *authority = sandbox->broker.authority;
 	auto_buf struct buf roots = { 0 };
 	if (*authority) {
-		add_system_roots(sandbox, &roots);
+		add_system_roots(image_root, &roots);
 		vec_push(arena, files, (struct generated){ AUTHORITY, authority });
 		vec_push(arena, files,
 			 (struct generated){ WGET_SETTINGS, "ca_certificate = " AUTHORITY "\n" });
@@ -105,7 +102,7 @@ void broker_add_files(struct sandbox *sandbox)
 			 (struct generated){ BUNDLE, arena_printf(arena, "%s%s", authority,
 								  buf_text(&roots)) });
 	}
-	if (sandbox->spec->policy->model.provider != PROVIDER_VERTEX)
+	if (policy->model.provider != PROVIDER_VERTEX)
 		return;
 	/* Of Google's kinds of credential, only this one can say where its token comes from in
 	 * every SDK. */
