@@ -7,6 +7,7 @@
 #include "confine/cgroup.h"
 #include "programs/batch/cluster.h"
 #include "programs/batch/frozen.h"
+#include "runtime/runtime.h"
 #include "workspace/scan/plan.h"
 
 #define LARGEST_CAPTURE (256 * MIB)
@@ -45,7 +46,7 @@ static int load_policy(const struct invocation *call, struct policy *policy, str
 {
 	struct policy_source source = call->policy;
 	source.is_for_agent = true;
-	return policy_load(call->arena, &source, policy, err);
+	return policy_load(call->arena, all_runtimes, &source, policy, err);
 }
 
 static int check_all(struct batch *batch, const char *file, struct error *err)

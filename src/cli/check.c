@@ -3,6 +3,7 @@
 #include "cli/cli.h"
 #include "record/redact.h"
 #include "rootfs/admit.h"
+#include "runtime/runtime.h"
 #include "workspace/scan/plan.h"
 
 json_t *policy_to_report(struct arena *arena, const struct policy *policy)
@@ -28,7 +29,7 @@ void warn_of_unused_policy(const struct invocation *call)
 int load_policy_to_report(const struct invocation *call, struct policy *policy, struct error *err)
 {
 	warn_of_unused_policy(call);
-	return policy_load(call->arena, &call->policy, policy, err);
+	return policy_load(call->arena, all_runtimes, &call->policy, policy, err);
 }
 
 int open_image_to_report(const struct invocation *call, const struct policy *policy,
@@ -46,11 +47,11 @@ int command_check(const struct invocation *call, struct error *err)
 	auto_buf struct buf text = { 0 };
 	struct policy policy;
 	if (call->values[OPTION_SCHEMA]) {
-		json_auto_t *schema = policy_schema();
+		json_auto_t *schema = policy_schema(all_runtimes);
 		json_dumpf(schema, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
 		buf_add_byte(&text, '\n');
 	} else if (call->values[OPTION_KEYS]) {
-		policy_add_reference(&text);
+		policy_add_reference(&text, all_runtimes);
 	} else {
 		struct plan plan = { .policy = &policy };
 		AUTO(image_close) struct image image = NO_IMAGE;

@@ -13,6 +13,7 @@
 #include "cli/templates.h"
 #include "policy/keys.h"
 #include "record/batches.h"
+#include "runtime/runtime.h"
 
 struct completion {
 	struct arena *arena;
@@ -60,9 +61,11 @@ static void offer_stored(struct completion *out, const char *folder, const char 
 
 static void offer_runtimes(struct completion *out, const char *start)
 {
-	const struct known_runtime *runtime;
-	for (size_t i = 0; (runtime = known_runtime_at(i)); i++)
-		offer(out, start, runtime->name, "");
+	for (runtime_table row = all_runtimes; *row; row++)
+		offer(out, start,
+		      arena_printf(out->arena, "%s%s", (*row)->name,
+				   (*row)->has_variants ? ":" : ""),
+		      "");
 }
 
 static void offer_values_of_key(struct completion *out, const char *name, const char *start)

@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 #include "proof/container.h"
 #include "proof/host.h"
+#include "runtime/runtime.h"
 
 enum {
 	REPORT_VERSION = 1
@@ -19,7 +20,7 @@ static void print_trial(const struct trial *trial)
 {
 	if (!trial->cause) {
 		bool is_shared = trial->tier == TIER_CONTAINER &&
-				 !known_runtime_named(trial->runtime)->needs_kernel;
+				 !runtime_named(trial->runtime)->traits.needs_kernel;
 		print_line("%s (%s): works, on %s kernel %s", tier_names[trial->tier],
 			   trial->runtime, is_shared ? "the host's" : "its own", trial->kernel);
 		return;
@@ -32,10 +33,11 @@ static void print_trial(const struct trial *trial)
 static int choose_trials(struct arena *arena, const char *named, trial_list *trials,
 			 struct error *err)
 {
-	const struct known_runtime *known = named ? known_runtime_named(named) : NULL;
+	const struct runtime_traits *known =
+		named ? runtime_traits_named(all_runtimes, named) : NULL;
 	if (named && !known)
-		return fail(err, "--runtime: there is no runtime '%s'; cordon has " RUNTIME_NAMES,
-			    named);
+		return fail(err, "--runtime: there is no runtime '%s'; cordon has %s", named,
+			    runtime_names(arena, all_runtimes, "", "and"));
 	if (named)
 		vec_push(arena, trials, (struct trial){ named, known->tier });
 	else
@@ -63,8 +65,8 @@ static int try_runtimes(struct findings *findings, const char *named, bool print
 		if (prints)
 			print_trial(trial);
 	}
-	for (size_t i = 0; known_runtime_at(i); i++)
-		supported |= 1U << known_runtime_at(i)->tier;
+	for (size_t i = 0; all_runtimes[i]; i++)
+		supported |= 1U << all_runtimes[i]->tier;
 	for (unsigned tier = 0; tier_names[tier]; tier++) {
 		if (supported & 1U << tier)
 			continue;

@@ -8,6 +8,7 @@
 #include "cli/cli.h"
 #include "policy/decide.h"
 #include "policy/pattern_spelling.h"
+#include "runtime/runtime.h"
 #include "workspace/scan/plan.h"
 
 enum {
@@ -59,7 +60,7 @@ static int check_entry(const char *key, const char *entry, struct error *err)
 	struct policy policy;
 	vec_push(&arena, &source.overrides,
 		 (struct override){ OVERRIDE_APPEND, "as an entry", key, entry });
-	return policy_load(&arena, &source, &policy, err);
+	return policy_load(&arena, all_runtimes, &source, &policy, err);
 }
 
 /* The checks of a launch, on a policy that is being written. */
@@ -78,7 +79,7 @@ static int check_launch(struct conversion *conversion, json_t *draft, struct err
 			 (struct override){ OVERRIDE_SET, "as a policy", "",
 					    arena_printf(arena, "%s=%s", key, buf_text(&text)) });
 	}
-	return !plan.state_path || policy_load(arena, &source, &policy, err) < 0
+	return !plan.state_path || policy_load(arena, all_runtimes, &source, &policy, err) < 0
 		       ? -1
 		       : plan_check(arena, &plan, err);
 }

@@ -8,7 +8,7 @@
 #include "programs/batch/batch.h"
 #include "record/result.h"
 #include "rootfs/admit.h"
-#include "runtime/vm/snapshots.h"
+#include "runtime/runtime.h"
 #include "sandbox/recover.h"
 #include "workspace/scan/held.h"
 #include "workspace/view/compare.h"
@@ -177,7 +177,7 @@ int command_gc(const struct invocation *call, struct error *err)
 		    collector.kept.len - MOST_NAMED);
 	store_prune_names(&store);
 	if (older_than) {
-		snapshots_prune(&store, SIZE_MAX, collector.before_ms);
+		runtimes_prune(&store, collector.before_ms);
 		recovery.failed +=
 			batches_prune(call->arena, &store, collector.before_ms, &batches);
 	}

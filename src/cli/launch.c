@@ -2,6 +2,7 @@
 
 #include "base/interrupt.h"
 #include "base/text.h"
+#include "runtime/runtime.h"
 #include "workspace/scan/held.h"
 #include "workspace/view/stage.h"
 
@@ -71,7 +72,7 @@ int launching_prepare(const struct invocation *call, const char *default_timeout
 	request->name = call->values[OPTION_NAME];
 	warn_of_unused_policy(call);
 	if ((request->name && check_run_name(request->name, err) < 0) ||
-	    policy_load(call->arena, &source, &launching->policy, err) < 0 ||
+	    policy_load(call->arena, all_runtimes, &source, &launching->policy, err) < 0 ||
 	    read_disposal(call, &launching->policy, &request->disposal, err) < 0 ||
 	    open_state(call, &launching->store, err) < 0)
 		return -1;

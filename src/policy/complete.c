@@ -156,8 +156,7 @@ static int check_never_touch(struct arena *arena, const struct node *node,
 int policy_complete(struct arena *arena, const struct node *root, struct policy *policy,
 		    struct error *err)
 {
-	if (complete_tier(root, policy, err) < 0 ||
-	    complete_workspace(arena, root, policy, err) < 0 || check_mounts(policy, err) < 0 ||
+	if (complete_workspace(arena, root, policy, err) < 0 || check_mounts(policy, err) < 0 ||
 	    check_capability_names(policy, err) < 0 ||
 	    complete_services(arena, root, policy, err) < 0 ||
 	    complete_agent(arena, root, policy, err) < 0)
@@ -202,7 +201,7 @@ int policy_move_workspace(struct arena *arena, struct policy *policy, const char
 
 int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks, struct error *err)
 {
-	if (!text_equal(policy->runtime, "native"))
+	if (!policy->runtime_traits->is_jail_only)
 		return fail(err, "set-up runs only on the container tier, which is weaker than "
 				 "this policy allows; if its steps may share the host's kernel, "
 				 "add --trust reviewed --tier container --runtime native");

@@ -29,8 +29,7 @@ const struct key policy_keys[] = {
 	  .help = "How far the work is trusted. It sets the weakest tier allowed." },
 	{ KEY(tier, choice), .choices = tier_names,
 	  .help = "The boundary. By default, the weakest that the trust allows." },
-	{ KEY(runtime, text), .help = "What provides the tier: `native`, `runsc`, `firecracker`, "
-				      "`qemu`, `qemu-tcg` or `docker:NAME`." },
+	{ KEY(runtime, text), .help = "What provides the tier", .lists_runtimes = true },
 	{ KEY(image.digest, text), .help = "The root file system, as `sha256:...`. By default, the "
 					   "host's system programs." },
 	{ KEY(image.kernel, text), .help = "The kernel of a microVM, as `sha256:...`." },

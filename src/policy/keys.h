@@ -27,6 +27,7 @@ struct key {
 	const char *help;
 	const char *const *choices;
 	uint64_t least, most; /* 0 leaves it to the type */
+	bool lists_runtimes;  /* after its help */
 	bool is_quiet;        /* a list that is not shown while it is empty */
 };
 
@@ -68,7 +69,8 @@ void show_grant(json_t *object, const struct grant *grant);
 int policy_complete(struct arena *arena, const struct node *root, struct policy *policy,
 		    struct error *err);
 /* Settles tier and runtime from each other and the trust, and the workspace's mode from them. */
-int complete_tier(const struct node *root, struct policy *policy, struct error *err);
+int complete_tier(runtime_table runtimes, const struct node *root, struct policy *policy,
+		  struct error *err);
 int complete_agent(struct arena *arena, const struct node *root, struct policy *policy,
 		   struct error *err);
 /* Fails if one of the grants, or a service, covers the host that the node names. */

@@ -284,8 +284,8 @@ static const char *default_for(const struct policy_source *source, const struct 
 	return key->fallback;
 }
 
-int policy_load(struct arena *arena, const struct policy_source *source, struct policy *policy,
-		struct error *err)
+int policy_load(struct arena *arena, runtime_table runtimes, const struct policy_source *source,
+		struct policy *policy, struct error *err)
 {
 	static const struct origin defaults = { .base = "/" };
 	*policy = (struct policy){ .image.fail_on = SEVERITY_UNSTATED,
@@ -314,7 +314,8 @@ int policy_load(struct arena *arena, const struct policy_source *source, struct 
 		    read_one(&loader, key, node_new_text(arena, &defaults, fallback)) < 0)
 			return -1;
 	}
-	if (read_section(&loader, loader.root, "") < 0)
+	if (read_section(&loader, loader.root, "") < 0 ||
+	    complete_tier(runtimes, loader.root, policy, err) < 0)
 		return -1;
 	return policy_complete(arena, loader.root, policy, err);
 }

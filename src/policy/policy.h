@@ -5,26 +5,18 @@
 #include "base/pattern.h"
 #include "policy/commands.h"
 #include "policy/services.h"
+#include "policy/tiers.h"
 
 enum {
 	POLICY_VERSION = 1,
 	MOST_PIDS = 4000000
 };
 
-#define RUNTIME_NAMES "native, runsc, firecracker, qemu, qemu-tcg and docker:NAME"
-#define ENGINE_PREFIX "docker:"
-
 enum trust {
 	TRUST_TRUSTED,
 	TRUST_REVIEWED,
 	TRUST_GENERATED,
 	TRUST_REGULATED
-};
-enum tier {
-	TIER_CONTAINER,
-	TIER_GVISOR,
-	TIER_MICROVM,
-	TIER_CONFIDENTIAL
 };
 enum workspace_mode {
 	WORKSPACE_DIRECT,
@@ -101,6 +93,7 @@ struct policy {
 	} task;
 	int trust, tier;
 	const char *runtime;
+	const struct runtime_traits *runtime_traits;
 	struct {
 		const char *digest; /* as it was written, which may be a tag; NULL for none */
 		const char *kernel;
@@ -159,8 +152,8 @@ struct policy_source {
 	bool is_for_agent; /* so that it has the defaults of a policy with `agent` */
 };
 
-int policy_load(struct arena *arena, const struct policy_source *source, struct policy *policy,
-		struct error *err);
+int policy_load(struct arena *arena, runtime_table runtimes, const struct policy_source *source,
+		struct policy *policy, struct error *err);
 /* Turns a policy into the one that its set-up runs under. With asks, so does each command. */
 int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks,
 			   struct error *err);
@@ -170,21 +163,11 @@ int policy_move_workspace(struct arena *arena, struct policy *policy, const char
 /* The policy in the form of a policy file. */
 json_t *policy_to_json(const struct policy *policy);
 void policy_add_yaml(struct buf *out, const json_t *policy);
-json_t *policy_schema(void);
+json_t *policy_schema(runtime_table runtimes);
 /* The table of keys in Markdown. */
-void policy_add_reference(struct buf *out);
+void policy_add_reference(struct buf *out, runtime_table runtimes);
 /* The full name of the key whose last part this is, or NULL. */
 const char *policy_key_named(const char *last_part);
-struct known_runtime {
-	const char *name; /* for an engine, ENGINE_PREFIX */
-	enum tier tier;   /* for an engine, the least that it gives */
-	bool sees_direct_attempts;
-	bool works_on_copies; /* it needs an image, and shares no folder with the host */
-	bool needs_kernel;
-};
-/* NULL after the last, and for an unknown name. */
-const struct known_runtime *known_runtime_at(size_t index);
-const struct known_runtime *known_runtime_named(const char *name);
 /* Whether the workspace or a mount is at this very path inside. */
 bool policy_occupies(const struct policy *policy, const char *at);
 /* The grant that ends first, or NULL. */

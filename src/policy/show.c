@@ -54,8 +54,16 @@ json_t *policy_to_json(const struct policy *policy)
 	return root;
 }
 
-json_t *policy_schema(void)
+static const char *help_of(struct arena *arena, const struct key *key, runtime_table runtimes)
 {
+	if (!key->lists_runtimes)
+		return key->help;
+	return arena_printf(arena, "%s: %s.", key->help, runtime_names(arena, runtimes, "`", "or"));
+}
+
+json_t *policy_schema(runtime_table runtimes)
+{
+	auto_arena struct arena arena = { 0 };
 	json_t *schema = json_pack("{ssss}", "$schema", "http://json-schema.org/draft-07/schema#",
 				   "title", "cordon policy");
 	json_object_update_new(schema, new_schema_section());
@@ -73,7 +81,7 @@ json_t *policy_schema(void)
 		if (key->type->is_list)
 			value = json_pack("{s[{s[ss]sO}o]}", "anyOf", "type", "array", "null",
 					  "items", value, value);
-		json_put(value, "description", json_text(key->help));
+		json_put(value, "description", json_text(help_of(&arena, key, runtimes)));
 		if (key->fallback)
 			json_put(value, "default",
 				 text_only(key->fallback, DIGITS) || key->type == &type_flag
@@ -84,8 +92,9 @@ json_t *policy_schema(void)
 	return schema;
 }
 
-void policy_add_reference(struct buf *out)
+void policy_add_reference(struct buf *out, runtime_table runtimes)
 {
+	auto_arena struct arena arena = { 0 };
 	buf_add_text(out, "| Key | Type | Default | Meaning |\n|---|---|---|---|\n");
 	each_key(key)
 	{
@@ -95,7 +104,7 @@ void policy_add_reference(struct buf *out)
 		buf_add_text(out, " | ");
 		if (key->fallback)
 			buf_printf(out, "`%s` ", key->fallback);
-		buf_printf(out, "| %s |\n", key->help);
+		buf_printf(out, "| %s |\n", help_of(&arena, key, runtimes));
 	}
 }
 

@@ -10,49 +10,55 @@ static const enum tier weakest[] = {
 	[TRUST_REGULATED] = TIER_CONFIDENTIAL,
 };
 
-/* The first of each tier is its default, if it is installed. */
-static const struct known_runtime runtimes[] = {
-	{ "native", TIER_CONTAINER, .sees_direct_attempts = true },
-	{ "runsc", TIER_GVISOR },
-	{ "firecracker", TIER_MICROVM, true, true, true },
-	{ "qemu", TIER_MICROVM, true, true, true },
-	/* QEMU makes no promise about a guest that it emulates, so only its jail counts. */
-	{ "qemu-tcg", TIER_CONTAINER, true, true, true },
-	{ ENGINE_PREFIX, TIER_CONTAINER, .works_on_copies = true },
-};
-
-const struct known_runtime *known_runtime_at(size_t index)
+const struct runtime_traits *runtime_traits_named(runtime_table table, const char *name)
 {
-	return index < ARRAY_LEN(runtimes) ? &runtimes[index] : NULL;
-}
-
-const struct known_runtime *known_runtime_named(const char *name)
-{
-	bool is_engine = text_starts(name, ENGINE_PREFIX);
-	if (is_engine && !is_plain_name(name + strlen(ENGINE_PREFIX)))
-		return NULL;
-	array_each(runtime, runtimes)
-		if (text_equal(runtime->name, is_engine ? ENGINE_PREFIX : name))
-			return runtime;
+	for (; *table; table++) {
+		if (!text_starts(name, (*table)->name))
+			continue;
+		const char *rest = name + strlen((*table)->name);
+		if ((*table)->has_variants ? *rest == ':' && is_plain_name(rest + 1) : !*rest)
+			return *table;
+	}
 	return NULL;
 }
 
-static const struct known_runtime *find_runtime(const struct policy *policy,
-						const struct node *root, struct error *err)
+const char *runtime_names(struct arena *arena, runtime_table table, const char *quote,
+			  const char *conjunction)
+{
+	auto_buf struct buf list = { 0 };
+	for (; *table; table++) {
+		if (list.len)
+			buf_printf(&list, table[1] ? ", " : " %s ", conjunction);
+		buf_printf(&list, "%s%s%s%s", quote, (*table)->name,
+			   (*table)->has_variants ? ":NAME" : "", quote);
+	}
+	return arena_strdup(arena, buf_text(&list));
+}
+
+static const struct runtime_traits *default_runtime(runtime_table table, int tier)
+{
+	auto_arena struct arena arena = { 0 };
+	for (; *table; table++)
+		if ((int)(*table)->tier == tier &&
+		    (!(*table)->is_default_only_if_installed || tool_find(&arena, (*table)->name)))
+			return *table;
+	return NULL;
+}
+
+static const struct runtime_traits *find_runtime(runtime_table table, const struct policy *policy,
+						 const struct node *root, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	const struct node *stated = node_get(root, "runtime"), *tier = node_get(root, "tier");
-	if (stated && known_runtime_named(policy->runtime))
-		return known_runtime_named(policy->runtime);
-	array_each(runtime, runtimes)
-		if (!stated && (int)runtime->tier == policy->tier &&
-		    (!text_equal(runtime->name, "firecracker") || tool_find(&arena, runtime->name)))
-			return runtime;
+	const struct runtime_traits *runtime = stated ? runtime_traits_named(table, policy->runtime)
+						      : default_runtime(table, policy->tier);
+	if (runtime)
+		return runtime;
 	if (stated)
 		error_format(err, 0,
 			     "the runtime '%s' is not supported by this version of cordon; it "
-			     "has " RUNTIME_NAMES,
-			     policy->runtime);
+			     "has %s",
+			     policy->runtime, runtime_names(&arena, table, "", "and"));
 	else
 		error_format(err, 0,
 			     "the %s tier is not supported by this version of cordon, and no "
@@ -62,8 +68,7 @@ static const struct known_runtime *find_runtime(const struct policy *policy,
 	return NULL;
 }
 
-static int check_copies(const struct node *root, const struct policy *policy,
-			const struct known_runtime *runtime, struct error *err)
+static int check_copies(const struct node *root, const struct policy *policy, struct error *err)
 {
 	const struct node *choice =
 		node_get(root, "runtime") ? node_get(root, "runtime") : node_get(root, "tier");
@@ -80,7 +85,8 @@ static int check_copies(const struct node *root, const struct policy *policy,
 				       "writable; mount it "
 				       "read-only, or put it in the workspace",
 				       policy->runtime, mount->path);
-	if (runtime->needs_kernel && (!policy->image.digest || !policy->image.kernel))
+	if (policy->runtime_traits->needs_kernel &&
+	    (!policy->image.digest || !policy->image.kernel))
 		return fail_at(
 			choice, err,
 			"%s needs image.digest and image.kernel; `cordon-setup microvm` prepares "
@@ -107,7 +113,8 @@ static int refuse_weaker(const struct node *root, const struct node *choice,
 		       tier_names[weakest[policy->trust]], tier_names[given]);
 }
 
-int complete_tier(const struct node *root, struct policy *policy, struct error *err)
+int complete_tier(runtime_table runtimes, const struct node *root, struct policy *policy,
+		  struct error *err)
 {
 	const struct node *tier = node_get(root, "tier"), *stated = node_get(root, "runtime");
 	int needed = (int)weakest[policy->trust];
@@ -118,16 +125,16 @@ int complete_tier(const struct node *root, struct policy *policy, struct error *
 	if (tier && policy->tier < needed)
 		return refuse_weaker(root, tier, policy, policy->tier, err);
 	policy->tier = tier ? policy->tier : needed;
-	const struct known_runtime *runtime = find_runtime(policy, root, err);
+	const struct runtime_traits *runtime = find_runtime(runtimes, policy, root, err);
 	if (!runtime)
 		return -1;
-	/* What an engine's runtime gives is found at the launch, which holds it to this tier. */
-	bool is_engine =
-		text_equal(runtime->name, ENGINE_PREFIX) && policy->tier < TIER_CONFIDENTIAL;
+	/* The launch finds a variant's tier, and refuses one that is weaker than the policy's. */
+	bool is_known = !runtime->has_variants || policy->tier == TIER_CONFIDENTIAL;
+	policy->runtime_traits = runtime;
 	policy->runtime = stated ? policy->runtime : runtime->name;
-	if (!is_engine && (int)runtime->tier < needed)
+	if (is_known && (int)runtime->tier < needed)
 		return refuse_weaker(root, stated, policy, (int)runtime->tier, err);
-	if (!is_engine && tier && (int)runtime->tier != policy->tier)
+	if (is_known && tier && (int)runtime->tier != policy->tier)
 		return fail_at(
 			stated, err,
 			"the runtime %s gives the %s tier, not %s; if that will do, add --tier %s",
@@ -138,10 +145,10 @@ int complete_tier(const struct node *root, struct policy *policy, struct error *
 			       "network.on_violation: %s blocks direct connections but cannot see "
 			       "them, so it could not stop the run at one; use 'log'",
 			       policy->runtime);
-	policy->tier = is_engine ? policy->tier : (int)runtime->tier;
+	policy->tier = is_known ? (int)runtime->tier : policy->tier;
 	if (!policy_node(root, "workspace.mode"))
-		policy->workspace.mode = runtime == runtimes && !policy->agent.is_stated
+		policy->workspace.mode = runtime->is_jail_only && !policy->agent.is_stated
 						 ? WORKSPACE_DIRECT
 						 : WORKSPACE_STAGED;
-	return runtime->works_on_copies ? check_copies(root, policy, runtime, err) : 0;
+	return runtime->works_on_copies ? check_copies(root, policy, err) : 0;
 }

@@ -7,8 +7,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "runtime/engine/engine.h"
-#include "runtime/runsc_programs.h"
+#include "runtime/runtime.h"
 
 enum {
 	EVIDENCE_VERSION = 1,
@@ -63,25 +62,13 @@ static json_t *describe_cordon(struct arena *arena, const struct store *store)
 static json_t *describe_runtime(struct arena *arena, const struct store *store,
 				const struct policy *policy)
 {
-	static const char *const lasting[] = { "ID",           "ServerVersion", "KernelVersion",
-					       "Runtimes",     "RuncCommit",    "SecurityOptions",
-					       "CgroupDriver", "version" };
-	const char *program = runtime_find_program(arena, runtime_named(policy->runtime));
-	json_t *parts = json_pack("[so]", policy->runtime, program_digest(arena, store, program));
-	struct error ignored;
-	string_list sidecars = { 0 };
-	if (program && runtime_named(policy->runtime) == &runtime_runsc)
-		runsc_list_sidecars(arena, program, &sidecars, &ignored);
-	vec_each(path, &sidecars)
+	const struct runtime *runtime = runtime_named(policy->runtime);
+	string_list programs = runtime_list_programs(arena, runtime);
+	json_t *parts = json_pack("[s]", policy->runtime);
+	vec_each(path, &programs)
 		json_push(parts, program_digest(arena, store, *path));
-	if (!program || !text_starts(policy->runtime, ENGINE_PREFIX))
-		return parts;
-	json_auto_t *engine = engine_note(program, "");
-	json_auto_t *info =
-		engine_ask(arena, engine,
-			   (const char *[]){ "info", "--format", "{{json .}}", NULL }, &ignored);
-	array_each(key, lasting)
-		json_array_append(parts, json_object_get(info, *key));
+	if (runtime->add_fingerprint)
+		runtime->add_fingerprint(arena, parts);
 	return parts;
 }
 

@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "policy/decide.h"
 #include "rootfs/admit.h"
+#include "runtime/runtime.h"
 
 enum {
 	SPEC_VERSION = 1
@@ -89,12 +90,8 @@ static void write_tier(struct spec *spec)
 			"`start`, `mcp`, `agent` or `batch`, the trust would be 'generated'.");
 	document_item(document, "It survives %s.", facts[policy->tier][1]);
 	document_item(document, "It does not survive %s.", facts[policy->tier][2]);
-	if (text_starts(policy->runtime, ENGINE_PREFIX))
-		document_item(document, "Nor does it survive a bug in the container engine, which "
-					"is usually root.");
-	if (text_equal(policy->runtime, "qemu-tcg"))
-		document_item(document, "QEMU promises nothing about a guest that it emulates, so "
-					"only the jail around it counts.");
+	if (runtime_named(policy->runtime)->caveat)
+		document_item(document, "%s", runtime_named(policy->runtime)->caveat);
 }
 
 static const char *enforcer_of(const struct spec *spec, const char *key)
@@ -120,6 +117,7 @@ static const char *enforcer_of(const struct spec *spec, const char *key)
 static void write_limits(struct spec *spec)
 {
 	const struct limits *limits = &spec->policy->limits;
+	const struct runtime *runtime = runtime_named(spec->policy->runtime);
 	struct document *document = &spec->document;
 	struct arena *arena = spec->arena;
 	bool is_staged = spec->policy->workspace.mode == WORKSPACE_STAGED,
@@ -130,15 +128,10 @@ static void write_limits(struct spec *spec)
 		     arena_printf(arena, "%s%s", format_duration(limits->timeout.value).text,
 				  limits->timeout.stated ? "" : "; under `cordon mcp`, 24h"),
 		     "the supervisor");
-	document_row(
-		document, "Memory",
-		arena_printf(arena, "%s%s", format_size(limits->memory.value).text,
-			     text_equal(spec->policy->runtime, "runsc")
-				     ? ", and 64MiB more, which gVisor and the work share"
-			     : text_starts(spec->policy->runtime, ENGINE_PREFIX)
-				     ? ", with the workspace, and up to 80MiB more for the runtime"
-				     : ""),
-		enforcer_of(spec, "memory"));
+	document_row(document, "Memory",
+		     arena_printf(arena, "%s%s", format_size(limits->memory.value).text,
+				  runtime->memory_note ? runtime->memory_note : ""),
+		     enforcer_of(spec, "memory"));
 	document_row(document, "Processors",
 		     arena_printf(arena, "%g", (double)limits->cpus.value / 1000),
 		     enforcer_of(spec, "cpus"));
@@ -146,9 +139,7 @@ static void write_limits(struct spec *spec)
 		     arena_printf(arena, "%llu", (unsigned long long)limits->pids.value),
 		     enforcer_of(spec, "pids"));
 	document_row(document, "Scratch space", format_size(limits->tmp.value).text,
-		     text_starts(spec->policy->runtime, ENGINE_PREFIX)
-			     ? "the size of a file system, for each of four folders"
-			     : "the size of its file system");
+		     runtime->scratch_note ? runtime->scratch_note : "the size of its file system");
 	document_row(document, "Growth of the workspace",
 		     is_staged   ? format_size(limits->disk.value).text
 		     : is_direct ? "no limit"

@@ -41,7 +41,7 @@ static void write_mount_table(struct spec *spec)
 	const struct policy *policy = spec->policy;
 	struct document *document = &spec->document;
 	struct arena *arena = spec->arena;
-	bool on_copies = known_runtime_named(policy->runtime)->works_on_copies;
+	bool on_copies = policy->runtime_traits->works_on_copies;
 	document_table(document, "Inside", "From", "Scope", "Why");
 	document_row(document, policy->workspace.at,
 		     policy->workspace.path ? policy->workspace.path : "nothing",

@@ -11,7 +11,6 @@
 #include "proof/host.h"
 #include "proof/trial.h"
 #include "record/audit.h"
-#include "runtime/engine/engine.h"
 #include "sandbox/recover.h"
 
 static void examine_protections(const struct trial *trial, const json_t *protections,
@@ -29,7 +28,7 @@ static void examine_protections(const struct trial *trial, const json_t *protect
 				    "no cgroup enforces limits.%s: %s", key,
 				    json_string_value(why));
 	/* The other tiers go without it on every host. */
-	if (text_equal(trial->runtime, runtime_native.name) &&
+	if (runtime_named(trial->runtime)->traits.is_jail_only &&
 	    !json_is_integer(json_object_get(protections, "landlock")))
 		finding_add(findings, "landlock",
 			    "use Linux 5.19 or later, with landlock in its lsm= list",
@@ -37,12 +36,11 @@ static void examine_protections(const struct trial *trial, const json_t *protect
 			    "host's files");
 }
 
-static const char *engine_remedy(struct arena *arena)
+static const char *daemon_remedy(struct arena *arena, const struct runtime *runtime)
 {
-	return runtime_find_program(arena, &runtime_docker)
-		       ? "start the engine if it is down, and check that `docker info` or `podman "
-			 "info` works for this user"
-		       : runtime_docker.remedy;
+	return runtime->daemon_remedy && runtime_find_program(arena, runtime)
+		       ? runtime->daemon_remedy
+		       : runtime->remedy;
 }
 
 /* A refusal usually carries its own remedy, after the cause. */
@@ -56,10 +54,10 @@ static void blame(struct arena *arena, struct trial *trial, const char *cause)
 		trial->cause = arena_strdup(arena, cause);
 		trial->remedy = "this host's KVM opens but boots no stock kernel, as in some cloud "
 				"machines; switch on nested virtualisation, or use --tier gvisor";
-	} else if (runtime == &runtime_docker && (!last || strcasestr(cause, "connect"))) {
+	} else if (runtime->daemon_remedy && (!last || strcasestr(cause, "connect"))) {
 		trial->cause = arena_strdup(arena, cause);
-		trial->remedy = engine_remedy(arena);
-	} else if (program && (runtime == &runtime_runsc || !last)) {
+		trial->remedy = daemon_remedy(arena, runtime);
+	} else if (program && (runtime->has_raw_errors || !last)) {
 		trial->cause = arena_strdup(arena, cause);
 		trial->remedy =
 			arena_printf(arena, "if %s is at fault, %s", program, runtime->remedy);
@@ -146,25 +144,24 @@ static int equip_and_start(struct trial *trial, const struct store *store,
 			   struct findings *findings, struct error *err)
 {
 	struct arena *arena = findings->arena;
-	const struct known_runtime *known = known_runtime_named(trial->runtime);
 	const struct runtime *runtime = runtime_named(trial->runtime);
 	const char *image = NULL, *kernel = NULL;
-	if (known->works_on_copies && !runtime_find_program(arena, runtime)) {
+	if (runtime->traits.works_on_copies && !runtime_find_program(arena, runtime)) {
 		trial->cause = arena_printf(arena, "there is no %s on the PATH", runtime->program);
 		trial->remedy = runtime->remedy;
 		return 0;
 	}
-	if (known->needs_kernel && !(kernel = trial_kernel_lend(arena, store, err))) {
+	if (runtime->traits.needs_kernel && !(kernel = trial_kernel_lend(arena, store, err))) {
 		blame(arena, trial, err->text);
 		return 0;
 	}
-	if (known->works_on_copies && !(image = trial_image_make(arena, store, err)))
+	if (runtime->traits.works_on_copies && !(image = trial_image_make(arena, store, err)))
 		return -1;
 	int status = start_and_judge(trial, store, image, kernel, findings, err);
 	/* A trial that had to be killed leaves cgroups, which only this folder knows of. */
 	recover_runs(arena, store, true);
 	if (image)
-		trial_image_remove(arena, store, image);
+		trial_image_remove(arena, runtime, store, image);
 	return status;
 }
 
@@ -201,24 +198,33 @@ int trial_run(struct trial *trial, struct findings *findings, struct error *err)
 	return status < 0 ? fail_within(err, "cannot try %s", trial->runtime) : 0;
 }
 
+static void plan_variants(struct arena *arena, const struct runtime *runtime, trial_list *trials)
+{
+	struct trial trial = { .tier = runtime->traits.tier, .is_optional = true };
+	string_list names = { 0 };
+	struct error err;
+	if (runtime->list_variants(arena, &names, &err) < 0) {
+		vec_push(arena, &names, runtime->usual_variant);
+		trial.cause = arena_strdup(arena, err.text);
+		trial.remedy = daemon_remedy(arena, runtime);
+	}
+	vec_each(name, &names) {
+		trial.runtime = arena_printf(arena, "%s:%s", runtime->traits.name, *name);
+		vec_push(arena, trials, trial);
+	}
+}
+
 trial_list trials_plan(struct arena *arena)
 {
 	trial_list trials = { 0 };
-	string_list names = { 0 };
-	struct error err;
-	const struct known_runtime *known;
-	for (size_t i = 0; !text_equal((known = known_runtime_at(i))->name, ENGINE_PREFIX); i++)
-		vec_push(arena, &trials,
-			 (struct trial){ known->name, known->tier,
-					 .is_optional = known->works_on_copies });
-	if (engine_list_runtimes(arena, &names, &err) < 0)
-		vec_push(arena, &trials,
-			 (struct trial){ ENGINE_PREFIX "runc", TIER_CONTAINER,
-					 .cause = arena_strdup(arena, err.text),
-					 .remedy = engine_remedy(arena), .is_optional = true });
-	vec_each(name, &names)
-		vec_push(arena, &trials,
-			 (struct trial){ arena_printf(arena, ENGINE_PREFIX "%s", *name),
-					 .is_optional = true });
+	const struct runtime *runtime;
+	for (size_t i = 0; (runtime = runtime_at(i)); i++)
+		if (runtime->traits.has_variants)
+			plan_variants(arena, runtime, &trials);
+		else
+			vec_push(arena, &trials,
+				 (struct trial){ .runtime = runtime->traits.name,
+						 .tier = runtime->traits.tier,
+						 .is_optional = runtime->traits.works_on_copies });
 	return trials;
 }

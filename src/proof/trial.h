@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/tool.h"
-#include "record/store.h"
+#include "runtime/runtime.h"
 
 #define TRIAL_PROGRAM "/cordon-init"
 enum {
@@ -15,4 +15,5 @@ struct tool trial_tool(struct arena *arena, const struct store *scratch);
 const char *trial_image_make(struct arena *arena, const struct store *scratch, struct error *err);
 /* Copies the kernel that the operator stored last. */
 const char *trial_kernel_lend(struct arena *arena, const struct store *scratch, struct error *err);
-void trial_image_remove(struct arena *arena, const struct store *scratch, const char *digest);
+void trial_image_remove(struct arena *arena, const struct runtime *runtime,
+			const struct store *scratch, const char *digest);

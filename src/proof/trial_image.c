@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "proof/trial.h"
-#include "runtime/engine/engine.h"
 
 #define SOURCE "trial-root"
 
@@ -34,20 +33,16 @@ const char *trial_image_make(struct arena *arena, const struct store *scratch, s
 	return arena_strndup(arena, buf_text(&digest), strcspn(buf_text(&digest), "\n"));
 }
 
-void trial_image_remove(struct arena *arena, const struct store *scratch, const char *digest)
+void trial_image_remove(struct arena *arena, const struct runtime *runtime,
+			const struct store *scratch, const char *digest)
 {
 	struct tool tool = trial_tool(arena, scratch);
 	struct image image = NO_IMAGE;
 	auto_buf struct buf ignored = { 0 };
 	struct error err;
-	if (image_open(arena, scratch, digest, &image, &err) == 0 &&
-	    engine_image_id(arena, &image)) {
-		json_auto_t *engine = engine_note(runtime_find_program(arena, &runtime_docker), "");
-		struct tool client = engine_tool(arena, engine);
-		tool_add(arena, &client, "rmi", engine_image_id(arena, &image));
-		if (tool_capture(client, MIB, &ignored, &err) < 0)
-			say("cannot remove the trial's image from the engine: %s", err.text);
-	}
+	if (runtime->forget_image && image_open(arena, scratch, digest, &image, &err) == 0 &&
+	    runtime->forget_image(arena, &image, &err) < 0)
+		say("cannot remove the trial's image from the engine: %s", err.text);
 	image_close(&image);
 	/* Root's is immutable. */
 	tool_add(arena, &tool, "image", "remove", digest);

@@ -29,7 +29,7 @@ static bool is_on_gvisor(const struct dry_run *run)
 {
 	const json_t *container =
 		json_object_get(json_object_get(run->neighbour_start, "protections"), "container");
-	return text_equal(run->policy->runtime, "runsc") ||
+	return run->policy->runtime_traits->tier == TIER_GVISOR ||
 	       text_equal(json_get_text(container, "tier"), tier_names[TIER_GVISOR]);
 }
 

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "base/tool.h"
 #include "proof/host.h"
-#include "runtime/runsc_programs.h"
+#include "runtime/runtime.h"
 #include "workspace/scan/trail.h"
 
 /* Many systems give each user a group of their own, and a umask that lets it write. */
@@ -56,7 +56,6 @@ void examine_programs(struct findings *findings)
 {
 	struct arena *arena = findings->arena;
 	const char *path = own_program_path(arena);
-	const struct known_runtime *known;
 	if (path)
 		examine_writers(findings, "program-writable", path);
 	array_each(helper, helper_names) {
@@ -71,12 +70,11 @@ void examine_programs(struct findings *findings)
 		examine_writers(findings, "program-writable", program.path);
 	}
 	string_list paths = { 0 };
-	for (size_t i = 0; (known = known_runtime_at(i)); i++)
-		if ((path = runtime_find_program(arena, runtime_named(known->name))))
-			list_add_once(arena, &paths, path);
-	struct error ignored;
-	if ((path = runtime_find_program(arena, &runtime_runsc)))
-		runsc_list_sidecars(arena, path, &paths, &ignored);
+	for (size_t i = 0; runtime_at(i); i++) {
+		string_list programs = runtime_list_programs(arena, runtime_at(i));
+		vec_each(program, &programs)
+			list_add_once(arena, &paths, *program);
+	}
 	vec_each(found, &paths)
 		examine_writers(findings, "program-writable", *found);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/stderr_tail.h"
-#include "runtime/runtime.h"
+#include "runtime/jailing.h"
 
 /* In the run's folder: what a runtime needs while it runs, and nothing that outlasts it. */
 #define GUEST_FOLDER "guest"

@@ -1,8 +1,6 @@
-/* What all runtimes that start in a jail share: its cgroups, its channel and its description. */
-#include <sys/socket.h>
+#include "runtime/jailing.h"
 
-#include "base/text.h"
-#include "runtime/runtime.h"
+#include <sys/socket.h>
 
 static int require_cgroup(const struct control *control, const struct limit *limit, const char *key,
 			  struct error *err)
@@ -68,14 +66,6 @@ int jail_start_with_channel(const struct launch *launch, struct jail jail,
 	if (jail_start_within(launch, jail, boundary, &boundary->process, err) < 0)
 		return -1;
 	return live_note(launch->run, json_pack("{si}", "init_pid", boundary->process.pid), err);
-}
-
-int jail_launch(struct arena *arena, const struct launch *launch, const struct limits *limits,
-		struct jail jail, struct boundary *boundary, struct error *err)
-{
-	return jail_limit(arena, launch, limits, boundary, err) < 0
-		       ? -1
-		       : jail_start_with_channel(launch, jail, boundary, err);
 }
 
 json_t *describe_jail(const struct boundary *boundary)

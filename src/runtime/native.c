@@ -1,5 +1,5 @@
 /* The container tier: cordon-init in a jail on the host's own kernel. */
-#include "runtime/runtime.h"
+#include "runtime/jailing.h"
 
 static int start_native(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 			struct error *err)
@@ -11,7 +11,16 @@ static int start_native(struct arena *arena, const struct launch *launch, struct
 		.program = launch->init.fd,
 	};
 	launch->view->memory = launch->policy->limits.memory.value;
-	return jail_launch(arena, launch, &launch->policy->limits, jail, boundary, err);
+	if (jail_limit(arena, launch, &launch->policy->limits, boundary, err) < 0)
+		return -1;
+	return jail_start_with_channel(launch, jail, boundary, err);
 }
 
-const struct runtime runtime_native = { "native", start_native, describe_jail };
+const struct runtime runtime_native = {
+	.traits = { .name = "native",
+		    .tier = TIER_CONTAINER,
+		    .is_jail_only = true,
+		    .sees_direct_attempts = true },
+	.start = start_native,
+	.describe = describe_jail,
+};

@@ -16,6 +16,12 @@ enum {
 	STOP_TIMEOUT_MS = 30000
 };
 
+struct runsc {
+	json_t *sidecars; /* their digests by name */
+	pid_t gofer;      /* once freeze has found it */
+	int gofer_fd;
+};
+
 static json_t *bind_mount(const char *at)
 {
 	return json_pack("{sosssos[ssss]}", "destination", json_text(at), "type", "bind", "source",
@@ -97,7 +103,7 @@ static const char *describe_bundle(struct arena *arena, const struct launch *lau
 	return arena_strdup(arena, text.data);
 }
 
-static int furnish(struct arena *arena, const struct launch *launch, struct error *err)
+static int add_bundle(struct arena *arena, const struct launch *launch, struct error *err)
 {
 	struct view *view = launch->view;
 	struct share init = { launch->init.path, GUEST_INIT };
@@ -127,22 +133,26 @@ static int start_runsc(struct arena *arena, const struct launch *launch, struct 
 {
 	struct limits limits = launch->policy->limits;
 	struct program bridge;
+	struct runsc *runsc = arena_alloc(arena, sizeof *runsc);
+	*runsc = (struct runsc){ .sidecars = runsc_admit_programs(arena, launch, err),
+				 .gofer_fd = -1 };
+	boundary->state = runsc;
 	limits.memory.value += RUNSC_MEMORY;
 	limits.pids.value = runsc_host_tasks(limits.pids.value);
-	boundary->facts = runsc_admit_programs(arena, launch, err);
-	if (!boundary->facts || furnish(arena, launch, err) < 0 ||
+	if (!runsc->sidecars || add_bundle(arena, launch, err) < 0 ||
 	    program_open(arena, "cordon-bridge", &bridge, err) < 0)
 		return -1;
 	auto_close int program = bridge.fd;
 	boundary->is_bridged = true;
 	/* Landlock would forbid the mounts by which runsc confines itself. */
-	return jail_launch(arena, launch, &limits,
-			   (struct jail){ .filter = &runtime_filter,
-					  .name = "cordon-bridge",
-					  .program = program,
-					  .extra = { launch->runtime_program.fd },
-					  .extra_count = 1 },
-			   boundary, err);
+	struct jail jail = { .filter = &runtime_filter,
+			     .name = "cordon-bridge",
+			     .program = program,
+			     .extra = { launch->runtime_program.fd },
+			     .extra_count = 1 };
+	if (jail_limit(arena, launch, &limits, boundary, err) < 0)
+		return -1;
+	return jail_start_with_channel(launch, jail, boundary, err);
 }
 
 static const char *read_about(struct arena *arena, pid_t pid, const char *name)
@@ -191,16 +201,16 @@ static bool has_stopped(pid_t pid)
 static int freeze_gofer(struct boundary *boundary, bool on, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	if (!boundary->file_server) {
-		boundary->file_server = find_gofer(&arena, boundary->process.pid, GOFER_DEPTH);
-		boundary->file_server_fd =
-			boundary->file_server ? pidfd_open(boundary->file_server, 0) : -1;
+	struct runsc *runsc = boundary->state;
+	if (!runsc->gofer) {
+		runsc->gofer = find_gofer(&arena, boundary->process.pid, GOFER_DEPTH);
+		runsc->gofer_fd = runsc->gofer ? pidfd_open(runsc->gofer, 0) : -1;
 	}
-	if (pidfd_send_signal(boundary->file_server_fd, on ? SIGSTOP : SIGCONT, NULL, 0) < 0 &&
+	if (pidfd_send_signal(runsc->gofer_fd, on ? SIGSTOP : SIGCONT, NULL, 0) < 0 &&
 	    errno != ESRCH)
 		return fail_errno(err, "cannot pause gVisor's access to files between requests");
-	for (int64_t end = steady_clock_ms() + STOP_TIMEOUT_MS;
-	     on && !has_stopped(boundary->file_server); usleep(50))
+	for (int64_t end = steady_clock_ms() + STOP_TIMEOUT_MS; on && !has_stopped(runsc->gofer);
+	     usleep(50))
 		if (steady_clock_ms() > end)
 			return fail(err, "gVisor's access to files did not pause between requests");
 	boundary->is_frozen = on;
@@ -209,19 +219,32 @@ static int freeze_gofer(struct boundary *boundary, bool on, struct error *err)
 
 static json_t *describe_runsc(const struct boundary *boundary)
 {
+	const struct runsc *runsc = boundary->state;
 	json_t *protections = describe_jail(boundary);
 	json_put(json_object_get(protections, "limits_by"), "pids", json_text("rlimit"));
-	json_put(protections, "sidecars", json_incref(boundary->facts));
+	json_put(protections, "sidecars", json_incref(runsc->sidecars));
 	return protections;
 }
 
+static void release_runsc(void *state)
+{
+	struct runsc *runsc = state;
+	json_decref(runsc->sidecars);
+	close_fd(&runsc->gofer_fd);
+}
+
 const struct runtime runtime_runsc = {
-	"runsc",
-	start_runsc,
-	describe_runsc,
-	freeze_gofer,
-	"runsc",
-	"install Debian's from bookworm-backports (`cordon-setup gvisor`, or `make gvisor` in a "
-	"checkout), or if the work may share the host's kernel, use --trust reviewed",
-	.has_own_locks = true
+	.traits = { .name = "runsc", .tier = TIER_GVISOR },
+	.program = "runsc",
+	.remedy =
+		"install Debian's from bookworm-backports (`cordon-setup gvisor`, or `make gvisor` "
+		"in a checkout), or if the work may share the host's kernel, use --trust reviewed",
+	.has_own_locks = true,
+	.start = start_runsc,
+	.describe = describe_runsc,
+	.freeze = freeze_gofer,
+	.release = release_runsc,
+	.list_sidecars = runsc_list_sidecars,
+	.has_raw_errors = true,
+	.memory_note = ", and 64MiB more, which gVisor and the work share",
 };

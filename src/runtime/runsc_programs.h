@@ -1,7 +1,7 @@
 /* The programs of gVisor that run on the host's kernel, in a jail whose root may be an image. */
 #pragma once
 
-#include "runtime/runtime.h"
+#include "runtime/jailing.h"
 
 /* Whether an ELF file for this machine's word size runs with no interpreter. */
 bool is_static_program(int fd);

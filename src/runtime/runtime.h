@@ -1,4 +1,7 @@
-/* A runtime does one thing: start cordon-init behind its boundary, with one channel to it. */
+/*
+ * A runtime starts cordon-init behind a boundary, with one channel to it. To add one, define a
+ * struct runtime in a file of its own, and name it in runtimes.c and meson.build.
+ */
 #pragma once
 
 #include "base/programs.h"
@@ -49,67 +52,83 @@ struct boundary {
 	bool is_bridged; /* a further boundary lies within the jail, and starts later */
 	bool needs_sync; /* and its workload has copies of the jail's folders */
 	struct sync sync;
-	struct jailed monitor; /* of a microVM */
-	bool is_restored;
-	bool has_own_kernel;                      /* by the name of the engine's runtime */
-	bool has_command_failed;                  /* for stop, which may then look for the cause */
-	json_t *engine;                           /* see engine_note */
-	pid_t client;                             /* the engine's, attached to the container */
-	json_t *facts;                            /* the runtime's own, for the record */
 	uint64_t process_rlimit, processor_count; /* as in struct jail */
 	bool is_frozen;
-	pid_t file_server; /* once freeze has found it */
-	int file_server_fd;
 	uint64_t memory_limit; /* on the host, with what the runtime itself needs */
-	bool needs_watchdog;   /* nothing else holds the memory limit */
+	bool needs_watchdog;   /* nothing else enforces the memory limit */
+	void *state;           /* the runtime's own, in the arena that start was given; or NULL */
 };
 #define NO_BOUNDARY \
 	((struct boundary){ .channel = NO_CHANNEL, \
 			    .cgroups.oom_event = -1, \
-			    .file_server_fd = -1, \
 			    .sync.channel.fd = -1, \
-			    .monitor = NOT_JAILED, \
 			    .process = NOT_JAILED })
 
+/* Only traits, start and describe are required. */
 struct runtime {
-	const char *name;
-	/* Returns while the boundary is still being built. No command runs before it is asked for.
-	 */
+	struct runtime_traits traits;
+	/* The outside program that it needs, and what to do if that is missing. */
+	const char *program, *remedy;
+	const char *(*find_program)(struct arena *arena); /* in place of a search of the PATH */
+	bool has_own_locks; /* even on the files that it shares with the host */
+
+	/* Returns while the boundary is still being built. No command runs until one is sent. */
 	int (*start)(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		     struct error *err);
 	/* The protections that are really in force, for the record. */
 	json_t *(*describe)(const struct boundary *boundary);
 	/*
 	 * Keeps the sandbox from changing any folder of the host, or lets it again. NULL where
-	 * cordon-init's word that nothing runs is as good as the boundary itself.
+	 * cordon-init's report that nothing runs is as trustworthy as the boundary itself.
 	 */
 	int (*freeze)(struct boundary *boundary, bool on, struct error *err);
-	/* The outside program that it needs, or NULL, and what to do if that is missing. */
-	const char *program, *remedy;
-	const char *other_program; /* which does as well */
-	/* Removes what outlasts the jails, if anything does. */
-	int (*stop)(struct boundary *boundary, struct error *err);
-	bool has_own_locks; /* even on the files that it shares with the host */
+	/* Ends what outlasts boundary->process. This and release are called only if start set a
+	 * state. */
+	int (*stop)(struct boundary *boundary, bool has_command_failed, struct error *err);
+	void (*release)(void *state);
+	/* Does stop's job from the live notes of a dead supervisor, which may be another runtime's.
+	 */
+	int (*recover)(const json_t *notes, struct error *err);
+	/* For `gc`: removes what it has cached, and not used since that time. */
+	void (*prune)(const struct store *store, int64_t since_ms);
+
+	/* For `doctor` and `verify`. */
+	int (*list_variants)(struct arena *arena, string_list *names, struct error *err);
+	const char *usual_variant; /* which is reported when they cannot be listed */
+	/* Adds the further programs that the one at this path starts on the host. */
+	int (*list_sidecars)(struct arena *arena, const char *program, string_list *paths,
+			     struct error *err);
+	/* Adds whatever else makes a verification stale when it changes. */
+	void (*add_fingerprint)(struct arena *arena, json_t *parts);
+	/* Removes the copy of an image that it keeps outside cordon's store. */
+	int (*forget_image)(struct arena *arena, const struct image *image, struct error *err);
+	const char *daemon_remedy; /* if its program is there, and cannot reach its daemon */
+	bool has_raw_errors;       /* they are its program's own words, and end in no remedy */
+
+	/* For `spec`: a sentence on what it does not survive, and how it enforces two limits. */
+	const char *caveat, *memory_note, *scratch_note;
 };
 
-extern const struct runtime runtime_native, runtime_runsc, runtime_firecracker, runtime_qemu,
-	runtime_qemu_tcg, runtime_docker;
+/* runtimes.c */
+extern const struct runtime_traits *const all_runtimes[];
+/* NULL after the last. */
+const struct runtime *runtime_at(size_t index);
 /* For a name that the policy has accepted. */
 const struct runtime *runtime_named(const char *name);
 /* The path of its outside program, or NULL if it needs none or that is not installed. */
 const char *runtime_find_program(struct arena *arena, const struct runtime *runtime);
+/* That program, if there is one, and then its sidecars. */
+string_list runtime_list_programs(struct arena *arena, const struct runtime *runtime);
+void runtimes_prune(const struct store *store, int64_t since_ms);
 
-/* jailing.c */
-/* Makes the cgroups that all the run's jails share. */
-int jail_limit(struct arena *arena, const struct launch *launch, const struct limits *limits,
-	       struct boundary *boundary, struct error *err);
-/* Starts a jail in them, as the workload's user. */
-int jail_start_within(const struct launch *launch, struct jail jail,
-		      const struct boundary *boundary, struct jailed *jailed, struct error *err);
-/* The same for the jail that has the launch's view and the channel. */
-int jail_start_with_channel(const struct launch *launch, struct jail jail,
-			    struct boundary *boundary, struct error *err);
-/* For a runtime with just that one jail. */
-int jail_launch(struct arena *arena, const struct launch *launch, const struct limits *limits,
-		struct jail jail, struct boundary *boundary, struct error *err);
-json_t *describe_jail(const struct boundary *boundary);
+/*
+ * Kills everything behind the boundary, closes its channels, and removes what the runtime made,
+ * except for the cgroups. It is safe after a start that failed or never came. After a failure,
+ * boundary_recover can try again.
+ */
+int boundary_end(const struct runtime *runtime, struct boundary *boundary, const struct run *run,
+		 bool has_command_failed, struct error *err);
+/* runtime may be NULL if it was never started. */
+void boundary_free(const struct runtime *runtime, struct boundary *boundary);
+/* Removes what the runtime of a dead supervisor left. notes are the run's live notes. */
+int boundary_recover(const struct run *run, const json_t *notes, struct error *err);

@@ -130,7 +130,7 @@ static int plan_view(struct sandbox *sandbox, struct error *err)
 	    program_open(arena, "cordon-egress", &sandbox->network.program, err) < 0 ||
 	    image_admit(arena, sandbox->store, policy, &sandbox->image, &sandbox->image_facts,
 			err) < 0 ||
-	    (known_runtime_named(policy->runtime)->needs_kernel &&
+	    (policy->runtime_traits->needs_kernel &&
 	     kernel_open(arena, sandbox->store, policy->image.kernel, &sandbox->kernel, err) < 0))
 		return -1;
 	*plan = (struct plan){ .policy = policy,

@@ -8,7 +8,7 @@
 #include "base/tree.h"
 #include "confine/cgroup.h"
 #include "record/result.h"
-#include "runtime/engine/engine.h"
+#include "runtime/runtime.h"
 #include "wire/control.h"
 #include "workspace/apply/settle.h"
 #include "workspace/view/growth.h"
@@ -60,11 +60,7 @@ static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 	unlinkat(run->dir, CONTROL_SOCKET, 0);
 	auto_close int stage = open_beneath(run->dir, STAGE_FOLDER, O_PATH | O_DIRECTORY);
 	growth_release_reserve(stage);
-	int status = json_object_get(notes, "engine")
-			     ? engine_remove_container(json_object_get(notes, "engine"), err)
-			     : 0;
-	if (status == 0 && run->dir >= 0)
-		status = tree_remove(run->dir, GUEST_FOLDER, err);
+	int status = boundary_recover(run, notes, err);
 	json_array_foreach(json_object_get(notes, "cgroups"), index, path)
 		if (json_is_string(path) &&
 		    text_starts(path_name(json_string_value(path)), "cordon-") &&

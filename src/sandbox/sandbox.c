@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "runtime/guest.h"
 #include "sandbox/recover.h"
 #include "workspace/missing.h"
 #include "workspace/scan/sweep.h"
@@ -235,19 +234,14 @@ static void end_boundary(struct sandbox *sandbox)
 		end_network(sandbox);
 	}
 	sandbox->lost_changes = workspace_sync_finish(sandbox);
-	jail_end(&boundary->process);
-	jail_end(&boundary->monitor);
 	gateway_refuse_more(sandbox);
-	channel_close(&boundary->channel);
-	deadline_stop_interrupting(&sandbox->alarms);
-	boundary->has_command_failed = sandbox->result.exit_code > 0 || sandbox->result.signal;
-	if ((sandbox->runtime->stop && sandbox->runtime->stop(boundary, &err) < 0) ||
-	    (sandbox->runtime->program && tree_remove(sandbox->run.dir, GUEST_FOLDER, &err) < 0)) {
+	if (boundary_end(sandbox->runtime, boundary, &sandbox->run,
+			 sandbox->result.exit_code > 0 || sandbox->result.signal, &err) < 0) {
 		sandbox->result.cleanup_incomplete = true;
 		error_append(&err, "`cordon gc` tries again");
 		fail_run(sandbox, &err);
 	}
-	channel_close(&boundary->sync.channel);
+	deadline_stop_interrupting(&sandbox->alarms);
 }
 
 /* The command's own status must not pass for all being well. */
@@ -378,13 +372,11 @@ void sandbox_close(struct sandbox *sandbox)
 	json_decref(sandbox->image_facts);
 	image_close(&sandbox->image);
 	kernel_close(&sandbox->kernel);
-	json_decref(sandbox->boundary.facts);
-	json_decref(sandbox->boundary.engine);
+	boundary_free(sandbox->runtime, &sandbox->boundary);
 	sweep_plan_close(&sandbox->plan.sweep);
 	audit_close(&sandbox->audit);
 	run_close(&sandbox->run);
 	close_fd(&sandbox->init.fd);
-	close_fd(&sandbox->boundary.file_server_fd);
 	close_fd(&sandbox->runtime_program.fd);
 	close_fd(&sandbox->signals);
 	close_fd(&sandbox->root);

@@ -236,10 +236,10 @@ int sandbox_await_greeting(struct sandbox *sandbox, struct error *err)
 		int64_t left = end - steady_clock_ms();
 		if (left <= 0 || poll(events, ARRAY_LEN(events), (int)left) == 0)
 			return fail(err, "%s was not ready after %d seconds",
-				    sandbox->runtime->name, GREETING_TIMEOUT_MS / 1000);
+				    sandbox->runtime->traits.name, GREETING_TIMEOUT_MS / 1000);
 		if (sandbox_is_asked_to_end(sandbox))
 			return fail(err, "the run was ended while %s started",
-				    sandbox->runtime->name);
+				    sandbox->runtime->traits.name);
 	}
 	if (state == CHANNEL_FRAME) {
 		handle_frame(&loop, &frame, err);
@@ -247,8 +247,9 @@ int sandbox_await_greeting(struct sandbox *sandbox, struct error *err)
 	}
 	if (sandbox->runtime_error)
 		return fail(err, "%s", sandbox->runtime_error);
-	return sandbox->is_greeted ? 0
-				   : fail(err, "%s ended as it started", sandbox->runtime->name);
+	return sandbox->is_greeted
+		       ? 0
+		       : fail(err, "%s ended as it started", sandbox->runtime->traits.name);
 }
 
 static void warn_of_deadline(const struct sandbox *sandbox, int64_t now)

@@ -111,7 +111,7 @@ int staging_begin(struct sandbox *sandbox, struct error *err)
 		vec_push(arena, &sandbox->plan.notices, *notice);
 	}
 	staging->growth = (struct growth){ staging->stage.tree, share->at,
-					   sandbox->runtime->program != NULL };
+					   !sandbox->runtime->traits.is_jail_only };
 	growth_begin(&staging->growth, job.bytes, job.entries, policy->limits.disk.value);
 	growth_take_reserve(&staging->growth, staging->stage.dir,
 			    RESERVE + RESERVE_AN_ENTRY * job.entries +

@@ -3,6 +3,7 @@
 
 #include "policy/decide.h"
 #include "programs/batch/frozen.h"
+#include "runtime/runtime.h"
 #include "scratch.h"
 
 /* What is accepted can be shown, and means the same when a batch reads that back. */
@@ -20,7 +21,7 @@ static void check_source(struct arena *arena, const struct policy_source *source
 		return;
 	mkdir("/work", 0700);
 	require(chdir("/work") == 0);
-	if (policy_load(arena, source, &policy, &err) < 0) {
+	if (policy_load(arena, all_runtimes, source, &policy, &err) < 0) {
 		require_reason(&err);
 		return;
 	}

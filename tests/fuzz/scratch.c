@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "base/tree.h"
+#include "runtime/runtime.h"
 
 static struct arena lasting;
 static struct {
@@ -129,7 +130,7 @@ const struct policy *fixed_policy(struct policy *place, const char *const *setti
 	for (; *settings; settings++)
 		vec_push(&lasting, &source.overrides,
 			 (struct override){ OVERRIDE_SET, "--set", "", *settings });
-	if (policy_load(&lasting, &source, place, &err) < 0)
+	if (policy_load(&lasting, all_runtimes, &source, place, &err) < 0)
 		broken(__FILE__, __LINE__, err.text);
 	return place;
 }

@@ -4,6 +4,7 @@
 #include "base/tree.h"
 #include "policy/decide.h"
 #include "rules/evaluate.h"
+#include "runtime/runtime.h"
 #include "unit.h"
 
 #define NO_RULES "commands={}"
@@ -48,7 +49,7 @@ static void set_policy(const char *setting)
 	array_each(each, settings)
 		vec_push(&box.arena, &source.overrides,
 			 (struct override){ OVERRIDE_SET, "--set", "", *each });
-	if (policy_load(&box.arena, &source, &box.policy, &err) < 0)
+	if (policy_load(&box.arena, all_runtimes, &source, &box.policy, &err) < 0)
 		fail_msg("%s", err.text);
 }
 

@@ -5,6 +5,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "policy/keys.h"
+#include "runtime/runtime.h"
 #include "unit.h"
 
 static struct {
@@ -38,7 +39,7 @@ static int load_with(const char *text, const char *setting)
 	if (setting)
 		vec_push(&box.arena, &source.overrides,
 			 (struct override){ OVERRIDE_SET, "--set", "", setting });
-	return policy_load(&box.arena, &source, &box.policy, &box.err);
+	return policy_load(&box.arena, all_runtimes, &source, &box.policy, &box.err);
 }
 
 static const char *shown(const char *text, const char *setting)

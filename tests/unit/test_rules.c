@@ -6,6 +6,7 @@
 #include "base/tree.h"
 #include "rules/evaluate.h"
 #include "rules/shell.h"
+#include "runtime/runtime.h"
 #include "unit.h"
 
 /* A folder that stands for a live sandbox's root, with its workspace at /work. */
@@ -40,7 +41,7 @@ static void set_policy(const char *commands, const char *capabilities)
 	array_each(setting, settings)
 		vec_push(&box.arena, &source.overrides,
 			 (struct override){ OVERRIDE_SET, "--set", "", *setting });
-	assert_int_equal(policy_load(&box.arena, &source, &box.policy, &err), 0);
+	assert_int_equal(policy_load(&box.arena, all_runtimes, &source, &box.policy, &err), 0);
 	box.ledger = (struct ledger){ 0 };
 }
 

@@ -9,7 +9,7 @@
 uint64_t capacity_for_one(const struct policy *policy)
 {
 	return policy->limits.memory.value + SERVING_BYTES +
-	       (text_equal(policy->runtime, "native") ? 0 : RUNTIME_BYTES);
+	       (policy->runtime_traits->is_jail_only ? 0 : RUNTIME_BYTES);
 }
 
 uint64_t capacity_of_host(void)

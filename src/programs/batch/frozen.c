@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "policy/keys.h"
 #include "record/redact.h"
+#include "runtime/runtime.h"
 
 /* Whether a key holds a struct limit, which knows if the operator stated it. */
 static bool is_limit(const struct key *key)
@@ -100,7 +101,7 @@ int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy
 				 arena_printf(arena, "%s=%s", name, buf_text(&text)),
 				 json_get_path(arena, json_object_get(frozen, "bases"), name) });
 	}
-	if (policy_load(arena, &source, policy, err) < 0)
+	if (policy_load(arena, all_runtimes, &source, policy, err) < 0)
 		return -1;
 	restore_unstated(json_object_get(frozen, "unstated"), policy);
 	policy->agent.is_ruled = json_is_true(json_object_get(frozen, "rules_on_commands"));

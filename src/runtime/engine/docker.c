@@ -13,6 +13,7 @@
 #include "runtime/engine/engine.h"
 #include "runtime/runsc.h"
 
+#define ENGINE_PREFIX "docker:"
 #define ID_FILE GUEST_FOLDER "/id"
 /* Podman looks for these in the channel, one to a read, and its remote client must have some. */
 #define DETACH_KEYS "ctrl-],ctrl-^,ctrl-_,ctrl-x,ctrl-q,ctrl-z,ctrl-k,ctrl-v"
@@ -35,15 +36,14 @@ static void choose_limits(struct container *container, struct guest_setup *setup
 {
 	const struct limits *limits = &container->launch->policy->limits;
 	uint64_t cpus = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN) * 1000;
-	bool is_apart = has_own_kernel(container->runtime);
 	uint64_t memory = limits->memory.value + container->launch->workspace_bytes + INIT_MEMORY;
-	container->memory = (memory + (is_apart ? RUNSC_MEMORY : 0)) / MIB * MIB;
+	container->memory = (memory + (container->has_own_kernel ? RUNSC_MEMORY : 0)) / MIB * MIB;
 	container->nano_cpus = (limits->cpus.value < cpus ? limits->cpus.value : cpus) * 1000000;
-	container->pids =
-		is_apart ? runsc_host_tasks(limits->pids.value) : limits->pids.value + INIT_TASKS;
+	container->pids = container->has_own_kernel ? runsc_host_tasks(limits->pids.value)
+						    : limits->pids.value + INIT_TASKS;
 	container->pids = container->pids < RUNTIME_TASKS ? RUNTIME_TASKS : container->pids;
 	/* On the host's kernel, an rlimit would count the user's other processes too. */
-	setup->fixed.pids = is_apart ? limits->pids.value : 0;
+	setup->fixed.pids = container->has_own_kernel ? limits->pids.value : 0;
 }
 
 /* --mount takes a line of CSV. */
@@ -76,7 +76,7 @@ static int add_scratch(struct container *container, struct tool *tool, const cha
 	if (list_has(&container->scratch, at))
 		return 0;
 	/* Podman has its own word for the user, and would fill the folder from the image. */
-	const char *owner = engine_is_podman(container->engine)
+	const char *owner = engine_is_podman(&container->engine)
 				    ? "U,notmpcopyup"
 				    : arena_printf(container->arena, "uid=%u,gid=%u", identity->uid,
 						   identity->gid);
@@ -138,7 +138,7 @@ static void add_settings(const struct container *container, struct tool *tool)
 					       "https_proxy", "FTP_PROXY",  "ftp_proxy",
 					       "ALL_PROXY",   "all_proxy" };
 	struct arena *arena = container->arena;
-	bool is_podman = engine_is_podman(container->engine);
+	bool is_podman = engine_is_podman(&container->engine);
 	tool_add(arena, tool, "run", "--interactive", "--pull=never", "--sig-proxy=false",
 		 "--detach-keys=" DETACH_KEYS, "--name", container->name, "--user", container->user,
 		 "--network=none", "--ipc=private", "--read-only", "--cap-drop=ALL",
@@ -154,7 +154,7 @@ static void add_settings(const struct container *container, struct tool *tool)
 		tool_add(arena, tool, "--read-only-tmpfs=false",
 			 "--security-opt=mask=/run/secrets");
 	/* Its service has just one runtime, whose name is read back. */
-	if (!is_podman || !*json_get_text(container->engine, "CONTAINER_HOST"))
+	if (!is_podman || !container->engine.settings[CONTAINER_HOST])
 		tool_add(arena, tool, "--runtime", container->runtime);
 	if (access("/proc/sys/net/ipv6", F_OK) == 0)
 		tool_add(arena, tool, "--sysctl=net.ipv6.conf.lo.disable_ipv6=0");
@@ -170,12 +170,24 @@ static int inspect_early(void *user, struct error *err)
 	struct stat st;
 	if (!container->inspector && fstatat(launch->run->dir, ID_FILE, &st, 0) == 0 &&
 	    st.st_size) {
-		struct tool tool = engine_tool(container->arena, container->engine);
+		struct tool tool = engine_tool(container->arena, &container->engine);
 		tool_add(container->arena, &tool, "container", "inspect", container->name);
 		tool.output = container->inspected = memfd_create("settings", MFD_CLOEXEC);
 		container->inspector = tool_start(&tool, tool.output, err);
 	}
 	return launch->check(launch->user, err);
+}
+
+/* Gives a client that long to exit by itself. */
+static void reap(pid_t *client, int timeout_ms)
+{
+	if (*client <= 0)
+		return;
+	auto_close int ending = pidfd_open(*client, 0);
+	poll(&(struct pollfd){ ending, POLLIN }, 1, timeout_ms);
+	kill(*client, SIGKILL);
+	waitpid(*client, NULL, 0);
+	*client = 0;
 }
 
 /* NULL if it gave nothing of use in a moment. */
@@ -185,11 +197,7 @@ static json_t *take_early_inspection(struct container *container, int timeout_ms
 	auto_close int answer = take_fd(&container->inspected);
 	if (container->inspector <= 0)
 		return NULL;
-	auto_close int ending = pidfd_open(container->inspector, 0);
-	poll(&(struct pollfd){ ending, POLLIN }, 1, timeout_ms);
-	kill(container->inspector, SIGKILL);
-	waitpid(container->inspector, NULL, 0);
-	container->inspector = 0;
+	reap(&container->inspector, timeout_ms);
 	if (lseek(answer, 0, SEEK_SET) < 0 || read_all(answer, 16 * MIB, &text) < 0)
 		return NULL;
 	json_auto_t *all = json_parse(slice_of(&text));
@@ -215,33 +223,27 @@ static int attach(struct container *container, struct tool tool, struct guest_se
 	watched.user = container;
 	tool.input = &stream[1];
 	tool.output = stream[1];
-	boundary->client = has_ends ? tool_start(&tool, output[1], err)
-				    : fail_errno(err, "cannot make the channel");
+	container->client = has_ends ? tool_start(&tool, output[1], err)
+				     : fail_errno(err, "cannot make the channel");
 	close_fd(&stream[1]);
 	close_fd(&output[1]);
-	return boundary->client < 0
+	return container->client < 0
 		       ? -1
 		       : guest_sync_begin(container->arena, &watched, setup, &ends, boundary, err);
 }
 
 /* A client that is cut off while it makes the container could leave one behind the removal. */
-static void end_client(struct boundary *boundary, bool awaits_exit)
+static void end_client(struct container *container, const struct boundary *boundary,
+		       bool awaits_exit)
 {
-	if (boundary->client <= 0)
-		return;
-	auto_close int ending = pidfd_open(boundary->client, 0);
-	if (awaits_exit || !boundary->sync.kernel)
-		poll(&(struct pollfd){ ending, POLLIN }, 1, CLIENT_TIMEOUT_MS);
-	kill(boundary->client, SIGKILL);
-	waitpid(boundary->client, NULL, 0);
-	boundary->client = 0;
+	reap(&container->client, awaits_exit || !boundary->sync.kernel ? CLIENT_TIMEOUT_MS : 0);
 }
 
-static void drop_attempt(struct boundary *boundary)
+static void drop_attempt(struct container *container, struct boundary *boundary)
 {
 	jail_end(&boundary->process);
 	channel_close(&boundary->channel);
-	end_client(boundary, false);
+	end_client(container, boundary, false);
 }
 
 static int start_container(struct container *container, struct guest_setup *setup,
@@ -249,11 +251,11 @@ static int start_container(struct container *container, struct guest_setup *setu
 {
 	struct arena *arena = container->arena;
 	const struct launch *launch = container->launch;
-	struct tool tool = engine_tool(arena, boundary->engine);
+	struct tool tool = engine_tool(arena, &container->engine);
 	container->bound = container->scratch = (string_list){ 0 };
 	add_settings(container, &tool);
 	if (add_mounts(container, setup, &tool, err) < 0 ||
-	    live_note(launch->run, json_pack("{sO}", "engine", boundary->engine), err) < 0)
+	    live_note(launch->run, engine_note(&container->engine, container->name), err) < 0)
 		return -1;
 	container->image = engine_image_id(arena, launch->image);
 	if (container->image) {
@@ -262,9 +264,9 @@ static int start_container(struct container *container, struct guest_setup *setu
 		if (!strcasestr(err->text, "no such image") &&
 		    !strstr(err->text, "image not known"))
 			return -1;
-		drop_attempt(boundary);
+		drop_attempt(container, boundary);
 	}
-	container->image = engine_import(arena, launch, boundary->engine, err);
+	container->image = engine_import(arena, launch, &container->engine, err);
 	return container->image ? attach(container, tool, setup, boundary, err) : -1;
 }
 
@@ -276,20 +278,23 @@ static int start_on_either(struct container *container, struct guest_setup *setu
 	const char *podman;
 	if (start_container(container, setup, boundary, err) == 0)
 		return 0;
-	if (engine_is_podman(boundary->engine) || !strstr(err->text, "unknown mount option \"uid="))
+	if (engine_is_podman(&container->engine) ||
+	    !strstr(err->text, "unknown mount option \"uid="))
 		return -1;
 	if (launch->find_program(launch->user, "podman", &podman, err) < 0)
 		return fail_within(err, "the engine is Podman, which needs its own client");
-	drop_attempt(boundary);
-	engine_turn_to_podman(boundary->engine, podman);
+	drop_attempt(container, boundary);
+	container->engine.client = podman;
+	if (container->engine.settings[DOCKER_HOST])
+		container->engine.settings[CONTAINER_HOST] =
+			container->engine.settings[DOCKER_HOST];
 	return start_container(container, setup, boundary, err);
 }
 
-static json_t *inspect(struct arena *arena, const json_t *engine, struct error *err)
+static json_t *inspect(const struct container *container, struct error *err)
 {
-	const char *name = json_get_text(engine, "container");
-	json_auto_t *all = engine_ask(arena, engine,
-				      (const char *[]){ "container", "inspect", name, NULL }, err);
+	const char *const words[] = { "container", "inspect", container->name, NULL };
+	json_auto_t *all = engine_ask(container->arena, &container->engine, words, err);
 	if (all && json_array_size(all) != 1)
 		error_format(err, 0, "the engine's answer does not describe one container");
 	return json_array_size(all) == 1 ? json_incref(json_array_get(all, 0)) : NULL;
@@ -300,7 +305,7 @@ static int examine(struct container *container, struct boundary *boundary, struc
 	const struct policy *policy = container->launch->policy;
 	const char *kernel = boundary->sync.kernel;
 	json_auto_t *found = take_early_inspection(container, CLIENT_TIMEOUT_MS);
-	if (!found && !(found = inspect(container->arena, boundary->engine, err)))
+	if (!found && !(found = inspect(container, err)))
 		return fail_within(err, "cannot read the container's settings back");
 	const char *runtime = json_get_text(found, "OCIRuntime");
 	if (*runtime && !text_equal(runtime, container->runtime))
@@ -311,11 +316,10 @@ static int examine(struct container *container, struct boundary *boundary, struc
 			    runtime, runtime, container->runtime);
 	if (container_check(container, found, err) < 0)
 		return -1;
-	enum tier tier = tier_of_kernel(container->arena, boundary->engine, kernel);
-	boundary->facts = json_pack(
-		"{sosossso}", "id", json_text(json_get_text(found, "Id")), "image",
-		json_text(container->image), "tier", tier_names[tier], "kernel",
-		json_text(arena_strndup(container->arena, kernel, strcspn(kernel, "\n"))));
+	enum tier tier = tier_of_kernel(container->arena, &container->engine, kernel);
+	container->id = arena_strdup(container->arena, json_get_text(found, "Id"));
+	container->kernel = arena_strndup(container->arena, kernel, strcspn(kernel, "\n"));
+	container->tier = tier;
 	if ((int)tier >= policy->tier)
 		return 0;
 	return fail(err,
@@ -347,30 +351,33 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
 	struct limits own = { .memory.value = BRIDGE_MEMORY + 2 * launch->policy->limits.tmp.value,
 			      .cpus.value = launch->policy->limits.cpus.value,
 			      .pids.value = BRIDGE_TASKS };
-	struct container container = { arena,
-				       launch,
-				       arena_printf(arena, "cordon-%s", launch->run->id),
-				       strchr(launch->policy->runtime, ':') + 1,
-				       .inspected = -1,
-				       .user = arena_printf(arena, "%u:%u", launch->identity.uid,
-							    launch->identity.gid) };
+	const char *runtime = launch->policy->runtime + strlen(ENGINE_PREFIX);
+	struct container *container = arena_alloc(arena, sizeof *container);
+	*container = (struct container){
+		.arena = arena,
+		.launch = launch,
+		.engine = engine_of_client(arena, launch->runtime_program.path),
+		.name = arena_printf(arena, "cordon-%s", launch->run->id),
+		.runtime = runtime,
+		.user = arena_printf(arena, "%u:%u", launch->identity.uid, launch->identity.gid),
+		.has_own_kernel = has_own_kernel(runtime),
+		.inspected = -1,
+	};
+	boundary->state = container;
 	if (engine_check_variables(err) < 0 || jail_limit(arena, launch, &own, boundary, err) < 0 ||
 	    copy_mounts(arena, launch, &setup, boundary, err) < 0)
 		return -1;
 	boundary->needs_watchdog = false;
-	boundary->has_own_kernel = has_own_kernel(container.runtime);
-	container.engine = boundary->engine =
-		engine_note(launch->runtime_program.path, container.name);
-	choose_limits(&container, &setup);
-	if (start_on_either(&container, &setup, boundary, err) < 0) {
-		json_decref(take_early_inspection(&container, 0));
+	choose_limits(container, &setup);
+	if (start_on_either(container, &setup, boundary, err) < 0) {
+		json_decref(take_early_inspection(container, 0));
 		if (strcasestr(err->text, "unknown runtime") ||
 		    strstr(err->text, "invalid runtime name") ||
 		    strstr(err->text, "default OCI runtime"))
-			refuse_runtime(&container, err);
+			refuse_runtime(container, err);
 		return fail_within(err, "%s did not start", launch->policy->runtime);
 	}
-	return examine(&container, boundary, err) < 0
+	return examine(container, boundary, err) < 0
 		       ? -1
 		       : guest_sync_fill(arena, launch, boundary, err);
 }
@@ -380,20 +387,20 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
  * once the container has exited. The host may kill just the process that stands for the command,
  * which gVisor reports as an ordinary failure.
  */
-static int stop(struct boundary *boundary, struct error *err)
+static int stop(struct boundary *boundary, bool has_command_failed, struct error *err)
 {
-	auto_arena struct arena arena = { 0 };
-	bool has_begun = boundary->client > 0;
-	bool is_suspect = boundary->has_own_kernel && boundary->has_command_failed;
-	end_client(boundary, is_suspect);
+	struct container *container = boundary->state;
+	bool has_begun = container->client > 0;
+	bool is_suspect = container->has_own_kernel && has_command_failed;
+	end_client(container, boundary, is_suspect);
 	if (!has_begun)
 		return 0;
 	if (boundary->sync.kernel && (is_suspect || boundary->sync.channel.fd < 0)) {
-		json_auto_t *found = inspect(&arena, boundary->engine, err);
+		json_auto_t *found = inspect(container, err);
 		if (json_is_true(json_object_get(json_object_get(found, "State"), "OOMKilled")))
 			boundary->sync.state |= GUEST_OUT_OF_MEMORY;
 	}
-	int status = engine_remove_container(boundary->engine, err);
+	int status = engine_remove_container(&container->engine, container->name, err);
 	/* An engine that could not be reached has made nothing. */
 	return status < 0 && !boundary->sync.kernel && strcasestr(err->text, "connect") ? 0
 											: status;
@@ -401,17 +408,34 @@ static int stop(struct boundary *boundary, struct error *err)
 
 static json_t *describe(const struct boundary *boundary)
 {
-	return json_pack("{sbsns{ssssss}s{}sO}", "seccomp", true, "landlock", "limits_by", "memory",
-			 "engine", "pids", boundary->has_own_kernel ? "rlimit" : "engine", "cpus",
-			 "engine", "no_cgroup", "container", boundary->facts);
+	const struct container *container = boundary->state;
+	json_t *facts = json_pack("{sosossso}", "id", json_text(container->id), "image",
+				  json_text(container->image), "tier", tier_names[container->tier],
+				  "kernel", json_text(container->kernel));
+	return json_pack("{sbsns{ssssss}s{}so}", "seccomp", true, "landlock", "limits_by", "memory",
+			 "engine", "pids", container->has_own_kernel ? "rlimit" : "engine", "cpus",
+			 "engine", "no_cgroup", "container", facts);
 }
 
 const struct runtime runtime_docker = {
-	"docker",
-	start,
-	describe,
-	.stop = stop,
+	.traits = { .name = "docker",
+		    .tier = TIER_CONTAINER,
+		    .has_variants = true,
+		    .works_on_copies = true },
 	.program = "docker",
-	.other_program = "podman",
-	.remedy = "install Docker or Podman, and check that `docker info` works for this user"
+	.remedy = "install Docker or Podman, and check that `docker info` works for this user",
+	.find_program = engine_find_client,
+	.start = start,
+	.describe = describe,
+	.stop = stop,
+	.recover = engine_recover,
+	.list_variants = engine_list_runtimes,
+	.usual_variant = "runc",
+	.add_fingerprint = engine_add_fingerprint,
+	.forget_image = engine_forget_image,
+	.daemon_remedy = "start the engine if it is down, and check that `docker info` or `podman "
+			 "info` works for this user",
+	.caveat = "Nor does it survive a bug in the container engine, which is usually root.",
+	.memory_note = ", with the workspace, and up to 80MiB more for the runtime",
+	.scratch_note = "the size of a file system, for each of four folders",
 };

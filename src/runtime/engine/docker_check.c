@@ -112,7 +112,7 @@ static const char *line_of(struct arena *arena, const char *text, int number)
 	return number ? "" : arena_strndup(arena, text, strcspn(text, "\n"));
 }
 
-enum tier tier_of_kernel(struct arena *arena, const json_t *engine, const char *kernel)
+enum tier tier_of_kernel(struct arena *arena, const struct engine *engine, const char *kernel)
 {
 	const char *host = describe_kernel(arena), *release = line_of(arena, kernel, 0);
 	struct error unknown;
@@ -122,9 +122,7 @@ enum tier tier_of_kernel(struct arena *arena, const json_t *engine, const char *
 	if (text_equal(line_of(arena, kernel, 3), "gvisor"))
 		return TIER_GVISOR;
 	/* An engine that is itself in a VM still shares that one kernel among its containers. */
-	json_auto_t *info =
-		engine_ask(arena, engine,
-			   (const char *[]){ "info", "--format", "{{json .}}", NULL }, &unknown);
+	json_auto_t *info = engine_info(arena, engine, &unknown);
 	const char *engines = json_get_text(info, "KernelVersion");
 	engines = *engines ? engines : json_get_text(json_object_get(info, "host"), "kernel");
 	return *engines && !text_equal(engines, release) &&

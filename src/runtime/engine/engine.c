@@ -12,61 +12,91 @@ enum {
 	REMOVAL_TRIES = 20
 };
 
-/* What tells a client which engine is meant. */
-static const char *const settings[] = { "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG",
-					"CONTAINER_HOST" };
+static const char *const setting_names[ENGINE_SETTING_COUNT] = {
+	[DOCKER_HOST] = "DOCKER_HOST",
+	[DOCKER_CONTEXT] = "DOCKER_CONTEXT",
+	[DOCKER_CONFIG] = "DOCKER_CONFIG",
+	[CONTAINER_HOST] = "CONTAINER_HOST",
+};
+
+static const char *unless_empty(const char *text)
+{
+	return text && *text ? text : NULL;
+}
+
+static const char *setting_from_env(enum engine_setting setting)
+{
+	return unless_empty(getenv(setting_names[setting]));
+}
+
+const char *engine_find_client(struct arena *arena)
+{
+	const char *docker = tool_find(arena, "docker"), *podman = tool_find(arena, "podman");
+	/* Only Podman's client would reach the engine that is meant. */
+	bool prefers_podman = setting_from_env(CONTAINER_HOST) && !setting_from_env(DOCKER_HOST);
+	return podman && (!docker || prefers_podman) ? podman : docker;
+}
 
 /* What `docker context use` chose last. */
-static json_t *current_context(void)
+static const char *current_context(struct arena *arena)
 {
-	auto_arena struct arena arena = { 0 };
-	const char *folder = getenv("DOCKER_CONFIG"), *home = path_from_env("HOME");
-	if (!folder || !*folder)
-		folder = home ? path_join(&arena, home, ".docker") : NULL;
+	const char *folder = setting_from_env(DOCKER_CONFIG), *home = path_from_env("HOME");
 	auto_buf struct buf text = { 0 };
-	if (!folder)
-		return json_null();
-	read_file(AT_FDCWD, path_join(&arena, folder, "config.json"), 16 * MIB, &text);
+	if (!folder && !home)
+		return NULL;
+	folder = folder ? folder : path_join(arena, home, ".docker");
+	read_file(AT_FDCWD, path_join(arena, folder, "config.json"), 16 * MIB, &text);
 	json_auto_t *config = text.len ? json_parse(slice_of(&text)) : NULL;
 	const char *name = json_get_text(config, "currentContext");
-	return json_text(*name ? name : "default");
+	return *name ? arena_strdup(arena, name) : "default";
 }
 
-json_t *engine_note(const char *client, const char *container)
+struct engine engine_of_client(struct arena *arena, const char *client)
 {
-	json_t *note = json_pack("{soss}", "client", json_text(client), "container", container);
-	array_each(name, settings)
-		json_put(note, *name, json_text(getenv(*name)));
-	if (!*json_get_text(note, "DOCKER_HOST") && !*json_get_text(note, "DOCKER_CONTEXT"))
-		json_put(note, "DOCKER_CONTEXT", current_context());
-	return note;
+	struct engine engine = { .client = client };
+	for (enum engine_setting i = 0; i < ENGINE_SETTING_COUNT; i++)
+		engine.settings[i] = setting_from_env(i);
+	if (!engine.settings[DOCKER_HOST] && !engine.settings[DOCKER_CONTEXT])
+		engine.settings[DOCKER_CONTEXT] = current_context(arena);
+	return engine;
 }
 
-bool engine_is_podman(const json_t *engine)
+json_t *engine_note(const struct engine *engine, const char *container)
 {
-	return text_equal(path_name(json_get_text(engine, "client")), "podman");
+	json_t *note =
+		json_pack("{soss}", "client", json_text(engine->client), "container", container);
+	for (int i = 0; i < ENGINE_SETTING_COUNT; i++)
+		json_put(note, setting_names[i], json_text(engine->settings[i]));
+	return json_pack("{so}", "engine", note);
 }
 
-void engine_turn_to_podman(json_t *engine, const char *client)
+int engine_recover(const json_t *notes, struct error *err)
 {
-	json_put(engine, "client", json_text(client));
-	if (*json_get_text(engine, "DOCKER_HOST"))
-		json_put(engine, "CONTAINER_HOST", json_text(json_get_text(engine, "DOCKER_HOST")));
+	const json_t *note = json_object_get(notes, "engine");
+	struct engine engine = { .client = json_get_text(note, "client") };
+	for (int i = 0; i < ENGINE_SETTING_COUNT; i++)
+		engine.settings[i] = unless_empty(json_get_text(note, setting_names[i]));
+	return note ? engine_remove_container(&engine, json_get_text(note, "container"), err) : 0;
 }
 
-struct tool engine_tool(struct arena *arena, const json_t *engine)
+bool engine_is_podman(const struct engine *engine)
+{
+	return text_equal(path_name(engine->client), "podman");
+}
+
+struct tool engine_tool(struct arena *arena, const struct engine *engine)
 {
 	struct tool tool = { .is_apart = true, .timeout_ms = TIMEOUT_MS };
-	tool_add(arena, &tool, json_get_text(engine, "client"));
-	array_each(name, settings) {
-		const char *value = json_get_text(engine, *name);
+	tool_add(arena, &tool, engine->client);
+	for (int i = 0; i < ENGINE_SETTING_COUNT; i++) {
+		const char *name = setting_names[i], *value = engine->settings[i];
 		vec_push(arena, &tool.env,
-			 *value ? arena_printf(arena, "%s=%s", *name, value) : *name);
+			 value ? arena_printf(arena, "%s=%s", name, value) : name);
 	}
 	return tool;
 }
 
-json_t *engine_ask(struct arena *arena, const json_t *engine, const char *const *words,
+json_t *engine_ask(struct arena *arena, const struct engine *engine, const char *const *words,
 		   struct error *err)
 {
 	struct tool tool = engine_tool(arena, engine);
@@ -78,6 +108,24 @@ json_t *engine_ask(struct arena *arena, const json_t *engine, const char *const 
 	if (!answer)
 		error_format(err, 0, "the answer of %s is not JSON", tool.argv.at[0]);
 	return answer;
+}
+
+json_t *engine_info(struct arena *arena, const struct engine *engine, struct error *err)
+{
+	return engine_ask(arena, engine, (const char *[]){ "info", "--format", "{{json .}}", NULL },
+			  err);
+}
+
+void engine_add_fingerprint(struct arena *arena, json_t *parts)
+{
+	static const char *const lasting[] = { "ID",           "ServerVersion", "KernelVersion",
+					       "Runtimes",     "RuncCommit",    "SecurityOptions",
+					       "CgroupDriver", "version" };
+	struct engine engine = engine_of_client(arena, engine_find_client(arena));
+	struct error ignored;
+	json_auto_t *info = engine.client ? engine_info(arena, &engine, &ignored) : NULL;
+	array_each(key, lasting)
+		json_array_append(parts, json_object_get(info, *key));
 }
 
 static int require_local(const char *what, const char *address, struct error *err)
@@ -99,11 +147,11 @@ int engine_check_variables(struct error *err)
 }
 
 /* It costs a start of the client, so it is asked only before an image is given. Podman has none. */
-static int check_context(struct arena *arena, const json_t *engine, struct error *err)
+static int check_context(struct arena *arena, const struct engine *engine, struct error *err)
 {
 	struct error none;
 	if (engine_is_podman(engine) ||
-	    (*json_get_text(engine, "DOCKER_HOST") && !*json_get_text(engine, "DOCKER_CONTEXT")))
+	    (engine->settings[DOCKER_HOST] && !engine->settings[DOCKER_CONTEXT]))
 		return 0;
 	json_auto_t *all =
 		engine_ask(arena, engine, (const char *[]){ "context", "inspect", NULL }, &none);
@@ -114,13 +162,12 @@ static int check_context(struct arena *arena, const json_t *engine, struct error
 
 int engine_list_runtimes(struct arena *arena, string_list *names, struct error *err)
 {
-	const char *client = runtime_find_program(arena, &runtime_docker), *name;
+	struct engine engine = engine_of_client(arena, engine_find_client(arena));
+	const char *name;
 	json_t *ignored;
-	if (!client)
+	if (!engine.client)
 		return fail(err, "there is no docker or podman on the PATH");
-	json_auto_t *engine = engine_note(client, "");
-	json_auto_t *info = engine_ask(
-		arena, engine, (const char *[]){ "info", "--format", "{{json .}}", NULL }, err);
+	json_auto_t *info = engine_info(arena, &engine, err);
 	const json_t *problem = json_array_get(json_object_get(info, "ServerErrors"), 0);
 	/* These are other names for runc. */
 	json_object_foreach(json_object_get(info, "Runtimes"), name, ignored)
@@ -136,11 +183,10 @@ int engine_list_runtimes(struct arena *arena, string_list *names, struct error *
 	return names->len ? 0 : -1;
 }
 
-int engine_remove_container(const json_t *engine, struct error *err)
+int engine_remove_container(const struct engine *engine, const char *name, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf ignored = { 0 };
-	const char *name = json_get_text(engine, "container");
 	struct tool tool = engine_tool(&arena, engine);
 	tool_add(&arena, &tool, "rm", "--force", "--volumes", name);
 	for (int tries = 0; tries < REMOVAL_TRIES; tries++, usleep(100000)) {
@@ -159,6 +205,18 @@ const char *engine_image_id(struct arena *arena, const struct image *image)
 	return read_file(image->dir, IMAGE_ENGINE_ID, KIB, &id) == 0 && is_digest(buf_text(&id))
 		       ? arena_strdup(arena, id.data)
 		       : NULL;
+}
+
+int engine_forget_image(struct arena *arena, const struct image *image, struct error *err)
+{
+	struct engine engine = engine_of_client(arena, engine_find_client(arena));
+	struct tool tool = engine_tool(arena, &engine);
+	const char *id = engine_image_id(arena, image);
+	auto_buf struct buf ignored = { 0 };
+	if (!id || !engine.client)
+		return 0;
+	tool_add(arena, &tool, "rmi", id);
+	return tool_capture(tool, MIB, &ignored, err);
 }
 
 static int pipe_root_into(struct arena *arena, const struct launch *launch, struct tool import,
@@ -184,8 +242,8 @@ static int pipe_root_into(struct arena *arena, const struct launch *launch, stru
 	return !is_imported ? -1 : status ? fail(err, "tar could not read it all") : 0;
 }
 
-const char *engine_import(struct arena *arena, const struct launch *launch, const json_t *engine,
-			  struct error *err)
+const char *engine_import(struct arena *arena, const struct launch *launch,
+			  const struct engine *engine, struct error *err)
 {
 	const struct image *image = launch->image;
 	struct tool import = engine_tool(arena, engine);

@@ -69,6 +69,13 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
 }
 
 const struct runtime runtime_firecracker = {
-	"firecracker", start, describe_vm, .program = "firecracker",
-	.remedy = "install a release of Firecracker 1.8 or later, or use --runtime qemu"
+	.traits = { .name = "firecracker",
+		    .tier = TIER_MICROVM,
+		    .is_default_only_if_installed = true,
+		    VM_TRAITS },
+	.program = "firecracker",
+	.remedy = "install a release of Firecracker 1.8 or later, or use --runtime qemu",
+	.start = start,
+	.describe = vm_describe,
+	.stop = vm_stop,
 };

@@ -108,7 +108,7 @@ int vm_start_monitor(struct vm *vm, struct error *err)
 	jail.name = path;
 	jail.program = program->fd;
 	jail.output = &console;
-	if (jail_start_within(vm->launch, jail, vm->boundary, &vm->boundary->monitor, err) < 0)
+	if (jail_start_within(vm->launch, jail, vm->boundary, &vm->monitor, err) < 0)
 		return -1;
-	return jail_await(&vm->boundary->monitor, err);
+	return jail_await(&vm->monitor, err);
 }

@@ -118,11 +118,10 @@ static int restore(struct vm *vm, int snapshot, struct error *err)
 	/* The saved state has room for the firmware that loads a kernel, so one is named. */
 	add_words(vm, "-incoming defer -kernel " VM_KERNEL);
 	auto_close int control = start_qemu(vm, err);
-	vm->boundary->is_restored =
-		control >= 0 && snapshot_restore(vm, control, snapshot, err) == 0;
-	if (vm->boundary->is_restored)
+	vm->is_restored = control >= 0 && snapshot_restore(vm, control, snapshot, err) == 0;
+	if (vm->is_restored)
 		return 0;
-	jail_end(&vm->boundary->monitor);
+	jail_end(&vm->monitor);
 	runtime_ends_close(&vm->ends);
 	vm->jail.arguments.len = machine_words;
 	return -1;
@@ -131,7 +130,7 @@ static int restore(struct vm *vm, int snapshot, struct error *err)
 static int start_monitor(struct vm *vm, struct error *err)
 {
 	const char *setting = getenv("CORDON_SNAPSHOTS");
-	bool is_emulated = text_equal(vm->launch->policy->runtime, runtime_qemu_tcg.name);
+	bool is_emulated = vm->launch->policy->runtime_traits->tier != TIER_MICROVM;
 	bool takes_snapshots = !setting || !text_equal(setting, "off");
 	describe_machine(vm, is_emulated);
 	const char *name = snapshot_name(vm, err);
@@ -159,6 +158,23 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
 	return vm_launch(arena, launch, boundary, start_monitor, err);
 }
 
-#define QEMU .program = "qemu-system-x86_64", .remedy = "install the package qemu-system-x86"
-const struct runtime runtime_qemu = { "qemu", start, describe_vm, QEMU };
-const struct runtime runtime_qemu_tcg = { "qemu-tcg", start, describe_vm, QEMU };
+static void prune(const struct store *store, int64_t since_ms)
+{
+	snapshots_prune(store, SIZE_MAX, since_ms);
+}
+
+#define QEMU \
+	.program = "qemu-system-x86_64", .remedy = "install the package qemu-system-x86", \
+	.start = start, .describe = vm_describe, .stop = vm_stop, .prune = prune
+
+const struct runtime runtime_qemu = {
+	.traits = { .name = "qemu", .tier = TIER_MICROVM, VM_TRAITS },
+	QEMU,
+};
+
+const struct runtime runtime_qemu_tcg = {
+	.traits = { .name = "qemu-tcg", .tier = TIER_CONTAINER, VM_TRAITS },
+	QEMU,
+	.caveat = "QEMU promises nothing about a guest that it emulates, so only the jail around "
+		  "it counts.",
+};

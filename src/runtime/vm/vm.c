@@ -73,7 +73,7 @@ int vm_await(struct vm *vm, int fd, struct error *err)
 	while (steady_clock_ms() < end) {
 		struct pollfd events[] = { { fd, POLLIN },
 					   { output->fd, POLLIN },
-					   { vm->boundary->monitor.pidfd, POLLIN } };
+					   { vm->monitor.pidfd, POLLIN } };
 		poll(events, ARRAY_LEN(events), CHECK_PERIOD_MS);
 		if (events[2].revents || events[0].revents & (POLLHUP | POLLERR))
 			return fail(err, "%s", stderr_tail_line(output));
@@ -84,7 +84,7 @@ int vm_await(struct vm *vm, int fd, struct error *err)
 		if (vm->launch->check(vm->launch->user, err) < 0)
 			return -1;
 	}
-	jail_end(&vm->boundary->monitor);
+	jail_end(&vm->monitor);
 	error_format(err, 0, "the guest hung, and was not up after %d seconds: %s",
 		     BOOT_TIMEOUT_MS / 1000,
 		     output->tail.len ? stderr_tail_line(output) : "its console is empty");
@@ -126,25 +126,34 @@ static int boot(struct vm *vm, monitor_start *start, struct error *err)
 int vm_launch(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 	      monitor_start *start, struct error *err)
 {
-	struct vm vm = { arena,
-			 launch,
-			 boundary,
-			 .view = { .scratch_size = MIB, .is_bare = true },
-			 .jail.passed_fd = -1,
-			 .ends = NO_ENDS };
 #ifndef __x86_64__
 	return fail(err, "microVMs are supported only on x86-64; use --tier gvisor");
 #endif
-	int status = boot(&vm, start, err);
-	runtime_ends_close(&vm.ends);
-	boundary->facts =
-		json_pack("{sisisbso}", "cpus", vm.cpus, "memory_mib", vm.memory_mib, "restored",
-			  boundary->is_restored, "kernel", json_text(launch->kernel->digest.text));
+	struct vm *vm = arena_alloc(arena, sizeof *vm);
+	*vm = (struct vm){ .arena = arena,
+			   .launch = launch,
+			   .boundary = boundary,
+			   .kernel = launch->kernel->digest,
+			   .monitor = NOT_JAILED,
+			   .view = { .scratch_size = MIB, .is_bare = true },
+			   .jail.passed_fd = -1,
+			   .ends = NO_ENDS };
+	boundary->state = vm;
+	int status = boot(vm, start, err);
+	runtime_ends_close(&vm->ends);
 	return status;
 }
 
-json_t *describe_vm(const struct boundary *boundary)
+int vm_stop(struct boundary *boundary, bool has_command_failed, struct error *err)
 {
+	struct vm *vm = boundary->state;
+	jail_end(&vm->monitor);
+	return 0;
+}
+
+json_t *vm_describe(const struct boundary *boundary)
+{
+	const struct vm *vm = boundary->state;
 	json_t *protections = describe_jail(boundary);
 	json_t *enforced = json_object_get(protections, "limits_by");
 	json_put(enforced, "memory", json_text("vm"));
@@ -152,6 +161,8 @@ json_t *describe_vm(const struct boundary *boundary)
 	if (!boundary->cgroups.of[CONTROL_CPU].version)
 		json_put(enforced, "cpus", json_text("vm"));
 	json_put(protections, "no_cgroup", json_object());
-	json_put(protections, "vm", json_incref(boundary->facts));
+	json_put(protections, "vm",
+		 json_pack("{sisisbss}", "cpus", vm->cpus, "memory_mib", vm->memory_mib, "restored",
+			   vm->is_restored, "kernel", vm->kernel.text));
 	return protections;
 }

@@ -10,9 +10,12 @@ extern const char *const vm_disk_places[VM_DISK_COUNT];
 
 struct vm {
 	struct arena *arena;
-	const struct launch *launch;
+	const struct launch *launch; /* only until vm_launch returns */
 	struct boundary *boundary;
 	unsigned cpus, memory_mib;
+	bool is_restored;
+	struct digest kernel;
+	struct jailed monitor;
 	struct view view; /* of the monitor */
 	struct jail jail;
 	struct runtime_ends ends;
@@ -21,10 +24,13 @@ struct vm {
 /* Each monitor returns from this once the guest is up, with vm->ends filled in. */
 typedef int monitor_start(struct vm *vm, struct error *err);
 
+#define VM_TRAITS .sees_direct_attempts = true, .works_on_copies = true, .needs_kernel = true
+
 /* vm.c */
 int vm_launch(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 	      monitor_start *start, struct error *err);
-json_t *describe_vm(const struct boundary *boundary);
+json_t *vm_describe(const struct boundary *boundary);
+int vm_stop(struct boundary *boundary, bool has_command_failed, struct error *err);
 /* The kernel's command line. transport is what cordon-init is to use. */
 const char *vm_boot_words(const struct vm *vm, const char *own_words, const char *transport);
 /* Waits until fd is readable. A monitor that ends or hangs is a failure, with its stderr tail. */

@@ -1,0 +1,15 @@
+/* What all runtimes share: the cgroups of a run's jails, the channel, and their description. */
+#pragma once
+
+#include "runtime/runtime.h"
+
+/* Makes the cgroups that all the run's jails share. */
+int jail_limit(struct arena *arena, const struct launch *launch, const struct limits *limits,
+	       struct boundary *boundary, struct error *err);
+/* Starts a jail in them, as the workload's user. */
+int jail_start_within(const struct launch *launch, struct jail jail,
+		      const struct boundary *boundary, struct jailed *jailed, struct error *err);
+/* The same for the jail that has the launch's view and the channel. */
+int jail_start_with_channel(const struct launch *launch, struct jail jail,
+			    struct boundary *boundary, struct error *err);
+json_t *describe_jail(const struct boundary *boundary);
