@@ -63,6 +63,12 @@ executable('cordon-init', link_whole: init, link_with: [jail, common],
 executable('cordon-bridge', bridge_sources, include_directories: src,
   link_with: common, pie: sanitized, link_args: sanitized ? [] : ['-static-pie'])
 
+# Static where its libraries are, since a start waits for it.
+parser_is_static = get_option('static_libraries') and not sanitized
+executable('cordon-parser', 'src/programs/parser/main.c', include_directories: src,
+  link_with: [parsers, core, common], dependencies: libraries, pie: not parser_is_static,
+  link_args: parser_is_static ? ['-static-pie'] : [])
+
 subdir('tests/faults')
 subdir('tests/fuzz')
 subdir('tests/unit')

@@ -82,6 +82,7 @@ core = static_library('core', policy_sources, record_sources, confine_sources, r
   'rootfs/seal.c',
   'wire/broker.c',
   'wire/helper.c',
+  'wire/parser.c',
 ), include_directories: src, link_with: jail, dependencies: libraries, pic: true)
 
 cli = static_library('cli', templates, batch_sources, cli_sources,
@@ -116,6 +117,12 @@ init = static_library('init', files(
 
 bridge_sources = files('programs/bridge/copy.c', 'programs/bridge/main.c',
   'programs/bridge/sync.c', 'programs/bridge/runsc.c')
+
+parsers = static_library('parsers', files(
+  'programs/parser/answer.c',
+  'programs/parser/shell.c',
+  'programs/parser/shell_word.c',
+), include_directories: src, dependencies: libraries, pic: true)
 
 egress = static_library('egress', files(
   'programs/egress/carry.c',

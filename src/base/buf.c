@@ -36,6 +36,11 @@ void buf_add_text(struct buf *buf, const char *text)
 	buf_add(buf, text, strlen(text));
 }
 
+void buf_add_string(struct buf *buf, const char *text)
+{
+	buf_add(buf, text, strlen(text) + 1);
+}
+
 void buf_add_byte(struct buf *buf, int byte)
 {
 	*buf_reserve(buf, 1) = (char)byte;
@@ -125,6 +130,14 @@ bool slice_take_u8(struct slice *in, uint8_t *out)
 		return false;
 	*out = field.ptr[0];
 	return true;
+}
+
+bool slice_take_bool(struct slice *in, bool *out)
+{
+	if (!in->len || in->ptr[0] > 1)
+		return false;
+	*out = in->ptr[0];
+	return slice_skip(in, 1);
 }
 
 bool slice_take_u16(struct slice *in, uint16_t *out)

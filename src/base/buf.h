@@ -16,6 +16,7 @@ char *buf_reserve(struct buf *buf, size_t extra);
 void buf_commit(struct buf *buf, size_t added);
 void buf_add(struct buf *buf, const void *bytes, size_t len);
 void buf_add_text(struct buf *buf, const char *text);
+void buf_add_string(struct buf *buf, const char *text); /* with its NUL */
 void buf_add_byte(struct buf *buf, int byte);
 void buf_add_u32(struct buf *buf, uint32_t value); /* big-endian */
 void buf_add_u64(struct buf *buf, uint64_t value);
@@ -37,6 +38,7 @@ struct slice slice_of_text(const char *text);
 bool slice_take(struct slice *in, size_t len, struct slice *out);
 bool slice_skip(struct slice *in, size_t len);
 bool slice_take_u8(struct slice *in, uint8_t *out);
+bool slice_take_bool(struct slice *in, bool *out); /* a byte that is 0 or 1 */
 bool slice_take_u16(struct slice *in, uint16_t *out);
 bool slice_take_u32(struct slice *in, uint32_t *out);
 bool slice_take_u64(struct slice *in, uint64_t *out);

@@ -6,7 +6,8 @@
 #include "base/path.h"
 
 const char *const helper_names[] = { "cordon-init",  "cordon-egress", "cordon-bridge",
-				     "cordon-image", "cordon-broker", "cordon-nomad" };
+				     "cordon-image", "cordon-broker", "cordon-nomad",
+				     "cordon-parser" };
 /* In a build, and once installed. */
 static const char *const folders[] = { ".", "../libexec/cordon" };
 

@@ -9,7 +9,7 @@ struct program {
 	int fd;
 };
 
-extern const char *const helper_names[6];
+extern const char *const helper_names[7];
 
 const char *own_program_path(struct arena *arena);
 /* The running program, its helpers, and each place where a new file would be taken for one. */

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "confine/cgroup.h"
+#include "wire/parser.h"
 
 enum {
 	SCOPE_TIMEOUT_MS = 3000
@@ -261,6 +262,8 @@ void cgroups_locate(struct arena *arena, const char *run_id, const struct limits
 	const char *mounts = cgroup_read(arena, "/proc/self", "mountinfo");
 	const char *unified = NULL, *enabled = NULL;
 	*cgroups = (struct cgroups){ .oom_event = -1 };
+	/* This process must be alone in its cgroup, both to delegate it and to remove its leaf. */
+	parser_stop_all();
 	for (int i = 0; i < CONTROLLER_COUNT; i++) {
 		const char *name = controller_names[i];
 		const char *parent = own_folder(arena, mounts, membership, name);
@@ -310,6 +313,7 @@ void cgroups_leave(struct cgroups *cgroups)
 	close_fd(&cgroups->oom_event);
 	if (!cgroups->leaf)
 		return;
+	parser_stop_all();
 	const char *vacated = path_parent(&arena, cgroups->leaf);
 	disable_controllers(&arena, vacated, 1);
 	cgroup_write(vacated, "cgroup.procs", "0");

@@ -1,4 +1,4 @@
-/* How cordon-egress and cordon-broker confine themselves, before they read a byte from inside. */
+/* How cordon-egress, -broker and -parser confine themselves, before they read a hostile byte. */
 #pragma once
 
 #include "confine/restrict.h"

@@ -7,7 +7,7 @@
 #include "base/error.h"
 
 extern const struct sock_fprog workload_filter, gvisor_filter, setup_filter, egress_filter,
-	unpacker_filter, runtime_filter, bridge_filter, sync_filter, broker_filter;
+	unpacker_filter, runtime_filter, bridge_filter, sync_filter, broker_filter, parser_filter;
 
 /* Empties every capability set, for good, and checks that it worked. */
 int drop_capabilities(struct error *err);

@@ -107,6 +107,11 @@ static const char allowed_for_unpacker[] = "brk clock_gettime clock_gettime64 cl
 					   "sigaltstack statx symlinkat unlinkat utimensat "
 					   "utimensat_time64 write";
 
+/* cordon-parser has memory and its channel. */
+static const char allowed_for_parser[] =
+	"brk close exit_group getrandom madvise mremap munmap poll "
+	"ppoll recvmsg restart_syscall sendmsg";
+
 static void check(int status, const char *what)
 {
 	if (status < 0) {
@@ -302,12 +307,12 @@ static scmp_filter_ctx new_egress_filter(uint32_t arch)
 	return filter;
 }
 
-/* Nothing becomes executable, so no library can be loaded from the image. */
-static scmp_filter_ctx new_unpacker_filter(uint32_t arch)
+/* Allows those calls, and memory that is not executable, so that no library can be loaded. */
+static scmp_filter_ctx new_data_filter(uint32_t arch, const char *calls)
 {
 	static const char *const mappers[] = { "mmap", "mmap2", "mprotect" };
 	scmp_filter_ctx filter = new_filter(SCMP_ACT_ERRNO(EPERM), arch);
-	add_all(filter, SCMP_ACT_ALLOW, allowed_for_unpacker);
+	add_all(filter, SCMP_ACT_ALLOW, calls);
 	array_each(name, mappers)
 		ALLOW(filter, *name, SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
 	return filter;
@@ -330,7 +335,7 @@ static scmp_filter_ctx new_broker_filter(uint32_t arch)
 /* The sync has files and its two channels. It masks the modes, as its jail's filter does too. */
 static scmp_filter_ctx new_sync_filter(uint32_t arch)
 {
-	scmp_filter_ctx filter = new_unpacker_filter(arch);
+	scmp_filter_ctx filter = new_data_filter(arch, allowed_for_unpacker);
 	add_all(filter, SCMP_ACT_ALLOW,
 		"chmod geteuid geteuid32 recvmsg renameat renameat2 sendmsg shutdown");
 	return filter;
@@ -428,6 +433,7 @@ int main(int argc, char **argv)
 	print_filter("broker", new_broker_filter(arch));
 	print_filter("sync", new_sync_filter(arch));
 	print_filter("runtime", new_runtime_filter(arch));
-	print_filter("unpacker", new_unpacker_filter(arch));
+	print_filter("unpacker", new_data_filter(arch, allowed_for_unpacker));
+	print_filter("parser", new_data_filter(arch, allowed_for_parser));
 	return fflush(stdout) != 0;
 }

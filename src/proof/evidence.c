@@ -44,7 +44,7 @@ static json_t *program_digest(struct arena *arena, const struct store *store, co
 static json_t *describe_cordon(struct arena *arena, const struct store *store)
 {
 	static const char *const helpers[] = { "cordon-init", "cordon-egress", "cordon-broker",
-					       "cordon-bridge" };
+					       "cordon-bridge", "cordon-parser" };
 	json_t *parts =
 		json_pack("[so]", CORDON_VERSION, program_digest(arena, store, "/proc/self/exe"));
 	array_each(name, helpers) {

@@ -3,18 +3,25 @@
 #include "base/path.h"
 #include "base/text.h"
 
-void give_up(struct evaluation *evaluation, const char *what, int limit)
+void deny_request(struct evaluation *evaluation, const char *why)
 {
 	if (evaluation->gave_up)
 		return;
 	evaluation->gave_up = true;
 	decision_add(evaluation->arena, &evaluation->decision,
-		     (struct required_capability){
-			     CAPABILITY_COMMAND, evaluation->request->argv.at[0],
-			     .verdict = VERDICT_DENY,
-			     .why = arena_printf(evaluation->arena,
-						 "a request may have at most %d %s; split it up",
-						 limit, what) });
+		     (struct required_capability){ .capability = CAPABILITY_COMMAND,
+						   .target = evaluation->request->argv.at[0],
+						   .verdict = VERDICT_DENY,
+						   .why = why });
+}
+
+void give_up(struct evaluation *evaluation, const char *what, int limit)
+{
+	if (!evaluation->gave_up)
+		deny_request(evaluation,
+			     arena_printf(evaluation->arena,
+					  "a request may have at most %d %s; split it up", limit,
+					  what));
 }
 
 void add_required(struct evaluation *evaluation, struct required_capability required)

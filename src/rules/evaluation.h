@@ -26,6 +26,7 @@ struct evaluation {
 	bool builtin; /* the built-in rules apply */
 	bool gave_up;
 	size_t calls, lookups, line_bytes;
+	int64_t parsing_ms;         /* spent waiting for cordon-parser */
 	const char **rule_programs; /* for each rule, its resolved program once that was needed */
 	struct path_rules secrets;  /* compiled on first use */
 };
@@ -80,6 +81,8 @@ void add_opaque(struct evaluation *evaluation, const char *target, const char *c
 /* Notes a file that would be run, if the sandbox can change it. Returns whether it exists. */
 bool add_script(struct evaluation *evaluation, const struct setting *setting, const char *path,
 		bool even_if_missing);
+/* Each denies the request and ends its evaluation. give_up is for a limit that was passed. */
+void deny_request(struct evaluation *evaluation, const char *why);
 void give_up(struct evaluation *evaluation, const char *what, int limit);
 struct destination follow(struct evaluation *evaluation, const char *cwd, const char *path);
 struct word path_target(struct evaluation *evaluation, const struct setting *setting,

@@ -15,7 +15,6 @@ rules_sources = files(
   'service_call.c',
   'shell.c',
   'shell_call.c',
-  'shell_word.c',
   'transfers.c',
   'variables.c',
   'words.c',

@@ -1,6 +1,7 @@
-/* Splits a line of shell into its simple commands. It runs nothing and reads no file. */
+/* A line of shell as its simple commands, which cordon-parser finds without running anything. */
 #pragma once
 
+#include "base/error.h"
 #include "rules/words.h"
 
 enum {
@@ -23,4 +24,5 @@ struct shell_line {
 	bool too_deep, too_long;
 };
 
-struct shell_line shell_split(struct arena *arena, const char *text, const char *home);
+int shell_split(struct arena *arena, const char *text, const char *home, struct shell_line *line,
+		struct error *err);

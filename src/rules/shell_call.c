@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "rules/evaluation.h"
 #include "rules/shell.h"
+#include "wire/parser.h"
 
 #define SHELLS "sh dash ash bash rbash ksh ksh93 mksh zsh"
 
@@ -88,17 +89,34 @@ static void handle_simple_command(struct evaluation *evaluation, const struct ca
 	*setting = own;
 }
 
-void handle_line(struct evaluation *evaluation, const struct call *shell, const char *text,
-		 struct setting setting)
+/* Returns false once the request is denied, as it is when a line cannot be read. */
+static bool read_line(struct evaluation *evaluation, const char *text, struct shell_line *line)
 {
-	if (++setting.depth > MAX_NESTING)
-		give_up(evaluation, "commands within one another", MAX_NESTING);
+	struct error err;
 	evaluation->line_bytes += strlen(text);
 	if (evaluation->line_bytes > MAX_LINE_BYTES)
 		give_up(evaluation, "bytes of shell, counted at each level", MAX_LINE_BYTES);
+	if (evaluation->parsing_ms > PARSER_TIMEOUT_MS)
+		deny_request(evaluation, "cordon-parser took too long over its lines of shell");
 	if (evaluation->gave_up)
+		return false;
+	int64_t start = steady_clock_ms();
+	if (shell_split(evaluation->arena, text, evaluation->home, line, &err) < 0)
+		deny_request(evaluation,
+			     arena_printf(evaluation->arena, "its line of shell cannot be read: %s",
+					  err.text));
+	evaluation->parsing_ms += steady_clock_ms() - start;
+	return !evaluation->gave_up;
+}
+
+void handle_line(struct evaluation *evaluation, const struct call *shell, const char *text,
+		 struct setting setting)
+{
+	struct shell_line line;
+	if (++setting.depth > MAX_NESTING)
+		give_up(evaluation, "commands within one another", MAX_NESTING);
+	if (!read_line(evaluation, text, &line))
 		return;
-	struct shell_line line = shell_split(evaluation->arena, text, evaluation->home);
 	if (line.too_deep)
 		give_up(evaluation, "levels of parentheses", SHELL_MAX_DEPTH - 1);
 	if (line.too_long)

@@ -6,6 +6,7 @@
 #include "rootfs/admit.h"
 #include "sandbox/signals.h"
 #include "sandbox/watchdog.h"
+#include "wire/parser.h"
 #include "workspace/environment.h"
 
 enum {
@@ -128,6 +129,7 @@ static int plan_view(struct sandbox *sandbox, struct error *err)
 	const struct policy *policy = sandbox->spec->policy;
 	if (program_open(arena, "cordon-init", &sandbox->init, err) < 0 ||
 	    program_open(arena, "cordon-egress", &sandbox->network.program, err) < 0 ||
+	    parser_open(err) < 0 ||
 	    image_admit(arena, sandbox->store, policy, &sandbox->image, &sandbox->image_facts,
 			err) < 0 ||
 	    (policy->runtime_traits->needs_kernel &&

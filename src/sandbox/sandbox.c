@@ -7,6 +7,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "sandbox/recover.h"
+#include "wire/parser.h"
 #include "workspace/missing.h"
 #include "workspace/scan/sweep.h"
 
@@ -359,6 +360,7 @@ const char *sandbox_lost_changes(const struct sandbox *sandbox)
 void sandbox_close(struct sandbox *sandbox)
 {
 	broker_finish(sandbox);
+	parser_stop_all();
 	if (sandbox->relay)
 		relay_close(sandbox->relay);
 	json_decref(sandbox->result.changes);

@@ -20,6 +20,7 @@ union fd_space {
 /* Frames that leave in one call. Only the first may have descriptors, which arrive with it. */
 struct payload {
 	struct buf bytes;
+	size_t sent;
 	struct frame carrier;
 	struct payload *next;
 };
@@ -50,8 +51,8 @@ static void take_from_first(struct channel *channel, size_t len)
 	channel->waiting_bytes -= len;
 	channel->waiting_fds -= payload->carrier.fd_count;
 	frame_close(&payload->carrier);
-	buf_drop_front(&payload->bytes, len);
-	if (payload->bytes.len)
+	payload->sent += len;
+	if (payload->sent < payload->bytes.len)
 		return;
 	channel->first = payload->next;
 	channel->last = payload->next ? channel->last : NULL;
@@ -62,7 +63,7 @@ static void take_from_first(struct channel *channel, size_t len)
 static void drop_all_waiting(struct channel *channel)
 {
 	while (channel->first)
-		take_from_first(channel, channel->first->bytes.len);
+		take_from_first(channel, channel->first->bytes.len - channel->first->sent);
 }
 
 int channel_flush(struct channel *channel, struct error *err)
@@ -70,7 +71,8 @@ int channel_flush(struct channel *channel, struct error *err)
 	while (channel->first) {
 		struct payload *payload = channel->first;
 		union fd_space space = { 0 };
-		struct iovec bytes = { payload->bytes.data, payload->bytes.len };
+		struct iovec bytes = { payload->bytes.data + payload->sent,
+				       payload->bytes.len - payload->sent };
 		struct msghdr message = { .msg_iov = &bytes, .msg_iovlen = 1 };
 		size_t size = payload->carrier.fd_count * sizeof(int);
 		if (size) {
@@ -120,8 +122,7 @@ void message_encode(struct message message, struct buf *out)
 {
 	array_each(number, message.number)
 		buf_add_u64(out, *number);
-	buf_add_text(out, message.text ? message.text : "");
-	buf_add_byte(out, '\0');
+	buf_add_string(out, message.text ? message.text : "");
 }
 
 bool message_decode(struct slice payload, struct message *message)

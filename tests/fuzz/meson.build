@@ -1,11 +1,11 @@
 fuzz_targets = files('batch.c', 'broker.c', 'control.c', 'credentials.c', 'helpers.c', 'image.c',
-  'inspector.c', 'launch.c', 'mcp.c', 'sync.c', 'names.c', 'policy.c', 'proxy.c', 'record.c',
+  'inspector.c', 'launch.c', 'mcp.c', 'sync.c', 'names.c', 'parser.c', 'policy.c', 'proxy.c', 'record.c',
   'requests.c', 'rules.c', 'scratch.c', 'support.c', 'terminal.c', 'tunnel.c', 'unpack.c',
   'values.c', 'wire.c', 'workspace.c')
-fuzzed = [image, cli, broker_parsers, egress, init, core, common]
+fuzzed = [image, cli, broker_parsers, parsers, egress, init, core, common]
 fuzzed_libraries = [libraries, image_libraries]
-# See image.c.
-fuzz_stand_ins = '-Wl,--wrap=layers_unpack,--wrap=tool_capture'
+# See image.c and parser.c.
+fuzz_stand_ins = '-Wl,--wrap=layers_unpack,--wrap=tool_capture,--wrap=parser_ask'
 
 if get_option('fuzzer')
   executable('fuzzer', 'main.c', fuzz_targets, include_directories: src, link_with: fuzzed,

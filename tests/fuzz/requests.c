@@ -3,6 +3,14 @@
 #include "rules/shell.h"
 #include "targets.h"
 
+static struct shell_line split(struct arena *arena, const char *text)
+{
+	struct shell_line line;
+	struct error err;
+	require(shell_split(arena, text, "/h", &line, &err) == 0);
+	return line;
+}
+
 /* Words that were made out must come back the same once they are quoted. */
 static void require_stable(struct arena *arena, const word_list *words)
 {
@@ -10,7 +18,7 @@ static void require_stable(struct arena *arena, const word_list *words)
 	buf_add_text(&text, "x");
 	vec_each(word, words)
 		buf_printf(&text, " %s", text_shell_word(arena, word->text));
-	struct shell_line again = shell_split(arena, text.data, "/h");
+	struct shell_line again = split(arena, text.data);
 	require(!again.unseen && again.commands.len == 1);
 	const word_list *read = &again.commands.at[0].words;
 	require(read->len == words->len + 1 && !words_have_unknown(read));
@@ -24,7 +32,7 @@ static void check_shell(struct slice input)
 	/* On the heap by itself, so that a read past its end is caught. */
 	auto_free char *text =
 		must_have(strndup(input.len ? (const char *)input.ptr : "", input.len));
-	struct shell_line line = shell_split(&arena, text, "/h");
+	struct shell_line line = split(&arena, text);
 	require(line.commands.len <= SHELL_MAX_COMMANDS);
 	require(line.unseen || !(line.too_deep || line.too_long));
 	vec_each(command, &line.commands) {

@@ -1,7 +1,8 @@
-/* What cordon-egress and cordon-broker can no longer do, with each wall by itself. */
+/* What cordon-egress, -broker and -parser can no longer do, with each wall by itself. */
 #include <fcntl.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -52,12 +53,25 @@ static void test_no_file_and_no_program(void **state)
 		assert_true(works(*action, load_seccomp, &no_filter));
 		assert_false(works(*action, load_seccomp, &egress_filter));
 		assert_false(works(*action, load_seccomp, &broker_filter));
+		assert_false(works(*action, load_seccomp, &parser_filter));
 		assert_int_equal(works(*action, confine_helper, &no_filter), !landlock_version());
 	}
 }
 
+static long make_a_socket(void)
+{
+	return syscall(SYS_socket, AF_INET, SOCK_STREAM, 0);
+}
+
+static void test_a_parser_has_no_socket(void **state)
+{
+	assert_true(works(make_a_socket, load_seccomp, &egress_filter));
+	assert_false(works(make_a_socket, load_seccomp, &parser_filter));
+}
+
 UNIT_GROUP(helper)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(test_no_file_and_no_program) };
+	const struct CMUnitTest tests[] = { cmocka_unit_test(test_no_file_and_no_program),
+					    cmocka_unit_test(test_a_parser_has_no_socket) };
 	return cmocka_run_group_tests_name("helper", tests, NULL, NULL);
 }

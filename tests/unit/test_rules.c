@@ -335,7 +335,9 @@ static void the_splitter_sees_all_that_a_real_shell_runs(void **state)
 		auto_buf struct buf ran = { 0 };
 		buf_add_text(&text, "p ");
 		add_random_pieces(&seed, &text, pieces, ARRAY_LEN(pieces), 10);
-		struct shell_line line = shell_split(&arena, text.data, "/");
+		struct shell_line line;
+		struct error err;
+		assert_int_equal(shell_split(&arena, text.data, "/", &line, &err), 0);
 		string_list seen = { 0 };
 		bool is_plain = !line.unseen;
 		vec_each(command, &line.commands) {

@@ -1,6 +1,6 @@
 /* Quotes, expansions and here-documents. */
 #include "base/text.h"
-#include "rules/shell_parser.h"
+#include "programs/parser/shell_parser.h"
 
 #define NAME_CHARACTERS ALPHANUMERIC "_"
 

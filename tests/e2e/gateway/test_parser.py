@@ -1,0 +1,97 @@
+"""cordon-parser: it starts only when it is needed, is confined, and fails closed."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from support.harness import IS_ROOT, descendants, is_alive, processes_with, wait_for
+from support.scratch import copy_of
+
+# Each stands in for the program, whose channel is descriptor 3. A frame is four 32-bit words.
+FAULTS = {
+    "ended without an answer": "exit 0",
+    "gave a malformed answer": r"printf '\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0\1\7' >&3; exec sleep 60",
+    "is over the limit": r"printf '\0\0\0\1\0\0\0\0\0\0\0\0\77\0\0\0' >&3; exec sleep 60",
+}
+
+
+def parsers(box):
+    return sorted(set(descendants(box.supervisor())) & set(processes_with("cordon-parser")))
+
+
+@pytest.fixture
+def replace_parser(user):
+    """Gives the user a copy of cordon, whose parser can be replaced by a line of shell."""
+    with copy_of(Path(user.program).parent.glob("cordon*")) as program:
+        user.program = str(program)
+        parser = program.with_name("cordon-parser")
+        real = parser.rename(program.with_name("real-parser"))
+
+        def replace(script):
+            parser.write_text(f"#!/bin/sh\nreal={real}\n{script}\n")
+            parser.chmod(0o755)
+
+        yield replace
+
+
+def test_it_starts_with_the_first_line_of_shell_and_is_confined(op):
+    box = op.sandbox()
+    box.exec("true")
+    assert parsers(box) == []
+    box.sh("true")
+    [pid] = parsers(box)
+    box.sh("true")
+    assert parsers(box) == [pid]
+
+    process = Path(f"/proc/{pid}")
+    lines = (process / "status").read_text().splitlines()
+    status = {key: value.split() for key, value in (line.split(":", 1) for line in lines)}
+    assert (status["Seccomp"], status["NoNewPrivs"]) == (["2"], ["1"])
+    assert int(status["CapPrm"][0], 16) == 0 and "0" not in status["Uid"]
+    assert (process / "environ").stat().st_uid != int(status["Uid"][0]), "it is dumpable"
+    if IS_ROOT:
+        assert (process / "environ").read_bytes() == b""
+        held = {os.readlink(fd).split(":")[0] for fd in (process / "fd").iterdir()}
+        assert held == {"/dev/null", "socket"}
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_it_ends_with_its_supervisor(user, is_killed):
+    box = user.sandbox()
+    box.sh("true")
+    [pid] = parsers(box)
+    os.kill(pid, signal.SIGSTOP)  # so that it cannot notice its channel closing
+    if is_killed:
+        os.kill(box.supervisor(), signal.SIGKILL)
+    else:
+        box.stop()
+    wait_for(lambda: not is_alive(pid), "the parser to end", 10)
+
+
+@pytest.mark.parametrize(
+    "number, cause",
+    [
+        (signal.SIGKILL, "ended without an answer"),
+        pytest.param(signal.SIGSTOP, "did not answer in time", marks=pytest.mark.extended),
+    ],
+)
+def test_a_command_is_denied_if_it_dies_or_hangs(user, number, cause):
+    box = user.sandbox()
+    box.sh("true")
+    [pid] = parsers(box)
+    os.kill(pid, number)
+    done = box.result("sh", "-c", "touch made")
+    assert done["outcome"] == "denied" and f"cordon-parser {cause}" in done["reason"]
+    box.exec("test", "!", "-e", "made")
+    assert not is_alive(pid)
+    box.sh("touch made")
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_a_command_is_denied_if_it_answers_nonsense(user, replace_parser, cause):
+    words = ("explain", "exec", "--", "sh", "-c", "true")
+    replace_parser("exec $real")
+    user.cordon(*words)
+    replace_parser(FAULTS[cause])
+    assert cause in user.cordon(*words, status=1).stdout
