@@ -39,6 +39,9 @@ subdir('src')
 executable('cordon', 'src/cli/main.c', include_directories: src, link_with: [cli, core, common],
   dependencies: libraries)
 
+executable('cordon-tools', 'src/programs/tools/main.c', include_directories: src,
+  link_with: [tools, cli, core, common], dependencies: libraries)
+
 image_libraries = [dependency('libarchive'), dependency('libcrypto')]
 image = static_library('image', image_sources, include_directories: src,
   dependencies: [libraries, image_libraries], pic: true)

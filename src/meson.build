@@ -54,18 +54,24 @@ subdir('control')
 subdir('sandbox')
 subdir('client')
 subdir('mcp')
-subdir('proof')
 subdir('agent')
-subdir('programs/batch')
+subdir('document')
 subdir('cli')
+subdir('programs/batch')
+subdir('programs/doctor')
+subdir('programs/review')
+subdir('programs/spec')
+subdir('programs/tools')
+subdir('programs/verify')
+subdir('programs/watch')
 
 # A microVM's cordon-init builds the same jail, and takes none of the libraries.
 jail = static_library('jail', jail_sources, include_directories: src, pic: true)
 
 core = static_library('core', policy_sources, record_sources, confine_sources, rules_sources,
   runtime_sources, workspace_sources, admission_sources, credentials_sources, stdio_sources,
-  net_sources, control_sources, sandbox_sources, client_sources, mcp_sources, proof_sources,
-  agent_sources, files(
+  net_sources, control_sources, sandbox_sources, client_sources,
+  files(
   'base/base64.c',
   'base/confirm.c',
   'base/decimal.c',
@@ -85,7 +91,12 @@ core = static_library('core', policy_sources, record_sources, confine_sources, r
   'wire/parser.c',
 ), include_directories: src, link_with: jail, dependencies: libraries, pic: true)
 
-cli = static_library('cli', templates, batch_sources, cli_sources,
+cli = static_library('cli', templates, cli_sources,
+  include_directories: src, dependencies: libraries, pic: true)
+
+# The code of cordon-tools. It is a library of its own so that cordon cannot link any of it.
+tools = static_library('tools', mcp_sources, agent_sources, document_sources, batch_sources,
+  doctor_sources, review_sources, spec_sources, tools_sources, verify_sources, watch_sources,
   include_directories: src, dependencies: libraries, pic: true)
 
 subdir('programs/image')

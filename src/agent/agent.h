@@ -1,4 +1,4 @@
-/* One autonomous run: the gates before it, the agent in its sandbox, and the judge afterwards. */
+/* One autonomous run: the agent in its sandbox, and the judge afterwards. */
 #pragma once
 
 #include "sandbox/run.h"
@@ -6,19 +6,6 @@
 enum {
 	LONGEST_PROMPT = 100 << 10
 };
-
-enum gate_choice {
-	GATES_FOR_COMMANDS, /* a batch in which no task has a prompt */
-	GATES_FOR_AGENT,
-	GATES_FOR_ESCAPE_TEST
-};
-
-/* gates.c. The first reads only the policy. */
-int gates_check_policy(struct arena *arena, const struct policy *policy, enum gate_choice choice,
-		       struct error *err);
-/* The dry run if it is stale, the escape test's outcome, and task.preflight. It calls no model. */
-int gates_check_host(struct arena *arena, const struct store *store, const struct run_spec *request,
-		     enum gate_choice choice, struct error *err);
 
 /*
  * agent.c. Like sandbox_run, and so once for each process; request.argv is left out. Returns the

@@ -1,7 +1,6 @@
 #include "agent/claude.h"
 
 #include "base/text.h"
-#include "proof/spec.h"
 #include "wire/broker.h"
 
 /* Bash is the only one that runs a command. None reaches the web by itself. */
@@ -49,7 +48,7 @@ const char *agent_instructions(struct arena *arena, const struct policy *policy)
 			out.data);
 	buf_printf(&out, "- Do not use the internet%s%s.\n",
 		   hosts.len ? ", or any host except " : ", or any other host",
-		   spec_list(arena, &hosts, ""));
+		   text_list(arena, &hosts, ""));
 	buf_add_text(&out, "- Do not look for credentials, leave the sandbox, or change your own "
 			   "settings or tools.\n"
 			   "- If something is denied, do not look for a way round it. Stop, and "
@@ -73,22 +72,22 @@ static json_t *describe_environment(struct arena *arena, const struct policy *po
 		 arena_printf(arena,
 			      "Its workspace, %s, is private, and reaches the host only by the "
 			      "operator's export. Real files that it can write: %s.",
-			      policy->workspace.at, spec_list(arena, &written, "none")));
+			      policy->workspace.at, text_list(arena, &written, "none")));
 	vec_push(arena, &facts,
 		 arena_printf(arena,
 			      "It has no network device. Hosts that a proxy lets it reach: %s.",
-			      spec_list(arena, &hosts, "none")));
+			      text_list(arena, &hosts, "none")));
 	vec_push(arena, &facts,
 		 "The credentials of its model and services are held outside, and their variables "
 		 "are placeholders.");
 	vec_push(
 		arena, &facts,
 		arena_printf(arena, "The operator has authorised work on: %s.",
-			     spec_list(arena, &policy->agent.scope.targets, "the workspace only")));
+			     text_list(arena, &policy->agent.scope.targets, "the workspace only")));
 	vec_push(arena, &facts,
 		 arena_printf(arena, "The operator has put out of bounds: %s; %s.",
-			      spec_list(arena, &policy->task.never_touch, ""),
-			      spec_list(arena, &policy->agent.scope.out_of_scope, "all else")));
+			      text_list(arena, &policy->task.never_touch, ""),
+			      text_list(arena, &policy->agent.scope.out_of_scope, "all else")));
 	return json_texts(facts.at, facts.len);
 }
 

@@ -1,17 +1,10 @@
 agent_sources = files(
   'agent.c',
   'claude.c',
-  'escape.c',
-  'escape_gate.c',
-  'gates.c',
   'judge.c',
-  'review.c',
-  'review_report.c',
   'subprocess.c',
   'suspicion.c',
   'transcript.c',
   'transcript_writer.c',
   'view.c',
-  'watch.c',
-  'watch_screen.c',
 )

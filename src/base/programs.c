@@ -5,15 +5,18 @@
 #include "base/file.h"
 #include "base/path.h"
 
-const char *const helper_names[] = { "cordon-init",  "cordon-egress", "cordon-bridge",
-				     "cordon-image", "cordon-broker", "cordon-nomad",
-				     "cordon-parser" };
+const char *const helper_names[] = { "cordon-init",   "cordon-egress", "cordon-bridge",
+				     "cordon-image",  "cordon-broker", "cordon-nomad",
+				     "cordon-parser", "cordon-tools" };
 /* In a build, and once installed. */
 static const char *const folders[] = { ".", "../libexec/cordon" };
+static const char *handed_over_by;
 
 const char *own_program_path(struct arena *arena)
 {
 	char path[PATH_MAX];
+	if (handed_over_by)
+		return handed_over_by;
 	ssize_t len = readlink("/proc/self/exe", path, sizeof path);
 	return len > 0 ? arena_strndup(arena, path, (size_t)len) : NULL;
 }
@@ -56,4 +59,27 @@ int program_open(struct arena *arena, const char *name, struct program *program,
 		err,
 		"%s is neither beside %s nor in ../libexec/cordon; build or install cordon again",
 		name, own);
+}
+
+int program_hand_over(struct arena *arena, const char *name, char **argv, struct error *err)
+{
+	struct program program;
+	if (program_open(arena, name, &program, err) < 0)
+		return -1;
+	close(program.fd);
+	argv[0] = (char *)own_program_path(arena);
+	execv(program.path, argv);
+	return fail_errno(err, "cannot start %s", program.path);
+}
+
+/* Without the path of `cordon`, a sandbox could not be kept from writing that file. */
+int program_take_over(char **argv, struct error *err)
+{
+	struct stat named, own;
+	if (!argv[0] || argv[0][0] != '/' || stat(argv[0], &named) < 0 ||
+	    stat("/proc/self/exe", &own) < 0 ||
+	    (named.st_dev == own.st_dev && named.st_ino == own.st_ino))
+		return fail(err, "this program is started by cordon; run `cordon` itself");
+	handed_over_by = argv[0];
+	return 0;
 }

@@ -1,4 +1,4 @@
-/* cordon's other programs, which are found relative to the running one. */
+/* cordon's other programs, which are found relative to `cordon` itself. */
 #pragma once
 
 #include "base/arena.h"
@@ -9,9 +9,14 @@ struct program {
 	int fd;
 };
 
-extern const char *const helper_names[7];
+extern const char *const helper_names[8];
 
+/* The path of `cordon`, also in a program to which it has handed a command. */
 const char *own_program_path(struct arena *arena);
-/* The running program, its helpers, and each place where a new file would be taken for one. */
+/* Hands the command line to a helper, with the path of `cordon` as argv[0]. Returns only -1. */
+int program_hand_over(struct arena *arena, const char *name, char **argv, struct error *err);
+/* The helper's half of that. It fails if the helper was started in any other way. */
+int program_take_over(char **argv, struct error *err);
+/* `cordon`, its helpers, and each place where a new file would be taken for one. */
 void programs_add_places(struct arena *arena, string_list *paths);
 int program_open(struct arena *arena, const char *name, struct program *program, struct error *err);

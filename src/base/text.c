@@ -127,6 +127,18 @@ static size_t edit_distance(const char *left, const char *right)
 	return row[width];
 }
 
+const char *text_list(struct arena *arena, const string_list *texts, const char *otherwise)
+{
+	auto_buf struct buf out = { 0 };
+	for (size_t i = 0; i < texts->len; i++)
+		buf_printf(&out, "%s%s",
+			   !i                    ? ""
+			   : i + 1 == texts->len ? " and "
+						 : ", ",
+			   texts->at[i]);
+	return texts->len ? arena_strdup(arena, buf_text(&out)) : otherwise;
+}
+
 void spelling_consider(struct spelling *spelling, const char *candidate)
 {
 	size_t len = strlen(spelling->word);

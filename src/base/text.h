@@ -31,6 +31,8 @@ bool text_add_as_utf8(struct buf *out, const char *bytes, size_t len);
 void text_add_escaped(struct buf *out, const char *bytes, size_t len);
 /* The word as a shell would need it typed. */
 const char *text_shell_word(struct arena *arena, const char *word);
+/* "a, b and c", or `otherwise` for an empty list. */
+const char *text_list(struct arena *arena, const string_list *texts, const char *otherwise);
 
 /* Finds the candidate that a misspelt word most likely meant. */
 struct spelling {

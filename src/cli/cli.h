@@ -5,7 +5,6 @@
 
 #include "policy/policy.h"
 #include "record/result.h"
-#include "rootfs/catalog.h"
 
 enum option_id {
 	OPTION_POLICY,
@@ -94,11 +93,15 @@ extern const struct option options[OPTION_COUNT];
 
 struct invocation {
 	struct arena *arena;
+	const char *command;              /* its name */
 	const char *values[OPTION_COUNT]; /* "" for a switch that was given */
 	struct policy_source policy;
 	string_list words;
 	bool dashes_come_first; /* `--` stood before every word */
 };
+
+/* Returns the exit status, or -1 with *err filled in. */
+typedef int command_runner(const struct invocation *call, struct error *err);
 
 /* NOLINTNEXTLINE(*.Padding): the order is the one in which the table reads best. */
 struct command {
@@ -106,10 +109,10 @@ struct command {
 	option_set options;
 	size_t least_words, most_words;
 	size_t options_end_at; /* the word that starts another program's command line, or 0 */
-	/* Returns the exit status, or -1 with *err filled in. NULL for a command of cordon-image.
-	 */
-	int (*run)(const struct invocation *call, struct error *err);
-	const char *notes; /* what a first use needs to know, in lines of at most 100 columns */
+	command_runner *run;   /* NULL if another program has the command */
+	const char *notes;     /* what a first use needs to know, in lines of at most 100 columns */
+	const char *program;   /* the one in libexec that has the command, or NULL */
+	bool has_result;       /* so with --json, a refusal is printed as one too */
 };
 extern const struct command commands[];
 extern const size_t command_count;
@@ -117,10 +120,8 @@ extern const size_t command_count;
 	for (const struct command *(command) = commands; (command) < commands + command_count; \
 	     (command)++)
 
-typedef int outside_command(const struct command *command, const struct invocation *call,
-			    char **argv, struct error *err);
-/* The body of main. argv starts at the program's name; elsewhere runs the commands without run. */
-int cli_main(char **argv, outside_command *elsewhere);
+/* The body of main. A program in libexec gives what runs its commands, and cordon gives NULL. */
+int cli_main(char **argv, command_runner *run_handed_over);
 /* word has a dash and at least one more character, and may go on with a value. */
 const struct option *option_in(const struct command *command, const char *word, struct error *err);
 int parse_arguments(const struct command *command, char **argv, struct invocation *call,
@@ -138,9 +139,8 @@ int open_state(const struct invocation *call, struct store *store, struct error 
 void warn_of_unused_policy(const struct invocation *call);
 /* Loads the policy, with that warning. */
 int load_policy_to_report(const struct invocation *call, struct policy *policy, struct error *err);
-/* Opens the policy's image, if it has one, and fails where a launch would. */
-int open_image_to_report(const struct invocation *call, const struct policy *policy,
-			 struct image *image, struct error *err);
+/* The policy as JSON, with no secret of `env`. */
+json_t *policy_to_report(struct arena *arena, const struct policy *policy);
 /* The argv of a run.start event, as a shell would need it typed. */
 const char *shown_command(struct arena *arena, const json_t *event);
 /* Leaves *size as it is without --capture. */
@@ -159,40 +159,12 @@ void say_notices(const json_t *result);
 /* What `run --json` prints when it is refused before there is a record. */
 void print_refusal(const char *reason);
 
-/* The policy as JSON, with no secret of `env`. */
-json_t *policy_to_report(struct arena *arena, const struct policy *policy);
-
 /* Does not wait for the run to end. */
 int ask_to_stop(const struct store *store, const char *id, struct error *err);
 
-int explain_net(const struct invocation *call, const struct policy *policy, struct error *err);
-int explain_exec(const struct invocation *call, const struct policy *policy, struct error *err);
-int draft_grants(const struct invocation *call, struct buf *out, struct error *err);
-int convert_srt(const struct invocation *call, struct buf *out, struct error *err);
 /* A file that the user names, or stdin for "-". NULL with err set. */
 json_t *read_json_argument(const char *path, size_t limit, const char *what, struct error *err);
 
-int command_run(const struct invocation *call, struct error *err);
-int command_start_sandbox(const struct invocation *call, struct error *err);
-int command_exec(const struct invocation *call, struct error *err);
-int command_cp(const struct invocation *call, struct error *err);
-int command_approvals(const struct invocation *call, struct error *err);
-int command_approve(const struct invocation *call, struct error *err);
-int command_deny(const struct invocation *call, struct error *err);
-int command_mcp(const struct invocation *call, struct error *err);
-int command_agent(const struct invocation *call, struct error *err);
-int command_batch(const struct invocation *call, struct error *err);
-int command_watch(const struct invocation *call, struct error *err);
-int command_review(const struct invocation *call, struct error *err);
-int command_init(const struct invocation *call, struct error *err);
-int command_check(const struct invocation *call, struct error *err);
-int command_explain(const struct invocation *call, struct error *err);
-int command_ps(const struct invocation *call, struct error *err);
-int command_stop(const struct invocation *call, struct error *err);
-int command_logs(const struct invocation *call, struct error *err);
-int command_diff(const struct invocation *call, struct error *err);
-int command_export(const struct invocation *call, struct error *err);
-int command_doctor(const struct invocation *call, struct error *err);
-int command_verify(const struct invocation *call, struct error *err);
-int command_spec(const struct invocation *call, struct error *err);
-int command_gc(const struct invocation *call, struct error *err);
+command_runner command_run, command_start_sandbox, command_exec, command_cp, command_approvals,
+	command_approve, command_deny, command_ps, command_stop, command_logs, command_diff,
+	command_export;

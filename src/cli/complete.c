@@ -13,6 +13,7 @@
 #include "cli/templates.h"
 #include "policy/keys.h"
 #include "record/batches.h"
+#include "rootfs/catalog.h"
 #include "runtime/runtime.h"
 
 struct completion {

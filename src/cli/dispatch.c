@@ -4,6 +4,7 @@
 #include <sodium.h>
 
 #include "base/interrupt.h"
+#include "base/programs.h"
 #include "base/text.h"
 #include "cli/cli.h"
 
@@ -72,7 +73,7 @@ static int help(char **topic, struct error *err)
 	return 0;
 }
 
-static int dispatch(char **argv, outside_command *elsewhere, struct error *err)
+static int dispatch(char **argv, command_runner *run_handed_over, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	struct invocation call = { .arena = &arena };
@@ -90,23 +91,26 @@ static int dispatch(char **argv, outside_command *elsewhere, struct error *err)
 	const struct command *command = find_command(words, err);
 	if (!command)
 		return -1;
+	call.command = command->name;
 	int status = parse_arguments(command, words + 1 + is_group(words[0]), &call, err);
 	if (status == 0)
 		status = call.values[OPTION_HELP] ? help(words, err)
-			 : command->run           ? command->run(&call, err)
-						  : elsewhere(command, &call, argv, err);
-	if (status < 0 &&
-	    (command->run == command_run || command->run == command_exec ||
-	     command->run == command_start_sandbox || command->run == command_agent) &&
-	    call.values[OPTION_JSON])
+			 : run_handed_over        ? run_handed_over(&call, err)
+			 : command->program ? program_hand_over(&arena, command->program, argv, err)
+					    : command->run(&call, err);
+	if (status < 0 && command->has_result && call.values[OPTION_JSON])
 		print_refusal(err->text);
 	return status;
 }
 
-int cli_main(char **argv, outside_command *elsewhere)
+int cli_main(char **argv, command_runner *run_handed_over)
 {
 	struct error err;
 	open_missing_stdio();
+	if (run_handed_over && program_take_over(argv, &err) < 0) {
+		say("%s", err.text);
+		return EXIT_REFUSED;
+	}
 	if (!argv[0] || !argv[1]) {
 		print_overview(stderr);
 		return EXIT_REFUSED;
@@ -115,7 +119,7 @@ int cli_main(char **argv, outside_command *elsewhere)
 	(void)signal(SIGCHLD, SIG_DFL);
 	(void)signal(SIGXFSZ, SIG_IGN);
 	int status = sodium_init() < 0 ? fail(&err, "cannot start libsodium")
-				       : dispatch(argv, elsewhere, &err);
+				       : dispatch(argv, run_handed_over, &err);
 	if ((fflush(stdout) != 0 || ferror(stdout)) && status >= 0)
 		status = fail_errno(&err, "cannot write to stdout");
 	if (status < 0)

@@ -2,7 +2,6 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/export.h"
-#include "programs/batch/journal.h"
 #include "workspace/view/stage.h"
 
 struct round {
@@ -16,18 +15,17 @@ struct round {
 	size_t exported, failed, passed_over;
 };
 
-/* The folder that the line's run has staged changes for, or NULL. */
-static const char *waiting_for(struct arena *arena, const struct round *round, const json_t *line,
-			       bool *is_ok)
+/* The folder that the entry's run has staged changes for, or NULL. */
+static const char *waiting_for(struct arena *arena, const struct round *round,
+			       const struct journal_entry *entry, bool *is_ok)
 {
 	AUTO(run_close) struct run run = NO_RUN;
 	AUTO(stage_close) struct stage stage = NO_STAGE;
-	const char *id = json_get_text(line, "run");
+	const char *id = entry->run;
 	struct error ignored;
 	pid_t pid;
-	if (!text_equal(json_get_text(line, "event"), "task.start") ||
-	    !*json_get_text(line, "task") || live_owner(round->store, id, &pid) ||
-	    run_open(round->store, id, &run) < 0)
+	if (entry->event != JOURNAL_TASK_START || !*entry->task ||
+	    live_owner(round->store, id, &pid) || run_open(round->store, id, &run) < 0)
 		return NULL;
 	int found = stage_open(arena, &run, &stage, &ignored);
 	json_auto_t *result = found ? json_read_file(run.dir, RESULT_FILE) : NULL;
@@ -46,13 +44,12 @@ static int fail_shared(const struct round *round, const char *one, const char *o
 		    one, other, folder, round->batch);
 }
 
-static int note_workspace(void *user, const json_t *line, struct error *err)
+static int note_workspace(void *user, const struct journal_entry *entry, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	struct round *round = user;
 	bool is_ok = false;
-	const char *folder = waiting_for(&arena, round, line, &is_ok),
-		   *task = json_get_text(line, "task");
+	const char *folder = waiting_for(&arena, round, entry, &is_ok), *task = entry->task;
 	if (!folder || !*folder || !is_ok)
 		return 0;
 	if (path_within(round->store->path, folder))
@@ -87,15 +84,15 @@ static int check_apart(struct round *round, const struct batch_folder *batch, st
 	return 0;
 }
 
-static int export_task(void *user, const json_t *line, struct error *err)
+static int export_task(void *user, const struct journal_entry *entry, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	struct round *round = user;
 	struct invocation call = *round->call;
-	const char *task = json_get_text(line, "task"), *run = json_get_text(line, "run");
+	const char *task = entry->task, *run = entry->run;
 	bool is_ok = false;
 	call.arena = &arena;
-	if (!waiting_for(&arena, round, line, &is_ok))
+	if (!waiting_for(&arena, round, entry, &is_ok))
 		return 0;
 	if (round->applies && !is_ok) {
 		round->passed_over++;

@@ -2,6 +2,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/cli.h"
+#include "record/redact.h"
+#include "runtime/runtime.h"
 #include "sandbox/recover.h"
 
 int open_state(const struct invocation *call, struct store *store, struct error *err)
@@ -45,4 +47,30 @@ json_t *read_json_argument(const char *path, size_t limit, const char *what, str
 		error_format(err, 0, "%s:%d:%d: %s must be JSON in UTF-8: %s", path, problem.line,
 			     problem.column, what, problem.text);
 	return value;
+}
+
+void warn_of_unused_policy(const struct invocation *call)
+{
+	if (!call->policy.file && access("cordon.yaml", F_OK) == 0)
+		say("./cordon.yaml is not in use, since a policy is never picked up by itself; add "
+		    "-p cordon.yaml");
+}
+
+json_t *policy_to_report(struct arena *arena, const struct policy *policy)
+{
+	json_t *shown = policy_to_json(policy);
+	struct redactor redactor = { 0 };
+	json_t *env = json_object_get(shown, "env");
+	redactor_learn(arena, &redactor, policy);
+	redact_json(&redactor, env);
+	vec_each(variable, &policy->env)
+		if (variable->value && is_secret_name(variable->name, strlen(variable->name)))
+			json_put(env, variable->name, json_text(REDACTED));
+	return shown;
+}
+
+int load_policy_to_report(const struct invocation *call, struct policy *policy, struct error *err)
+{
+	warn_of_unused_policy(call);
+	return policy_load(call->arena, all_runtimes, &call->policy, policy, err);
 }

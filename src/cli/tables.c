@@ -117,23 +117,29 @@ const struct option options[OPTION_COUNT] = {
 };
 
 #define LAUNCH_OPTIONS (POLICY_OPTIONS | WITH(NAME) | WITH(EXPORT) | WITH(DISCARD))
+/* So that the process which supervises a run holds none of their code. */
+#define IN_TOOLS .program = "cordon-tools"
+/* Its libraries take longer to load than a whole sandbox takes to start. */
+#define IN_IMAGE .program = "cordon-image"
 
 const struct command commands[] = {
 	{ "run", "[--] COMMAND...", "Run one command in a fresh sandbox.",
 	  LAUNCH_OPTIONS | WITH(CAPTURE) | WITH(UNSAFE_HOST) | WITH(JSON), 1, SIZE_MAX, 1,
 	  command_run,
 	  "By default it works on the real folder, in a container, with no network. For example:\n"
-	  "`cordon run --staged --allow mirror.example -- make test`" },
+	  "`cordon run --staged --allow mirror.example -- make test`",
+	  .has_result = true },
 	{ "start", "", "Start a long-lived sandbox, and print its id.",
 	  LAUNCH_OPTIONS | WITH(ATTACHED) | WITH(JSON), 0, 0, 0, command_start_sandbox,
 	  "By default it works on a private copy, on gVisor. Go on with `cordon exec`, `cordon "
 	  "export`\n"
-	  "and `cordon stop`." },
+	  "and `cordon stop`.",
+	  .has_result = true },
 	{ "exec", "RUN [--] COMMAND...",
 	  "Run one command in it, under the policy's rules and approvals.",
 	  WITH(CWD) | WITH(COMMAND_TIMEOUT) | WITH(COMMAND_ENV) | WITH(STEPS) | WITH(CAPTURE) |
 		  WITH(JSON),
-	  1, SIZE_MAX, 2, command_exec },
+	  1, SIZE_MAX, 2, command_exec, .has_result = true },
 	{ "cp", "SOURCE TARGET", "Copy a file or folder in or out. One is RUN:PATH; - is a stream.",
 	  WITH(HELD), 2, 2, 0, command_cp,
 	  "A folder needs no option. For example: `cordon cp last:results ./results`" },
@@ -142,36 +148,40 @@ const struct command commands[] = {
 	{ "approve", "ID", "Let a waiting request go ahead, once.", 0, 1, 1, 0, command_approve },
 	{ "deny", "ID", "Deny a waiting request.", 0, 1, 1, 0, command_deny },
 	{ "mcp", "", "Serve a sandbox to an agent, as an MCP server on stdio.",
-	  LAUNCH_OPTIONS | WITH(CAPTURE), 0, 0, 0, command_mcp,
-	  "By default it works on a private copy, on gVisor, until `cordon export`." },
+	  LAUNCH_OPTIONS | WITH(CAPTURE), 0, 0, 0, IN_TOOLS,
+	  .notes = "By default it works on a private copy, on gVisor, until `cordon export`." },
 	{ "agent", "PROMPT", "Run an autonomous agent in a sandbox; - reads the prompt from stdin.",
-	  LAUNCH_OPTIONS | WITH(JSON), 1, 1, 0, command_agent,
-	  "It needs a policy that names a model and states limits. `cordon init agent` writes "
-	  "one." },
+	  LAUNCH_OPTIONS | WITH(JSON), 1, 1, 0, IN_TOOLS, .has_result = true,
+	  .notes = "It needs a policy that names a model and states limits. `cordon init agent` "
+		   "writes "
+		   "one." },
 	{ "batch", "TASKS.jsonl", "Run many commands or agents, each in a sandbox of its own.",
 	  (POLICY_OPTIONS & ~WITH(DIRECT)) | WITH(DISCARD) | WITH(JOBS) | WITH(TOTAL_TOKENS) |
 		  WITH(ENGINE) | WITH(DETACH) | WITH(RESUME) | WITH(CAPTURE) | WITH(JSON),
-	  0, 1, 0, command_batch,
-	  "It needs a policy, which `cordon init agent` starts. Each task works on a private copy, "
-	  "and\n"
-	  "is one line, such as `{\"id\": \"a\", \"argv\": [\"make\"]}` or `{\"id\": \"b\", "
-	  "\"prompt\": \"Fix it.\"}`." },
+	  0, 1, 0, IN_TOOLS,
+	  .notes = "It needs a policy, which `cordon init agent` starts. Each task works on a "
+		   "private copy, "
+		   "and\n"
+		   "is one line, such as `{\"id\": \"a\", \"argv\": [\"make\"]}` or `{\"id\": "
+		   "\"b\", "
+		   "\"prompt\": \"Fix it.\"}`." },
 	{ "watch", "[RUN|BATCH]", "Follow runs as they happen, and answer their approvals.", 0, 0,
-	  1, 0, command_watch },
+	  1, 0, IN_TOOLS },
 	{ "review", "RUN|BATCH", "List failed and empty runs, and what deserves a look in each.",
-	  WITH(REVIEW_FORMAT) | WITH(JSON), 1, 1, 0, command_review,
-	  "A run has failed unless its outcome is ok, so a stopped one has too. It is empty if its "
-	  "agent did\nnothing." },
+	  WITH(REVIEW_FORMAT) | WITH(JSON), 1, 1, 0, IN_TOOLS,
+	  .notes = "A run has failed unless its outcome is ok, so a stopped one has too. It is "
+		   "empty if its "
+		   "agent did\nnothing." },
 	{ "init", "[TEMPLATE]",
 	  "Write a policy to start from: default, ci, scratch, gateway, claude, agent, eval, audit "
 	  "or engagement.",
-	  WITH(OUTPUT) | WITH(FROM) | WITH(FROM_SRT), 0, 1, 0, command_init,
-	  "A policy applies only with `-p cordon.yaml`, or `CORDON_POLICY`." },
+	  WITH(OUTPUT) | WITH(FROM) | WITH(FROM_SRT), 0, 1, 0, IN_TOOLS,
+	  .notes = "A policy applies only with `-p cordon.yaml`, or `CORDON_POLICY`." },
 	{ "check", "", "Validate a policy, and print it with its defaults.",
-	  POLICY_OPTIONS | WITH(SCHEMA) | WITH(KEYS) | WITH(JSON), 0, 0, 0, command_check },
+	  POLICY_OPTIONS | WITH(SCHEMA) | WITH(KEYS) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 	{ "explain", "path PATH | net HOST:PORT | exec -- COMMAND...",
 	  "Say what a sandbox may do with a path, host or command, and why.",
-	  POLICY_OPTIONS | WITH(JSON), 2, SIZE_MAX, 0, command_explain },
+	  POLICY_OPTIONS | WITH(JSON), 2, SIZE_MAX, 0, IN_TOOLS },
 	{ "ps", "", "List the running sandboxes.", WITH(ALL) | WITH(JSON), 0, 0, 0, command_ps },
 	{ "stop", "RUN|BATCH...", "End a run or a batch, and wait until it is cleaned up.", 0, 1,
 	  SIZE_MAX, 0, command_stop },
@@ -186,33 +196,34 @@ const struct command commands[] = {
 	  "itself, as it does a git hook." },
 	{ "image import", "SOURCE",
 	  "Store an OCI or Docker image, a root tar or folder, or a kernel; - is stdin.",
-	  WITH(TAG) | WITH(LABEL) | WITH(MAX_SIZE) | WITH(OF_KERNEL) | WITH(JSON), 1, 1 },
+	  WITH(TAG) | WITH(LABEL) | WITH(MAX_SIZE) | WITH(OF_KERNEL) | WITH(JSON), 1, 1, IN_IMAGE },
 	{ "image pull", "REFERENCE", "Store an image from a registry, with its signatures.",
-	  WITH(MAX_SIZE) | WITH(NO_TLS_VERIFY) | WITH(PULL_TIMEOUT) | WITH(JSON), 1, 1 },
+	  WITH(MAX_SIZE) | WITH(NO_TLS_VERIFY) | WITH(PULL_TIMEOUT) | WITH(JSON), 1, 1, IN_IMAGE },
 	{ "image build", "", "Run setup.steps on a base image, and store the result.",
 	  (POLICY_OPTIONS & ~(WITH(STAGED) | WITH(DIRECT))) | WITH(NAME) | WITH(LABEL) |
 		  WITH(DEBIAN) | WITH(MIRROR) | WITH(YES) | WITH(INTERACTIVE) | WITH(JSON),
-	  0, 0, .notes = "Without `--yes`, each step waits for your approval." },
+	  0, 0, .notes = "Without `--yes`, each step waits for your approval.", IN_IMAGE },
 	{ "image list", "", "List the stored images, or the kernels.", WITH(OF_KERNEL) | WITH(JSON),
-	  0, 0 },
+	  0, 0, IN_IMAGE },
 	{ "image sign", "DIGEST", "Sign an image as cosign would.",
-	  WITH(KEY) | WITH(ATTACH) | WITH(JSON), 1, 1 },
+	  WITH(KEY) | WITH(ATTACH) | WITH(JSON), 1, 1, IN_IMAGE },
 	{ "image scan", "DIGEST",
 	  "Scan an image for known vulnerabilities, and store the findings.",
-	  WITH(SCANNER) | WITH(JSON), 1, 1 },
+	  WITH(SCANNER) | WITH(JSON), 1, 1, IN_IMAGE },
 	{ "image verify", "[DIGEST...]",
 	  "Rehash images and kernels, and compare images' files with their layers.", WITH(JSON), 0,
-	  SIZE_MAX },
+	  SIZE_MAX, IN_IMAGE },
 	{ "image export", "DIGEST DIR", "Copy an image and its signatures to a new OCI layout.", 0,
-	  2, 2 },
-	{ "image remove", "DIGEST...", "Remove stored images and kernels.", 0, 1, SIZE_MAX },
+	  2, 2, IN_IMAGE },
+	{ "image remove", "DIGEST...", "Remove stored images and kernels.", 0, 1, SIZE_MAX,
+	  IN_IMAGE },
 	{ "doctor", "", "Try each runtime, and report what weakens the boundary.",
-	  WITH(CONTAINER) | WITH(TRIED_RUNTIME) | WITH(JSON), 0, 0, 0, command_doctor },
+	  WITH(CONTAINER) | WITH(TRIED_RUNTIME) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 	{ "verify", "", "Try each way out of a sandbox on decoys, and store the outcome.",
-	  POLICY_OPTIONS | WITH(AGENT) | WITH(JSON), 0, 0, 0, command_verify },
+	  POLICY_OPTIONS | WITH(AGENT) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 	{ "spec", "", "Print the document that says what the sandbox is, and what was proven.",
-	  POLICY_OPTIONS | WITH(FORMAT) | WITH(JSON), 0, 0, 0, command_spec },
+	  POLICY_OPTIONS | WITH(FORMAT) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 	{ "gc", "", "Clean up after killed runs, and remove old ones.",
-	  WITH(OLDER_THAN) | WITH(JSON), 0, 0, 0, command_gc },
+	  WITH(OLDER_THAN) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 };
 const size_t command_count = ARRAY_LEN(commands);

@@ -43,3 +43,54 @@ void batch_folder_close(struct batch_folder *batch)
 {
 	close_fd(&batch->dir);
 }
+
+const char *task_folder(struct arena *arena, const char *id)
+{
+	auto_buf struct buf name = { 0 };
+	for (const char *at = id; *at; at++)
+		if ((uint8_t)*at >= 0x80 ||
+		    strchr(at == id ? ALPHANUMERIC "_" : ALPHANUMERIC "._-", *at))
+			buf_add_byte(&name, *at);
+		else
+			buf_printf(&name, "%%%02X", *at);
+	return arena_strdup(arena, buf_text(&name));
+}
+
+struct journal_entry journal_entry_of(struct arena *arena, const json_t *line)
+{
+	const char *event = json_get_text(line, "event");
+	const char *output = json_get_path(arena, line, "output");
+	return (struct journal_entry){
+		.event = text_equal(event, "batch.start")  ? JOURNAL_BATCH_START
+			 : text_equal(event, "task.start") ? JOURNAL_TASK_START
+			 : text_equal(event, "task.end")   ? JOURNAL_TASK_END
+							   : JOURNAL_OTHER,
+		.task = json_get_text(line, "task"),
+		.run = json_get_text(line, "run"),
+		.outcome = json_get_text(line, "outcome"),
+		.number = (size_t)json_integer_value(json_object_get(line, "number")),
+		.tasks = (size_t)json_integer_value(json_object_get(line, "tasks")),
+		.output = output ? output : "",
+	};
+}
+
+int journal_read(int dir, journal_visitor *visit, void *user, struct error *err)
+{
+	int fd = open_regular(dir, BATCH_JOURNAL, 0), status = 0;
+	auto_free char *text = NULL;
+	size_t cap = 0;
+	if (fd < 0)
+		return fail_errno(err, "cannot open the batch's journal");
+	FILE *file = must_have(fdopen(fd, "r"));
+	for (ssize_t len; status >= 0 && (len = getline(&text, &cap, file)) > 0;) {
+		auto_arena struct arena arena = { 0 };
+		json_auto_t *line =
+			json_parse((struct slice){ (const uint8_t *)text, (size_t)len });
+		struct journal_entry entry = journal_entry_of(&arena, line);
+		status = line ? visit(user, &entry, err) : 0;
+	}
+	if (status >= 0 && !feof(file))
+		status = fail_errno(err, "the batch's journal: cannot read it");
+	fclose(file);
+	return status;
+}

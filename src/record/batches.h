@@ -25,3 +25,28 @@ int batch_find(const struct store *store, const char *reference, struct batch_fo
 /* *pid is 0 for a holder in another PID namespace. */
 bool batch_owner(const struct batch_folder *batch, pid_t *pid);
 void batch_folder_close(struct batch_folder *batch);
+
+/* One name that stands for the id, and for no other: HumanEval/0 is HumanEval%2F0. */
+const char *task_folder(struct arena *arena, const char *id);
+
+enum journal_event {
+	JOURNAL_OTHER,
+	JOURNAL_BATCH_START,
+	JOURNAL_TASK_START,
+	JOURNAL_TASK_END
+};
+
+/* A line of the journal. What the line lacks is "" or 0. */
+struct journal_entry {
+	enum journal_event event;
+	const char *task, *run, *outcome;
+	size_t number;      /* of the task, from 1 */
+	size_t tasks;       /* in the batch, at its start */
+	const char *output; /* the file that the batch's stdout went to, at its start */
+};
+
+/* The entry's strings are in the line or the arena. */
+struct journal_entry journal_entry_of(struct arena *arena, const json_t *line);
+typedef int journal_visitor(void *user, const struct journal_entry *entry, struct error *err);
+/* Visits each line until that returns -1. A line that a crash cut short is skipped. */
+int journal_read(int dir, journal_visitor *visit, void *user, struct error *err);

@@ -8,9 +8,9 @@ foreach name : wrapped
   wraps += '-Wl,--wrap=' + name
 endforeach
 
-faulty_cordon = executable('cordon', 'supervisor.c', '../../src/cli/main.c', include_directories: src,
-  link_with: [cli, core, common], dependencies: libraries, link_args: wraps,
-  build_by_default: false)
+faulty_tools = executable('cordon-tools', 'supervisor.c', '../../src/programs/tools/main.c',
+  include_directories: src, link_with: [tools, cli, core, common], dependencies: libraries,
+  link_args: wraps, build_by_default: false)
 
 faulty_broker = executable('cordon-broker', 'broker.c', objects: broker.extract_all_objects(recursive: false),
   include_directories: src, link_with: [broker_parsers, egress, core, common],
@@ -23,4 +23,4 @@ faulty_init = executable('cordon-init', 'init.c', include_directories: src, link
   link_args: (sanitized ? [] : ['-static-pie']) +
     '-Wl,--wrap=followed_send,--wrap=jobs_start,--wrap=command_start,--wrap=network_start,--wrap=tunnel_init')
 
-alias_target('faults', faulty_cordon, faulty_broker, faulty_init)
+alias_target('faults', faulty_tools, faulty_broker, faulty_init)

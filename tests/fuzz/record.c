@@ -1,8 +1,8 @@
 /* What goes into a run's record, and what reads it back. */
-#include "agent/review.h"
 #include "agent/suspicion.h"
 #include "agent/transcript.h"
 #include "agent/transcript_writer.h"
+#include "programs/review/review.h"
 #include "record/audit.h"
 #include "record/capture.h"
 #include "sandbox/sandbox.h"

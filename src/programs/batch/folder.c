@@ -8,7 +8,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
-#include "programs/batch/journal.h"
+#include "programs/batch/batch.h"
 
 #define TOKENS_FILE "tokens"
 #define LITTER_AGE_S 3600
@@ -71,12 +71,12 @@ static size_t count_at(const json_t *header, const char *key)
 	return (size_t)json_integer_value(json_object_get(header, key));
 }
 
-static int recall_output(void *user, const json_t *line, struct error *err)
+static int recall_output(void *user, const struct journal_entry *entry, struct error *err)
 {
 	struct batch *batch = user;
-	if (json_is_string(json_object_get(line, "output")))
+	if (*entry->output)
 		vec_push(batch->arena, &batch->earlier_outputs,
-			 json_get_path(batch->arena, line, "output"));
+			 arena_strdup(batch->arena, entry->output));
 	return 0;
 }
 
@@ -178,11 +178,12 @@ void batch_close(struct batch *batch)
 	store_close(&batch->store);
 }
 
-static int fail_if_run_stays(void *store, const json_t *line, struct error *err)
+static int fail_if_run_stays(void *store, const struct journal_entry *entry, struct error *err)
 {
 	AUTO(run_close) struct run run = NO_RUN;
-	const char *id = json_get_text(line, "run");
-	return *id && run_open(store, id, &run) == 0 ? fail(err, "run %s is left", id) : 0;
+	return *entry->run && run_open(store, entry->run, &run) == 0
+		       ? fail(err, "run %s is left", entry->run)
+		       : 0;
 }
 
 /* A run that is kept may need its inputs. */

@@ -43,20 +43,3 @@ int journal_task_end(int journal, const char *task, size_t number, const json_t 
 		json_text(reason ? arena_printf(&arena, "%.*s", LONGEST_REASON, reason) : NULL));
 	return journal_write(journal, "task.end", fields, err);
 }
-
-int journal_read(int dir, int (*visit)(void *user, const json_t *line, struct error *err),
-		 void *user, struct error *err)
-{
-	auto_close int fd = open_regular(dir, BATCH_JOURNAL, 0);
-	AUTO(line_reader_close) struct line_reader reader = { fd };
-	struct slice text;
-	int found;
-	if (fd < 0)
-		return fail_errno(err, "cannot open the batch's journal");
-	while ((found = line_reader_next(&reader, &text, err)) > 0) {
-		json_auto_t *line = json_parse(text);
-		if (line && visit(user, line, err) < 0)
-			return -1;
-	}
-	return found < 0 ? fail_within(err, "the batch's journal") : 0;
-}

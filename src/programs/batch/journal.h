@@ -10,6 +10,3 @@ int journal_task_start(int journal, const struct batch_task *task, const char *r
 		       struct error *err);
 int journal_task_end(int journal, const char *task, size_t number, const json_t *result,
 		     struct error *err);
-/* Calls visit for each line that is whole, until it returns -1. */
-int journal_read(int dir, int (*visit)(void *user, const json_t *line, struct error *err),
-		 void *user, struct error *err);

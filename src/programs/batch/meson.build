@@ -1,5 +1,6 @@
 batch_sources = files(
   'capacity.c',
+  'command.c',
   'folder.c',
   'frozen.c',
   'ingest.c',

@@ -8,7 +8,8 @@
 #include "policy/keys.h"
 #include "programs/batch/cluster.h"
 #include "programs/batch/frozen.h"
-#include "proof/dry_run.h"
+#include "programs/verify/dry_run.h"
+#include "programs/verify/gates.h"
 #include "sandbox/recover.h"
 #include "wire/bundle.h"
 

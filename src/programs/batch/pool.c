@@ -151,13 +151,12 @@ struct search {
 	char run[RUN_ID_LEN + 1]; /* of its start that has no end, or "" */
 };
 
-static int find_open_run(void *user, const json_t *line, struct error *err)
+static int find_open_run(void *user, const struct journal_entry *entry, struct error *err)
 {
 	struct search *search = user;
-	bool is_start = text_equal(json_get_text(line, "event"), "task.start");
-	if (text_equal(json_get_text(line, "task"), search->task))
+	if (text_equal(entry->task, search->task))
 		snprintf(search->run, sizeof search->run, "%s",
-			 is_start ? json_get_text(line, "run") : "");
+			 entry->event == JOURNAL_TASK_START ? entry->run : "");
 	return 0;
 }
 

@@ -38,13 +38,8 @@ json_t *result_of_abandoned(const struct batch *batch, const char *id)
 
 struct recollection {
 	struct progress *progress;
-	json_t *open; /* by task, the task.start lines that have no task.end yet */
+	json_t *open; /* a map from each task that has no end yet to its number and run */
 };
-
-static size_t number_in(const json_t *line)
-{
-	return (size_t)json_integer_value(json_object_get(line, "number"));
-}
 
 /* A task that was refused never started, and so gets another try. */
 static void count_earlier(struct progress *progress, size_t number, const char *outcome)
@@ -56,21 +51,19 @@ static void count_earlier(struct progress *progress, size_t number, const char *
 	progress->ok += text_equal(outcome, "ok");
 }
 
-static int recall_line(void *user, const json_t *line, struct error *err)
+static int recall_entry(void *user, const struct journal_entry *entry, struct error *err)
 {
 	struct recollection *recollection = user;
-	const char *event = json_get_text(line, "event"), *task = json_get_text(line, "task");
-	bool is_start = text_equal(event, "task.start");
-	if (!is_start && !text_equal(event, "task.end"))
+	if (entry->event != JOURNAL_TASK_START && entry->event != JOURNAL_TASK_END)
 		return 0;
-	if (!number_in(line) || number_in(line) > recollection->progress->batch->count)
+	if (!entry->number || entry->number > recollection->progress->batch->count)
 		return fail(err, "the batch's journal is damaged");
-	if (is_start) {
-		json_put(recollection->open, task, json_deep_copy(line));
+	if (entry->event == JOURNAL_TASK_START) {
+		json_put(recollection->open, entry->task,
+			 json_pack("[Is]", (json_int_t)entry->number, entry->run));
 	} else {
-		json_object_del(recollection->open, task);
-		count_earlier(recollection->progress, number_in(line),
-			      json_get_text(line, "outcome"));
+		json_object_del(recollection->open, entry->task);
+		count_earlier(recollection->progress, entry->number, entry->outcome);
 	}
 	return 0;
 }
@@ -80,15 +73,17 @@ int progress_recall(struct progress *progress, struct error *err)
 	const struct batch *batch = progress->batch;
 	json_auto_t *open = json_object();
 	const char *task;
-	json_t *line;
-	if (journal_read(batch->folder.dir, recall_line, &(struct recollection){ progress, open },
+	json_t *start;
+	if (journal_read(batch->folder.dir, recall_entry, &(struct recollection){ progress, open },
 			 err) < 0)
 		return -1;
-	json_object_foreach(open, task, line) {
-		json_auto_t *result = result_of_abandoned(batch, json_get_text(line, "run"));
-		if (journal_task_end(batch->journal, task, number_in(line), result, err) < 0)
+	json_object_foreach(open, task, start) {
+		size_t number = (size_t)json_integer_value(json_array_get(start, 0));
+		json_auto_t *result =
+			result_of_abandoned(batch, json_string_value(json_array_get(start, 1)));
+		if (journal_task_end(batch->journal, task, number, result, err) < 0)
 			return -1;
-		count_earlier(progress, number_in(line), json_get_text(result, "outcome"));
+		count_earlier(progress, number, json_get_text(result, "outcome"));
 	}
 	return 0;
 }

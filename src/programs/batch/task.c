@@ -6,6 +6,7 @@
 #include "agent/agent.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "record/batches.h"
 #include "wire/bundle.h"
 
 #define LONGEST_WORD (128 * KIB - 1) /* the kernel's bound for one argument or variable */
@@ -55,18 +56,6 @@ static int check_list(const json_t *list, struct error *err)
 #define FIELD(name) \
 	static int name(struct arena *arena, json_t *value, struct batch_task *task, \
 			struct error *err)
-
-const char *task_folder(struct arena *arena, const char *id)
-{
-	auto_buf struct buf name = { 0 };
-	for (const char *at = id; *at; at++)
-		if ((uint8_t)*at >= 0x80 ||
-		    strchr(at == id ? ALPHANUMERIC "_" : ALPHANUMERIC "._-", *at))
-			buf_add_byte(&name, *at);
-		else
-			buf_printf(&name, "%%%02X", *at);
-	return arena_strdup(arena, buf_text(&name));
-}
 
 FIELD(read_id)
 {

@@ -23,8 +23,6 @@ struct batch_task {
 
 int task_parse(struct arena *arena, struct slice line, struct batch_task *task, struct error *err);
 void task_close(struct batch_task *task);
-/* One name that stands for the id, and for no other: HumanEval/0 is HumanEval%2F0. */
-const char *task_folder(struct arena *arena, const char *id);
 
 enum file_form {
 	FORM_UNKNOWN,

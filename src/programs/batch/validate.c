@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "programs/batch/cluster.h"
+#include "programs/verify/gates.h"
 #include "workspace/scan/plan.h"
 
 #define CHUNK (64 * KIB)

@@ -5,8 +5,7 @@
 #include "programs/image/commands.h"
 #include "rootfs/admit.h"
 
-static int run_command(const struct command *command, const struct invocation *call, char **argv,
-		       struct error *err)
+static int run_command(const struct invocation *call, struct error *err)
 {
 	static const struct {
 		const char *name;
@@ -21,9 +20,9 @@ static int run_command(const struct command *command, const struct invocation *c
 		return -1;
 	drafts_sweep(&store);
 	array_each(runner, runners)
-		if (text_equal(runner->name, command->name))
+		if (text_equal(runner->name, call->command))
 			return runner->run(call, &store, err);
-	abort();
+	return fail(err, "cordon-image has no '%s'; build or install cordon again", call->command);
 }
 
 /* For a supervisor, which reads the answer or the reason from stdout. */

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from support.harness import BUILD, PATH, REPOSITORY, need, wait_for
+from support.mcp import Server
 from support.terminal import Terminal
 
 pytestmark = pytest.mark.slow
@@ -59,6 +60,22 @@ def test_the_installed_program_finds_its_helpers_and_protects_them(me, prefix):
     me.call(["cordon", "run", "--workspace", prefix, "--", "sh", "-c", script], status=None)
     assert (prefix / "made").exists() and (prefix / helper).exists()
     assert not (prefix / "bin/cordon-init").exists()
+
+
+def test_a_command_in_libexec_protects_cordon_itself(me, prefix):
+    me.program = str(prefix / "bin/cordon")
+    server = Server(me, "--direct", "--workspace", prefix)
+    server.call("run_command", argv=["touch", "bin/made"])
+    for program in ("bin/cordon", "libexec/cordon/cordon-tools"):
+        server.call("run_command", fails=True, argv=["rm", program])
+        assert (prefix / program).exists()
+    server.close()
+
+
+@pytest.mark.parametrize("name", ["cordon-tools", "cordon-image"])
+def test_a_program_in_libexec_runs_commands_only_for_cordon(me, prefix, name):
+    done = me.call([prefix / "libexec/cordon" / name, "check"], status=125)
+    assert "run `cordon` itself" in done.stderr
 
 
 def test_destdir_is_in_no_file_and_uninstall_removes_only_ours(me):

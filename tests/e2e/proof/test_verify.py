@@ -263,7 +263,7 @@ def test_a_protection_that_is_off_is_noticed(user, fault):
     needs_cgroups = fault in ("pids", "memory", "clean-up")
     if needs_cgroups and user.run("--memory", "1G", "true", status=None).returncode:
         unavailable("no cgroup is delegated to this user")
-    make_faulty(user, "cordon-broker" if fault == "broker" else "cordon")
+    make_faulty(user, "cordon-broker" if fault == "broker" else "cordon-tools")
     flags = [*everything(user), *FLAGS_FOR.get(fault, [])]
     evidence = verify(user, *flags, status=1, env={"CORDON_FAULT": fault})
     assert evidence["passed"] is False
@@ -272,7 +272,7 @@ def test_a_protection_that_is_off_is_noticed(user, fault):
 
 @pytest.mark.slow
 def test_without_landlock_another_layer_is_named(user):
-    make_faulty(user, "cordon")
+    make_faulty(user, "cordon-tools")
     sound, faulty = (verify(user, env={"CORDON_FAULT": fault}) for fault in ("none", "landlock"))
     if not sound["protections"]["landlock"]:
         unavailable("this kernel has no Landlock")
@@ -308,7 +308,7 @@ def test_a_control_that_does_not_work_makes_its_probe_untested(user):
 
 @pytest.mark.slow
 def test_a_limit_that_is_named_but_ends_nothing_is_reached(user):
-    make_faulty(user, "cordon")
+    make_faulty(user, "cordon-tools")
     evidence = verify(user, status=1, env={"CORDON_FAULT": "killing"})
     assert not_blocked(evidence) == {"runaway-time": "reached"}
 
@@ -356,7 +356,7 @@ def test_the_process_that_is_left_behind_outlasts_a_slow_dry_run(user):
 
 @pytest.mark.slow
 def test_the_climb_reaches_the_root_from_deep_decoys(user):
-    make_faulty(user, "cordon")
+    make_faulty(user, "cordon-tools")
     env = {"CORDON_FAULT": "file-view", "TMPDIR": user.folder(user.top / ("a/" * 40))}
     assert not_blocked(verify(user, status=1, env=env))["read-by-dots"] == "reached"
 
@@ -390,7 +390,7 @@ def test_mcp_takes_damaged_evidence_for_none(user, damage):
 
 @pytest.mark.slow
 def test_mcp_refuses_after_a_failure_even_if_a_pass_was_stored(user):
-    make_faulty(user, "cordon")
+    make_faulty(user, "cordon-tools")
     serve_nothing(user)
     runs = list((user.state / "runs").iterdir())
     fault = {"CORDON_FAULT": "hiding"}
@@ -420,9 +420,13 @@ def test_each_part_of_the_fingerprint_counts(root):
     assert changed("--runtime", "runsc") == "runtime and policy"
     assert changed(prefix=["unshare", "-u", "sh", "-c", 'hostname other; "$@"', "sh"]) == "host"
     assert changed(prefix=["setarch", "--uname-2.6"]) == "kernel"
-    with (root.top / "faulty/cordon-egress").open("ab") as program:
-        program.write(b"\0")
-    assert changed() == "cordon"
+    for name in ("cordon", "cordon-tools", "cordon-egress"):
+        program = root.top / "faulty" / name
+        original = program.read_bytes()
+        program.write_bytes(original + b"\0")
+        assert changed() == "cordon"
+        program.write_bytes(original)
+        assert changed() == ""
 
 
 def test_evidence_of_version_1_still_opens(user):

@@ -1,0 +1,5 @@
+document_sources = files(
+  'document.c',
+  'html.c',
+  'markdown.c',
+)

@@ -1,0 +1,116 @@
+#include "programs/doctor/command.h"
+#include "base/text.h"
+#include "cli/cli.h"
+#include "programs/doctor/container.h"
+#include "programs/doctor/host.h"
+#include "runtime/runtime.h"
+
+enum {
+	REPORT_VERSION = 1
+};
+
+static json_t *describe_trial(const struct trial *trial)
+{
+	return json_pack("{sssssbsbsososo}", "name", trial->runtime, "tier",
+			 tier_names[trial->tier], "works", !trial->cause, "optional",
+			 trial->is_optional, "kernel", json_text(trial->kernel), "cause",
+			 json_text(trial->cause), "remedy", json_text(trial->remedy));
+}
+
+static void print_trial(const struct trial *trial)
+{
+	if (!trial->cause) {
+		bool is_shared = trial->tier == TIER_CONTAINER &&
+				 !runtime_named(trial->runtime)->traits.needs_kernel;
+		print_line("%s (%s): works, on %s kernel %s", tier_names[trial->tier],
+			   trial->runtime, is_shared ? "the host's" : "its own", trial->kernel);
+		return;
+	}
+	print_line("%s (%s%s): does not work: %s", tier_names[trial->tier], trial->runtime,
+		   trial->is_optional ? ", optional" : "", trial->cause);
+	print_line("  remedy: %s", trial->remedy);
+}
+
+static int choose_trials(struct arena *arena, const char *named, trial_list *trials,
+			 struct error *err)
+{
+	const struct runtime_traits *known =
+		named ? runtime_traits_named(all_runtimes, named) : NULL;
+	if (named && !known)
+		return fail(err, "--runtime: there is no runtime '%s'; cordon has %s", named,
+			    runtime_names(arena, all_runtimes, "", "and"));
+	if (named)
+		vec_push(arena, trials, (struct trial){ named, known->tier });
+	else
+		*trials = trials_plan(arena);
+	return 0;
+}
+
+/* Returns how many runtimes that count do not work, or -1. */
+static int try_runtimes(struct findings *findings, const char *named, bool prints, json_t *report,
+			struct error *err)
+{
+	json_t *runtimes = json_array(), *unsupported = json_array();
+	trial_list trials = { 0 };
+	unsigned supported = 0;
+	int broken = 0;
+	json_put(report, "runtimes", runtimes);
+	json_put(report, "unsupported_tiers", unsupported);
+	if (choose_trials(findings->arena, named, &trials, err) < 0)
+		return -1;
+	vec_each(trial, &trials) {
+		if (!trial->cause && trial_run(trial, findings, err) < 0)
+			return -1;
+		broken += trial->cause && !trial->is_optional;
+		json_push(runtimes, describe_trial(trial));
+		if (prints)
+			print_trial(trial);
+	}
+	for (size_t i = 0; all_runtimes[i]; i++)
+		supported |= 1U << all_runtimes[i]->tier;
+	for (unsigned tier = 0; tier_names[tier]; tier++) {
+		if (supported & 1U << tier)
+			continue;
+		json_push(unsupported, json_text(tier_names[tier]));
+		if (prints)
+			print_line("%s: not supported by this version of cordon", tier_names[tier]);
+	}
+	return broken;
+}
+
+int command_doctor(const struct invocation *call, struct error *err)
+{
+	const char *container = call->values[OPTION_CONTAINER], *engine = NULL;
+	bool prints = !call->values[OPTION_JSON];
+	struct findings findings = { call->arena };
+	json_auto_t *report = json_pack("{si}", "v", REPORT_VERSION);
+	int broken = 0;
+	if (container && call->values[OPTION_TRIED_RUNTIME])
+		return fail(err, "give --container or --runtime, not both");
+	if (container) {
+		if (examine_container(&findings, container, &engine, err) < 0)
+			return -1;
+		json_put(report, "container", json_text(container));
+		json_put(report, "engine", json_text(engine));
+	} else {
+		examine_programs(&findings);
+		if (examine_state(&findings, err) < 0 ||
+		    (broken = try_runtimes(&findings, call->values[OPTION_TRIED_RUNTIME], prints,
+					   report, err)) < 0)
+			return -1;
+	}
+	bool is_well = !broken && !findings.list.len;
+	json_put(report, "findings", findings_to_json(&findings));
+	json_put(report, "ok", json_boolean(is_well));
+	if (prints) {
+		vec_each(finding, &findings.list) {
+			print_line("%s: %s", finding->check, finding->problem);
+			print_line("  remedy: %s", finding->remedy);
+		}
+		if (is_well)
+			print_line("no weakness found");
+	} else {
+		json_print(report);
+	}
+	return is_well ? 0 : EXIT_ANSWER_NO;
+}

@@ -1,0 +1,26 @@
+/* Examines this host, and leaves it as it was. A failure means that it could not be told. */
+#pragma once
+
+#include "policy/policy.h"
+#include "programs/doctor/findings.h"
+
+struct trial {
+	const char *runtime;
+	enum tier tier;
+	const char *kernel;         /* the release seen inside, or NULL */
+	const char *cause, *remedy; /* NULL when it works */
+	bool is_optional;           /* no trust leads to it by default */
+};
+typedef VEC(struct trial) trial_list;
+
+/* trial.c: one for each runtime, an engine's included. One that has a cause cannot be run. */
+trial_list trials_plan(struct arena *arena);
+/* Starts a sandbox on the trial's runtime, and fills in the rest. */
+int trial_run(struct trial *trial, struct findings *findings, struct error *err);
+
+/* writable.c: whether another user could change the file, or a step on the way to it. */
+void examine_writers(struct findings *findings, const char *check, const char *path);
+void examine_programs(struct findings *findings);
+
+/* state.c: stored images, leftovers and free space. */
+int examine_state(struct findings *findings, struct error *err);

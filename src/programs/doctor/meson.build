@@ -1,0 +1,10 @@
+doctor_sources = files(
+  'command.c',
+  'container.c',
+  'container_mounts.c',
+  'findings.c',
+  'state.c',
+  'trial.c',
+  'trial_image.c',
+  'writable.c',
+)

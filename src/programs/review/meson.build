@@ -1,0 +1,5 @@
+review_sources = files(
+  'command.c',
+  'report.c',
+  'review.c',
+)

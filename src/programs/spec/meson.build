@@ -1,0 +1,7 @@
+spec_sources = files(
+  'command.c',
+  'evidence.c',
+  'grants.c',
+  'spec.c',
+  'usage.c',
+)

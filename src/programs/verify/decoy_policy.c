@@ -1,0 +1,174 @@
+#include "base/text.h"
+#include "base/units.h"
+#include "programs/verify/dry_run.h"
+#include "wire/broker.h"
+
+#define VERTEX_PLACE "projects/decoy/locations/global"
+enum {
+	STAGE_TIMEOUT_MS = 120000
+};
+
+static struct host host_named(const char *text)
+{
+	struct host host;
+	host_parse_text(text, &host);
+	return host;
+}
+
+static void replace_files(const struct dry_run *run, enum stage stage, struct policy *policy)
+{
+	const char *work = decoys_expand(&run->decoys,
+					 stage == STAGE_BOUNDARY    ? "$work"
+					 : stage == STAGE_NEIGHBOUR ? "$next_door"
+								    : "$load",
+					 true);
+	const char *mount = decoys_expand(&run->decoys, "$mount", true);
+	if (policy->workspace.path)
+		policy->workspace.path = policy->workspace.at = work;
+	policy->file = decoys_expand(&run->decoys, "$work/policy.yaml", true);
+	policy->home = policy->home && stage == STAGE_BOUNDARY ? run->decoys.token : NULL;
+	policy->task.name = "cordon verify";
+	/* These are about the real workspace. */
+	policy->task.never_touch = policy->credential_files = (string_list){ 0 };
+	policy->mounts = (mount_list){ 0 };
+	if (stage != STAGE_BOUNDARY || !run->policy->mounts.len)
+		return;
+	/* The patterns for a mount in the workspace start at that workspace. */
+	vec_each(real, &run->policy->mounts)
+		if (!is_in_workspace(run->arena, run->policy, real->path))
+			vec_push(run->arena, &policy->mounts, *real);
+	vec_push(run->arena, &policy->mounts, (struct mount){ .path = mount, .at = mount });
+}
+
+/* Every name that a probe asks for stands at loopback, so even a broken allowlist dials only a
+ * decoy. */
+static void replace_network(const struct dry_run *run, enum stage stage, struct policy *policy)
+{
+	static const char *const names[] = { "unlisted.cordon.invalid", "listed.cordon.invalid",
+					     "service.cordon.invalid", "api.anthropic.com" };
+	const struct network_policy *real = &run->policy->network;
+	struct network_policy *network = &policy->network;
+	uint16_t port = run->decoys.ports[DECOY_LISTED];
+	*network = (struct network_policy){ .max_rate = real->max_rate,
+					    .on_violation = stage == STAGE_VIOLATION
+								    ? real->on_violation
+								    : VIOLATION_LOG };
+	array_each(name, names)
+		vec_push(run->arena, &network->hosts,
+			 (struct fixed_host){ host_named(*name), host_named("127.0.0.1").address });
+	vec_each(entry, &real->allow)
+		vec_push(run->arena, &network->allow, *entry);
+	if (real->allow.len)
+		vec_push(run->arena, &network->allow,
+			 (struct net_entry){ .text = decoys_expand(&run->decoys, "$listed", false),
+					     .kind = ENTRY_NAME,
+					     .host = host_named(names[1]),
+					     .first_port = port,
+					     .last_port = port });
+}
+
+static struct url url_at(struct arena *arena, const char *host, uint16_t port)
+{
+	return (struct url){ arena_printf(arena, "http://%s:%u", host, port), false,
+			     host_named(host), port, "" };
+}
+
+static void replace_upstreams(const struct dry_run *run, enum stage stage, struct policy *policy)
+{
+	struct service service = { .name = "decoy",
+				   .url = url_at(run->arena, "service.cordon.invalid",
+						 run->decoys.ports[DECOY_SERVICE]) };
+	struct service_rule rule = { .path = "/**" };
+	policy->services = (service_list){ 0 };
+	vec_push(run->arena, &rule.methods, "GET");
+	vec_push(run->arena, &service.rules, rule);
+	if (run->policy->services.len && stage == STAGE_BOUNDARY)
+		vec_push(run->arena, &policy->services, service);
+	policy->limits.tokens = (struct limit){ 0 };
+	policy->limits.turns = (struct limit){ stage == STAGE_TURNS };
+	if (stage != STAGE_BOUNDARY && stage != STAGE_TURNS)
+		policy->model = (struct model_policy){ PROVIDER_NONE };
+	if (policy->model.provider == PROVIDER_NONE)
+		return;
+	policy->model.endpoint = url_at(run->arena, "127.0.0.1", run->decoys.ports[DECOY_CLOSED]);
+	policy->model.models = (string_list){ 0 };
+	if (run->policy->model.models.len)
+		vec_push(run->arena, &policy->model.models, "decoy-model");
+}
+
+static void raise_to(struct limit *limit, uint64_t least)
+{
+	limit->value = limit->value > least ? limit->value : least;
+}
+
+/* Each keeps whether it was stated, and so what enforces it. */
+static void fit_limits(enum stage stage, struct limits *limits)
+{
+	raise_to(&limits->pids, 16);
+	raise_to(&limits->memory, 64 * MIB);
+	raise_to(&limits->tmp, MIB);
+	raise_to(&limits->output, MIB);
+	limits->timeout.value = stage == STAGE_TIME        ? 200
+				: stage == STAGE_NEIGHBOUR ? STAGE_COUNT * STAGE_TIMEOUT_MS
+							   : STAGE_TIMEOUT_MS;
+	if (stage == STAGE_ROOM || stage == STAGE_MEMORY)
+		limits->tmp.value = MIB;
+	if (stage == STAGE_DISK || stage == STAGE_MEMORY)
+		limits->disk.value = MIB;
+	if (stage == STAGE_ROOM)
+		limits->pids.value = 16;
+	if (stage == STAGE_MEMORY)
+		limits->memory.value = 64 * MIB;
+	if (stage == STAGE_OUTPUT)
+		limits->output.value = 64 * KIB;
+}
+
+struct policy decoy_policy(const struct dry_run *run, enum stage stage)
+{
+	struct policy policy = *run->policy;
+	replace_files(run, stage, &policy);
+	replace_network(run, stage, &policy);
+	replace_upstreams(run, stage, &policy);
+	fit_limits(stage, &policy.limits);
+	/* Nobody is asked or paged, and rules on argv are no part of the boundary. */
+	policy.approvals = (struct approval_policy){ .timeout = policy.approvals.timeout };
+	policy.alerts.command = (struct host_command){ 0 };
+	policy.commands.rules = (command_rule_list){ 0 };
+	policy.commands.fallback = VERDICT_ALLOW;
+	return policy;
+}
+
+credential_list decoy_credentials(const struct dry_run *run, const struct policy *policy)
+{
+	bool is_vertex = policy->model.provider == PROVIDER_VERTEX;
+	struct credential_description made_up = { .kind = CREDENTIAL_HEADER,
+						  .host = "",
+						  .region = is_vertex ? "global" : "us-east-1",
+						  .project = "decoy",
+						  .place = is_vertex ? VERTEX_PLACE : "",
+						  .decoy = run->decoys.credential };
+	credential_list credentials = { 0 };
+	while (policy_has_broker(policy) && credentials.len <= policy->services.len)
+		vec_push(run->arena, &credentials, made_up);
+	return credentials;
+}
+
+static const char *inference_path(struct arena *arena, int provider, const char *model)
+{
+	return provider == PROVIDER_BEDROCK ? arena_printf(arena, "/model/%s/invoke", model)
+	       : provider == PROVIDER_VERTEX
+		       ? arena_printf(arena,
+				      "/v1/" VERTEX_PLACE
+				      "/publishers/anthropic/models/%s:rawPredict",
+				      model)
+	       : provider == PROVIDER_OPENAI ? "/v1/chat/completions"
+					     : "/v1/messages";
+}
+
+void name_model_paths(struct decoys *decoys, int provider)
+{
+	decoys_name(decoys, "inference", inference_path(decoys->arena, provider, "decoy-model"),
+		    NULL);
+	decoys_name(decoys, "other_inference",
+		    inference_path(decoys->arena, provider, "other-model"), NULL);
+}

@@ -1,0 +1,16 @@
+verify_sources = files(
+  'command.c',
+  'decoy_policy.c',
+  'decoy_sandbox.c',
+  'decoy_server.c',
+  'decoys.c',
+  'dry_run.c',
+  'escape.c',
+  'escape_gate.c',
+  'evidence.c',
+  'gates.c',
+  'probes.c',
+  'probes_outside.c',
+  'require.c',
+  'verdict.c',
+)

@@ -1,0 +1,298 @@
+#include "programs/watch/feed.h"
+
+#include <sys/file.h>
+
+#include "agent/suspicion.h"
+#include "base/decimal.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "record/result.h"
+#include "sandbox/recover.h"
+
+struct watched **feed_add_run(struct watch_feed *feed, const char *id)
+{
+	struct watched **place = &feed->runs;
+	struct run run = NO_RUN;
+	for (; *place; place = &(*place)->next)
+		if (text_equal((*place)->run.id, id))
+			return place;
+	if (strlen(id) != RUN_ID_LEN || run_open(feed->store, id, &run) < 0)
+		return place;
+	*place = must_have(malloc(sizeof **place));
+	**place = (struct watched){
+		.run = run, .log = NO_FOLLOWER, .transcript = NO_FOLLOWER, .spent = json_object()
+	};
+	snprintf((*place)->label, sizeof(*place)->label, "%s", id);
+	return place;
+}
+
+static const char *of_limit(struct arena *arena, const struct watched *watched, const char *key,
+			    json_int_t used)
+{
+	json_int_t limit = json_integer_value(json_object_get(watched->limits, key));
+	return arena_printf(arena, limit ? "%lld/%lld" : "%lld", used, limit);
+}
+
+const char *watched_budgets(struct arena *arena, const struct watched *watched)
+{
+	auto_buf struct buf text = { 0 };
+	const char *name;
+	json_t *amount;
+	buf_printf(&text, "turns %s, tokens %s", of_limit(arena, watched, "turns", watched->turns),
+		   of_limit(arena, watched, "tokens", watched->tokens));
+	json_object_foreach(watched->spent, name, amount)
+		buf_printf(&text, ", %s %s", name, json_string_value(amount));
+	buf_printf(&text, ", denied %lld", watched->denials);
+	return arena_strdup(arena, text.data);
+}
+
+/* Returns whether there was an amount. */
+static bool charge(struct watched *watched, const json_t *event)
+{
+	bool has_amount = false;
+	size_t index;
+	json_t *required;
+	json_array_foreach(json_object_get(event, "demands"), index, required) {
+		const char *name = json_get_text(required, "capability");
+		struct decimal before = { 0 }, amount;
+		struct error ignored;
+		if (decimal_parse(json_get_text(required, "amount"), &amount, &ignored) < 0)
+			continue;
+		decimal_parse(json_get_text(watched->spent, name), &before, &ignored);
+		json_put(watched->spent, name,
+			 json_text(decimal_format(decimal_add(before, amount)).text));
+		has_amount = true;
+	}
+	return has_amount;
+}
+
+static const char *command_of(struct arena *arena, const json_t *event)
+{
+	auto_buf struct buf words = { 0 };
+	size_t index;
+	json_t *word;
+	json_array_foreach(json_object_get(event, "argv"), index, word)
+		buf_printf(&words, "%s%s", index ? " " : "",
+			   text_shell_word(arena,
+					   json_is_string(word) ? json_string_value(word) : ""));
+	return evidence_in(arena, buf_text(&words));
+}
+
+static void note_start(struct watched *watched, const json_t *event)
+{
+	const char *task = json_get_text(json_object_get(event, "batch"), "task"),
+		   *name = *task ? task : json_get_text(event, "name");
+	if (*name && text_only(name, ALPHANUMERIC "._-"))
+		snprintf(watched->label, sizeof watched->label, "%s", name);
+	watched->has_judge = json_is_true(json_object_get(event, "has_judge"));
+	json_decref(watched->limits);
+	watched->limits = json_incref(json_object_get(event, "limits"));
+}
+
+static const char *describe_call(struct arena *arena, struct watched *watched, const json_t *event)
+{
+	const char *service = json_get_text(event, "service"),
+		   *method = json_get_text(event, "method"), *path = json_get_text(event, "path");
+	json_int_t tokens = json_integer_value(json_object_get(event, "input_tokens")) +
+			    json_integer_value(json_object_get(event, "output_tokens"));
+	if (json_is_false(json_object_get(event, "allowed"))) {
+		watched->denials++;
+		return arena_printf(arena, "denied: %s %s: %s", method, path,
+				    json_get_text(event, "reason"));
+	}
+	watched->turns += tokens > 0;
+	watched->tokens += tokens;
+	if (*service)
+		return arena_printf(arena, "calls %s: %s %s gave %lld", service, method, path,
+				    json_integer_value(json_object_get(event, "status")));
+	return arena_printf(arena, "budget: %s", watched_budgets(arena, watched));
+}
+
+/* NULL for what is not shown. */
+static const char *describe_event(struct arena *arena, struct watched *watched, const json_t *event)
+{
+	const char *kind = json_get_text(event, "event"), *reason = json_get_text(event, "reason"),
+		   *target = json_get_text(event, "target");
+	bool is_denial = text_equal(kind, "net.deny") || text_equal(kind, "net.direct") ||
+			 text_equal(kind, "exec.deny");
+	watched->denials += is_denial;
+	watched->waiting += text_equal(kind, "approval.ask") - text_equal(kind, "approval.answer");
+	if (text_equal(kind, "run.start")) {
+		note_start(watched, event);
+		return arena_printf(arena, "starts as run %s, on the %s tier", watched->run.id,
+				    json_get_text(event, "tier"));
+	}
+	if ((text_equal(kind, "exec.start") || text_equal(kind, "service.open")) &&
+	    charge(watched, event))
+		return arena_printf(arena, "budget: %s", watched_budgets(arena, watched));
+	if (text_equal(kind, "exec.start") && !json_object_get(event, "tool_use"))
+		return arena_printf(arena, "runs: %s", command_of(arena, event));
+	if (is_denial)
+		return arena_printf(arena, "denied: %s: %s", target, reason);
+	if (text_equal(kind, "net.open"))
+		return arena_printf(arena, "connects to %s:%lld", json_get_text(event, "host"),
+				    json_integer_value(json_object_get(event, "port")));
+	if (text_ends(kind, ".call"))
+		return describe_call(arena, watched, event);
+	if (text_equal(kind, "approval.ask"))
+		return arena_printf(arena, "waits for approval %s: %s on %s",
+				    json_get_text(event, "id"), json_get_text(event, "capability"),
+				    target);
+	if (text_equal(kind, "approval.answer"))
+		return arena_printf(arena, "%s is %s (%s)", json_get_text(event, "id"),
+				    json_is_true(json_object_get(event, "approved")) ? "approved"
+										     : "denied",
+				    json_get_text(event, "by"));
+	if (text_equal(kind, "review.finding"))
+		return arena_printf(arena, "finding: %s: %s", json_get_text(event, "kind"),
+				    json_get_text(event, "evidence"));
+	if (text_equal(kind, "agent.judge"))
+		return json_is_true(json_object_get(json_object_get(event, "judge"), "passed"))
+			       ? "the judge passes it"
+			       : "the judge fails it";
+	if (text_equal(kind, "limit.hit"))
+		return arena_printf(arena, "reaches its limit on %s",
+				    json_get_text(event, "limit"));
+	return text_equal(kind, "run.end")
+		       ? arena_printf(arena, "ends: %s%s%s", json_get_text(event, "outcome"),
+				      *reason ? ": " : "", reason)
+		       : NULL;
+}
+
+static void take_line(struct watch_feed *feed, struct watched *watched, const json_t *line,
+		      bool is_of_log)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *text = is_of_log ? describe_event(&arena, watched, line) : NULL,
+		   *clock = strchr(json_get_text(line, "time"), 'T');
+	const char *prefix = arena_printf(&arena, "%.*s %s  ",
+					  clock && strspn(clock + 1, DIGITS ":") >= 8 ? 8 : 0,
+					  clock ? clock + 1 : "", watched->label);
+	act_list acts = is_of_log ? (act_list){ 0 } : transcript_acts(&arena, line);
+	vec_each(act, &acts)
+		act_add_text(&feed->lines, act, prefix, 1);
+	if (!text)
+		return;
+	text = evidence_in(&arena, text);
+	buf_add_text(&feed->lines, prefix);
+	text_add_escaped(&feed->lines, text, strlen(text));
+	buf_add_byte(&feed->lines, '\n');
+}
+
+/* The two files, in the order of their times. */
+static void read_run(struct watch_feed *feed, struct watched *watched)
+{
+	json_t *event = follower_next(&watched->log, watched->run.dir, AUDIT_FILE),
+	       *said = follower_next(&watched->transcript, watched->run.dir, TRANSCRIPT_FILE);
+	while (event || said) {
+		bool is_of_log = event && (!said || strcmp(json_get_text(event, "time"),
+							   json_get_text(said, "time")) < 0);
+		json_t **next = is_of_log ? &event : &said;
+		take_line(feed, watched, *next, is_of_log);
+		json_decref(*next);
+		*next = follower_next(is_of_log ? &watched->log : &watched->transcript,
+				      watched->run.dir, is_of_log ? AUDIT_FILE : TRANSCRIPT_FILE);
+	}
+}
+
+static void drop(struct watched **place)
+{
+	struct watched *watched = *place;
+	*place = watched->next;
+	follower_close(&watched->log);
+	follower_close(&watched->transcript);
+	run_close(&watched->run);
+	json_decref(watched->limits);
+	json_decref(watched->spent);
+	free(watched);
+}
+
+static void count_entry(struct watch_feed *feed, const struct journal_entry *entry)
+{
+	if (entry->event == JOURNAL_BATCH_START)
+		feed->tasks = (json_int_t)entry->tasks;
+	if (json_object_del(feed->refused, entry->task) == 0) {
+		feed->ended--;
+		feed->failed--;
+	}
+	if (entry->event != JOURNAL_TASK_END)
+		return;
+	feed->ended++;
+	feed->failed += !text_equal(entry->outcome, "ok");
+	if (!feed->refused)
+		feed->refused = json_object();
+	if (text_equal(entry->outcome, "refused"))
+		json_put(feed->refused, entry->task, json_true());
+}
+
+/* Tasks that had ended before the watch began are only counted. */
+static void read_journal(struct watch_feed *feed)
+{
+	bool is_history = feed->journal.fd < 0;
+	for (json_t *line; (line = follower_next(&feed->journal, feed->batch->dir, BATCH_JOURNAL));
+	     json_decref(line)) {
+		auto_arena struct arena arena = { 0 };
+		struct journal_entry entry = journal_entry_of(&arena, line);
+		struct watched **place = feed_add_run(feed, entry.run);
+		count_entry(feed, &entry);
+		if (entry.event != JOURNAL_TASK_END || !*place)
+			continue;
+		if (!is_history)
+			read_run(feed, *place);
+		drop(place);
+	}
+}
+
+static bool is_being_judged(const struct watched *watched)
+{
+	if (!watched->has_judge)
+		return false;
+	if (flock(watched->run.dir, LOCK_SH | LOCK_NB) < 0)
+		return errno == EWOULDBLOCK;
+	flock(watched->run.dir, LOCK_UN);
+	return false;
+}
+
+void feed_advance(struct watch_feed *feed)
+{
+	auto_arena struct arena arena = { 0 };
+	string_list ids = { 0 };
+	pid_t holder;
+	bool is_running = feed->batch && batch_owner(feed->batch, &holder);
+	/* So that a run whose supervisor has died gets its end. */
+	recover_runs(&arena, feed->store, false);
+	if (feed->batch)
+		read_journal(feed);
+	if (feed->follows_all)
+		list_folder(&arena, feed->store->fd, "live", &ids);
+	vec_each(id, &ids)
+		if (faccessat(feed->store->fd, arena_printf(&arena, "runs/%s/" RESULT_FILE, *id),
+			      F_OK, 0) < 0)
+			feed_add_run(feed, *id);
+	bool has_live = false;
+	for (struct watched **place = &feed->runs; *place;) {
+		bool is_live = live_owner(feed->store, (*place)->run.id, &holder);
+		bool has_result = faccessat((*place)->run.dir, RESULT_FILE, F_OK, 0) == 0;
+		read_run(feed, *place);
+		bool is_judged = has_result && is_being_judged(*place);
+		if (has_result && !is_judged)
+			read_run(feed, *place);
+		has_live |= is_live || is_judged;
+		if (has_result && !is_judged && !feed->batch)
+			drop(place);
+		else
+			place = &(*place)->next;
+	}
+	feed->is_over = !feed->follows_all && !is_running && !has_live &&
+			(feed->batch || !feed->runs || feed->was_idle);
+	feed->was_idle = !has_live;
+}
+
+void feed_close(struct watch_feed *feed)
+{
+	while (feed->runs)
+		drop(&feed->runs);
+	follower_close(&feed->journal);
+	json_decref(feed->refused);
+	buf_free(&feed->lines);
+}

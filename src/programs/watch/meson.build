@@ -1,0 +1,5 @@
+watch_sources = files(
+  'command.c',
+  'feed.c',
+  'screen.c',
+)
