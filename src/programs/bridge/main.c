@@ -78,7 +78,7 @@ static int start_runtime(struct error *err)
 	if (pid == 0) {
 		if (dup2(stream[1], STDIN_FILENO) >= 0 && dup2(output[1], STDOUT_FILENO) >= 0 &&
 		    dup2(output[1], STDERR_FILENO) >= 0 &&
-		    close_range(CHANNEL_FD, ~0U, CLOSE_RANGE_CLOEXEC) == 0 && become_runsc(err) < 0)
+		    close_range(CHANNEL_FD, ~0U, CLOSE_RANGE_CLOEXEC) == 0 && exec_runtime(err) < 0)
 			(void)write_all(STDERR_FILENO, err->text, strlen(err->text));
 		_exit(EXIT_REFUSED);
 	}

@@ -46,7 +46,7 @@ static int lay_out_bundle(void)
 	return mount("none", RUNSC_ROOT "/proc", "tmpfs", MS_RDONLY, NULL);
 }
 
-int become_runsc(struct error *err)
+int exec_runtime(struct error *err)
 {
 	static const char *const argv[] = { "runsc", "--root=" RUNSC_BUNDLE "/state", "--rootless",
 					    "--ignore-cgroups", "--network=none",
