@@ -15,7 +15,8 @@ struct parser {
 
 static struct arena lasting;
 static struct program program = { .fd = -1 };
-static struct parser shared;
+/* The operator's git settings may hold tokens, so no process that reads hostile text sees them. */
+static struct parser for_operator, for_sandbox;
 
 static void parser_stop(struct parser *parser)
 {
@@ -32,7 +33,8 @@ static void parser_stop(struct parser *parser)
 
 void parser_stop_all(void)
 {
-	parser_stop(&shared);
+	parser_stop(&for_operator);
+	parser_stop(&for_sandbox);
 }
 
 /* A forked supervisor starts its own parser: on a shared channel it could get another's answer. */
@@ -71,9 +73,7 @@ static int parser_receive(struct parser *parser, enum parser_frame type, size_t 
 			  struct slice *answer, struct error *err)
 {
 	struct frame frame;
-	/* Room for what expands most: a ~ in shell, and a compressed path in git's index. */
-	size_t limit = 64 * question_len + MIB;
-	parser->channel.limit = limit < PARSER_FRAME_LIMIT ? limit : PARSER_FRAME_LIMIT;
+	parser->channel.limit = parser_answer_limit(question_len);
 	/* If the parser is gone, reading tells more than writing. */
 	channel_flush(&parser->channel, err);
 	enum channel_state state = channel_receive(&parser->channel, &frame, err);
@@ -106,10 +106,21 @@ static int await_answer(struct parser *parser, enum parser_frame type, size_t qu
 	return status;
 }
 
+static struct parser *parser_for(enum parser_frame type)
+{
+	return type == PARSE_OPERATOR_CONFIG ? &for_operator : &for_sandbox;
+}
+
+/* If this fails, parser_ask tries again and says why. */
+void parser_prepare(enum parser_frame type)
+{
+	parser_start(parser_for(type), &(struct error){ 0 });
+}
+
 int parser_ask(struct arena *arena, enum parser_frame type, struct slice question,
 	       struct slice *answer, struct error *err)
 {
-	struct parser *parser = &shared;
+	struct parser *parser = parser_for(type);
 	if (parser_start(parser, err) < 0)
 		return -1;
 	channel_post(&parser->channel, &(struct frame){ .type = type, .payload = question });

@@ -39,21 +39,21 @@ static void add_accounts(struct arena *arena, const struct plan *plan, struct vi
 }
 
 /* An image's /etc/gitconfig, which ours covers, is where its filters are. */
-static git_settings read_git_settings(struct arena *arena, const struct plan *plan)
+static int read_git_settings(struct arena *arena, const struct plan *plan, git_settings *settings,
+			     struct error *err)
 {
 	auto_buf struct buf text = { 0 };
-	git_settings settings = { 0 };
 	auto_close int file = plan->image ? open_beneath(plan->image->root, "etc/gitconfig",
 							 O_RDONLY | O_NONBLOCK)
 					  : -1;
 	git_settings image = { 0 };
-	if (file >= 0 && read_all(file, MIB, &text) == 0)
-		git_config_parse(arena, slice_of(&text), &image);
+	if (file >= 0 && read_all(file, MIB, &text) == 0 &&
+	    git_config_parse(arena, slice_of(&text), &image, err) < 0)
+		return fail_within(err, "cannot read the image's /etc/gitconfig");
 	vec_each(setting, &image)
 		if (git_setting_is_filter(setting))
-			vec_push(arena, &settings, *setting);
-	git_config_read_operator(arena, &settings);
-	return settings;
+			vec_push(arena, settings, *setting);
+	return git_config_read_operator(arena, NULL, settings, err);
 }
 
 static void add_git_lines(struct arena *arena, const char *path, struct buf *lines)
@@ -64,7 +64,8 @@ static void add_git_lines(struct arena *arena, const char *path, struct buf *lin
 }
 
 /* Of the operator's git settings only these go in: the rest may name helpers or hold tokens. */
-void environment_add_git(struct arena *arena, const struct plan *plan, struct view *view)
+int environment_add_git(struct arena *arena, const struct plan *plan, struct view *view,
+			struct error *err)
 {
 	static const char *const passed[][2] = {
 		{ "user", "name" },     { "user", "email" }, { "init", "defaultbranch" },
@@ -73,7 +74,9 @@ void environment_add_git(struct arena *arena, const struct plan *plan, struct vi
 	auto_buf struct buf config = { 0 };
 	auto_buf struct buf excludes = { 0 };
 	auto_buf struct buf attributes = { 0 };
-	git_settings settings = read_git_settings(arena, plan);
+	git_settings settings = { 0 };
+	if (read_git_settings(arena, plan, &settings, err) < 0)
+		return -1;
 	array_each(key, passed) {
 		const char *value = git_config_get(
 			&settings, arena_printf(arena, "%s.%s", (*key)[0], (*key)[1]));
@@ -98,9 +101,9 @@ void environment_add_git(struct arena *arena, const struct plan *plan, struct vi
 	/* A mask can have a file's size and time, but not its inode. */
 	if (plan->edited_count)
 		buf_add_text(&config, "[core]\n\tcheckStat = minimal\n\ttrustCtime = false\n");
-	plan_update_indexes(plan, -1);
 	broker_add_git_settings(plan->policy, &config);
 	add_file(arena, view, GIT_SETTINGS, buf_text(&config));
+	return plan_update_indexes(plan, -1, err);
 }
 
 static void add_etc(struct arena *arena, const struct plan *plan, struct view *view)
@@ -110,7 +113,6 @@ static void add_etc(struct arena *arena, const struct plan *plan, struct view *v
 		 "127.0.0.1 localhost cordon\n::1 localhost ip6-localhost\n");
 	add_file(arena, view, "/etc/hostname", "cordon\n");
 	add_file(arena, view, "/etc/resolv.conf", "nameserver " RESOLVER_TEXT "\n");
-	environment_add_git(arena, plan, view);
 	/* Set-up's root has the image's own files, and may change them. */
 	if (identity->uid == 0)
 		return;
@@ -178,7 +180,7 @@ int environment_make_view(struct arena *arena, const struct plan *plan, const st
 	vec_sort(&view->shares, compare_shares);
 	link_mounts_into_home(arena, policy, view);
 	add_etc(arena, plan, view);
-	return 0;
+	return environment_add_git(arena, plan, view, err);
 }
 
 const char *path_inside(struct arena *arena, const struct plan *plan, const char *host_path)

@@ -11,7 +11,8 @@
 int environment_make_view(struct arena *arena, const struct plan *plan, const struct store *store,
 			  struct view *view, struct error *err);
 /* Adds git's settings to the view's files, and readies its indexes for the plan's masks. */
-void environment_add_git(struct arena *arena, const struct plan *plan, struct view *view);
+int environment_add_git(struct arena *arena, const struct plan *plan, struct view *view,
+			struct error *err);
 /* Fills in the working folder and the environment. */
 void environment_for_command(struct arena *arena, const struct plan *plan, const char *run_id,
 			     struct spawn *spawn);

@@ -161,7 +161,8 @@ static int apply_plan(struct refresh *refresh, struct later_plan *later, bool is
 	vec_push(arena, excludes, "");
 	if (!is_idle || later->plan.policy->workspace.mode == WORKSPACE_STAGED)
 		later->plan.edited_count += refresh->sandbox->plan.edited_count;
-	environment_add_git(arena, &later->plan, &order.wanted);
+	if (environment_add_git(arena, &later->plan, &order.wanted, err) < 0)
+		return -1;
 	return reguard_apply(&refresh->reguard, &order, err);
 }
 

@@ -2,6 +2,8 @@
 #include "programs/parser/parser.h"
 #include "rules/shell.h"
 #include "scratch.h"
+#include "workspace/git/filters.h"
+#include "workspace/git/index.h"
 
 static const struct slice *forged_answer;
 
@@ -48,9 +50,44 @@ static void check_shell(struct arena *arena, struct slice input)
 	}
 }
 
+static void check_config(struct arena *arena, struct slice input)
+{
+	auto_buf struct buf filters = { 0 };
+	git_settings settings = { 0 };
+	git_config_parse(arena, slice_of_text("some text"), &settings, &(struct error){ 0 });
+	vec_each(setting, &settings) {
+		require(text_only(setting->key, LOWER_CASE DIGITS "-.*") && setting->value);
+		require(!setting->subsection == !strchr(setting->key, '*'));
+	}
+	git_filters_add(&filters, &settings, &(string_list){ 0 });
+}
+
+/* Wherever an entry is said to be, the index keeps its length and git's lock is released. */
+static void check_index(struct arena *arena, struct slice input)
+{
+	static const uint8_t bytes[128];
+	auto_buf struct buf written = { 0 };
+	struct slice own = { bytes, sizeof bytes };
+	struct git_index index;
+	struct error err;
+	git_index_digest(own, (uint8_t[DIGEST_LEN]){ 0 }, &err);
+	if (git_index_parse(arena, own, (struct slice){ 0 }, 20, &index, &err) < 0)
+		return;
+	require(!*index.shared || text_only(index.shared, DIGITS "abcdef"));
+	vec_each(entry, &index.entries)
+		require(S_ISREG(entry->mode) && *entry->path && strlen(entry->object) == 40);
+	int folder = scratch_clear();
+	scratch_put("index", own);
+	git_index_set_stats(folder, &index, &err);
+	require(read_file(folder, "index", own.len, &written) == 0 && written.len == own.len &&
+		faccessat(folder, "index.lock", F_OK, 0) < 0);
+}
+
 static void check_answers(struct slice input)
 {
-	static const struct parser readers[] = { { 's', check_shell }, { 0 } };
+	static const struct parser readers[] = {
+		{ 's', check_shell }, { 'c', check_config }, { 'i', check_index }, { 0 }
+	};
 	struct slice answer = input;
 	slice_skip(&answer, 1);
 	forged_answer = &answer;
@@ -59,11 +96,15 @@ static void check_answers(struct slice input)
 }
 
 #define NONE "\0\0\0\0"
+#define HASH ZEROS_32 "12345678\0"
 #define ONE "\0\0\0\1"
 
 const struct target answers_target = {
 	"answers",
 	check_answers,
 	{ BYTES("s\0\1a loop\0"
-		"\1\0\1\0" ONE "\0A=1\0" ONE "\1$x\0" NONE "\0\0\0\0" NONE NONE ONE "\0in\0") },
+		"\1\0\1\0" ONE "\0A=1\0" ONE "\1$x\0" NONE "\0\0\0\0" NONE NONE ONE "\0in\0"),
+	  BYTES("c\1core\0bare\0true\0\0filter\0clean\0cat\0\1lfs\0"),
+	  BYTES("i\1\1\0a\0" HASH "\0\0\x81\xa4" ONE ONE "\0\0\0\x44"), BYTES("i\1\0" HASH),
+	  BYTES("i" ZEROS_32) },
 };

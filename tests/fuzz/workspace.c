@@ -11,26 +11,64 @@
 #include "workspace/scan/held.h"
 #include "workspace/scan/secret_content.h"
 
+/* Whatever the real parsers answer must pass the readers' checks. */
+static bool parse_config(struct arena *arena, struct slice text, git_settings *settings)
+{
+	int status = git_config_parse(arena, text, settings, &(struct error){ 0 });
+	require(status >= 0);
+	return status;
+}
+
+static bool parse_index(struct arena *arena, struct slice bytes, size_t hash_len,
+			struct git_index *index)
+{
+	require(git_index_parse(arena, bytes, (struct slice){ 0 }, hash_len, index,
+				&(struct error){ 0 }) == 0);
+	return index->is_whole;
+}
+
+static bool digest_index(struct slice bytes, uint8_t digest[DIGEST_LEN])
+{
+	int status = git_index_digest(bytes, digest, &(struct error){ 0 });
+	require(status >= 0);
+	return status;
+}
+
+/* A file that is skipped for lack of a name has no setting with that name. */
+static void check_skipping(struct arena *arena, struct slice input, const git_settings *all)
+{
+	git_settings some = { 0 };
+	int folder = scratch_clear();
+	scratch_put("config", input);
+	git_config_read(arena, folder, "config", (const char *[]){ "fsmonitor", "filter", NULL },
+			&some, &(struct error){ 0 });
+	vec_each(setting, all)
+		if (text_equal(setting->key, "core.fsmonitor") || git_setting_is_filter(setting) ||
+		    git_setting_is_include(setting))
+			require(some.len == all->len);
+}
+
 static void check_config(struct arena *arena, struct slice input)
 {
 	auto_buf struct buf longer = { 0 };
 	git_settings settings = { 0 }, more = { 0 };
-	bool is_whole = git_config_parse(arena, input, &settings);
+	bool is_whole = parse_config(arena, input, &settings);
 	vec_each(setting, &settings) {
 		require(setting->key && setting->value && !strpbrk(setting->key, UPPER_CASE "\n"));
 		git_setting_is_inert(setting);
 	}
+	check_skipping(arena, input, &settings);
 	/* No name or command of a filter can add another kind of setting. */
 	auto_buf struct buf filters = { 0 };
 	git_settings written = { 0 };
 	git_filters_add(&filters, &settings, &(string_list){ 0 });
-	require(git_config_parse(arena, slice_of_text(buf_text(&filters)), &written));
+	require(parse_config(arena, slice_of_text(buf_text(&filters)), &written));
 	vec_each(setting, &written)
 		require(text_starts(setting->key, "filter.*."));
 	/* Nothing that is accepted can hide a later setting. */
 	buf_add(&longer, input.ptr, input.len);
 	buf_add_text(&longer, "\n\n[core]\nfsmonitor = x\n");
-	if (is_whole && git_config_parse(arena, slice_of(&longer), &more))
+	if (is_whole && parse_config(arena, slice_of(&longer), &more))
 		require(more.len && text_equal(more.at[more.len - 1].key, "core.fsmonitor") &&
 			!git_setting_is_inert(&more.at[more.len - 1]));
 	if (starts_with(input, slice_of_text("gitdir"))) {
@@ -49,11 +87,10 @@ static void check_new_stats(struct slice bytes, struct git_index index, const ui
 	scratch_put("index", bytes);
 	index.hash_len = 20;
 	index.entries.at[0].size = index.entries.at[0].modified = 1;
-	git_index_set_stats(folder, &index);
+	require(git_index_set_stats(folder, &index, &(struct error){ 0 }) == 0);
 	require(read_file(folder, "index", bytes.len, &written) == 0 &&
 		faccessat(folder, "index.lock", F_OK, 0) < 0);
-	require(git_index_digest(slice_of(&written), after) &&
-		memcmp(digest, after, DIGEST_LEN) == 0);
+	require(digest_index(slice_of(&written), after) && memcmp(digest, after, DIGEST_LEN) == 0);
 }
 
 static void check_index(struct arena *arena, struct slice input)
@@ -61,17 +98,17 @@ static void check_index(struct arena *arena, struct slice input)
 	struct slice own = next_part(&input);
 	struct git_index index;
 	uint8_t digest[DIGEST_LEN];
-	bool is_whole = git_index_parse(arena, own, 32, &index);
+	bool is_whole = parse_index(arena, own, 32, &index);
 	require(is_whole || !index.entries.len);
-	is_whole |= git_index_parse(arena, own, 20, &index);
-	require(is_whole || !git_index_digest(own, digest));
-	git_index_digest(own, digest);
+	is_whole |= parse_index(arena, own, 20, &index);
+	require(is_whole || !digest_index(own, digest));
+	digest_index(own, digest);
 	if (input.len) {
 		scratch_clear();
 		scratch_put("index", own);
 		scratch_put("sharedindex.3031323334353637383930313233343536373839", input);
-		git_index_read(arena, scratch_path(), &index);
-	} else if (index.entries.len && git_index_digest(own, digest)) {
+		require(git_index_read(arena, scratch_path(), &index, &(struct error){ 0 }) == 0);
+	} else if (index.entries.len && digest_index(own, digest)) {
 		check_new_stats(own, index, digest);
 	}
 	vec_each(entry, &index.entries) {

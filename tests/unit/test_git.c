@@ -3,11 +3,19 @@
 #include "workspace/git/config.h"
 #include "workspace/git/index.h"
 
+static bool parse(struct arena *arena, struct slice text, git_settings *settings)
+{
+	struct error err;
+	int status = git_config_parse(arena, text, settings, &err);
+	assert_in_range(status, 0, 1);
+	return status;
+}
+
 static bool is_inert(const char *text)
 {
 	auto_arena struct arena arena = { 0 };
 	git_settings settings = { 0 };
-	bool inert = git_config_parse(&arena, slice_of_text(text), &settings);
+	bool inert = parse(&arena, slice_of_text(text), &settings);
 	vec_each(setting, &settings)
 		inert &= git_setting_is_inert(setting);
 	return inert;
@@ -19,7 +27,7 @@ static void values_are_read_as_git_reads_them(void **state)
 	git_settings settings = { 0 };
 	const char *text = "\xef\xbb\xbf[User]\r\n\tNAME = \"A \\\"B\\\"\" C ; note\r\n[core] "
 			   "bare\n[user]email=a\\\nb\n";
-	assert_true(git_config_parse(&arena, slice_of_text(text), &settings));
+	assert_true(parse(&arena, slice_of_text(text), &settings));
 	assert_string_equal(git_config_get(&settings, "user.name"), "A \"B\" C");
 	assert_string_equal(git_config_get(&settings, "user.email"), "ab");
 	assert_string_equal(git_config_get(&settings, "core.bare"), "true");
@@ -47,9 +55,10 @@ static void damaged_files_are_survived(void **state)
 		auto_buf struct buf text = { 0 };
 		git_settings settings = { 0 };
 		struct git_index index;
+		struct error err;
 		buf_add_text(&text, "[a]");
 		add_random_pieces(&seed, &text, pieces, ARRAY_LEN(pieces), 12);
-		accepted += git_config_parse(&arena, slice_of(&text), &settings);
+		accepted += parse(&arena, slice_of(&text), &settings);
 
 		buf_truncate(&text, 0);
 		buf_add_text(&text, "DIRC");
@@ -58,14 +67,17 @@ static void damaged_files_are_survived(void **state)
 		for (uint32_t left = seeded_random(&seed) % 300; left > 0; left--)
 			buf_add_byte(&text,
 				     seeded_random(&seed) % 3 ? (uint8_t)seeded_random(&seed) : 0);
-		assert_false(git_index_parse(&arena, slice_of(&text), 20, &index));
+		assert_int_equal(git_index_parse(&arena, slice_of(&text), (struct slice){ 0 }, 20,
+						 &index, &err),
+				 0);
+		assert_false(index.is_whole);
 		assert_int_equal(index.entries.len, 0);
 
 		/* With few entries, the random bytes reach the extensions. */
 		uint8_t digest[DIGEST_LEN];
 		memset(text.data + 8, 0, 3);
 		text.data[11] = (char)(round % 3);
-		git_index_digest(slice_of(&text), digest);
+		assert_in_range(git_index_digest(slice_of(&text), digest, &err), 0, 1);
 	}
 	assert_in_range(accepted, 100, 19900);
 }

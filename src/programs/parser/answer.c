@@ -6,6 +6,13 @@ bool answer_question(enum parser_frame type, struct slice question, struct buf *
 	switch (type) {
 	case PARSE_SHELL:
 		return answer_shell(&arena, question, out);
+	case PARSE_GIT_CONFIG:
+	case PARSE_OPERATOR_CONFIG:
+		return answer_git_config(&arena, question, out);
+	case PARSE_GIT_INDEX:
+		return answer_git_index(&arena, question, out);
+	case PARSE_INDEX_DIGEST:
+		return answer_index_digest(&arena, question, out);
 	default:
 		return false;
 	}

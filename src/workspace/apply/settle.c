@@ -11,11 +11,10 @@ static int describe_exported(const struct stage *stage, const struct staged_chan
 	auto_close int handle = entry_open(stage->tree, change->path, &st);
 	if (handle < 0 || (!S_ISDIR(st.st_mode) && entry_digest(handle, &st, file->digest) < 0))
 		return fail_errno(err, "cannot read the staged %s", change->path);
-	file->flags = HAS_DIGEST;
-	if (git_index_digest_at(change->path, handle, file->digest))
-		file->flags |= OF_INDEX;
+	int is_index = git_index_digest_at(change->path, handle, file->digest, err);
+	file->flags = is_index > 0 ? HAS_DIGEST | OF_INDEX : HAS_DIGEST;
 	file->size = st.st_size;
-	return 0;
+	return is_index < 0 ? -1 : 0;
 }
 
 /* The changes point into the old baseline, so that one is left as it is. */

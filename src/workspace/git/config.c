@@ -1,121 +1,86 @@
 #include "workspace/git/config.h"
 
-#include <ctype.h>
-
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "wire/parser.h"
 
-#define BLANKS " \t\r"
 enum {
 	MAX_INCLUDES = 100
 };
 
-static const char *take_word(struct arena *arena, const char **at, const char *allowed)
+/* In lower case, and perhaps empty. */
+static bool take_name(struct slice *in, const char **name)
 {
-	size_t len = strspn(*at, allowed);
-	char *word = arena_strndup(arena, *at, len);
-	for (char *letter = word; *letter; letter++)
-		*letter = (char)tolower((uint8_t)*letter);
-	*at += len;
-	return len ? word : NULL;
+	return slice_take_string(in, name) && !(*name)[strspn(*name, LOWER_CASE DIGITS "-")];
 }
 
-/* [section], [section "subsection"] or [section.subsection]. *at is past the bracket. */
-static const char *take_section(struct arena *arena, const char **at, const char **subsection)
+/*
+ * The question is a file's text. The answer says whether it was read whole, and then has the
+ * settings: section, name, value, whether there is a subsection, and if so that.
+ */
+static int ask(struct arena *arena, enum parser_frame type, struct slice text,
+	       git_settings *settings, struct error *err)
 {
-	auto_buf struct buf quoted = { 0 };
-	const char *name = take_word(arena, at, ALPHANUMERIC "-.");
-	if (!name)
-		return NULL;
-	*subsection = strchr(name, '.') ? strchr(name, '.') + 1 : NULL;
-	if (**at == ' ' || **at == '\t') {
-		*at += strspn(*at, " \t");
-		if (**at != '"')
-			return NULL;
-		for (++*at; **at != '"'; ++*at) {
-			*at += **at == '\\';
-			if (!**at || **at == '\n')
-				return NULL;
-			buf_add_byte(&quoted, **at);
-		}
-		++*at;
-		*subsection = arena_strdup(arena, buf_text(&quoted));
+	struct slice in;
+	bool is_whole, has_subsection;
+	if (parser_ask(arena, type, text, &in, err) < 0)
+		return -1;
+	if (!slice_take_bool(&in, &is_whole))
+		return parser_reject(err);
+	for (size_t count = 0; in.len; count++) {
+		struct git_setting setting = { 0 };
+		const char *section, *name;
+		if (count == text.len || !take_name(&in, &section) || !take_name(&in, &name) ||
+		    !slice_take_string(&in, &setting.value) ||
+		    !slice_take_bool(&in, &has_subsection) ||
+		    (has_subsection && !slice_take_string(&in, &setting.subsection)))
+			return parser_reject(err);
+		setting.key =
+			arena_printf(arena, "%s.%s%s", section, has_subsection ? "*." : "", name);
+		vec_push(arena, settings, setting);
 	}
-	if (**at != ']')
-		return NULL;
-	++*at;
-	return *subsection ? arena_printf(arena, "%.*s.*", (int)strcspn(name, "."), name) : name;
+	return is_whole;
 }
 
-static const char *take_value(struct arena *arena, const char **at)
+int git_config_parse(struct arena *arena, struct slice text, git_settings *settings,
+		     struct error *err)
 {
-	static const char escapes[] = "nbt\\\"", meanings[] = "\n\b\t\\\"";
-	auto_buf struct buf value = { 0 };
-	size_t solid_len = 0;
-	bool quoted = false;
-	for (; **at && **at != '\n' && (quoted || !strchr("#;", **at)); ++*at) {
-		char c = **at;
-		if (c == '"') {
-			quoted = !quoted;
-		} else if (c == '\\' && (text_starts(*at, "\\\n") || text_starts(*at, "\\\r\n"))) {
-			*at = strchr(*at, '\n');
-		} else if (c == '\\') {
-			const char *escape = *++*at ? strchr(escapes, **at) : NULL;
-			if (!escape)
-				return NULL;
-			buf_add_byte(&value, meanings[escape - escapes]);
-			solid_len = value.len;
-		} else if (quoted || !strchr(BLANKS, c)) {
-			buf_add_byte(&value, c);
-			solid_len = value.len;
-		} else if (value.len) {
-			buf_add_byte(&value, ' ');
-		}
-	}
-	return quoted ? NULL : arena_strndup(arena, buf_text(&value), solid_len);
+	return ask(arena, PARSE_GIT_CONFIG, text, settings, err);
 }
 
-bool git_config_parse(struct arena *arena, struct slice text, git_settings *settings)
+/* git has no way to escape or break a section's or a setting's name, so a search cannot miss it. */
+static bool may_mention(const char *text, const char *const *names)
 {
-	const char *at = arena_strndup(arena, (const char *)text.ptr, text.len), *section = NULL;
-	const char *subsection = NULL;
-	bool whole = strlen(at) == text.len;
-	at += text_starts(at, "\xef\xbb\xbf") ? 3 : 0;
-	while (*(at += strspn(at, BLANKS "\n"))) {
-		if (*at == '#' || *at == ';') {
-			at = strchrnul(at, '\n');
-			continue;
-		}
-		if (*at == '[') {
-			at++;
-			if (!(section = take_section(arena, &at, &subsection)))
-				return false;
-			continue;
-		}
-		const char *name = take_word(arena, &at, ALPHANUMERIC "-"), *value = "true";
-		at += strspn(at, BLANKS);
-		if (*at == '=') {
-			at++;
-			value = take_value(arena, &at);
-		} else if (*at && *at != '\n') {
-			return false;
-		}
-		if (!section || !name || !value)
-			return false;
-		vec_push(arena, settings,
-			 (struct git_setting){ arena_printf(arena, "%s.%s", section, name), value,
-					       subsection });
-	}
-	return whole;
+	for (const char *const *name = names; name && *name; name++)
+		if (strcasestr(text, *name))
+			return true;
+	return !names || strcasestr(text, "include");
 }
 
-bool git_config_read(struct arena *arena, int dir, const char *path, git_settings *settings)
+static int read_as(struct arena *arena, enum parser_frame type, int dir, const char *path,
+		   const char *const *names, git_settings *settings, struct error *err)
 {
 	auto_buf struct buf text = { 0 };
-	return read_file(dir, path, MIB, &text) == 0 &&
-	       git_config_parse(arena, slice_of(&text), settings);
+	if (read_file(dir, path, MIB, &text) < 0)
+		return is_shortage(errno) ? fail_errno(err, "cannot read %s", path) : 0;
+	if (!text.len)
+		return 1;
+	if (!may_mention(text.data, names)) {
+		/* A launch goes on to read the operator's files in full. */
+		if (type == PARSE_OPERATOR_CONFIG)
+			parser_prepare(type);
+		return 1;
+	}
+	int status = ask(arena, type, slice_of(&text), settings, err);
+	return status < 0 ? fail_within(err, "cannot read %s", path) : status;
+}
+
+int git_config_read(struct arena *arena, int dir, const char *path, const char *const *names,
+		    git_settings *settings, struct error *err)
+{
+	return read_as(arena, PARSE_GIT_CONFIG, dir, path, names, settings, err);
 }
 
 const char *git_config_get(const git_settings *settings, const char *key)
@@ -194,6 +159,12 @@ bool git_setting_is_inert(const struct git_setting *setting)
 	return false;
 }
 
+bool git_setting_is_include(const struct git_setting *setting)
+{
+	return text_equal(setting->key, "include.path") ||
+	       text_equal(setting->key, "includeif.*.path");
+}
+
 bool git_setting_is_filter(const struct git_setting *setting)
 {
 	return text_equal(setting->key, "filter.*.clean") ||
@@ -209,35 +180,49 @@ const char *git_config_path(struct arena *arena, const char *base, const char *v
 	return value[0] == '/' ? value : path_join(arena, base, value);
 }
 
-/* Conditions are not evaluated, so of what has one, only programs count. */
-static void read_with_includes(struct arena *arena, const char *path, bool has_condition,
-			       git_settings *settings, int *budget)
+struct operator_reader {
+	struct arena *arena;
+	const char *const *names;
+	git_settings *settings;
+	int includes;
+};
+
+/* An includeIf's condition is not evaluated. Of such a file, only what names a program is kept. */
+static int read_with_includes(struct operator_reader *reader, const char *path, bool has_condition,
+			      struct error *err)
 {
+	struct arena *arena = reader->arena;
 	git_settings own = { 0 };
-	git_config_read(arena, AT_FDCWD, path, &own);
+	if (path &&
+	    read_as(arena, PARSE_OPERATOR_CONFIG, AT_FDCWD, path, reader->names, &own, err) < 0)
+		return -1;
 	vec_each(setting, &own) {
-		bool is_conditional = text_equal(setting->key, "includeif.*.path");
-		if (is_conditional || text_equal(setting->key, "include.path")) {
-			if ((*budget)-- > 0)
-				read_with_includes(arena,
-						   git_config_path(arena, path_parent(arena, path),
-								   setting->value),
-						   has_condition || is_conditional, settings,
-						   budget);
+		if (git_setting_is_include(setting)) {
+			const char *next =
+				git_config_path(arena, path_parent(arena, path), setting->value);
+			if (reader->includes++ < MAX_INCLUDES &&
+			    read_with_includes(reader, next, has_condition || setting->subsection,
+					       err) < 0)
+				return -1;
 		} else if (!has_condition || text_equal(setting->key, "core.hookspath") ||
 			   text_equal(setting->key, "core.fsmonitor") ||
 			   git_setting_is_filter(setting)) {
-			vec_push(arena, settings, *setting);
+			vec_push(arena, reader->settings, *setting);
 		}
 	}
+	return 0;
 }
 
-void git_config_read_operator(struct arena *arena, git_settings *settings)
+int git_config_read_operator(struct arena *arena, const char *const *names, git_settings *settings,
+			     struct error *err)
 {
 	const char *home = path_from_env("HOME"), *xdg = path_from_env("XDG_CONFIG_HOME");
 	const char *stated = path_from_env("GIT_CONFIG_GLOBAL");
 	const char *folder = xdg ? xdg : home ? path_join(arena, home, ".config") : NULL;
-	int budget = MAX_INCLUDES;
+	const char *paths[] = { "/etc/gitconfig", stated,
+				!stated && folder ? path_join(arena, folder, "git/config") : NULL,
+				!stated && home ? path_join(arena, home, ".gitconfig") : NULL };
+	struct operator_reader reader = { .arena = arena, .names = names, .settings = settings };
 	if (folder) {
 		vec_push(arena, settings,
 			 (struct git_setting){ "core.excludesfile",
@@ -246,15 +231,10 @@ void git_config_read_operator(struct arena *arena, git_settings *settings)
 			 (struct git_setting){ "core.attributesfile",
 					       path_join(arena, folder, "git/attributes") });
 	}
-	read_with_includes(arena, "/etc/gitconfig", false, settings, &budget);
-	if (stated)
-		read_with_includes(arena, stated, false, settings, &budget);
-	if (!stated && folder)
-		read_with_includes(arena, path_join(arena, folder, "git/config"), false, settings,
-				   &budget);
-	if (!stated && home)
-		read_with_includes(arena, path_join(arena, home, ".gitconfig"), false, settings,
-				   &budget);
+	array_each(path, paths)
+		if (read_with_includes(&reader, *path, false, err) < 0)
+			return -1;
+	return 0;
 }
 
 const char *git_pointer_read(struct arena *arena, int dir, const char *path)

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/buf.h"
+#include "base/error.h"
 
 struct git_setting {
 	const char *key; /* section.name in lower case, with * for any subsection */
@@ -11,18 +12,30 @@ struct git_setting {
 };
 typedef VEC(struct git_setting) git_settings;
 
-/* False for anything that git might read in another way. What came before is still appended. */
-bool git_config_parse(struct arena *arena, struct slice text, git_settings *settings);
-bool git_config_read(struct arena *arena, int dir, const char *path, git_settings *settings);
+/*
+ * Returns 1, or 0 for anything that git might read in another way; what came before is still
+ * appended. It is -1 only if cordon-parser fails.
+ */
+int git_config_parse(struct arena *arena, struct slice text, git_settings *settings,
+		     struct error *err);
+/*
+ * The same, and 0 with errno set for a file that cannot be read. `names` is NULL, or lists the
+ * sections and settings that the caller looks for, up to a NULL: a file with none of them and no
+ * include is then skipped, which spares most starts the wait for cordon-parser.
+ */
+int git_config_read(struct arena *arena, int dir, const char *path, const char *const *names,
+		    git_settings *settings, struct error *err);
 /* The last value of the key, or NULL. */
 const char *git_config_get(const git_settings *settings, const char *key);
 /* Whether the setting can make git run no program and write nowhere new. */
 bool git_setting_is_inert(const struct git_setting *setting);
+bool git_setting_is_include(const struct git_setting *setting);
 /* Whether it is the command of a filter, such as that of LFS. */
 bool git_setting_is_filter(const struct git_setting *setting);
 /* A path as git reads it from a setting, made absolute but not cleaned. */
 const char *git_config_path(struct arena *arena, const char *base, const char *value);
 /* The operator's own settings, from the system's file and the home folder. */
-void git_config_read_operator(struct arena *arena, git_settings *settings);
+int git_config_read_operator(struct arena *arena, const char *const *names, git_settings *settings,
+			     struct error *err);
 /* The target of a .git file, as it is written there, or NULL. */
 const char *git_pointer_read(struct arena *arena, int dir, const char *path);

@@ -80,8 +80,8 @@ void hide_edited_file(struct scan *scan, const char *path, const struct reposito
 		vec_push(scan->arena, &scan->edited, arena_strdup(scan->arena, path));
 }
 
-/* If that fails, git tries to read the mask, and refuses to add it. */
-void plan_update_indexes(const struct plan *plan, int copy)
+/* Where an index cannot be written, git tries to read the mask, and refuses to add it. */
+int plan_update_indexes(const struct plan *plan, int copy, struct error *err)
 {
 	const struct path_rules *rules = &plan->sweep.rules;
 	auto_close int slash = plan->index_updates.len ? open("/", O_PATH | O_CLOEXEC) : -1;
@@ -95,7 +95,8 @@ void plan_update_indexes(const struct plan *plan, int copy)
 			open_beneath(is_copied ? copy : slash,
 				     path_within(is_copied ? root->path : "/", update->git_folder),
 				     O_PATH | O_DIRECTORY);
-		if (folder >= 0)
-			git_index_set_stats(folder, &update->wanted);
+		if (folder >= 0 && git_index_set_stats(folder, &update->wanted, err) < 0)
+			return -1;
 	}
+	return 0;
 }

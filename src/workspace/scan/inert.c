@@ -11,7 +11,11 @@ static bool stays_in_sight(struct sight sight, const struct walk_entry *entry, c
 static bool is_inert_config(struct arena *arena, const struct walk_entry *entry, struct sight sight)
 {
 	git_settings settings = { 0 };
-	if (!git_config_read(arena, entry->folder->fd, entry->name, &settings))
+	struct error err;
+	int status = git_config_read(arena, entry->folder->fd, entry->name, NULL, &settings, &err);
+	if (status < 0)
+		say("%s counts as a file that the host could execute: %s", entry->path, err.text);
+	if (status <= 0)
 		return false;
 	vec_each(setting, &settings) {
 		/* A submodule's settings name its working tree. */

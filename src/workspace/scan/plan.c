@@ -214,13 +214,17 @@ int plan_make(struct arena *arena, struct plan *plan, struct error *err)
 	struct scan scan = { .arena = arena, .plan = plan, .survey.rules = &plan->sweep.rules };
 	int status = check_roots(&scan, err) < 0 ? -1 : scan_roots(&scan, err);
 	survey_free(&scan.survey);
-	if (status < 0 || settle_guards(&scan, err) < 0) {
-		sweep_plan_close(&plan->sweep);
-		return -1;
-	}
-	if (plan->policy->workspace.mode == WORKSPACE_STAGED) {
+	if (status == 0)
+		status = settle_guards(&scan, err);
+	if (status == 0 && plan->policy->workspace.mode == WORKSPACE_STAGED) {
 		find_tracked_masks(&scan);
 		watch_only_mounted_secrets(&plan->sweep);
+	}
+	if (scan.has_git_failed)
+		*err = scan.git_failure;
+	if (status < 0 || scan.has_git_failed) {
+		sweep_plan_close(&plan->sweep);
+		return -1;
 	}
 	name_edited_files(&scan);
 	hint_at_git_folder(arena, plan);

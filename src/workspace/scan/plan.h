@@ -42,4 +42,4 @@ int plan_check(struct arena *arena, struct plan *plan, struct error *err);
 /* On success the watch holds descriptors, which the sweep or sweep_plan_close releases. */
 int plan_make(struct arena *arena, struct plan *plan, struct error *err);
 /* Makes the index_updates: in the staged copy, or with -1 those in the host's writable folders. */
-void plan_update_indexes(const struct plan *plan, int copy);
+int plan_update_indexes(const struct plan *plan, int copy, struct error *err);

@@ -21,8 +21,10 @@ static bool names_program(const struct git_setting *setting)
 
 void scan_operator_settings(struct scan *scan)
 {
+	static const char *const names[] = { "hookspath", "fsmonitor", NULL };
 	git_settings settings = { 0 };
-	git_config_read_operator(scan->arena, &settings);
+	scan->has_git_failed |=
+		git_config_read_operator(scan->arena, names, &settings, &scan->git_failure) < 0;
 	vec_each(setting, &settings) {
 		if (!names_program(setting))
 			continue;
@@ -45,15 +47,20 @@ static void note_unread(struct scan *scan, const char *file, const char *why)
 /* A git setting can send git to hooks, programs or more settings elsewhere in the workspace. */
 static void protect_what_git_names(struct scan *scan, const char *file, const char *tree, int depth)
 {
+	static const char *const names[] = { "hookspath", "fsmonitor", "filter", NULL };
 	git_settings settings = { 0 };
+	if (scan->has_git_failed)
+		return;
 	errno = 0;
-	if (!git_config_read(scan->arena, AT_FDCWD, file, &settings) && errno == EFBIG)
+	int status =
+		git_config_read(scan->arena, AT_FDCWD, file, names, &settings, &scan->git_failure);
+	scan->has_git_failed = status < 0;
+	if (status == 0 && errno == EFBIG)
 		note_unread(scan, file, "is over 1 MiB");
 	vec_each(setting, &settings) {
 		if (git_setting_is_filter(setting) && scan->plan->git_filters.len < MAX_FILTERS)
 			list_add_once(scan->arena, &scan->plan->git_filters, setting->subsection);
-		bool is_include = text_equal(setting->key, "include.path") ||
-				  text_equal(setting->key, "includeif.*.path");
+		bool is_include = git_setting_is_include(setting);
 		if (!is_include && !names_program(setting))
 			continue;
 		const char *target = git_config_path(

@@ -48,6 +48,9 @@ struct scan {
 	string_list edited;      /* the first few that hide_edited_file has hidden */
 	const char *last_pinned; /* a folder that is pinned, with all above it */
 	size_t git_files_read, guard_bytes;
+	/* Once one of git's files cannot be read, no other is tried, and the plan fails. */
+	bool has_git_failed;
+	struct error git_failure;
 };
 
 /* The sandbox gets a copy of such a root, so no write reaches the root itself. */

@@ -24,8 +24,10 @@ static const struct git_index *index_of(struct scan *scan, struct repository *re
 		const char *outside;
 		const char *folder = git_folder_of(scan->arena, &scan->plan->sweep.rules,
 						   repository->path, &outside);
-		if (folder)
-			git_index_read(scan->arena, folder, &repository->index);
+		if (folder && !scan->has_git_failed)
+			scan->has_git_failed =
+				git_index_read(scan->arena, folder, &repository->index,
+					       &scan->git_failure) < 0;
 		repository->git_folder = folder;
 		repository->loaded = true;
 	}

@@ -14,11 +14,20 @@ struct comparer {
 	size_t path_bytes;
 };
 
+static bool digest_index(const char *path, int handle, uint8_t digest[DIGEST_LEN])
+{
+	struct error err;
+	int status = git_index_digest_at(path, handle, digest, &err);
+	if (status < 0)
+		say("%s, so it counts as changed", err.text);
+	return status > 0;
+}
+
 static bool has_digest_of(const struct original *original, int handle, const struct stat *st)
 {
 	uint8_t digest[DIGEST_LEN];
 	if (original->flags & OF_INDEX)
-		return git_index_digest_at(original->path, handle, digest) &&
+		return digest_index(original->path, handle, digest) &&
 		       memcmp(digest, original->digest, DIGEST_LEN) == 0;
 	return st->st_size == original->size && entry_digest(handle, st, digest) == 0 &&
 	       memcmp(digest, original->digest, DIGEST_LEN) == 0;
@@ -222,8 +231,7 @@ static bool is_as_before(const struct staged_change *change, int handle, const s
 static bool are_alike_indexes(const char *path, int left, int right)
 {
 	uint8_t digests[2][DIGEST_LEN];
-	return git_index_digest_at(path, left, digests[0]) &&
-	       git_index_digest_at(path, right, digests[1]) &&
+	return digest_index(path, left, digests[0]) && digest_index(path, right, digests[1]) &&
 	       memcmp(digests[0], digests[1], DIGEST_LEN) == 0;
 }
 

@@ -153,9 +153,10 @@ static int copy_file(struct copier *copier, const struct walk_entry *entry, int 
 	    fstat(out, &made) < 0)
 		return fail_errno(err, "cannot copy %s", entry->path);
 	struct original *file = note(copier, entry->path, st, &made);
-	if (git_index_digest_at(entry->path, out, file->digest)) {
+	int is_index = git_index_digest_at(entry->path, out, file->digest, err);
+	if (is_index) {
 		file->flags = HAS_DIGEST | OF_INDEX;
-		return WALK_ON;
+		return is_index < 0 ? WALK_FAIL : WALK_ON;
 	}
 	file->flags = needs_digest(st) ? HAS_DIGEST : 0;
 	if (file->flags && file_digest(out, made.st_size, file->digest) < 0)
@@ -338,9 +339,9 @@ static int fill(struct copier *copier, struct error *err)
 	    (copier->to = open_beneath(stage->dir, STAGE_TREE, O_RDONLY | O_DIRECTORY)) < 0)
 		return fail_errno(err, "cannot make a folder for the copy");
 	read_plan(copier);
-	if (walk_tree(stage->host, &walker, err) < 0)
+	if (walk_tree(stage->host, &walker, err) < 0 ||
+	    plan_update_indexes(job->plan, copier->to, err) < 0)
 		return -1;
-	plan_update_indexes(job->plan, copier->to);
 	st.st_mode |= S_IRWXU;
 	if (dress(copier, copier->to, &st) < 0 || fstat(copier->to, &job->share->st) < 0)
 		return fail_errno(err, "cannot hand the copy over");

@@ -8,6 +8,8 @@ import pytest
 from support.harness import IS_ROOT, descendants, is_alive, processes_with, wait_for
 from support.scratch import copy_of
 
+SYSTEM_HAS_SETTINGS = os.path.exists("/etc/gitconfig") and os.path.getsize("/etc/gitconfig") > 0
+SHELL, GIT_CONFIG, OPERATOR_CONFIG, GIT_INDEX, INDEX_DIGEST = range(1, 6)  # src/wire/parser.h
 # Each stands in for the program, whose channel is descriptor 3. A frame is four 32-bit words.
 FAULTS = {
     "ended without an answer": "exit 0",
@@ -17,14 +19,24 @@ FAULTS = {
 
 
 def parsers(box):
-    return sorted(set(descendants(box.supervisor())) & set(processes_with("cordon-parser")))
+    return set(descendants(box.supervisor())) & set(processes_with("cordon-parser"))
+
+
+def start_shell_parser(box):
+    """Until the first line of shell, only the operator's git settings can need a parser."""
+    box.exec("true")
+    before = parsers(box)
+    assert len(before) <= SYSTEM_HAS_SETTINGS
+    box.sh("true")
+    [pid] = parsers(box) - before
+    return pid
 
 
 @pytest.fixture
 def replace_parser(user):
     """Gives the user a copy of cordon, whose parser can be replaced by a line of shell."""
     with copy_of(Path(user.program).parent.glob("cordon*")) as program:
-        user.program = str(program)
+        built, user.program = user.program, str(program)
         parser = program.with_name("cordon-parser")
         real = parser.rename(program.with_name("real-parser"))
 
@@ -33,16 +45,15 @@ def replace_parser(user):
             parser.chmod(0o755)
 
         yield replace
+        user.program = built
 
 
 def test_it_starts_with_the_first_line_of_shell_and_is_confined(op):
     box = op.sandbox()
-    box.exec("true")
-    assert parsers(box) == []
+    pid = start_shell_parser(box)
+    running = parsers(box)
     box.sh("true")
-    [pid] = parsers(box)
-    box.sh("true")
-    assert parsers(box) == [pid]
+    assert parsers(box) == running
 
     process = Path(f"/proc/{pid}")
     lines = (process / "status").read_text().splitlines()
@@ -59,8 +70,7 @@ def test_it_starts_with_the_first_line_of_shell_and_is_confined(op):
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_it_ends_with_its_supervisor(user, is_killed):
     box = user.sandbox()
-    box.sh("true")
-    [pid] = parsers(box)
+    pid = start_shell_parser(box)
     os.kill(pid, signal.SIGSTOP)  # so that it cannot notice its channel closing
     if is_killed:
         os.kill(box.supervisor(), signal.SIGKILL)
@@ -78,8 +88,7 @@ def test_it_ends_with_its_supervisor(user, is_killed):
 )
 def test_a_command_is_denied_if_it_dies_or_hangs(user, number, cause):
     box = user.sandbox()
-    box.sh("true")
-    [pid] = parsers(box)
+    pid = start_shell_parser(box)
     os.kill(pid, number)
     done = box.result("sh", "-c", "touch made")
     assert done["outcome"] == "denied" and f"cordon-parser {cause}" in done["reason"]
@@ -95,3 +104,45 @@ def test_a_command_is_denied_if_it_answers_nonsense(user, replace_parser, cause)
     user.cordon(*words)
     replace_parser(FAULTS[cause])
     assert cause in user.cordon(*words, status=1).stdout
+
+
+def failing_at(question):
+    """The real parser, unless its first question is of that type."""
+    peek = "import socket as s; exit(s.socket(fileno=3).recv(4, s.MSG_PEEK)[3])"
+    return f"/usr/bin/python3 -c '{peek}'; [ $? = {question} ] || exec $real"
+
+
+@pytest.mark.parametrize(
+    "change, flags, question, file",
+    [
+        ("git config core.hooksPath hooks", [], GIT_CONFIG, ".git/config"),
+        ("git config --global user.name A", [], OPERATOR_CONFIG, "gitconfig"),
+        ("echo A=1 >.env", [], GIT_INDEX, ".git/index"),
+        ("true", ["--set", "workspace.mode=staged"], INDEX_DIGEST, ".git/index"),
+    ],
+)
+def test_a_launch_is_refused_if_it_cannot_read_gits_files(
+    user, replace_parser, change, flags, question, file
+):
+    user.host(f"git init -q && touch a && git add a && {change}")
+    replace_parser(failing_at(SHELL))
+    user.run(*flags, "true")
+    replace_parser(failing_at(question))
+    done = user.run(*flags, "echo", "ran", status=125)
+    assert f"{file}: cordon-parser ended without an answer" in done.stderr and not done.stdout
+
+
+def test_a_plain_repository_needs_no_parser(user, replace_parser):
+    user.host("git init -q && git remote add origin https://a.example && touch a && git add a")
+    log = user.write("../starts")
+    replace_parser(f"echo >>{log}; exec $real")
+    user.run("true")
+    assert len(log.read_text()) == SYSTEM_HAS_SETTINGS
+
+
+def test_a_new_git_config_is_held_if_it_cannot_be_read(user, replace_parser):
+    replace_parser(failing_at(SHELL))
+    user.run("git", "init", "-q", "one")
+    replace_parser(failing_at(GIT_CONFIG))
+    assert "cordon-parser ended without an answer" in user.run("git", "init", "-q", "two").stderr
+    assert user.exists("one/.git/config") and not user.exists("two/.git/config")
