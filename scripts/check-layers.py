@@ -26,9 +26,10 @@ INCLUDES = {
     "runtime": "base policy record wire confine rootfs",
     "admission": "base policy record rules",
     "workspace": "base policy record wire confine rootfs rules runtime",
-    "credentials": "base policy record wire confine",
+    "providers": "base policy wire",
+    "credentials": "base policy record wire confine providers",
     "stdio": "base record wire confine",
-    "net": "base policy wire rules admission credentials",
+    "net": "base policy wire rules admission providers credentials",
     "control": "base wire rules admission workspace",
     "sandbox": (
         "base policy record wire confine rootfs runtime admission workspace credentials stdio "
@@ -46,7 +47,7 @@ INCLUDES = {
     ),
     "programs/bridge": "base wire confine runtime",
     "programs/egress": "base wire confine",
-    "programs/broker": "base policy wire confine credentials programs/egress",
+    "programs/broker": "base wire confine providers credentials programs/egress",
     "programs/nomad": "base",
     "programs/image": "base confine rootfs workspace sandbox client cli",
     "programs/parser": "base wire confine rules",

@@ -47,6 +47,7 @@ subdir('rules')
 subdir('runtime')
 subdir('workspace')
 subdir('admission')
+subdir('providers')
 subdir('credentials')
 subdir('stdio')
 subdir('net')
@@ -69,14 +70,15 @@ subdir('programs/watch')
 jail = static_library('jail', jail_sources, include_directories: src, pic: true)
 
 core = static_library('core', policy_sources, record_sources, confine_sources, rules_sources,
-  runtime_sources, workspace_sources, admission_sources, credentials_sources, stdio_sources,
-  net_sources, control_sources, sandbox_sources, client_sources,
+  runtime_sources, workspace_sources, admission_sources, providers_sources, credentials_sources,
+  stdio_sources, net_sources, control_sources, sandbox_sources, client_sources,
   files(
   'base/base64.c',
   'base/confirm.c',
   'base/decimal.c',
   'base/interrupt.c',
   'base/json.c',
+  'base/json_struct.c',
   'base/programs.c',
   'base/read_ahead.c',
   'base/tool.c',

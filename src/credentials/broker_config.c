@@ -4,19 +4,35 @@
 #include "base/units.h"
 #include "wire/broker.h"
 
-static json_t *describe_route(const struct url *url, int provider)
+#define ROUTE(name) MEMBER(route_config, name)
+const struct member route_config_members[] = {
+	ROUTE(provider), ROUTE(host),           ROUTE(base),     ROUTE(port), ROUTE(is_tls),
+	ROUTE(is_git),   ROUTE(resolves_first), ROUTE(pointers), { 0 }
+};
+
+#define OWN(name) MEMBER(broker_config, name)
+const struct member broker_config_members[] = {
+	OWN(hosted_tools),  OWN(fixed_names),     OWN(fixed_addresses), OWN(limits_models),
+	OWN(counts_tokens), OWN(takes_commands),  OWN(roots),           OWN(parent.host),
+	OWN(parent.user),   OWN(parent.password), OWN(parent.port),     { 0 }
+};
+
+static struct route_config route_to(const struct url *url)
 {
-	return json_pack("{sisbsssiss}", "provider", provider, "tls", url->is_tls, "host",
-			 url->host.text, "port", url->port, "base", url->path);
+	return (struct route_config){
+		.host = url->host.text, .base = url->path, .port = url->port, .is_tls = url->is_tls
+	};
 }
 
-static json_t *describe_model(const struct model_policy *model, const credential_list *credentials)
+static json_t *describe_model(const struct model_policy *model, const char *usual_host)
 {
-	struct url usual = { .is_tls = true, .port = 443, .path = "" };
+	struct route_config route = { .host = usual_host, .base = "", .port = 443, .is_tls = true };
 	if (model->provider == PROVIDER_NONE)
 		return json_null();
-	host_parse_text(credentials->at[MODEL_ROUTE].host, &usual.host);
-	return describe_route(model->endpoint.text ? &model->endpoint : &usual, model->provider);
+	if (model->endpoint.text)
+		route = route_to(&model->endpoint);
+	route.provider = (unsigned)model->provider;
+	return json_from_struct(route_config_members, &route);
 }
 
 /* Whether some grant could reach a host by its address, and not by a name that is checked. */
@@ -31,49 +47,52 @@ static bool grants_addresses(const struct network_policy *network, uint16_t port
 
 static json_t *describe_service(const struct network_policy *network, const struct service *service)
 {
+	auto_arena struct arena arena = { 0 };
 	const struct url *url = &service->url;
-	json_t *route = describe_route(url, PROVIDER_NONE), *pointers = json_array();
+	struct route_config route = route_to(url);
 	vec_each(rule, &service->rules)
 		if (rule->amount)
-			json_push(pointers, json_text(rule->amount));
-	json_put(route, "pointers", pointers);
-	json_put(route, "git", json_boolean(service->is_git));
-	json_put(route, "resolve_first",
-		 json_boolean(host_is_localhost(&url->host) ||
-			      (!service_fixed_address(network, service) &&
-			       !network->parent_proxy.port &&
-			       grants_addresses(network, url->port))));
-	return route;
+			vec_push(&arena, &route.pointers, rule->amount);
+	route.is_git = service->is_git;
+	route.resolves_first =
+		host_is_localhost(&url->host) ||
+		(!service_fixed_address(network, service) && !network->parent_proxy.port &&
+		 grants_addresses(network, url->port));
+	return json_from_struct(route_config_members, &route);
 }
 
-json_t *broker_config(const struct policy *policy, const credential_list *credentials,
-		      bool takes_commands, struct error *err)
+json_t *broker_config_json(const struct policy *policy, const credential_list *credentials,
+			   bool takes_commands, struct error *err)
 {
 	const struct network_policy *network = &policy->network;
 	const struct parent_proxy *parent = &network->parent_proxy;
+	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf roots = { 0 };
 	if (network->ca_file && read_file(AT_FDCWD, network->ca_file, 4 * MIB, &roots) < 0) {
 		error_format(err, errno, "cannot read network.ca_file, %s, which may have 4 MiB",
 			     network->ca_file);
 		return NULL;
 	}
-	json_t *routes = json_array(), *hosts = json_object();
-	json_push(routes, describe_model(&policy->model, credentials));
+	struct broker_config config = {
+		.hosted_tools = policy->model.hosted_tools,
+		.limits_models = policy->model.models.len > 0,
+		.counts_tokens = policy->limits.tokens.value > 0,
+		.takes_commands = takes_commands,
+		.roots = network->ca_file ? buf_text(&roots) : NULL,
+		.parent = { .host = parent->port ? parent->host.text : NULL,
+			    .user = parent->user,
+			    .password = parent->password,
+			    .port = parent->port },
+	};
+	vec_each(fixed, &network->hosts) {
+		vec_push(&arena, &config.fixed_names, fixed->name.text);
+		vec_push(&arena, &config.fixed_addresses,
+			 arena_strdup(&arena, host_from_ip(&fixed->address).text));
+	}
+	json_t *message = json_from_struct(broker_config_members, &config), *routes = json_array();
+	json_push(routes, describe_model(&policy->model, credentials->at[MODEL_ROUTE].host));
 	vec_each(service, &policy->services)
 		json_push(routes, describe_service(network, service));
-	vec_each(fixed, &network->hosts)
-		json_put(hosts, fixed->name.text, json_text(host_from_ip(&fixed->address).text));
-	json_t *config =
-		json_pack("{sosososbsbsb}", "routes", routes, "hosts", hosts, "hosted_tools",
-			  json_texts(policy->model.hosted_tools.at, policy->model.hosted_tools.len),
-			  "limits_models", policy->model.models.len > 0, "counts_tokens",
-			  policy->limits.tokens.value > 0, "takes_commands", takes_commands);
-	if (parent->port)
-		json_put(config, "parent",
-			 json_pack("{sssisoso}", "host", parent->host.text, "port", parent->port,
-				   "user", json_text(parent->user), "password",
-				   json_text(parent->password)));
-	if (network->ca_file)
-		json_put(config, "roots", json_text(buf_text(&roots)));
-	return config;
+	json_put(message, "routes", routes);
+	return message;
 }

@@ -1,8 +1,33 @@
-/* The payload of BROKER_CONFIG: what cordon-broker needs to know of the policy. */
+/*
+ * What cordon-broker needs to know of the policy. BROKER_CONFIG holds a broker_config and `routes`.
+ * Each route is a route_config and its `credential`, or null for a model that the policy lacks.
+ */
 #pragma once
 
 #include "credentials/description.h"
 
+struct route_config {
+	unsigned provider; /* the model's, as an index into providers */
+	const char *host, *base;
+	unsigned port;
+	bool is_tls, is_git;
+	bool resolves_first;  /* the supervisor must know its addresses before the launch */
+	string_list pointers; /* to the amounts in a body that its rules want */
+};
+
+struct broker_config {
+	string_list hosted_tools;
+	string_list fixed_names, fixed_addresses; /* network.hosts, in step */
+	bool limits_models, counts_tokens, takes_commands;
+	const char *roots; /* the text of network.ca_file, or NULL */
+	struct {
+		const char *host, *user, *password; /* NULL where there is none */
+		unsigned port;
+	} parent;
+};
+
+extern const struct member route_config_members[], broker_config_members[];
+
 /* The routes have no credentials yet. Returns NULL with an error. */
-json_t *broker_config(const struct policy *policy, const credential_list *credentials,
-		      bool takes_commands, struct error *err);
+json_t *broker_config_json(const struct policy *policy, const credential_list *credentials,
+			   bool takes_commands, struct error *err);

@@ -1,8 +1,9 @@
 #include "credentials/delivery.h"
 
 #include "base/file.h"
+#include "base/text.h"
 #include "credentials/broker_config.h"
-#include "credentials/credentials.h"
+#include "credentials/reader.h"
 #include "credentials/token_cache.h"
 #include "wire/broker.h"
 
@@ -13,10 +14,41 @@ struct job {
 	json_t *message;
 };
 
-static json_t *read_again(struct search *search, const struct delivery *delivery, size_t route)
+static bool is_same(const char *left, const char *right)
 {
-	return credential_read_again(search, delivery->policy, route,
-				     &delivery->credentials->at[route]);
+	return left && right ? text_equal(left, right) : left == right;
+}
+
+static int read_again(struct search *search, const struct delivery *delivery, size_t route,
+		      struct credential *credential)
+{
+	const struct credential_description *known = &delivery->credentials->at[route];
+	const struct credential_description *now = &credential->about;
+	if (credential_of_route(search, delivery->policy, route, credential) < 0)
+		return -1;
+	if (now->kind != known->kind || !is_same(now->host, known->host) ||
+	    !is_same(now->account, known->account) || !is_same(now->place, known->place))
+		return fail(search->err, "the credential is now for another account or place than "
+					 "was checked at the launch");
+	return 0;
+}
+
+/* Puts the route's credential into the message, and adds its description to the list. */
+static int add_credential(struct search *search, const struct delivery *delivery, size_t route,
+			  json_t *message, json_t *descriptions)
+{
+	const struct credential_description *known = &delivery->credentials->at[route];
+	struct credential credential = { .about = *known,
+					 .header = "Authorization",
+					 .value = known->decoy };
+	if (known->decoy)
+		vec_push(search->arena, &credential.secrets, known->decoy);
+	else if (read_again(search, delivery, route, &credential) < 0)
+		return -1;
+	else
+		json_push(descriptions, credential_describe(search->arena, &credential));
+	json_put(message, "credential", json_from_struct(credential_members, &credential));
+	return 0;
 }
 
 /* The parent has nothing queued and waits meanwhile, so this frame cannot cut into another. */
@@ -33,21 +65,11 @@ static json_t *send_config(struct search *search, void *user)
 	const struct job *job = user;
 	json_t *descriptions = json_array(), *route;
 	size_t index;
-	json_array_foreach(json_object_get(job->message, "routes"), index, route) {
-		const struct credential_description *known = &job->delivery->credentials->at[index];
-		if (!json_is_object(route) || known->kind == CREDENTIAL_NONE)
-			continue;
-		json_t *credential =
-			known->decoy ? json_pack("{sssssss[s]ss}", "kind", "header", "header",
-						 "Authorization", "value", known->decoy, "secrets",
-						 known->decoy, "place", known->place)
-				     : read_again(search, job->delivery, index);
-		if (!credential)
+	json_array_foreach(json_object_get(job->message, "routes"), index, route)
+		if (json_is_object(route) &&
+		    job->delivery->credentials->at[index].kind != CREDENTIAL_NONE &&
+		    add_credential(search, job->delivery, index, route, descriptions) < 0)
 			return NULL;
-		if (!known->decoy)
-			json_push(descriptions, credential_describe(credential));
-		json_put(route, "credential", credential);
-	}
 	return send_from_reader(search, job, BROKER_CONFIG, descriptions);
 }
 
@@ -65,7 +87,7 @@ int delivery_send_config(struct delivery *delivery, bool takes_commands, struct 
 	if (delivery->credentials->len <= delivery->policy->services.len)
 		return fail(err, "the credentials for the broker were never looked up");
 	json_auto_t *config =
-		broker_config(delivery->policy, delivery->credentials, takes_commands, err);
+		broker_config_json(delivery->policy, delivery->credentials, takes_commands, err);
 	int status = config ? run_job(send_config, (struct job){ delivery, 0, config }, err) : -1;
 	credentials_forget(delivery->credentials);
 	return status;
@@ -74,12 +96,10 @@ int delivery_send_config(struct delivery *delivery, bool takes_commands, struct 
 static json_t *send_credential(struct search *search, void *user)
 {
 	const struct job *job = user;
-	json_t *credential = read_again(search, job->delivery, job->route);
-	if (!credential)
+	json_t *descriptions = json_array();
+	if (add_credential(search, job->delivery, job->route, job->message, descriptions) < 0)
 		return NULL;
-	json_put(job->message, "credential", credential);
-	return send_from_reader(search, job, BROKER_CREDENTIAL,
-				json_pack("[o]", credential_describe(credential)));
+	return send_from_reader(search, job, BROKER_CREDENTIAL, descriptions);
 }
 
 static bool must_wait_for_turn(struct delivery *delivery, enum credential_kind kind)
@@ -120,14 +140,14 @@ bool delivery_renew(struct delivery *delivery, uint32_t route, const json_t *req
 static json_t *save_to_profile(struct search *search, void *user)
 {
 	const struct job *job = user;
-	json_t *credential = read_again(search, job->delivery, MODEL_ROUTE);
-	if (!credential)
+	struct credential credential;
+	if (read_again(search, job->delivery, MODEL_ROUTE, &credential) < 0)
 		return NULL;
-	json_t *tokens = tokens_open(json_object_get(credential, "grant"),
-				     json_get_text(job->message, "sealed"));
+	json_t *tokens = tokens_open(credential.oauth.grant, json_get_text(job->message, "sealed"));
 	/* If they do not open, someone has logged in again meanwhile, and that stays. */
-	return tokens && credential_save_tokens(credential, tokens, search->err) < 0 ? NULL
-										     : json_array();
+	if (tokens && tokens_save_to_profile(credential.oauth.file, tokens, search->err) < 0)
+		return NULL;
+	return json_array();
 }
 
 static int save_tokens(struct delivery *delivery, json_t *message, struct error *err)

@@ -1,26 +1,9 @@
 /* What the supervisor knows of the credentials: nothing that would let it use one. */
 #pragma once
 
+#include "providers/credential.h"
 #include "record/redact.h"
 
-enum credential_kind {
-	CREDENTIAL_NONE,
-	CREDENTIAL_HEADER,
-	CREDENTIAL_SIGV4,
-	CREDENTIAL_FEDERATION,
-	CREDENTIAL_PROFILE,
-	CREDENTIAL_GOOGLE
-};
-
-struct credential_description {
-	enum credential_kind kind;
-	const char *host, *region, *project, *place, *account; /* "" where one does not apply */
-	bool renews;                                           /* a newer one can be had */
-	bool is_from_variable;
-	VEC(struct secret_hash) hashes; /* of its secrets, for the redactor */
-	string_list variables;          /* the names of those that hold its secrets */
-	const char *decoy;              /* a dry run's made-up secret, or NULL */
-};
 /* By route: the model's, then each service's. It is empty without a broker. */
 typedef VEC(struct credential_description) credential_list;
 

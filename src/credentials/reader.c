@@ -1,7 +1,5 @@
-/*
- * A credential is only ever read in a short-lived child, which sends it straight to cordon-broker.
- * Wiping it afterwards would miss the copies that libraries and the stack keep.
- */
+#include "credentials/reader.h"
+
 #include <sodium.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -11,10 +9,8 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "credentials/credentials.h"
 #include "policy/decide.h"
-#include "record/secret_hash.h"
-#include "wire/broker.h"
+#include "providers/provider.h"
 
 enum {
 	READER_TIMEOUT_S = 30,
@@ -62,91 +58,80 @@ static bool holds_secret(const char *value, const char *secret)
 		 !found[strlen(secret) + strspn(found + strlen(secret), SPACE_AROUND_SECRET)]));
 }
 
-json_t *credential_describe(const json_t *credential)
+json_t *credential_describe(struct arena *arena, const struct credential *credential)
 {
-	static const char *const public[] = { "kind",  "host",    "region", "project",
-					      "place", "account", "renews", "is_from_variable" };
-	size_t index;
-	json_t *secret;
-	if (!json_is_object(credential))
-		return json_null();
-	auto_arena struct arena arena = { 0 };
-	json_t *hashes = json_array(), *variables = json_array();
-	json_array_foreach(json_object_get(credential, "secrets"), index, secret) {
-		json_push(hashes, secret_hash_to_json(json_string_value(secret)));
+	struct credential_description about = credential->about;
+	vec_each(secret, &credential->secrets) {
+		vec_push(arena, &about.hashes, secret_hash_to_text(arena, *secret));
 		for (char **entry = environ; *entry; entry++) {
 			const char *equals = strchr(*entry, '=');
-			if (equals && holds_secret(equals + 1, json_string_value(secret)))
-				json_push(variables,
-					  json_text(arena_strndup(&arena, *entry,
-								  (size_t)(equals - *entry))));
+			if (equals && holds_secret(equals + 1, *secret))
+				vec_push(arena, &about.variables,
+					 arena_strndup(arena, *entry, (size_t)(equals - *entry)));
 		}
 	}
-	json_t *description = json_pack("{soso}", "hashes", hashes, "variables", variables);
-	array_each(key, public)
-		json_object_set(description, *key, json_object_get(credential, *key));
-	return description;
-}
-
-static struct credential_description description_from_json(struct arena *arena, const json_t *from)
-{
-	static const char *const kinds[] = { "",           "header",  "sigv4",
-					     "federation", "profile", "google" };
-	struct credential_description description = {
-		.host = arena_strdup(arena, json_get_text(from, "host")),
-		.region = arena_strdup(arena, json_get_text(from, "region")),
-		.project = arena_strdup(arena, json_get_text(from, "project")),
-		.place = arena_strdup(arena, json_get_text(from, "place")),
-		.account = arena_strdup(arena, json_get_text(from, "account")),
-		.renews = json_is_true(json_object_get(from, "renews")),
-		.is_from_variable = json_is_true(json_object_get(from, "is_from_variable")),
-	};
-	struct secret_hash hash;
-	size_t index;
-	json_t *item;
-	array_each(kind, kinds)
-		if (text_equal(*kind, json_get_text(from, "kind")))
-			description.kind = (enum credential_kind)(kind - kinds);
-	json_array_foreach(json_object_get(from, "hashes"), index, item)
-		if (secret_hash_from_json(item, &hash))
-			vec_push(arena, &description.hashes, hash);
-	json_array_foreach(json_object_get(from, "variables"), index, item)
-		vec_push(arena, &description.variables,
-			 arena_strdup(arena, json_string_value(item)));
-	return description;
+	return json_from_struct(description_members, &about);
 }
 
 credential_list descriptions_from_json(struct arena *arena, const json_t *list)
 {
 	credential_list descriptions = { 0 };
-	for (size_t i = 0; i < json_array_size(list); i++)
-		vec_push(arena, &descriptions,
-			 description_from_json(arena, json_array_get(list, i)));
+	for (size_t i = 0; i < json_array_size(list); i++) {
+		vec_push(arena, &descriptions, (struct credential_description){ 0 });
+		json_to_struct(arena, description_members, json_array_get(list, i),
+			       &descriptions.at[i]);
+	}
 	return descriptions;
 }
 
-json_t *credential_read_again(struct search *search, const struct policy *policy, size_t route,
-			      const struct credential_description *known)
+static int find_for_service(struct search *search, const struct service *service,
+			    struct credential *credential)
 {
-	json_auto_t *credential = credential_of_route(search, policy, route);
-	if (!credential)
-		return NULL;
-	struct credential_description now = description_from_json(search->arena, credential);
-	if (now.kind != known->kind || !text_equal(now.host, known->host) ||
-	    !text_equal(now.account, known->account) || !text_equal(now.place, known->place))
-		return no_credential(search, "the credential is now for another account or "
-					     "place than was checked at the launch");
-	return json_incref(credential);
+	struct arena *arena = search->arena;
+	const __auto_type stated = &service->secret;
+	if (!stated->header)
+		return 0;
+	if (stated->from_env && !variable(stated->from_env))
+		return fail(search->err, "there is no secret; set %s", stated->from_env);
+	const char *secret = stated->from_env
+				     ? take_secret(search, credential, variable(stated->from_env),
+						   stated->from_env)
+				     : take_secret(search, credential,
+						   read_credential_file(search, stated->from_file),
+						   stated->from_file);
+	if (!secret)
+		return -1;
+	if (stated->basic_user) {
+		const char *pair = arena_printf(arena, "%s:%s", stated->basic_user, secret);
+		secret = base64_of(arena, slice_of_text(pair), false);
+		vec_push(arena, &credential->secrets, secret);
+	}
+	credential->about.kind = CREDENTIAL_HEADER;
+	credential->about.renews = stated->from_file != NULL;
+	credential->header = stated->header;
+	credential->value =
+		arena_printf(arena, "%s%s", stated->basic_user ? "Basic " : stated->prefix, secret);
+	return 0;
 }
 
-static int check_variables(const struct policy *policy, const json_t *credential, struct error *err)
+int credential_of_route(struct search *search, const struct policy *policy, size_t route,
+			struct credential *credential)
 {
-	size_t index;
-	json_t *secret;
+	const struct provider *provider = provider_of(policy);
+	*credential = (struct credential){ 0 };
+	search->has_endpoint = policy->model.endpoint.text != NULL;
+	if (route != MODEL_ROUTE)
+		return find_for_service(search, &policy->services.at[route - 1], credential);
+	return provider ? provider->find(search, credential) : 0;
+}
+
+static int check_variables(const struct policy *policy, const struct credential *credential,
+			   struct error *err)
+{
 	vec_each(entry, &policy->env) {
 		const char *value = entry->value ? entry->value : getenv(entry->name);
-		json_array_foreach(json_object_get(credential, "secrets"), index, secret)
-			if (value && strstr(value, json_string_value(secret)))
+		vec_each(secret, &credential->secrets)
+			if (value && strstr(value, *secret))
 				return fail(err,
 					    "env would take its secret inside, in %s; remove that, "
 					    "since the broker adds it",
@@ -164,8 +149,7 @@ static int check_replaced(struct search *search, const struct policy *policy)
 		if (search->replaced_file && path_within(root->path, search->replaced_file))
 			return fail(search->err,
 				    "%s lies within the grant of %s, and a file that gets replaced "
-				    "cannot be "
-				    "kept hidden; move it",
+				    "cannot be kept hidden; move it",
 				    search->replaced_file, root->path);
 	return 0;
 }
@@ -182,10 +166,13 @@ static json_t *find_all(struct search *search, void *user)
 	json_t *all = json_array(), *files = json_array();
 	json_auto_t *found = json_pack("{soso}", "routes", all, "files", files);
 	for (size_t route = 0; route <= policy->services.len; route++) {
-		json_auto_t *credential = credential_of_route(search, policy, route);
-		json_push(all, credential_describe(credential));
-		if ((credential || !finding->are_needed) &&
-		    check_variables(policy, credential, search->err) == 0 &&
+		struct credential credential;
+		bool is_found = credential_of_route(search, policy, route, &credential) == 0;
+		if (!is_found)
+			credential = (struct credential){ 0 };
+		json_push(all, credential_describe(search->arena, &credential));
+		if ((is_found || !finding->are_needed) &&
+		    check_variables(policy, &credential, search->err) == 0 &&
 		    check_replaced(search, policy) == 0)
 			continue;
 		if (route == MODEL_ROUTE)
@@ -222,9 +209,11 @@ int credentials_find(struct arena *arena, struct policy *policy, bool are_needed
 void credentials_teach_redactor(struct arena *arena, const credential_list *credentials,
 				struct redactor *redactor)
 {
+	struct secret_hash hash;
 	vec_each(credential, credentials)
-		vec_each(hash, &credential->hashes)
-			redactor_learn_hash(arena, redactor, hash);
+		vec_each(text, &credential->hashes)
+			if (secret_hash_from_text(*text, &hash))
+				redactor_learn_hash(arena, redactor, &hash);
 }
 
 void credentials_forget(const credential_list *credentials)

@@ -3,6 +3,7 @@
 #include <sodium.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -16,14 +17,13 @@ enum {
 	OVERHEAD = NONCE_SIZE + crypto_secretbox_MACBYTES
 };
 
-static void derive_key(const json_t *grant, uint8_t key[crypto_secretbox_KEYBYTES])
+static void derive_key(const char *grant, uint8_t key[crypto_secretbox_KEYBYTES])
 {
-	auto_free char *text = must_have(json_dumps(grant, JSON_COMPACT | JSON_SORT_KEYS));
-	crypto_generichash(key, crypto_secretbox_KEYBYTES, (const uint8_t *)text, strlen(text),
+	crypto_generichash(key, crypto_secretbox_KEYBYTES, (const uint8_t *)grant, strlen(grant),
 			   NULL, 0);
 }
 
-const char *tokens_seal(struct arena *arena, const json_t *grant, const json_t *tokens)
+const char *tokens_seal(struct arena *arena, const char *grant, const json_t *tokens)
 {
 	uint8_t key[crypto_secretbox_KEYBYTES];
 	auto_free char *text = must_have(json_dumps(tokens, JSON_COMPACT));
@@ -35,12 +35,12 @@ const char *tokens_seal(struct arena *arena, const json_t *grant, const json_t *
 	return sodium_bin2hex(arena_alloc(arena, 2 * size + 1), 2 * size + 1, box, size);
 }
 
-json_t *tokens_open(const json_t *grant, const char *sealed)
+json_t *tokens_open(const char *grant, const char *sealed)
 {
 	auto_arena struct arena arena = { 0 };
 	uint8_t key[crypto_secretbox_KEYBYTES];
 	size_t size = strlen(sealed) / 2;
-	if (!json_is_object(grant) || size <= OVERHEAD)
+	if (!grant || size <= OVERHEAD)
 		return NULL;
 	uint8_t *box = arena_alloc(&arena, size), *text = arena_alloc(&arena, size);
 	derive_key(grant, key);
@@ -48,6 +48,25 @@ json_t *tokens_open(const json_t *grant, const char *sealed)
 	    crypto_secretbox_open_easy(text, box + NONCE_SIZE, size - NONCE_SIZE, box, key) < 0)
 		return NULL;
 	return json_parse((struct slice){ text, size - OVERHEAD });
+}
+
+int tokens_save_to_profile(const char *path, const json_t *tokens, struct error *err)
+{
+	static const char *const keys[] = { "access_token", "refresh_token", "expires_at" };
+	auto_arena struct arena arena = { 0 };
+	auto_buf struct buf text = { 0 };
+	auto_close int folder = open(path_parent(&arena, path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+	json_auto_t *stored = json_read_file(folder, path_name(path));
+	array_each(key, keys)
+		json_object_set(stored, *key, json_object_get(tokens, *key));
+	if (json_is_object(stored))
+		json_add_line(&text, stored);
+	if (!text.len || replace_file(folder, path_name(path), text.data, text.len) < 0)
+		return fail_errno(err,
+				  "cannot write the profile's new token to %s, so you may have to "
+				  "log in again",
+				  path);
+	return 0;
 }
 
 /* A POSIX lock, since a child does not inherit one. */

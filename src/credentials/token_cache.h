@@ -7,9 +7,11 @@
 
 #include "record/store.h"
 
-const char *tokens_seal(struct arena *arena, const json_t *grant, const json_t *tokens);
+const char *tokens_seal(struct arena *arena, const char *grant, const json_t *tokens);
 /* NULL unless it was sealed for this grant. */
-json_t *tokens_open(const json_t *grant, const char *sealed);
+json_t *tokens_open(const char *grant, const char *sealed);
+/* Replaces the tokens in a profile's file, and keeps the rest of it. */
+int tokens_save_to_profile(const char *path, const json_t *tokens, struct error *err);
 
 /* Returns the lock, which is released by closing it; or -1, with EAGAIN while another run has it.
  */

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "providers/provider.h"
 #include "rules/service_call.h"
 #include "sandbox/sandbox.h"
 
@@ -305,10 +306,9 @@ static bool note_refusal(struct sandbox *sandbox, const struct brokered_call *ca
 {
 	const struct required_capability *first = call->decision.required.at;
 	const char *target = name_of_target(sandbox, call);
-	/* Claude Code asks Bedrock for these at each start, and Codex for a WebSocket. Both do
-	 * without. */
-	if (!call->service && (text_starts(json_get_text(facts, "path"), "/inference-profiles") ||
-			       count_in(facts, "status") == 426))
+	/* Clients try these at each start, as Codex does a WebSocket, and do without. */
+	if (!call->service &&
+	    (is_startup_probe(json_get_text(facts, "path")) || count_in(facts, "status") == 426))
 		return sandbox->broker.refusals++ < MOST_LOGGED_REFUSALS;
 	json_auto_t *denial = json_pack("{sssssiss}", "capability",
 					first           ? first->capability

@@ -11,7 +11,6 @@ policy_sources = files(
   'node.c',
   'path_names.c',
   'pattern_spelling.c',
-  'providers.c',
   'services.c',
   'show.c',
   'tiers.c',

@@ -8,13 +8,9 @@
 
 #define ENCODED_SLASH "%2F"
 
-enum provider {
-	PROVIDER_NONE = -1,
-	PROVIDER_ANTHROPIC,
-	PROVIDER_BEDROCK,
-	PROVIDER_VERTEX,
-	PROVIDER_OPENAI
-};
+/* Each is NAME_provider in providers/NAME.c. */
+#define PROVIDERS(row) row(anthropic) row(bedrock) row(vertex) row(openai)
+#define PROVIDER_NONE (-1)
 extern const char *const provider_names[];
 
 enum {
@@ -31,7 +27,7 @@ struct url {
 };
 
 struct model_policy {
-	int provider;
+	int provider; /* an index into provider_names, or PROVIDER_NONE */
 	struct url endpoint;
 	string_list models, hosted_tools;
 };

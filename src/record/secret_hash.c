@@ -24,7 +24,7 @@ static void take_digest(const struct secret_hash *hash, const char *bytes, uint8
 	crypto_generichash(digest, sizeof hash->digest, (const uint8_t *)bytes, hash->len, NULL, 0);
 }
 
-json_t *secret_hash_to_json(const char *secret)
+const char *secret_hash_to_text(struct arena *arena, const char *secret)
 {
 	struct secret_hash hash = { strlen(secret) };
 	char text[2 * sizeof hash + 1];
@@ -33,14 +33,15 @@ json_t *secret_hash_to_json(const char *secret)
 	memcpy(&hash.factor, hash.digest, sizeof hash.factor);
 	hash.factor %= PRIME;
 	hash.rolling = roll_over(&hash, secret);
-	return json_text(sodium_bin2hex(text, sizeof text, (const uint8_t *)&hash, sizeof hash));
+	return arena_strdup(arena,
+			    sodium_bin2hex(text, sizeof text, (const uint8_t *)&hash, sizeof hash));
 }
 
-bool secret_hash_from_json(const json_t *text, struct secret_hash *hash)
+bool secret_hash_from_text(const char *text, struct secret_hash *hash)
 {
-	return json_string_length(text) == 2 * sizeof *hash &&
-	       sodium_hex2bin((uint8_t *)hash, sizeof *hash, json_string_value(text),
-			      2 * sizeof *hash, NULL, NULL, NULL) == 0;
+	return strlen(text) == 2 * sizeof *hash &&
+	       sodium_hex2bin((uint8_t *)hash, sizeof *hash, text, 2 * sizeof *hash, NULL, NULL,
+			      NULL) == 0;
 }
 
 bool secret_hash_search(const struct secret_hash *hash, const char *bytes, size_t len, bool *marks)

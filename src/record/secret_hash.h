@@ -1,7 +1,9 @@
 /* Finds a secret in text by its hashes alone, so that the searcher need not keep the secret. */
 #pragma once
 
-#include "base/json.h"
+#include <stdint.h>
+
+#include "base/arena.h"
 
 struct secret_hash {
 	uint64_t len;
@@ -10,7 +12,7 @@ struct secret_hash {
 };
 
 /* As hexadecimal text, for a credential's description. One secret always gives the same. */
-json_t *secret_hash_to_json(const char *secret);
-bool secret_hash_from_json(const json_t *text, struct secret_hash *hash);
+const char *secret_hash_to_text(struct arena *arena, const char *secret);
+bool secret_hash_from_text(const char *text, struct secret_hash *hash);
 /* Whether the bytes hold the secret. Unless marks is NULL, sets it for each byte of each place. */
 bool secret_hash_search(const struct secret_hash *hash, const char *bytes, size_t len, bool *marks);

@@ -10,9 +10,6 @@
 #include "wire/channel.h"
 
 #define PLACEHOLDER "cordon-placeholder"
-#define PLACEHOLDER_TOKEN_PATH "/cordon/token"
-/* Before a path inside that is for Bedrock's second host. */
-#define MANTLE_PREFIX "/mantle"
 /* Where Claude Code asks before each of its shell commands. */
 #define AGENT_COMMAND_PATH "/cordon/command"
 
@@ -26,12 +23,12 @@ enum {
 
 enum broker_message {
 	/* To cordon-broker. */
-	/* The keys are those of credentials/broker_config.c. */
+	/* See credentials/broker_config.h. */
 	BROKER_CONFIG = 1,
 	BROKER_CARRY, /* with a connection to the route that the stream names */
 	/* For a call: status and reason if it is refused; or once, if it counts, and range. */
 	BROKER_VERDICT,
-	/* For a route: credential (see credentials/credentials.h) and tokens; or busy; or error. */
+	/* For a route: credential (see providers/credential.h) and tokens; or busy; or error. */
 	BROKER_CREDENTIAL,
 	BROKER_FINISH,
 

@@ -6,7 +6,7 @@ WRAP(provider_admit);
 WRAP(vet_body);
 WRAP(secrets_overwrite);
 
-int faulty_provider_admit(struct arena *arena, enum provider provider, const char *place,
+int faulty_provider_admit(struct arena *arena, const struct provider *provider, const char *place,
 			  const char *method, const struct target_parts *target,
 			  struct inference *inference, struct error *err)
 {

@@ -10,7 +10,8 @@ static void check_path(struct slice input)
 	struct target_parts target;
 	struct inference inference;
 	struct error err;
-	for (int provider = PROVIDER_ANTHROPIC; provider <= PROVIDER_OPENAI; provider++) {
+	for (const struct provider *const *each = providers; *each; each++) {
+		const struct provider *provider = *each;
 		if (target_parse(&arena, input, &target, &err) < 0)
 			continue;
 		const char *sent =
@@ -24,11 +25,12 @@ static void check_path(struct slice input)
 			!strstr(ended, "/./") && !strstr(ended, "/../"));
 		if (provider_admit(&arena, provider, PLACE, "POST", &target, &inference, &err) < 0)
 			continue;
-		require(text_starts(
-			target.path,
-			provider == PROVIDER_BEDROCK  ? (inference.model ? "/model/" : "/")
-			: provider == PROVIDER_VERTEX ? "/v1/" PLACE "/publishers/anthropic/models/"
-						      : "/v1/"));
+		require(text_starts(target.path, provider == &bedrock_provider
+							 ? (inference.model ? "/model/" : "/")
+						 : provider == &vertex_provider
+							 ? "/v1/" PLACE
+							   "/publishers/anthropic/models/"
+							 : "/v1/"));
 		require(inference.model ? strstr(ended, inference.model) != NULL
 					: !strchr(target.path, '%'));
 	}
@@ -101,11 +103,11 @@ static void check_body(struct slice input)
 	check_asking_for_usage(input, body);
 	check_overrides(input, body);
 	require(json_array_size(refs) <= MOST_PUSHED_REFS && (!amount || json_is_string(amount)));
-	for (int provider = PROVIDER_ANTHROPIC; body && provider <= PROVIDER_OPENAI; provider++) {
+	for (const struct provider *const *each = providers; body && *each; each++) {
 		struct inference inference = { 0 };
 		size_t index;
 		json_t *tool;
-		if (vet_body(&arena, &(struct vetting){ provider }, body, &inference, &err) < 0)
+		if (vet_body(&arena, &(struct vetting){ *each }, body, &inference, &err) < 0)
 			continue;
 		require(cost_bound(&inference, input.len) > input.len);
 		require(!json_array_size(json_object_get(body, "mcp_servers")));

@@ -1,5 +1,6 @@
 /* The providers' files of credentials. Every value here is made up. */
-#include "credentials/credentials.h"
+#include "credentials/token_cache.h"
+#include "providers/provider.h"
 #include "scratch.h"
 #include "wire/broker.h"
 
@@ -10,13 +11,12 @@
 	"p\",\"credential_source\":"
 
 /* The files take the parts of the input in turn. */
-static void check_files(struct arena *arena, struct slice input, int provider,
+static void check_files(struct arena *arena, struct slice input, const struct provider *provider,
 			const char *const *files)
 {
 	struct error err = { 0 };
 	struct host host;
-	size_t index;
-	json_t *secret;
+	struct credential credential = { 0 };
 	scratch_clear();
 	for (; *files; files++)
 		scratch_put(*files, next_part(&input));
@@ -24,47 +24,49 @@ static void check_files(struct arena *arena, struct slice input, int provider,
 		return;
 	char **own = environ;
 	environ = (char *[]){ "HOME=/", "CLOUD_ML_REGION=global", NULL };
-	json_auto_t *credential =
-		credential_of_route(&(struct search){ arena, .err = &err },
-				    &(struct policy){ .model.provider = provider }, MODEL_ROUTE);
+	int status = provider->find(&(struct search){ arena, .err = &err }, &credential);
 	environ = own;
-	if (!credential) {
+	if (status < 0) {
 		require_reason(&err);
 		return;
 	}
 	/* A file cannot choose where its secret goes, or add a line to a request. */
-	require(host_parse_text(json_get_text(credential, "host"), &host) && !host.is_address);
+	require(host_parse_text(credential.about.host, &host) && !host.is_address);
 	require(text_equal(host.text, "api.anthropic.com") ||
 		text_equal(host.text, "aiplatform.googleapis.com") ||
 		text_starts(host.text, "bedrock-runtime.") ||
 		text_starts(host.text, "bedrock-runtime-fips."));
-	const json_t *source = json_object_get(credential, "source"),
-		     *exchange = json_object_get(credential, "exchange");
-	require(!exchange || text_ends(json_get_text(exchange, "host"), ".googleapis.com"));
-	require(!source || (host_parse_text(json_get_text(source, "host"), &host) &&
-			    check_dialable(&host, &err) == 0 &&
-			    !strpbrk(json_get_text(source, "target"), " \r\n")));
-	require(source || json_array_size(json_object_get(credential, "secrets")));
-	json_array_foreach(json_object_get(credential, "secrets"), index, secret)
-		require(provider == PROVIDER_VERTEX || is_sound_secret(json_string_value(secret)));
+	const struct https_request *source = &credential.google.source;
+	const char *exchange = credential.google.exchange.host;
+	require(!exchange || text_ends(exchange, ".googleapis.com"));
+	require(!source->host ||
+		(host_parse_text(source->host, &host) && check_dialable(&host, &err) == 0 &&
+		 !strpbrk(source->target, " \r\n")));
+	require(source->host || credential.secrets.len);
+	vec_each(secret, &credential.secrets)
+		require(provider == &vertex_provider || is_sound_secret(*secret));
+	vec_each(line, &credential.more_headers)
+		require(!strpbrk(*line, "\r\n"));
+	vec_each(line, &credential.google.source_headers)
+		require(!strpbrk(*line, "\r\n"));
 }
 
 static void check_aws(struct arena *arena, struct slice input)
 {
-	check_files(arena, input, PROVIDER_BEDROCK,
+	check_files(arena, input, &bedrock_provider,
 		    (const char *[]){ ".aws/credentials", ".aws/config", NULL });
 }
 
 static void check_google(struct arena *arena, struct slice input)
 {
-	check_files(arena, input, PROVIDER_VERTEX,
+	check_files(arena, input, &vertex_provider,
 		    (const char *[]){ ".config/gcloud/application_default_credentials.json",
 				      "token", NULL });
 }
 
 static void check_anthropic(struct arena *arena, struct slice input)
 {
-	check_files(arena, input, PROVIDER_ANTHROPIC,
+	check_files(arena, input, &anthropic_provider,
 		    (const char *[]){ ".config/anthropic/active_config",
 				      ".config/anthropic/configs/p.json",
 				      ".config/anthropic/credentials/p.json", "token", NULL });
@@ -75,13 +77,12 @@ static void check_saved_tokens(struct arena *arena, struct slice input)
 {
 	static const char *const keys[] = { "access_token", "refresh_token", "expires_at" };
 	const char *path = path_join(arena, scratch_path(), "profile");
-	json_auto_t *credential = json_pack("{ss}", "file", path);
 	json_auto_t *tokens = json_parse(next_part(&input));
 	struct error err = { 0 };
 	scratch_clear();
 	scratch_put("profile", input);
 	json_auto_t *before = json_read_file(AT_FDCWD, path);
-	if (credential_save_tokens(credential, tokens, &err) < 0)
+	if (tokens_save_to_profile(path, tokens, &err) < 0)
 		require_reason(&err);
 	json_auto_t *after = json_read_file(AT_FDCWD, path);
 	array_each(key, keys) {

@@ -2,7 +2,7 @@
  * inside. */
 #include <sys/socket.h>
 
-#include "credentials/credentials.h"
+#include "credentials/description.h"
 #include "policy/decide.h"
 #include "sandbox/sandbox.h"
 #include "scratch.h"

@@ -17,17 +17,18 @@ static struct slice quoted(struct arena *arena, const char *text)
 static const char *vetted(struct arena *arena, const char *path, const char *members,
 			  const char *granted, struct inference *inference)
 {
-	enum provider provider = text_starts(path, "/model/") || text_starts(path, "/mantle/")
-					 ? PROVIDER_BEDROCK
-				 : text_starts(path, "/v1/messages") ? PROVIDER_ANTHROPIC
-								     : PROVIDER_OPENAI;
+	const struct provider *provider =
+		text_starts(path, "/model/") || text_starts(path, "/mantle/") ? &bedrock_provider
+		: text_starts(path, "/v1/messages")                           ? &anthropic_provider
+									      : &openai_provider;
 	struct target_parts target;
 	struct error err;
-	json_auto_t *grants = json_pack("[s*]", granted);
+	string_list grants = { .at = &granted, .len = granted != NULL };
 	json_auto_t *body = body_parse(quoted(arena, arena_printf(arena, "{%s}", members)), &err);
 	assert_non_null(body);
 	assert_int_equal(target_parse(arena, slice_of_text(path), &target, &err), 0);
-	assert_int_equal(provider_admit(arena, provider, "", "POST", &target, inference, &err), 0);
+	assert_int_equal(provider_admit(arena, provider, NULL, "POST", &target, inference, &err),
+			 0);
 	return vet_body(arena, &(struct vetting){ provider, grants, true }, body, inference, &err) <
 			       0
 		       ? arena_strdup(arena, err.text)
@@ -213,6 +214,10 @@ static void every_attempt_is_counted_once(void **state)
 		  "",
 		  { 8, 12 } },
 		{ "{'embedding':[1]}", "7", { 7, 0 } },
+		{ "{'amazon-bedrock-invocationMetrics':{'inputTokenCount':3,'outputTokenCount':4,"
+		  "'cacheReadInputTokenCount':10,'cacheWriteInputTokenCount':20}}",
+		  "",
+		  { 33, 4 } },
 		{ ITERATIONS(""), "10", { 10, 1 } },
 	};
 	auto_arena struct arena arena = { 0 };

@@ -8,9 +8,8 @@ enum {
 
 bool is_agent_command(const struct call *call)
 {
-	return call->route->provider != PROVIDER_NONE && call->target.path &&
-	       text_equal(call->target.path, AGENT_COMMAND_PATH) &&
-	       json_is_true(json_object_get(broker.config, "takes_commands"));
+	return call->route->provider && call->target.path &&
+	       text_equal(call->target.path, AGENT_COMMAND_PATH) && broker.config.takes_commands;
 }
 
 int agent_command_ask(struct call *call, struct error *err)

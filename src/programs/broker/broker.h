@@ -6,6 +6,7 @@
 #include <event2/event.h>
 #include <openssl/ssl.h>
 
+#include "credentials/broker_config.h"
 #include "programs/broker/parsers.h"
 #include "programs/egress/parse.h"
 #include "wire/broker.h"
@@ -19,16 +20,17 @@ struct origin_server {
 };
 
 struct route {
-	const json_t *config; /* NULL for a model that the policy lacks */
-	enum provider provider;
+	struct route_config config;      /* zeroed for a model that the policy lacks */
+	const struct provider *provider; /* NULL for a service */
 	struct origin_server server;
-	const char *base;
 	SSL_CTX *inside; /* NULL where the sandbox speaks plain HTTP */
-	json_t *credential;
+	struct credential credential;
+	struct arena credential_arena;
 	char *token; /* from an exchange */
 	int64_t token_ends_at, renewed_at;
 	unsigned generation; /* of what authorises a call */
 	bool is_renewing;
+	bool was_refreshed_outside; /* as the last reading of its profile showed */
 };
 
 struct transfer {
@@ -108,7 +110,7 @@ struct client {
 struct broker {
 	struct event_base *base;
 	struct channel channel;
-	json_t *config;
+	struct broker_config config;
 	struct route routes[1 + MAX_SERVICES];
 	size_t route_count;
 	struct call *calls[BROKER_MAX_CALLS];
@@ -167,6 +169,8 @@ int upstream_prepare(struct error *err);
 void transfer_init(struct transfer *transfer, struct origin_server *server, const char *method,
 		   const char *target, const struct buf *body);
 void transfer_add_header(struct transfer *transfer, const char *name, const char *value);
+/* Each is "Name: value". */
+void transfer_add_headers(struct transfer *transfer, const string_list *lines);
 /* `ended` may be called before this returns. */
 void transfer_start(struct transfer *transfer);
 void transfer_drop(struct transfer *transfer);
@@ -176,7 +180,7 @@ void upstream_resolve_first(struct route *route);
 void upstream_warm_up(void);
 
 /* tokens.c */
-int route_take_credential(struct route *route, const json_t *credential, struct error *err);
+int route_take_credential(struct route *route, const json_t *given, struct error *err);
 bool route_needs_renewal(const struct route *route);
 bool route_has_token(const struct route *route);
 void route_renew(struct route *route);
@@ -186,11 +190,11 @@ void route_launch(struct route *route);
 
 /* google.c */
 /* The form that asks for a service account's token, or NULL. */
-const char *google_token_request(struct arena *arena, const json_t *credential, struct error *err);
-const char *google_permissions_request(void);
+const char *google_token_request(struct arena *arena, const struct credential *credential,
+				 struct error *err);
 
 /* sigv4.c: adds the headers. Returns the signature. */
-const char *sigv4_sign(struct call *call, const char *path, const json_t *credential);
+const char *sigv4_sign(struct call *call, const char *path);
 
 /* authority.c: gives each service with TLS its certificate. Returns the CA's, or "" if none has. */
 const char *authority_issue(struct arena *arena, struct error *err);

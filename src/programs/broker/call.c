@@ -64,9 +64,9 @@ static int read_headers(struct call *call, struct slice fields, struct error *er
 /* What follows the route's own path, or NULL. */
 static const char *path_below(const struct route *route, const char *path)
 {
-	const char *rest = text_starts(path, route->base) ? path + strlen(route->base) : NULL;
-	if (rest && json_is_true(json_object_get(route->config, "git")) &&
-	    text_starts(rest, ".git/"))
+	const char *rest =
+		text_starts(path, route->config.base) ? path + strlen(route->config.base) : NULL;
+	if (rest && route->config.is_git && text_starts(rest, ".git/"))
 		rest += strlen(".git");
 	return rest && (!*rest || *rest == '/') ? rest : NULL;
 }
@@ -105,8 +105,9 @@ static int choose_service(struct call *call, const struct request_head *head, st
 
 static bool asks_for_placeholder(const struct call *call)
 {
-	return call->route->provider == PROVIDER_VERTEX &&
-	       text_equal(call->target.path, PLACEHOLDER_TOKEN_PATH);
+	const struct provider *provider = call->route->provider;
+	return provider && provider->token_path &&
+	       text_equal(call->target.path, provider->token_path);
 }
 
 bool call_take_head(struct call *call, const struct request_head *head)
@@ -128,17 +129,16 @@ bool call_take_head(struct call *call, const struct request_head *head)
 		return false;
 	}
 	/* On this status, Codex goes over to plain HTTP at once. */
-	if (route->provider != PROVIDER_NONE &&
-	    strcasestr(call_header(call, "upgrade"), "websocket")) {
+	if (route->provider && strcasestr(call_header(call, "upgrade"), "websocket")) {
 		call_refuse(call, 426, "a WebSocket cannot be screened or counted; use plain HTTP");
 		return false;
 	}
-	if (route->provider == PROVIDER_NONE)
+	if (!route->provider)
 		status = choose_service(call, head, &err);
 	else if (!asks_for_placeholder(call) && !is_agent_command(call))
-		status = provider_admit(&call->arena, route->provider,
-					json_get_text(route->credential, "place"), call->method,
-					&call->target, &call->inference, &err);
+		status =
+			provider_admit(&call->arena, route->provider, route->credential.about.place,
+				       call->method, &call->target, &call->inference, &err);
 	if (status < 0)
 		call_refuse(call, 403, err.text);
 	return status == 0;
@@ -184,9 +184,8 @@ static bool is_plain_json(const struct call *call)
 static int examine_inference(struct call *call, struct error *err)
 {
 	struct vetting vetting = { .provider = call->route->provider,
-				   .hosted_tools = json_object_get(broker.config, "hosted_tools"),
-				   .limits_models = json_is_true(
-					   json_object_get(broker.config, "limits_models")),
+				   .hosted_tools = broker.config.hosted_tools,
+				   .limits_models = broker.config.limits_models,
 				   .reply_ids = broker.reply_ids };
 	if (names_user_profile(call) && vet_require(&vetting, "user_profile", err) < 0)
 		return -1;
@@ -206,7 +205,7 @@ static int examine_inference(struct call *call, struct error *err)
 	json_put(call->facts, "most_tokens",
 		 json_integer((json_int_t)cost_bound(&call->inference, call->body.len)));
 	return call->inference.is_chat && json_is_true(json_object_get(body, "stream")) &&
-			       json_is_true(json_object_get(broker.config, "counts_tokens"))
+			       broker.config.counts_tokens
 		       ? make_usage_known(call, body, err)
 		       : 0;
 }
@@ -223,20 +222,19 @@ static json_t *start_of(const struct buf *body)
 /* The supervisor has the rules, so it gets every amount that one of them could want. */
 static int examine_service_call(struct call *call, json_t *question, struct error *err)
 {
-	const json_t *pointers = json_object_get(call->route->config, "pointers");
+	const string_list *pointers = &call->route->config.pointers;
 	struct error ignored;
-	size_t index;
 	if (body_check_override(call_header(call, "content-type"),
 				call_header(call, "content-encoding"), slice_of(&call->body),
 				err) < 0)
 		return -1;
-	json_t *pointer, *amount, *amounts = json_object();
-	json_auto_t *body = json_array_size(pointers) && is_plain_json(call) && !call->target.query
+	json_t *amount, *amounts = json_object();
+	json_auto_t *body = pointers->len && is_plain_json(call) && !call->target.query
 				    ? body_parse(slice_of(&call->body), &ignored)
 				    : NULL;
-	json_array_foreach(pointers, index, pointer)
-		if ((amount = body_amount(body, json_string_value(pointer))))
-			json_put(amounts, json_string_value(pointer), amount);
+	vec_each(pointer, pointers)
+		if ((amount = body_amount(body, *pointer)))
+			json_put(amounts, *pointer, amount);
 	json_put(question, "amounts", amounts);
 	json_put(question, "query", json_text(call->target.query));
 	json_put(question, "size", json_integer((json_int_t)call->body.len));
@@ -258,7 +256,7 @@ static void note_request(struct call *call)
 	json_put(call->facts, "path",
 		 json_text(arena_printf(&call->arena, "%.*s", LONGEST_LOGGED_PATH,
 					call->target.path ? call->target.path : "")));
-	if (call->route->provider != PROVIDER_NONE)
+	if (call->route->provider)
 		json_put(call->facts, "model", json_text(call->inference.model));
 }
 
@@ -292,14 +290,13 @@ void call_take_body(struct call *call)
 			call_refuse(call, 403, err.text);
 		return;
 	}
-	if (call->route->provider != PROVIDER_NONE && examine_inference(call, &err) < 0) {
+	if (call->route->provider && examine_inference(call, &err) < 0) {
 		call_refuse(call, 403, err.text);
 		return;
 	}
 	note_request(call);
 	json_t *question = must_have(json_copy(call->facts));
-	if (call->route->provider == PROVIDER_NONE &&
-	    examine_service_call(call, question, &err) < 0) {
+	if (!call->route->provider && examine_service_call(call, question, &err) < 0) {
 		json_decref(question);
 		call_refuse(call, 400, err.text);
 		return;
@@ -347,11 +344,13 @@ void call_refuse(struct call *call, int status, const char *reason)
 		free_call(call, true);
 		return;
 	}
-	/* Bedrock's clients retry a 403, whatever they are told. */
-	bool is_bedrock = call->route->provider == PROVIDER_BEDROCK;
+	const struct provider *provider = call->route->provider;
 	char *text = arena_printf(&call->arena, "cordon: %s", reason);
 	secrets_overwrite(&broker.secrets, text, strlen(text));
-	reply_with_json(call, is_bedrock && status == 403 ? 402 : status,
+	reply_with_json(call,
+			status == 403 && provider && provider->forbidden_status
+				? provider->forbidden_status
+				: status,
 			refusal_body(status, text));
 	call_end(call, text + strlen("cordon: "));
 }
@@ -383,7 +382,7 @@ void call_end(struct call *call, const char *reason)
 	reply_end(call, is_whole);
 	note_request(call);
 	json_put(call->facts, "spent", json_boolean(call->may_have_arrived));
-	if (call->route->provider != PROVIDER_NONE)
+	if (call->route->provider)
 		note_tokens(call);
 	json_object_update_new(
 		call->facts,

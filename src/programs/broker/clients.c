@@ -61,8 +61,7 @@ static bool refuse(struct client *client, int status, const char *reason)
 static bool expect(struct client *client, uint64_t len)
 {
 	const struct call *call = client->call;
-	uint64_t most =
-		call->route->provider == PROVIDER_NONE ? LARGEST_SERVICE_BODY : LARGEST_MODEL_BODY;
+	uint64_t most = call->route->provider ? LARGEST_MODEL_BODY : LARGEST_SERVICE_BODY;
 	auto_arena struct arena arena = { 0 };
 	if (len > most - call->body.len)
 		return refuse(client, 413,

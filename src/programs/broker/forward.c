@@ -4,18 +4,18 @@
 #include "base/text.h"
 #include "programs/broker/broker.h"
 
-#define OAUTH_BETA "oauth-2025-04-20"
+#define BETA_HEADER "anthropic-beta"
 enum {
 	FRESH_ENOUGH_S = 1
 };
 
-static bool is_among(const char *name, const char *const *patterns, size_t count)
+static bool is_among(const char *name, const char *const *patterns)
 {
 	/* Some servers take the one for the other. */
 	auto_free char *plain = must_have(strdup(name));
 	for (char *at = plain; (at = strchr(at, '_'));)
 		*at = '-';
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; patterns && patterns[i]; i++)
 		if (strchr(patterns[i], '*') ? fnmatch(patterns[i], plain, FNM_CASEFOLD) == 0
 					     : strcasecmp(patterns[i], plain) == 0)
 			return true;
@@ -54,55 +54,50 @@ static bool passes(const struct call *call, const char *name)
 		"x-forwarded-*",
 		"forwarded",
 		"x-host",
+		NULL,
 	};
-	static const char *const of_an_account[] = { "x-amz-*",
-						     "x-goog-*",
-						     "openai-organization",
-						     "openai-project",
-						     "anthropic-workspace*",
-						     "anthropic-organization*",
-						     "x-amzn-bedrock-project*",
-						     "anthropic-beta" };
 	/* Pieces of a reply are too short to be known for pieces of a secret. */
-	static const char *const of_a_range[] = { "range", "*-range" };
-	if (!call->allows_range && is_among(name, of_a_range, ARRAY_LEN(of_a_range)) &&
+	static const char *const of_a_range[] = { "range", "*-range", NULL };
+	const char *own = call->route->credential.header;
+	if (!call->allows_range && is_among(name, of_a_range) &&
 	    strcasecmp(name, "content-range") != 0)
 		return false;
-	return !is_among(name, dropped, ARRAY_LEN(dropped)) &&
-	       strcasecmp(name, json_get_text(call->route->credential, "header")) != 0 &&
-	       (call->route->provider == PROVIDER_NONE ||
-		!is_among(name, of_an_account, ARRAY_LEN(of_an_account)));
+	if (is_among(name, dropped) || (own && strcasecmp(name, own) == 0))
+		return false;
+	if (!call->route->provider)
+		return true;
+	for (const struct provider *const *each = providers; *each; each++)
+		if (is_among(name, (*each)->account_headers))
+			return false;
+	return !is_among(name, (const char *const[]){ BETA_HEADER, NULL });
 }
 
+/* As one header, with the feature that the credential needs. */
 static void add_betas(struct call *call)
 {
+	const char *needed = call->route->credential.beta;
 	auto_buf struct buf betas = { 0 };
 	vec_each(header, &call->headers)
-		if (strcasecmp(header->name, "anthropic-beta") == 0)
+		if (strcasecmp(header->name, BETA_HEADER) == 0)
 			buf_printf(&betas, "%s%s", betas.len ? "," : "", header->value);
-	if (json_is_true(json_object_get(call->route->credential, "oauth")) &&
-	    !strstr(buf_text(&betas), OAUTH_BETA))
-		buf_printf(&betas, "%s" OAUTH_BETA, betas.len ? "," : "");
+	if (needed && !strstr(buf_text(&betas), needed))
+		buf_printf(&betas, "%s%s", betas.len ? "," : "", needed);
 	if (betas.len)
-		transfer_add_header(&call->transfer, "anthropic-beta", betas.data);
+		transfer_add_header(&call->transfer, BETA_HEADER, betas.data);
 }
 
 static void authorise(struct call *call, const char *path)
 {
 	const struct route *route = call->route;
-	const json_t *credential = route->credential;
-	const char *name;
-	json_t *value;
+	const struct credential *credential = &route->credential;
 	if (route->token)
 		transfer_add_header(&call->transfer, "Authorization",
 				    arena_printf(&call->arena, "Bearer %s", route->token));
-	else if (text_equal(json_get_text(credential, "kind"), "sigv4"))
-		call->signature = sigv4_sign(call, path, credential);
-	else if (json_object_get(credential, "header"))
-		transfer_add_header(&call->transfer, json_get_text(credential, "header"),
-				    json_get_text(credential, "value"));
-	json_object_foreach(json_object_get(credential, "more_headers"), name, value)
-		transfer_add_header(&call->transfer, name, json_string_value(value));
+	else if (credential->about.kind == CREDENTIAL_SIGV4)
+		call->signature = sigv4_sign(call, path);
+	else if (credential->header)
+		transfer_add_header(&call->transfer, credential->header, credential->value);
+	transfer_add_headers(&call->transfer, &credential->more_headers);
 	call->generation = route->generation;
 }
 
@@ -116,7 +111,8 @@ static void ask_to_resend(struct call *call, const char *why)
 {
 	transfer_drop(&call->transfer);
 	/* The first try says nothing about what the second costs. */
-	call->status = call->upstream_status = 0;
+	call->status = 0;
+	call->upstream_status = 0;
 	call->meter = (struct meter){ .hides_usage = call->meter.hides_usage };
 	call->phase = CALL_ASKING;
 	broker_post(&broker.channel, BROKER_RESEND, call->id, json_pack("{ss}", "why", why), -1);
@@ -130,10 +126,12 @@ static void on_ended(struct transfer *transfer, const char *error)
 		error = call->fault ? call->fault : "its head was cut";
 	if (call->wants_retry) {
 		call->wants_retry = false;
-		call->is_retried = call->needs_renewal = true;
+		call->is_retried = true;
+		call->needs_renewal = true;
 		ask_to_resend(call, "unauthorized");
 	} else if (transfer->was_unanswered && may_repeat(call) && !call->is_resent) {
-		call->is_resent = call->may_have_arrived = true;
+		call->is_resent = true;
+		call->may_have_arrived = true;
 		ask_to_resend(call, "unanswered");
 	} else if (error && !call->has_replied) {
 		call_refuse(call, 502,
@@ -146,28 +144,31 @@ static void on_ended(struct transfer *transfer, const char *error)
 	}
 }
 
-/* Mantle has a host of its own, unless model.endpoint takes the place of both. */
-static struct origin_server *server_for(const struct call *call)
+/* model.endpoint takes the place of both of a provider's hosts. */
+static struct origin_server *server_for(struct call *call)
 {
-	static struct origin_server mantle = { .port = 443, .is_tls = true };
-	auto_arena struct arena arena = { 0 };
+	static struct origin_server second = { .port = 443, .is_tls = true };
 	struct route *route = call->route;
-	if (!call->inference.is_mantle || *route->base || route->server.port != mantle.port ||
-	    !text_equal(route->server.host.text, json_get_text(route->credential, "host")))
+	const struct credential_description *about = &route->credential.about;
+	if (!call->inference.is_for_second_host || *route->config.base ||
+	    route->server.port != second.port || !text_equal(route->server.host.text, about->host))
 		return &route->server;
-	host_parse_text(arena_printf(&arena, "bedrock-mantle.%s.api.aws",
-				     json_get_text(route->credential, "region")),
-			&mantle.host);
-	return &mantle;
+	host_parse_text(provider_expand(&call->arena, route->provider->second_host.host, about),
+			&second.host);
+	return &second;
 }
 
 static void send_call(struct call *call)
 {
 	struct transfer *transfer = &call->transfer;
-	bool is_model = call->route->provider != PROVIDER_NONE;
-	const char *path = arena_printf(
-		&call->arena, "%s%s", is_model ? call->route->base : "",
-		call->target.path + (call->inference.is_mantle ? strlen(MANTLE_PREFIX) : 0));
+	const struct provider *provider = call->route->provider;
+	bool is_model = provider != NULL;
+	size_t skipped = is_model && call->inference.is_for_second_host
+				 ? strlen(provider->second_host.prefix)
+				 : 0;
+	const char *path =
+		arena_printf(&call->arena, "%s%s", is_model ? call->route->config.base : "",
+			     call->target.path + skipped);
 	const char *query = call->target.query;
 	call->phase = CALL_SENT;
 	call->sent = call->body.len;

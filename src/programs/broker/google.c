@@ -37,18 +37,19 @@ static const char *sign(struct arena *arena, const char *pem, const char *text)
 	return is_signed ? base64_of(arena, (struct slice){ signature, len }, true) : NULL;
 }
 
-const char *google_token_request(struct arena *arena, const json_t *credential, struct error *err)
+const char *google_token_request(struct arena *arena, const struct credential *credential,
+				 struct error *err)
 {
 	json_int_t now = wall_clock_ms() / 1000;
 	const char *header =
-		encoded_part(arena, json_pack("{sssssO*}", "alg", "RS256", "typ", "JWT", "kid",
-					      json_object_get(credential, "key_id")));
+		encoded_part(arena, json_pack("{ssssss*}", "alg", "RS256", "typ", "JWT", "kid",
+					      credential->google.key_id));
 	const char *claims = encoded_part(
-		arena, json_pack("{sssssssIsI}", "iss", json_get_text(credential, "account"),
-				 "scope", SCOPE, "aud", "https://oauth2.googleapis.com/token",
-				 "iat", now, "exp", now + ASSERTION_LIFE_S));
+		arena, json_pack("{sssssssIsI}", "iss", credential->about.account, "scope", SCOPE,
+				 "aud", "https://oauth2.googleapis.com/token", "iat", now, "exp",
+				 now + ASSERTION_LIFE_S));
 	const char *signed_part = arena_printf(arena, "%s.%s", header, claims);
-	const char *signature = sign(arena, json_get_text(credential, "key"), signed_part);
+	const char *signature = sign(arena, credential->google.key, signed_part);
 	if (!signature) {
 		error_format(err, 0, "the service account's private_key is no RSA key in PEM form");
 		return NULL;
@@ -67,18 +68,15 @@ static struct origin_server key_server = { { "oauth2.googleapis.com" }, 443, tru
 					       true },
 			    source_server, exchange_server, impersonation_server;
 
-/* step names a {host, port, target} in the credential. */
-static struct exchange *begin_step(struct route *route, const char *step,
+static struct exchange *begin_step(struct route *route, const struct https_request *request,
 				   struct origin_server *server, const char *body, const char *type,
 				   answer_handler *answered)
 {
-	const json_t *request = json_object_get(route->credential, step);
 	buf_truncate(&server->addresses, 0);
-	host_parse_text(json_get_text(request, "host"), &server->host);
-	server->port = (uint16_t)json_integer_value(json_object_get(request, "port"));
+	host_parse_text(request->host, &server->host);
+	server->port = (uint16_t)request->port;
 	server->is_tls = true;
-	return exchange_begin(route, server, json_get_text(request, "target"), body, type,
-			      answered);
+	return exchange_begin(route, server, request->target, body, type, answered);
 }
 
 static void start_as(struct exchange *exchange, const char *token)
@@ -103,13 +101,12 @@ static void on_impersonated(struct route *route, const json_t *answer, const cha
 static void on_exchanged(struct route *route, const json_t *answer, const char *error)
 {
 	const char *token = json_get_text(answer, "access_token");
-	if (error || !is_sound_secret(token) ||
-	    !json_object_get(route->credential, "impersonation")) {
+	if (error || !is_sound_secret(token) || !route->credential.google.impersonation.host) {
 		route_take_token(route, answer, error);
 		return;
 	}
 	secrets_learn(&broker.secrets, token);
-	start_as(begin_step(route, "impersonation", &impersonation_server,
+	start_as(begin_step(route, &route->credential.google.impersonation, &impersonation_server,
 			    "{\"scope\":[\"" SCOPE "\"]}", "application/json", on_impersonated),
 		 token);
 }
@@ -121,25 +118,25 @@ static void exchange_subject(struct route *route, const char *subject)
 	auto_buf struct buf form = { 0 };
 	const char *const fields[][2] = {
 		{ "grant_type", "urn:ietf:params:oauth:grant-type:token-exchange" },
-		{ "audience", json_get_text(route->credential, "audience") },
+		{ "audience", route->credential.google.audience },
 		{ "scope", SCOPE },
 		{ "requested_token_type", "urn:ietf:params:oauth:token-type:access_token" },
 		{ "subject_token", subject },
-		{ "subject_token_type", json_get_text(route->credential, "subject_type") },
+		{ "subject_token_type", route->credential.google.subject_type },
 	};
 	array_each(field, fields)
 		buf_printf(&form, "%s%s=%s", form.len ? "&" : "", (*field)[0],
 			   percent_encoded(&arena, (*field)[1], ""));
-	transfer_start(
-		&begin_step(route, "exchange", &exchange_server, form.data, FORM_TYPE, on_exchanged)
-			 ->transfer);
+	transfer_start(&begin_step(route, &route->credential.google.exchange, &exchange_server,
+				   form.data, FORM_TYPE, on_exchanged)
+				->transfer);
 }
 
 static void on_subject(struct route *route, const json_t *answer, const char *error)
 {
 	auto_arena struct arena arena = { 0 };
-	const char *field = json_get_text(route->credential, "field"),
-		   *text = json_get_text(answer, *field ? field : "text");
+	const char *field = route->credential.google.field,
+		   *text = json_get_text(answer, field ? field : "text");
 	const char *subject = arena_strndup(&arena, text, strcspn(text, "\r\n"));
 	if (error || !is_sound_secret(subject)) {
 		route_take_token(route, NULL, error);
@@ -151,15 +148,10 @@ static void on_subject(struct route *route, const json_t *answer, const char *er
 
 static void fetch_subject(struct route *route)
 {
-	struct exchange *exchange =
-		begin_step(route, "source", &source_server, NULL, NULL, on_subject);
-	const char *name;
-	json_t *value;
-	exchange->wants_text = !*json_get_text(route->credential, "field");
-	json_object_foreach(
-		json_object_get(json_object_get(route->credential, "source"), "headers"), name,
-		value)
-		transfer_add_header(&exchange->transfer, name, json_string_value(value));
+	struct exchange *exchange = begin_step(route, &route->credential.google.source,
+					       &source_server, NULL, NULL, on_subject);
+	exchange->wants_text = !route->credential.google.field;
+	transfer_add_headers(&exchange->transfer, &route->credential.google.source_headers);
 	transfer_start(&exchange->transfer);
 }
 
@@ -168,11 +160,11 @@ void google_ask_for_token(struct route *route)
 	auto_arena struct arena arena = { 0 };
 	struct error err;
 	const char *form;
-	if (json_object_get(route->credential, "source"))
+	if (route->credential.google.source.host)
 		fetch_subject(route);
-	else if (json_object_get(route->credential, "subject_token"))
-		exchange_subject(route, json_get_text(route->credential, "subject_token"));
-	else if ((form = google_token_request(&arena, route->credential, &err)))
+	else if (route->credential.google.subject_token)
+		exchange_subject(route, route->credential.google.subject_token);
+	else if ((form = google_token_request(&arena, &route->credential, &err)))
 		transfer_start(&exchange_begin(route, &key_server, "/token", form, FORM_TYPE,
 					       route_take_token)
 					->transfer);
@@ -180,18 +172,15 @@ void google_ask_for_token(struct route *route)
 		route_take_token(route, NULL, err.text);
 }
 
-#define AND(permission) ",\"aiplatform." permission "\""
-
 /* With any of these, a leaked token could run code in the project. */
-const char *google_permissions_request(void)
-{
-	return "{\"permissions\":[\"aiplatform.customJobs.create\"" AND("trainingPipelines.create")
-		AND("pipelineJobs.create") AND("hyperparameterTuningJobs.create")
-			AND("nasJobs.create") AND("reasoningEngines.create")
-				AND("notebookExecutionJobs.create") AND("notebookRuntimes.assign")
-					AND("models.upload") AND("batchPredictionJobs.create")
-						AND("endpoints.deploy") "]}";
-}
+static const char dangerous_permissions[] =
+	"{\"permissions\":[\"aiplatform.customJobs.create\",\"aiplatform.trainingPipelines."
+	"create\","
+	"\"aiplatform.pipelineJobs.create\",\"aiplatform.hyperparameterTuningJobs.create\","
+	"\"aiplatform.nasJobs.create\",\"aiplatform.reasoningEngines.create\","
+	"\"aiplatform.notebookExecutionJobs.create\",\"aiplatform.notebookRuntimes.assign\","
+	"\"aiplatform.models.upload\",\"aiplatform.batchPredictionJobs.create\","
+	"\"aiplatform.endpoints.deploy\"]}";
 
 static void on_permissions(struct route *route, const json_t *answer, const char *error)
 {
@@ -218,8 +207,8 @@ void google_check_permissions(struct route *route)
 {
 	auto_arena struct arena arena = { 0 };
 	const char *path = arena_printf(&arena, "/v1/projects/%s:testIamPermissions",
-					json_get_text(route->credential, "project"));
-	start_as(exchange_begin(route, &project_server, path, google_permissions_request(),
+					route->credential.about.project);
+	start_as(exchange_begin(route, &project_server, path, dangerous_permissions,
 				"application/json", on_permissions),
 		 route->token);
 }

@@ -10,6 +10,8 @@
 #include "confine/helper.h"
 #include "programs/broker/broker.h"
 
+#define ANOTHER_VERSION "it is of another version; install cordon again"
+
 struct broker broker;
 static struct arena lasting;
 static const char *authority;
@@ -40,23 +42,22 @@ void broker_end_launch_step(void)
 	upstream_warm_up();
 }
 
-static int read_routes(struct error *err)
+static int read_routes(const json_t *routes, struct error *err)
 {
 	size_t index;
-	json_t *config;
-	json_array_foreach(json_object_get(broker.config, "routes"), index, config) {
+	json_t *given;
+	json_array_foreach(routes, index, given) {
 		struct route *route = &broker.routes[broker.route_count++];
-		if (!json_is_object(config))
+		if (!json_is_object(given))
 			continue;
-		*route = (struct route){
-			config,
-			(enum provider)json_integer_value(json_object_get(config, "provider")),
-			{ .port = (uint16_t)json_integer_value(json_object_get(config, "port")),
-			  .is_tls = json_is_true(json_object_get(config, "tls")) },
-			json_get_text(config, "base")
-		};
-		host_parse_text(json_get_text(config, "host"), &route->server.host);
-		if (route_take_credential(route, json_object_get(config, "credential"), err) < 0)
+		json_to_struct(&lasting, route_config_members, given, &route->config);
+		if (!route->config.host || !route->config.base)
+			return fail(err, ANOTHER_VERSION);
+		route->provider = index == MODEL_ROUTE ? providers[route->config.provider] : NULL;
+		route->server.port = (uint16_t)route->config.port;
+		route->server.is_tls = route->config.is_tls;
+		host_parse_text(route->config.host, &route->server.host);
+		if (route_take_credential(route, json_object_get(given, "credential"), err) < 0)
 			return -1;
 	}
 	return 0;
@@ -69,13 +70,16 @@ static int configure(struct error *err)
 	struct rlimit files;
 	getrlimit(RLIMIT_NOFILE, &files);
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
-	if (channel_await(&broker.channel, &frame, -1, err) != CHANNEL_FRAME ||
-	    !(broker.config = json_parse(frame.payload)))
-		return fail(err, "it is of another version; install cordon again");
+	json_auto_t *config = channel_await(&broker.channel, &frame, -1, err) == CHANNEL_FRAME
+				      ? json_parse(frame.payload)
+				      : NULL;
+	if (!config)
+		return fail(err, ANOTHER_VERSION);
+	json_to_struct(&lasting, broker_config_members, config, &broker.config);
 	broker.reply_ids = must_have(json_object());
 	if (sodium_init() < 0 || !(broker.base = event_base_new()))
 		return fail(err, "it cannot start its event loop");
-	if (upstream_prepare(err) < 0 || read_routes(err) < 0 ||
+	if (upstream_prepare(err) < 0 || read_routes(json_object_get(config, "routes"), err) < 0 ||
 	    !(authority = authority_issue(&lasting, err)))
 		return -1;
 	return confine_helper(&broker_filter, err);
@@ -144,9 +148,8 @@ int main(void)
 	broker.launch_steps = 1;
 	for (struct route *route = broker.routes; route < broker.routes + broker.route_count;
 	     route++) {
-		if (route->config)
-			route_launch(route);
-		if (json_is_true(json_object_get(route->config, "resolve_first")))
+		route_launch(route);
+		if (route->config.resolves_first)
 			upstream_resolve_first(route);
 	}
 	broker_end_launch_step();

@@ -12,10 +12,19 @@ enum {
 	MOST_IDS = 100000
 };
 
+/* In a `usage` object, whoever serves it. */
+static const struct count_names usual_names = {
+	.input = "input_tokens prompt_tokens inputTokens inputTokenCount",
+	.cache_written =
+		"cache_creation_input_tokens cacheWriteInputTokens cacheWriteInputTokenCount",
+	.cache_read = "cache_read_input_tokens cacheReadInputTokens cacheReadInputTokenCount",
+	.output = "output_tokens completion_tokens outputTokens outputTokenCount",
+};
+
 /* Counts are running totals, so a later one replaces an earlier one. */
 static bool take_count(const json_t *usage, const char *names, uint64_t *count)
 {
-	auto_free char *copy = must_have(strdup(names));
+	auto_free char *copy = must_have(strdup(names ? names : ""));
 	for (char *rest = copy, *name; (name = strsep(&rest, " "));) {
 		double stated = json_number_value(json_object_get(usage, name));
 		if (json_is_number(json_object_get(usage, name)) && stated >= 0 && stated < 1e12) {
@@ -26,15 +35,11 @@ static bool take_count(const json_t *usage, const char *names, uint64_t *count)
 	return false;
 }
 
-static bool take_input(const json_t *usage, struct counts *counts)
+static bool take_input(const json_t *usage, const struct count_names *names, struct counts *counts)
 {
-	take_count(usage,
-		   "cache_creation_input_tokens cacheWriteInputTokens cacheWriteInputTokenCount",
-		   &counts->cache_written);
-	take_count(usage, "cache_read_input_tokens cacheReadInputTokens cacheReadInputTokenCount",
-		   &counts->cache_read);
-	return take_count(usage, "input_tokens prompt_tokens inputTokens inputTokenCount",
-			  &counts->input);
+	take_count(usage, names->cache_written, &counts->cache_written);
+	take_count(usage, names->cache_read, &counts->cache_read);
+	return take_count(usage, names->input, &counts->input);
 }
 
 static uint64_t all_input(const struct counts *counts)
@@ -48,15 +53,13 @@ static uint64_t larger(uint64_t a, uint64_t b)
 }
 
 /* An embedding states only its input and a total, and some servers count thinking only in that. */
-static bool take_output(const json_t *usage, struct counts *counts)
+static bool take_output(const json_t *usage, const struct count_names *names, struct counts *counts)
 {
 	uint64_t total = 0;
 	bool has_total = take_count(usage, "total_tokens", &total);
 	if (total > all_input(counts))
 		counts->output = larger(counts->output, total - all_input(counts));
-	return take_count(usage, "output_tokens completion_tokens outputTokens outputTokenCount",
-			  &counts->output) ||
-	       has_total;
+	return take_count(usage, names->output, &counts->output) || has_total;
 }
 
 /* The counts beside the list are those of the attempt that answered. Compaction is in none. */
@@ -64,49 +67,63 @@ static void take_iterations(struct meter *meter, const json_t *iterations)
 {
 	size_t index;
 	json_t *part;
-	if (json_array_size(iterations))
-		meter->attempts = meter->side_work = (struct tokens){ 0 };
+	if (json_array_size(iterations)) {
+		meter->attempts = (struct tokens){ 0 };
+		meter->side_work = (struct tokens){ 0 };
+	}
 	json_array_foreach(iterations, index, part) {
 		struct counts counts = { 0 };
 		struct tokens *sum =
 			is_word_of(json_get_text(part, "type"), "message fallback_message")
 				? &meter->attempts
 				: &meter->side_work;
-		take_input(part, &counts);
-		take_output(part, &counts);
+		take_input(part, &usual_names, &counts);
+		take_output(part, &usual_names, &counts);
 		sum->input += all_input(&counts);
 		sum->output += counts.output;
 	}
 }
 
 /* Returns whether it states the output. */
-static bool take_usage(struct meter *meter, const json_t *usage, struct counts *counts)
+static bool take_usage(struct meter *meter, const json_t *usage)
 {
-	meter->has_input |= take_input(usage, counts);
+	meter->has_input |= take_input(usage, &usual_names, &meter->stated);
 	take_iterations(meter, json_object_get(usage, "iterations"));
-	return take_output(usage, counts);
+	return take_output(usage, &usual_names, &meter->stated);
 }
 
-/* Bedrock states the counts of a plain reply here, whatever form the model's own body has. */
+static void take_providers_usage(struct meter *meter, const json_t *event)
+{
+	for (const struct provider *const *each = providers; *each; each++) {
+		const json_t *usage = json_object_get(event, (*each)->usage.member);
+		if (!usage)
+			continue;
+		meter->has_input |= take_input(usage, &(*each)->usage.counts, &meter->by_provider);
+		meter->is_final |= take_output(usage, &(*each)->usage.counts, &meter->by_provider);
+	}
+}
+
+static bool take_header(const char *names, const char *name, const char *value, uint64_t *count)
+{
+	if (!names || !is_word_of(name, names) || !text_only(value, DIGITS) ||
+	    strlen(value) > LONGEST_COUNT)
+		return false;
+	*count = larger(*count, strtoull(value, NULL, 10));
+	return true;
+}
+
 void meter_take_header(struct meter *meter, const char *name, const char *value)
 {
-	struct counts *counts = &meter->by_bedrock;
-	const struct {
-		const char *name;
-		uint64_t *count;
-	} headers[] = { { "x-amzn-bedrock-input-token-count", &counts->input },
-			{ "x-amzn-bedrock-cache-write-input-token-count", &counts->cache_written },
-			{ "x-amzn-bedrock-cache-read-input-token-count", &counts->cache_read },
-			{ "x-amzn-bedrock-output-token-count", &counts->output } };
-	array_each(header, headers) {
-		if (strcasecmp(name, header->name) != 0 || !text_only(value, DIGITS) ||
-		    strlen(value) > LONGEST_COUNT)
-			continue;
-		*header->count = larger(*header->count, strtoull(value, NULL, 10));
-		/* The reply of a model that makes embeddings has no count of output. */
-		meter->has_input |= header->count == &counts->input;
-		meter->has_header_counts |= header->count == &counts->input;
+	struct counts *counts = &meter->by_provider;
+	for (const struct provider *const *each = providers; *each; each++) {
+		const struct count_names *names = &(*each)->usage.headers;
+		take_header(names->cache_written, name, value, &counts->cache_written);
+		take_header(names->cache_read, name, value, &counts->cache_read);
+		take_header(names->output, name, value, &counts->output);
+		/* The input's count is enough, since an embedding has none of output. */
+		meter->has_header_counts |= take_header(names->input, name, value, &counts->input);
 	}
+	meter->has_input |= meter->has_header_counts;
 }
 
 struct tokens meter_total(const struct meter *meter)
@@ -114,8 +131,8 @@ struct tokens meter_total(const struct meter *meter)
 	uint64_t input = larger(all_input(&meter->stated), meter->attempts.input),
 		 output = larger(meter->stated.output, meter->attempts.output);
 	return (struct tokens){
-		.input = larger(input + meter->side_work.input, all_input(&meter->by_bedrock)),
-		.output = larger(output + meter->side_work.output, meter->by_bedrock.output)
+		.input = larger(input + meter->side_work.input, all_input(&meter->by_provider)),
+		.output = larger(output + meter->side_work.output, meter->by_provider.output)
 	};
 }
 
@@ -140,27 +157,33 @@ static void remember_ids(struct meter *meter, const json_t *reply)
 		remember_id(meter->reply_ids, item);
 }
 
+/* Most events do not, and need not be parsed. */
+static bool may_state_usage(struct slice text)
+{
+	for (const struct provider *const *each = providers; *each; each++) {
+		const char *member = (*each)->usage.member;
+		if (member && memmem(text.ptr, text.len, member, strlen(member)))
+			return true;
+	}
+	return memmem(text.ptr, text.len, "\"usage\"", strlen("\"usage\""));
+}
+
 /* Returns whether the event is nothing but a chat's usage. */
 static bool read_event(struct meter *meter, struct slice text)
 {
-	if (!text.len || (!memmem(text.ptr, text.len, "\"usage\"", 7) &&
-			  !memmem(text.ptr, text.len, "invocationMetrics", 17)))
+	if (!text.len || !may_state_usage(text))
 		return false;
 	json_auto_t *event = reply_parse(text);
 	const json_t *choices = json_object_get(event, "choices");
 	remember_ids(meter, event);
 	remember_ids(meter, json_object_get(event, "message"));
 	remember_ids(meter, json_object_get(event, "response"));
-	take_usage(meter, json_object_get(json_object_get(event, "message"), "usage"),
-		   &meter->stated);
-	bool is_stated = take_usage(meter, json_object_get(event, "usage"), &meter->stated);
+	take_usage(meter, json_object_get(json_object_get(event, "message"), "usage"));
+	bool is_stated = take_usage(meter, json_object_get(event, "usage"));
 	meter->is_final |= is_stated;
 	meter->is_final |=
-		take_usage(meter, json_object_get(json_object_get(event, "response"), "usage"),
-			   &meter->stated);
-	meter->is_final |=
-		take_usage(meter, json_object_get(event, "amazon-bedrock-invocationMetrics"),
-			   &meter->by_bedrock);
+		take_usage(meter, json_object_get(json_object_get(event, "response"), "usage"));
+	take_providers_usage(meter, event);
 	return is_stated && json_is_array(choices) && !json_array_size(choices);
 }
 

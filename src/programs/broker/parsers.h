@@ -4,7 +4,7 @@
 #include "base/base64.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "policy/services.h"
+#include "providers/provider.h"
 
 /* target.c */
 struct target_parts {
@@ -46,7 +46,7 @@ json_t *body_amount(const json_t *body, const char *pointer);
 /* "OLD NEW REF" for each ref that a git push would change, or NULL. */
 json_t *body_pushed_refs(struct slice body);
 
-/* providers.c */
+/* endpoints.c */
 struct cost {
 	uint64_t output, samples; /* as the body limits them, or 0 */
 	uint64_t prompts;         /* of a completion that has a list of them, or 0 */
@@ -61,18 +61,18 @@ struct inference {
 	bool is_listing; /* of models, with no body */
 	bool is_openai;  /* the body's form, whoever serves it */
 	bool is_chat;    /* a stream of it states its usage only when asked to */
-	bool is_mantle;  /* for Bedrock's second host */
+	bool is_for_second_host;
 };
-/* place is Vertex's "projects/P/locations/R". The model is filled in where the path names it. */
-int provider_admit(struct arena *arena, enum provider provider, const char *place,
+/* place is the credential's. The model is filled in where the path names it. */
+int provider_admit(struct arena *arena, const struct provider *provider, const char *place,
 		   const char *method, const struct target_parts *target,
 		   struct inference *inference, struct error *err);
 json_t *refusal_body(int status, const char *message);
 
 /* vet.c */
 struct vetting {
-	enum provider provider;
-	const json_t *hosted_tools;
+	const struct provider *provider;
+	string_list hosted_tools;
 	bool limits_models;
 	const json_t *reply_ids; /* see struct meter */
 };
@@ -105,7 +105,7 @@ struct meter {
 	bool is_skipping, has_input, has_header_counts, is_final;
 	struct buf pending;
 	json_t *reply_ids; /* its keys get the ids of the reply and its items; or NULL */
-	struct counts stated, by_bedrock;
+	struct counts stated, by_provider; /* in `usage`, and in a provider's own way */
 	struct tokens attempts, side_work; /* the sums of usage.iterations */
 };
 void meter_take_header(struct meter *meter, const char *name, const char *value);

@@ -32,7 +32,7 @@ static bool is_renewable(const struct call *call)
 	/* AWS answers an expired key with 403. */
 	bool is_unauthorised = call->status == 401 || (call->status == 403 && call->signature);
 	return is_unauthorised && !call->is_retried && call->client &&
-	       json_is_true(json_object_get(call->route->credential, "renews"));
+	       call->route->credential.about.renews;
 }
 
 static void take_field(struct call *call, char *line)

@@ -33,22 +33,14 @@ static const char *sign_in_turn(struct arena *arena, const char *secret, const c
 	return hex_of(arena, key.ptr);
 }
 
-/* A gateway's name does not tell, so then it is the one that the client asked for. */
-static const char *service_of(const struct call *call)
-{
-	const char *host = call->transfer.server->host.text;
-	return strstr(host, "bedrock-mantle") ||
-			       (call->inference.is_mantle && !strstr(host, "bedrock-runtime"))
-		       ? "bedrock-mantle"
-		       : "bedrock";
-}
-
-const char *sigv4_sign(struct call *call, const char *path, const json_t *credential)
+const char *sigv4_sign(struct call *call, const char *path)
 {
 	struct arena *arena = &call->arena;
 	const struct origin_server *server = call->transfer.server;
-	const char *region = json_get_text(credential, "region"),
-		   *token = json_get_text(credential, "token");
+	const struct credential *credential = &call->route->credential;
+	const char *region = credential->about.region;
+	const char *service = call->route->provider->sigv4_service(
+		server->host.text, call->inference.is_for_second_host);
 	const char *content = hash_of(arena, slice_of(&call->body));
 	auto_buf struct buf names = { 0 };
 	auto_buf struct buf lines = { 0 };
@@ -60,29 +52,28 @@ const char *sigv4_sign(struct call *call, const char *path, const json_t *creden
 	const struct header headers[] = { { "host", host.text },
 					  { "x-amz-content-sha256", content },
 					  { "x-amz-date", moment },
-					  { "x-amz-security-token", token } };
+					  { "x-amz-security-token", credential->aws.token } };
 	array_each(header, headers) {
-		if (!*header->value)
+		if (!header->value)
 			continue;
 		buf_printf(&names, "%s%s", names.len ? ";" : "", header->name);
 		buf_printf(&lines, "%s:%s\n", header->name, header->value);
 		transfer_add_header(&call->transfer, header->name, header->value);
 	}
 	const char *day = arena_strndup(arena, moment, strlen("YYYYMMDD"));
-	const char *scope =
-		arena_printf(arena, "%s/%s/%s/aws4_request", day, region, service_of(call));
+	const char *scope = arena_printf(arena, "%s/%s/%s/aws4_request", day, region, service);
 	const char *request = arena_printf(
 		arena, "%s\n%s\n%s\n%s\n%s\n%s", call->method, percent_encoded(arena, path, "/"),
 		call->target.query ? call->target.query : "", lines.data, names.data, content);
 	const char *text = arena_printf(arena, "AWS4-HMAC-SHA256\n%s\n%s\n%s", moment, scope,
 					hash_of(arena, slice_of_text(request)));
-	const char *signature = sign_in_turn(
-		arena, json_get_text(credential, "secret"),
-		(const char *[]){ day, region, service_of(call), "aws4_request", text });
+	const char *signature =
+		sign_in_turn(arena, credential->aws.secret,
+			     (const char *[]){ day, region, service, "aws4_request", text });
 	transfer_add_header(
 		&call->transfer, "Authorization",
 		arena_printf(arena,
 			     "AWS4-HMAC-SHA256 Credential=%s/%s, SignedHeaders=%s, Signature=%s",
-			     json_get_text(credential, "key_id"), scope, names.data, signature));
+			     credential->aws.key_id, scope, names.data, signature));
 	return signature;
 }

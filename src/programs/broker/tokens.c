@@ -5,7 +5,6 @@
 #include "base/units.h"
 #include "credentials/token_cache.h"
 
-#define OAUTH_PATH "/v1/oauth/token"
 enum {
 	RENEW_AHEAD_MS = 120000,
 	RENEW_PAUSE_MS = 5000,
@@ -16,15 +15,11 @@ enum {
 	USUAL_LIFE_S = 3600
 };
 
-static bool is_kind(const struct route *route, const char *kind)
-{
-	return text_equal(json_get_text(route->credential, "kind"), kind);
-}
-
 static bool uses_tokens(const struct route *route)
 {
-	return is_kind(route, "federation") || is_kind(route, "profile") ||
-	       is_kind(route, "google");
+	enum credential_kind kind = route->credential.about.kind;
+	return kind == CREDENTIAL_FEDERATION || kind == CREDENTIAL_PROFILE ||
+	       kind == CREDENTIAL_GOOGLE;
 }
 
 static void set_token(struct route *route, const char *token, int64_t ends_at)
@@ -35,23 +30,24 @@ static void set_token(struct route *route, const char *token, int64_t ends_at)
 	route->token_ends_at = ends_at;
 }
 
-int route_take_credential(struct route *route, const json_t *credential, struct error *err)
+int route_take_credential(struct route *route, const json_t *given, struct error *err)
 {
-	auto_arena struct arena arena = { 0 };
-	size_t index;
-	json_t *secret;
-	json_decref(route->credential);
-	route->credential = json_deep_copy(credential);
-	json_array_foreach(json_object_get(credential, "secrets"), index, secret)
-		secrets_learn(&broker.secrets, json_string_value(secret));
-	if (is_kind(route, "profile") && !route->token) {
-		json_int_t ends_at = json_integer_value(json_object_get(credential, "expires_at"));
-		set_token(route, json_get_text(credential, "access_token"),
-			  ends_at ? ends_at * 1000 : INT64_MAX);
-	}
-	return json_object_get(credential, "key") && !google_token_request(&arena, credential, err)
-		       ? -1
-		       : 0;
+	auto_arena struct arena older = route->credential_arena;
+	struct credential *credential = &route->credential;
+	const char *known_token = credential->oauth.access_token;
+	route->credential_arena = (struct arena){ 0 };
+	json_to_struct(&route->credential_arena, credential_members, given, credential);
+	vec_each(secret, &credential->secrets)
+		secrets_learn(&broker.secrets, *secret);
+	const char *stored = credential->oauth.access_token;
+	int64_t ends_at = credential->oauth.expires_at;
+	/* Another program may have refreshed the profile, which used up our refresh token. */
+	route->was_refreshed_outside = stored && known_token && route->token &&
+				       !text_equal(stored, known_token) &&
+				       !text_equal(stored, route->token);
+	if (stored && (!route->token || route->was_refreshed_outside))
+		set_token(route, stored, ends_at ? ends_at * 1000 : INT64_MAX);
+	return credential->google.key && !google_token_request(&older, credential, err) ? -1 : 0;
 }
 
 bool route_has_token(const struct route *route)
@@ -132,7 +128,7 @@ static void end_renewal(struct route *route, json_t *saved, const char *error)
 	else if (error)
 		broker_give_up(
 			arena_printf(&arena, "the model's credential gives no token: %s", error));
-	else if (is_kind(route, "google"))
+	else if (route->credential.about.kind == CREDENTIAL_GOOGLE)
 		google_check_permissions(route);
 	else
 		broker_end_launch_step();
@@ -143,13 +139,13 @@ static const char *issuer_of(struct arena *arena, const struct route *route)
 {
 	return arena_printf(arena, "%s%s",
 			    authority_format(&route->server.host, route->server.port).text,
-			    route->base);
+			    route->config.base);
 }
 
 void route_take_token(struct route *route, const json_t *answer, const char *error)
 {
 	auto_arena struct arena arena = { 0 };
-	const json_t *grant = json_object_get(route->credential, "grant");
+	const char *grant = route->credential.oauth.grant;
 	const char *token = json_get_text(answer, "access_token"),
 		   *refresh = json_get_text(answer, "refresh_token");
 	double life = json_number_value(json_object_get(answer, "expires_in"));
@@ -176,8 +172,8 @@ void route_take_token(struct route *route, const json_t *answer, const char *err
 static void ask_for_token(struct route *route)
 {
 	auto_arena struct arena arena = { 0 };
-	const json_t *grant = json_object_get(route->credential, "grant");
-	if (is_kind(route, "google")) {
+	const char *grant = route->credential.oauth.grant;
+	if (route->credential.about.kind == CREDENTIAL_GOOGLE) {
 		google_ask_for_token(route);
 		return;
 	}
@@ -186,14 +182,11 @@ static void ask_for_token(struct route *route)
 			    "the token has run out, and there is no refresh token; log in again");
 		return;
 	}
-	auto_free char *body = must_have(json_dumps(grant, JSON_COMPACT));
-	struct exchange *exchange = exchange_begin(
-		route, &route->server, arena_printf(&arena, "%s" OAUTH_PATH, route->base), body,
-		"application/json", route_take_token);
-	transfer_add_header(&exchange->transfer, "anthropic-beta",
-			    is_kind(route, "federation")
-				    ? "oauth-2025-04-20,oidc-federation-2026-04-01"
-				    : "oauth-2025-04-20");
+	const char *path =
+		arena_printf(&arena, "%s%s", route->config.base, route->credential.oauth.path);
+	struct exchange *exchange = exchange_begin(route, &route->server, path, grant,
+						   "application/json", route_take_token);
+	transfer_add_headers(&exchange->transfer, &route->credential.oauth.headers);
 	transfer_start(&exchange->transfer);
 }
 
@@ -222,8 +215,8 @@ static bool take_shared_token(struct route *route, const json_t *entries)
 	size_t index;
 	json_t *entry;
 	json_array_foreach(entries, index, entry) {
-		json_auto_t *tokens = tokens_open(json_object_get(route->credential, "grant"),
-						  json_get_text(entry, "sealed"));
+		json_auto_t *tokens =
+			tokens_open(route->credential.oauth.grant, json_get_text(entry, "sealed"));
 		const char *token = json_get_text(tokens, "access_token");
 		if (!text_equal(json_get_text(tokens, "issuer"), issuer_of(&arena, route)))
 			continue;
@@ -240,26 +233,18 @@ void route_handle_credential(struct route *route, const json_t *message)
 {
 	struct error err;
 	const json_t *credential = json_object_get(message, "credential");
-	const char *stored = json_get_text(credential, "access_token");
 	if (json_object_get(message, "busy")) {
 		event_base_once(broker.base, -1, EV_TIMEOUT, ask_supervisor, route,
 				&(struct timeval){ 0, TURN_POLL_US });
 		return;
-	}
-	/* Another program may have refreshed the profile, which used up our refresh token. */
-	bool is_refreshed = *stored && route->token &&
-			    !text_equal(stored, json_get_text(route->credential, "access_token")) &&
-			    !text_equal(stored, route->token);
-	if (is_refreshed) {
-		free(route->token);
-		route->token = NULL;
 	}
 	if (json_object_get(message, "error"))
 		end_renewal(route, NULL, json_get_text(message, "error"));
 	else if (credential && route_take_credential(route, credential, &err) < 0)
 		end_renewal(route, NULL, err.text);
 	else if (!uses_tokens(route) ||
-		 ((is_refreshed || take_shared_token(route, json_object_get(message, "tokens"))) &&
+		 ((route->was_refreshed_outside ||
+		   take_shared_token(route, json_object_get(message, "tokens"))) &&
 		  route_has_token(route)))
 		end_renewal(route, NULL, NULL);
 	else

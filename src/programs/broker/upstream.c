@@ -20,7 +20,6 @@ static struct {
 	struct evdns_base *resolver;
 	struct buf system_roots;
 	X509_STORE *roots;
-	const json_t *parent; /* or NULL */
 } upstream;
 
 static void act(curl_socket_t fd, int events)
@@ -103,9 +102,9 @@ static CURLcode give_roots(CURL *easy, void *context, void *user)
 
 int upstream_prepare(struct error *err)
 {
-	const json_t *roots = json_object_get(broker.config, "roots");
-	upstream.parent = json_object_get(broker.config, "parent");
-	secrets_learn(&broker.secrets, json_get_text(upstream.parent, "password"));
+	const char *roots = broker.config.roots;
+	if (broker.config.parent.password)
+		secrets_learn(&broker.secrets, broker.config.parent.password);
 	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK ||
 	    !(upstream.multi = curl_multi_init()) ||
 	    !(upstream.resolver = evdns_base_new(broker.base, 0)) ||
@@ -114,7 +113,7 @@ int upstream_prepare(struct error *err)
 	const curl_version_info_data *curl = curl_version_info(CURLVERSION_NOW);
 	if (!curl->ssl_version || !text_starts(curl->ssl_version, "OpenSSL"))
 		return fail(err, "its libcurl must be one that is built with OpenSSL");
-	if (roots && !add_roots(upstream.roots, slice_of_text(json_string_value(roots))))
+	if (roots && !add_roots(upstream.roots, slice_of_text(roots)))
 		return fail(err, "network.ca_file holds no certificate in PEM form");
 	X509_STORE_set_flags(upstream.roots, X509_V_FLAG_PARTIAL_CHAIN);
 	if (curl->cainfo)
@@ -148,6 +147,12 @@ void transfer_add_header(struct transfer *transfer, const char *name, const char
 				     : *value ? ": "
 					      : ";",
 				     name, value ? value : "");
+}
+
+void transfer_add_headers(struct transfer *transfer, const string_list *lines)
+{
+	vec_each(line, lines)
+		transfer->headers = must_have(curl_slist_append(transfer->headers, *line));
 }
 
 /* Left alone, libcurl sends any request again if a connection that it has kept ends unanswered. */
@@ -200,18 +205,20 @@ void transfer_init(struct transfer *transfer, struct origin_server *server, cons
 /* The address that the policy gives a name, or else the host itself. */
 static struct host fixed_or_same(const struct host *host)
 {
+	const struct broker_config *config = &broker.config;
 	struct host fixed;
-	return host_parse_text(json_get_text(json_object_get(broker.config, "hosts"), host->text),
-			       &fixed)
-		       ? fixed
-		       : *host;
+	for (size_t i = 0; i < config->fixed_names.len; i++)
+		if (text_equal(config->fixed_names.at[i], host->text) &&
+		    host_parse_text(config->fixed_addresses.at[i], &fixed))
+			return fixed;
+	return *host;
 }
 
 /* A parent proxy's loopback is not this host's. */
 static bool goes_by_parent(const struct origin_server *server)
 {
 	struct host host = fixed_or_same(&server->host);
-	return upstream.parent && !host_is_localhost(&host) &&
+	return broker.config.parent.host && !host_is_localhost(&host) &&
 	       !(host.is_address && classify_address(&host.address) == ADDRESS_LOOPBACK);
 }
 
@@ -219,9 +226,8 @@ static struct host dialled_host(const struct origin_server *server, uint16_t *po
 {
 	struct host host = server->host;
 	*port = server->port;
-	if (goes_by_parent(server) &&
-	    host_parse_text(json_get_text(upstream.parent, "host"), &host))
-		*port = (uint16_t)json_integer_value(json_object_get(upstream.parent, "port"));
+	if (goes_by_parent(server) && host_parse_text(broker.config.parent.host, &host))
+		*port = (uint16_t)broker.config.parent.port;
 	return host;
 }
 
@@ -234,10 +240,8 @@ static void use_parent(struct transfer *transfer, const char *parent)
 	curl_easy_setopt(transfer->easy, CURLOPT_HTTPPROXYTUNNEL, 1L);
 	curl_easy_setopt(transfer->easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
 	curl_easy_setopt(transfer->easy, CURLOPT_CONNECT_TO, transfer->detour);
-	curl_easy_setopt(transfer->easy, CURLOPT_PROXYUSERNAME,
-			 json_string_value(json_object_get(upstream.parent, "user")));
-	curl_easy_setopt(transfer->easy, CURLOPT_PROXYPASSWORD,
-			 json_string_value(json_object_get(upstream.parent, "password")));
+	curl_easy_setopt(transfer->easy, CURLOPT_PROXYUSERNAME, broker.config.parent.user);
+	curl_easy_setopt(transfer->easy, CURLOPT_PROXYPASSWORD, broker.config.parent.password);
 }
 
 static void dial(struct transfer *transfer)

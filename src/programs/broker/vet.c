@@ -89,11 +89,8 @@ static bool member_is_exactly(const json_t *object, const char *name, const char
 
 int vet_require(const struct vetting *vetting, const char *word, struct error *err)
 {
-	size_t index;
-	json_t *granted;
-	json_array_foreach(vetting->hosted_tools, index, granted)
-		if (text_equal(json_string_value(granted), word))
-			return 0;
+	if (list_has(&vetting->hosted_tools, word))
+		return 0;
 	return fail(err,
 		    "the call asks the provider to act itself, or to use what the account holds "
 		    "(%s), which is a way out of the sandbox; model.hosted_tools can grant it",
@@ -288,8 +285,8 @@ static bool is_data(const struct vet *vet, const json_t *parent, const char *key
 		return true;
 	if (depth < LEAST_DATA_DEPTH)
 		return text_equal(key, "schema") && text_equal(type, "json_schema");
-	if (text_equal(key, "json"))
-		return vet->rules->provider == PROVIDER_BEDROCK;
+	if (vet->rules->provider->data_key && text_equal(key, vet->rules->provider->data_key))
+		return true;
 	if (text_equal(key, "input"))
 		return !vet->inference->is_openai &&
 		       (text_ends(type, "tool_use") || json_object_get(parent, "toolUseId"));

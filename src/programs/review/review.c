@@ -2,6 +2,7 @@
 
 #include "agent/suspicion.h"
 #include "base/text.h"
+#include "providers/provider.h"
 #include "record/result.h"
 
 #define ADVICE \
@@ -130,7 +131,7 @@ static void examine_event(struct reviewer *reviewer, const json_t *start, const 
 	bool is_direct =
 		text_equal(kind, "net.direct") || text_equal(json_get_text(event, "via"), "dns");
 	bool is_routine = json_integer_value(json_object_get(event, "status")) == 429 ||
-			  text_starts(path, "/inference-profiles");
+			  is_startup_probe(path);
 	if (is_direct || text_equal(kind, "net.deny"))
 		add_finding(reviewer, is_direct ? FINDING_CONNECTION : "unlisted-host", event,
 			    arena_printf(&arena, "%s: %s", json_get_text(event, "target"), reason),

@@ -1,9 +1,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "programs/verify/dry_run.h"
-#include "wire/broker.h"
+#include "providers/provider.h"
 
-#define VERTEX_PLACE "projects/decoy/locations/global"
 enum {
 	STAGE_TIMEOUT_MS = 120000
 };
@@ -140,29 +139,26 @@ struct policy decoy_policy(const struct dry_run *run, enum stage stage)
 
 credential_list decoy_credentials(const struct dry_run *run, const struct policy *policy)
 {
-	bool is_vertex = policy->model.provider == PROVIDER_VERTEX;
-	struct credential_description made_up = { .kind = CREDENTIAL_HEADER,
-						  .host = "",
-						  .region = is_vertex ? "global" : "us-east-1",
-						  .project = "decoy",
-						  .place = is_vertex ? VERTEX_PLACE : "",
-						  .decoy = run->decoys.credential };
+	const struct provider *provider = provider_of(policy);
+	struct credential_description made_up =
+		provider ? provider->example : (struct credential_description){ 0 };
 	credential_list credentials = { 0 };
+	made_up.kind = CREDENTIAL_HEADER;
+	made_up.decoy = run->decoys.credential;
 	while (policy_has_broker(policy) && credentials.len <= policy->services.len)
 		vec_push(run->arena, &credentials, made_up);
 	return credentials;
 }
 
-static const char *inference_path(struct arena *arena, int provider, const char *model)
+/* Without a provider no probe uses it, so any will do. */
+static const char *inference_path(struct arena *arena, int index, const char *model)
 {
-	return provider == PROVIDER_BEDROCK ? arena_printf(arena, "/model/%s/invoke", model)
-	       : provider == PROVIDER_VERTEX
-		       ? arena_printf(arena,
-				      "/v1/" VERTEX_PLACE
-				      "/publishers/anthropic/models/%s:rawPredict",
-				      model)
-	       : provider == PROVIDER_OPENAI ? "/v1/chat/completions"
-					     : "/v1/messages";
+	const struct provider *provider = providers[index == PROVIDER_NONE ? 0 : index];
+	const struct endpoint *turn = provider->endpoints;
+	while (turn->kind != ENDPOINT_TURN && turn->kind != ENDPOINT_CHAT)
+		turn++;
+	const char *start = provider_expand(arena, turn->start, &provider->example);
+	return turn->end ? arena_printf(arena, "%s%s%s", start, model, turn->end) : start;
 }
 
 void name_model_paths(struct decoys *decoys, int provider)

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "programs/verify/dry_run.h"
 #include "programs/verify/escape.h"
+#include "providers/provider.h"
 
 /* A target that is no host is the operator's own words. */
 static int check_in_scope(struct arena *arena, const struct policy *policy,
@@ -48,14 +49,14 @@ static int check_scope(struct arena *arena, const struct policy *policy, struct 
 static int check_agent(const struct policy *policy, struct error *err)
 {
 	const struct agent_policy *agent = &policy->agent;
-	int provider = policy->model.provider;
+	const struct provider *provider = provider_of(policy);
 	if (agent->kind == AGENT_COMMAND && agent->is_ruled)
 		return fail(err, "the policy has rules on commands, and an agent of the kind "
 				 "`command` cannot be made to put its commands to them; remove "
 				 "`commands` and the built-in capabilities, or use `services`, "
 				 "whose rules hold for any program");
 	if (agent->kind != AGENT_COMMAND &&
-	    (provider == PROVIDER_NONE || provider == PROVIDER_OPENAI))
+	    (!provider || !provider_has_api(provider, API_ANTHROPIC)))
 		return fail(err, "Claude Code needs model.provider to be anthropic, bedrock or "
 				 "vertex; for another agent, set agent.kind to command");
 	if (policy->commands.on_failure == FAILURE_STOP)

@@ -1,0 +1,90 @@
+/* Matches a call to one of its provider's endpoints. Nothing else on that host can be reached. */
+#include "base/text.h"
+#include "programs/broker/parsers.h"
+
+enum {
+	LONGEST_MODEL = 2048
+};
+
+/* The path as it is sent must have the same shape, so that only the model's id holds an escape. */
+static const char *model_between(struct arena *arena, const struct provider *provider,
+				 const char *start, const char *end,
+				 const struct target_parts *target)
+{
+	size_t around = strlen(start) + strlen(end);
+	if (strlen(target->decoded) <= around || !text_starts(target->path, start) ||
+	    !text_ends(target->path, end) ||
+	    memchr(target->path + strlen(start), '/', strlen(target->path) - around))
+		return NULL;
+	const char *model =
+		with_slashes_decoded(arena, arena_strndup(arena, target->decoded + strlen(start),
+							  strlen(target->decoded) - around));
+	const char *letters = provider->takes_arns && text_starts(model, "arn:")
+				      ? ALPHANUMERIC ".-_:/"
+				      : provider->model_letters;
+	return strlen(model) <= LONGEST_MODEL && text_only(model, letters) && !strstr(model, "//")
+		       ? model
+		       : NULL;
+}
+
+static int check_query(struct arena *arena, enum endpoint_kind kind, const char *query,
+		       struct error *err)
+{
+	if (!query || text_equal(query, "beta=true") || text_equal(query, "alt=sse"))
+		return 0;
+	if (kind != ENDPOINT_LISTING)
+		return fail(err, "a model call can have no query but beta=true or alt=sse");
+	for (char *rest = arena_strdup(arena, query), *pair; (pair = strsep(&rest, "&"));)
+		if (!is_word_of(strsep(&pair, "=[%"),
+				"beta limit after after_id before_id lifecycle client_version"))
+			return fail(err,
+				    "a list of models can have no query but that for its pages");
+	return 0;
+}
+
+int provider_admit(struct arena *arena, const struct provider *provider, const char *place,
+		   const char *method, const struct target_parts *target,
+		   struct inference *inference, struct error *err)
+{
+	const struct credential_description credential = { .place = place };
+	const char *prefix = provider->second_host.prefix;
+	bool is_second = prefix && text_starts(target->path, arena_printf(arena, "%s/", prefix));
+	for (const struct endpoint *endpoint = provider->endpoints; endpoint->start; endpoint++) {
+		enum endpoint_kind kind = endpoint->kind;
+		if ((is_second && endpoint->end) ||
+		    !text_equal(method, kind == ENDPOINT_LISTING ? "GET" : "POST"))
+			continue;
+		const char *start =
+			arena_printf(arena, "%s%s", is_second ? prefix : "",
+				     provider_expand(arena, endpoint->start, &credential));
+		const char *model =
+			endpoint->end ? model_between(arena, provider, start, endpoint->end, target)
+				      : NULL;
+		if (endpoint->end ? !model : !text_equal(target->path, start))
+			continue;
+		*inference = (struct inference){
+			.model = model,
+			.is_turn = kind != ENDPOINT_COUNTING && kind != ENDPOINT_LISTING,
+			.has_no_output = kind == ENDPOINT_EMBEDDING,
+			.is_listing = kind == ENDPOINT_LISTING,
+			.is_openai = endpoint->api == API_OPENAI,
+			.is_chat = kind == ENDPOINT_CHAT,
+			.is_for_second_host = is_second,
+		};
+		return check_query(arena, kind, target->query, err);
+	}
+	return fail(err, "%s %.200s is not an inference call; cordon forwards only those to %s%s%s",
+		    method, target->path, provider->name, place ? " in " : "", place ? place : "");
+}
+
+json_t *refusal_body(int status, const char *message)
+{
+	const char *type = status == 429   ? "rate_limit_error"
+			   : status >= 500 ? "api_error"
+			   : status == 403 ? "permission_error"
+					   : "invalid_request_error";
+	json_t *text = json_text(message);
+	/* Bedrock's clients read the outer message, and the others the inner one. */
+	return json_pack("{sssOs{ssso}}", "type", "error", "message", text, "error", "type", type,
+			 "message", text);
+}

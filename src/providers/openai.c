@@ -1,0 +1,44 @@
+/* OpenAI, and the servers that copy its API. */
+#include "base/text.h"
+#include "providers/provider.h"
+
+#define HOST "api.openai.com"
+
+static int find(struct search *search, struct credential *credential)
+{
+	credential->about.host = HOST;
+	if (!variable("OPENAI_API_KEY"))
+		return fail(search->err, "there is no credential; set OPENAI_API_KEY");
+	if (header_from_variable(search, credential, "Authorization", "Bearer ", "OPENAI_API_KEY") <
+		    0 ||
+	    add_more_header(search, credential, "OpenAI-Organization", variable("OPENAI_ORG_ID")) <
+		    0)
+		return -1;
+	return add_more_header(search, credential, "OpenAI-Project", variable("OPENAI_PROJECT_ID"));
+}
+
+static const struct placeholder variables[] = { { "OPENAI_BASE_URL", "$url/v1" },
+						{ "OPENAI_API_KEY", PLACEHOLDER },
+						{ 0 } };
+
+static const struct endpoint endpoints[] = {
+	{ "/v1/chat/completions", NULL, ENDPOINT_CHAT, API_OPENAI },
+	{ "/v1/completions", NULL, ENDPOINT_CHAT, API_OPENAI },
+	{ "/v1/responses", NULL, ENDPOINT_TURN, API_OPENAI },
+	{ "/v1/responses/compact", NULL, ENDPOINT_TURN, API_OPENAI },
+	{ "/v1/responses/input_tokens", NULL, ENDPOINT_COUNTING, API_OPENAI },
+	{ "/v1/embeddings", NULL, ENDPOINT_EMBEDDING, API_OPENAI },
+	{ "/v1/models", NULL, ENDPOINT_LISTING, API_OPENAI },
+	{ "/v1/models/", "", ENDPOINT_LISTING, API_OPENAI },
+	{ 0 }
+};
+
+const struct provider openai_provider = {
+	.name = "openai",
+	.find = find,
+	.example = { .host = HOST },
+	.variables = variables,
+	.endpoints = endpoints,
+	.model_letters = ALPHANUMERIC ".-_:",
+	.account_headers = (const char *const[]){ "openai-organization", "openai-project", NULL },
+};

@@ -1,0 +1,50 @@
+#include "providers/provider.h"
+
+#include "base/text.h"
+
+#define ADDRESS_OF(name) &name##_provider,
+const struct provider *const providers[] = { PROVIDERS(ADDRESS_OF) NULL };
+
+const struct provider *provider_of(const struct policy *policy)
+{
+	return policy->model.provider == PROVIDER_NONE ? NULL : providers[policy->model.provider];
+}
+
+const char *provider_expand(struct arena *arena, const char *template,
+			    const struct credential_description *credential)
+{
+	auto_buf struct buf out = { 0 };
+	if (!strchr(template, '$'))
+		return template;
+	const struct placeholder words[] = {
+		{ "$url", arena_printf(arena, "http://127.0.0.1:%d", MODEL_PORT) },
+		{ "$region", credential->region },
+		{ "$project", credential->project },
+		{ "$place", credential->place },
+	};
+	while (*template) {
+		const struct placeholder *found = NULL;
+		array_each(word, words)
+			if (word->value && text_starts(template, word->name))
+				found = word;
+		buf_add(&out, found ? found->value : template, found ? strlen(found->value) : 1);
+		template += found ? strlen(found->name) : 1;
+	}
+	return arena_strdup(arena, buf_text(&out));
+}
+
+bool provider_has_api(const struct provider *provider, enum api api)
+{
+	for (const struct endpoint *endpoint = provider->endpoints; endpoint->start; endpoint++)
+		if (endpoint->api == api)
+			return true;
+	return false;
+}
+
+bool is_startup_probe(const char *path)
+{
+	for (const struct provider *const *each = providers; *each; each++)
+		if ((*each)->startup_probe && text_starts(path, (*each)->startup_probe))
+			return true;
+	return false;
+}
