@@ -19,13 +19,15 @@ static bool names_program(const struct git_setting *setting)
 	       (text_equal(setting->key, "core.fsmonitor") && strchr(setting->value, '/'));
 }
 
-void scan_operator_settings(struct scan *scan)
+int read_operator_programs(struct arena *arena, git_settings *settings, struct error *err)
 {
 	static const char *const names[] = { "hookspath", "fsmonitor", NULL };
-	git_settings settings = { 0 };
-	scan->has_git_failed |=
-		git_config_read_operator(scan->arena, names, &settings, &scan->git_failure) < 0;
-	vec_each(setting, &settings) {
+	return git_config_read_operator(arena, names, settings, err);
+}
+
+void scan_operator_settings(struct scan *scan)
+{
+	vec_each(setting, &scan->operator_settings) {
 		if (!names_program(setting))
 			continue;
 		if (setting->value[0] == '/' || text_starts(setting->value, "~/"))

@@ -1,6 +1,7 @@
 /* The state that the parts of plan_make share. Paths here are the host's. */
 #pragma once
 
+#include "workspace/git/config.h"
 #include "workspace/git/index.h"
 #include "workspace/scan/forbidden.h"
 #include "workspace/scan/plan.h"
@@ -40,6 +41,7 @@ struct scan {
 	struct plan *plan;
 	struct forbidden forbidden;
 	struct survey survey;
+	git_settings operator_settings;
 	VEC(struct guard) guards; /* by host path, for every share that shows the file */
 	VEC(struct hard_link) hard_links;
 	VEC(struct hidden_folder) hidden_folders;
@@ -59,6 +61,8 @@ static inline bool is_staged(const struct scan *scan, const struct granted_root 
 	return root->is_workspace && scan->plan->policy->workspace.mode == WORKSPACE_STAGED;
 }
 
+/* The operator's git settings, or at least those that name a program. */
+int read_operator_programs(struct arena *arena, git_settings *settings, struct error *err);
 /* Protects what the operator's own git settings run. Call it before the walks. */
 void scan_operator_settings(struct scan *scan);
 int scan_root(struct scan *scan, const struct granted_root *root, const struct share *share,
