@@ -50,12 +50,15 @@ INCLUDES = {
     "programs/broker": "base wire confine providers credentials programs/egress",
     "programs/nomad": "base",
     "programs/image": "base confine rootfs workspace sandbox client cli",
-    "programs/parser": "base wire confine rules",
+    "programs/parser": "base wire confine rules workspace",
 }
 
 # Real recursion: the files of each call cycle that is allowed, and why.
 RECURSION = {
-    "rules/shell.c rules/shell_word.c": "a word can hold a command substitution",
+    "programs/parser/shell.c programs/parser/shell_word.c": "a word can hold a substitution",
+    "rules/evaluate.c rules/git.c rules/interpreters.c rules/shell_call.c rules/wrappers.c": (
+        "a shell, a wrapper, a git alias and `python -m` start commands, which are checked in turn"
+    ),
 }
 
 # The files and folders outside src/runtime that may name a runtime in code, and why.

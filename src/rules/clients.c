@@ -5,19 +5,16 @@
 #define MAILERS "mail mailx s-nail sendmail msmtp ssmtp mutt neomutt swaks"
 #define DATABASES \
 	"psql pg_restore createdb dropdb dropuser mysql mariadb mysqladmin mysqlimport mongo " \
-	"mongosh " \
-	"mongorestore mongoimport redis-cli valkey-cli sqlcmd sqlplus cqlsh clickhouse-client"
+	"mongosh mongorestore mongoimport redis-cli valkey-cli sqlcmd sqlplus cqlsh " \
+	"clickhouse-client"
 #define READ_VERBS \
-	"get get-* list list-* ls describe describe-* show view status logs log diff top explain " \
-	"version " \
-	"help whoami plan validate fmt init output template lint search history cat checks " \
-	"api-resources " \
-	"cluster-info current-context"
+	"get get-* list list-* ls describe describe-* show view status logs log diff top " \
+	"explain version help whoami plan validate fmt init output template lint search history " \
+	"cat checks api-resources cluster-info current-context"
 #define DELETE_VERBS "delete delete-* destroy -destroy terminate-* rm rb uninstall purge"
 #define WRITE_VERBS \
-	DELETE_VERBS " create create-* update update-* put-* set add add-* remove remove-* apply " \
-		     "deploy start " \
-		     "stop restart reset cp mv sync run exec ssh import"
+	"create create-* update update-* put-* set add add-* remove remove-* apply deploy " \
+	"start stop restart reset cp mv sync run exec ssh import " DELETE_VERBS
 
 static const struct publisher {
 	const char *names, *verbs;
@@ -39,7 +36,7 @@ static const struct publisher {
 
 static const struct cloud {
 	const char *names;
-	size_t verb_within; /* so many words that are no options */
+	size_t verb_within; /* the verb is among the first that many operands */
 	const char *scope;  /* the options that name what it acts on */
 } clouds[] = {
 	{ "kubectl oc helm", 1, "--context --kube-context" },
@@ -195,7 +192,7 @@ bool classify_client(struct evaluation *evaluation, const struct call *call)
 				    value_of(evaluation->arena, words,
 					     "--registry --repository --repository-url", name),
 				    "publishing");
-		/* Once the verb is plain, later words cannot make it publish. */
+		/* Once the verb is known, later words cannot make it publish. */
 		return words->len > 1 && (words->at[1].unknown || words->at[1].text[0] == '-');
 	}
 	return false;

@@ -56,7 +56,7 @@ struct required_capability required_by(struct arena *arena, const struct policy 
 	const char *ground = NULL;
 	const char *covering =
 		named && !target.unknown ? capability_covering(policy, named, target.text) : NULL;
-	if (named && named->grant.until && named->grant.until <= wall_clock_ms())
+	if (named && grant_has_expired(&named->grant))
 		ground = arena_printf(arena, "capabilities.%s ran out (until: %s)", capability,
 				      format_moment(named->grant.until).text);
 	else if (named && named->has_targets && !covering)

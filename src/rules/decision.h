@@ -4,6 +4,11 @@
 #include "policy/policy.h"
 #include "rules/words.h"
 
+static inline bool grant_has_expired(const struct grant *grant)
+{
+	return grant->until && grant->until <= wall_clock_ms();
+}
+
 /* What a request needs of one capability. */
 struct required_capability {
 	const char *capability; /* "command" when a rule or commands.default names none */
@@ -16,15 +21,14 @@ struct required_capability {
 
 struct decision {
 	enum verdict verdict; /* the strictest of its required capabilities */
-	VEC(struct required_capability)
-	required;            /* strictest first; may be empty when it is allowed */
+	/* Strictest first. It may be empty when the request is allowed. */
+	VEC(struct required_capability) required;
 	const char *why;     /* never NULL */
 	const char *program; /* what to execute, as a path inside; NULL if there is none */
 	string_list scripts; /* files that it would run and that the sandbox can change */
 };
 
-/* Keeps the order of the required capabilities, and the decision's verdict and reason, up to date.
- */
+/* Keeps the list in order, and the verdict and reason up to date. */
 void decision_add(struct arena *arena, struct decision *decision,
 		  struct required_capability required);
 /* Turns one of its required capabilities, and so the decision, into a denial. */

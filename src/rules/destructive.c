@@ -60,8 +60,8 @@ static void classify_dd(struct evaluation *evaluation, const struct call *call)
 			add_path(evaluation, call, (struct word){ word->text + 3, word->unknown },
 				 "dd of=");
 		if (text_starts(word->text, "if="))
-			handle_read(evaluation, &call->setting,
-				    (struct word){ word->text + 3, word->unknown });
+			check_read(evaluation, &call->setting,
+				   (struct word){ word->text + 3, word->unknown });
 	}
 }
 

@@ -2,26 +2,6 @@
 #include "base/text.h"
 #include "rules/builtin.h"
 
-void handle_default(struct evaluation *evaluation, const char *target, const char *cause)
-{
-	enum verdict verdict = (enum verdict)evaluation->policy->commands.fallback;
-	if (verdict == VERDICT_ALLOW)
-		return;
-	const char *why =
-		evaluation->policy->workspace.is_read_only
-			? "each step of set-up asks, unless the build has --yes"
-			: arena_printf(evaluation->arena, "%s, and commands.default is %s", cause,
-				       verdict_names[verdict]);
-	add_required(evaluation, (struct required_capability){ CAPABILITY_COMMAND, target,
-							       .verdict = verdict, .why = why });
-}
-
-void handle_unseen(struct evaluation *evaluation, const struct call *call, const char *cause)
-{
-	if (!call->is_settled)
-		add_opaque(evaluation, call->words.at[0].text, cause);
-}
-
 static void apply_builtin_rules(struct evaluation *evaluation, const struct call *call)
 {
 	bool arguments_matter = classify_git(evaluation, call);
@@ -30,7 +10,7 @@ static void apply_builtin_rules(struct evaluation *evaluation, const struct call
 	arguments_matter |= classify_client(evaluation, call);
 	classify_reader(evaluation, call);
 	if (arguments_matter && words_have_unknown(&call->words))
-		handle_unseen(evaluation, call, "its arguments are known only when it runs");
+		add_unseen(evaluation, call, "its arguments are known only when it runs");
 }
 
 static enum sight see_through(struct evaluation *evaluation, const struct call *call)
@@ -46,9 +26,9 @@ static enum sight see_through(struct evaluation *evaluation, const struct call *
 	if (call->is_named || call->is_module)
 		return sight;
 	if (program->path && program->changeable && is_script(evaluation, program))
-		handle_unseen(evaluation, call, "it is a script that the sandbox can change");
+		add_unseen(evaluation, call, "it is a script that the sandbox can change");
 	if (!program->path && call->setting.depth && strchr(name, '/'))
-		handle_unseen(evaluation, call, "its program cannot be found yet");
+		add_unseen(evaluation, call, "its program cannot be found yet");
 	return sight;
 }
 
@@ -66,7 +46,7 @@ static const char *explain_no_match(struct evaluation *evaluation, const struct 
 	return "no rule allows it";
 }
 
-static void handle_call(struct evaluation *evaluation, struct call *call)
+static void check_call(struct evaluation *evaluation, struct call *call)
 {
 	const char *name = call->words.at[0].text;
 	if (++evaluation->calls > MAX_CALLS)
@@ -90,24 +70,24 @@ static void handle_call(struct evaluation *evaluation, struct call *call)
 	apply_rules(evaluation, call);
 	if (evaluation->builtin && !call->is_settled)
 		apply_builtin_rules(evaluation, call);
-	bool is_only_a_way_in =
+	bool is_pure_wrapper =
 		see_through(evaluation, call) == SIGHT_WHOLE && !call->program.changeable;
-	if (!call->is_settled && !call->is_module && !is_only_a_way_in)
-		handle_default(evaluation, name, explain_no_match(evaluation, call));
+	if (!call->is_settled && !call->is_module && !is_pure_wrapper)
+		add_default(evaluation, name, explain_no_match(evaluation, call));
 }
 
-void handle_command(struct evaluation *evaluation, word_list words, struct setting setting)
+void check_command(struct evaluation *evaluation, word_list words, struct setting setting)
 {
 	setting.depth++;
 	if (words.len)
-		handle_call(evaluation, &(struct call){ .words = words, .setting = setting });
+		check_call(evaluation, &(struct call){ .words = words, .setting = setting });
 }
 
-void handle_module(struct evaluation *evaluation, word_list words, struct setting setting)
+void check_module(struct evaluation *evaluation, word_list words, struct setting setting)
 {
 	setting.depth++;
-	handle_call(evaluation,
-		    &(struct call){ .words = words, .setting = setting, .is_module = true });
+	check_call(evaluation,
+		   &(struct call){ .words = words, .setting = setting, .is_module = true });
 }
 
 bool policy_rules_on_run(const struct policy *policy)
@@ -142,8 +122,8 @@ struct decision evaluate_command(struct arena *arena, const struct policy *polic
 		vec_push(arena, &call.words, (struct word){ request->argv.at[i] });
 	evaluation.home = value_of(&request->env, "HOME=", SANDBOX_HOME);
 	vec_each(variable, &request->added_env)
-		handle_variable(&evaluation, &call.setting, (struct word){ *variable });
-	handle_call(&evaluation, &call);
+		check_variable(&evaluation, &call.setting, (struct word){ *variable });
+	check_call(&evaluation, &call);
 	evaluation.decision.program = call.program.path;
 	if (evaluation.decision.verdict == VERDICT_ASK)
 		refuse_unreadable_scripts(&evaluation);
@@ -161,7 +141,7 @@ struct decision evaluate_read(struct arena *arena, const struct policy *policy,
 					 &request,
 					 .decision.why = "no rule marks it as a secret",
 					 .builtin = policy->commands.builtin };
-	handle_read(&evaluation, &(struct setting){ .cwd = "/" }, (struct word){ path });
+	check_read(&evaluation, &(struct setting){ .cwd = "/" }, (struct word){ path });
 	return evaluation.decision;
 }
 

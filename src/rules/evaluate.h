@@ -24,6 +24,6 @@ struct decision evaluate_unknown_host(struct arena *arena, const struct policy *
 				      const char *target);
 /* Whether any connection can be put to a person. */
 bool policy_asks_about_hosts(const struct policy *policy);
-/* Differs when the program, a demand or the content of a script does. */
+/* Differs when the program, a required capability or the content of a script does. */
 const char *decision_fingerprint(struct arena *arena, const struct inside *inside,
 				 const struct decision *decision);

@@ -51,6 +51,20 @@ void add_builtin(struct evaluation *evaluation, const char *capability, struct w
 						      "the built-in rule for %s matches", rule)));
 }
 
+void add_default(struct evaluation *evaluation, const char *target, const char *cause)
+{
+	enum verdict verdict = (enum verdict)evaluation->policy->commands.fallback;
+	if (verdict == VERDICT_ALLOW)
+		return;
+	const char *why =
+		evaluation->policy->workspace.is_read_only
+			? "each step of set-up asks, unless the build has --yes"
+			: arena_printf(evaluation->arena, "%s, and commands.default is %s", cause,
+				       verdict_names[verdict]);
+	add_required(evaluation, (struct required_capability){ CAPABILITY_COMMAND, target,
+							       .verdict = verdict, .why = why });
+}
+
 void add_opaque(struct evaluation *evaluation, const char *target, const char *cause)
 {
 	if (evaluation->gave_up)
@@ -60,7 +74,18 @@ void add_opaque(struct evaluation *evaluation, const char *target, const char *c
 			     required_by(evaluation->arena, evaluation->policy, CAPABILITY_OPAQUE,
 					 (struct word){ target }, NULL, cause));
 	else
-		handle_default(evaluation, target, cause);
+		add_default(evaluation, target, cause);
+}
+
+void add_opaque_call(struct evaluation *evaluation, const struct call *call, const char *cause)
+{
+	add_opaque(evaluation, call->words.at[0].text, cause);
+}
+
+void add_unseen(struct evaluation *evaluation, const struct call *call, const char *cause)
+{
+	if (!call->is_settled)
+		add_opaque_call(evaluation, call, cause);
 }
 
 struct destination follow(struct evaluation *evaluation, const char *cwd, const char *path)

@@ -43,7 +43,7 @@ struct setting {
 	const char *cwd, *search_path;
 	bool cwd_is_guess;
 	bool repeats;        /* it runs an unknown number of times */
-	bool is_supplied;    /* find or xargs gives it arguments */
+	bool is_supplied;    /* find or xargs supplies its arguments */
 	bool git_redirected; /* a remote's name may stand for another place */
 	size_t depth;
 };
@@ -62,22 +62,26 @@ struct call {
 enum sight {
 	SIGHT_NONE,
 	SIGHT_PART,
-	SIGHT_WHOLE /* it only starts commands, which have been heard */
+	SIGHT_WHOLE /* it only starts commands, which have been checked */
 };
 
 /* evaluate.c */
-void handle_command(struct evaluation *evaluation, word_list words, struct setting setting);
+void check_command(struct evaluation *evaluation, word_list words, struct setting setting);
 /* For a program that is known only by name. Rules can restrict it, and no default applies. */
-void handle_module(struct evaluation *evaluation, word_list words, struct setting setting);
-/* Makes the call opaque, unless the operator's rule for it has settled that. */
-void handle_unseen(struct evaluation *evaluation, const struct call *call, const char *cause);
-void handle_default(struct evaluation *evaluation, const char *target, const char *cause);
+void check_module(struct evaluation *evaluation, word_list words, struct setting setting);
 
 /* evaluation.c */
 void add_required(struct evaluation *evaluation, struct required_capability required);
 void add_builtin(struct evaluation *evaluation, const char *capability, struct word target,
 		 const char *rule);
+/* Applies commands.default. */
+void add_default(struct evaluation *evaluation, const char *target, const char *cause);
+/* For what can run commands that cordon cannot see. */
 void add_opaque(struct evaluation *evaluation, const char *target, const char *cause);
+/* The same, with the call's program for the target. */
+void add_opaque_call(struct evaluation *evaluation, const struct call *call, const char *cause);
+/* The same, unless one of the operator's rules matched the call exactly. */
+void add_unseen(struct evaluation *evaluation, const struct call *call, const char *cause);
 /* Notes a file that would be run, if the sandbox can change it. Returns whether it exists. */
 bool add_script(struct evaluation *evaluation, const struct setting *setting, const char *path,
 		bool even_if_missing);
@@ -103,18 +107,17 @@ void apply_rules(struct evaluation *evaluation, struct call *call);
 void refuse_unreadable_scripts(struct evaluation *evaluation);
 
 /* sensitive.c */
-void handle_read(struct evaluation *evaluation, const struct setting *setting, struct word path);
+void check_read(struct evaluation *evaluation, const struct setting *setting, struct word path);
 
-/* Each of these hears the commands that the call would start. */
+/* Each of these checks the commands that the call would start. */
 enum sight see_through_wrapper(struct evaluation *evaluation, const struct call *call);
 enum sight see_through_shell(struct evaluation *evaluation, const struct call *call);
 enum sight see_interpreter(struct evaluation *evaluation, const struct call *call);
 void see_through_git(struct evaluation *evaluation, const struct call *call);
-void handle_line(struct evaluation *evaluation, const struct call *shell, const char *text,
-		 struct setting setting);
+void check_line(struct evaluation *evaluation, const struct call *shell, const char *text,
+		struct setting setting);
 
 /* Leaves the subcommand as the second word. */
 void strip_git_options(struct evaluation *evaluation, struct call *call);
 /* For NAME=VALUE. */
-void handle_variable(struct evaluation *evaluation, struct setting *setting,
-		     struct word assignment);
+void check_variable(struct evaluation *evaluation, struct setting *setting, struct word assignment);

@@ -1,5 +1,4 @@
-/* Ties an approval to the program, the required capabilities and the scripts that a person was
- * shown. */
+/* Ties an approval to the program, capabilities and scripts that a person was shown. */
 #include <sodium.h>
 
 #include "base/text.h"

@@ -12,21 +12,16 @@
 /* An alias cannot take one of these names. */
 #define SUBCOMMANDS \
 	"add am annotate apply archive bisect blame branch bundle cat-file check-attr " \
-	"check-ignore " \
-	"checkout cherry cherry-pick clean clone commit commit-tree config count-objects " \
-	"describe diff " \
-	"diff-files diff-index diff-tree fetch for-each-ref format-patch fsck gc grep " \
-	"hash-object help " \
-	"init log ls-files ls-remote ls-tree merge merge-base merge-tree mv name-rev notes prune " \
-	"pull push " \
-	"range-diff read-tree rebase reflog remote repack reset restore rev-list rev-parse " \
-	"revert rm " \
-	"shortlog show show-branch show-ref sparse-checkout stash status submodule switch " \
-	"symbolic-ref " \
-	"tag update-index update-ref var version whatchanged worktree write-tree"
+	"check-ignore checkout cherry cherry-pick clean clone commit commit-tree config " \
+	"count-objects describe diff diff-files diff-index diff-tree fetch for-each-ref " \
+	"format-patch fsck gc grep hash-object help init log ls-files ls-remote ls-tree merge " \
+	"merge-base merge-tree mv name-rev notes prune pull push range-diff read-tree rebase " \
+	"reflog remote repack reset restore rev-list rev-parse revert rm shortlog show " \
+	"show-branch show-ref sparse-checkout stash status submodule switch symbolic-ref tag " \
+	"update-index update-ref var version whatchanged worktree write-tree"
 
-static void handle_setting(struct evaluation *evaluation, struct call *call, struct word setting,
-			   word_list *rest)
+static void check_git_setting(struct evaluation *evaluation, struct call *call, struct word setting,
+			      word_list *rest)
 {
 	struct arena *arena = evaluation->arena;
 	size_t len = strcspn(setting.text, "=");
@@ -34,8 +29,9 @@ static void handle_setting(struct evaluation *evaluation, struct call *call, str
 	for (char *at = key; *at; at++)
 		*at = (char)(strchr(UPPER_CASE, *at) ? *at - 'A' + 'a' : *at);
 	if (setting.unknown || !is_among(key, INERT_KEYS))
-		add_opaque(evaluation, call->words.at[0].text,
-			   arena_printf(arena, "the setting %s can change what git runs", key));
+		add_opaque_call(
+			evaluation, call,
+			arena_printf(arena, "the setting %s can change what git runs", key));
 	call->setting.git_redirected |=
 		setting.unknown || is_among(key, "remote.* url.* include* core.sshcommand");
 	if (evaluation->gave_up || !rest->len || !setting.text[len] ||
@@ -45,10 +41,10 @@ static void handle_setting(struct evaluation *evaluation, struct call *call, str
 		return;
 	const char *body = setting.text + len + 1;
 	word_list after = words_from(rest, 1);
-	handle_line(evaluation, call,
-		    arena_printf(arena, "%s%s %s", *body == '!' ? "" : "git ",
-				 body + (*body == '!'), words_joined(arena, &after)),
-		    call->setting);
+	check_line(evaluation, call,
+		   arena_printf(arena, "%s%s %s", *body == '!' ? "" : "git ", body + (*body == '!'),
+				words_joined(arena, &after)),
+		   call->setting);
 }
 
 /* Subcommands that take a command to run. */
@@ -81,9 +77,9 @@ static void see_inner_commands(struct evaluation *evaluation, const struct call 
 	if (!line)
 		return;
 	setting.repeats = setting.cwd_is_guess = true;
-	add_opaque(evaluation, call->words.at[0].text,
-		   arena_printf(evaluation->arena, "git %s is given a command to run", verb));
-	handle_line(evaluation, call, line, setting);
+	add_opaque_call(evaluation, call,
+			arena_printf(evaluation->arena, "git %s is given a command to run", verb));
+	check_line(evaluation, call, line, setting);
 }
 
 void strip_git_options(struct evaluation *evaluation, struct call *call)
@@ -100,11 +96,11 @@ void strip_git_options(struct evaluation *evaluation, struct call *call)
 		if (text_equal(flag->name, "C"))
 			change_folder(evaluation, &call->setting, flag->value);
 		if (is_among(flag->name, "c config-env"))
-			handle_setting(evaluation, call, flag->value, &arguments.operands);
+			check_git_setting(evaluation, call, flag->value, &arguments.operands);
 		else if (flag->value.unknown || text_equal(flag->name, "?") ||
 			 (text_equal(flag->name, "exec-path") && flag->value.text))
-			add_opaque(evaluation, call->words.at[0].text,
-				   "it has an option that cordon cannot follow");
+			add_opaque_call(evaluation, call,
+					"it has an option that cordon cannot follow");
 	}
 	word_list words = { 0 };
 	vec_push(arena, &words, call->words.at[0]);
@@ -121,8 +117,7 @@ void see_through_git(struct evaluation *evaluation, const struct call *call)
 	if (!called(call, "git") || call->words.len < 2)
 		return;
 	if (call->words.at[1].unknown || !is_among(call->words.at[1].text, SUBCOMMANDS))
-		handle_unseen(evaluation, call,
-			      "its subcommand may be an alias or another program");
+		add_unseen(evaluation, call, "its subcommand may be an alias or another program");
 	see_inner_commands(evaluation, call);
 }
 
@@ -161,7 +156,7 @@ static void classify_push(struct evaluation *evaluation, const struct call *call
 			    "a git push that forces or deletes");
 }
 
-/* What throws away work that no commit holds, or the way back to a commit. */
+/* Whether it discards uncommitted work, or makes a commit unreachable. */
 static bool discards(struct arena *arena, const word_list *words)
 {
 	static const struct {

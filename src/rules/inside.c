@@ -1,5 +1,4 @@
-/* The kernel never follows a link for us: each is read as text, and looked up from the root again.
- */
+/* The kernel follows no link here: each is read as text, and looked up from the root again. */
 #include "rules/inside.h"
 
 #include <fnmatch.h>
@@ -25,7 +24,8 @@ static const struct share *share_of(const struct inside *inside, const char *pat
 	return deepest;
 }
 
-bool inside_is_unseen(const char *path)
+/* In /proc and /dev, what a name means depends on the process that opens it. */
+static bool is_per_process(const char *path)
 {
 	return path_within("/proc", path) ||
 	       (path_within("/dev", path) && !path_within("/dev/shm", path));
@@ -85,12 +85,12 @@ int inside_open_regular(const struct inside *inside, const char *path)
 	if (entry < 0 || fstat(entry, &st) < 0)
 		return -1;
 	errno = EINVAL;
-	return S_ISREG(st.st_mode) && !inside_is_unseen(path)
+	return S_ISREG(st.st_mode) && !is_per_process(path)
 		       ? open_regular(AT_FDCWD, fd_path(entry).text, 0)
 		       : -1;
 }
 
-/* The mount has the last word, since a folder that holds a read-only one can be moved away. */
+/* The policy is not enough: a folder that holds a read-only mount can be moved away. */
 static bool is_changeable(const struct inside *inside, const char *path, int entry)
 {
 	struct statvfs mount;
@@ -164,7 +164,7 @@ static bool walk(struct arena *arena, const struct inside *inside, const char *c
 static bool take_short_cut(struct arena *arena, const struct inside *inside, const char *path,
 			   struct destination *end)
 {
-	if (inside->root < 0 || inside_is_unseen(path) || needs_refresh(inside, path) ||
+	if (inside->root < 0 || is_per_process(path) || needs_refresh(inside, path) ||
 	    !text_equal(path, path_clean(arena, "/", path)))
 		return false;
 	auto_close int entry = open_entry(inside, path, false);

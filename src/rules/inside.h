@@ -20,7 +20,7 @@ struct inside {
 const char *inside_resolve(struct arena *arena, const struct inside *inside, const char *cwd,
 			   const char *path);
 
-/* Where a path leads, and by which way. */
+/* Where a path leads, and through which links. */
 struct destination {
 	const char *path;  /* as inside_resolve gives it */
 	string_list names; /* of the links that led to the file itself, and its own */
@@ -32,5 +32,3 @@ struct destination inside_follow(struct arena *arena, const struct inside *insid
 				 const char *path);
 /* Opens a regular file by its resolved path, for reading. It never opens any other kind. */
 int inside_open_regular(const struct inside *inside, const char *path);
-/* Whether the path lies in /proc or /dev, where what a name means depends on who asks. */
-bool inside_is_unseen(const char *path);

@@ -5,11 +5,10 @@
 
 /* Each also stands for its name with a version, as in python3.12. */
 #define INTERPRETERS \
-	"python pypy ipython perl ruby irb node nodejs deno bun tsx ts-node php lua luajit tclsh " \
-	"wish " \
-	"expect Rscript R julia guile racket groovy jshell pwsh fish csh tcsh"
+	"python pypy ipython perl ruby irb node nodejs deno bun tsx ts-node php lua luajit " \
+	"tclsh wish expect Rscript R julia guile racket groovy jshell pwsh fish csh tcsh"
 #define AWKS "awk gawk mawk nawk"
-/* Modules that are no less plain than the programs of the same name. */
+/* `python -m` with one of these counts as the program of the same name. */
 #define TOOL_MODULES \
 	"pytest unittest pip venv build twine mypy ruff black flake8 pylint isort tox compileall " \
 	"py_compile json.tool"
@@ -24,8 +23,8 @@ static const char *interpreter_name(struct arena *arena, const struct call *call
 	return NULL;
 }
 
-static void handle_python_module(struct evaluation *evaluation, const struct call *call,
-				 word_list words)
+static void check_python_module(struct evaluation *evaluation, const struct call *call,
+				word_list words)
 {
 	struct arena *arena = evaluation->arena;
 	const char *module = words.at[0].text;
@@ -38,11 +37,11 @@ static void handle_python_module(struct evaluation *evaluation, const struct cal
 	is_local |= add_script(evaluation, &call->setting,
 			       arena_printf(arena, "%s/__main__.py", path), false);
 	if (is_local || !is_among(module, TOOL_MODULES))
-		handle_unseen(evaluation, call, "it runs a module that cordon cannot see into");
+		add_unseen(evaluation, call, "it runs a module that cordon cannot see into");
 	if (text_ends(module, ".__main__"))
 		words.at[0].text =
 			arena_strndup(arena, module, strlen(module) - strlen(".__main__"));
-	handle_module(evaluation, words, call->setting);
+	check_module(evaluation, words, call->setting);
 }
 
 /* Returns whether it runs a module. -m ends the options, and may close a bundle like -Bm. */
@@ -61,7 +60,7 @@ static bool see_python_module(struct evaluation *evaluation, const struct call *
 				vec_push(evaluation->arena, &inner, (struct word){ letter + 1 });
 			while (++i < words->len)
 				vec_push(evaluation->arena, &inner, words->at[i]);
-			handle_python_module(evaluation, call, inner);
+			check_python_module(evaluation, call, inner);
 			return true;
 		} else if (*letter || letter == words->at[i].text + 1) {
 			break;
@@ -90,7 +89,7 @@ static void note_scripts(struct evaluation *evaluation, const struct call *call)
 }
 
 /* An awk program starts another only through system(), a pipe or an extension. */
-static void handle_awk(struct evaluation *evaluation, const struct call *call)
+static void check_awk(struct evaluation *evaluation, const struct call *call)
 {
 	struct arguments arguments =
 		read_options(evaluation->arena, &call->words, "F= v= f|file=", OPTIONS_FIRST);
@@ -100,7 +99,7 @@ static void handle_awk(struct evaluation *evaluation, const struct call *call)
 		add_script(evaluation, &call->setting, file->value.text, true);
 	if (file || flag_among(&arguments, "?") || code.unknown || strstr(code.text, "system") ||
 	    strpbrk(code.text, "|@"))
-		handle_unseen(evaluation, call, "its program can start others");
+		add_unseen(evaluation, call, "its program can start others");
 }
 
 /* These count as ordinary programs, but an approval must still cover their recipes. */
@@ -125,7 +124,7 @@ static void note_recipes(struct evaluation *evaluation, const struct call *call)
 		array_each(name, makefiles)
 			add_script(evaluation, &setting, *name, false);
 	if (flag_among(&arguments, "E"))
-		add_opaque(evaluation, call->words.at[0].text, "--eval can run any command");
+		add_opaque_call(evaluation, call, "--eval can run any command");
 }
 
 enum sight see_interpreter(struct evaluation *evaluation, const struct call *call)
@@ -133,13 +132,13 @@ enum sight see_interpreter(struct evaluation *evaluation, const struct call *cal
 	const char *name = interpreter_name(evaluation->arena, call);
 	note_recipes(evaluation, call);
 	if (called(call, AWKS))
-		handle_awk(evaluation, call);
+		check_awk(evaluation, call);
 	if (!name)
 		return SIGHT_NONE;
 	if ((call->words.len == 2 && is_among(call->words.at[1].text, "--version --help -V")) ||
 	    (is_among(name, "python pypy") && see_python_module(evaluation, call)))
 		return SIGHT_PART;
-	handle_unseen(evaluation, call, "it is an interpreter, whose code cordon cannot see into");
+	add_unseen(evaluation, call, "it is an interpreter, whose code cordon cannot see into");
 	note_scripts(evaluation, call);
 	return SIGHT_PART;
 }

@@ -1,12 +1,12 @@
 /*
  * The operator's rules. Only an exact match can allow, or end the search. A rule that restricts
- * also matches other spellings, but then adds its demand to whatever else applies.
+ * also matches other spellings, but its verdict then adds to whatever else applies.
  */
 #include "base/path.h"
 #include "base/text.h"
 #include "rules/evaluation.h"
 
-/* One file that is many programs, so that being that file says nothing. */
+/* Multi-call programs: two commands that resolve to one of these are not the same command. */
 #define MULTI_CALL "busybox toybox coreutils rustup ccache snap mise volta-shim"
 
 static const char *program_of_rule(struct evaluation *evaluation, const struct command_rule *rule)
@@ -75,7 +75,7 @@ static bool has_letter(const word_list *words, char letter)
 	return false;
 }
 
-/* Shortened, bundled, or in another order. */
+/* Whether the words have the option, even shortened, bundled, or in another order. */
 static bool has_option(const word_list *words, const char *option)
 {
 	size_t name_len = strcspn(option, "=");
@@ -144,7 +144,7 @@ static const char *describe(struct evaluation *evaluation, const struct command_
 	return arena_printf(evaluation->arena, "%s)", text.data);
 }
 
-/* A place means nothing if the words are in another order, or one before it may be several. */
+/* It is unknown if the words are in another order, or an earlier one may expand to several. */
 static struct word word_at(const struct command_rule *rule, const struct call *call, size_t place)
 {
 	struct word word = { place < call->words.len ? call->words.at[place].text : "",
@@ -160,8 +160,7 @@ static void read_amount(struct evaluation *evaluation, const struct command_rule
 	struct word word = word_at(rule, call, rule->amount_arg);
 	struct error err;
 	if (word.unknown || call->setting.repeats) {
-		add_opaque(evaluation, call->words.at[0].text,
-			   "its amount is known only when it runs");
+		add_opaque_call(evaluation, call, "its amount is known only when it runs");
 	} else if (decimal_parse(word.text, &required->amount, &err) == 0) {
 		required->has_amount = true;
 	} else {
@@ -170,11 +169,6 @@ static void read_amount(struct evaluation *evaluation, const struct command_rule
 			evaluation->arena, "%s takes argument %zu for the amount, but %s",
 			describe(evaluation, rule), rule->amount_arg, err.text);
 	}
-}
-
-static bool has_run_out(const struct command_rule *rule)
-{
-	return rule->grant.until && rule->grant.until <= wall_clock_ms();
 }
 
 static struct required_capability required_by_rule(struct evaluation *evaluation,
@@ -193,10 +187,10 @@ static struct required_capability required_by_rule(struct evaluation *evaluation
 	if (rule->amount_arg && required.verdict != VERDICT_DENY)
 		read_amount(evaluation, rule, call, &required);
 	else if (named && named->max_count && call->setting.repeats)
-		add_opaque(evaluation, call->words.at[0].text,
-			   "it is counted, and runs an unknown number of times");
-	/* Were it skipped instead, what it held back would go free. */
-	if (has_run_out(rule)) {
+		add_opaque_call(evaluation, call,
+				"it is counted, and runs an unknown number of times");
+	/* Skipping an expired rule would allow what it restricted. */
+	if (grant_has_expired(&rule->grant)) {
 		required.verdict = VERDICT_DENY;
 		required.why = arena_printf(arena, "%s ran out", describe(evaluation, rule));
 	}
@@ -214,16 +208,17 @@ void apply_rules(struct evaluation *evaluation, struct call *call)
 				is_that_program(evaluation, rule, call);
 		if (restricts ? !is_exact && (is_other_subcommand(rule, call) ||
 					      !could_be_that_program(evaluation, rule, call))
-			      : !is_exact || has_run_out(rule))
+			      : !is_exact || grant_has_expired(&rule->grant))
 			continue;
 		if (!is_exact && !has_words_anywhere(rule, &call->words) &&
 		    !has_words_anywhere(rule, &call->written)) {
 			if (has_unknown)
-				add_opaque(evaluation, call->words.at[0].text,
-					   arena_printf(evaluation->arena,
-							"arguments that are known only when it "
-							"runs could match %s",
-							describe(evaluation, rule)));
+				add_opaque_call(
+					evaluation, call,
+					arena_printf(evaluation->arena,
+						     "arguments that are known only when it "
+						     "runs could match %s",
+						     describe(evaluation, rule)));
 			continue;
 		}
 		struct required_capability required = required_by_rule(evaluation, rule, call);

@@ -52,7 +52,7 @@ static const char *secret_pattern(struct evaluation *evaluation, const char *pat
 	return found;
 }
 
-void handle_read(struct evaluation *evaluation, const struct setting *setting, struct word path)
+void check_read(struct evaluation *evaluation, const struct setting *setting, struct word path)
 {
 	/* No program can open so long a name, though the gateway itself can. */
 	if (!evaluation->builtin || evaluation->gave_up ||
@@ -83,8 +83,7 @@ void classify_reader(struct evaluation *evaluation, const struct call *call)
 		bool starts_with_code, ends_with_destination;
 	} readers[] = {
 		{ "cat tac nl head tail less more bat od xxd hexdump strings base64 base32 cut "
-		  "sort uniq rev "
-		  "paste diff cmp tar zip gzip bzip2 xz zstd 7z zcat vi vim nano",
+		  "sort uniq rev paste diff cmp tar zip gzip bzip2 xz zstd 7z zcat vi vim nano",
 		  "exclude=" },
 		{ "grep egrep fgrep rg ag",
 		  "@code|e|regexp= @code|f|file= A|B|C|m= g|glob|include|exclude|exclude-dir=",
@@ -105,7 +104,7 @@ void classify_reader(struct evaluation *evaluation, const struct call *call)
 		if (files.len && reader->ends_with_destination && !flag_among(&arguments, "@into"))
 			files.len--;
 		vec_each(file, &files)
-			handle_read(evaluation, &call->setting, *file);
+			check_read(evaluation, &call->setting, *file);
 		return;
 	}
 }

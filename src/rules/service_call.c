@@ -6,10 +6,10 @@ enum {
 	GIT_PROBE_SIZE = 4
 };
 
-static struct required_capability require_by_rule(struct arena *arena, const struct policy *policy,
-						  const struct service *service,
-						  const struct service_rule *rule,
-						  const struct service_call *call)
+static struct required_capability required_by_rule(struct arena *arena, const struct policy *policy,
+						   const struct service *service,
+						   const struct service_rule *rule,
+						   const struct service_call *call)
 {
 	const char *cause = arena_printf(arena, "rule %td of services.%s matches",
 					 rule - service->rules.at + 1, service->name);
@@ -37,7 +37,7 @@ static struct required_capability require_by_rule(struct arena *arena, const str
 	return required;
 }
 
-/* Before a large push, git sends one with no ref in it, to see whether it is let in. */
+/* Before a large push, git sends one with no ref in it, to test its credentials. */
 static bool only_reads_repository(const struct service_call *call)
 {
 	if (text_equal(call->method, "GET"))
@@ -54,14 +54,12 @@ static struct required_capability required_by_call(struct arena *arena, const st
 						   const struct service *service,
 						   const struct service_call *call)
 {
-	int64_t now = wall_clock_ms();
 	const struct service_rule *rule = service_rule_for(service, call->method, call->path);
 	struct required_capability required = { CAPABILITY_SERVICE, service->name,
 						.verdict = VERDICT_DENY };
 	bool is_push = service->is_git && text_equal(call->method, "POST") &&
 		       text_equal(call->path, "/git-receive-pack") && !*call->query;
-	if ((service->grant.until && service->grant.until <= now) ||
-	    (rule && rule->grant.until && rule->grant.until <= now))
+	if (grant_has_expired(&service->grant) || (rule && grant_has_expired(&rule->grant)))
 		required.why = arena_printf(arena, "the grant in services.%s ran out (until)",
 					    service->name);
 	else if (strstr(call->path, ENCODED_SLASH) && !service->encoded_slashes)
@@ -70,7 +68,7 @@ static struct required_capability required_by_call(struct arena *arena, const st
 					    "services.%s.encoded_slashes: true allows it",
 					    service->name);
 	else if (rule)
-		return require_by_rule(arena, policy, service, rule, call);
+		return required_by_rule(arena, policy, service, rule, call);
 	else if (service->is_git && only_reads_repository(call))
 		return (struct required_capability){ CAPABILITY_SERVICE, service->name,
 						     .why = "the git preset allows fetching" };

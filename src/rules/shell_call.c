@@ -1,4 +1,4 @@
-/* A shell as a command, and the commands of its line. */
+/* Checks a call of a shell, and each command in its line. */
 #include "base/text.h"
 #include "rules/evaluation.h"
 #include "rules/shell.h"
@@ -6,52 +6,52 @@
 
 #define SHELLS "sh dash ash bash rbash ksh ksh93 mksh zsh"
 
-static void handle_folder_change(struct evaluation *evaluation, const struct shell_command *command,
-				 struct setting *setting)
+static void follow_cd(struct evaluation *evaluation, const struct shell_command *command,
+		      struct setting *setting)
 {
 	const word_list *words = &command->words;
 	struct word folder = words->len == 2 ? words->at[1] : (struct word){ "", true };
 	folder.unknown |= strchr("-+", folder.text[0]) != NULL;
 	change_folder(evaluation, setting, folder);
-	/* The shell goes up by the names that it came by, not by where the links led. */
+	/* A shell resolves .. in the logical path, without following links. */
 	setting->cwd_is_guess |= command->may_not_count || strstr(folder.text, "..");
 }
 
-/* Returns false for anything that is not the shell's own. */
-static bool handle_shell_builtin(struct evaluation *evaluation, const struct call *shell,
-				 const struct shell_command *command, struct setting *setting)
+/* Returns whether the command is a builtin. */
+static bool check_builtin(struct evaluation *evaluation, const struct call *shell,
+			  const struct shell_command *command, struct setting *setting)
 {
 	const char *name = command->words.at[0].text;
 	word_list rest = words_from(&command->words, 1);
 	if (is_among(name, "cd pushd popd")) {
-		handle_folder_change(evaluation, command, setting);
+		follow_cd(evaluation, command, setting);
 	} else if (is_among(name, "export readonly unset")) {
 		vec_each(word, &rest)
-			handle_variable(evaluation, setting, *word);
+			check_variable(evaluation, setting, *word);
 	} else if (is_among(name, "eval trap")) {
 		struct setting later = *setting;
 		later.repeats |= text_equal(name, "trap");
 		rest.len = later.repeats && rest.len > 1 ? rest.len - 1 : rest.len;
-		handle_unseen(evaluation, shell,
-			      arena_printf(evaluation->arena, "its line uses %s", name));
-		handle_line(evaluation, shell, words_joined(evaluation->arena, &rest), later);
+		add_unseen(evaluation, shell,
+			   arena_printf(evaluation->arena, "its line uses %s", name));
+		check_line(evaluation, shell, words_joined(evaluation->arena, &rest), later);
 		setting->cwd_is_guess = true;
 	} else if (is_among(name, ". source") && rest.len) {
-		handle_unseen(evaluation, shell, "its line reads commands from a file");
+		add_unseen(evaluation, shell, "its line reads commands from a file");
 		add_script(evaluation, setting, rest.at[0].text, true);
-		handle_read(evaluation, setting, rest.at[0]);
+		check_read(evaluation, setting, rest.at[0]);
 		setting->cwd_is_guess = true;
 	} else if (is_among(name, "alias hash enable shopt declare typeset local let read mapfile "
 				  "readarray getopts [[") ||
 		   (rest.len && text_equal(name, "printf") && text_starts(rest.at[0].text, "-v"))) {
-		handle_unseen(evaluation, shell,
-			      arena_printf(evaluation->arena, "its line uses %s", name));
+		add_unseen(evaluation, shell,
+			   arena_printf(evaluation->arena, "its line uses %s", name));
 	} else if (text_equal(name, "set")) {
 		vec_each(word, &rest)
 			if (word->unknown || text_equal(word->text, "keyword") ||
 			    (word->text[0] == '-' && strchr(word->text, 'k')))
-				handle_unseen(evaluation, shell,
-					      "its line changes how words are read");
+				add_unseen(evaluation, shell,
+					   "its line changes how words are read");
 	} else {
 		return is_among(name, ": exit return shift wait umask ulimit break continue") ||
 		       (text_equal(name, "exec") && !rest.len);
@@ -59,30 +59,30 @@ static bool handle_shell_builtin(struct evaluation *evaluation, const struct cal
 	return true;
 }
 
-static void handle_simple_command(struct evaluation *evaluation, const struct call *shell,
-				  struct shell_command command, struct setting *setting)
+static void check_simple_command(struct evaluation *evaluation, const struct call *shell,
+				 struct shell_command command, struct setting *setting)
 {
 	word_list *words = &command.words;
-	/* These leave the shell's own commands in the shell. */
+	/* A builtin is still a builtin after these. */
 	while (words->len > 1 && is_among(words->at[0].text, "command builtin") &&
 	       words->at[1].text[0] != '-')
 		*words = words_from(words, 1);
 	struct setting own = *setting;
 	own.repeats |= command.repeats;
 	vec_each(assignment, &command.assignments)
-		handle_variable(evaluation, &own, *assignment);
+		check_variable(evaluation, &own, *assignment);
 	vec_each(input, &command.inputs) {
-		handle_read(evaluation, &own, *input);
+		check_read(evaluation, &own, *input);
 		/* It may be the script of a shell or interpreter. */
 		if (words->len == 1 && !input->unknown)
 			add_script(evaluation, &own, input->text, false);
 	}
 	if (command.writes && !shell->is_settled)
-		handle_default(evaluation, shell->words.at[0].text,
-			       "its line writes to a file, which no rule allows");
+		add_default(evaluation, shell->words.at[0].text,
+			    "its line writes to a file, which no rule allows");
 	if (words->len &&
-	    (words->at[0].unknown || !handle_shell_builtin(evaluation, shell, &command, &own))) {
-		handle_command(evaluation, *words, own);
+	    (words->at[0].unknown || !check_builtin(evaluation, shell, &command, &own))) {
+		check_command(evaluation, *words, own);
 		return;
 	}
 	own.repeats = setting->repeats;
@@ -109,8 +109,8 @@ static bool read_line(struct evaluation *evaluation, const char *text, struct sh
 	return !evaluation->gave_up;
 }
 
-void handle_line(struct evaluation *evaluation, const struct call *shell, const char *text,
-		 struct setting setting)
+void check_line(struct evaluation *evaluation, const struct call *shell, const char *text,
+		struct setting setting)
 {
 	struct shell_line line;
 	if (++setting.depth > MAX_NESTING)
@@ -122,13 +122,13 @@ void handle_line(struct evaluation *evaluation, const struct call *shell, const 
 	if (line.too_long)
 		give_up(evaluation, "commands", SHELL_MAX_COMMANDS - 1);
 	if (line.unseen)
-		handle_unseen(evaluation, shell,
-			      arena_printf(evaluation->arena, "its line has %s", line.unseen));
+		add_unseen(evaluation, shell,
+			   arena_printf(evaluation->arena, "its line has %s", line.unseen));
 	bool has_moved = false;
 	vec_each(command, &line.commands) {
 		const char *before = setting.cwd;
 		setting.cwd_is_guess |= has_moved && !command->follows_success;
-		handle_simple_command(evaluation, shell, *command, &setting);
+		check_simple_command(evaluation, shell, *command, &setting);
 		has_moved |= before != setting.cwd;
 	}
 }
@@ -176,16 +176,16 @@ enum sight see_through_shell(struct evaluation *evaluation, const struct call *c
 	if (start.only_reports)
 		return SIGHT_PART;
 	if (!start.has_line || !operand) {
-		handle_unseen(evaluation, call, "it reads its commands from a file or from stdin");
+		add_unseen(evaluation, call, "it reads its commands from a file or from stdin");
 		if (operand)
 			add_script(evaluation, &call->setting, operand->text, true);
 		return SIGHT_PART;
 	}
 	if (start.reads_more || text_equal(name, "zsh"))
-		handle_unseen(evaluation, call,
-			      "start-up files or its options can change what its line does");
+		add_unseen(evaluation, call,
+			   "start-up files or its options can change what its line does");
 	if (operand->unknown)
-		handle_unseen(evaluation, call, "its line is known only when it runs");
-	handle_line(evaluation, call, operand->text, call->setting);
+		add_unseen(evaluation, call, "its line is known only when it runs");
+	check_line(evaluation, call, operand->text, call->setting);
 	return SIGHT_WHOLE;
 }

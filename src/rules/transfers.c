@@ -6,18 +6,14 @@
 	"@sends|d|data|data-ascii|data-binary|data-raw|data-urlencode|json|F|form|form-string= " \
 	"@file|T|upload-file= @method|X|request= @url|url= @hides|K|config= G|get I|head " \
 	"@moves|x|proxy|resolve|connect-to|unix-socket= @sends|Q|quote= H|header= o|output= " \
-	"u|user= " \
-	"A|user-agent= e|referer= b|cookie= c|cookie-jar= m|max-time= w|write-out= " \
-	"D|dump-header= " \
-	"E|cert= r|range= C|continue-at= U|proxy-user= z|time-cond= key= cacert= retry= " \
-	"retry-delay= " \
-	"connect-timeout= max-redirs= oauth2-bearer= next|:"
+	"u|user= A|user-agent= e|referer= b|cookie= c|cookie-jar= m|max-time= w|write-out= " \
+	"D|dump-header= E|cert= r|range= C|continue-at= U|proxy-user= z|time-cond= key= cacert= " \
+	"retry= retry-delay= connect-timeout= max-redirs= oauth2-bearer= next|:"
 #define WGET_OPTIONS \
 	"@sends|post-data|body-data= @file|post-file|body-file= @method|method= " \
-	"@hides|e|execute|config|use-askpass= " \
-	"@moves|i|input-file= O|output-document= o|output-file= P|directory-prefix= " \
-	"U|user-agent= T|timeout= " \
-	"t|tries= header= user= password="
+	"@hides|e|execute|config|use-askpass= @moves|i|input-file= O|output-document= " \
+	"o|output-file= P|directory-prefix= U|user-agent= T|timeout= t|tries= header= user= " \
+	"password="
 
 const char *without_user(struct arena *arena, const char *address)
 {
@@ -46,13 +42,13 @@ static bool sends_data(struct evaluation *evaluation, const struct call *call,
 		const char *value = flag->value.text;
 		const char *file = text_equal(flag->name, "@sends") ? strpbrk(value, "@<") : NULL;
 		if (file)
-			handle_read(evaluation, &call->setting,
-				    (struct word){ file + 1, flag->value.unknown });
+			check_read(evaluation, &call->setting,
+				   (struct word){ file + 1, flag->value.unknown });
 		if (text_equal(flag->name, "@file"))
-			handle_read(evaluation, &call->setting, flag->value);
+			check_read(evaluation, &call->setting, flag->value);
 		if (text_equal(flag->name, "@hides"))
-			add_opaque(evaluation, call->words.at[0].text,
-				   "it takes further options from elsewhere");
+			add_opaque_call(evaluation, call,
+					"it takes further options from elsewhere");
 		sends |=
 			text_equal(flag->name, "@file") ||
 			(text_equal(flag->name, "@sends") && (!as_query || file)) ||

@@ -46,17 +46,14 @@ static const struct wrapper {
 	{ "exec", "@clear|c l @hides|a=", PURE },
 	{ "xargs",
 	  "@mark|I= @mark|i|replace? 0|null a|arg-file= d|delimiter= E= e|eof? L= l|max-lines? "
-	  "n|max-args= "
-	  "P|max-procs= s|max-chars= r|no-run-if-empty t|verbose x|exit o|open-tty p|interactive "
-	  "@hides|process-slot-var= @none|help|version",
+	  "n|max-args= P|max-procs= s|max-chars= r|no-run-if-empty t|verbose x|exit o|open-tty "
+	  "p|interactive @hides|process-slot-var= @none|help|version",
 	  PURE | REPEATS | SUPPLIES },
 	{ "sudo doas",
 	  "u|user= g|group= h|host= p|prompt= C|close-from= T|command-timeout= r|role= t|type= "
-	  "U|other-user= "
-	  "@cwd|D|chdir= @hides|R|chroot= @hides|s|shell|i|login|e|edit E|preserve-env? H|set-home "
-	  "n|non-interactive "
-	  "b|background k|reset-timestamp S|stdin A|askpass P|preserve-groups "
-	  "@none|l|list|V|version|v|validate",
+	  "U|other-user= @cwd|D|chdir= @hides|R|chroot= @hides|s|shell|i|login|e|edit "
+	  "E|preserve-env? H|set-home n|non-interactive b|background k|reset-timestamp S|stdin "
+	  "A|askpass P|preserve-groups @none|l|list|V|version|v|validate",
 	  ASSIGNS },
 	{ "flock",
 	  "w|wait|timeout= E|conflict-exit-code= s|shared x|e|exclusive n|nb|nonblock o|close "
@@ -114,8 +111,8 @@ static bool apply_flags(struct evaluation *evaluation, const struct call *call,
 		    (text_equal(flag->name, "@unset") && text_equal(flag->value.text, "PATH")))
 			setting->search_path = DEFAULT_SEARCH_PATH;
 		if (is_among(flag->name, "? @hides @split"))
-			add_opaque(evaluation, call->words.at[0].text,
-				   "it has an option that cordon cannot follow");
+			add_opaque_call(evaluation, call,
+					"it has an option that cordon cannot follow");
 	}
 	const struct flag *line = flag_among(arguments, "@line @split");
 	if (!line)
@@ -124,7 +121,7 @@ static bool apply_flags(struct evaluation *evaluation, const struct call *call,
 	buf_printf(&text, "%s%s", text_equal(line->name, "@split") ? "env " : "", line->value.text);
 	vec_each(word, &arguments->operands)
 		buf_printf(&text, " %s", text_shell_word(evaluation->arena, word->text));
-	handle_line(evaluation, call, text.data, *setting);
+	check_line(evaluation, call, text.data, *setting);
 	return false;
 }
 
@@ -137,13 +134,12 @@ static void start_inner(struct evaluation *evaluation, const struct call *call, 
 		inner = words_from(&inner, 1);
 	if (is_line || traits & JOINS) {
 		if (words_have_unknown(&inner))
-			add_opaque(evaluation, call->words.at[0].text,
-				   "its line is known only when it runs");
-		handle_line(evaluation, call, words_joined(evaluation->arena, &inner), setting);
+			add_opaque_call(evaluation, call, "its line is known only when it runs");
+		check_line(evaluation, call, words_joined(evaluation->arena, &inner), setting);
 	} else if (traits & OWN_SEARCH) {
-		handle_module(evaluation, inner, setting);
+		check_module(evaluation, inner, setting);
 	} else {
-		handle_command(evaluation, inner, setting);
+		check_command(evaluation, inner, setting);
 	}
 }
 
@@ -159,7 +155,7 @@ static enum sight unwrap(struct evaluation *evaluation, const struct call *call,
 	if (flag_among(&arguments, "@none") && !flag_among(&arguments, "?"))
 		return SIGHT_PART;
 	if (wrapper->traits & HIDES)
-		handle_unseen(evaluation, call, "it can run more than its arguments show");
+		add_unseen(evaluation, call, "it can run more than its arguments show");
 	if (!apply_flags(evaluation, call, &arguments, &setting))
 		return SIGHT_PART;
 	word_list inner = words_from(&arguments.operands, wrapper->own_operands);
@@ -167,14 +163,13 @@ static enum sight unwrap(struct evaluation *evaluation, const struct call *call,
 		if (text_equal(inner.at[0].text, "-"))
 			setting.search_path = DEFAULT_SEARCH_PATH;
 		else if (strchr(inner.at[0].text, '='))
-			handle_variable(evaluation, &setting, inner.at[0]);
+			check_variable(evaluation, &setting, inner.at[0]);
 		else
 			break;
 	}
 	words.len -= inner.len;
 	if (words_have_unknown(&words))
-		add_opaque(evaluation, call->words.at[0].text,
-			   "its own arguments are known only when it runs");
+		add_opaque_call(evaluation, call, "its own arguments are known only when it runs");
 	if (!inner.len)
 		return SIGHT_PART;
 	if (wrapper->traits & SUPPLIES)
@@ -202,7 +197,7 @@ static void see_through_find(struct evaluation *evaluation, const struct call *c
 			word.unknown |= strstr(word.text, "{}") != NULL;
 			vec_push(evaluation->arena, &inner, word);
 		}
-		handle_command(evaluation, inner, setting);
+		check_command(evaluation, inner, setting);
 	}
 	if (words_have_unknown(words))
 		add_opaque(evaluation, words->at[0].text,
@@ -213,7 +208,7 @@ enum sight see_through_wrapper(struct evaluation *evaluation, const struct call 
 {
 	/* Through a link, such a program is what the link is called. */
 	if (is_among(call->program.names.at[0], "busybox* toybox*")) {
-		handle_command(evaluation, words_from(&call->words, 1), call->setting);
+		check_command(evaluation, words_from(&call->words, 1), call->setting);
 		return SIGHT_PART;
 	}
 	if (called(call, "find")) {

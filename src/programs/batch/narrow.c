@@ -103,8 +103,8 @@ static int check_against_rules(struct arena *arena, const struct policy *policy,
 	struct command_line request = { .is_gateway = task->prompt && policy->agent.is_ruled };
 	struct evaluation evaluation = { arena, policy, .request = &request };
 	const char *value = json_get_text(task->env, name);
-	handle_variable(&evaluation, &(struct setting){ 0 },
-			(struct word){ arena_printf(arena, "%s=%s", name, value) });
+	check_variable(&evaluation, &(struct setting){ 0 },
+		       (struct word){ arena_printf(arena, "%s=%s", name, value) });
 	return evaluation.decision.verdict == VERDICT_ALLOW
 		       ? 0
 		       : fail(err, "env: %s; only the policy can set it", evaluation.decision.why);

@@ -28,7 +28,8 @@ void git_config_add(struct buf *config, const char *section, const char *subsect
 	buf_add_byte(config, '\n');
 }
 
-bool git_filter_is_plain(const char *command)
+/* Whether the command is only a program and well-known words, with no room for a secret. */
+static bool is_plain(const char *command)
 {
 	static const char *const known[] = { "",    "clean",     "smudge", "filter-process",
 					     "lfs", "--",        "--skip", "%f",
@@ -46,7 +47,8 @@ bool git_filter_is_plain(const char *command)
 	return !*program || text_only(program, ALPHANUMERIC "/._+-\"'~");
 }
 
-/* Without `required`, git goes on when a program is missing. With it, both ways need a command. */
+/* Without `required`, git goes on when a program is missing. With it, clean and smudge must be set.
+ */
 static void require(struct buf *config, const char *name)
 {
 	git_config_add(config, "filter", name, "clean", "cat");
@@ -65,6 +67,5 @@ void git_filters_add(struct buf *config, const git_settings *settings, const str
 		if (git_setting_is_filter(setting) && *setting->value)
 			git_config_add(config, "filter", setting->subsection,
 				       strrchr(setting->key, '.') + 1,
-				       git_filter_is_plain(setting->value) ? setting->value
-									   : WITHHELD);
+				       is_plain(setting->value) ? setting->value : WITHHELD);
 }

@@ -1,5 +1,4 @@
-/* git must convert a file inside as it does outside, or fail: otherwise it commits other content.
- */
+/* git must filter a file inside as it does outside, or fail: else it commits other content. */
 #pragma once
 
 #include "workspace/git/config.h"
@@ -7,10 +6,8 @@
 /* Appends a section with one setting. subsection may be NULL. */
 void git_config_add(struct buf *config, const char *section, const char *subsection,
 		    const char *name, const char *value);
-/* Whether a filter's command is only a program and well-known words, with no room for a secret. */
-bool git_filter_is_plain(const char *command);
 /*
- * Appends the filters of these settings. A command that is not plain is replaced by one that
+ * Appends the filters of these settings. A command that could hold a secret is replaced by one that
  * fails. Each is made required, and so is each of `names`, which the repositories define.
  */
 void git_filters_add(struct buf *config, const git_settings *settings, const string_list *names);

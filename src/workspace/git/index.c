@@ -218,7 +218,7 @@ static int set_stats(struct buf *bytes, const struct git_index *wanted, struct e
 	return 1;
 }
 
-/* The index keeps its own time, by which git knows which other entries to doubt. */
+/* The index keeps its own time, by which git tells which other entries are racy. */
 int git_index_set_stats(int git_folder, const struct git_index *wanted, struct error *err)
 {
 	auto_buf struct buf bytes = { 0 };

@@ -46,7 +46,7 @@ int git_index_read(struct arena *arena, const char *git_folder, struct git_index
 		   struct error *err);
 const struct git_entry *git_index_find(const struct git_index *index, const char *path);
 bool git_index_has_below(const struct git_index *index, const char *folder);
-/* git marks an entry that it doubts with a size of 0. */
+/* git sets the size of a racily clean entry to 0. */
 bool git_entry_lacks_size(const struct git_entry *entry);
 /* Whether git would read the file even if its size and time were those in the entry. */
 bool git_entry_is_racy(const struct git_index *index, const struct git_entry *entry);
