@@ -5,6 +5,7 @@
 #include "agent/transcript_writer.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "client/supervisor.h"
 
 static string_list command_argv(struct arena *arena, const struct policy *policy,
 				const char *prompt)
@@ -41,10 +42,8 @@ json_t *agent_run(struct arena *arena, const struct store *store, struct run_spe
 	transcript_writer_init(&writer, policy.agent.kind != AGENT_COMMAND);
 	*status = EXIT_REFUSED;
 	if (prepare(arena, store, &request, &policy, prompt, &err) < 0)
-		return result_to_json(&(struct result){ .outcome = OUTCOME_REFUSED,
-							.reason = err.text,
-							.exit_code = -1 },
-				      request.redactor);
+		return result_without_run(OUTCOME_REFUSED,
+					  redact_text(arena, request.redactor, err.text));
 	writer.observer.facts = json_pack(
 		"{sosbsb}", "prompt", json_text(prompt), "trust_is_lowered",
 		policy.trust<TRUST_GENERATED, "has_judge", policy.agent.judge.argv.len> 0);

@@ -1,10 +1,23 @@
 #include "agent/judge.h"
 
-#include "agent/subprocess.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "client/supervisor.h"
 #include "workspace/view/stage.h"
+
+struct policy policy_for_checks(const struct policy *policy)
+{
+	struct policy narrow = *policy;
+	narrow.model = (struct model_policy){ PROVIDER_NONE };
+	narrow.services = (service_list){ 0 };
+	narrow.network = (struct network_policy){ 0 };
+	narrow.home = NULL;
+	narrow.commands.rules = (command_rule_list){ 0 };
+	narrow.commands.fallback = VERDICT_ALLOW;
+	narrow.approvals.enabled = false;
+	return narrow;
+}
 
 int judge_keep_workspace(struct arena *arena, const struct store *store, struct policy *policy,
 			 struct error *err)
@@ -64,7 +77,7 @@ static json_t *ask_judge(struct arena *arena, const struct store *store,
 	struct error err = { 0 };
 	json_auto_t *result = gather_artifacts(arena, sandbox, &request, &err) < 0
 				      ? NULL
-				      : sandbox_run_subprocess(arena, store, &request, &err);
+				      : supervise_in_child(arena, store, &request, &err);
 	vec_each(seed, &request.seeds)
 		close(seed->file);
 	bool has_passed = text_equal(json_get_text(result, "outcome"), "ok");

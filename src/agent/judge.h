@@ -10,6 +10,8 @@
  */
 int judge_keep_workspace(struct arena *arena, const struct store *store, struct policy *policy,
 			 struct error *err);
+/* The policy with no model, network, named home or rules on commands. */
+struct policy policy_for_checks(const struct policy *policy);
 /* Amends the run's record and result. Returns the exit status that then holds. */
 int judge_run(struct arena *arena, const struct store *store, const struct run_spec *agent,
 	      const struct sandbox *sandbox, json_t *result);

@@ -1,12 +1,30 @@
 #include "base/interrupt.h"
 
-#include <signal.h>
 #include <stdbool.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 static volatile sig_atomic_t noted;
 static bool was_typed;
+
+sigset_t signal_set(const int *numbers)
+{
+	sigset_t set;
+	sigemptyset(&set);
+	for (; *numbers; numbers++)
+		sigaddset(&set, *numbers);
+	return set;
+}
+
+sigset_t signals_not_ignored(sigset_t set)
+{
+	struct sigaction action;
+	for (int number = 1; number < NSIG; number++)
+		if (sigismember(&set, number) == 1 && sigaction(number, NULL, &action) == 0 &&
+		    action.sa_handler == SIG_IGN)
+			sigdelset(&set, number);
+	return set;
+}
 
 void interrupt_note(int number)
 {
@@ -40,13 +58,11 @@ static int unread_interrupt(void)
 void interrupt_raise(int exit_status)
 {
 	int number = noted && exit_status ? noted : unread_interrupt();
-	sigset_t set;
 	if (!number)
 		return;
 	/* SIGQUIT would write this process's memory to a core file. */
 	prctl(PR_SET_DUMPABLE, 0);
-	sigemptyset(&set);
-	sigaddset(&set, number);
+	sigset_t set = SIGNAL_SET(number);
 	(void)signal(number, SIG_DFL);
 	kill(was_typed ? 0 : getpid(), number);
 	sigprocmask(SIG_UNBLOCK, &set, NULL);

@@ -4,6 +4,14 @@
  */
 #pragma once
 
+#include <signal.h>
+
+/* The list ends in 0. */
+sigset_t signal_set(const int *numbers);
+#define SIGNAL_SET(...) signal_set((const int[]){ __VA_ARGS__, 0 })
+/* Takes out the signals that are ignored, as under nohup or a shell's &. */
+sigset_t signals_not_ignored(sigset_t set);
+
 /* Other signals are ignored. A signal handler may call this. */
 void interrupt_note(int number);
 /* For a key that was typed at a raw terminal, and so has not reached the rest of the job. */

@@ -152,16 +152,6 @@ int read_capture_size(const struct invocation *call, uint64_t largest, size_t *s
 /* Finds a run without looking at the others, since every request starts here. */
 int open_live_run(const struct invocation *call, const char *reference, struct run *run,
 		  struct error *err);
-/* Adds why the sandbox has ended, if it has, to a request's error. Returns -1. */
-int fail_call(const struct invocation *call, const struct run *run, struct error *err);
-/* A result's notices and reason, on stderr. */
-void say_notices(const json_t *result);
-/* What `run --json` prints when it is refused before there is a record. */
-void print_refusal(const char *reason);
-
-/* Does not wait for the run to end. */
-int ask_to_stop(const struct store *store, const char *id, struct error *err);
-
 /* A file that the user names, or stdin for "-". NULL with err set. */
 json_t *read_json_argument(const char *path, size_t limit, const char *what, struct error *err);
 

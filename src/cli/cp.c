@@ -243,7 +243,7 @@ int command_cp(const struct invocation *call, struct error *err)
 		return -1;
 	if (copy(call, &request, &run, goes_in ? source : inside_part(source),
 		 goes_in ? inside_part(target) : target, goes_in, err) < 0)
-		return fail_call(call, &run, err);
+		return explain_failed_call(call->arena, &run, err);
 	say_notices(request.reply);
 	return request.status;
 }

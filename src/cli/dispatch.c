@@ -7,6 +7,7 @@
 #include "base/programs.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "client/supervisor.h"
 
 /* With one of these closed, the next file to be opened would take its place. */
 static void open_missing_stdio(void)
@@ -98,8 +99,10 @@ static int dispatch(char **argv, command_runner *run_handed_over, struct error *
 			 : run_handed_over        ? run_handed_over(&call, err)
 			 : command->program ? program_hand_over(&arena, command->program, argv, err)
 					    : command->run(&call, err);
-	if (status < 0 && command->has_result && call.values[OPTION_JSON])
-		print_refusal(err->text);
+	if (status < 0 && command->has_result && call.values[OPTION_JSON]) {
+		json_auto_t *result = result_without_run(OUTCOME_REFUSED, err->text);
+		json_print(result);
+	}
 	return status;
 }
 

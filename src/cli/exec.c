@@ -1,16 +1,9 @@
-#include <poll.h>
-
 #include "base/file.h"
 #include "base/interrupt.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/cli.h"
 #include "client/converse.h"
-
-enum {
-	ENDING_MS = 10000,
-	ENDING_CHECK_MS = 5
-};
 
 static int read_steps(struct arena *arena, const char *path, struct order *order, struct error *err)
 {
@@ -57,50 +50,12 @@ static int read_order(const struct invocation *call, struct order *order, struct
 	return steps ? read_steps(call->arena, steps, order, err) : 0;
 }
 
-void say_notices(const json_t *result)
-{
-	size_t index;
-	json_t *notice;
-	json_array_foreach(json_object_get(result, "notices"), index, notice)
-		say("%s", json_string_value(notice));
-	if (*json_get_text(result, "reason"))
-		say("%s", json_get_text(result, "reason"));
-}
-
 int open_live_run(const struct invocation *call, const char *reference, struct run *run,
 		  struct error *err)
 {
 	AUTO(store_close) struct store store = { .fd = -1 };
 	return store_open(call->arena, &store, err) < 0 ? -1
 							: run_find(&store, reference, run, err);
-}
-
-/* A sandbox that is ending refuses calls, and keeps its socket until it has written why. */
-static void wait_for_result(const struct run *run)
-{
-	int64_t end = steady_clock_ms() + ENDING_MS;
-	while (faccessat(run->dir, CONTROL_SOCKET, F_OK, 0) == 0 && steady_clock_ms() < end)
-		poll(NULL, 0, ENDING_CHECK_MS);
-}
-
-int fail_call(const struct invocation *call, const struct run *run, struct error *err)
-{
-	AUTO(store_close) struct store store = { .fd = -1 };
-	struct error ignored;
-	if (open_state(call, &store, &ignored) == 0 && err->code == ECONNRESET)
-		live_wait(&store, run->id);
-	if (err->code == ECONNREFUSED)
-		wait_for_result(run);
-	json_auto_t *result = json_read_file(run->dir, RESULT_FILE);
-	const char *reason = json_get_text(result, "reason");
-	if (result && err->code == ECONNREFUSED)
-		return fail(err,
-			    "run %s has ended%s, so nothing was done; `cordon start` makes a new "
-			    "sandbox",
-			    run->id, *reason ? arena_printf(call->arena, " (%s)", reason) : "");
-	if (*reason)
-		error_append(err, "it ended because %s", reason);
-	return -1;
 }
 
 int command_exec(const struct invocation *call, struct error *err)
@@ -116,7 +71,7 @@ int command_exec(const struct invocation *call, struct error *err)
 	if (read_order(call, &order, err) < 0 || found < 0)
 		return -1;
 	if (converse(&request, &run, &order, STDIN_FILENO, STDOUT_FILENO, err) < 0)
-		return fail_call(call, &run, err);
+		return explain_failed_call(call->arena, &run, err);
 	say_notices(request.reply);
 	json_int_t not_run = json_integer_value(json_object_get(request.reply, "steps_not_run"));
 	if (not_run)

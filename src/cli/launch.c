@@ -6,12 +6,6 @@
 #include "workspace/scan/held.h"
 #include "workspace/view/stage.h"
 
-#include <poll.h>
-
-enum {
-	STDERR_TIMEOUT_MS = 2000
-};
-
 static int read_disposal(const struct invocation *call, const struct policy *policy,
 			 enum disposal *disposal, struct error *err)
 {
@@ -87,19 +81,6 @@ void launching_close(struct launching *launching)
 	store_close(&launching->store);
 }
 
-void report_ending(struct arena *arena, const struct run_spec *request, const struct result *result,
-		   string_list notices)
-{
-	/* With 2>&1, a reader that has stopped would hold these lines too. */
-	if ((!notices.len && !result->reason) ||
-	    poll(&(struct pollfd){ STDERR_FILENO, POLLOUT, 0 }, 1, STDERR_TIMEOUT_MS) <= 0)
-		return;
-	vec_each(notice, &notices)
-		say("%s", *notice);
-	if (result->reason)
-		say("%s", redact_text(arena, request->redactor, result->reason));
-}
-
 int report_result(const struct invocation *call, const struct run_spec *request,
 		  const struct result *result, string_list notices)
 {
@@ -111,4 +92,23 @@ int report_result(const struct invocation *call, const struct run_spec *request,
 	if (result->outcome != OUTCOME_STOPPED && result->outcome != OUTCOME_REFUSED)
 		interrupt_settle(result->signal);
 	return result_exit_status(result);
+}
+
+int launching_run(const struct invocation *call, const struct launching *launching)
+{
+	struct sandbox *sandbox = sandbox_run(call->arena, &launching->store, &launching->request);
+	int status = report_result(call, &launching->request, sandbox_result(sandbox),
+				   sandbox_notices(sandbox));
+	sandbox_close(sandbox);
+	return status;
+}
+
+bool print_run_id(const struct invocation *call, const char *id)
+{
+	json_auto_t *answer = json_pack("{siss}", "v", RECORD_VERSION, "id", id);
+	if (call->values[OPTION_JSON])
+		json_print(answer);
+	else
+		puts(id);
+	return fflush(stdout) == 0;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "sandbox/run.h"
+#include "client/start.h"
 
 struct launching {
 	struct store store;
@@ -17,16 +17,10 @@ struct launching {
 int launching_prepare(const struct invocation *call, const char *default_timeout,
 		      struct launching *launching, struct error *err);
 void launching_close(struct launching *launching);
-/* The notices and the reason, on stderr. */
-void report_ending(struct arena *arena, const struct run_spec *request, const struct result *result,
-		   string_list notices);
-/* The same, and the result if --json asks for it. Returns the exit status. */
+/* The notices and the reason, and the result if --json asks for it. Returns the exit status. */
 int report_result(const struct invocation *call, const struct run_spec *request,
 		  const struct result *result, string_list notices);
-
-/*
- * Starts a gateway in a child process, and waits until it takes requests. It ends when lifeline
- * closes; with -1 it is detached. Returns its pid.
- */
-pid_t fork_supervisor(const struct invocation *call, struct launching *launching, int lifeline,
-		      struct run *run, struct error *err);
+/* Supervises the sandbox in this process, and reports its result. Returns the exit status. */
+int launching_run(const struct invocation *call, const struct launching *launching);
+/* A new sandbox's id on stdout, as --json asks. Returns whether it was written. */
+bool print_run_id(const struct invocation *call, const char *id);

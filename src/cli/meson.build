@@ -7,7 +7,6 @@ cli_sources = files(
   'dispatch.c',
   'exec.c',
   'export.c',
-  'export_batch.c',
   'help.c',
   'launch.c',
   'logs.c',

@@ -4,13 +4,6 @@
 
 #define LARGEST_CAPTURE (256 * MIB)
 
-void print_refusal(const char *reason)
-{
-	struct result result = { .outcome = OUTCOME_REFUSED, .reason = reason, .exit_code = -1 };
-	json_auto_t *object = result_to_json(&result, &(struct redactor){ 0 });
-	json_print(object);
-}
-
 int parse_capture_size(const struct invocation *call, uint64_t largest, size_t *size,
 		       struct error *err)
 {
@@ -63,9 +56,5 @@ int command_run(const struct invocation *call, struct error *err)
 		return -1;
 	if (call->values[OPTION_UNSAFE_HOST])
 		return run_unconfined(call, &launching, err);
-	struct sandbox *sandbox = sandbox_run(call->arena, &launching.store, request);
-	int status =
-		report_result(call, request, sandbox_result(sandbox), sandbox_notices(sandbox));
-	sandbox_close(sandbox);
-	return status;
+	return launching_run(call, &launching);
 }

@@ -1,64 +1,13 @@
-#include <signal.h>
 #include <sys/file.h>
-#include <sys/pidfd.h>
 
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/cli.h"
-#include "record/batches.h"
+#include "client/call.h"
+#include "client/stop.h"
 #include "sandbox/recover.h"
 #include "sandbox/run.h"
 #include "workspace/scan/held.h"
-
-int ask_to_stop(const struct store *store, const char *id, struct error *err)
-{
-	pid_t pid, again;
-	if (!live_owner(store, id, &pid)) {
-		say("run %s has already ended", id);
-		return 0;
-	}
-	if (pid < 0)
-		return fail_errno(err, "cannot find the supervisor of run %s", id);
-	if (pid == 0)
-		return fail(err, "run %s was started in another PID namespace; stop it from there",
-			    id);
-	/* The lock is asked again, in case the number passed to another process meanwhile. */
-	auto_close int supervisor = pidfd_open(pid, 0);
-	if (supervisor < 0 && errno == ESRCH)
-		return 0;
-	if (supervisor >= 0 && (!live_owner(store, id, &again) || (again >= 0 && again != pid)))
-		return 0;
-	if (supervisor < 0 || again < 0)
-		return fail_errno(err, "cannot find the supervisor of run %s", id);
-	if ((pidfd_send_signal(supervisor, SIGCONT, NULL, 0) < 0 ||
-	     pidfd_send_signal(supervisor, STOP_SIGNAL, NULL, 0) < 0) &&
-	    errno != ESRCH)
-		return fail_errno(err, "cannot signal the supervisor of run %s", id);
-	return 0;
-}
-
-/* Its workers hold the journal's lock too, and they end with it. */
-static int stop_batch(const struct store *store, const char *reference, struct error *err)
-{
-	AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
-	pid_t pid, again;
-	if (batch_find(store, reference, &batch, err) < 0)
-		return -1;
-	if (!batch_owner(&batch, &pid))
-		say("%s has already ended", batch.id);
-	else if (pid == 0)
-		return fail(err, "%s was started in another PID namespace; stop it from there",
-			    batch.id);
-	auto_close int holder = pid ? pidfd_open(pid, 0) : -1;
-	if (holder >= 0 && batch_owner(&batch, &again) && again == pid &&
-	    (pidfd_send_signal(holder, SIGCONT, NULL, 0) < 0 ||
-	     pidfd_send_signal(holder, STOP_SIGNAL, NULL, 0) < 0) &&
-	    errno != ESRCH)
-		return fail_errno(err, "cannot signal %s", batch.id);
-	auto_close int journal = open_regular(batch.dir, BATCH_JOURNAL, 0);
-	flock(journal, LOCK_SH);
-	return 0;
-}
 
 static void say_held(struct arena *arena, const struct run *run)
 {
@@ -132,27 +81,10 @@ static bool say_ending(struct arena *arena, const struct store *store, const cha
 int command_stop(const struct invocation *call, struct error *err)
 {
 	AUTO(store_close) struct store store = { .fd = -1 };
-	string_list ids = { 0 }, batches = { 0 };
-	if (open_state(call, &store, err) < 0)
+	string_list ids = { 0 };
+	if (open_state(call, &store, err) < 0 ||
+	    stop_and_wait(call->arena, &store, &call->words, &ids, err) < 0)
 		return -1;
-	vec_each(reference, &call->words) {
-		AUTO(run_close) struct run run = NO_RUN;
-		AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
-		int is_batch = batch_find(&store, *reference, &batch, err);
-		if (is_batch < 0 || (!is_batch && run_find(&store, *reference, &run, err) < 0))
-			return -1;
-		vec_push(call->arena, is_batch ? &batches : &ids,
-			 arena_strdup(call->arena, is_batch ? batch.id : run.id));
-	}
-	vec_each(id, &ids)
-		if (ask_to_stop(&store, *id, err) < 0)
-			return -1;
-	vec_each(id, &batches)
-		if (stop_batch(&store, *id, err) < 0)
-			return -1;
-	vec_each(id, &ids)
-		live_wait(&store, *id);
-	recover_runs(call->arena, &store, false);
 	int status = 0;
 	vec_each(id, &ids)
 		if (!say_ending(call->arena, &store, *id))

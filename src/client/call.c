@@ -3,10 +3,15 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "base/text.h"
 #include "base/units.h"
+#include "record/result.h"
+#include "sandbox/recover.h"
 
 enum {
-	TIMEOUT_MS = 30000
+	TIMEOUT_MS = 30000,
+	ENDING_MS = 10000,
+	ENDING_CHECK_MS = 5
 };
 
 struct order order_of(struct arena *arena, uint32_t kind, const char *const *words, size_t count)
@@ -169,4 +174,45 @@ int call_briefly(struct call *call, const struct run *run, const struct order *o
 			return fail(err, "the supervisor does not answer; it may be suspended");
 	}
 	return call->status ? fail(err, "%s", json_get_text(call->reply, "reason")) : 0;
+}
+
+void say_notices(const json_t *result)
+{
+	size_t index;
+	json_t *notice;
+	json_array_foreach(json_object_get(result, "notices"), index, notice)
+		say("%s", json_string_value(notice));
+	if (*json_get_text(result, "reason"))
+		say("%s", json_get_text(result, "reason"));
+}
+
+/* A sandbox that is ending refuses calls, and keeps its socket until it has written why. */
+static void wait_for_result(const struct run *run)
+{
+	int64_t end = steady_clock_ms() + ENDING_MS;
+	while (faccessat(run->dir, CONTROL_SOCKET, F_OK, 0) == 0 && steady_clock_ms() < end)
+		poll(NULL, 0, ENDING_CHECK_MS);
+}
+
+int explain_failed_call(struct arena *arena, const struct run *run, struct error *err)
+{
+	AUTO(store_close) struct store store = { .fd = -1 };
+	struct error ignored;
+	if (store_open(arena, &store, &ignored) == 0) {
+		recover_runs(arena, &store, false);
+		if (err->code == ECONNRESET)
+			live_wait(&store, run->id);
+	}
+	if (err->code == ECONNREFUSED)
+		wait_for_result(run);
+	json_auto_t *result = json_read_file(run->dir, RESULT_FILE);
+	const char *reason = json_get_text(result, "reason");
+	if (result && err->code == ECONNREFUSED)
+		return fail(err,
+			    "run %s has ended%s, so nothing was done; `cordon start` makes a new "
+			    "sandbox",
+			    run->id, *reason ? arena_printf(arena, " (%s)", reason) : "");
+	if (*reason)
+		error_append(err, "it ended because %s", reason);
+	return -1;
 }

@@ -47,3 +47,8 @@ void call_close(struct call *call);
 /* For the kinds that the supervisor answers by itself. Fails with the reason if it refuses. */
 int call_briefly(struct call *call, const struct run *run, const struct order *order,
 		 struct error *err);
+
+/* Adds why the sandbox has ended, if it has, to a request's error. Returns -1. */
+int explain_failed_call(struct arena *arena, const struct run *run, struct error *err);
+/* A result's notices and reason, on stderr. */
+void say_notices(const json_t *result);

@@ -48,9 +48,7 @@ static void on_signal(int number)
 
 static void allow_suspension(bool allowed)
 {
-	sigset_t set;
-	sigemptyset(&set);
-	sigaddset(&set, SIGTSTP);
+	sigset_t set = SIGNAL_SET(SIGTSTP);
 	sigprocmask(allowed ? SIG_UNBLOCK : SIG_BLOCK, &set, NULL);
 }
 

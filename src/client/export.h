@@ -1,10 +1,22 @@
-/* Exporting from a sandbox that is still up. */
+/* Applies a run's staged and held changes, and says what it does as it goes. */
 #pragma once
 
-#include "record/store.h"
-#include "wire/channel.h"
+#include "record/batches.h"
 
-/* Fails if any process runs inside. Otherwise none starts until the channel is closed. */
-int client_lock_for_export(const struct run *run, struct channel *supervisor, struct error *err);
-/* Has the supervisor log the export. Takes over fields. */
-int client_record_export(struct channel *supervisor, json_t *fields, struct error *err);
+struct export_order {
+	const char *reference; /* of a run or a batch */
+	string_list paths;     /* as they were typed; none means all */
+	const char *to;        /* a real path, or NULL for the workspace */
+	bool held_too, drops;
+	json_t *list; /* to add the changes to; NULL prints them */
+
+	/* Only export_batch sets these. */
+	const char *task;
+	bool *is_found; /* by path: whether some task has it */
+};
+
+/* Both return the exit status, or -1. */
+int export_run(struct arena *arena, const struct store *store, const struct export_order *order,
+	       struct error *err);
+int export_batch(struct arena *arena, const struct store *store, const struct batch_folder *batch,
+		 const struct export_order *order, struct error *err);

@@ -30,6 +30,13 @@ int batch_find(const struct store *store, const char *reference, struct batch_fo
 	return batch->dir < 0 ? fail_errno(err, "cannot open %s", batch->id) : 1;
 }
 
+int batch_or_run_find(const struct store *store, const char *reference, struct batch_folder *batch,
+		      struct run *run, struct error *err)
+{
+	int is_batch = batch_find(store, reference, batch, err);
+	return !is_batch && run_find(store, reference, run, err) < 0 ? -1 : is_batch;
+}
+
 bool batch_owner(const struct batch_folder *batch, pid_t *pid)
 {
 	struct flock lock = { .l_type = F_WRLCK };

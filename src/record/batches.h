@@ -22,6 +22,9 @@ struct batch_folder {
 /* reference is an id, or a unique start of one beyond the prefix. Returns 1, 0 for none, or -1. */
 int batch_find(const struct store *store, const char *reference, struct batch_folder *batch,
 	       struct error *err);
+/* Opens whichever the reference names. Returns 1 for a batch, 0 for a run, or -1. */
+int batch_or_run_find(const struct store *store, const char *reference, struct batch_folder *batch,
+		      struct run *run, struct error *err);
 /* *pid is 0 for a holder in another PID namespace. */
 bool batch_owner(const struct batch_folder *batch, pid_t *pid);
 void batch_folder_close(struct batch_folder *batch);

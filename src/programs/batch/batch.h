@@ -9,6 +9,7 @@
 #pragma once
 
 #include "agent/agent.h"
+#include "client/supervisor.h"
 #include "programs/batch/task.h"
 #include "record/batches.h"
 
@@ -90,11 +91,9 @@ int worker_lay_files(struct arena *arena, const struct batch_task *task,
 /* Runs the task in this process, which can then run no other. Returns its result. */
 json_t *worker_perform(struct arena *arena, const struct store *store,
 		       const struct batch_task *task, struct run_spec request);
-/* For a new child: it leaves the terminal, whose Ctrl-C is its parent's, and ends with that. */
-void worker_stand_apart(pid_t parent);
-/* A child's whole life. It writes the result to report, and exits with 0 once that is recorded. */
-_Noreturn void worker_main(const struct batch *batch, const struct batch_task *task, int report);
-json_t *result_without_run(enum outcome outcome, const char *reason);
+/* A child's whole life. It reports the result, and exits with 0 once that is recorded. */
+_Noreturn void worker_main(const struct batch *batch, const struct batch_task *task,
+			   const struct supervisor *self);
 
 /* capacity.c */
 /* What one run may take, with the processes that serve it. */

@@ -1,9 +1,9 @@
 /* A node's side of a task on a cluster: the run, and the answers. */
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "agent/transcript.h"
+#include "base/interrupt.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "programs/batch/cluster.h"
@@ -35,7 +35,7 @@ static int await_go(struct node_job *node, struct error *err)
 	return 0;
 }
 
-static _Noreturn void supervise(struct node_job *node, int report, pid_t parent)
+static _Noreturn void supervise(struct node_job *node, const struct supervisor *self)
 {
 	struct batch *batch = &node->batch;
 	struct run_spec request = { &node->narrowed.policy,
@@ -47,10 +47,11 @@ static _Noreturn void supervise(struct node_job *node, int report, pid_t parent)
 				    .capture_size = batch->capture_size,
 				    .disposal =
 					    batch->discards ? DISPOSAL_DISCARD : DISPOSAL_KEEP };
-	worker_stand_apart(parent);
+	supervisor_stand_apart(self);
 	redactor_learn(batch->arena, &batch->redactor, request.policy);
 	const json_t *result = worker_perform(batch->arena, &batch->store, &node->task, request);
-	_exit(dprintf(report, "%s", json_get_text(result, "reason")) < 0);
+	supervisor_report(self, json_pack("{ss}", "reason", json_get_text(result, "reason")));
+	_exit(0);
 }
 
 struct tail {
@@ -83,12 +84,11 @@ static int relay(const struct node_job *node, struct tail *tail)
 static int run_task(struct node_job *node, struct error *err)
 {
 	struct tail tails[] = { { "audit", AUDIT_FILE }, { "transcript", TRANSCRIPT_FILE } };
-	auto_close int report = memfd_create("reason", MFD_CLOEXEC);
-	auto_buf struct buf reason = { 0 };
-	pid_t self = getpid(), child = report < 0 ? -1 : fork();
+	struct supervisor supervisor;
+	pid_t child = supervisor_fork(&supervisor);
 	int fault = 0;
 	if (child == 0)
-		supervise(node, report, self);
+		supervise(node, &supervisor);
 	if (child < 0)
 		return fail_errno(err, "cannot start a supervisor");
 	for (bool has_ended = false; !has_ended;) {
@@ -100,10 +100,11 @@ static int run_task(struct node_job *node, struct error *err)
 		array_each(tail, tails)
 			fault = !fault && relay(node, tail) < 0 ? errno : fault;
 	}
+	json_auto_t *result = supervisor_collect(&supervisor);
+	const char *reason = json_get_text(result, "reason");
 	if (fault)
 		return fail(err, "cannot pass the record on: %s", strerror(fault));
-	read_file(AT_FDCWD, fd_path(report).text, MIB, &reason);
-	error_format(err, 0, "%s", reason.len ? reason.data : "the run left no result");
+	error_format(err, 0, "%s", *reason ? reason : "the run left no result");
 	return 0;
 }
 
@@ -168,7 +169,6 @@ static int answer(struct node_job *node, const char *folder, struct error *err)
 
 int node_main(struct arena *arena, const char *folder, struct error *err)
 {
-	const int awaited[] = { GO_SIGNAL, HALT_SIGNAL, SIGTERM, SIGINT, SIGCHLD, STOP_SIGNAL };
 	const char *shared = path_from_env("NOMAD_ALLOC_DIR"), *real = path_real(arena, folder);
 	struct node_job node = { NO_BATCH };
 	node.batch.arena = arena;
@@ -182,9 +182,7 @@ int node_main(struct arena *arena, const char *folder, struct error *err)
 		openat(answers, ANSWER_RECORD, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (record < 0)
 		return fail_errno(err, "cannot begin the record in %s", shared);
-	sigemptyset(&node.signals);
-	array_each(number, awaited)
-		sigaddset(&node.signals, *number);
+	node.signals = SIGNAL_SET(GO_SIGNAL, HALT_SIGNAL, SIGTERM, SIGINT, SIGCHLD, STOP_SIGNAL);
 	sigprocmask(SIG_BLOCK, &node.signals, NULL);
 	int status = answer(&node, real, err);
 	task_close(&node.task);

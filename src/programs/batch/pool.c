@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
@@ -18,8 +17,7 @@ enum {
 };
 
 struct slot {
-	pid_t pid; /* 0 while it is free */
-	int report;
+	struct supervisor worker; /* its pid is 0 while the slot is free */
 	size_t number;
 	char task[LONGEST_TASK_ID + 1];
 };
@@ -37,17 +35,9 @@ struct pool {
 
 static sigset_t awaited_signals(void)
 {
-	const int stopping[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
-	sigset_t set;
-	sigemptyset(&set);
+	sigset_t set = signals_not_ignored(SIGNAL_SET(SIGINT, SIGTERM, SIGHUP, SIGQUIT));
 	sigaddset(&set, SIGCHLD);
 	sigaddset(&set, STOP_SIGNAL);
-	array_each(number, stopping) {
-		/* One that nohup or a shell's & has us ignore stays ignored. */
-		struct sigaction action;
-		if (sigaction(*number, NULL, &action) < 0 || action.sa_handler != SIG_IGN)
-			sigaddset(&set, *number);
-	}
 	return set;
 }
 
@@ -61,9 +51,9 @@ void pool_hold_signals(void)
 static void stop_all(struct pool *pool)
 {
 	array_each(slot, pool->slots)
-		if (slot->pid && !pool->is_stopping) {
-			kill(slot->pid, SIGCONT);
-			kill(slot->pid, STOP_SIGNAL);
+		if (slot->worker.pid && !pool->is_stopping) {
+			kill(slot->worker.pid, SIGCONT);
+			kill(slot->worker.pid, STOP_SIGNAL);
 		}
 	pool->is_stopping = true;
 }
@@ -108,16 +98,16 @@ static void print(struct pool *pool, struct slice rest)
 	}
 }
 
-static _Noreturn void become_worker(struct pool *pool, const struct batch_task *task, int report,
-				    pid_t parent)
+static _Noreturn void become_worker(struct pool *pool, const struct batch_task *task,
+				    const struct supervisor *self)
 {
 	array_each(slot, pool->slots)
-		if (slot->pid)
-			close(slot->report);
+		if (slot->worker.pid)
+			close(slot->worker.report);
 	close(pool->signals);
 	close(pool->batch->tasks);
-	worker_stand_apart(parent);
-	worker_main(pool->batch, task, report);
+	supervisor_stand_apart(self);
+	worker_main(pool->batch, task, self);
 }
 
 static int start_next(struct pool *pool, struct error *err)
@@ -131,16 +121,15 @@ static int start_next(struct pool *pool, struct error *err)
 		return 0;
 	if (found <= 0 || task_parse(&arena, line, &task, err) < 0)
 		return fail(err, "the batch's copy of task %zu is damaged", task.number);
-	pid_t self = getpid();
-	auto_close int report = memfd_create("report", MFD_CLOEXEC);
-	pid_t pid = report < 0 ? -1 : fork();
+	struct supervisor worker;
+	pid_t pid = supervisor_fork(&worker);
 	if (pid == 0)
-		become_worker(pool, &task, report, self);
+		become_worker(pool, &task, &worker);
 	if (pid < 0)
 		return fail_errno(err, "cannot start task %s", task.id);
-	while (slot->pid)
+	while (slot->worker.pid)
 		slot++;
-	*slot = (struct slot){ pid, take_fd(&report), task.number };
+	*slot = (struct slot){ .worker = worker, .number = task.number };
 	snprintf(slot->task, sizeof slot->task, "%s", task.id);
 	pool->progress.running++;
 	return 0;
@@ -160,10 +149,10 @@ static int find_open_run(void *user, const struct journal_entry *entry, struct e
 	return 0;
 }
 
-static json_t *collect(struct pool *pool, const struct slot *slot, int status)
+static json_t *collect(struct pool *pool, struct slot *slot, int status)
 {
 	const struct batch *batch = pool->batch;
-	json_t *result = json_read_file(AT_FDCWD, fd_path(slot->report).text);
+	json_t *result = supervisor_collect(&slot->worker);
 	struct search search = { slot->task };
 	struct error err;
 	if (result && status == 0)
@@ -187,12 +176,10 @@ static bool reap_one(struct pool *pool)
 	int status;
 	pid_t pid = waitpid(-1, &status, WNOHANG);
 	array_each(slot, pool->slots) {
-		if (pid <= 0 || slot->pid != pid)
+		if (pid <= 0 || slot->worker.pid != pid)
 			continue;
-		slot->pid = 0;
 		pool->progress.running--;
 		json_auto_t *result = collect(pool, slot, status);
-		close(slot->report);
 		progress_add(&pool->progress, slot->task, result, &line);
 		if (pool->progress.shown_at && isatty(STDOUT_FILENO))
 			progress_hide(&pool->progress);

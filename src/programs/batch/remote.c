@@ -1,6 +1,7 @@
 /* The submitter's side of a task on a cluster: it stands in for the run's supervisor. */
 #include <sys/mman.h>
 
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "programs/batch/cluster.h"
 #include "workspace/view/stage.h"
@@ -222,15 +223,11 @@ static json_t *record_failure(struct remote *remote)
 json_t *remote_perform(struct arena *arena, const struct batch *batch,
 		       const struct batch_task *task, struct run_spec request)
 {
-	const int endings[] = { SIGINT, SIGTERM, SIGHUP, STOP_SIGNAL };
 	struct remote remote = { arena, &request, .placed.arena = arena,
 				 .outcome = OUTCOME_REFUSED };
 	struct error *err = &remote.err;
 	json_t *result = NULL;
-	sigset_t stopping;
-	sigemptyset(&stopping);
-	array_each(number, endings)
-		sigaddset(&stopping, *number);
+	sigset_t stopping = SIGNAL_SET(SIGINT, SIGTERM, SIGHUP, STOP_SIGNAL);
 	sigprocmask(SIG_BLOCK, &stopping, NULL);
 	remote.ingest = (struct ingest){ arena, &remote.run, NO_AUDIT, -1,
 					 .room = 8 * request.policy->limits.output.value + GIB };

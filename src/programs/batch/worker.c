@@ -1,19 +1,11 @@
 /* One task, in a process of its own. */
-#include <signal.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 
 #include "base/path.h"
 #include "base/text.h"
 #include "programs/batch/cluster.h"
 #include "programs/batch/journal.h"
 #include "rules/evaluate.h"
-
-json_t *result_without_run(enum outcome outcome, const char *reason)
-{
-	struct result result = { .outcome = outcome, .reason = reason, .exit_code = -1 };
-	return result_to_json(&result, &(struct redactor){ 0 });
-}
 
 static int file_holding(const json_t *text)
 {
@@ -67,10 +59,7 @@ json_t *worker_perform(struct arena *arena, const struct store *store,
 	if (task->prompt)
 		return agent_run(arena, store, request, task->prompt, &status, &notices);
 	request.argv = task->argv;
-	struct sandbox *sandbox = sandbox_run(arena, store, &request);
-	json_t *result = result_to_json(sandbox_result(sandbox), request.redactor);
-	sandbox_close(sandbox);
-	return result;
+	return supervise_here(arena, store, &request);
 }
 
 struct worker {
@@ -131,27 +120,13 @@ static json_t *do_task(struct arena *arena, struct worker *worker)
 				: worker_perform(arena, &batch->store, task, request);
 }
 
-void worker_stand_apart(pid_t parent)
-{
-	sigset_t held;
-	sigemptyset(&held);
-	sigaddset(&held, STOP_SIGNAL);
-	auto_close int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-	if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, STOP_SIGNAL) < 0 || getppid() != parent ||
-	    dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0 ||
-	    sigprocmask(SIG_SETMASK, &held, NULL) < 0)
-		_exit(EXIT_REFUSED);
-}
-
-_Noreturn void worker_main(const struct batch *batch, const struct batch_task *task, int report)
+_Noreturn void worker_main(const struct batch *batch, const struct batch_task *task,
+			   const struct supervisor *self)
 {
 	struct worker worker = { batch, task };
-	struct buf line = { 0 };
 	struct error err;
 	json_t *result = do_task(batch->arena, &worker);
-	json_add_line(&line, result);
-	if (write_all(report, line.data, line.len) < 0)
-		_exit(EXIT_REFUSED);
+	supervisor_report(self, result);
 	_exit(journal_task_end(batch->journal, task->id, task->number, result, &err) < 0
 		      ? EXIT_REFUSED
 		      : 0);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/utsname.h>
 
+#include "base/interrupt.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tool.h"
@@ -187,11 +188,7 @@ int trial_run(struct trial *trial, struct findings *findings, struct error *err)
 {
 	/* These wait until the scratch folder is gone. The trial's supervisor still reads its own.
 	 */
-	static const int delayed[] = { SIGINT, SIGTERM, SIGHUP };
-	sigset_t set, before;
-	sigemptyset(&set);
-	array_each(number, delayed)
-		sigaddset(&set, *number);
+	sigset_t set = SIGNAL_SET(SIGINT, SIGTERM, SIGHUP), before;
 	sigprocmask(SIG_BLOCK, &set, &before);
 	int status = try_in_scratch(trial, findings, err);
 	sigprocmask(SIG_SETMASK, &before, NULL);

@@ -1,7 +1,6 @@
 /* `cordon image build`: a gateway on a writable copy of the base, with this process as its caller.
  */
 #include <sys/file.h>
-#include <sys/wait.h>
 
 #include "base/text.h"
 #include "cli/launch.h"
@@ -18,24 +17,13 @@ struct build {
 	struct image base;
 	struct draft draft;
 	struct setup_root root;
-	struct run run;
-	int lifeline;
+	struct started sandbox;
 	int unfinished; /* locked until the outcome is on record */
-	pid_t supervisor;
 };
-
-static void await_supervisor(struct build *build)
-{
-	if (build->supervisor > 0)
-		waitpid(build->supervisor, NULL, 0);
-	build->supervisor = 0;
-}
 
 static void build_close(struct build *build)
 {
-	close_fd(&build->lifeline);
-	await_supervisor(build);
-	run_close(&build->run);
+	started_close(&build->sandbox);
 	close_fd(&build->unfinished);
 	draft_close(&build->draft);
 	image_close(&build->base);
@@ -105,25 +93,21 @@ static int prepare_setup(struct build *build, struct error *err)
 	return identity_for_setup(&build->root.setup.identity, err);
 }
 
-static int start_sandbox(struct build *build, struct error *err)
+static int start_setup(struct build *build, struct error *err)
 {
 	const struct invocation *call = build->call;
 	struct launching *launching = &build->launching;
 	json_auto_t *facts = NULL;
-	int ends[2];
 	if (image_admit(call->arena, &launching->store, &launching->policy, &build->base, &facts,
 			err) < 0 ||
 	    seal_check(&build->base, true, err) < 0 ||
 	    open_draft_for(call, &launching->store, &build->draft, err) < 0 ||
 	    setup_root_make(&build->draft, &build->base, &launching->policy, &build->root, err) < 0)
 		return -1;
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return fail_errno(err, "cannot make a pipe");
-	auto_close int supervisors_end = ends[0];
-	build->lifeline = ends[1];
 	launching->request.setup = &build->root.setup;
-	build->supervisor = fork_supervisor(call, launching, supervisors_end, &build->run, err);
-	return build->supervisor < 0 ? -1 : 0;
+	launching->request.is_attached = true;
+	return start_sandbox(call->arena, &launching->store, launching->request, &build->sandbox,
+			     err);
 }
 
 /* Returns the status of the first step that fails, or 0, or -1. stdout is kept for the digest. */
@@ -140,8 +124,8 @@ static int run_steps(struct build *build, struct error *err)
 		say("step %zu of %zu: %s", i + 1, steps->len,
 		    shown_command(build->call->arena, shown));
 		request.is_announced_elsewhere = true;
-		if (converse(&request, &build->run, &order, -1, STDERR_FILENO, err) < 0)
-			return fail_call(build->call, &build->run, err);
+		if (converse(&request, &build->sandbox.run, &order, -1, STDERR_FILENO, err) < 0)
+			return explain_failed_call(build->call->arena, &build->sandbox.run, err);
 		say_notices(request.reply);
 		if (request.status) {
 			error_format(err, 0, "step %zu failed, so no image was made", i + 1);
@@ -153,22 +137,17 @@ static int run_steps(struct build *build, struct error *err)
 
 static int invite_steps(const struct build *build, struct error *err)
 {
-	const char *id = build->run.id;
-	json_auto_t *answer = json_pack("{siss}", "v", RECORD_VERSION, "id", id);
+	const char *id = build->sandbox.run.id;
 	say("set-up takes steps by `cordon exec %s -- COMMAND`; `cordon stop %s` makes the image, "
 	    "and Ctrl-C drops it",
 	    id, id);
-	if (build->call->values[OPTION_JSON])
-		json_print(answer);
-	else
-		puts(id);
-	return fflush(stdout) ? fail_errno(err, "cannot write the sandbox's id") : 0;
+	return print_run_id(build->call, id) ? 0 : fail_errno(err, "cannot write the sandbox's id");
 }
 
 /* A limit, a signal or a fault may have cut a step short. */
 static int check_ending(const struct build *build, struct error *err)
 {
-	json_auto_t *result = json_read_file(build->run.dir, RESULT_FILE);
+	json_auto_t *result = json_read_file(build->sandbox.run.dir, RESULT_FILE);
 	bool is_finished = build->call->values[OPTION_INTERACTIVE]
 				   ? text_equal(json_get_text(result, "reason"), STOPPED_BY_COMMAND)
 				   : text_equal(json_get_text(result, "outcome"), "ok");
@@ -201,7 +180,7 @@ static int store_result(struct build *build, struct error *err)
 	if (setup_root_pack(&build->root, &build->base, &build->launching.policy, tar, err) < 0 ||
 	    draft_finish_with_root(draft, tar, true, json_object_get(build->base.config, "config"),
 				   err) < 0 ||
-	    result_amend(&build->run, "image.build",
+	    result_amend(&build->sandbox.run, "image.build",
 			 json_pack("{ssss}", "base", build->base.digest.text, "digest",
 				   draft->manifest.text),
 			 err) < 0 ||
@@ -219,17 +198,19 @@ static int store_result(struct build *build, struct error *err)
 static int set_up(struct build *build, struct error *err)
 {
 	bool is_interactive = build->call->values[OPTION_INTERACTIVE];
-	build->unfinished = openat(build->run.dir, SETUP_LOCK, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	build->unfinished =
+		openat(build->sandbox.run.dir, SETUP_LOCK, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 	if (build->unfinished < 0 || flock(build->unfinished, LOCK_EX) < 0)
-		return fail_errno(err, "cannot write in the folder of run %s", build->run.id);
+		return fail_errno(err, "cannot write in the folder of run %s",
+				  build->sandbox.run.id);
 	int status = run_steps(build, err);
 	if (status != 0)
 		return status;
 	if (is_interactive && invite_steps(build, err) < 0)
 		return -1;
 	if (!is_interactive)
-		close_fd(&build->lifeline);
-	await_supervisor(build);
+		close_fd(&build->sandbox.lifeline);
+	started_wait(&build->sandbox);
 	if (check_ending(build, err) < 0)
 		return -1;
 	status = check_size(build, err);
@@ -240,15 +221,15 @@ static int set_up(struct build *build, struct error *err)
 static int record_failure(struct build *build, int status, const char *reason)
 {
 	struct error err;
-	close_fd(&build->lifeline);
-	await_supervisor(build);
+	close_fd(&build->sandbox.lifeline);
+	started_wait(&build->sandbox);
 	/* A limit has the same status whether it was reached in a step or between two. */
-	json_auto_t *result = json_read_file(build->run.dir, RESULT_FILE);
+	json_auto_t *result = json_read_file(build->sandbox.run.dir, RESULT_FILE);
 	if (status < 0 && text_equal(json_get_text(result, "outcome"), "limit"))
 		status = (int)json_integer_value(json_object_get(result, "exit_code"));
 	json_t *fields = json_pack("{sssiso}", "outcome", "failed", "exit_code",
 				   status < 0 ? EXIT_REFUSED : status, "reason", json_text(reason));
-	if (result_amend(&build->run, "image.fail", fields, &err) < 0)
+	if (result_amend(&build->sandbox.run, "image.fail", fields, &err) < 0)
 		say("%s", err.text);
 	return status;
 }
@@ -256,8 +237,8 @@ static int record_failure(struct build *build, int status, const char *reason)
 int image_build(const struct invocation *call, const struct store *store, struct error *err)
 {
 	AUTO(build_close)
-	struct build build = { call,          NO_LAUNCHING,   NO_IMAGE,        NO_DRAFT,
-			       .run = NO_RUN, .lifeline = -1, .unfinished = -1 };
+	struct build build = { call,     NO_LAUNCHING,          NO_IMAGE,
+			       NO_DRAFT, .sandbox = NO_STARTED, .unfinished = -1 };
 	bool is_interactive = call->values[OPTION_INTERACTIVE];
 	if (read_policy(&build, err) < 0)
 		return -1;
@@ -267,7 +248,7 @@ int image_build(const struct invocation *call, const struct store *store, struct
 		return -1;
 	if (!has_setup)
 		return 0;
-	if (start_sandbox(&build, err) < 0)
+	if (start_setup(&build, err) < 0)
 		return -1;
 	int status = set_up(&build, err);
 	if (status != 0)

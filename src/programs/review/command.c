@@ -20,8 +20,7 @@ int command_review(const struct invocation *call, struct error *err)
 	if (call->values[OPTION_JSON] && !text_equal(format, "json"))
 		return fail(err, "--json and --format %s contradict each other", format);
 	if (open_state(call, &store, err) < 0 ||
-	    (is_batch = batch_find(&store, call->words.at[0], &batch, err)) < 0 ||
-	    (!is_batch && run_find(&store, call->words.at[0], &run, err) < 0))
+	    (is_batch = batch_or_run_find(&store, call->words.at[0], &batch, &run, err)) < 0)
 		return -1;
 	json_auto_t *review =
 		is_batch ? review_of_batch(&store, &batch) : review_of_run(&store, &run);

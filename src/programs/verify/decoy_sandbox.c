@@ -6,7 +6,6 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "programs/verify/dry_run.h"
-#include "sandbox/run.h"
 #include "workspace/scan/held.h"
 
 #define MOST_ANSWERS MIB
@@ -35,13 +34,12 @@ static const char *forget(const struct dry_run *run, const char *home,
 }
 
 static _Noreturn void supervise(const struct dry_run *run, enum stage stage,
-				const string_list *attempts, int report)
+				const string_list *attempts, const struct supervisor *self)
 {
 	struct policy policy = decoy_policy(run, stage);
 	struct redactor redactor = { 0 };
 	struct run_spec request = { &policy, &redactor, decoy_credentials(run, &policy),
 				    .is_trial = true };
-	struct buf line = { 0 };
 	/* cordon-init starts it, so this is cordon-init on any image. */
 	vec_push(run->arena, &request.argv, "/proc/self/exe");
 	vec_push(run->arena, &request.argv, PROBE_WORD);
@@ -54,9 +52,9 @@ static _Noreturn void supervise(const struct dry_run *run, enum stage stage,
 	struct sandbox *sandbox = sandbox_run(run->arena, run->store, &request);
 	json_t *ending = result_to_json(sandbox_result(sandbox), &redactor);
 	json_put(ending, "kept", json_text(forget(run, policy.home, sandbox)));
-	json_add_line(&line, ending);
 	sandbox_close(sandbox);
-	_exit(write_all(report, line.data, line.len) < 0);
+	supervisor_report(self, ending);
+	_exit(0);
 }
 
 int decoy_sandbox_start(struct dry_run *run, enum stage stage, const string_list *attempts,
@@ -66,20 +64,19 @@ int decoy_sandbox_start(struct dry_run *run, enum stage stage, const string_list
 	auto_close int input = stage == STAGE_NEIGHBOUR ? dup(run->decoys.lifeline[0])
 							: open("/dev/null", O_RDONLY | O_CLOEXEC);
 	if (input < 0 || (sandbox->errors = memfd_create("errors", MFD_CLOEXEC)) < 0 ||
-	    (sandbox->report = memfd_create("report", MFD_CLOEXEC)) < 0 ||
 	    pipe2(ends, O_CLOEXEC) < 0)
 		return fail_errno(err, "cannot make a pipe");
 	sandbox->output = ends[0];
 	auto_close int output = ends[1];
-	fflush(stdout);
-	if ((sandbox->supervisor = fork()) != 0)
-		return sandbox->supervisor < 0 ? fail_errno(err, "cannot start a supervisor") : 0;
+	pid_t pid = supervisor_fork(&sandbox->supervisor);
+	if (pid != 0)
+		return pid < 0 ? fail_errno(err, "cannot start a supervisor") : 0;
 	close(run->decoys.lifeline[1]);
 	close(sandbox->output);
 	if (dup2(input, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
 	    dup2(sandbox->errors, STDERR_FILENO) < 0)
 		_exit(EXIT_REFUSED);
-	supervise(run, stage, attempts, sandbox->report);
+	supervise(run, stage, attempts, &sandbox->supervisor);
 }
 
 int attempt_code(const struct buf *answers, const char *attempt_name)
@@ -96,7 +93,6 @@ int attempt_code(const struct buf *answers, const char *attempt_name)
 
 void decoy_sandbox_await(struct decoy_sandbox *sandbox, const char *attempt_name)
 {
-	auto_buf struct buf report = { 0 };
 	for (ssize_t got = 1; got > 0 && sandbox->answers.len < MOST_ANSWERS;
 	     buf_commit(&sandbox->answers, got > 0 ? (size_t)got : 0)) {
 		if (attempt_name && attempt_code(&sandbox->answers, attempt_name) >= 0)
@@ -104,13 +100,10 @@ void decoy_sandbox_await(struct decoy_sandbox *sandbox, const char *attempt_name
 		got = read(sandbox->output, buf_reserve(&sandbox->answers, 4 * KIB), 4 * KIB);
 	}
 	close_fd(&sandbox->output);
-	if (sandbox->supervisor <= 0)
+	if (!sandbox->supervisor.pid)
 		return;
-	waitpid(sandbox->supervisor, NULL, 0);
-	sandbox->supervisor = 0;
-	if (lseek(sandbox->report, 0, SEEK_SET) == 0 &&
-	    read_all(sandbox->report, 16 * MIB, &report) == 0)
-		sandbox->ending = json_parse(slice_of(&report));
+	waitpid(sandbox->supervisor.pid, NULL, 0);
+	sandbox->ending = supervisor_collect(&sandbox->supervisor);
 	if (*json_get_text(sandbox->ending, "kept"))
 		say("%s", json_get_text(sandbox->ending, "kept"));
 }
@@ -129,7 +122,6 @@ void decoy_sandbox_close(struct decoy_sandbox *sandbox)
 {
 	decoy_sandbox_await(sandbox, NULL);
 	close_fd(&sandbox->errors);
-	close_fd(&sandbox->report);
 	buf_free(&sandbox->answers);
 	json_decref(sandbox->ending);
 }

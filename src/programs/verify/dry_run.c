@@ -5,6 +5,7 @@
 #include <sys/pidfd.h>
 
 #include "base/file.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "base/tool.h"
 #include "base/tree.h"
@@ -159,7 +160,8 @@ static int find_neighbour(struct dry_run *run, struct error *err)
 	pid_t holder;
 	list_folder(run->arena, run->store->fd, "live", &ids);
 	vec_each(id, &ids) {
-		if (!live_owner(run->store, *id, &holder) || holder != run->neighbour.supervisor ||
+		if (!live_owner(run->store, *id, &holder) ||
+		    holder != run->neighbour.supervisor.pid ||
 		    run_open(run->store, *id, &found) < 0)
 			continue;
 		found.live = openat(run->store->fd, arena_printf(run->arena, "live/%s", *id),
@@ -191,7 +193,7 @@ static int start_neighbour(struct dry_run *run, struct error *err)
 	if (decoy_sandbox_start(run, STAGE_NEIGHBOUR, &words, &run->neighbour, err) < 0)
 		return -1;
 	decoy_sandbox_await(&run->neighbour, READY);
-	return run->neighbour.supervisor
+	return run->neighbour.supervisor.pid
 		       ? find_neighbour(run, err)
 		       : fail(err, "%s", decoy_sandbox_excuse(run->arena, &run->neighbour));
 }
@@ -251,7 +253,6 @@ static int set_up(struct dry_run *run, struct error *err)
 json_t *with_decoys(struct arena *arena, const struct store *store, const struct policy *policy,
 		    decoy_trial *trial, void *user, struct error *err)
 {
-	static const int delayed[] = { SIGINT, SIGTERM, SIGHUP, SIGPIPE };
 	struct dry_run run = { arena,
 			       store,
 			       policy,
@@ -264,12 +265,7 @@ json_t *with_decoys(struct arena *arena, const struct store *store, const struct
 	if (!evidence || program_open(arena, "cordon-init", &run.init, err) < 0)
 		return NULL;
 	close_fd(&run.init.fd);
-	sigemptyset(&run.endings);
-	array_each(number, delayed) {
-		struct sigaction action;
-		if (sigaction(*number, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-			sigaddset(&run.endings, *number);
-	}
+	run.endings = signals_not_ignored(SIGNAL_SET(SIGINT, SIGTERM, SIGHUP, SIGPIPE));
 	sigprocmask(SIG_BLOCK, &run.endings, &before);
 	int status = set_up(&run, err) < 0 ? -1 : trial(&run, user, err);
 	decoys_remove(&run.decoys);

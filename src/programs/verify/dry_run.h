@@ -3,6 +3,7 @@
 
 #include <signal.h>
 
+#include "client/supervisor.h"
 #include "credentials/description.h"
 #include "programs/verify/decoys.h"
 #include "programs/verify/probes.h"
@@ -10,12 +11,12 @@
 
 /* A sandbox, and its supervisor in a process of its own. */
 struct decoy_sandbox {
-	pid_t supervisor;
-	int output, errors, report;
+	struct supervisor supervisor;
+	int output, errors;
 	struct buf answers; /* a line for each attempt */
 	json_t *ending;     /* id, outcome, limit, reason, cleanup and protections */
 };
-#define NO_DECOY_SANDBOX ((struct decoy_sandbox){ .output = -1, .errors = -1, .report = -1 })
+#define NO_DECOY_SANDBOX ((struct decoy_sandbox){ .output = -1, .errors = -1 })
 
 struct dry_run {
 	struct arena *arena;

@@ -1,8 +1,9 @@
 #include "programs/verify/gates.h"
 
-#include "agent/subprocess.h"
+#include "agent/judge.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "client/supervisor.h"
 #include "programs/verify/dry_run.h"
 #include "programs/verify/escape.h"
 #include "providers/provider.h"
@@ -111,7 +112,7 @@ static int run_preflight(struct arena *arena, const struct store *store,
 			*argv,           .capture_size = 64 * KIB, .disposal = DISPOSAL_DISCARD,
 			.is_trial = true
 		};
-		json_auto_t *result = sandbox_run_subprocess(arena, store, &request, err);
+		json_auto_t *result = supervise_in_child(arena, store, &request, err);
 		const char *reason = json_get_text(result, "reason"),
 			   *summary = json_get_text(result, "stderr_summary");
 		if (result && text_equal(json_get_text(result, "outcome"), "ok"))

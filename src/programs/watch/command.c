@@ -18,8 +18,7 @@ int command_watch(const struct invocation *call, struct error *err)
 	int is_batch = 0;
 	if (open_state(call, &store, err) < 0 ||
 	    (call->words.len &&
-	     (is_batch = batch_find(&store, call->words.at[0], &batch, err)) < 0) ||
-	    (call->words.len && !is_batch && run_find(&store, call->words.at[0], &run, err) < 0))
+	     (is_batch = batch_or_run_find(&store, call->words.at[0], &batch, &run, err)) < 0))
 		return -1;
 	feed.batch = is_batch ? &batch : NULL;
 	feed_add_run(&feed, run.id);
@@ -27,7 +26,7 @@ int command_watch(const struct invocation *call, struct error *err)
 	bool has_screen = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) &&
 			  !(terminal && text_equal(terminal, "dumb"));
 	feed_advance(&feed);
-	if (has_screen && !feed.is_over && watch_on_terminal(&feed, ask_to_stop, err) < 0)
+	if (has_screen && !feed.is_over && watch_on_terminal(&feed, err) < 0)
 		return -1;
 	if (has_screen && !feed.is_over)
 		return 0;

@@ -6,6 +6,7 @@
 #include "base/decimal.h"
 #include "base/text.h"
 #include "base/tree.h"
+#include "cli/cli.h"
 #include "record/result.h"
 #include "sandbox/recover.h"
 
@@ -66,18 +67,6 @@ static bool charge(struct watched *watched, const json_t *event)
 	return has_amount;
 }
 
-static const char *command_of(struct arena *arena, const json_t *event)
-{
-	auto_buf struct buf words = { 0 };
-	size_t index;
-	json_t *word;
-	json_array_foreach(json_object_get(event, "argv"), index, word)
-		buf_printf(&words, "%s%s", index ? " " : "",
-			   text_shell_word(arena,
-					   json_is_string(word) ? json_string_value(word) : ""));
-	return evidence_in(arena, buf_text(&words));
-}
-
 static void note_start(struct watched *watched, const json_t *event)
 {
 	const char *task = json_get_text(json_object_get(event, "batch"), "task"),
@@ -126,7 +115,8 @@ static const char *describe_event(struct arena *arena, struct watched *watched, 
 	    charge(watched, event))
 		return arena_printf(arena, "budget: %s", watched_budgets(arena, watched));
 	if (text_equal(kind, "exec.start") && !json_object_get(event, "tool_use"))
-		return arena_printf(arena, "runs: %s", command_of(arena, event));
+		return arena_printf(arena, "runs: %s",
+				    evidence_in(arena, shown_command(arena, event)));
 	if (is_denial)
 		return arena_printf(arena, "denied: %s: %s", target, reason);
 	if (text_equal(kind, "net.open"))

@@ -34,7 +34,5 @@ void feed_close(struct watch_feed *feed);
 /* Its turns, tokens, amounts and denials. */
 const char *watched_budgets(struct arena *arena, const struct watched *watched);
 
-/* screen.c. stop does what `cordon stop` does, without waiting. */
-int watch_on_terminal(struct watch_feed *feed,
-		      int (*stop)(const struct store *store, const char *id, struct error *err),
-		      struct error *err);
+/* screen.c */
+int watch_on_terminal(struct watch_feed *feed, struct error *err);

@@ -7,9 +7,11 @@
 
 #include "admission/prompt.h"
 #include "base/file.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/converse.h"
+#include "client/stop.h"
 #include "programs/watch/feed.h"
 
 #define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"
@@ -22,7 +24,6 @@ enum {
 
 struct view_state {
 	struct watch_feed *feed;
-	int (*stop)(const struct store *store, const char *id, struct error *err);
 	struct winsize size;
 	char selected[RUN_ID_LEN + 1], stopping[RUN_ID_LEN + 1];
 	char shown[64]; /* the approval on the screen, or "" */
@@ -194,7 +195,7 @@ static void obey(struct view_state *view, char key)
 	const struct watched *selected = selected_run(view);
 	view->note.text[0] = '\0';
 	if (*view->stopping && key == 'y')
-		view->stop(view->feed->store, view->stopping, &view->note);
+		ask_to_stop(view->feed->store, view->stopping, &view->note);
 	view->stopping[0] = '\0';
 	if (!selected)
 		return;
@@ -237,17 +238,11 @@ static char read_key(struct view_state *view)
 	return '\0';
 }
 
-int watch_on_terminal(struct watch_feed *feed,
-		      int (*stop)(const struct store *store, const char *id, struct error *err),
-		      struct error *err)
+int watch_on_terminal(struct watch_feed *feed, struct error *err)
 {
-	static const int endings[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP };
-	struct view_state view = { feed, stop };
+	struct view_state view = { .feed = feed };
 	struct termios saved, raw;
-	sigset_t set;
-	sigemptyset(&set);
-	array_each(number, endings)
-		sigaddset(&set, *number);
+	sigset_t set = SIGNAL_SET(SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP);
 	auto_close int signals = signalfd(-1, &set, SFD_CLOEXEC);
 	if (signals < 0 || sigprocmask(SIG_BLOCK, &set, NULL) < 0 ||
 	    tcgetattr(STDIN_FILENO, &saved) < 0)

@@ -1,16 +1,16 @@
 /* `cordon export BATCH`: each task's run in turn. */
 #include "base/path.h"
 #include "base/text.h"
-#include "cli/export.h"
+#include "client/export.h"
+#include "record/result.h"
 #include "workspace/view/stage.h"
 
 struct round {
-	const struct invocation *call;
+	const struct export_order *order;
 	const struct store *store;
-	const char *batch, *to;
+	const char *batch;
 	bool applies;       /* to the folders that the tasks came from */
 	json_t *workspaces; /* from each of those to its task */
-	json_t *list;       /* NULL without --json */
 	bool *is_found;
 	size_t exported, failed, passed_over;
 };
@@ -88,24 +88,24 @@ static int export_task(void *user, const struct journal_entry *entry, struct err
 {
 	auto_arena struct arena arena = { 0 };
 	struct round *round = user;
-	struct invocation call = *round->call;
+	struct export_order order = *round->order;
 	const char *task = entry->task, *run = entry->run;
 	bool is_ok = false;
-	call.arena = &arena;
 	if (!waiting_for(&arena, round, entry, &is_ok))
 		return 0;
 	if (round->applies && !is_ok) {
 		round->passed_over++;
 		return 0;
 	}
-	if (!round->list)
+	if (!order.list)
 		print_line("%s (run %s):", task, run);
 	fflush(stdout);
-	struct export_order order = {
-		run, round->to ? path_join(&arena, round->to, task_folder(&arena, task)) : NULL,
-		task, round->list, round->is_found
-	};
-	int status = export_run(&call, round->store, &order, err);
+	order.reference = run;
+	order.task = task;
+	order.is_found = round->is_found;
+	if (order.to)
+		order.to = path_join(&arena, order.to, task_folder(&arena, task));
+	int status = export_run(&arena, round->store, &order, err);
 	if (status < 0)
 		say("%s: %s", task, err->text);
 	round->failed += status != 0;
@@ -113,24 +113,24 @@ static int export_task(void *user, const struct journal_entry *entry, struct err
 	return 0;
 }
 
-int export_batch(const struct invocation *call, const struct store *store,
-		 const struct batch_folder *batch, const struct export_order *order,
-		 struct error *err)
+int export_batch(struct arena *arena, const struct store *store, const struct batch_folder *batch,
+		 const struct export_order *order, struct error *err)
 {
 	json_auto_t *workspaces = json_object();
-	bool applies = !order->to && !call->values[OPTION_DROP];
-	struct round round = {
-		call,        store,
-		batch->id,   order->to,
-		applies,     workspaces,
-		order->list, arena_alloc(call->arena, call->words.len * sizeof(bool))
-	};
+	bool applies = !order->to && !order->drops;
+	struct round round = { .order = order,
+			       .store = store,
+			       .batch = batch->id,
+			       .applies = applies,
+			       .workspaces = workspaces,
+			       .is_found =
+				       arena_alloc(arena, (order->paths.len + 1) * sizeof(bool)) };
 	if ((applies && check_apart(&round, batch, err) < 0) ||
 	    journal_read(batch->dir, export_task, &round, err) < 0)
 		return -1;
-	for (size_t i = 1; i < call->words.len && round.exported; i++)
+	for (size_t i = 0; i < order->paths.len && round.exported; i++)
 		if (!round.is_found[i]) {
-			say("no task of %s holds anything at %s", batch->id, call->words.at[i]);
+			say("no task of %s holds anything at %s", batch->id, order->paths.at[i]);
 			round.failed++;
 		}
 	if (round.passed_over)

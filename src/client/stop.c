@@ -1,0 +1,89 @@
+#include "client/stop.h"
+
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/pidfd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "record/batches.h"
+#include "sandbox/recover.h"
+#include "sandbox/run.h"
+
+/* SIGCONT comes first, since the process may be suspended. */
+static int send_stop(int pidfd)
+{
+	bool is_sent = pidfd_send_signal(pidfd, SIGCONT, NULL, 0) == 0 &&
+		       pidfd_send_signal(pidfd, STOP_SIGNAL, NULL, 0) == 0;
+	return is_sent || errno == ESRCH ? 0 : -1;
+}
+
+int ask_to_stop(const struct store *store, const char *id, struct error *err)
+{
+	pid_t pid, again;
+	if (!live_owner(store, id, &pid)) {
+		say("run %s has already ended", id);
+		return 0;
+	}
+	if (pid < 0)
+		return fail_errno(err, "cannot find the supervisor of run %s", id);
+	if (pid == 0)
+		return fail(err, "run %s was started in another PID namespace; stop it from there",
+			    id);
+	/* The lock is asked again, in case the number passed to another process meanwhile. */
+	auto_close int supervisor = pidfd_open(pid, 0);
+	if (supervisor < 0 && errno == ESRCH)
+		return 0;
+	if (supervisor >= 0 && (!live_owner(store, id, &again) || (again >= 0 && again != pid)))
+		return 0;
+	if (supervisor < 0 || again < 0)
+		return fail_errno(err, "cannot find the supervisor of run %s", id);
+	if (send_stop(supervisor) < 0)
+		return fail_errno(err, "cannot signal the supervisor of run %s", id);
+	return 0;
+}
+
+/* Its workers hold the journal's lock too, and they end with it. */
+static int stop_batch(const struct store *store, const char *reference, struct error *err)
+{
+	AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
+	pid_t pid, again;
+	if (batch_find(store, reference, &batch, err) < 0)
+		return -1;
+	if (!batch_owner(&batch, &pid))
+		say("%s has already ended", batch.id);
+	else if (pid == 0)
+		return fail(err, "%s was started in another PID namespace; stop it from there",
+			    batch.id);
+	auto_close int holder = pid ? pidfd_open(pid, 0) : -1;
+	if (holder >= 0 && batch_owner(&batch, &again) && again == pid && send_stop(holder) < 0)
+		return fail_errno(err, "cannot signal %s", batch.id);
+	auto_close int journal = open_regular(batch.dir, BATCH_JOURNAL, 0);
+	flock(journal, LOCK_SH);
+	return 0;
+}
+
+int stop_and_wait(struct arena *arena, const struct store *store, const string_list *references,
+		  string_list *ids, struct error *err)
+{
+	string_list batches = { 0 };
+	vec_each(reference, references) {
+		AUTO(run_close) struct run run = NO_RUN;
+		AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
+		int is_batch = batch_or_run_find(store, *reference, &batch, &run, err);
+		if (is_batch < 0)
+			return -1;
+		vec_push(arena, is_batch ? &batches : ids,
+			 arena_strdup(arena, is_batch ? batch.id : run.id));
+	}
+	vec_each(id, ids)
+		if (ask_to_stop(store, *id, err) < 0)
+			return -1;
+	vec_each(id, &batches)
+		if (stop_batch(store, *id, err) < 0)
+			return -1;
+	vec_each(id, ids)
+		live_wait(store, *id);
+	recover_runs(arena, store, false);
+	return 0;
+}
