@@ -16,17 +16,23 @@ static int spawn(const struct program *helper, int inner_end, pid_t *pid)
 	auto_close int program = fcntl(helper->fd, F_DUPFD_CLOEXEC, CHANNEL_FD + 2);
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
+	if (program < 0)
+		return -1;
 	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, inner_end, CHANNEL_FD);
-	posix_spawn_file_actions_adddup2(&actions, program, CHANNEL_FD + 1);
-	for (int fd = 0; fd < 3; fd++)
-		posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-	posix_spawn_file_actions_addclosefrom_np(&actions, CHANNEL_FD + 2);
 	posix_spawnattr_init(&attributes);
 	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-	int status = posix_spawn(pid, fd_path(CHANNEL_FD + 1).text, &actions, &attributes,
-				 (char *[]){ (char *)path_name(helper->path), NULL },
-				 (char *[]){ NULL });
+	/* If a step were left out, another descriptor could be executed or inherited. */
+	int status = posix_spawn_file_actions_adddup2(&actions, inner_end, CHANNEL_FD);
+	if (!status)
+		status = posix_spawn_file_actions_adddup2(&actions, program, CHANNEL_FD + 1);
+	if (!status)
+		status = posix_spawn_file_actions_addclosefrom_np(&actions, CHANNEL_FD + 2);
+	for (int fd = 0; fd < 3 && !status; fd++)
+		status = posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+	if (!status)
+		status = posix_spawn(pid, fd_path(CHANNEL_FD + 1).text, &actions, &attributes,
+				     (char *[]){ (char *)path_name(helper->path), NULL },
+				     (char *[]){ NULL });
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);
 	errno = status;
