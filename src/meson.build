@@ -75,10 +75,12 @@ core = static_library('core', policy_sources, record_sources, confine_sources, r
   files(
   'base/base64.c',
   'base/confirm.c',
+  'base/coroutine.c',
   'base/decimal.c',
   'base/interrupt.c',
   'base/json.c',
   'base/json_struct.c',
+  'base/loop.c',
   'base/programs.c',
   'base/read_ahead.c',
   'base/tool.c',
@@ -89,6 +91,7 @@ core = static_library('core', policy_sources, record_sources, confine_sources, r
   'rootfs/kernel.c',
   'rootfs/seal.c',
   'wire/broker.c',
+  'wire/reader.c',
   'wire/helper.c',
   'wire/parser.c',
 ), include_directories: src, link_with: jail, dependencies: libraries, pic: true)
