@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <sys/file.h>
+#include <sys/wait.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -10,6 +11,35 @@
 
 static const char *const outcome_names[] = { "ok",      "failed",  "signalled", "limit", "denied",
 					     "stopped", "refused", "error",     "lost" };
+
+struct ending ending_of(enum outcome outcome, const char *reason)
+{
+	return (struct ending){ outcome <= OUTCOME_SIGNALLED ? RANK_STATUS : RANK_CAUSE, outcome,
+				reason };
+}
+
+void result_conclude(struct arena *arena, struct result *result, struct ending ending)
+{
+	if (ending.rank <= result->rank && ending.rank != RANK_OVERRULING)
+		return;
+	result->rank = ending.rank;
+	result->outcome = ending.outcome;
+	result->limit = ending.limit;
+	result->reason = ending.reason ? arena_strdup(arena, ending.reason) : NULL;
+}
+
+void result_take_status(struct result *result, int status)
+{
+	if (WIFEXITED(status))
+		result->exit_code = WEXITSTATUS(status);
+	else
+		result->signal = WTERMSIG(status);
+}
+
+enum outcome result_own_outcome(const struct result *result)
+{
+	return result->signal ? OUTCOME_SIGNALLED : result->exit_code ? OUTCOME_FAILED : OUTCOME_OK;
+}
 
 bool is_outcome(const char *name)
 {

@@ -8,6 +8,9 @@
 /* In the folder of a staged copy: room that an amendment takes when the disk is full. */
 #define RESERVE_FILE "reserve"
 
+/* The limit that a batch's --total-tokens sets. */
+#define TOKEN_POOL_LIMIT "total_tokens"
+
 enum outcome {
 	OUTCOME_OK,
 	OUTCOME_FAILED,
@@ -20,11 +23,26 @@ enum outcome {
 	OUTCOME_LOST,
 };
 
+/* An ending replaces one of a lower rank. Among equals the first stands, but for the highest. */
+enum rank {
+	RANK_NONE,
+	RANK_STATUS,     /* how the command itself ended */
+	RANK_CAUSE,      /* what ended it: a limit, a denial, a stop or an error */
+	RANK_OVERRULING, /* what makes those untrue or beside the point, as a missing record does */
+};
+
+struct ending {
+	enum rank rank;
+	enum outcome outcome;
+	const char *reason, *limit; /* either may be NULL */
+};
+
 struct result {
 	const char *id; /* NULL when the refusal came before there was a record */
 	enum outcome outcome;
 	const char *limit, *reason;
-	int exit_code; /* the command's own, or -1 */
+	enum rank rank; /* of those three */
+	int exit_code;  /* the command's own, or -1 */
 	int signal;
 	int64_t duration_ms; /* -1 when unknown */
 	const struct capture *stdout_capture, *stderr_capture;
@@ -38,6 +56,15 @@ struct result {
 	char audit_head[AUDIT_HASH_LEN + 1];
 };
 #define EMPTY_RESULT ((struct result){ .exit_code = -1 })
+
+/* With the rank that the outcome has by itself. */
+struct ending ending_of(enum outcome outcome, const char *reason);
+/* The reason is copied. */
+void result_conclude(struct arena *arena, struct result *result, struct ending ending);
+/* Takes the exit code or the signal from a wait status. */
+void result_take_status(struct result *result, int status);
+/* What those two amount to. */
+enum outcome result_own_outcome(const struct result *result);
 
 bool is_outcome(const char *name);
 /* What cordon itself exits with. */
