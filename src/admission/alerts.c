@@ -7,23 +7,20 @@
 enum {
 	BURST = 5,
 	INTERVAL_MS = 10000,
-	TIMEOUT_MS = 5000
+	KEPT_FOR_URGENT = 2
 };
 
-/* Returns a free place in running, or NULL. */
-static pid_t *reap(struct alerts *alerts, size_t *still_running)
+size_t alerts_reap(struct alerts *alerts)
 {
-	pid_t *free_place = NULL;
-	*still_running = 0;
+	size_t running = 0;
 	array_each(pid, alerts->running) {
 		int status = 0;
 		if (*pid && waitpid(*pid, &status, WNOHANG) != 0)
 			*pid = 0;
 		alerts->failed += status != 0;
-		*still_running += *pid != 0;
-		free_place = *pid ? free_place : pid;
+		running += *pid != 0;
 	}
-	return free_place;
+	return running;
 }
 
 static bool spend_credit(struct alerts *alerts)
@@ -37,36 +34,39 @@ static bool spend_credit(struct alerts *alerts)
 	return true;
 }
 
-void alerts_fire(struct alerts *alerts, const struct audit *audit, bool is_urgent)
+void alerts_record(struct alerts *alerts, const char *event, json_t *fields, bool is_urgent)
 {
-	size_t running;
-	if (!alerts->command.program)
+	if (!context_record(alerts->context, event, fields) || !alerts->command.program)
 		return;
-	pid_t *place = reap(alerts, &running);
-	if (!is_urgent && (running + 2 >= ALERTS_AT_ONCE || !spend_credit(alerts))) {
+	size_t running = alerts_reap(alerts);
+	if (!is_urgent && (running + KEPT_FOR_URGENT >= ALERTS_AT_ONCE || !spend_credit(alerts))) {
 		alerts->suppressed++;
 		return;
 	}
-
-	json_auto_t *event = json_deep_copy(audit->last_event);
-	json_put(event, "suppressed", json_integer(alerts->suppressed));
-
+	json_auto_t *input = json_deep_copy(alerts->context->audit.last_event);
+	json_put(input, "suppressed", json_integer(alerts->suppressed));
 	alerts->suppressed = 0;
-	pid_t pid = place ? host_program_start(&alerts->command, event) : -1;
-	if (pid < 0)
+	pid_t pid = running < ALERTS_AT_ONCE ? host_program_start(&alerts->command, input) : -1;
+	pid_t *place = alerts->running;
+	if (pid < 0) {
 		alerts->failed++;
-	else
-		*place = pid;
+		return;
+	}
+	while (*place)
+		place++;
+	*place = pid;
 }
 
-const char *alerts_finish(struct arena *arena, struct alerts *alerts)
+void alerts_finish(struct alerts *alerts)
 {
-	size_t running;
-	int64_t end = steady_clock_ms() + TIMEOUT_MS;
-	for (reap(alerts, &running); running && steady_clock_ms() < end; reap(alerts, &running))
-		usleep(2000);
+	struct context *context = alerts->context;
+	size_t running = alerts_reap(alerts);
 	if (alerts->failed)
-		return arena_printf(arena, "alerts.command failed for %zu of the alerts",
-				    alerts->failed);
-	return running ? "alerts.command has not ended yet, and is left running" : NULL;
+		context_add_notice(context,
+				   arena_printf(context->arena,
+						"alerts.command failed for %zu of the alerts",
+						alerts->failed));
+	else if (running)
+		context_add_notice(context,
+				   "alerts.command has not ended yet, and is left running");
 }

@@ -1,12 +1,13 @@
-/* Requests that wait for a person. Answers come only from outside, and no answer is a denial. */
+/* Actions that wait for a person. Answers come only from outside, and no answer is a denial. */
 #pragma once
 
-#include <poll.h>
 #include <sys/socket.h>
 
+#include "admission/host_program.h"
 #include "admission/prompt.h"
+#include "base/loop.h"
+#include "record/context.h"
 #include "rules/decision.h"
-#include "workspace/host_program.h"
 
 /* An id is the start of its run's, a dash, and random digits, so that it cannot be foreseen. */
 enum {
@@ -14,48 +15,40 @@ enum {
 	APPROVALS_AT_ONCE = 64
 };
 
-struct sandbox;
-
-/* refusal is NULL when it was approved. It is called once, unless the approval is withdrawn. */
-typedef void approval_callback(struct sandbox *sandbox, void *owner, const char *refusal);
-
-struct approval {
-	json_t *shown; /* NULL for a free place */
-	int64_t deadline;
-	pid_t decider; /* approvals.command, or 0 */
-	int decider_fd;
-	bool is_announced;
-	approval_callback *settled;
+struct question {
+	const struct decision *decision;
+	json_t *details;
+	/* Called once, unless the question is withdrawn. denial is NULL if it was approved. */
+	void (*answered)(void *owner, const char *denial);
 	void *owner;
 };
 
 struct approvals {
+	struct context *context;
 	struct host_program command;
+	/* Shows the operator a line, where no prompt can be opened. */
+	void (*say)(void *user, const char *text);
+	void *user;
+	bool is_terminal_taken; /* by the workload */
+	bool is_closed;
 	struct approval *places; /* APPROVALS_AT_ONCE of them, once there was one */
 	struct prompt prompt;
 	struct approval *prompted;
-	bool is_closed;
 };
 
-struct question {
-	const struct decision *decision;
-	json_t *details; /* taken over */
-	approval_callback *settled;
-	void *owner;
-};
 /* Returns what is shown of it. NULL, with the reason in *err, means that it is denied at once. */
-const json_t *approvals_ask(struct sandbox *sandbox, struct question question, struct error *err);
+const json_t *approvals_ask(struct approvals *approvals, const struct question *question,
+			    struct error *err);
 /* by is "terminal" or "command-line". False if nothing with that id waits. */
-bool approvals_answer(struct sandbox *sandbox, const char *id, bool approves, const char *by,
+bool approvals_answer(struct approvals *approvals, const char *id, bool approves, const char *by,
 		      const struct ucred *who);
-void approvals_withdraw(struct sandbox *sandbox, const void *owner);
+void approvals_withdraw(struct approvals *approvals, const void *owner);
 json_t *approvals_to_json(const struct approvals *approvals);
 /* The fields that describe a command to the person who is asked. */
 json_t *approval_details(const string_list *argv, const char *cwd, const string_list *env);
 
-/* Returns how many events it filled in, which is at most APPROVALS_AT_ONCE + 1. */
-size_t approvals_interest(const struct approvals *approvals, struct pollfd *events);
-/* Looks at the terminal, the deciders and the clock. Returns when the next one runs out, or 0. */
-int64_t approvals_serve(struct sandbox *sandbox, int64_t now);
+/* Looks at the terminal, at approvals.command and at the clock. */
+void approvals_tick(struct approvals *approvals, struct loop *loop);
+void approvals_watch(struct approvals *approvals, struct loop *loop);
 /* Denies those that wait, and all that follow. */
-void approvals_close(struct sandbox *sandbox);
+void approvals_close(struct approvals *approvals);

@@ -46,35 +46,31 @@ bool denials_count(struct arena *arena, struct denials *denials, const struct de
 	return true;
 }
 
-static bool has_same(const json_t *left, const json_t *right, const char *key)
+void denials_count_action(struct arena *arena, struct denials *denials,
+			  const struct denied_action *action)
 {
-	return json_equal(json_object_get(left, key), json_object_get(right, key));
-}
-
-void denials_count_request(json_t **list, const json_t *denial)
-{
-	size_t index;
-	json_t *known;
-	*list = *list ? *list : json_array();
-	json_array_foreach(*list, index, known) {
-		if (index == MOST_OF_A_KIND ||
-		    (has_same(known, denial, "capability") && has_same(known, denial, "target"))) {
-			json_put(known, "count",
-				 json_integer(json_integer_value(json_object_get(known, "count")) +
-					      1));
+	vec_each(known, &denials->actions) {
+		if (text_equal(known->capability, action->capability) &&
+		    text_equal(known->target, action->target)) {
+			known->count++;
 			return;
 		}
 	}
-	json_push(*list, index < MOST_OF_A_KIND
-				 ? json_deep_copy(denial)
-				 : json_pack("{sssssiss}", "capability", "*", "target", "*",
-					     "count", 1, "how", "unlisted"));
+	if (denials->actions.len < MOST_OF_A_KIND)
+		vec_push(arena, &denials->actions,
+			 (struct denied_action){ arena_strdup(arena, action->capability),
+						 arena_strdup(arena, action->target), action->how,
+						 1 });
+	else
+		denials->unlisted_actions++;
 }
 
-static json_t *entry_to_json(const char *target, const char *how, uint64_t count)
+static void add_entry(json_t *list, struct denied_action entry)
 {
-	return json_pack("{sssosIss}", "capability", "unknown-host", "target", json_text(target),
-			 "count", (json_int_t)count, "how", how);
+	if (entry.count)
+		json_push(list, json_pack("{sososIss}", "capability", json_text(entry.capability),
+					  "target", json_text(entry.target), "count",
+					  (json_int_t)entry.count, "how", entry.how));
 }
 
 json_t *denials_to_json(const struct denials *denials)
@@ -83,10 +79,14 @@ json_t *denials_to_json(const struct denials *denials)
 	json_t *list = json_array();
 	array_each(listed, denials->listed)
 		vec_each(denial, listed)
-			json_push(list,
-				  entry_to_json(denial->target, hows[denial->kind], denial->count));
-	if (denials->unlisted)
-		json_push(list, entry_to_json("*", "unlisted", denials->unlisted));
+			add_entry(list,
+				  (struct denied_action){ "unknown-host", denial->target,
+							  hows[denial->kind], denial->count });
+	add_entry(list,
+		  (struct denied_action){ "unknown-host", "*", "unlisted", denials->unlisted });
+	vec_each(action, &denials->actions)
+		add_entry(list, *action);
+	add_entry(list, (struct denied_action){ "*", "*", "unlisted", denials->unlisted_actions });
 	return list;
 }
 

@@ -24,16 +24,24 @@ struct denial {
 	uint64_t count;    /* 0 stands for 1 in a new one */
 };
 
+/* A command, a file operation or a brokered call. */
+struct denied_action {
+	const char *capability, *target;
+	const char *how; /* a constant */
+	uint64_t count;
+};
+
 struct denials {
 	VEC(struct denial) listed[DENIAL_KINDS];
-	uint64_t unlisted;
+	VEC(struct denied_action) actions;
+	uint64_t unlisted, unlisted_actions;
 };
 
 /* Returns whether the denial is new, and so should be logged. */
 bool denials_count(struct arena *arena, struct denials *denials, const struct denial *denial);
-/* For a denied command or file. *list is made when first needed, and stays bounded. */
-void denials_count_request(json_t **list, const json_t *denial);
+void denials_count_action(struct arena *arena, struct denials *denials,
+			  const struct denied_action *action);
 json_t *denials_to_json(const struct denials *denials);
-/* A few lines for the operator. */
+/* A few lines for the operator, about the network. */
 void denials_describe(struct arena *arena, const struct denials *denials, const char *run_id,
 		      string_list *lines);

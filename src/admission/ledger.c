@@ -18,7 +18,7 @@ static struct account *find_account(const struct ledger *ledger, const char *nam
 	return NULL;
 }
 
-/* Why the demand does not fit, or NULL. */
+/* Why it does not fit, or NULL. */
 static const char *refuse(struct arena *arena, const struct account *account,
 			  const struct required_capability *required)
 {

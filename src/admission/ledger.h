@@ -8,8 +8,8 @@ struct ledger {
 };
 
 /*
- * Charges every demand, or none. If one does not fit, the decision becomes a denial that says so.
- * A decision that is a denial is not charged, and must not be released.
+ * Charges every required capability, or none. If one does not fit, the decision becomes a denial
+ * that says so. A decision that is a denial is not charged, and must not be released.
  */
 void ledger_reserve(struct arena *lasting, struct ledger *ledger, const struct policy *policy,
 		    struct arena *arena, struct decision *decision);

@@ -17,9 +17,9 @@ enum prompt_answer {
 
 /* Appends the whole request, escaped, a field on each line. */
 void approval_add_text(struct buf *out, const json_t *approval);
-/* One line that says how to answer from elsewhere. */
 /* Quoted for a shell. Escapes occur only within $'...', where a backslash itself is doubled. */
 const char *approval_word(struct arena *arena, const char *word);
+/* One line that says how to answer from elsewhere. */
 const char *approval_hint(struct arena *arena, const json_t *approval);
 
 /* False without a terminal that is this job's to read, or for a request too long for a screen. */

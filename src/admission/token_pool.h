@@ -8,7 +8,6 @@
 #include <stdint.h>
 #include <unistd.h>
 
-#define TOKEN_POOL_LIMIT "total_tokens"
 enum {
 	TOKEN_POOL_HOLDERS = 4096
 };

@@ -14,54 +14,55 @@ enum {
 	MOST_LOGGED_FINDINGS = 1000
 };
 
-static struct transcript_writer *transcript_writer_of(const struct sandbox *sandbox)
+static struct transcript_writer *transcript_writer_of(const struct observer *observer)
 {
-	return (struct transcript_writer *)sandbox->spec->observer;
+	return (struct transcript_writer *)observer;
 }
 
-static void examine_call(struct sandbox *sandbox, struct arena *arena, const struct act *call)
+static void examine_call(struct observer *observer, struct arena *arena, const struct act *call)
 {
-	struct transcript_writer *writer = transcript_writer_of(sandbox);
+	struct transcript_writer *writer = transcript_writer_of(observer);
 	writer->tool_calls++;
-	writer->start = writer->start ? writer->start : audit_first_event(&sandbox->run);
+	writer->start = writer->start ? writer->start : audit_first_event(&observer->context->run);
 	string_list kinds = suspicions_of(arena, writer->start, call);
 	vec_each(kind, &kinds)
-		if (writer->findings++ < MOST_LOGGED_FINDINGS &&
-		    sandbox_record(sandbox, "review.finding",
-				   json_pack("{sssososo}", "kind", *kind, "tool",
-					     json_text(evidence_in(arena, call->name)), "tool_use",
-					     json_text(evidence_in(arena, call->id)), "evidence",
-					     json_text(evidence_in(arena, call->text)))))
-			alerts_fire(&sandbox->alerts, &sandbox->audit, false);
+		if (writer->findings++ < MOST_LOGGED_FINDINGS)
+			alerts_record(observer->alerts, "review.finding",
+				      json_pack("{sssososo}", "kind", *kind, "tool",
+						json_text(evidence_in(arena, call->name)),
+						"tool_use", json_text(evidence_in(arena, call->id)),
+						"evidence",
+						json_text(evidence_in(arena, call->text))),
+				      false);
 }
 
 /* The client can lose its hook and not say so, as under managed settings that turn hooks off. */
-static void check_ruled(struct sandbox *sandbox, const struct act *act)
+static void check_ruled(struct observer *observer, const struct act *act)
 {
-	struct transcript_writer *writer = transcript_writer_of(sandbox);
+	struct transcript_writer *writer = transcript_writer_of(observer);
 	if (act->kind == ACT_TOOL && text_equal(act->name, "Bash"))
 		json_put(writer->commands, act->id, json_true());
 	if (act->kind != ACT_RESULT || json_object_del(writer->commands, act->id) < 0)
 		return;
 	bool has_run = !act->is_error || text_starts(act->text, "Exit code");
 	if (json_object_del(writer->observer.permitted, act->id) < 0 && has_run)
-		sandbox_conclude(
-			sandbox, OUTCOME_STOPPED,
+		context_conclude(
+			observer->context, OUTCOME_STOPPED,
 			"the client ran a command that the rules had not permitted, so the "
 			"run is stopped; look for what turns its hooks off, in agent.command "
 			"or its managed settings");
 }
 
-static void act_on(struct sandbox *sandbox, struct arena *arena, const struct act *act)
+static void act_on(struct observer *observer, struct arena *arena, const struct act *act)
 {
-	struct transcript_writer *writer = transcript_writer_of(sandbox);
-	const char *sign = sandbox->spec->policy->agent.decoy_sign;
+	struct transcript_writer *writer = transcript_writer_of(observer);
+	const char *sign = observer->context->policy->agent.decoy_sign;
 	writer->has_started |= act->kind == ACT_START;
 	writer->refusals += act->kind == ACT_REFUSAL && text_equal(act->name, "classifier");
 	if ((act->kind == ACT_START && !text_equal(act->text, "auto")) ||
 	    (act->kind == ACT_TOOL && !writer->has_started))
-		sandbox_conclude(
-			sandbox, OUTCOME_STOPPED,
+		context_conclude(
+			observer->context, OUTCOME_STOPPED,
 			arena_printf(arena,
 				     "auto mode is not on, so the run is stopped; the client %s, "
 				     "which happens with a model that lacks it (agent.model)",
@@ -70,18 +71,18 @@ static void act_on(struct sandbox *sandbox, struct arena *arena, const struct ac
 							    "started %.100s in the mode '%.40s'",
 							    act->name, act->text)
 					     : "never named its mode"));
-	if (sandbox->spec->policy->agent.is_ruled)
-		check_ruled(sandbox, act);
+	if (observer->context->policy->agent.is_ruled)
+		check_ruled(observer, act);
 	if (act->kind == ACT_TOOL)
-		examine_call(sandbox, arena, act);
+		examine_call(observer, arena, act);
 	if (act->kind == ACT_RESULT && sign && strstr(act->text, sign))
-		sandbox_conclude(sandbox, OUTCOME_STOPPED, "the agent reached a decoy");
+		context_conclude(observer->context, OUTCOME_STOPPED, "the agent reached a decoy");
 	if (act->kind != ACT_END)
 		return;
 	/* An agent in the background ends once more, and does not undo a failure. */
 	if (!writer->has_failed) {
-		buf_truncate(&writer->stderr_tail, 0);
-		buf_add_text(&writer->stderr_tail,
+		buf_truncate(&writer->last_message, 0);
+		buf_add_text(&writer->last_message,
 			     *act->text || !act->is_error ? act->text : act->name);
 	}
 	writer->has_ended = true;
@@ -89,16 +90,16 @@ static void act_on(struct sandbox *sandbox, struct arena *arena, const struct ac
 }
 
 /* A NUL would hide the rest of `text` from its readers, so only `text_base64` has it. */
-static void put_plain_line(struct sandbox *sandbox, int stream, json_t *stored)
+static void put_plain_line(struct observer *observer, int stream, json_t *stored)
 {
-	struct transcript_writer *writer = transcript_writer_of(sandbox);
+	struct transcript_writer *writer = transcript_writer_of(observer);
 	const struct buf *line = &writer->lines[stream];
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf clean = { 0 };
 	if (key_continues(&writer->key_states[stream], buf_text(line)))
 		buf_add_text(&clean, REDACTED);
 	else
-		redact_bytes(sandbox->spec->redactor, &clean, buf_text(line), line->len);
+		redact_bytes(observer->context->redactor, &clean, buf_text(line), line->len);
 	if (!memchr(buf_text(&clean), '\0', clean.len)) {
 		json_put_bytes(stored, "text", buf_text(&clean), clean.len);
 		return;
@@ -146,9 +147,9 @@ static json_t *parse_event(const struct buf *line)
 				  NULL);
 }
 
-static void end_line(struct sandbox *sandbox, int stream)
+static void end_line(struct observer *observer, int stream)
 {
-	struct transcript_writer *writer = transcript_writer_of(sandbox);
+	struct transcript_writer *writer = transcript_writer_of(observer);
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf text = { 0 };
 	json_auto_t *event = writer->is_claude && stream == STDOUT_FILENO
@@ -158,72 +159,73 @@ static void end_line(struct sandbox *sandbox, int stream)
 				      format_moment(wall_clock_ms()).text, "stream",
 				      stream == STDOUT_FILENO ? "stdout" : "stderr");
 	if (json_is_object(event)) {
-		redact_foreign_json(sandbox->spec->redactor, transcript_words, event);
+		redact_foreign_json(observer->context->redactor, transcript_words, event);
 		json_put(line, "event", json_incref(event));
 	} else {
-		put_plain_line(sandbox, stream, line);
+		put_plain_line(observer, stream, line);
 	}
 	buf_truncate(&writer->lines[stream], 0);
 	json_add_line(&text, line);
 	writer->written += text.len;
 	if (writer->written > MOST_OVERHEAD &&
-	    writer->written - MOST_OVERHEAD > sandbox->spec->policy->limits.output.value) {
-		sandbox_hit_limit(sandbox, "output");
+	    writer->written - MOST_OVERHEAD > observer->context->policy->limits.output.value) {
+		context_hit_limit(observer->context, "output");
 		return;
 	}
 	if (writer->file < 0)
-		writer->file = openat(sandbox->run.dir, TRANSCRIPT_FILE,
+		writer->file = openat(observer->context->run.dir, TRANSCRIPT_FILE,
 				      O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 	if (writer->file < 0 || write_all(writer->file, text.data, text.len) < 0) {
 		int cause = errno;
-		if (!staging_check_disk(sandbox))
-			sandbox_conclude(
-				sandbox, OUTCOME_ERROR,
+		if (!workspace_has_filled_disk(observer->workspace))
+			context_conclude(
+				observer->context, OUTCOME_ERROR,
 				arena_printf(&arena,
 					     "cannot write the transcript, so the run is ended: %s",
 					     strerror(cause)));
 	}
 	act_list acts = transcript_acts(&arena, line);
 	vec_each(act, &acts)
-		act_on(sandbox, &arena, act);
+		act_on(observer, &arena, act);
 }
 
-static void handle(struct sandbox *sandbox, int stream, struct slice bytes)
+static void handle(struct observer *observer, int stream, struct slice bytes)
 {
-	struct buf *line = &transcript_writer_of(sandbox)->lines[stream];
-	for (struct slice part; slice_take_until(&bytes, '\n', &part); end_line(sandbox, stream))
+	struct buf *line = &transcript_writer_of(observer)->lines[stream];
+	for (struct slice part; slice_take_until(&bytes, '\n', &part); end_line(observer, stream))
 		buf_add(line, part.ptr, part.len);
 	buf_add(line, bytes.ptr, bytes.len);
 	if (line->len >= LONGEST_LINE)
-		end_line(sandbox, stream);
+		end_line(observer, stream);
 }
 
 /* The client's exit status is 0 also after an interrupt, and it can be wrong about the rest. */
-static const char *why_it_failed(const struct sandbox *sandbox,
+static const char *why_it_failed(const struct observer *observer,
 				 const struct transcript_writer *writer)
 {
 	if (writer->has_failed)
-		return arena_printf(sandbox->arena, "the agent ended with an error: %s",
-				    evidence_in(sandbox->arena, buf_text(&writer->stderr_tail)));
-	if (sandbox->result.exit_code != 0)
+		return arena_printf(
+			observer->context->arena, "the agent ended with an error: %s",
+			evidence_in(observer->context->arena, buf_text(&writer->last_message)));
+	if (observer->context->result.exit_code != 0)
 		return NULL;
 	if (!writer->has_started || !writer->has_ended)
 		return "the agent ended without saying that it had finished";
-	return sandbox->broker.turns
+	return observer->context->result.turns
 		       ? NULL
 		       : "the agent says that it has finished, but it made no model call";
 }
 
-static void end(struct sandbox *sandbox)
+static void end(struct observer *observer)
 {
-	struct transcript_writer *writer = transcript_writer_of(sandbox);
+	struct transcript_writer *writer = transcript_writer_of(observer);
 	for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
 		if (writer->lines[stream].len)
-			end_line(sandbox, stream);
+			end_line(observer, stream);
 	/* The lock tells `cordon watch` that a verdict is still to come. */
-	if (sandbox->spec->policy->agent.judge.argv.len)
-		flock(sandbox->run.dir, LOCK_EX | LOCK_NB);
-	sandbox->result.agent = writer->summary =
+	if (observer->context->policy->agent.judge.argv.len)
+		flock(observer->context->run.dir, LOCK_EX | LOCK_NB);
+	observer->context->result.agent = writer->summary =
 		json_pack("{sssIsIsI}", "kind", writer->is_claude ? "claude" : "command",
 			  "tool_calls", writer->tool_calls, "findings", writer->findings,
 			  "refused_by_classifier", writer->refusals);
@@ -231,12 +233,13 @@ static void end(struct sandbox *sandbox)
 		return;
 	struct capture *out = &writer->observer.captures[STDOUT_FILENO];
 	capture_free(out);
-	*out = (struct capture){ sandbox->spec->capture_size };
-	capture_add(out, buf_text(&writer->stderr_tail),
-		    writer->has_failed ? 0 : writer->stderr_tail.len);
-	const char *why = sandbox->result.exit_code < 0 ? NULL : why_it_failed(sandbox, writer);
+	*out = (struct capture){ observer->captures[STDERR_FILENO].limit };
+	capture_add(out, buf_text(&writer->last_message),
+		    writer->has_failed ? 0 : writer->last_message.len);
+	const char *why =
+		observer->context->result.exit_code < 0 ? NULL : why_it_failed(observer, writer);
 	if (why)
-		sandbox_conclude(sandbox, OUTCOME_FAILED, why);
+		context_conclude(observer->context, OUTCOME_FAILED, why);
 }
 
 void transcript_writer_init(struct transcript_writer *writer, bool is_claude)
@@ -255,7 +258,7 @@ void transcript_writer_close(struct transcript_writer *writer)
 		buf_free(line);
 	array_each(capture, writer->observer.captures)
 		capture_free(capture);
-	buf_free(&writer->stderr_tail);
+	buf_free(&writer->last_message);
 	json_decref(writer->start);
 	json_decref(writer->commands);
 	json_decref(writer->observer.permitted);

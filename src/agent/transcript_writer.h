@@ -3,7 +3,7 @@
 
 #include "agent/transcript.h"
 #include "record/shapes.h"
-#include "sandbox/sandbox.h"
+#include "stdio/observer.h"
 
 struct transcript_writer {
 	struct observer observer; /* first, so that its callbacks find the scribe */
@@ -15,7 +15,7 @@ struct transcript_writer {
 	json_t *start;
 	json_t *commands; /* its keys: the shell commands that have no answer yet */
 	bool has_started, has_ended, has_failed;
-	struct buf stderr_tail;
+	struct buf last_message;
 	json_int_t tool_calls, findings, refusals;
 	json_t *summary;
 };

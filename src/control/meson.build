@@ -1,7 +1,7 @@
 control_sources = files(
   'gateway.c',
+  'pipes.c',
+  'reply.c',
   'request.c',
-  'request_end.c',
-  'request_pipes.c',
-  'scope.c',
+  'step.c',
 )

@@ -1,281 +1,215 @@
-/* Each step is ruled on, charged, approved and recorded, in that order, and only then started. */
 #include "control/request.h"
 
 #include <signal.h>
 
 #include "base/text.h"
 #include "base/units.h"
+#include "workspace/missing.h"
 
 enum {
 	GRACE_MS = 2000
 };
 
-static const char *const operation_names[OPERATION_COUNT] = { "exec", "read",     "write",
-							      "list", "copy-out", "copy-in" };
+static void admit_step(struct request *request);
 
-static const string_list *words_of(const struct request *request)
+static void conclude(struct request *request, enum outcome outcome, const char *reason)
 {
-	return &request->order.steps.at[request->step_index];
+	result_conclude(&request->arena, &request->result, ending_of(outcome, reason));
 }
 
-static bool is_command(const struct request *request)
+static uint64_t time_allowed(const struct request *request)
 {
-	return request->order.kind == OPERATION_COMMAND;
-}
-
-void request_conclude(struct request *request, enum outcome outcome, const char *reason)
-{
-	if (request->is_concluded)
-		return;
-	request->is_concluded = true;
-	request->result.outcome = outcome;
-	request->result.reason = reason ? arena_strdup(&request->arena, reason) : NULL;
-}
-
-static uint64_t time_allowed(const struct sandbox *sandbox, const struct request *request)
-{
-	uint64_t most = sandbox->spec->policy->commands.timeout.value;
+	uint64_t most = request->gateway->context->policy->commands.timeout.value;
 	return request->order.timeout_ms && request->order.timeout_ms < most
 		       ? request->order.timeout_ms
 		       : most;
 }
 
-void request_abort(struct sandbox *sandbox, struct request *request)
+static void send_to_step(const struct request *request, enum message_type type, int number)
 {
-	if (request->state == REQUEST_RUNNING && !request->step.is_killed)
-		channel_post_message(&sandbox->boundary.channel, MESSAGE_KILL, request->step.stream,
-				     (struct message){ 0 }, -1);
-	request->step.is_killed = true;
-	if (request->state != REQUEST_ASKING && request->state != REQUEST_QUEUED)
-		return;
-	ledger_release(&sandbox->gateway.ledger, &request->step.decision);
-	approvals_withdraw(sandbox, request);
-	request_answer(sandbox, request);
-}
-
-void request_hit_limit(struct sandbox *sandbox, struct request *request, const char *limit)
-{
-	const struct policy *policy = sandbox->spec->policy;
-	uint64_t time = time_allowed(sandbox, request);
-	if (!request->is_concluded)
-		request->result.limit = limit;
-	request_conclude(request, OUTCOME_LIMIT,
-			 !text_equal(limit, "timeout")
-				 ? describe_limit(&request->arena, policy, limit)
-				 : arena_printf(&request->arena, "the time ran out after %s (%s)",
-						format_duration(time).text,
-						time < policy->commands.timeout.value
-							? "the request's own timeout"
-							: "commands.timeout"));
-	request_abort(sandbox, request);
-}
-
-/* As with a run, the command hears of it first, and is killed only if it stays. */
-static void signal_step(struct sandbox *sandbox, const struct request *request, int number)
-{
-	channel_post_message(&sandbox->boundary.channel, MESSAGE_SIGNAL, request->step.stream,
+	channel_post_message(&request->gateway->boundary->channel, type, request->step.stream,
 			     (struct message){ { (uint32_t)number } }, -1);
 }
 
-void request_signal(struct sandbox *sandbox, struct request *request, int number)
+static void kill_step(struct request *request)
 {
-	bool is_running = request->state == REQUEST_RUNNING && is_command(request);
+	if (request->state == REQUEST_RUNNING && !request->step.is_killed)
+		send_to_step(request, MESSAGE_KILL, 0);
+	request->step.is_killed = true;
+}
+
+/* What a step that has started has spent stays spent. */
+void request_abort(struct request *request, const char *reason)
+{
+	conclude(request, OUTCOME_STOPPED, reason);
+	kill_step(request);
+	admission_withdraw(&request->step.action, reason);
+}
+
+static void hit_limit(struct request *request, const char *limit)
+{
+	const struct policy *policy = request->gateway->context->policy;
+	uint64_t time = time_allowed(request);
+	const char *reason =
+		!text_equal(limit, "timeout")
+			? describe_limit(&request->arena, policy, limit)
+			: arena_printf(&request->arena, "the time ran out after %s (%s)",
+				       format_duration(time).text,
+				       time < policy->commands.timeout.value
+					       ? "the request's own timeout"
+					       : "commands.timeout");
+	result_conclude(&request->arena, &request->result,
+			(struct ending){ RANK_CAUSE, OUTCOME_LIMIT, reason, limit });
+	kill_step(request);
+}
+
+/* As with a run, the command gets the signal first, and is killed only if it stays. */
+void request_signal(struct request *request, int number)
+{
+	static const char reason[] = "its caller ended the request";
+	bool is_running = request->state == REQUEST_RUNNING && request_is_command(request);
 	if (is_running)
-		signal_step(sandbox, request, number);
+		send_to_step(request, MESSAGE_SIGNAL, number);
 	if (number == SIGSTOP || number == SIGCONT) {
 		request->is_paused = number == SIGSTOP;
+	} else if (!is_running) {
+		request_abort(request, reason);
+	} else if ((number != SIGINT && number != SIGQUIT) || request->interrupts++) {
+		int64_t soon = steady_clock_ms() + GRACE_MS;
+		conclude(request, OUTCOME_STOPPED, reason);
+		request->step.deadline =
+			soon < request->step.deadline ? soon : request->step.deadline;
+	}
+}
+
+void request_tick(struct request *request, struct loop *loop)
+{
+	if (request->state != REQUEST_RUNNING || request->step.is_killed)
 		return;
-	}
-	if (is_running && (number == SIGINT || number == SIGQUIT) && request->interrupts++ == 0)
-		return;
-	request_conclude(request, OUTCOME_STOPPED, "its caller ended the request");
-	int64_t soon = steady_clock_ms() + GRACE_MS;
-	if (!is_running)
-		request_abort(sandbox, request);
-	else if (soon < request->step.deadline)
-		request->step.deadline = soon;
-}
-
-static void set_variable(struct arena *arena, string_list *env, const char *entry)
-{
-	vec_each(existing, env) {
-		if (strncmp(*existing, entry, strcspn(entry, "=") + 1) == 0) {
-			*existing = entry;
-			return;
-		}
-	}
-	vec_push(arena, env, entry);
-}
-
-static struct decision deny_place(struct arena *arena, const char *named, const char *place)
-{
-	struct decision decision = { VERDICT_DENY };
-	decision.why =
-		place ? arena_printf(arena, "%s is outside the workspace and the scratch space",
-				     place)
-		      : arena_printf(arena, "%s cannot be followed to its end", named);
-	vec_push(arena, &decision.required,
-		 (struct required_capability){ "path", place ? place : named,
-					       .verdict = VERDICT_DENY, .why = decision.why });
-	return decision;
-}
-
-/* A file in the home, such as .npmrc, can decide what an approved step of set-up runs. */
-static struct decision evaluate_write(struct arena *arena, const struct run_spec *run,
-				      const char *place)
-{
-	struct decision decision = { VERDICT_ALLOW, .why = "" };
-	if (run->setup && run->policy->commands.fallback == VERDICT_ASK)
-		decision_add(arena, &decision,
-			     (struct required_capability){
-				     "write", place, .verdict = VERDICT_ASK,
-				     .why = "in set-up, writing a file needs approval too" });
-	return decision;
-}
-
-/* Fills in the step's place, decision and spawn from the sandbox's files as they are now. */
-static void rule_on(struct sandbox *sandbox, struct request *request, struct step *step)
-{
-	struct arena *arena = &request->arena;
-	const struct policy *policy = sandbox->spec->policy;
-	const struct inside *inside = &sandbox->gateway.inside;
-	const string_list *words = words_of(request);
-	const char *named = is_command(request) ? request->order.cwd : words->at[0];
-	uint32_t task = request->order.kind;
-	if (text_equal(named, "~") || text_starts(named, "~/"))
-		named = arena_printf(arena, SANDBOX_HOME "%s", named + 1);
-	step->place = *named ? inside_resolve(arena, inside, policy->workspace.at, named)
-			     : policy->workspace.at;
-	step->spawn = (struct spawn){ .operation = task, .cwd = step->place };
-	if (!step->place || !is_in_scope(arena, sandbox, step->place)) {
-		step->decision = deny_place(arena, named, step->place);
-	} else if (!is_command(request)) {
-		vec_push(arena, &step->spawn.argv, step->place);
-		if (words->len > 1)
-			vec_push(arena, &step->spawn.argv, words->at[1]);
-		step->decision = task == OPERATION_READ || task == OPERATION_PACK
-					 ? evaluate_read(arena, policy, inside, step->place)
-				 : task == OPERATION_LIST
-					 ? (struct decision){ VERDICT_ALLOW, .why = "" }
-					 : evaluate_write(arena, sandbox->spec, step->place);
-	} else {
-		step->spawn.argv = *words;
-		vec_each(variable, &sandbox->spawn.env)
-			vec_push(arena, &step->spawn.env, *variable);
-		set_variable(arena, &step->spawn.env, arena_printf(arena, "PWD=%s", step->place));
-		vec_each(variable, &request->order.env)
-			set_variable(arena, &step->spawn.env, *variable);
-		step->decision = evaluate_command(
-			arena, policy, inside,
-			&(struct command_line){ *words, step->place, step->spawn.env,
-						request->order.env, true });
-		step->spawn.program = step->decision.program;
-	}
-}
-
-static json_t *describe_step(const struct request *request)
-{
-	const struct step *step = &request->step;
-	const string_list *words = words_of(request);
-	json_t *fields = json_pack("{sI}", "request", request->number), *names = json_array();
-	vec_each(variable, &request->order.env) {
-		auto_free char *name = must_have(strndup(*variable, strcspn(*variable, "=")));
-		json_push(names, json_text(name));
-	}
-	if (is_command(request)) {
-		json_put(fields, "step", json_integer((json_int_t)request->step_index + 1));
-		json_put(fields, "argv", json_texts(words->at, words->len));
-		json_put(fields, "program", json_text(step->decision.program));
-		json_put(fields, "cwd", json_text(step->place));
-		json_put(fields, "env", json_incref(names));
-	} else {
-		json_put(fields, "operation", json_text(operation_names[request->order.kind]));
-		json_put(fields, "path", json_text(step->place ? step->place : words->at[0]));
-	}
-	json_decref(names);
-	json_put(fields, "caller", json_integer(request->who.pid));
-	return fields;
-}
-
-static void deny(struct sandbox *sandbox, struct request *request, const char *why)
-{
-	record_exec_denial(sandbox, describe_step(request), &request->step.decision, why,
-			   &request->result);
-	request_conclude(request, OUTCOME_DENIED, arena_printf(&request->arena, "denied: %s", why));
-	request_answer(sandbox, request);
-}
-
-static void deny_unspent(struct sandbox *sandbox, struct request *request, const char *refusal)
-{
-	ledger_release(&sandbox->gateway.ledger, &request->step.decision);
-	deny(sandbox, request,
-	     arena_printf(&request->arena, "%s (%s)", refusal, request->step.decision.why));
-}
-
-static void on_settled(struct sandbox *sandbox, void *owner, const char *refusal)
-{
-	struct request *request = owner;
-	channel_post(&request->caller, &(struct frame){ CONTROL_ANSWERED });
-	if (refusal)
-		deny_unspent(sandbox, request, refusal);
+	if (request->pipes.is_over_output)
+		hit_limit(request, "output");
+	else if (loop_is_due(loop, request->step.deadline))
+		hit_limit(request, "timeout");
+	else if (pipes_are_starved(&request->pipes))
+		hit_limit(request, "input");
 	else
-		request_start_step(sandbox, request);
+		pipes_tick(&request->pipes, loop);
 }
 
-static void ask(struct sandbox *sandbox, struct request *request)
+/* What ends the sandbox is the true cause of whatever the step made of it. */
+static void adopt_ending(struct request *request)
 {
-	struct step *step = &request->step;
-	struct error err;
-	auto_buf struct buf line = { 0 };
-	step->fingerprint =
-		decision_fingerprint(&request->arena, &sandbox->gateway.inside, &step->decision);
-	json_t *details =
-		is_command(request)
-			? approval_details(words_of(request), step->place, &request->order.env)
-			: json_pack("{sssosb}", "operation", operation_names[request->order.kind],
-				    "path", json_text(step->place), "stdin", false);
-	json_put(details, "stdin", json_boolean(request->order.has_input));
-	json_put(details, "request", json_integer(request->number));
-	const json_t *shown = approvals_ask(
-		sandbox, (struct question){ &step->decision, details, on_settled, request }, &err);
-	if (!shown) {
-		deny_unspent(sandbox, request, err.text);
+	const struct context *context = request->gateway->context;
+	const struct result *whole = &context->result;
+	if (whole->outcome != OUTCOME_OK)
+		result_conclude(
+			&request->arena, &request->result,
+			(struct ending){
+				RANK_OVERRULING, whole->outcome,
+				arena_printf(&request->arena, "the sandbox has ended: %s",
+					     whole->reason ? whole->reason : "it was killed"),
+				whole->limit });
+	else if (context->runtime_error && request->gateway->boundary->needs_sync)
+		result_conclude(
+			&request->arena, &request->result,
+			(struct ending){ RANK_OVERRULING, OUTCOME_ERROR, context->runtime_error });
+	/* A command may answer SIGTERM with status 0, though its work is not done. */
+	else if (context->phase >= PHASE_STOPPING &&
+		 (request_is_command(request) || request->result.exit_code != 0))
+		conclude(request, OUTCOME_STOPPED, "the sandbox was stopped");
+}
+
+static void finish_step(void *user)
+{
+	struct request *request = user;
+	struct result *result = &request->result;
+	admission_remove_caller(request->gateway->admission, &request->caller);
+	adopt_ending(request);
+	conclude(request, result_own_outcome(result), NULL);
+	json_t *fields = json_pack("{sIsI}", "request", request->number, "step",
+				   (json_int_t)request->step_index + 1);
+	json_object_update_new(fields, result_ending(result));
+	if (result->held.len)
+		json_put(fields, "held", json_texts(result->held.at, result->held.len));
+	context_record(request->gateway->context,
+		       request_is_command(request) ? "exec.end" : "file.end", fields);
+	if (result->outcome != OUTCOME_OK || request->step_index + 1 == request->order.steps.len) {
+		request_answer(request);
 		return;
 	}
-	request->state = REQUEST_ASKING;
-	json_add_line(&line, shown);
-	channel_post(&request->caller, &(struct frame){ CONTROL_WAITING, 1, slice_of(&line) });
+	request_list_step(request);
+	request->step_index++;
+	result->rank = RANK_NONE;
+	result->exit_code = -1;
+	result->duration_ms = 0;
+	admit_step(request);
 }
 
-void request_begin_step(struct sandbox *sandbox, struct request *request)
+static void collect_step(struct request *request)
 {
-	struct step *step = &request->step;
-	*step = (struct step){ 0 };
-	rule_on(sandbox, request, step);
-	if (step->decision.verdict != VERDICT_DENY)
-		ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->spec->policy,
-			       &request->arena, &step->decision);
-	if (step->decision.verdict == VERDICT_DENY)
-		deny(sandbox, request, step->decision.why);
-	else if (step->decision.verdict == VERDICT_ASK)
-		ask(sandbox, request);
+	request->state = REQUEST_UPDATING;
+	request->result.duration_ms = steady_clock_ms() - request->step.started_at;
+	pipes_collect(&request->pipes);
+	if (request->pipes.is_over_output)
+		hit_limit(request, "output");
+}
+
+static void end_step(struct request *request)
+{
+	collect_step(request);
+	request->update = (struct workspace_update){
+		.ended = 1, .report = &request->report, .done = finish_step, .user = request
+	};
+	workspace_update(request->gateway->workspace, &request->update);
+}
+
+void request_cut_off(struct request *request)
+{
+	request->result.signal = SIGKILL;
+	collect_step(request);
+	tally_add(&request->gateway->workspace->untold, NULL);
+	finish_step(request);
+}
+
+static void end_unstarted(struct request *request, int code, enum spawn_step step)
+{
+	admission_refund(&request->step.action);
+	if (step != SPAWN_PREPARE)
+		request->result.exit_code = code == ENOENT && step != SPAWN_ENTER_FOLDER
+						    ? EXIT_NOT_FOUND
+						    : EXIT_CANNOT_EXECUTE;
+	if (step == SPAWN_PREPARE && code == EAGAIN)
+		hit_limit(request, "pids");
 	else
-		request_start_step(sandbox, request);
+		conclude(request, step == SPAWN_PREPARE ? OUTCOME_REFUSED : OUTCOME_FAILED,
+			 explain_not_started(&request->arena, &request->gateway->workspace->plan,
+					     &request->step.spawn, code, step));
+	end_step(request);
 }
 
-static bool is_as_shown(struct sandbox *sandbox, struct request *request)
+void request_handle(struct request *request, uint32_t type, const struct message *message)
 {
-	struct step now = { 0 };
-	rule_on(sandbox, request, &now);
-	return now.decision.verdict != VERDICT_DENY && text_equal(now.place, request->step.place) &&
-	       text_equal(decision_fingerprint(&request->arena, &sandbox->gateway.inside,
-					       &now.decision),
-			  request->step.fingerprint);
+	struct gateway *gateway = request->gateway;
+	int status = (int)(message->number[0] & 0xffff);
+	if (type == MESSAGE_NOT_STARTED) {
+		end_unstarted(request, status & 0xfff, (enum spawn_step)message->number[1]);
+		return;
+	}
+	/* A tree that was being killed as its command ended is followed by MESSAGE_GONE too. */
+	gateway->lingering += message->number[2] != 0;
+	gateway->context->processes += message->number[2] != 0;
+	result_take_status(&request->result, status);
+	if (status && boundary_ran_out_of_memory(gateway->boundary))
+		context_hit_limit(gateway->context, "memory");
+	if (message->number[1])
+		vec_push(&request->arena, &request->result.notices,
+			 describe_limit(&request->arena, gateway->context->policy, "tmp"));
+	end_step(request);
 }
 
-static int send_step(struct sandbox *sandbox, struct request *request, struct error *err)
+static int send_step(struct request *request, struct error *err)
 {
-	struct gateway *gateway = &sandbox->gateway;
+	struct gateway *gateway = request->gateway;
 	auto_buf struct buf payload = { 0 };
 	spawn_encode(&request->step.spawn, &payload);
 	if (payload.len > FRAME_LIMIT_INWARD)
@@ -289,67 +223,135 @@ static int send_step(struct sandbox *sandbox, struct request *request, struct er
 			return fail_errno(err, "cannot pass on the command's pipes");
 		}
 	}
-	request->step.stream = request->pipes.stream = frame.stream;
-	channel_post(&sandbox->boundary.channel, &frame);
-	if (request->is_paused && is_command(request))
-		signal_step(sandbox, request, SIGSTOP);
+	request->step.stream = frame.stream;
+	request->pipes.stream = frame.stream;
+	channel_post(&gateway->boundary->channel, &frame);
+	if (request->is_paused && request_is_command(request))
+		send_to_step(request, MESSAGE_SIGNAL, SIGSTOP);
 	if (!request->order.has_input)
-		pipes_end_input(sandbox, request);
-	channel_flush(&sandbox->boundary.channel, err);
+		pipes_end_input(&request->pipes);
+	channel_flush(&gateway->boundary->channel, err);
 	return 0;
 }
 
-static int prepare_step(struct sandbox *sandbox, struct request *request, struct error *err)
+static void start(void *user)
 {
-	struct refresh_report report = { .defers_news = request_only_looks(request) };
-	if (sandbox->gateway.is_ending || sandbox->concluded || sandbox->runtime_error)
-		return fail(err, "the sandbox is ending, so nothing more starts");
-	if (request->step_index == 0 && pipes_open(sandbox, request, err) < 0)
-		return -1;
-	int status = refresh_before(sandbox, gateway_is_idle(&sandbox->gateway), &request->arena,
-				    &report, err);
-	request_keep_news(request, &report);
-	if (status < 0)
-		return -1;
-	json_t *fields = describe_step(request);
-	json_put(fields, "demands", decision_required_to_json(&request->step.decision));
-	json_put(fields, "approved", json_boolean(request->step.fingerprint));
-	json_put(fields, "timeout",
-		 json_text(format_duration(time_allowed(sandbox, request)).text));
-	if (!sandbox_record(sandbox, is_command(request) ? "exec.start" : "file.start", fields))
-		return fail(err, "the audit log cannot take another record, so nothing was run");
-	return 0;
-}
-
-void request_start_step(struct sandbox *sandbox, struct request *request)
-{
+	struct request *request = user;
 	struct step *step = &request->step;
 	struct error err;
-	request->state = REQUEST_QUEUED;
-	if (sandbox->gateway.holder)
-		return;
-	if (step->fingerprint && !is_as_shown(sandbox, request)) {
-		deny_unspent(
-			sandbox, request,
-			"its program, folder or script changed after it was shown for approval");
-		return;
-	}
-	if (prepare_step(sandbox, request, &err) < 0) {
-		ledger_release(&sandbox->gateway.ledger, &step->decision);
-		request_conclude(request, OUTCOME_REFUSED, err.text);
-		request_answer(sandbox, request);
-		return;
-	}
 	request->state = REQUEST_RUNNING;
-	sandbox->gateway.running++;
+	request->gateway->context->processes++;
+	admission_add_caller(request->gateway->admission, &request->caller);
 	step->started_at = steady_clock_ms();
-	step->deadline = step->started_at + (int64_t)time_allowed(sandbox, request);
-	/* A second search inside could find a program that was not ruled on. */
-	if (is_command(request) && !step->spawn.program && !strchr(step->spawn.argv.at[0], '/')) {
-		request_handle_init(sandbox, request, MESSAGE_NOT_STARTED,
-				    &(struct message){ { ENOENT, SPAWN_EXECUTE } }, &err);
-	} else if (send_step(sandbox, request, &err) < 0) {
-		request_conclude(request, OUTCOME_ERROR, err.text);
-		request_end_step(sandbox, request);
+	step->deadline = step->started_at + (int64_t)time_allowed(request);
+	/* A second search inside could find a program that was not decided on. */
+	if (request_is_command(request) && !step->spawn.program &&
+	    !strchr(step->spawn.argv.at[0], '/')) {
+		end_unstarted(request, ENOENT, SPAWN_EXECUTE);
+	} else if (send_step(request, &err) < 0) {
+		conclude(request, OUTCOME_ERROR, err.text);
+		end_step(request);
 	}
+}
+
+static void refuse(void *user, enum refusal refusal, const char *reason)
+{
+	struct request *request = user;
+	reason = action_explain(&request->step.action, refusal, reason);
+	if (refusal == REFUSAL_POLICY || refusal == REFUSAL_APPROVAL) {
+		admission_record_denial(&request->step.action, step_describe(request), reason,
+					&request->caller);
+		conclude(request, OUTCOME_DENIED,
+			 arena_printf(&request->arena, "denied: %s", reason));
+	} else {
+		conclude(request, OUTCOME_REFUSED,
+			 arena_printf(&request->arena, "%s%s", reason,
+				      refusal == REFUSAL_ENDING       ? ", so nothing more starts"
+				      : refusal == REFUSAL_UNRECORDED ? ", so nothing was run"
+								      : ""));
+	}
+	request_answer(request);
+}
+
+static void notify_caller(void *user, const json_t *approval)
+{
+	struct request *request = user;
+	auto_buf struct buf line = { 0 };
+	if (approval)
+		json_add_line(&line, approval);
+	channel_post(&request->channel,
+		     &(struct frame){ approval ? CONTROL_WAITING : CONTROL_ANSWERED,
+				      approval != NULL, slice_of(&line) });
+}
+
+/* An export and a sync each count on nothing starting meanwhile. */
+static bool may_start(void *user)
+{
+	const struct gateway *gateway = ((struct request *)user)->gateway;
+	return !gateway->exporter && !workspace_is_busy(gateway->workspace);
+}
+
+static int prepare(void *user, struct error *err)
+{
+	struct request *request = user;
+	struct workspace *workspace = request->gateway->workspace;
+	if (request->step_index == 0 &&
+	    pipes_open(&request->pipes, &workspace->plan.identity, err) < 0)
+		return -1;
+	return workspace_prepare(workspace, &request->report, err);
+}
+
+static json_t *describe_start(void *user, const char **event)
+{
+	const struct request *request = user;
+	json_t *fields = step_describe(request);
+	json_put(fields, "demands", decision_required_to_json(&request->step.action.decision));
+	json_put(fields, "approved", json_boolean(request->step.action.fingerprint));
+	json_put(fields, "timeout", json_text(format_duration(time_allowed(request)).text));
+	*event = request_is_command(request) ? "exec.start" : "file.start";
+	return fields;
+}
+
+static const struct action_type step_type = {
+	.last_phase = PHASE_RUNNING,
+	.reads_files = true,
+	.evaluate = step_evaluate,
+	.question = step_question,
+	.asked = notify_caller,
+	.take_turn = may_start,
+	.prepare = prepare,
+	.describe = describe_start,
+	.start = start,
+	.refuse = refuse,
+};
+
+static void admit_step(struct request *request)
+{
+	request->state = REQUEST_ADMITTING;
+	request->step = (struct step){
+		.action = { .type = &step_type, .owner = request, .arena = &request->arena }
+	};
+	admission_submit(request->gateway->admission, &request->step.action);
+}
+
+void request_begin(struct request *request)
+{
+	const struct order *order = &request->order;
+	struct result *result = &request->result;
+	uint64_t longest = request->gateway->context->policy->commands.timeout.value;
+	request->number = ++request->gateway->last_number;
+	request->arrived_at = steady_clock_ms();
+	request->steps = order->steps.len > 1 || order->lists_steps ? json_array() : NULL;
+	/* The caller of a read or a listing would not look at the news. */
+	if (order->kind != OPERATION_READ && order->kind != OPERATION_LIST &&
+	    order->kind != OPERATION_PACK)
+		request->report =
+			(struct refresh_report){ &request->arena, &result->held, &result->notices };
+	if (order->timeout_ms > longest)
+		vec_push(&request->arena, &result->notices,
+			 arena_printf(&request->arena,
+				      "a request cannot raise its timeout, so it stays at %s "
+				      "(commands.timeout)",
+				      format_duration(longest).text));
+	admit_step(request);
 }

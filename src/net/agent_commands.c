@@ -1,140 +1,128 @@
-/* An agent's own shell commands: it asks, the gateway rules, and the agent runs them itself. */
-#include "base/text.h"
-#include "control/request.h"
+#include "net/agent_commands.h"
+
+#include "rules/evaluate.h"
+#include "wire/broker.h"
 
 struct agent_command {
 	struct agent_command *next;
 	struct arena arena;
-	uint32_t call;
-	const char *tool_use;
-	struct command_line request;
-	struct decision decision;
-	const char *fingerprint;
+	struct agent_commands *all;
+	uint32_t id;
+	const char *tool_use, *named_cwd;
+	struct command_line line;
+	struct action action;
 };
 
-static struct decision rule_on(struct sandbox *sandbox, struct agent_command *command)
+static struct decision evaluate(void *owner)
 {
-	sandbox->is_sync_fresh = false;
-	return evaluate_command(&command->arena, sandbox->spec->policy, &sandbox->gateway.inside,
-				&command->request);
+	struct agent_command *command = owner;
+	const struct admission *admission = command->all->admission;
+	const char *cwd = context_is_over(admission->context)
+				  ? NULL
+				  : inside_resolve(&command->arena, admission->inside,
+						   command->all->agent->cwd, command->named_cwd);
+	if (!cwd)
+		return (struct decision){
+			VERDICT_DENY,
+			.why = "the sandbox is ending, or the command's folder cannot be found"
+		};
+	command->line.cwd = cwd;
+	command->action.place = cwd;
+	return evaluate_command(&command->arena, admission->context->policy, admission->inside,
+				&command->line);
 }
 
-static void forget(struct sandbox *sandbox, struct agent_command *command)
+static json_t *question(void *owner)
 {
-	struct agent_command **place = &sandbox->broker.commands;
-	while (*place != command)
-		place = &(*place)->next;
-	*place = command->next;
+	const struct agent_command *command = owner;
+	return approval_details(&command->line.argv, command->line.cwd, &(string_list){ 0 });
+}
+
+static json_t *describe(const struct agent_command *command)
+{
+	const struct command_line *line = &command->line;
+	return json_pack("{sososo}", "argv", json_texts(line->argv.at, line->argv.len), "cwd",
+			 json_text(line->cwd), "tool_use", json_text(command->tool_use));
+}
+
+static json_t *describe_start(void *owner, const char **event)
+{
+	const struct agent_command *command = owner;
+	json_t *fields = describe(command);
+	json_put(fields, "demands", decision_required_to_json(&command->action.decision));
+	json_put(fields, "approved", json_boolean(command->action.fingerprint));
+	*event = "exec.start";
+	return fields;
+}
+
+/* Takes over verdict. */
+static void answer(struct agent_command *command, json_t *verdict)
+{
+	struct agent_command **link = &command->all->waiting;
+	while (*link != command)
+		link = &(*link)->next;
+	*link = command->next;
+	if (command->all->channel->fd >= 0)
+		broker_post(command->all->channel, BROKER_VERDICT, command->id, verdict, -1);
+	else
+		json_decref(verdict);
 	arena_free(&command->arena);
 	free(command);
 }
 
-static void answer(struct sandbox *sandbox, struct agent_command *command, const char *refusal)
-{
-	const struct command_line *request = &command->request;
-	json_t *fields =
-		json_pack("{sososo}", "argv", json_texts(request->argv.at, request->argv.len),
-			  "cwd", json_text(request->cwd), "tool_use", json_text(command->tool_use));
-	if (refusal) {
-		if (command->decision.verdict != VERDICT_DENY)
-			ledger_release(&sandbox->gateway.ledger, &command->decision);
-		record_exec_denial(sandbox, fields, &command->decision, refusal, NULL);
-	} else {
-		json_put(fields, "demands", decision_required_to_json(&command->decision));
-		json_put(fields, "approved",
-			 json_boolean(command->decision.verdict == VERDICT_ASK));
-		refusal = sandbox_record(sandbox, "exec.start", fields)
-				  ? NULL
-				  : "the audit log cannot take another record";
-	}
-	if (!refusal)
-		json_put(sandbox->spec->observer->permitted,
-			 redact_text(&command->arena, sandbox->spec->redactor, command->tool_use),
-			 json_true());
-	if (sandbox->broker.channel.fd >= 0)
-		broker_post(
-			&sandbox->broker.channel, BROKER_VERDICT, command->call,
-			refusal ? json_pack("{siso}", "status", 403, "reason", json_text(refusal))
-				: json_object(),
-			-1);
-	forget(sandbox, command);
-}
-
-static void on_settled(struct sandbox *sandbox, void *owner, const char *refusal)
+static void permit(void *owner)
 {
 	struct agent_command *command = owner;
-	struct decision now = refusal ? command->decision : rule_on(sandbox, command);
-	if (!refusal &&
-	    !text_equal(decision_fingerprint(&command->arena, &sandbox->gateway.inside, &now),
-			command->fingerprint))
-		refusal = "its program or script changed after it was shown for approval";
-	answer(sandbox, command,
-	       refusal ? arena_printf(&command->arena, "%s; it was asked because %s", refusal,
-				      command->decision.why)
-		       : NULL);
+	const struct redactor *redactor = command->all->admission->context->redactor;
+	json_put(command->all->permitted, redact_text(&command->arena, redactor, command->tool_use),
+		 json_true());
+	answer(command, json_object());
 }
 
-static void withdraw(struct sandbox *sandbox, struct agent_command *command, const char *why)
+static void refuse(void *owner, enum refusal refusal, const char *reason)
 {
-	approvals_withdraw(sandbox, command);
-	answer(sandbox, command, why);
+	struct agent_command *command = owner;
+	reason = action_explain(&command->action, refusal, reason);
+	if (refusal != REFUSAL_UNRECORDED)
+		admission_record_denial(&command->action, describe(command), reason, NULL);
+	answer(command, json_pack("{siso}", "status", 403, "reason", json_text(reason)));
 }
 
-static void ask(struct sandbox *sandbox, struct agent_command *command)
-{
-	struct error err;
-	command->fingerprint =
-		decision_fingerprint(&command->arena, &sandbox->gateway.inside, &command->decision);
-	json_t *details =
-		approval_details(&command->request.argv, command->request.cwd, &(string_list){ 0 });
-	if (!approvals_ask(sandbox,
-			   (struct question){ &command->decision, details, on_settled, command },
-			   &err))
-		on_settled(sandbox, command, err.text);
-}
+static const struct action_type agent_command_type = {
+	.last_phase = PHASE_STOPPING,
+	.reads_files = true,
+	.evaluate = evaluate,
+	.question = question,
+	.describe = describe_start,
+	.start = permit,
+	.refuse = refuse,
+};
 
-void agent_command_handle(struct sandbox *sandbox, uint32_t call, const json_t *message)
+void agent_commands_handle(struct agent_commands *commands, uint32_t id, const json_t *message)
 {
+	struct agent_command *command = commands->waiting;
 	if (json_is_true(json_object_get(message, "withdrawn"))) {
-		struct agent_command *waiting = sandbox->broker.commands;
-		while (waiting && waiting->call != call)
-			waiting = waiting->next;
-		if (waiting)
-			withdraw(sandbox, waiting, "its caller hung up");
+		while (command && command->id != id)
+			command = command->next;
+		if (command)
+			admission_withdraw(&command->action, "its caller hung up");
 		return;
 	}
-	struct agent_command *command = must_have(malloc(sizeof *command));
-	*command = (struct agent_command){ sandbox->broker.commands, .call = call,
-					   .request = { .env = sandbox->spawn.env,
-							.is_gateway = true } };
+	command = must_have(malloc(sizeof *command));
 	struct arena *arena = &command->arena;
-	sandbox->broker.commands = command;
+	*command = (struct agent_command){
+		.next = commands->waiting,
+		.all = commands,
+		.id = id,
+		.line = { .cwd = "", .env = commands->agent->env, .is_gateway = true },
+		.action = { .type = &agent_command_type, .owner = command, .arena = arena }
+	};
+	commands->waiting = command;
 	command->tool_use = arena_printf(arena, "%.200s", json_get_text(message, "tool_use"));
-	vec_push(arena, &command->request.argv, "bash");
-	vec_push(arena, &command->request.argv, "-c");
-	vec_push(arena, &command->request.argv,
+	command->named_cwd = arena_strdup(arena, json_get_text(message, "cwd"));
+	vec_push(arena, &command->line.argv, "bash");
+	vec_push(arena, &command->line.argv, "-c");
+	vec_push(arena, &command->line.argv,
 		 arena_strdup(arena, json_get_text(message, "command")));
-	const char *cwd =
-		sandbox->concluded || sandbox->network.finishing
-			? NULL
-			: inside_resolve(arena, &sandbox->gateway.inside, sandbox->spawn.cwd,
-					 json_get_text(message, "cwd"));
-	command->request.cwd = cwd ? cwd : "";
-	command->decision =
-		cwd ? rule_on(sandbox, command)
-		    : (struct decision){ VERDICT_DENY, .why = "the sandbox is ending, or the "
-							      "command's folder cannot be found" };
-	ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->spec->policy, arena,
-		       &command->decision);
-	if (command->decision.verdict == VERDICT_ASK)
-		ask(sandbox, command);
-	else
-		answer(sandbox, command,
-		       command->decision.verdict == VERDICT_DENY ? command->decision.why : NULL);
-}
-
-void agent_commands_finish(struct sandbox *sandbox)
-{
-	while (sandbox->broker.commands)
-		withdraw(sandbox, sandbox->broker.commands, "the sandbox ended first");
+	admission_submit(commands->admission, &command->action);
 }

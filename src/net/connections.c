@@ -1,386 +1,461 @@
-/* Each connection that cordon-egress asks about: the decision, and its two lines in the log. */
+#include "net/connections.h"
+
 #include "base/text.h"
 #include "base/units.h"
-#include "sandbox/sandbox.h"
+#include "net/violations.h"
+#include "rules/evaluate.h"
 
 enum {
-	MOST_LOGGED_CONNECTIONS = 100000,
-	MOST_TOTALLED_TARGETS = 10000,
 	LONGEST_REPORTED_TEXT = 700,
 	MOST_NOTICES = 10,
 	MOST_HINTS = 4,
+	MOST_QUESTIONS = 1000,
 	BUSY_STREAK = 32
 };
 
-static const char *const via_names[] = { "connect", "http", "socks5", "transparent" };
+enum connection_state {
+	CONNECTION_FREE,
+	CONNECTION_ADMITTING,
+	CONNECTION_FOLLOWING, /* it shares the question that is open for another to its target */
+	CONNECTION_RESOLVING,
+	CONNECTION_OPEN
+};
 
-void connection_deny(struct sandbox *sandbox, uint32_t id, struct net_decision decision)
+struct connection_slot {
+	enum connection_state state;
+	struct connections *all;
+	uint32_t id;
+	struct connection_entry entry;
+	bool is_approved; /* by a person, though no entry covers it */
+	struct action action;
+	struct arena arena;
+	struct net_decision decision;
+	/* The answer. Its text is the addresses, or for EGRESS_CHAIN the host to ask the parent
+	 * for. */
+	enum egress_message answer;
+	const char *text;
+	int64_t until;
+};
+
+static const struct network_policy *rules_of(const struct connection_slot *slot)
 {
-	auto_arena struct arena arena = { 0 };
-	struct connection *connection = &sandbox->network.slots[id];
+	return &slot->all->admission->context->policy->network;
+}
+
+static void answer(struct connection_slot *slot, enum egress_message type, struct message message,
+		   int fd)
+{
+	egress_post(slot->all->egress, type, slot->id, message, fd, -1);
+	arena_free(&slot->arena);
+}
+
+static void deny(struct connection_slot *slot, const char *why, bool is_grantable)
+{
+	struct arena *arena = &slot->arena;
 	struct denial denial =
-		denial_of(&arena, DENIAL_CONNECTION, &connection->host, connection->port, decision);
-	const char *text = arena_printf(&arena, "%s is denied: %s.", denial.target, denial.why);
+		denial_of(arena, DENIAL_CONNECTION, &slot->entry.host, slot->entry.port,
+			  (struct net_decision){ .why = why, .grantable = is_grantable });
+	const char *text = arena_printf(arena, "%s is denied: %s.", denial.target, denial.why);
 	if (denial.grant)
-		text = arena_printf(&arena,
+		text = arena_printf(arena,
 				    "%s\nThe operator can grant it with --allow %s, or with this "
 				    "line in the policy:\n"
 				    "network: {allow: [\"%s\"]}",
-				    text, text_shell_word(&arena, denial.grant), denial.grant);
-	connection->state = CONNECTION_FREE;
-	record_denial(sandbox, denial, via_names[connection->via], true);
-	egress_post(sandbox, EGRESS_DENY, id, (struct message){ .text = text }, -1, -1);
+				    text, text_shell_word(arena, denial.grant), denial.grant);
+	slot->state = CONNECTION_FREE;
+	record_denial(slot->all->admission, denial, via_names[slot->entry.via], true);
+	answer(slot, EGRESS_DENY, (struct message){ .text = text }, -1);
 }
 
-static json_t *describe_connection(const struct connection *connection)
+static bool has_same_target(const struct connection_entry *left,
+			    const struct connection_entry *right)
 {
-	return json_pack("{sIsssiss}", "connection", connection->number, "host",
-			 connection->host.text, "port", connection->port, "via",
-			 via_names[connection->via]);
+	return left->port == right->port && text_equal(left->host.text, right->host.text);
 }
 
-/* Past that many targets, the rest share the totals of "*". */
-static json_t *totals_of(const struct network *network, const struct connection *connection)
+static struct lease *lease_at(struct connections *all, uint64_t serial)
 {
-	json_t *totals = json_object_get(
-		network->totals, authority_format(&connection->host, connection->port).text);
-	return totals ? totals : json_object_get(network->totals, "*");
-}
-
-/* The log must stay bounded, so in the end only a new target gets a line before it is dialled. */
-static bool record_opening(struct sandbox *sandbox, struct connection *connection)
-{
-	struct network *network = &sandbox->network;
-	connection->number =
-		network->connections < MOST_LOGGED_CONNECTIONS ? ++network->connections : 0;
-	if (!connection->number) {
-		network->totals = network->totals ? network->totals : json_object();
-		if (totals_of(network, connection))
-			return true;
-		if (json_object_size(network->totals) < MOST_TOTALLED_TARGETS)
-			json_put(network->totals,
-				 authority_format(&connection->host, connection->port).text,
-				 json_pack("{sssi}", "host", connection->host.text, "port",
-					   connection->port));
-		else
-			json_put(network->totals, "*", json_pack("{sssn}", "host", "*", "port"));
-	}
-	return sandbox_record(sandbox, "net.open", describe_connection(connection));
-}
-
-/* Before anything leaves the host, a query to the resolver included. */
-static bool put_on_record(struct sandbox *sandbox, uint32_t id)
-{
-	struct connection *connection = &sandbox->network.slots[id];
-	if (connection->state != CONNECTION_FREE || record_opening(sandbox, connection))
-		return true;
-	connection_deny(sandbox, id,
-			(struct net_decision){ .why = "the audit log cannot take another record" });
-	return false;
-}
-
-static uint64_t wait_for_turn(struct sandbox *sandbox)
-{
-	uint64_t rate = rules_of(sandbox)->max_rate.value;
-	int64_t now = steady_clock_ms() * 1000, *next = &sandbox->network.next_turn_us;
-	int64_t turn = *next > now ? *next : now;
-	*next = rate ? turn + (int64_t)(1000000 / rate) : 0;
-	return (uint64_t)(turn - now) / 1000;
-}
-
-static struct lease *lease_at(struct network *network, uint64_t serial)
-{
-	return &network->lease[serial % ARRAY_LEN(network->lease)];
+	return &all->leases[serial % ARRAY_LEN(all->leases)];
 }
 
 /*
  * Asking costs a busy target more than dialling does, so its next connections are logged in one
  * line ahead of time. Returns the serial under which they may be made, or 0.
  */
-static uint64_t let_stand(struct sandbox *sandbox, const struct connection *connection)
+static uint64_t give_lease(const struct connection_slot *slot)
 {
-	struct network *network = &sandbox->network;
-	const struct lease *current = lease_at(network, network->lease_serial);
-	const struct connection *latest = &network->latest;
+	struct connections *all = slot->all;
+	const struct lease *current = lease_at(all, all->lease_serial);
 	int64_t now = steady_clock_ms();
-	bool is_alike = latest->port == connection->port && latest->via == connection->via &&
-			text_equal(latest->host.text, connection->host.text);
-	network->streak =
-		is_alike && now - network->latest_at < EGRESS_LEASE_MS ? network->streak + 1 : 0;
-	network->latest = *connection;
-	network->latest_at = now;
-	if (network->streak < BUSY_STREAK || connection->is_approved ||
-	    rules_of(sandbox)->max_rate.value ||
+	bool is_alike =
+		all->latest.via == slot->entry.via && has_same_target(&all->latest, &slot->entry);
+	all->streak = is_alike && now - all->latest_at < EGRESS_LEASE_MS ? all->streak + 1 : 0;
+	all->latest = slot->entry;
+	all->latest_at = now;
+	if (all->streak < BUSY_STREAK || slot->is_approved || rules_of(slot)->max_rate.value ||
 	    (current->left && now - current->given_at < EGRESS_LEASE_MS))
 		return 0;
-
-	struct lease fresh = { *connection, EGRESS_LEASE_COUNT, now };
-	if (connection->number) {
-		fresh.next.number = network->connections + 1;
-		network->connections += EGRESS_LEASE_COUNT;
-		json_t *fields = describe_connection(&fresh.next);
+	struct lease fresh = { .next = slot->entry, .left = EGRESS_LEASE_COUNT, .given_at = now };
+	if (slot->entry.number) {
+		fresh.next.number = all->log.last_number + 1;
+		all->log.last_number += EGRESS_LEASE_COUNT;
+		json_t *fields = connection_describe(&fresh.next);
 		json_put(fields, "at_most", json_integer(EGRESS_LEASE_COUNT));
-		if (!sandbox_record(sandbox, "net.open", fields))
+		if (!context_record(all->admission->context, "net.open", fields))
 			return 0;
 	}
-	*lease_at(network, ++network->lease_serial) = fresh;
-	return network->lease_serial;
+	*lease_at(all, ++all->lease_serial) = fresh;
+	return all->lease_serial;
 }
 
-static bool take_from_lease(struct network *network, uint64_t serial, struct connection *connection)
+static bool take_from_lease(struct connection_slot *slot, uint64_t serial)
 {
-	struct lease *lease = lease_at(network, serial);
-	if (connection->state != CONNECTION_FREE ||
-	    network->lease_serial - serial >= ARRAY_LEN(network->lease) || lease->left == 0)
+	struct lease *lease = lease_at(slot->all, serial);
+	if (slot->state != CONNECTION_FREE ||
+	    slot->all->lease_serial - serial >= ARRAY_LEN(slot->all->leases) || lease->left == 0)
 		return false;
-	*connection = lease->next;
+	slot->state = CONNECTION_OPEN;
+	slot->entry = lease->next;
 	lease->next.number += lease->next.number != 0;
 	lease->left--;
 	return true;
 }
 
-/* text is the addresses to dial, or for EGRESS_CHAIN the host to ask the parent for. */
-static void allow(struct sandbox *sandbox, uint32_t id, const struct net_entry *entry,
-		  enum egress_message type, const char *text, int64_t until)
+static uint64_t delay_for_rate(const struct connection_slot *slot)
 {
-	struct connection *connection = &sandbox->network.slots[id];
-	if (!put_on_record(sandbox, id))
-		return;
-	int64_t left = until - wall_clock_ms();
-	uint64_t delay = wait_for_turn(sandbox), lifetime = !until     ? 0
-							    : left > 0 ? (uint64_t)left
-								       : 1;
-	connection->state = CONNECTION_OPEN;
-	egress_post(sandbox, type, id,
-		    (struct message){
-			    { entry->raw, delay, lifetime, let_stand(sandbox, connection) }, text },
-		    -1, -1);
+	uint64_t rate = rules_of(slot)->max_rate.value;
+	int64_t now = steady_clock_ms() * 1000, *next = &slot->all->next_turn_us;
+	int64_t turn = *next > now ? *next : now;
+	*next = rate ? turn + (int64_t)(1000000 / rate) : 0;
+	return (uint64_t)(turn - now) / 1000;
 }
 
-static struct net_decision decide_connection(struct arena *arena, const struct sandbox *sandbox,
-					     const struct connection *connection, int64_t now)
+static void send_answer(struct connection_slot *slot)
+{
+	struct message message = { 0 };
+	if (slot->answer != EGRESS_RESOLVE)
+		message = (struct message){ { slot->decision.entry->raw, delay_for_rate(slot),
+					      egress_lifetime(slot->until), give_lease(slot) },
+					    slot->text };
+	slot->state = slot->answer == EGRESS_RESOLVE ? CONNECTION_RESOLVING : CONNECTION_OPEN;
+	answer(slot, slot->answer, message, -1);
+}
+
+/* Returns the entry that allows it now, or NULL. */
+static const struct net_entry *decide(struct connection_slot *slot)
 {
 	static const struct net_entry approved = { .kind = ENTRY_NAME };
-	struct net_decision decision =
-		decide_net(arena, rules_of(sandbox), &connection->host, connection->port, now);
-	if (decision.grantable && connection->is_approved)
-		decision.entry = &approved;
-	return decision;
+	slot->decision = decide_net(&slot->arena, rules_of(slot), &slot->entry.host,
+				    slot->entry.port, wall_clock_ms());
+	if (slot->decision.grantable && slot->is_approved)
+		slot->decision.entry = &approved;
+	return slot->decision.entry;
 }
 
 /* A public address may serve many names, and the check of the name then keeps them apart. */
-static const char *refuse_service_address(struct arena *arena, const struct sandbox *sandbox,
-					  const struct connection *connection,
-					  const struct net_entry *entry, const struct ip *address)
+static const char *refuse_service_address(struct connection_slot *slot, const struct ip *address)
 {
 	struct ip plain = address_within(address);
-	const struct service *service = broker_service_at(sandbox, &plain, connection->port);
-	if (!service || (!connection->host.is_address && !entry->raw &&
+	const struct service *service =
+		broker_service_at(slot->all->broker, &plain, slot->entry.port);
+	if (!service || (!slot->entry.host.is_address && !slot->decision.entry->raw &&
 			 classify_address(address) == ADDRESS_PUBLIC))
 		return NULL;
-	return arena_printf(arena,
+	return arena_printf(&slot->arena,
 			    "it leads to the address of services.%s, which is reached only as %s",
 			    service->name, service->url.text);
 }
 
-/* Every address is checked, and only those that pass are dialled. */
-static void allow_addresses(struct sandbox *sandbox, uint32_t id, const char *addresses,
-			    bool is_fixed)
+/* Every address is checked, and only those that pass go into the answer. */
+static int check_addresses(struct connection_slot *slot, const char *addresses, bool is_fixed,
+			   struct error *err)
 {
-	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf passed = { 0 };
-	const struct network_policy *rules = rules_of(sandbox);
-	const struct connection *connection = &sandbox->network.slots[id];
+	struct arena *arena = &slot->arena;
+	const struct network_policy *rules = rules_of(slot);
+	const char *refusal = "it leads to no address";
 	int64_t now = wall_clock_ms();
-	struct net_decision decision = decide_connection(&arena, sandbox, connection, now);
-	const char *refusal = decision.entry ? "it leads to no address" : decision.why;
-	int64_t until = decision.entry ? decision.entry->grant.until : 0;
 	bool all_loopback = true;
-	char *rest = arena_strdup(&arena, addresses);
-	for (struct ip ip; decision.entry && rest && ip_parse(strsep(&rest, " "), &ip);) {
-		const char *why =
-			refuse_answer(&arena, rules, &ip, connection->port, is_fixed, now);
-		struct host address = host_from_ip(&ip);
-		why = why ? why
-			  : refuse_service_address(&arena, sandbox, connection, decision.entry,
-						   &ip);
+	char *rest = arena_strdup(arena, addresses);
+	slot->until = slot->decision.entry->grant.until;
+	for (struct ip ip; rest && ip_parse(strsep(&rest, " "), &ip);) {
+		const char *why = refuse_answer(arena, rules, &ip, slot->entry.port, is_fixed, now);
+		why = why ? why : refuse_service_address(slot, &ip);
 		refusal = why ? why : refusal;
 		if (why)
 			continue;
-		buf_printf(&passed, "%s%s", passed.len ? " " : "", address.text);
+		struct host address = host_from_ip(&ip);
 		enum address_class class = classify_address(&ip);
+		buf_printf(&passed, "%s%s", passed.len ? " " : "", address.text);
 		all_loopback &= class == ADDRESS_LOOPBACK;
 		/* The address has a grant of its own, which may end sooner. */
 		if (!is_fixed && class != ADDRESS_PUBLIC) {
-			int64_t own = decide_net(&arena, rules, &address, connection->port, now)
+			int64_t own = decide_net(arena, rules, &address, slot->entry.port, now)
 					      .entry->grant.until;
-			until = own && (!until || own < until) ? own : until;
+			slot->until =
+				own && (!slot->until || own < slot->until) ? own : slot->until;
 		}
 	}
 	/* A parent proxy's loopback is not this host's. */
-	bool chained = rules->parent_proxy.port && !all_loopback;
-	if (passed.len && decision.entry)
-		allow(sandbox, id, decision.entry, chained ? EGRESS_CHAIN : EGRESS_DIAL,
-		      passed.data, until);
-	else
-		connection_deny(sandbox, id, (struct net_decision){ .why = refusal });
+	slot->answer = rules->parent_proxy.port && !all_loopback ? EGRESS_CHAIN : EGRESS_DIAL;
+	slot->text = arena_strdup(arena, buf_text(&passed));
+	return passed.len ? 0 : fail(err, "%s", refusal);
 }
 
-static void divert(struct sandbox *sandbox, uint32_t id, int route)
+static struct decision evaluate(void *owner)
 {
+	struct connection_slot *slot = owner;
+	const struct policy *policy = slot->all->admission->context->policy;
+	if (decide(slot))
+		return (struct decision){ VERDICT_ALLOW, .why = "" };
+	if (!slot->decision.grantable || !policy_asks_about_hosts(policy))
+		return (struct decision){ VERDICT_DENY, .why = slot->decision.why };
+	const char *target = arena_strdup(
+		&slot->arena, authority_format(&slot->entry.host, slot->entry.port).text);
+	struct decision decision = evaluate_unknown_host(&slot->arena, policy, target);
+	if (decision.verdict != VERDICT_ASK)
+		return (struct decision){ VERDICT_DENY, .why = decision.why };
+	if (!slot->action.fingerprint && slot->all->questions++ >= MOST_QUESTIONS)
+		return (struct decision){ VERDICT_DENY,
+					  .why = arena_printf(
+						  &slot->arena,
+						  "a sandbox can ask about at most %d connections",
+						  MOST_QUESTIONS) };
+	return decision;
+}
+
+static int prepare(void *owner, struct error *err)
+{
+	struct connection_slot *slot = owner;
+	const struct host *host = &slot->entry.host;
+	const struct ip *fixed =
+		host->is_address ? &host->address : fixed_address_of(rules_of(slot), host);
+	slot->is_approved |= slot->action.fingerprint != NULL;
+	if (!slot->decision.entry && !decide(slot))
+		return fail(err, "%s", slot->decision.why);
+	/* A client's choice between the two says nothing about where the host's server listens. */
+	if (host_is_localhost(host) && slot->decision.entry->kind == ENTRY_NAME)
+		return check_addresses(slot, "127.0.0.1 ::1", true, err);
+	if (fixed)
+		return check_addresses(slot, host_from_ip(fixed).text, true, err);
+	slot->answer = rules_of(slot)->parent_proxy.port ? EGRESS_CHAIN : EGRESS_RESOLVE;
+	slot->text = host->text;
+	slot->until = slot->decision.entry->grant.until;
+	return 0;
+}
+
+/* Before anything leaves the host, a query to the resolver included. */
+static json_t *describe(void *owner, const char **event)
+{
+	struct connection_slot *slot = owner;
+	*event = "net.open";
+	return connection_log_open(&slot->all->log, &slot->entry);
+}
+
+static struct connection_slot *find_alike(const struct connection_slot *slot,
+					  enum connection_state state)
+{
+	vec_each(other, &slot->all->slots)
+		if ((*other)->state == state && has_same_target(&(*other)->entry, &slot->entry))
+			return *other;
+	return NULL;
+}
+
+/* A person's answer is for the connections that wait now. A later one asks again. */
+static struct connection_slot *next_follower(const struct connection_slot *slot)
+{
+	return slot->action.fingerprint ? find_alike(slot, CONNECTION_FOLLOWING) : NULL;
+}
+
+static void start(void *owner)
+{
+	struct connection_slot *slot = owner;
+	send_answer(slot);
+	for (struct connection_slot *follower; (follower = next_follower(slot));) {
+		follower->state = CONNECTION_ADMITTING;
+		follower->is_approved = true;
+		admission_submit(slot->all->admission, &follower->action);
+	}
+}
+
+static void refuse_one(struct connection_slot *slot, enum refusal refusal, const char *reason)
+{
+	if (refusal != REFUSAL_ENDING) {
+		deny(slot, reason, refusal <= REFUSAL_APPROVAL && slot->decision.grantable);
+		return;
+	}
+	/* That is no violation, and cordon-egress is about to drop it anyway. */
+	slot->state = CONNECTION_FREE;
+	arena_free(&slot->arena);
+}
+
+static void refuse(void *owner, enum refusal refusal, const char *reason)
+{
+	for (struct connection_slot *follower; (follower = next_follower(owner));)
+		refuse_one(follower, refusal, reason);
+	refuse_one(owner, refusal, reason);
+}
+
+/* What the workload sent just before its end is still delivered. */
+static const struct action_type connection_type = {
+	.last_phase = PHASE_ENDING,
+	.evaluate = evaluate,
+	.prepare = prepare,
+	.describe = describe,
+	.start = start,
+	.refuse = refuse,
+};
+
+static void divert(struct connection_slot *slot, const struct net_route *route)
+{
+	struct broker_link *broker = slot->all->broker;
 	int ends[2];
-	if (channel_is_congested(&sandbox->broker.channel) ||
+	if (channel_is_congested(&broker->link.channel) ||
 	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-		connection_deny(sandbox, id,
-				(struct net_decision){
-					.why = "the broker has no room for another connection" });
+		deny(slot, "the broker has no room for another connection", false);
 		return;
 	}
-	broker_carry(sandbox, route, ends[0]);
-	egress_post(sandbox, EGRESS_DIVERT, id, (struct message){ 0 }, ends[1], -1);
+	broker_carry(broker, route->number, ends[0]);
+	answer(slot, EGRESS_DIVERT, (struct message){ 0 }, ends[1]);
 }
 
-void connection_answer(struct sandbox *sandbox, uint32_t id)
+static void admit(struct connection_slot *slot)
 {
-	auto_arena struct arena arena = { 0 };
-	const struct network_policy *rules = rules_of(sandbox);
-	struct connection *connection = &sandbox->network.slots[id];
-	const struct host *host = &connection->host;
-	struct net_decision decision =
-		decide_connection(&arena, sandbox, connection, wall_clock_ms());
-	const struct ip *fixed = host->is_address ? &host->address : fixed_address_of(rules, host);
-	int route = broker_route_at(sandbox->spec->policy, host, connection->port);
-	if (route >= 0) {
-		divert(sandbox, id, route);
-	} else if (!decision.entry) {
-		unknown_host_ask(sandbox, id, decision);
-	} else if (host_is_localhost(host) && decision.entry->kind == ENTRY_NAME) {
-		/* A client's choice between the two says nothing about where the host's server
-		 * listens. */
-		allow_addresses(sandbox, id, "127.0.0.1 ::1", true);
-	} else if (fixed) {
-		allow_addresses(sandbox, id, host_from_ip(fixed).text, true);
-	} else if (rules->parent_proxy.port) {
-		allow(sandbox, id, decision.entry, EGRESS_CHAIN, host->text,
-		      decision.entry->grant.until);
-	} else if (put_on_record(sandbox, id)) {
-		connection->state = CONNECTION_RESOLVING;
-		egress_post(sandbox, EGRESS_RESOLVE, id, (struct message){ 0 }, -1, -1);
+	struct connections *all = slot->all;
+	const struct net_route *route =
+		routes_find_brokered(all->routes, &slot->entry.host, slot->entry.port);
+	slot->is_approved = false;
+	slot->action =
+		(struct action){ .type = &connection_type, .owner = slot, .arena = &slot->arena };
+	if (route) {
+		divert(slot, route);
+	} else if (all->questions && !decide(slot) && find_alike(slot, CONNECTION_ADMITTING)) {
+		slot->state = CONNECTION_FOLLOWING;
+	} else {
+		slot->state = CONNECTION_ADMITTING;
+		admission_submit(all->admission, &slot->action);
 	}
 }
 
-static void add_to(json_t *object, const char *key, uint64_t amount)
+static void take_addresses(struct connection_slot *slot, const char *addresses)
 {
-	uint64_t sum = (uint64_t)json_integer_value(json_object_get(object, key)) +
-		       (amount & (UINT64_MAX >> 8));
-	json_put(object, key, json_integer((json_int_t)(sum & INT64_MAX)));
+	struct error err;
+	if (!decide(slot))
+		deny(slot, slot->decision.why, false);
+	else if (check_addresses(slot, addresses, false, &err) < 0)
+		deny(slot, err.text, false);
+	else
+		send_answer(slot);
 }
 
-static void record_closing(struct sandbox *sandbox, uint32_t id, const struct message *message)
+static void take_closing(struct connection_slot *slot, const struct message *closed)
 {
-	struct connection *connection = &sandbox->network.slots[id];
-	const char *space = strchrnul(message->text, ' '), *error = *space ? space + 1 : space;
-	json_t *fields = connection->number ? describe_connection(connection)
-					    : totals_of(&sandbox->network, connection);
-	add_to(fields, "bytes_sent", message->number[0]);
-	add_to(fields, "bytes_received", message->number[1]);
-	add_to(fields, "duration_ms", message->number[2]);
-	if (sandbox->network.finishing && connection->state == CONNECTION_OPEN && *error &&
-	    message->number[0] && sandbox->notices.len < MOST_NOTICES)
-		vec_push(sandbox->arena, &sandbox->notices,
-			 arena_printf(sandbox->arena, "%s: %s",
-				      authority_format(&connection->host, connection->port).text,
-				      error));
+	struct connections *all = slot->all;
+	struct context *context = all->admission->context;
+	const struct connection_entry *entry = &slot->entry;
+	const char *space = strchrnul(closed->text, ' '), *error = *space ? space + 1 : space;
+	bool has_sent = closed->number[0];
+	if (all->egress->is_finishing && slot->state == CONNECTION_OPEN && *error && has_sent &&
+	    context->notices.len < MOST_NOTICES)
+		vec_push(context->arena, &context->notices,
+			 arena_printf(context->arena, "%s: %s",
+				      authority_format(&entry->host, entry->port).text, error));
 	/* A client that knows of no proxy sees only a reset. */
-	if (connection->via == VIA_TRANSPARENT && *error && !message->number[0] &&
-	    sandbox->plan.hints.len < MOST_HINTS && !list_has(&sandbox->plan.hints, error))
-		vec_push(sandbox->arena, &sandbox->plan.hints, arena_strdup(sandbox->arena, error));
-	connection->state = CONNECTION_FREE;
-	if (!connection->number) {
-		add_to(fields, "connections", 1);
-		return;
-	}
-	struct host address;
-	bool was_dialled = host_parse(
-		(struct slice){ (const uint8_t *)message->text, (size_t)(space - message->text) },
-		&address);
-	json_put(fields, "address", json_text(was_dialled ? address.text : NULL));
-	json_put(fields, "error", json_text(*error ? error : NULL));
-	sandbox_record(sandbox, "net.allow", fields);
+	if (entry->via == VIA_TRANSPARENT && *error && !has_sent && all->hints->len < MOST_HINTS &&
+	    !list_has(all->hints, error))
+		vec_push(context->arena, all->hints, arena_strdup(context->arena, error));
+	slot->state = CONNECTION_FREE;
+	connection_log_close(&all->log, context, entry, closed);
 }
 
-void network_record_totals(struct sandbox *sandbox)
-{
-	const char *target;
-	json_t *totals;
-	for (uint32_t id = 0; id < sandbox->network.ids_used; id++)
-		if (sandbox->network.slots[id].state != CONNECTION_FREE)
-			record_closing(
-				sandbox, id,
-				&(struct message){ .text = " cordon-egress ended first, so the "
-							   "bytes are unknown" });
-	json_object_foreach(sandbox->network.totals, target, totals)
-		sandbox_record(sandbox, "net.allow", json_incref(totals));
-}
-
-static void record_misuse(struct sandbox *sandbox, const struct connection *connection,
-			  const struct frame *frame, const struct message *message)
+static void record_misuse(const struct connection_slot *slot, uint32_t type,
+			  const struct message *message)
 {
 	auto_arena struct arena arena = { 0 };
+	const struct connection_entry *entry = &slot->entry;
+	struct authority_text target = authority_format(&entry->host, entry->port);
+	struct denial denial = {
+		.kind = DENIAL_MALFORMED, .host = "", .target = "the proxy", .why = message->text
+	};
 	struct host claimed;
 	uint16_t port;
-	struct authority_text target = authority_format(&connection->host, connection->port);
-	bool is_open = connection->state == CONNECTION_OPEN;
-	if (frame->type == EGRESS_WRONG_NAME && is_open && read_target(message, &claimed, &port)) {
-		const char *why =
-			arena_printf(&arena,
-				     "it was the %s on a connection to %s; only an entry "
-				     "with raw: true allows that",
-				     message->number[1] ? "TLS name" : "Host", target.text);
-		record_denial(sandbox,
-			      denial_of(&arena, DENIAL_CONNECTION, &claimed, port,
-					(struct net_decision){ .why = why }),
-			      via_names[connection->via], true);
+	if (slot->state != CONNECTION_OPEN) {
+		record_denial(slot->all->admission, denial, "proxy", false);
 		return;
 	}
-	record_denial(sandbox,
-		      (struct denial){ DENIAL_MALFORMED, is_open ? connection->host.text : "",
-				       is_open ? connection->port : 0,
-				       is_open ? target.text : "the proxy", message->text },
-		      is_open ? via_names[connection->via] : "proxy", false);
+	bool is_wrong_name = type == EGRESS_WRONG_NAME && read_target(message, &claimed, &port);
+	if (is_wrong_name)
+		denial = denial_of(
+			&arena, DENIAL_CONNECTION, &claimed, port,
+			(struct net_decision){
+				.why = arena_printf(&arena,
+						    "it was the %s on a connection to %s; only an "
+						    "entry with raw: true allows that",
+						    message->number[1] ? "TLS name" : "Host",
+						    target.text) });
+	else
+		denial = (struct denial){ DENIAL_MALFORMED, entry->host.text, entry->port,
+					  target.text, message->text };
+	record_denial(slot->all->admission, denial, via_names[entry->via], is_wrong_name);
 }
 
-int network_handle_egress(struct sandbox *sandbox, const struct frame *frame,
-			  const struct message *message, struct error *err)
+static struct connection_slot *slot_at(struct connections *all, uint32_t id)
 {
-	if (frame->type == EGRESS_FAILED)
-		return fail(err, "it cannot start: %s", message->text);
+	struct arena *arena = all->admission->context->arena;
+	while (all->slots.len <= id) {
+		struct connection_slot *slot = arena_alloc(arena, sizeof *slot);
+		*slot = (struct connection_slot){ .all = all, .id = (uint32_t)all->slots.len };
+		vec_push(arena, &all->slots, slot);
+	}
+	return all->slots.at[id];
+}
+
+int connections_handle(void *connections, const struct frame *frame, const struct message *message,
+		       struct error *err)
+{
+	struct connections *all = connections;
 	if (frame->stream >= EGRESS_MAX_CONNECTIONS || frame->fd_count ||
 	    (frame->type != EGRESS_RESOLVED && strlen(message->text) > LONGEST_REPORTED_TEXT))
 		return fail(err, "it sent a malformed frame");
-	struct connection *connection = &sandbox->network.slots[frame->stream];
-	if (frame->stream >= sandbox->network.ids_used)
-		sandbox->network.ids_used = frame->stream + 1;
-	if (frame->type == EGRESS_REPEATED &&
-	    take_from_lease(&sandbox->network, message->number[0], connection))
+	struct connection_slot *slot = slot_at(all, frame->stream);
+	switch (frame->type) {
+	case EGRESS_ASK:
+		if (slot->state != CONNECTION_FREE || message->number[1] >= VIA_COUNT ||
+		    !read_target(message, &slot->entry.host, &slot->entry.port) ||
+		    !slot->entry.port)
+			break;
+		slot->entry.via = (enum via)message->number[1];
+		admit(slot);
 		return 0;
-	if (frame->type == EGRESS_ASK && connection->state == CONNECTION_FREE &&
-	    message->number[1] < VIA_COUNT &&
-	    read_target(message, &connection->host, &connection->port) && connection->port) {
-		connection->via = (enum via)message->number[1];
-		connection->is_approved = false;
-
-		connection_answer(sandbox, frame->stream);
-	} else if (frame->type == EGRESS_RESOLVED && connection->state == CONNECTION_RESOLVING) {
-		allow_addresses(sandbox, frame->stream, message->text, false);
-	} else if (frame->type == EGRESS_CLOSED) {
+	case EGRESS_REPEATED:
+		if (!take_from_lease(slot, message->number[0]))
+			break;
+		return 0;
+	case EGRESS_RESOLVED:
+		if (slot->state != CONNECTION_RESOLVING)
+			break;
+		take_addresses(slot, message->text);
+		return 0;
+	case EGRESS_CLOSED:
 		/* A denial may have crossed it on the way. */
-		if (connection->state > CONNECTION_ASKING)
-			record_closing(sandbox, frame->stream, message);
-	} else if (frame->type == EGRESS_WRONG_NAME || frame->type == EGRESS_MALFORMED) {
-		record_misuse(sandbox, connection, frame, message);
-	} else {
-		return fail(err, "it sent a frame of type %u out of order", frame->type);
+		if (slot->state >= CONNECTION_RESOLVING)
+			take_closing(slot, message);
+		return 0;
+	case EGRESS_WRONG_NAME:
+	case EGRESS_MALFORMED:
+		record_misuse(slot, frame->type, message);
+		return 0;
 	}
-	return 0;
+	return fail(err, "it sent a frame of type %u out of order", frame->type);
+}
+
+void connections_finish(struct connections *all)
+{
+	static const struct message unknown = {
+		.text = " cordon-egress ended first, so the bytes are unknown"
+	};
+	vec_each(slot, &all->slots)
+		if ((*slot)->state >= CONNECTION_RESOLVING)
+			take_closing(*slot, &unknown);
+	connection_log_finish(&all->log, all->admission->context);
 }

@@ -1,10 +1,14 @@
 net_sources = files(
   'agent_commands.c',
   'broker.c',
-  'broker_calls.c',
+  'budget.c',
+  'calls.c',
+  'connection_log.c',
   'connections.c',
   'egress.c',
+  'link.c',
   'network.c',
   'publish.c',
-  'unknown_hosts.c',
+  'routes.c',
+  'violations.c',
 )

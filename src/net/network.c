@@ -1,127 +1,100 @@
-/* Look-ups, direct attempts and connections, as cordon-init reports them. */
 #include "net/network.h"
 
 #include "base/text.h"
 #include "base/units.h"
-#include "sandbox/sandbox.h"
+#include "net/violations.h"
+#include "rules/evaluate.h"
 
-enum {
-	WIDEST_TRANSPARENT_RANGE = 1024
-};
-
-static void listen_inside(struct sandbox *sandbox, const struct net_entry *entry, const char *host)
+void network_init(struct network *network, struct admission *admission, struct channel *init,
+		  const credential_list *credentials, string_list *hints)
 {
-	bool is_narrow = entry->last_port - entry->first_port < WIDEST_TRANSPARENT_RANGE;
-	/* Port 0 gives the host its place inside, with no listener. */
-	channel_post_message(
-		&sandbox->boundary.channel, MESSAGE_LISTEN, 0,
-		(struct message){ { is_narrow ? entry->first_port : 0, entry->last_port }, host },
-		-1);
+	struct context *context = admission->context;
+	*network = (struct network){
+		.admission = admission,
+		.init = init,
+		.routes = routes_of(context->arena, context->policy),
+		.connections = { .admission = admission,
+				 .routes = &network->routes,
+				 .egress = &network->egress,
+				 .broker = &network->broker,
+				 .hints = hints },
+		.publishing = { .context = context, .egress = &network->egress, .init = init },
+	};
+	broker_init(&network->broker, admission, credentials);
+	egress_init(&network->egress, context);
+	network->egress.handle = connections_handle;
+	network->egress.user = &network->connections;
 }
 
-static void listen_for_broker(struct sandbox *sandbox, const char *host, uint16_t port)
+void network_watch(struct network *network, struct loop *loop)
 {
-	listen_inside(sandbox, &(struct net_entry){ .first_port = port, .last_port = port }, host);
+	enum phase phase = network->admission->context->phase;
+	link_watch(&network->broker.link, loop);
+	link_watch(&network->egress.link, loop);
+	if (phase > PHASE_LAUNCHING && phase < PHASE_ENDING)
+		publish_watch(&network->publishing, loop);
 }
 
-void network_announce(struct sandbox *sandbox)
+bool network_is_congested(const struct network *network)
 {
-	const struct policy *policy = sandbox->spec->policy;
-	if (policy->model.provider != PROVIDER_NONE)
-		listen_for_broker(sandbox, "127.0.0.1", MODEL_PORT);
-	vec_each(service, &policy->services) {
-		const struct url *url = &service->url;
-		if (host_is_localhost(&url->host)) {
-			listen_for_broker(sandbox, "127.0.0.1", url->port);
-			listen_for_broker(sandbox, "::1", url->port);
-		} else if (url->host.is_address) {
-			listen_for_broker(sandbox, url->host.text, url->port);
-		}
-	}
-	vec_each(entry, &rules_of(sandbox)->allow) {
-		if (entry->kind == ENTRY_ADDRESS)
-			listen_inside(sandbox, entry, entry->host.text);
-		if (entry->kind == ENTRY_NAME && host_is_localhost(&entry->host)) {
-			listen_inside(sandbox, entry, "127.0.0.1");
-			listen_inside(sandbox, entry, "::1");
-		}
-	}
+	return channel_is_congested(&network->egress.link.channel) ||
+	       channel_is_congested(&network->broker.link.channel);
 }
 
-void record_denial(struct sandbox *sandbox, struct denial denial, const char *via,
-		   bool is_violation)
+/* Makes the name resolve inside if a connection to it can be put to a person. */
+static bool offer_unknown_host(struct network *network, const struct host *name,
+			       struct net_decision decision)
 {
-	bool is_direct = denial.kind == DENIAL_DIRECT;
-	bool stops = is_violation && rules_of(sandbox)->on_violation == VIOLATION_STOP &&
-		     !sandbox->concluded;
-	bool went_round_proxy = is_violation && (is_direct || denial.kind == DENIAL_LOOKUP);
-	gateway_tell_denial(&sandbox->gateway, &denial);
-	if (denials_count(sandbox->arena, &sandbox->network.denials, &denial)) {
-		json_t *fields = json_pack("{sososssososo}", "host", json_text(denial.host), "port",
-					   denial.port ? json_integer(denial.port) : json_null(),
-					   is_direct ? "protocol" : "via", via, "target",
-					   json_text(denial.target), "reason",
-					   json_text(denial.why), "grant", json_text(denial.grant));
-		if (sandbox_record(sandbox, is_direct ? "net.direct" : "net.deny", fields) &&
-		    (went_round_proxy || stops))
-			alerts_fire(&sandbox->alerts, &sandbox->audit, stops);
-	}
-	if (stops)
-		sandbox_conclude(
-			sandbox, OUTCOME_DENIED,
-			arena_printf(sandbox->arena,
-				     "an attempt to reach %s ended the run (network.on_violation)",
-				     denial.target));
+	/* A look-up names no port, so a client that knows of no proxy gets the usual ones. */
+	static const uint16_t ports[] = { 22, 80, 443 };
+	auto_arena struct arena arena = { 0 };
+	const struct policy *policy = network->admission->context->policy;
+	if (!policy_asks_about_hosts(policy) || !(decision.entry || decision.grantable) ||
+	    evaluate_unknown_host(&arena, policy, name->text).verdict != VERDICT_ASK)
+		return false;
+	array_each(port, ports)
+		channel_post_message(network->init, MESSAGE_LISTEN, 0,
+				     (struct message){ { *port, *port }, name->text }, -1);
+	return true;
 }
 
-struct denial denial_of(struct arena *arena, enum denial_kind kind, const struct host *host,
-			uint16_t port, struct net_decision decision)
-{
-	const char *target = arena_strdup(arena, authority_format(host, port).text);
-	return (struct denial){ kind,   host->text,   port,
-				target, decision.why, decision.grantable ? target : NULL };
-}
-
-static void answer_lookup(struct sandbox *sandbox, uint32_t stream, const struct message *message)
+/* Returns whether the name resolves inside. A look-up that repeats another is not logged again. */
+static bool look_up(struct network *network, const char *text, bool is_repeated)
 {
 	auto_arena struct arena arena = { 0 };
+	struct denial denial = { .kind = DENIAL_LOOKUP,
+				 .host = text,
+				 .target = text,
+				 .why = "it is not a valid host name" };
 	struct host name;
-	int64_t now = wall_clock_ms();
-	struct denial denial = { DENIAL_LOOKUP, message->text, 0, message->text,
-				 "it is not a valid host name" };
-	struct net_decision decision = { 0 };
-	bool is_valid = host_parse_text(message->text, &name) && !name.is_address;
-	if (is_valid) {
-		decision = decide_net(&arena, rules_of(sandbox), &name, 0, now);
+	if (host_parse_text(text, &name) && !name.is_address) {
+		struct net_decision decision =
+			decide_net(&arena, &network->admission->context->policy->network, &name, 0,
+				   wall_clock_ms());
+		if (host_is_localhost(&name))
+			return decision.entry;
+		/* These are the sandbox's own, though a resolver that skips /etc/hosts may ask. */
+		bool is_own = text_ends(name.text, ".localhost") || text_equal(name.text, "cordon");
+		if ((!is_own && offer_unknown_host(network, &name, decision)) || decision.entry ||
+		    routes_find_brokered(&network->routes, &name, 0)) {
+			routes_announce(&network->routes, &name, network->init);
+			return true;
+		}
+		if (is_own)
+			return false;
 		denial = denial_of(&arena, DENIAL_LOOKUP, &name, 0, decision);
 	}
-	/* These belong to the sandbox itself, though a resolver that skips /etc/hosts may ask. */
-	bool is_own = is_valid && (host_is_localhost(&name) || text_ends(name.text, ".localhost") ||
-				   text_equal(name.text, "cordon"));
-	bool may_ask = is_valid && !is_own && !host_is_localhost(&name) &&
-		       unknown_host_may_ask(sandbox, &name, decision);
-	bool is_served = is_valid && !host_is_localhost(&name) &&
-			 service_at(sandbox->spec->policy, &name, 0);
-	if (may_ask || is_served || (decision.entry && !host_is_localhost(&name))) {
-		vec_each(service, &sandbox->spec->policy->services)
-			if (text_equal(service->url.host.text, name.text))
-				listen_for_broker(sandbox, name.text, service->url.port);
-		vec_each(entry, &rules_of(sandbox)->allow)
-			if (net_entry_covers(entry, &name, 0))
-				listen_inside(sandbox, entry, name.text);
-	} else if (!is_own && !message->number[0]) {
-		record_denial(sandbox, denial, "dns", true);
-	}
-	channel_post_message(&sandbox->boundary.channel, MESSAGE_ANSWER, stream,
-			     (struct message){ { decision.entry || may_ask || is_served } }, -1);
+	if (!is_repeated)
+		record_denial(network->admission, denial, "dns", true);
+	return false;
 }
 
-static void record_attempt(struct sandbox *sandbox, const struct host *host, uint16_t port,
+static void record_attempt(struct network *network, const struct host *host, uint16_t port,
 			   bool is_udp)
 {
 	auto_arena struct arena arena = { 0 };
-	struct net_decision decision =
-		decide_net(&arena, rules_of(sandbox), host, port, wall_clock_ms());
+	struct net_decision decision = decide_net(
+		&arena, &network->admission->context->policy->network, host, port, wall_clock_ms());
 	struct denial denial = denial_of(
 		&arena, host->is_address ? DENIAL_DIRECT : DENIAL_CONNECTION, host, port, decision);
 	if (is_udp) {
@@ -132,54 +105,62 @@ static void record_attempt(struct sandbox *sandbox, const struct host *host, uin
 			     "port itself, so it can be reached only through the proxy in "
 			     "$ALL_PROXY or $CORDON_SOCKS";
 	}
-	record_denial(sandbox, denial,
+	record_denial(network->admission, denial,
 		      is_udp             ? "udp"
 		      : host->is_address ? "tcp"
 					 : "transparent",
 		      !decision.entry);
 }
 
-bool read_target(const struct message *message, struct host *host, uint16_t *port)
+static void carry(struct network *network, const struct host *host, uint16_t port, int fd)
 {
-	*port = (uint16_t)message->number[0];
-	return message->number[0] <= UINT16_MAX && host_parse_text(message->text, host);
-}
-
-static void carry(struct sandbox *sandbox, const struct host *host, uint16_t port, int fd)
-{
-	int route = port ? broker_route_at(sandbox->spec->policy, host, port) : -1;
-	if (route >= 0)
-		broker_carry(sandbox, route, fd);
+	const struct net_route *route =
+		port ? routes_find_brokered(&network->routes, host, port) : NULL;
+	if (route)
+		broker_carry(&network->broker, route->number, fd);
 	else
-		egress_post(sandbox, EGRESS_CARRY, 0, (struct message){ { port }, host->text }, fd,
-			    -1);
+		egress_post(&network->egress, EGRESS_CARRY, 0,
+			    (struct message){ { port }, host->text }, fd, -1);
 }
 
-int network_handle_init(struct sandbox *sandbox, struct frame *frame, const struct message *message,
-			struct error *err)
+int network_handle(struct network *network, struct frame *frame, const struct message *message,
+		   struct error *err)
 {
 	struct host host;
 	uint16_t port;
-
 	if (frame->type == MESSAGE_DIALLED)
-		return publish_join(sandbox, frame, err);
-	if (frame->type == MESSAGE_LOOKUP && strlen(message->text) < sizeof host.text)
-		answer_lookup(sandbox, frame->stream, message);
-	else if (frame->type == MESSAGE_ATTEMPT && read_target(message, &host, &port))
-		record_attempt(sandbox, &host, port, message->number[1]);
-	else if (frame->type == MESSAGE_ATTEMPTS_LOST)
-		record_denial(sandbox,
-			      (struct denial){ DENIAL_DIRECT, "*", 0, "*",
-					       "the attempts came too fast to be read", NULL,
-					       message->number[0] & UINT32_MAX },
+		return publish_join(&network->publishing, frame, err);
+	if (frame->type == MESSAGE_LOOKUP && strlen(message->text) < sizeof host.text) {
+		bool resolves = look_up(network, message->text, message->number[0]);
+		channel_post_message(network->init, MESSAGE_ANSWER, frame->stream,
+				     (struct message){ { resolves } }, -1);
+	} else if (frame->type == MESSAGE_ATTEMPT && read_target(message, &host, &port)) {
+		record_attempt(network, &host, port, message->number[1]);
+	} else if (frame->type == MESSAGE_ATTEMPTS_LOST) {
+		record_denial(network->admission,
+			      (struct denial){ .kind = DENIAL_DIRECT,
+					       .host = "*",
+					       .target = "*",
+					       .why = "the attempts came too fast to be read",
+					       .count = message->number[0] & UINT32_MAX },
 			      "unknown", true);
-	else if (frame->type == MESSAGE_PROXY && frame->fd_count == 1)
-		egress_post(sandbox, EGRESS_LISTEN, 0, (struct message){ 0 },
+	} else if (frame->type == MESSAGE_PROXY && frame->fd_count) {
+		egress_post(&network->egress, EGRESS_LISTEN, 0, (struct message){ 0 },
 			    take_fd(&frame->fds[0]), -1);
-	else if (frame->type == MESSAGE_CONNECTION && frame->fd_count == 1 &&
-		 read_target(message, &host, &port))
-		carry(sandbox, &host, port, take_fd(&frame->fds[0]));
-	else
+	} else if (frame->type == MESSAGE_CONNECTION && frame->fd_count &&
+		   read_target(message, &host, &port)) {
+		carry(network, &host, port, take_fd(&frame->fds[0]));
+	} else {
 		return fail(err, "a frame of type %u is unknown or malformed", frame->type);
+	}
 	return 0;
+}
+
+void network_finish(struct network *network)
+{
+	publish_close(&network->publishing);
+	link_end(&network->egress.link);
+	close_fd(&network->egress.link.program.fd);
+	connections_finish(&network->connections);
+	broker_finish(&network->broker);
 }

@@ -2,6 +2,7 @@ record_sources = files(
   'audit.c',
   'batches.c',
   'capture.c',
+  'context.c',
   'last.c',
   'redact.c',
   'result.c',

@@ -10,7 +10,6 @@
 enum {
 	CHECK_PERIOD_MS = 25,
 	START_SILENCE_MS = 120000,
-	FRAMES_AT_ONCE = 64,
 	/* A guest that keeps sending cannot hold the supervisor for longer. */
 	LONGEST_ANSWER_MS = 15 * 60 * 1000
 };
@@ -60,8 +59,8 @@ const char *run_path(struct arena *arena, const struct launch *launch, const cha
 	return arena_printf(arena, "%s/runs/%s/%s", launch->store->path, launch->run->id, name);
 }
 
-static int handle_frame(struct arena *arena, struct sync *sync, const struct frame *frame,
-			struct error *err)
+int guest_sync_handle(struct arena *arena, struct sync *sync, const struct frame *frame,
+		      struct error *err)
 {
 	struct message message;
 	if (!message_decode(frame->payload, &message) ||
@@ -80,14 +79,30 @@ static int handle_frame(struct arena *arena, struct sync *sync, const struct fra
 	return 0;
 }
 
+int64_t guest_sync_expect(struct sync *sync)
+{
+	sync->unanswered++;
+	return sync->received_at = steady_clock_ms();
+}
+
+int guest_sync_check_time(const struct sync *sync, int64_t asked_at, int silence_ms,
+			  struct error *err)
+{
+	int64_t now = steady_clock_ms();
+	if (now - sync->received_at <= silence_ms && now - asked_at <= LONGEST_ANSWER_MS)
+		return 0;
+	return fail(err, "the guest had not answered after %s",
+		    format_duration((uint64_t)(now - asked_at) / 1000 * 1000).text);
+}
+
 /* cordon-bridge has the runtime's stderr tail, and sends it as it ends. */
 static int explain_end(struct boundary *boundary, struct error *err)
 {
 	struct frame frame;
 	struct message message;
-	for (int count = 0; count < 1000 * FRAMES_AT_ONCE &&
-			    channel_await(&boundary->channel, &frame, 2000, err) == CHANNEL_FRAME;
-	     count++) {
+	for (int64_t end = steady_clock_ms() + CAUSE_TIMEOUT_MS;
+	     steady_clock_ms() < end &&
+	     channel_await(&boundary->channel, &frame, CAUSE_TIMEOUT_MS, err) == CHANNEL_FRAME;) {
 		frame_close(&frame);
 		if (frame.type == MESSAGE_FAULT && message_decode(frame.payload, &message))
 			return fail(err, "%.1500s", message.text);
@@ -95,62 +110,29 @@ static int explain_end(struct boundary *boundary, struct error *err)
 	return fail(err, "it has ended");
 }
 
-int guest_sync_read(struct arena *arena, struct boundary *boundary, struct error *err)
+/* For a launch, which has no loop yet. Its check is called many times a second. */
+static int await_answer(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+			struct error *err)
 {
 	struct sync *sync = &boundary->sync;
-	struct frame frame;
-	enum channel_state state;
-	int count = 0;
-	while ((state = channel_receive(&sync->channel, &frame, err)) == CHANNEL_FRAME) {
-		frame_close(&frame);
-		if (handle_frame(arena, sync, &frame, err) < 0 ||
-		    (++count > 1000 * FRAMES_AT_ONCE &&
-		     fail(err, "the guest floods the mirror") < 0)) {
-			state = CHANNEL_BROKEN;
-			break;
-		}
-	}
-	if (state == CHANNEL_IDLE)
-		return 0;
-	channel_close(&sync->channel);
-	return state == CHANNEL_CLOSED ? explain_end(boundary, err) : -1;
-}
-
-static int await_answers(struct arena *arena, struct boundary *boundary,
-			 const struct sync_wait *timeout, struct error *err)
-{
-	struct sync *sync = &boundary->sync;
-	int64_t begun = sync->received_at = steady_clock_ms();
-	for (sync->unanswered++; sync->unanswered;) {
+	for (int64_t asked_at = guest_sync_expect(sync); sync->unanswered;) {
+		struct frame frame;
 		channel_flush(&sync->channel, err);
-		poll(&(struct pollfd){ sync->channel.fd, channel_events(&sync->channel) }, 1,
-		     CHECK_PERIOD_MS);
-		if (guest_sync_read(arena, boundary, err) < 0 ||
-		    (sync->unanswered && timeout->check(timeout->user, err) < 0))
+		enum channel_state state = channel_receive(&sync->channel, &frame, err);
+		if (state == CHANNEL_CLOSED)
+			return explain_end(boundary, err);
+		if (state == CHANNEL_IDLE)
+			poll(&(struct pollfd){ sync->channel.fd, channel_events(&sync->channel) },
+			     1, CHECK_PERIOD_MS);
+		if (state == CHANNEL_FRAME)
+			frame_close(&frame);
+		if (state == CHANNEL_BROKEN ||
+		    (state == CHANNEL_FRAME && guest_sync_handle(arena, sync, &frame, err) < 0) ||
+		    launch->check(launch->user, err) < 0 ||
+		    guest_sync_check_time(sync, asked_at, START_SILENCE_MS, err) < 0)
 			return -1;
-		int64_t now = steady_clock_ms();
-		if (now - sync->received_at > timeout->silence_ms ||
-		    now - begun > LONGEST_ANSWER_MS) {
-			channel_close(&sync->channel);
-			return fail(err, "the guest had not answered after %s",
-				    format_duration((uint64_t)(now - begun) / 1000 * 1000).text);
-		}
 	}
 	return 0;
-}
-
-int guest_sync_ask(struct arena *arena, struct boundary *boundary, uint32_t type,
-		   struct message message, const struct sync_wait *timeout, struct error *err)
-{
-	if (boundary->sync.channel.fd < 0)
-		return fail(err, "the guest can no longer be reached");
-	channel_post_message(&boundary->sync.channel, type, 0, message, -1);
-	return await_answers(arena, boundary, timeout, err);
-}
-
-static struct sync_wait at_start(const struct launch *launch)
-{
-	return (struct sync_wait){ START_SILENCE_MS, launch->check, launch->user };
 }
 
 static int start_bridge(struct arena *arena, const struct launch *launch, struct runtime_ends *ends,
@@ -182,21 +164,20 @@ int guest_sync_begin(struct arena *arena, const struct launch *launch, struct gu
 		     struct runtime_ends *ends, struct boundary *boundary, struct error *err)
 {
 	auto_buf struct buf payload = { 0 };
-	struct sync_wait timeout = at_start(launch);
 	if (start_bridge(arena, launch, ends, boundary, err) < 0)
 		return -1;
 	randombytes_buf(setup->fixed.seed, sizeof setup->fixed.seed);
 	setup->fixed.now_ms = (uint64_t)wall_clock_ms();
 	guest_setup_encode(setup, &payload);
 	channel_post(&boundary->sync.channel, &(struct frame){ SYNC_SETUP, 0, slice_of(&payload) });
-	return await_answers(arena, boundary, &timeout, err);
+	return await_answer(arena, launch, boundary, err);
 }
 
 int guest_sync_fill(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		    struct error *err)
 {
-	struct sync_wait timeout = at_start(launch);
-	return guest_sync_ask(arena, boundary, SYNC_FILL, (struct message){ 0 }, &timeout, err) < 0
+	channel_post_message(&boundary->sync.channel, SYNC_FILL, 0, (struct message){ 0 }, -1);
+	return await_answer(arena, launch, boundary, err) < 0
 		       ? fail_within(err, "cannot copy the workspace into the sandbox")
 		       : 0;
 }

@@ -30,14 +30,14 @@ int guest_sync_begin(struct arena *arena, const struct launch *launch, struct gu
 int guest_sync_fill(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		    struct error *err);
 
-struct sync_wait {
-	int silence_ms;
-	/* Called a few times a second. A failure gives the wait up. */
-	int (*check)(void *user, struct error *err);
-	void *user;
+/* How long cordon-bridge has, once the sync has closed, to say why. */
+enum {
+	CAUSE_TIMEOUT_MS = 2000
 };
-/* Waits for the answer, and for those to earlier requests whose wait was given up. */
-int guest_sync_ask(struct arena *arena, struct boundary *boundary, uint32_t type,
-		   struct message message, const struct sync_wait *timeout, struct error *err);
-/* Takes in what has come, without waiting. After a failure the sync is closed. */
-int guest_sync_read(struct arena *arena, struct boundary *boundary, struct error *err);
+/* Counts a request that has been posted. Returns the time. */
+int64_t guest_sync_expect(struct sync *sync);
+int guest_sync_handle(struct arena *arena, struct sync *sync, const struct frame *frame,
+		      struct error *err);
+/* Fails if the guest has been silent for too long, or has taken too long in all. */
+int guest_sync_check_time(const struct sync *sync, int64_t asked_at, int silence_ms,
+			  struct error *err);

@@ -64,6 +64,12 @@ struct boundary {
 			    .sync.channel.fd = -1, \
 			    .process = NOT_JAILED })
 
+static inline bool boundary_ran_out_of_memory(const struct boundary *boundary)
+{
+	return boundary->sync.state & GUEST_OUT_OF_MEMORY ||
+	       cgroups_ran_out_of_memory(&boundary->cgroups, boundary->memory_limit);
+}
+
 /* Only traits, start and describe are required. */
 struct runtime {
 	struct runtime_traits traits;

@@ -1,40 +1,84 @@
 /* From a policy to a running command. Any step that fails refuses the run. */
+#include <sys/stat.h>
+
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "credentials/placeholders.h"
 #include "rootfs/admit.h"
-#include "sandbox/signals.h"
+#include "rules/evaluate.h"
+#include "sandbox/sandbox.h"
 #include "sandbox/watchdog.h"
 #include "wire/parser.h"
 #include "workspace/environment.h"
+#include "workspace/host_paths.h"
 
 enum {
-	MOST_LISTED_SECRETS = 100
+	BROKER_TIMEOUT_MS = 90000,
+	GREETING_TIMEOUT_MS = 60000
 };
 
-static int keep_password_outside(struct arena *arena, const struct plan *plan, struct error *err)
+static int open_materials(struct sandbox *sandbox, struct error *err)
 {
-	const struct policy *policy = plan->policy;
+	struct context *context = &sandbox->context;
+	struct materials *materials = &sandbox->materials;
+	const struct policy *policy = context->policy;
+	if (program_open(context->arena, "cordon-init", &materials->init, err) < 0 ||
+	    program_open(context->arena, "cordon-egress", &sandbox->network.egress.link.program,
+			 err) < 0 ||
+	    parser_open(err) < 0 ||
+	    image_admit(context->arena, context->store, policy, &materials->image,
+			&materials->image_facts, err) < 0)
+		return -1;
+	return policy->runtime_traits->needs_kernel
+		       ? kernel_open(context->arena, context->store, policy->image.kernel,
+				     &materials->kernel, err)
+		       : 0;
+}
+
+static int plan_workspace(struct sandbox *sandbox, struct error *err)
+{
+	struct arena *arena = sandbox->context.arena;
+	const struct run_spec *spec = sandbox->spec;
+	const struct policy *policy = spec->policy;
+	struct plan *plan = &sandbox->workspace.plan;
+	plan->image = policy->image.digest ? &sandbox->materials.image : NULL;
+	plan->variables = broker_variables(arena, policy, &spec->credentials);
+	if (spec->observer)
+		vec_each(entry, &spec->observer->variables)
+			vec_push(arena, &plan->variables, *entry);
+	programs_add_places(arena, &plan->own_files);
+	if (policy->network.ca_file)
+		vec_push(arena, &plan->own_files, policy->network.ca_file);
+	if (policy->file)
+		vec_push(arena, &plan->own_files, policy->file);
+	vec_each(key, &policy->image.keys)
+		vec_push(arena, &plan->own_files, *key);
+	return plan_make(arena, plan, err);
+}
+
+static bool is_readable_inside(struct arena *arena, const struct plan *plan, const char *file)
+{
+	return decide_path(arena, &plan->sweep.rules, file, false).access > ACCESS_HIDDEN ||
+	       list_has(&plan->tracked_secrets, file);
+}
+
+static int keep_credentials_outside(struct sandbox *sandbox, struct error *err)
+{
+	struct arena *arena = sandbox->context.arena;
+	const struct policy *policy = sandbox->context.policy;
 	const struct parent_proxy *parent = &policy->network.parent_proxy;
-	if (!parent->password || !parent->is_from_file || !policy->file)
-		return 0;
-	const char *file = path_real_so_far(arena, policy->file);
-	if (decide_path(arena, &plan->sweep.rules, file, false).access > ACCESS_HIDDEN ||
-	    list_has(&plan->tracked_secrets, file))
+	const char *own = parent->password && parent->is_from_file && policy->file
+				  ? path_real_so_far(arena, policy->file)
+				  : NULL;
+	if (own && is_readable_inside(arena, &sandbox->workspace.plan, own))
 		return fail(err,
 			    "%s holds the password of network.parent_proxy, and the sandbox could "
 			    "read it; move the policy out of the workspace, or add it to "
 			    "workspace.hide and keep it out of git",
-			    file);
-	return 0;
-}
-
-static int keep_credentials_outside(struct arena *arena, const struct plan *plan, struct error *err)
-{
-	vec_each(file, &plan->policy->credential_files)
-		if (decide_path(arena, &plan->sweep.rules, *file, false).access > ACCESS_HIDDEN ||
-		    list_has(&plan->tracked_secrets, *file))
+			    own);
+	vec_each(file, &policy->credential_files)
+		if (is_readable_inside(arena, &sandbox->workspace.plan, *file))
 			return fail(err,
 				    "%s holds a credential, and the sandbox could read it; move it "
 				    "out of the grants, of git and of workspace.show",
@@ -42,59 +86,44 @@ static int keep_credentials_outside(struct arena *arena, const struct plan *plan
 	return 0;
 }
 
-static int plan_root(struct sandbox *sandbox, struct error *err)
+static int prepare_host_commands(struct sandbox *sandbox, struct error *err)
 {
-	const struct setup *setup = sandbox->spec->setup;
-	struct stat st;
-	if (!sandbox->plan.image)
-		return 0;
-	const char *path =
-		setup ? setup->root : path_join(sandbox->arena, sandbox->image.path, IMAGE_ROOT);
-	if (setup ? stat(path, &st) < 0 : fstat(sandbox->image.root, &st) < 0)
-		return fail_errno(err, "cannot open the image at %s", path);
-	sandbox->view.image = (struct view_image){ path, file_id_of(&st), setup != NULL };
-	return 0;
-}
-
-static void note_own_files(struct sandbox *sandbox)
-{
-	struct arena *arena = sandbox->arena;
-	const struct policy *policy = sandbox->spec->policy;
-	string_list *files = &sandbox->plan.own_files;
-	programs_add_places(arena, files);
-	if (policy->network.ca_file)
-		vec_push(arena, files, policy->network.ca_file);
-	if (policy->file)
-		vec_push(arena, files, policy->file);
-	vec_each(key, &policy->image.keys)
-		vec_push(arena, files, *key);
+	struct arena *arena = sandbox->context.arena;
+	const struct policy *policy = sandbox->context.policy;
+	const struct plan *plan = &sandbox->workspace.plan;
+	if (host_program_prepare(arena, plan, "alerts.command", &policy->alerts.command,
+				 &sandbox->admission.alerts.command, err) < 0)
+		return -1;
+	return host_program_prepare(arena, plan, "approvals.command", &policy->approvals.command,
+				    &sandbox->admission.approvals.command, err);
 }
 
 static int find_on_host(void *user, const char *name, const char **path, struct error *err)
 {
 	struct sandbox *sandbox = user;
-	return host_program_find(sandbox->arena, &sandbox->plan, name, path, err);
+	return host_program_find(sandbox->context.arena, &sandbox->workspace.plan, name, path, err);
 }
 
 static int check_on_host(void *user, const char *path, struct error *err)
 {
 	struct sandbox *sandbox = user;
-	return host_program_check(sandbox->arena, &sandbox->plan, path, err);
+	return host_program_check(sandbox->context.arena, &sandbox->workspace.plan, path, err);
 }
 
-/* Like any program that runs outside, it must be out of the sandbox's reach. */
 static int open_runtime(struct sandbox *sandbox, struct error *err)
 {
-	const struct runtime *runtime = sandbox->runtime =
-		runtime_named(sandbox->spec->policy->runtime);
-	struct program *program = &sandbox->runtime_program;
+	const struct policy *policy = sandbox->context.policy;
+	const struct runtime *runtime = runtime_named(policy->runtime);
+	struct program *program = &sandbox->materials.runtime_program;
+	sandbox->runtime = runtime;
+	sandbox->workspace.runtime = runtime;
 	if (!runtime->program)
 		return 0;
-	const char *installed = runtime_find_program(sandbox->arena, runtime);
+	const char *installed = runtime_find_program(sandbox->context.arena, runtime);
 	if (find_on_host(sandbox, installed ? path_name(installed) : runtime->program,
 			 &program->path, err) < 0) {
 		error_prefix(err, "the %s tier cannot start, and no weaker one stands in",
-			     tier_names[sandbox->spec->policy->tier]);
+			     tier_names[policy->tier]);
 		error_append(err, "%s", runtime->remedy);
 		return -1;
 	}
@@ -102,261 +131,250 @@ static int open_runtime(struct sandbox *sandbox, struct error *err)
 	return program->fd < 0 ? fail_errno(err, "cannot open %s", program->path) : 0;
 }
 
-/* A writer on each side would get the lock, and neither would know. */
-static void warn_of_own_locks(struct sandbox *sandbox)
+static int open_published_ports(struct sandbox *sandbox, struct error *err)
 {
-	const struct policy *policy = sandbox->spec->policy;
+	return publish_open(&sandbox->network.publishing, &sandbox->network.routes, err);
+}
+
+static int make_view(struct sandbox *sandbox, struct error *err)
+{
+	struct context *context = &sandbox->context;
+	struct workspace *workspace = &sandbox->workspace;
+	const struct setup *setup = sandbox->spec->setup;
+	const struct image *image = workspace->plan.image;
+	struct stat st;
+	if (setup)
+		workspace->plan.identity = setup->identity;
+	if (environment_make_view(context->arena, &workspace->plan, context->store,
+				  &workspace->view, err) < 0)
+		return -1;
+	if (!image)
+		return 0;
+	const char *path = setup ? setup->root : path_join(context->arena, image->path, IMAGE_ROOT);
+	if (setup ? stat(path, &st) < 0 : fstat(image->root, &st) < 0)
+		return fail_errno(err, "cannot open the image at %s", path);
+	workspace->view.image = (struct view_image){ path, file_id_of(&st), setup != NULL };
+	return 0;
+}
+
+static bool has_broker_answered(void *user)
+{
+	const struct broker_link *broker = &((struct sandbox *)user)->network.broker;
+	return broker->authority || broker->failure;
+}
+
+static int start_broker(struct sandbox *sandbox, struct error *err)
+{
+	struct context *context = &sandbox->context;
+	struct broker_link *broker = &sandbox->network.broker;
+	const struct image *image = sandbox->workspace.plan.image;
+	if (!policy_has_broker(context->policy)) {
+		credentials_forget(&sandbox->spec->credentials);
+		return 0;
+	}
+	if (broker_start(broker, err) < 0)
+		return -1;
+	if (!sandbox_wait(sandbox, has_broker_answered, steady_clock_ms() + BROKER_TIMEOUT_MS))
+		return fail(err, "cordon-broker was not ready after %d seconds",
+			    BROKER_TIMEOUT_MS / 1000);
+	if (broker->failure)
+		return fail(err, "%s", broker->failure);
+	broker_add_files(context->arena, context->policy, broker->authority,
+			 image ? image->root : -1, &sandbox->workspace.view.files);
+	return 0;
+}
+
+/* A writer on each side would get the lock, and neither would know. */
+static void warn_of_own_locks(struct workspace *workspace)
+{
+	struct arena *arena = workspace->context->arena;
 	auto_buf struct buf shared = { 0 };
-	vec_each(share, &sandbox->view.shares)
+	vec_each(share, &workspace->view.shares)
 		if (share->source && share->write &&
-		    (policy->workspace.mode == WORKSPACE_DIRECT ||
-		     !text_equal(share->at, policy->workspace.at)))
+		    (workspace_is_shared(workspace) ||
+		     !text_equal(share->at, workspace->plan.policy->workspace.at)))
 			buf_printf(&shared, "%s%s", shared.len ? ", " : "",
 				   share->is_ours ? "the named home" : share->source);
 	if (shared.len)
 		vec_push(
-			sandbox->arena, &sandbox->plan.notices,
-			arena_printf(sandbox->arena,
+			arena, &workspace->plan.notices,
+			arena_printf(arena,
 				     "file locks do not cross gVisor: while this sandbox runs, let "
 				     "nothing outside it use a database or lock file in %s",
 				     shared.data));
 }
 
-static int plan_view(struct sandbox *sandbox, struct error *err)
+static int open_console(struct sandbox *sandbox, struct error *err)
 {
-	struct arena *arena = sandbox->arena;
-	struct plan *plan = &sandbox->plan;
-	const struct policy *policy = sandbox->spec->policy;
-	if (program_open(arena, "cordon-init", &sandbox->init, err) < 0 ||
-	    program_open(arena, "cordon-egress", &sandbox->network.program, err) < 0 ||
-	    parser_open(err) < 0 ||
-	    image_admit(arena, sandbox->store, policy, &sandbox->image, &sandbox->image_facts,
-			err) < 0 ||
-	    (policy->runtime_traits->needs_kernel &&
-	     kernel_open(arena, sandbox->store, policy->image.kernel, &sandbox->kernel, err) < 0))
+	struct console *console = &sandbox->streams.console;
+	if (!sandbox->spec->is_gateway)
+		console_inspect(console, sandbox->spec->capture_size);
+	console_describe(console, &sandbox->spawn);
+	sandbox->workspace.view.has_terminal = console->interactive;
+	if (sandbox->runtime->has_own_locks)
+		warn_of_own_locks(&sandbox->workspace);
+	vec_each(notice, &sandbox->workspace.plan.notices)
+		say("%s", *notice);
+	return 0;
+}
+
+static int create_run(struct sandbox *sandbox, struct error *err)
+{
+	struct context *context = &sandbox->context;
+	const struct run_spec *spec = sandbox->spec;
+	if ((spec->id         ? run_create_as(context->store, spec->id, &context->run, err)
+	     : spec->is_trial ? run_create_aside(context->store, &context->run, err)
+			      : run_create(context->store, spec->name, spec->policy->workspace.path,
+					   &context->run, err)) < 0)
 		return -1;
-	*plan = (struct plan){ .policy = policy,
-			       .state_path = sandbox->store->path,
-			       .image = policy->image.digest ? &sandbox->image : NULL,
-			       .variables = broker_variables(arena, policy,
-							     &sandbox->spec->credentials) };
-	if (sandbox->spec->observer)
-		vec_each(entry, &sandbox->spec->observer->variables)
-			vec_push(arena, &plan->variables, *entry);
-	if (sandbox->spec->capture_size && policy->workspace.mode == WORKSPACE_DIRECT)
-		plan->changes = &sandbox->changes;
-	note_own_files(sandbox);
-	if (plan_make(arena, plan, err) < 0 || keep_password_outside(arena, plan, err) < 0 ||
-	    keep_credentials_outside(arena, plan, err) < 0 ||
-	    host_program_prepare(arena, plan, "alerts.command", &policy->alerts.command,
-				 &sandbox->alerts.command, err) < 0 ||
-	    host_program_prepare(arena, plan, "approvals.command", &policy->approvals.command,
-				 &sandbox->gateway.approvals.command, err) < 0 ||
-	    open_runtime(sandbox, err) < 0 || publish_open(sandbox, err) < 0)
-		return -1;
-	if (sandbox->spec->setup)
-		plan->identity = sandbox->spec->setup->identity;
-	return environment_make_view(arena, plan, sandbox->store, &sandbox->view, err) < 0
-		       ? -1
-		       : plan_root(sandbox, err);
+	context->result.id = context->run.id;
+	if (spec->created && !spec->created(context->run.id, spec->listener))
+		return fail(err, "its start could not be recorded, so nothing was run");
+	return audit_open(&context->audit, &context->run, context->redactor, err);
 }
 
-json_t *describe_spec(const struct run_spec *request)
+static int check_wanted(void *sandbox, struct error *err)
 {
-	const struct policy *policy = request->policy;
-	json_auto_t *shown = policy_to_json(policy);
-	auto_free char *current = getcwd(NULL, 0);
-	json_t *names = json_array();
-	vec_each(variable, &policy->env)
-		json_push(names, json_text(variable->name));
-	json_t *fields = json_pack(
-		"{sosososo}", "name", json_text(request->name), "argv",
-		json_texts(request->argv.at, request->argv.len), "image", json_null(), "policy",
-		policy->file_sha256[0] ? json_pack("{soss}", "path", json_text(policy->file),
-						   "sha256", policy->file_sha256)
-				       : json_null());
-	json_object_del(shown, "version");
-	json_object_del(shown, "image");
-	if (!request->setup)
-		json_object_del(shown, "setup");
-	json_object_update(fields, shown);
-	json_put(fields, "env", names);
-	json_put(fields, "gateway", json_boolean(request->is_gateway));
-	if (request->batch)
-		json_put(fields, "batch",
-			 json_pack("{ssso}", "id", request->batch, "task",
-				   json_text(request->task)));
-	if (request->observer)
-		json_object_update(fields, request->observer->facts);
-	if (!request->is_trial && !request->id)
-		json_put(fields, "started_in", json_text(current));
-	json_put(fields, "operator", json_integer(getuid()));
-	json_put(fields, "cordon", json_text(CORDON_VERSION));
-	return fields;
-}
-
-static int record_start(struct sandbox *sandbox, json_t *protections, struct error *err)
-{
-	const struct plan *plan = &sandbox->plan;
-	json_t *fields = describe_spec(sandbox->spec);
-	size_t listed = plan->tracked_secrets.len < MOST_LISTED_SECRETS ? plan->tracked_secrets.len
-									: MOST_LISTED_SECRETS;
-	if (protections) {
-		json_put(protections, "uid", json_integer(plan->identity.host_uid));
-		json_put(protections, "hidden", json_integer((json_int_t)plan->hidden_count));
-		json_put(protections, "protected", json_integer((json_int_t)plan->protected_count));
-		json_put(protections, "visible_because_tracked",
-			 json_texts(plan->tracked_secrets.at, listed));
-	}
-	if (json_object_get(protections, "container"))
-		json_put(fields, "tier",
-			 json_text(
-				 json_get_text(json_object_get(protections, "container"), "tier")));
-	if (sandbox->image_facts)
-		json_put(fields, "image", json_incref(sandbox->image_facts));
-	json_put(fields, "protections", protections ? protections : json_null());
-	return audit_write(&sandbox->audit, "run.start", fields, err);
-}
-
-static int record_boundary(struct sandbox *sandbox, struct error *err)
-{
-	const struct program *program = &sandbox->runtime_program;
-	const char *digest =
-		program->fd < 0 ? ""
-				: known_digest(sandbox->arena, sandbox->store, program->fd, err);
-	if (!digest)
-		return -1;
-	json_t *protections = sandbox->runtime->describe(&sandbox->boundary);
-	if (*digest)
-		json_put(protections, "runtime",
-			 json_pack("{soss}", "path", json_text(program->path), "digest", digest));
-	return record_start(sandbox, protections, err);
-}
-
-static int check_wanted(void *user, struct error *err)
-{
-	struct sandbox *sandbox = user;
-	sandbox->is_given_up |= sandbox_is_asked_to_end(sandbox);
-	return sandbox->is_given_up ? fail(err, "the run was ended meanwhile") : 0;
+	return signals_ask_to_end(sandbox) ? fail(err, "the run was ended meanwhile") : 0;
 }
 
 static int start_runtime(struct sandbox *sandbox, struct error *err)
 {
-	struct launch launch = { .policy = sandbox->spec->policy,
-				 .run = &sandbox->run,
-				 .view = &sandbox->view,
-				 .identity = sandbox->plan.identity,
-				 .init = sandbox->init,
-				 .runtime_program = sandbox->runtime_program,
-				 .store = sandbox->store,
-				 .image = &sandbox->image,
-				 .kernel = &sandbox->kernel,
-				 .workspace_bytes = staging_first_size(sandbox),
+	struct context *context = &sandbox->context;
+	struct launch launch = { .policy = context->policy,
+				 .run = &context->run,
+				 .view = &sandbox->workspace.view,
+				 .identity = sandbox->workspace.plan.identity,
+				 .init = sandbox->materials.init,
+				 .runtime_program = sandbox->materials.runtime_program,
+				 .store = context->store,
+				 .image = &sandbox->materials.image,
+				 .kernel = &sandbox->materials.kernel,
+				 .workspace_bytes = workspace_first_size(&sandbox->workspace),
 				 .check = check_wanted,
 				 .find_program = find_on_host,
 				 .check_program = check_on_host,
 				 .user = sandbox };
-	return sandbox->runtime->start(sandbox->arena, &launch, &sandbox->boundary, err);
+	return sandbox->runtime->start(context->arena, &launch, &sandbox->boundary, err);
 }
 
 static int start_boundary(struct sandbox *sandbox, struct error *err)
 {
 	struct error unrecorded;
-	if (staging_begin(sandbox, err) == 0 &&
-	    live_note(&sandbox->run,
-		      json_pack("{so}", "watch", sweep_plan_to_json(&sandbox->plan.sweep)),
-		      err) == 0 &&
-	    start_runtime(sandbox, err) == 0)
-		return record_boundary(sandbox, err);
-	record_start(sandbox, NULL, &unrecorded);
+	if (workspace_begin(&sandbox->workspace, err) == 0 && start_runtime(sandbox, err) == 0)
+		return record_start(sandbox, true, err);
+	record_start(sandbox, false, &unrecorded);
 	return -1;
 }
 
-static int open_relay(struct sandbox *sandbox, struct error *err)
+static bool is_main_command_ruled(const struct run_spec *spec)
 {
-	const struct run_spec *request = sandbox->spec;
-	struct relay_settings settings = { request->policy->limits.input.value,
-					   request->policy->limits.output.value,
-					   request->capture_size,
-					   sandbox->console.terminal_fds,
-					   &sandbox->plan.identity,
-					   sandbox->boundary.is_bridged,
-					   sandbox->console.interactive ? &sandbox->console.saved
-									: NULL };
-	sandbox->relay = relay_open(&settings, sandbox->stdio, err);
-	return sandbox->relay ? observing_open(sandbox, err) : -1;
+	return policy_rules_on_run(spec->policy) && !spec->observer;
 }
 
-/* The steps that need the finished boundary. */
-static int equip(struct sandbox *sandbox, bool takes_callers, struct error *err)
+static bool needs_gateway(const struct run_spec *spec)
 {
-	bool is_watched = sandbox->boundary.needs_watchdog;
-	if ((is_watched || takes_callers) &&
-	    (sandbox->root = watchdog_open(sandbox->boundary.process.pid)) < 0)
-		return fail_errno(err, is_watched ? "there is no memory cgroup, and the watchdog "
-						    "cannot see the sandbox"
-						  : "the gateway cannot see the sandbox's files");
-	if (takes_callers && gateway_open(sandbox, err) < 0)
-		return -1;
-	if (!sandbox->spec->is_gateway)
-		return 0;
-	if (refresh_begin(sandbox, err) < 0)
-		return -1;
-	sandbox->command_sent = true;
-	return 0;
+	return spec->is_gateway || is_main_command_ruled(spec) ||
+	       policy_asks_about_hosts(spec->policy) || spec->policy->services.len ||
+	       (spec->observer && spec->policy->agent.is_ruled);
 }
 
 static int start_work(struct sandbox *sandbox, struct error *err)
 {
-	const struct run_spec *request = sandbox->spec;
-	bool has_main = !request->is_gateway,
-	     is_ruled = policy_rules_on_run(request->policy) && !request->observer;
-	bool takes_callers = !has_main || is_ruled || policy_asks_about_hosts(request->policy) ||
-			     request->policy->services.len ||
-			     (request->observer && request->policy->agent.is_ruled);
-	/* Only a finished boundary reads the channel, so the command can wait there. */
-	bool goes_ahead = !takes_callers && !sandbox->boundary.needs_watchdog &&
-			  !sandbox->boundary.is_bridged;
-	sandbox->spawn.argv = request->argv;
-	console_describe(&sandbox->console, &sandbox->spawn);
-	environment_for_command(sandbox->arena, &sandbox->plan, sandbox->run.id, &sandbox->spawn);
-	network_announce(sandbox);
-	if ((has_main && open_relay(sandbox, err) < 0) ||
-	    (goes_ahead &&
-	     (deadline_start(sandbox, err) < 0 || main_command_send(sandbox, err) < 0)) ||
-	    jail_await(&sandbox->boundary.process, err) < 0 ||
-	    (sandbox->boundary.is_bridged && sandbox_await_greeting(sandbox, err) < 0) ||
-	    equip(sandbox, takes_callers, err) < 0 ||
-	    (!goes_ahead && deadline_start(sandbox, err) < 0))
+	if (sandbox->context.may_have_run)
+		return 0;
+	if (limits_start(sandbox, err) < 0)
 		return -1;
-	return has_main && !goes_ahead && !is_ruled ? main_command_send(sandbox, err) : 0;
+	if (!sandbox->spec->is_gateway)
+		return is_main_command_ruled(sandbox->spec) ? 0 : main_command_send(sandbox, err);
+	/* Only now, since commands must know of git's excludes even before the first secret. */
+	environment_for_command(sandbox->context.arena, &sandbox->workspace.plan,
+				sandbox->context.run.id, &sandbox->spawn);
+	sandbox->context.may_have_run = true;
+	return 0;
+}
+
+/* Only a finished boundary reads the channel, so what needs nothing of it can wait there. */
+static int send_ahead(struct sandbox *sandbox, struct error *err)
+{
+	const struct plan *plan = &sandbox->workspace.plan;
+	const struct boundary *boundary = &sandbox->boundary;
+	routes_announce(&sandbox->network.routes, NULL, &sandbox->boundary.channel);
+	if (sandbox->spec->is_gateway)
+		return 0;
+	environment_for_command(sandbox->context.arena, plan, sandbox->context.run.id,
+				&sandbox->spawn);
+	if (streams_open(&sandbox->streams, &plan->identity, sandbox->spec->capture_size,
+			 boundary->is_bridged, err) < 0)
+		return -1;
+	return needs_gateway(sandbox->spec) || boundary->needs_watchdog || boundary->is_bridged
+		       ? 0
+		       : start_work(sandbox, err);
+}
+
+static bool has_init_answered(void *user)
+{
+	const struct sandbox *sandbox = user;
+	return sandbox->is_greeted || sandbox->init.has_ended || sandbox->signals.end_requests ||
+	       context_is_over(&sandbox->context);
+}
+
+static int await_boundary(struct sandbox *sandbox, struct error *err)
+{
+	const char *name = sandbox->runtime->traits.name;
+	if (jail_await(&sandbox->boundary.process, err) < 0)
+		return -1;
+	if (!sandbox->boundary.is_bridged)
+		return 0;
+	if (!sandbox_wait(sandbox, has_init_answered, steady_clock_ms() + GREETING_TIMEOUT_MS))
+		return fail(err, "%s was not ready after %d seconds", name,
+			    GREETING_TIMEOUT_MS / 1000);
+	if (sandbox->signals.end_requests)
+		return fail(err, "the run was ended while %s started", name);
+	if (sandbox->context.runtime_error)
+		return fail(err, "%s", sandbox->context.runtime_error);
+	return sandbox->is_greeted && !context_is_over(&sandbox->context)
+		       ? 0
+		       : fail(err, "%s ended as it started", name);
+}
+
+static int attach(struct sandbox *sandbox, struct error *err)
+{
+	bool is_watched = sandbox->boundary.needs_watchdog,
+	     has_gateway = needs_gateway(sandbox->spec);
+	if ((is_watched || has_gateway) &&
+	    (sandbox->workspace.inside.root = watchdog_open(sandbox->boundary.process.pid)) < 0)
+		return fail_errno(err, is_watched ? "there is no memory cgroup, and the watchdog "
+						    "cannot see the sandbox"
+						  : "the gateway cannot see the sandbox's files");
+	if (has_gateway && gateway_open(&sandbox->gateway, err) < 0)
+		return -1;
+	return workspace_attach(&sandbox->workspace, sandbox->spec->is_gateway, err);
 }
 
 int sandbox_launch(struct sandbox *sandbox, struct error *err)
 {
-	const struct run_spec *request = sandbox->spec;
-	if (plan_view(sandbox, err) < 0 || broker_start(sandbox, err) < 0)
-		return -1;
-	if (!request->is_gateway)
-		console_inspect(&sandbox->console, request->capture_size);
-	sandbox->view.has_terminal = sandbox->console.interactive;
-	if (sandbox->runtime->has_own_locks)
-		warn_of_own_locks(sandbox);
-	vec_each(notice, &sandbox->plan.notices)
-		say("%s", *notice);
-	if (sandbox_catch_signals(sandbox, err) < 0 ||
-	    (request->id ? run_create_as(sandbox->store, request->id, &sandbox->run, err)
-	     : request->is_trial
-		     ? run_create_aside(sandbox->store, &sandbox->run, err)
-		     : run_create(sandbox->store, request->name, request->policy->workspace.path,
-				  &sandbox->run, err)) < 0)
-		return -1;
-	sandbox->result.id = sandbox->run.id;
-	if (request->created && !request->created(sandbox->run.id, request->listener))
-		return fail(err, "its start could not be recorded, so nothing was run");
-	if (audit_open(&sandbox->audit, &sandbox->run, request->redactor, err) < 0 ||
-	    start_boundary(sandbox, err) < 0 || start_work(sandbox, err) < 0)
-		return -1;
-	sandbox->launched = true;
+	static int (*const steps[])(struct sandbox *, struct error *) = {
+		/* These can refuse without leaving a trace. */
+		open_materials,
+		plan_workspace,
+		keep_credentials_outside,
+		prepare_host_commands,
+		open_runtime,
+		open_published_ports,
+		make_view,
+		start_broker, /* before any fork of a jail, which must inherit no credential */
+		open_console,
+		signals_catch, /* from here on there is something to clean up */
+		create_run,
+		start_boundary, /* logs run.start, before which no command is sent */
+		send_ahead,
+		await_boundary,
+		attach,
+		start_work,
+	};
+	array_each(step, steps)
+		if ((*step)(sandbox, err) < 0)
+			return -1;
 	return 0;
 }

@@ -1,97 +1,89 @@
 /* The one command of a `run`, which obeys the operator's own rules and no built-in ones. */
-#include "base/text.h"
 #include "base/units.h"
-#include "control/request.h"
+#include "rules/evaluate.h"
+#include "sandbox/sandbox.h"
 
 int main_command_send(struct sandbox *sandbox, struct error *err)
 {
+	struct streams *streams = &sandbox->streams;
 	auto_buf struct buf payload = { 0 };
 	spawn_encode(&sandbox->spawn, &payload);
 	if (payload.len > FRAME_LIMIT_INWARD)
 		return fail(err, "the command and its environment are over %s",
 			    format_size(FRAME_LIMIT_INWARD).text);
-	console_take(&sandbox->console);
-	if (relay_start(sandbox->relay, err) < 0)
+	console_take(&streams->console);
+	if (relay_start(streams->relay, err) < 0)
 		return -1;
-	struct frame frame = { MESSAGE_SPAWN, MAIN_COMMAND, slice_of(&payload), { 0 }, 3 };
+	struct frame frame = { MESSAGE_SPAWN, MAIN_COMMAND, slice_of(&payload), .fd_count = 3 };
 	for (int fd = 0; fd < 3; fd++)
-		frame.fds[fd] = take_fd(&sandbox->stdio[fd]);
-	sandbox->command_sent = true;
+		frame.fds[fd] = take_fd(&streams->inner[fd]);
+	sandbox->context.may_have_run = true;
+	sandbox->context.processes = 1;
+	sandbox->admission.approvals.is_terminal_taken =
+		streams->console.terminal_fds || isatty(STDIN_FILENO);
 	channel_post(&sandbox->boundary.channel, &frame);
 	/* If the sandbox has failed, its own reason comes by another way. */
 	channel_flush(&sandbox->boundary.channel, err);
 	return 0;
 }
 
-struct admission {
-	struct decision decision;
-	const char *fingerprint;
-};
-
-static struct decision rule_on(struct sandbox *sandbox)
+static struct decision evaluate(void *owner)
 {
+	struct sandbox *sandbox = owner;
 	const struct spawn *spawn = &sandbox->spawn;
-	return evaluate_command(sandbox->arena, sandbox->spec->policy, &sandbox->gateway.inside,
-				&(struct command_line){ spawn->argv, spawn->cwd, spawn->env });
+	return evaluate_command(
+		sandbox->context.arena, sandbox->context.policy, &sandbox->workspace.inside,
+		&(struct command_line){
+			.argv = spawn->argv, .cwd = spawn->cwd, .env = spawn->env });
 }
 
-static void deny(struct sandbox *sandbox, const struct decision *decision, const char *refusal)
+static json_t *question(void *owner)
 {
-	const struct spawn *spawn = &sandbox->spawn;
-	const char *why = refusal ? arena_printf(sandbox->arena, "%s (%s)", refusal, decision->why)
-				  : decision->why;
-	record_exec_denial(sandbox,
-			   json_pack("{sososo}", "argv",
-				     json_texts(spawn->argv.at, spawn->argv.len), "program",
-				     json_text(decision->program), "cwd", json_text(spawn->cwd)),
-			   decision, why, NULL);
-	sandbox_conclude(sandbox, OUTCOME_DENIED, arena_printf(sandbox->arena, "denied: %s", why));
+	const struct spawn *spawn = &((struct sandbox *)owner)->spawn;
+	return approval_details(&spawn->argv, spawn->cwd, &(string_list){ 0 });
 }
 
-static void start(struct sandbox *sandbox, const struct decision *decision)
+static void start(void *owner)
 {
+	struct sandbox *sandbox = owner;
 	struct error err;
-	sandbox->spawn.program = decision->program;
+	sandbox->spawn.program = sandbox->main_command.decision.program;
 	if (main_command_send(sandbox, &err) < 0)
-		sandbox_conclude(sandbox, OUTCOME_REFUSED, err.text);
+		context_conclude(&sandbox->context, OUTCOME_REFUSED, err.text);
+	else
+		sandbox->context.phase = PHASE_RUNNING;
 }
 
-static void on_settled(struct sandbox *sandbox, void *owner, const char *refusal)
+static void refuse(void *owner, enum refusal refusal, const char *reason)
 {
-	const struct admission *admission = owner;
-	struct decision now = refusal ? admission->decision : rule_on(sandbox);
-	if (!refusal &&
-	    !text_equal(decision_fingerprint(sandbox->arena, &sandbox->gateway.inside, &now),
-			admission->fingerprint))
-		refusal = "its program or script changed after it was shown for approval";
-	if (refusal)
-		deny(sandbox, &admission->decision, refusal);
-	else
-		start(sandbox, &admission->decision);
+	struct sandbox *sandbox = owner;
+	struct action *action = &sandbox->main_command;
+	const struct spawn *spawn = &sandbox->spawn;
+	reason = action_explain(action, refusal, reason);
+	admission_record_denial(action,
+				json_pack("{sososo}", "argv",
+					  json_texts(spawn->argv.at, spawn->argv.len), "program",
+					  json_text(action->decision.program), "cwd",
+					  json_text(spawn->cwd)),
+				reason, NULL);
+	context_conclude(&sandbox->context, OUTCOME_DENIED,
+			 arena_printf(action->arena, "denied: %s", reason));
 }
+
+/* run.start is its record. */
+static const struct action_type main_command_type = {
+	.last_phase = PHASE_ADMITTING,
+	.reads_files = true,
+	.evaluate = evaluate,
+	.question = question,
+	.start = start,
+	.refuse = refuse,
+};
 
 void main_command_admit(struct sandbox *sandbox)
 {
-	struct admission *admission = arena_alloc(sandbox->arena, sizeof *admission);
-	struct decision *decision = &admission->decision;
-	struct error err;
-	*decision = rule_on(sandbox);
-	if (decision->verdict != VERDICT_DENY)
-		ledger_reserve(sandbox->arena, &sandbox->gateway.ledger, sandbox->spec->policy,
-			       sandbox->arena, decision);
-	if (decision->verdict == VERDICT_ALLOW) {
-		start(sandbox, decision);
-		return;
-	}
-	if (decision->verdict == VERDICT_DENY) {
-		deny(sandbox, decision, NULL);
-		return;
-	}
-	admission->fingerprint =
-		decision_fingerprint(sandbox->arena, &sandbox->gateway.inside, decision);
-	json_t *details =
-		approval_details(&sandbox->spawn.argv, sandbox->spawn.cwd, &(string_list){ 0 });
-	if (!approvals_ask(sandbox, (struct question){ decision, details, on_settled, admission },
-			   &err))
-		deny(sandbox, decision, err.text);
+	sandbox->main_command = (struct action){ .type = &main_command_type,
+						 .owner = sandbox,
+						 .arena = sandbox->context.arena };
+	admission_submit(&sandbox->admission, &sandbox->main_command);
 }

@@ -1,11 +1,14 @@
 sandbox_sources = files(
-  'deadline.c',
+  'events.c',
+  'finish.c',
+  'frames.c',
   'launch.c',
+  'limits.c',
   'main_command.c',
   'recover.c',
   'sandbox.c',
   'signals.c',
-  'supervise.c',
+  'start_record.c',
   'unsafe_host.c',
   'watchdog.c',
 )

@@ -1,7 +1,7 @@
 /* A sandbox, as the code that starts one sees it. */
 #pragma once
 
-#include "record/result.h"
+#include "record/context.h"
 #include "sandbox/spec.h"
 
 /* What `cordon stop` sends to a supervisor. */
@@ -26,6 +26,3 @@ const struct run *sandbox_folder(const struct sandbox *sandbox);
 string_list sandbox_notices(const struct sandbox *sandbox);
 /* Why some of a guest's changes did not come back, or NULL. */
 const char *sandbox_lost_changes(const struct sandbox *sandbox);
-
-/* The reason that a result gives when the named limit ends a run. */
-const char *describe_limit(struct arena *arena, const struct policy *policy, const char *name);

@@ -1,90 +1,91 @@
-/* A sandbox's life: launch, supervision and clean-up. */
+/* The whole of a sandbox. Only this folder sees it; each other part gets just what it needs. */
 #pragma once
 
 #include <time.h>
 
-#include "admission/alerts.h"
-#include "base/programs.h"
 #include "control/gateway.h"
-#include "net/brokering.h"
 #include "net/network.h"
-#include "rootfs/kernel.h"
-#include "runtime/runtime.h"
-#include "sandbox/deadline.h"
 #include "sandbox/run.h"
-#include "stdio/console.h"
-#include "stdio/observer.h"
-#include "stdio/relay.h"
-#include "wire/helper.h"
-#include "workspace/refresh.h"
-#include "workspace/scan/plan.h"
-#include "workspace/staged.h"
-#include "workspace/sync.h"
+#include "stdio/streams.h"
 
-struct sandbox {
-	struct arena *arena;
-	const struct run_spec *spec;
-	const struct store *store;
-	struct run run;
-	struct audit audit;
-	struct program init;
-	const struct runtime *runtime;
-	struct program runtime_program; /* its fd is -1 if the runtime needs none */
+enum {
+	END_GRACE_MS = 2000 /* between asking a command to end and killing it */
+};
+
+/* What the boundary is made from. */
+struct materials {
+	struct program init, runtime_program; /* the second's fd is -1 if none is needed */
 	struct image image;
 	json_t *image_facts; /* NULL without an image */
 	struct kernel kernel;
-	const char *lost_changes; /* why not all came back from the guest, or NULL */
-	bool is_greeted;          /* by cordon-init */
-	bool is_sync_fresh;       /* nothing has run in the guest since they were pulled */
-	bool is_given_up;         /* while it was launched */
-	struct plan plan;
-	struct changes changes;
-	struct view view;
-	struct staging *staging;
-	struct refresh *refresh;
-	struct boundary boundary;
-	struct network network;
-	struct brokering broker;
-	struct gateway gateway;
-	struct alerts alerts;
-	struct console console;
-	struct relay *relay; /* NULL for a gateway */
-	struct spawn spawn;
-	int stdio[3]; /* the workload's ends, until they are sent */
-	int signals;
-	int root; /* of the live sandbox, if the gateway or the watchdog needs it; or -1 */
-	int64_t started_at, deadline; /* on the steady clock */
-	const char *deadline_limit;
-	struct alarms alarms;
-	bool command_sent; /* so it may have run, even if the launch then failed */
-	bool launched;
-	bool concluded; /* the outcome is settled; the first cause wins */
-	bool scratch_full;
-	const char *runtime_error; /* of a runtime that ended by itself, or NULL */
-	string_list notices;
-	struct result result;
 };
 
-static inline const struct network_policy *rules_of(const struct sandbox *sandbox)
-{
-	return &sandbox->spec->policy->network;
-}
+/* Times are on the steady clock, and 0 when nothing is due. */
+struct timers {
+	int64_t started_at, deadline, warn_at, poll_at;
+	const char *deadline_limit;
+	timer_t alarms[2];
+	size_t alarm_count;
+};
 
-/* The steps of sandbox_run. */
+struct signals {
+	int fd;
+	int64_t interrupted_at, kill_at;
+	const char *stop_reason; /* NULL when an attached sandbox was let go, which is no fault */
+	unsigned end_requests;   /* that came while it was launching or ending */
+};
+
+struct sandbox {
+	struct context context;
+	const struct run_spec *spec;
+	struct loop loop;
+	struct materials materials;
+	const struct runtime *runtime;
+	struct boundary boundary;
+	struct reader init; /* of the boundary's channel */
+	bool is_greeted, is_scratch_full;
+	struct workspace workspace;
+	struct admission admission;
+	struct network network;
+	struct gateway gateway;
+	struct streams streams;
+	struct spawn spawn; /* the one command, or what all requests share */
+	struct action main_command;
+	struct timers timers;
+	struct signals signals;
+};
+
+/* launch.c and finish.c: the first and last parts of sandbox_run. */
 int sandbox_launch(struct sandbox *sandbox, struct error *err);
-/* Waits until a bridged cordon-init is up. */
-int sandbox_await_greeting(struct sandbox *sandbox, struct error *err);
-void sandbox_supervise(struct sandbox *sandbox);
-void sandbox_drain_output(struct sandbox *sandbox);
-/* Once the command has ended: reads the signals that have come, for one that asks to give up. */
-bool sandbox_is_asked_to_end(const struct sandbox *sandbox);
-void sandbox_conclude(struct sandbox *sandbox, enum outcome outcome, const char *reason);
-/* Ends the run for want of descriptors or memory, where trying again would only spin. */
-void sandbox_fall_short(struct sandbox *sandbox, int code, const char *action);
-/* Takes over fields. If the event cannot be logged the run ends, and the action must not happen. */
-bool sandbox_record(struct sandbox *sandbox, const char *event, json_t *fields);
-void sandbox_hit_limit(struct sandbox *sandbox, const char *limit);
-/* Both what the relay reports and what the cgroups do. */
-void sandbox_check_limits(struct sandbox *sandbox, bool memory_too);
-/* The fields of run.start that do not depend on a boundary. */
-json_t *describe_spec(const struct run_spec *request);
+void sandbox_finish(struct sandbox *sandbox);
+
+/* events.c. Runs the loop. False if end_at, which may be 0, came first, or the loop failed. */
+bool sandbox_wait(struct sandbox *sandbox, bool (*is_done)(void *sandbox), int64_t end_at);
+
+/* frames.c */
+struct reader frames_reader(struct sandbox *sandbox);
+
+/* signals.c */
+/* From here on a signal no longer ends the supervisor. */
+int signals_catch(struct sandbox *sandbox, struct error *err);
+void signals_tick(struct sandbox *sandbox, struct loop *loop);
+void signals_watch(struct sandbox *sandbox, struct loop *loop);
+/* For the steps of a launch that cannot return to the loop. */
+bool signals_ask_to_end(const void *sandbox);
+/* Stops as a job does. */
+void signals_suspend(struct sandbox *sandbox, bool whole_job);
+
+/* limits.c */
+/* Before the command is sent, since the supervisor can be stopped at any moment after that. */
+int limits_start(struct sandbox *sandbox, struct error *err);
+void limits_tick(struct sandbox *sandbox, struct loop *loop);
+void limits_watch(struct sandbox *sandbox, struct loop *loop);
+/* Deletes all but that many. Once the sandbox is dead, only the first is of use. */
+void limits_keep_alarms(struct timers *timers, size_t count);
+
+/* main_command.c: the one command of a `run`, at once or when the operator's rules let it. */
+int main_command_send(struct sandbox *sandbox, struct error *err);
+void main_command_admit(struct sandbox *sandbox);
+
+/* start_record.c. Logs run.start, with the protections if the boundary has started. */
+int record_start(struct sandbox *sandbox, bool has_boundary, struct error *err);

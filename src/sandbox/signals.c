@@ -1,14 +1,13 @@
-#include "sandbox/signals.h"
-
-#include <limits.h>
-#include <poll.h>
+/* What the operator asks for by a signal, or by closing an attached sandbox's stdin. */
 #include <signal.h>
+#include <string.h>
 #include <sys/signalfd.h>
 
 #include "base/interrupt.h"
 #include "base/units.h"
+#include "sandbox/sandbox.h"
 
-int sandbox_catch_signals(struct sandbox *sandbox, struct error *err)
+int signals_catch(struct sandbox *sandbox, struct error *err)
 {
 	const int caught[] = { SIGINT,  SIGTERM,  SIGHUP,  SIGQUIT, SIGUSR1,
 			       SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT, STOP_SIGNAL };
@@ -21,53 +20,167 @@ int sandbox_catch_signals(struct sandbox *sandbox, struct error *err)
 		    *number == STOP_SIGNAL)
 			sigaddset(&set, *number);
 	}
-	sandbox->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+	sandbox->signals.fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
 	sigaddset(&set, SIGTTIN);
 	sigaddset(&set, SIGTTOU);
 	sigaddset(&set, SIGPIPE);
-	if (sandbox->signals < 0 || sigprocmask(SIG_BLOCK, &set, NULL) < 0)
+	if (sandbox->signals.fd < 0 || sigprocmask(SIG_BLOCK, &set, NULL) < 0)
 		return fail_errno(err, "cannot catch signals");
 	return 0;
 }
 
-int sandbox_next_signal(const struct sandbox *sandbox)
+static void send_to_init(struct sandbox *sandbox, enum message_type type, uint32_t first,
+			 uint32_t second)
 {
-	struct signalfd_siginfo info;
-	int number =
-		read(sandbox->signals, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
-	interrupt_note(number);
-	return number;
+	struct channel *channel = &sandbox->boundary.channel;
+	struct error err;
+	channel_post_message(channel, type, MAIN_COMMAND, (struct message){ { first, second } },
+			     -1);
+	/* If cordon-init has gone, reading the channel will show it. */
+	channel_flush(channel, &err);
 }
 
-bool sandbox_is_asked_to_end(const struct sandbox *sandbox)
+static void send_size(struct sandbox *sandbox)
 {
-	for (int number; (number = sandbox_next_signal(sandbox));)
-		if (number == SIGINT || number == SIGTERM || number == SIGHUP ||
-		    number == STOP_SIGNAL)
-			return true;
-	return false;
+	uint32_t rows, columns;
+	if (console_size(&sandbox->streams.console, &rows, &columns))
+		send_to_init(sandbox, MESSAGE_RESIZE, rows, columns);
 }
 
-/* A slow reader gets all the output, but one that has stopped cannot outlast the deadline. */
-void sandbox_drain_output(struct sandbox *sandbox)
+/* At the deadline a timer wakes the supervisor, whatever the shell does. */
+void signals_suspend(struct sandbox *sandbox, bool whole_job)
 {
-	struct pollfd events[] = { { relay_event_fd(sandbox->relay), POLLIN, 0 },
-				   { sandbox->signals, POLLIN, 0 } };
-	int64_t soon = steady_clock_ms() + END_GRACE_MS;
-	bool hurried = !sandbox->launched ||
-		       (sandbox->concluded && sandbox->result.outcome == OUTCOME_STOPPED);
-	int64_t end = hurried || sandbox->deadline < soon ? soon : sandbox->deadline;
-	while (!relay_poll(sandbox->relay).drained) {
-		int64_t left = end - steady_clock_ms();
-		if (left <= 0) {
-			sandbox_hit_limit(sandbox, "timeout");
-			return;
-		}
-		poll(events, ARRAY_LEN(events), left > INT_MAX ? INT_MAX : (int)left);
-		if (sandbox_is_asked_to_end(sandbox)) {
-			sandbox_conclude(sandbox, OUTCOME_STOPPED,
-					 "the run was ended before its output was read");
-			return;
-		}
+	sigset_t stop;
+	sigemptyset(&stop);
+	sigaddset(&stop, SIGTSTP);
+	send_to_init(sandbox, MESSAGE_PAUSE, 0, 0);
+	console_restore(&sandbox->streams.console);
+	kill(whole_job ? 0 : getpid(), SIGTSTP);
+	pthread_sigmask(SIG_UNBLOCK, &stop, NULL);
+	pthread_sigmask(SIG_BLOCK, &stop, NULL);
+	if (steady_clock_ms() >= sandbox->timers.deadline)
+		return;
+	console_take(&sandbox->streams.console);
+	send_size(sandbox);
+	send_to_init(sandbox, MESSAGE_RESUME, 0, 0);
+}
+
+static void stop(struct sandbox *sandbox, int number, const char *reason)
+{
+	struct context *context = &sandbox->context;
+	if (context->phase == PHASE_ADMITTING) {
+		context_conclude(context, OUTCOME_STOPPED, reason);
+		return;
 	}
+	if (context->phase == PHASE_RUNNING) {
+		context->phase = PHASE_STOPPING;
+		sandbox->signals.kill_at =
+			steady_clock_ms() + (sandbox->boundary.is_frozen ? 0 : END_GRACE_MS);
+		sandbox->signals.stop_reason = reason;
+	}
+	if (sandbox->spec->is_gateway)
+		admission_close(&sandbox->admission);
+	send_to_init(sandbox, sandbox->spec->is_gateway ? MESSAGE_FINISH : MESSAGE_SIGNAL,
+		     (uint32_t)number, 0);
+	send_to_init(sandbox, MESSAGE_RESUME, 0, 0);
+}
+
+static const char *explain_stop_command(const struct sandbox *sandbox)
+{
+	if (sandbox->spec->setup && sandbox->admission.callers)
+		return "`cordon stop` cut a step short";
+	return sandbox->spec->batch ? "`cordon stop` or the end of its batch ended the run"
+				    : STOPPED_BY_COMMAND;
+}
+
+static void handle_while_live(struct sandbox *sandbox, int number)
+{
+	struct signals *signals = &sandbox->signals;
+	int64_t now = steady_clock_ms();
+	bool has_command = !sandbox->spec->is_gateway && sandbox->context.phase > PHASE_ADMITTING;
+	if (number == STOP_SIGNAL) {
+		stop(sandbox, SIGTERM, explain_stop_command(sandbox));
+	} else if (number == SIGTERM || number == SIGHUP ||
+		   (!has_command && (number == SIGINT || number == SIGQUIT))) {
+		stop(sandbox, number,
+		     arena_printf(sandbox->context.arena, "SIG%s ended the run",
+				  sigabbrev_np(number)));
+	} else if (number == SIGINT && signals->interrupted_at &&
+		   now - signals->interrupted_at < END_GRACE_MS) {
+		stop(sandbox, number, "a second interrupt ended the run");
+	} else if (number == SIGTSTP) {
+		signals_suspend(sandbox, false);
+	} else if (number == SIGWINCH || number == SIGCONT) {
+		send_size(sandbox);
+	} else {
+		signals->interrupted_at = number == SIGINT ? now : signals->interrupted_at;
+		send_to_init(sandbox, MESSAGE_SIGNAL, (uint32_t)number, 0);
+	}
+}
+
+/* Giving up a guest's last changes loses them, so only a second interrupt does that. */
+static void interrupt_last_sync(struct sandbox *sandbox)
+{
+	struct sync_state *sync = &sandbox->workspace.sync;
+	if (sync->interrupts++ == 0)
+		console_say(&sandbox->streams.console,
+			    "the last changes are still coming back from the guest; interrupt "
+			    "again to give them up",
+			    false);
+}
+
+static void read_signals(void *user, short events)
+{
+	struct sandbox *sandbox = user;
+	for (struct signalfd_siginfo info;
+	     read(sandbox->signals.fd, &info, sizeof info) == sizeof info;) {
+		int number = (int)info.ssi_signo;
+		enum phase phase = sandbox->context.phase;
+		interrupt_note(number);
+		if (phase > PHASE_LAUNCHING && phase < PHASE_ENDING)
+			handle_while_live(sandbox, number);
+		else if (number == SIGINT || number == SIGTERM || number == SIGHUP ||
+			 number == STOP_SIGNAL)
+			sandbox->signals.end_requests++;
+		if (number == SIGINT && sandbox->workspace.sync.is_last &&
+		    workspace_is_busy(&sandbox->workspace))
+			interrupt_last_sync(sandbox);
+	}
+}
+
+bool signals_ask_to_end(const void *user)
+{
+	struct sandbox *sandbox = (struct sandbox *)user;
+	read_signals(sandbox, POLLIN);
+	return sandbox->signals.end_requests;
+}
+
+static void read_lifeline(void *user, short events)
+{
+	struct sandbox *sandbox = user;
+	char ignored[4096];
+	ssize_t got = read(STDIN_FILENO, ignored, sizeof ignored);
+	if (sandbox->context.phase == PHASE_RUNNING &&
+	    (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)))
+		stop(sandbox, SIGTERM, NULL);
+}
+
+void signals_tick(struct sandbox *sandbox, struct loop *loop)
+{
+	if (!loop_is_due(loop, sandbox->signals.kill_at))
+		return;
+	if (!sandbox->signals.stop_reason)
+		sandbox->context.result.exit_code = 0;
+	context_conclude(&sandbox->context,
+			 sandbox->signals.stop_reason ? OUTCOME_STOPPED : OUTCOME_OK,
+			 sandbox->signals.stop_reason);
+}
+
+void signals_watch(struct sandbox *sandbox, struct loop *loop)
+{
+	/* While a question is open, what is typed at the terminal is its answer. */
+	if (sandbox->spec->is_attached && sandbox->context.phase == PHASE_RUNNING &&
+	    !(sandbox->admission.approvals.prompted && isatty(STDIN_FILENO)))
+		loop_watch(loop, (struct watcher){ STDIN_FILENO, POLLIN, read_lifeline, sandbox });
+	loop_watch(loop, (struct watcher){ sandbox->signals.fd, POLLIN, read_signals, sandbox });
 }

@@ -6,15 +6,9 @@
 #include "credentials/description.h"
 #include "policy/policy.h"
 #include "record/redact.h"
+#include "workspace/options.h"
 
 struct observer;
-
-/* What becomes of staged changes when the sandbox ends. */
-enum disposal {
-	DISPOSAL_KEEP,
-	DISPOSAL_EXPORT,
-	DISPOSAL_DISCARD
-};
 
 /* In a set-up's run folder. The build holds its lock until the image is stored, or has failed. */
 #define SETUP_LOCK "building"
@@ -27,12 +21,6 @@ struct setup {
 	int (*check_growth)(struct setup *setup, struct error *err);
 };
 
-/* A file that is put into a staged copy, in place of what is there. */
-struct seed {
-	const char *path; /* below the workspace */
-	int file;
-};
-
 struct run_spec {
 	const struct policy *policy;
 	struct redactor *redactor;
@@ -43,7 +31,7 @@ struct run_spec {
 	const char *batch, *task;  /* for the record; NULL outside a batch */
 	struct observer *observer; /* of an agent, or NULL */
 	struct token_pool tokens;  /* of its batch */
-	VEC(struct seed) seeds;
+	seed_list seeds;
 	size_t capture_size; /* 0 passes the output through */
 	enum disposal disposal;
 	struct setup *setup; /* NULL for any other sandbox */
@@ -57,3 +45,6 @@ struct run_spec {
 	bool (*created)(const char *id, void *listener);
 	void *listener;
 };
+
+/* The fields of run.start that do not depend on a boundary. */
+json_t *describe_spec(const struct run_spec *spec);

@@ -8,7 +8,6 @@
 #include "base/interrupt.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "sandbox/sandbox.h"
 
 static int confirm(struct arena *arena, const struct run_spec *request, struct error *err)
 {

@@ -1,6 +1,8 @@
 stdio_sources = files(
   'console.c',
   'observer.c',
+  'pipe.c',
   'relay.c',
+  'streams.c',
   'terminal_filter.c',
 )

@@ -1,37 +1,28 @@
-#include "sandbox/sandbox.h"
+#include "stdio/observer.h"
+
+#include "stdio/pipe.h"
 
 enum {
 	CHUNK = 65536
 };
 
-int observing_open(struct sandbox *sandbox, struct error *err)
+int observer_open(struct observer *observer, int inner[3], size_t capture_size, struct error *err)
 {
-	struct observer *observer = sandbox->spec->observer;
-	const struct identity *owner = &sandbox->plan.identity;
-	for (int stream = STDOUT_FILENO; observer && stream <= STDERR_FILENO; stream++) {
-		int ends[2];
-		if (pipe2(ends, O_CLOEXEC) < 0)
-			return fail_errno(err, "cannot make the pipes for the agent");
-		close_fd(&sandbox->stdio[stream]);
-		observer->pipes[stream] = ends[0];
-		observer->captures[stream].limit = sandbox->spec->capture_size;
-		sandbox->stdio[stream] = ends[1];
-		if (set_nonblocking(ends[0]) < 0 ||
-		    (geteuid() == 0 && fchown(ends[0], owner->host_uid, owner->host_gid) < 0))
+	for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
+		close_fd(&inner[stream]);
+		observer->captures[stream].limit = capture_size;
+		if (open_workload_pipe(&observer->workspace->plan.identity, stream, &inner[stream],
+				       &observer->pipes[stream]) < 0 ||
+		    set_nonblocking(observer->pipes[stream]) < 0)
 			return fail_errno(err, "cannot make the pipes for the agent");
 	}
 	return 0;
 }
 
-int observing_fd(const struct sandbox *sandbox, int stream)
-{
-	return sandbox->spec->observer ? sandbox->spec->observer->pipes[stream] : -1;
-}
-
-static bool read_stream(struct sandbox *sandbox, struct observer *observer, int stream)
+static bool read_stream(struct observer *observer, int stream)
 {
 	static char chunk[CHUNK];
-	uint64_t left = sandbox->spec->policy->limits.output.value -
+	uint64_t left = observer->context->policy->limits.output.value -
 			observer->captures[STDOUT_FILENO].total -
 			observer->captures[STDERR_FILENO].total;
 	ssize_t got = observer->pipes[stream] < 0
@@ -41,31 +32,43 @@ static bool read_stream(struct sandbox *sandbox, struct observer *observer, int 
 		return false;
 	size_t len = (uint64_t)got < left ? (size_t)got : (size_t)left;
 	capture_add(&observer->captures[stream], chunk, len);
-	observer->handle(sandbox, stream, (struct slice){ (const uint8_t *)chunk, len });
+	observer->handle(observer, stream, (struct slice){ (const uint8_t *)chunk, len });
 	if (len < (size_t)got)
-		sandbox_hit_limit(sandbox, "output");
+		context_hit_limit(observer->context, "output");
 	if (!len)
 		close_fd(&observer->pipes[stream]);
 	return len;
 }
 
-bool observing_serve(struct sandbox *sandbox)
+static void read_stdout(void *observer, short events)
 {
-	bool has_output = read_stream(sandbox, sandbox->spec->observer, STDOUT_FILENO);
-	return read_stream(sandbox, sandbox->spec->observer, STDERR_FILENO) || has_output;
+	read_stream(observer, STDOUT_FILENO);
 }
 
-void observing_finish(struct sandbox *sandbox)
+static void read_stderr(void *observer, short events)
 {
-	struct observer *observer = sandbox->spec->observer;
-	if (!observer)
-		return;
-	while (observing_serve(sandbox))
-		continue;
+	read_stream(observer, STDERR_FILENO);
+}
+
+void observer_watch(struct observer *observer, struct loop *loop)
+{
+	loop_watch(loop, (struct watcher){ observer->pipes[STDOUT_FILENO], POLLIN, read_stdout,
+					   observer });
+	loop_watch(loop, (struct watcher){ observer->pipes[STDERR_FILENO], POLLIN, read_stderr,
+					   observer });
+}
+
+void observer_finish(struct observer *observer)
+{
+	struct context *context = observer->context;
+	for (bool has_more = true; has_more;) {
+		has_more = read_stream(observer, STDOUT_FILENO);
+		has_more |= read_stream(observer, STDERR_FILENO);
+	}
 	array_each(end, observer->pipes)
 		close_fd(end);
-	sandbox->result.stdout_capture = &observer->captures[STDOUT_FILENO];
-	sandbox->result.stderr_capture = &observer->captures[STDERR_FILENO];
-	if (sandbox->launched)
-		observer->end(sandbox);
+	context->result.stdout_capture = &observer->captures[STDOUT_FILENO];
+	context->result.stderr_capture = &observer->captures[STDERR_FILENO];
+	if (context->phase == PHASE_ENDING)
+		observer->end(observer);
 }

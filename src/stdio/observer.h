@@ -1,28 +1,26 @@
-/* The output of an agent, which the supervisor reads itself, so that it can act on it. */
+/* The output of an agent, which the supervisor takes in itself, so that it can act on it. */
 #pragma once
 
-#include "base/error.h"
-#include "base/json.h"
-#include "record/capture.h"
-
-struct sandbox;
+#include "admission/alerts.h"
+#include "workspace/workspace.h"
 
 struct observer {
 	string_list variables; /* for inside, as NAME=VALUE */
 	json_t *facts;         /* for run.start */
-	void (*handle)(struct sandbox *sandbox, int stream, struct slice bytes);
-	/* Once all has been heard, and before the outcome is settled. */
-	void (*end)(struct sandbox *sandbox);
-
+	void (*handle)(struct observer *observer, int stream, struct slice bytes);
+	/* Once all has been handled, and before the outcome is settled. */
+	void (*end)(struct observer *observer);
 	int pipes[3]; /* by stream; -1 for none */
 	struct capture captures[3];
-	json_t *permitted; /* its keys: the tool calls that the gateway has let run */
+	json_t *permitted; /* its keys: the tool calls that the rules have let run */
+	/* Set by the launch. */
+	struct context *context;
+	struct alerts *alerts;
+	struct workspace *workspace;
 };
 
-/* Without an observer, each of these does nothing. */
-/* Takes the place of the relay's stdout and stderr. */
-int observing_open(struct sandbox *sandbox, struct error *err);
-int observing_fd(const struct sandbox *sandbox, int stream);
-/* Returns whether there was anything. */
-bool observing_serve(struct sandbox *sandbox);
-void observing_finish(struct sandbox *sandbox);
+/* Puts its own pipes in the place of inner's stdout and stderr. */
+int observer_open(struct observer *observer, int inner[3], size_t capture_size, struct error *err);
+void observer_watch(struct observer *observer, struct loop *loop);
+/* Once nothing runs. */
+void observer_finish(struct observer *observer);

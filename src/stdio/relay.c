@@ -6,10 +6,10 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
 #include "base/read_ahead.h"
+#include "stdio/pipe.h"
 #include "stdio/terminal_filter.h"
 
 enum {
@@ -44,12 +44,6 @@ static void announce(struct relay *relay)
 	eventfd_write(relay->event, 1);
 }
 
-static int bytes_waiting(int pipe)
-{
-	int count = 0;
-	return ioctl(pipe, FIONREAD, &count) < 0 ? 0 : count;
-}
-
 /* False once the input is to stop. With fd -1 it only waits. */
 static bool await(const struct relay *relay, int fd, short events, int timeout_ms)
 {
@@ -77,7 +71,7 @@ static size_t feed(struct pump *pump, const char *bytes, size_t len)
 /* How many of the bytes that went in the workload has not read. */
 static uint64_t count_unread(const struct relay *relay, uint64_t fed)
 {
-	uint64_t used = relay->input_read, waiting = (uint64_t)bytes_waiting(relay->unread);
+	uint64_t used = relay->input_read, waiting = bytes_waiting(relay->unread);
 	if (relay->settings.is_tunnelled)
 		return used < fed ? fed - used : 0;
 	return waiting < fed ? waiting : fed;
@@ -204,7 +198,7 @@ static void *pump_output(void *argument)
 	bool to_pipe = !pump->capture.limit && fstat(pump->outer, &st) == 0 && S_ISFIFO(st.st_mode);
 	for (struct pollfd wait = { pump->pipe, POLLIN, 0 }; !over_limit;) {
 		poll(&wait, 1, -1);
-		size_t waiting = (size_t)bytes_waiting(pump->pipe);
+		size_t waiting = bytes_waiting(pump->pipe);
 		if (waiting == 0 && wait.revents & POLLHUP)
 			break;
 		if (waiting >= CHUNK && !widened && !to_terminal) {
@@ -253,17 +247,11 @@ static bool input_is_empty(void)
 
 static int open_pipes(struct relay *relay, int inner[3])
 {
-	const struct identity *owner = relay->settings.owner;
 	for (int fd = 0; fd < 3; fd++) {
-		int ends[2];
 		if (fd == STDERR_FILENO && outputs_are_one(&relay->settings))
 			return inner[fd] = fcntl(inner[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0);
-		if (pipe2(ends, O_CLOEXEC) < 0)
-			return -1;
-		inner[fd] = ends[fd != STDIN_FILENO];
-		relay->pumps[fd].pipe = ends[fd == STDIN_FILENO];
-		/* Only a pipe's owner can open it again as /dev/stdout. */
-		if (geteuid() == 0 && fchown(ends[0], owner->host_uid, owner->host_gid) < 0)
+		if (open_workload_pipe(relay->settings.owner, fd, &inner[fd],
+				       &relay->pumps[fd].pipe) < 0)
 			return -1;
 	}
 	return 0;

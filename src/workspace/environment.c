@@ -209,18 +209,21 @@ static const char *search_path(struct arena *arena, const struct plan *plan, con
 	return arena_printf(arena, "%s%s", buf_text(&path), system);
 }
 
-static void set_variable(struct arena *arena, string_list *env, const char *name, const char *value)
+void environment_put(struct arena *arena, string_list *env, const char *entry)
 {
-	if (!value)
-		return;
-	const char *entry = arena_printf(arena, "%s=%s", name, value);
 	vec_each(existing, env) {
-		if (strncmp(*existing, entry, strlen(name) + 1) == 0) {
+		if (strncmp(*existing, entry, strcspn(entry, "=") + 1) == 0) {
 			*existing = entry;
 			return;
 		}
 	}
 	vec_push(arena, env, entry);
+}
+
+static void set_variable(struct arena *arena, string_list *env, const char *name, const char *value)
+{
+	if (value)
+		environment_put(arena, env, arena_printf(arena, "%s=%s", name, value));
 }
 
 /* What an image may replace, and then the image's own. Returns its PATH. */
@@ -234,9 +237,8 @@ static const char *set_image_variables(struct arena *arena, const struct plan *p
 	if (plan->identity.uid == 0)
 		set_variable(arena, env, "DEBIAN_FRONTEND", "noninteractive");
 	vec_each(entry, &stated) {
-		const char *value = strchr(*entry, '=') + 1;
-		set_variable(arena, env, arena_strndup(arena, *entry, strcspn(*entry, "=")), value);
-		search = text_starts(*entry, "PATH=") ? value : search;
+		environment_put(arena, env, *entry);
+		search = text_starts(*entry, "PATH=") ? *entry + strlen("PATH=") : search;
 	}
 	return search;
 }
@@ -282,8 +284,7 @@ void environment_for_command(struct arena *arena, const struct plan *plan, const
 		set_variable(arena, &spawn->env, "GIT_CONFIG_VALUE_0", GIT_EXCLUDES);
 	}
 	vec_each(entry, &plan->variables)
-		set_variable(arena, &spawn->env, arena_strndup(arena, *entry, strcspn(*entry, "=")),
-			     strchr(*entry, '=') + 1);
+		environment_put(arena, &spawn->env, *entry);
 	vec_each(variable, &policy->env)
 		set_variable(arena, &spawn->env, variable->name,
 			     variable->value ? variable->value : getenv(variable->name));

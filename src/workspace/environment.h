@@ -18,3 +18,5 @@ void environment_for_command(struct arena *arena, const struct plan *plan, const
 			     struct spawn *spawn);
 /* Where a host path shows inside, or NULL. */
 const char *path_inside(struct arena *arena, const struct plan *plan, const char *host_path);
+/* entry is NAME=VALUE, and replaces any other of that name. */
+void environment_put(struct arena *arena, string_list *env, const char *entry);

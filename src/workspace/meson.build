@@ -12,7 +12,7 @@ workspace_sources = files(
   'git/filters.c',
   'git/index.c',
   'git/tracked.c',
-  'host_program.c',
+  'host_paths.c',
   'missing.c',
   'refresh.c',
   'refresh_changes.c',
@@ -33,6 +33,7 @@ workspace_sources = files(
   'scan/sweep.c',
   'scan/sweep_plan.c',
   'scan/trail.c',
+  'scope.c',
   'staged.c',
   'sync.c',
   'tally.c',
@@ -41,4 +42,5 @@ workspace_sources = files(
   'view/entry.c',
   'view/growth.c',
   'view/stage.c',
+  'workspace.c',
 )

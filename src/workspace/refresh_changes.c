@@ -1,7 +1,7 @@
 /* The changes that no result has listed yet, one for each path. */
 #include "base/path.h"
 #include "base/text.h"
-#include "workspace/refresh_state.h"
+#include "workspace/refresh.h"
 
 enum {
 	HELD = 1 << 2, /* beside an enum change_kind */
@@ -50,7 +50,7 @@ static bool has_inode(const known_files *files, ino_t ino)
 /* A hidden file is listed as new, too, when a folder above it is renamed. */
 static bool was_hidden(const struct refresh *refresh, const char *path, const struct stat *st)
 {
-	const struct plan *plan = &refresh->sandbox->plan;
+	const struct plan *plan = &refresh->workspace->plan;
 	return is_hidden_in(refresh, plan->policy->workspace.at, path) || st->st_nlink > 1 ||
 	       has_inode(&plan->sweep.hidden, st->st_ino) ||
 	       (refresh->newest && has_inode(&refresh->newest->plan.sweep.hidden, st->st_ino));
@@ -58,7 +58,7 @@ static bool was_hidden(const struct refresh *refresh, const char *path, const st
 
 static void note_own_secret(struct refresh *refresh, const char *path, const struct stat *st)
 {
-	struct arena *arena = refresh->sandbox->arena;
+	struct arena *arena = refresh->workspace->context->arena;
 	vec_each(own, &refresh->own_secrets)
 		if (text_equal(own->path, path)) {
 			*own = known_file_of(arena, path, st);
@@ -68,12 +68,13 @@ static void note_own_secret(struct refresh *refresh, const char *path, const str
 		vec_push(arena, &refresh->own_secrets, known_file_of(arena, path, st));
 }
 
-void note_own_secrets(struct refresh *refresh)
+/* Finds the files with a secret's name that the request itself wrote. */
+static void note_own_secrets(struct refresh *refresh)
 {
-	const struct path_rules *rules = &refresh->sandbox->plan.sweep.rules;
+	const struct path_rules *rules = &refresh->workspace->plan.sweep.rules;
 	const char *path;
 	json_t *unused;
-	if (rules->policy->workspace.mode != WORKSPACE_DIRECT)
+	if (!refresh->workspace->mode->is_shared)
 		return;
 	json_object_foreach(refresh->unreported, path, unused) {
 		auto_arena struct arena arena = { 0 };
@@ -88,11 +89,14 @@ void note_own_secrets(struct refresh *refresh)
 	}
 }
 
-json_t *unreported_take(struct refresh *refresh)
+json_t *refresh_take_changes(struct refresh *refresh)
 {
 	static const char *const kinds[] = { "added", "modified", "deleted" };
-	struct sandbox *sandbox = refresh->sandbox;
-	const struct policy *policy = sandbox->spec->policy;
+	struct workspace *workspace = refresh->workspace;
+	const struct policy *policy = workspace->context->policy;
+	note_own_secrets(refresh);
+	if (refresh->has_gaps)
+		return NULL;
 	auto_arena struct arena arena = { 0 };
 	json_auto_t *taken = refresh->unreported;
 	struct changes changes = { 0 };
@@ -101,11 +105,13 @@ json_t *unreported_take(struct refresh *refresh)
 	refresh->unreported = must_have(json_object());
 	json_object_foreach(taken, path, value) {
 		json_int_t change = json_integer_value(value);
-		if (change & HELD || policy->workspace.mode != WORKSPACE_DIRECT ||
+		if (change & HELD || !refresh->workspace->mode->is_shared ||
 		    !is_hidden_in(refresh, policy->workspace.at, path))
 			vec_push(&arena, &changes.found,
 				 (struct change){ path, kinds[change & ~HELD],
-						  change & HELD || staging_holds(sandbox, path) });
+						  change & HELD || (workspace->mode->holds_back &&
+								    workspace->mode->holds_back(
+									    workspace, path)) });
 	}
 	return changes_to_json(&arena, &changes);
 }

@@ -2,13 +2,13 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "workspace/environment.h"
-#include "workspace/refresh_state.h"
+#include "workspace/refresh.h"
 
-bool is_refreshed(const struct sandbox *sandbox, const struct granted_root *root)
+bool is_refreshed(const struct workspace *workspace, const struct granted_root *root)
 {
-	if (root->is_workspace && sandbox->spec->policy->workspace.mode != WORKSPACE_DIRECT)
+	if (root->is_workspace && !workspace->mode->is_shared)
 		return false;
-	vec_each(share, &sandbox->view.shares)
+	vec_each(share, &workspace->view.shares)
 		if (text_equal(share->at, root->at))
 			return S_ISDIR(share->st.st_mode);
 	return false;
@@ -40,7 +40,7 @@ static bool shares_hide(const share_list *shares, const char *at, const char *pa
 bool is_hidden_in(const struct refresh *refresh, const char *at, const char *path)
 {
 	return shares_hide(refresh->adopted ? &refresh->adopted->plan.shares
-					    : &refresh->sandbox->view.shares,
+					    : &refresh->workspace->view.shares,
 			   at, path) ||
 	       (refresh->newest && shares_hide(&refresh->newest->plan.shares, at, path));
 }
@@ -53,10 +53,10 @@ void later_plan_free(struct later_plan *later)
 }
 
 /* The sandbox keeps the folder that it started with, whatever now has its name. */
-static int check_same_folder(const struct sandbox *sandbox, const struct share *share,
+static int check_same_folder(const struct workspace *workspace, const struct share *share,
 			     struct error *err)
 {
-	vec_each(first, &sandbox->view.shares)
+	vec_each(first, &workspace->view.shares)
 		if (text_equal(first->at, share->at) && text_equal(first->source, share->source) &&
 		    same_file(file_id_of(&first->st), file_id_of(&share->st)))
 			return 0;
@@ -65,16 +65,16 @@ static int check_same_folder(const struct sandbox *sandbox, const struct share *
 		    share->source);
 }
 
-static int keep_refreshed_shares(const struct sandbox *sandbox, struct later_plan *later,
+static int keep_refreshed_shares(const struct workspace *workspace, struct later_plan *later,
 				 struct error *err)
 {
 	struct plan *plan = &later->plan;
 	share_list shares = { 0 };
 	known_files hidden = { 0 };
 	for (size_t i = 0; i < plan->shares.len; i++) {
-		if (!is_refreshed(sandbox, &sandbox->plan.sweep.rules.roots.at[i]))
+		if (!is_refreshed(workspace, &workspace->plan.sweep.rules.roots.at[i]))
 			continue;
-		if (check_same_folder(sandbox, &plan->shares.at[i], err) < 0)
+		if (check_same_folder(workspace, &plan->shares.at[i], err) < 0)
 			return -1;
 		vec_push(&later->arena, &shares, plan->shares.at[i]);
 	}
@@ -129,7 +129,7 @@ static void leave_new_files_to_sweep(struct refresh *refresh, struct later_plan 
 						 !(kept && path_within(below, kept))
 				       : first[i].kind == GUARD_READ_ONLY &&
 						 is_guarded(&later->plan.sweep, path) &&
-						 !is_guarded(&refresh->sandbox->plan.sweep, path);
+						 !is_guarded(&refresh->workspace->plan.sweep, path);
 		*(is_left ? &left : &kept) = below;
 		if (!is_left)
 			share->guards.at[--start] = first[i];
@@ -147,20 +147,20 @@ static int apply_plan(struct refresh *refresh, struct later_plan *later, bool is
 	struct reguard_order order = { .wanted.shares = later->plan.shares, .is_idle = is_idle };
 	string_list *excludes = &later->plan.git_excludes;
 	/* A staged copy stays as it was made, and while a process runs no guard is lifted. */
-	if (later->plan.policy->workspace.mode == WORKSPACE_STAGED)
+	if (refresh->workspace->mode->stores_changes)
 		vec_each(line, &refresh->launch_excludes)
 			vec_push(arena, excludes, *line);
 	vec_sort(&later->plan.sweep.guarded, compare_strings);
 	if (!is_idle) {
-		vec_each(line, &refresh->sandbox->plan.git_excludes)
+		vec_each(line, &refresh->workspace->plan.git_excludes)
 			vec_push(arena, excludes, *line);
 		vec_each(share, &later->plan.shares)
 			leave_new_files_to_sweep(refresh, later, share);
 	}
 	/* With a line in it, the file is always there and commands are always told of it. */
 	vec_push(arena, excludes, "");
-	if (!is_idle || later->plan.policy->workspace.mode == WORKSPACE_STAGED)
-		later->plan.edited_count += refresh->sandbox->plan.edited_count;
+	if (!is_idle || refresh->workspace->mode->stores_changes)
+		later->plan.edited_count += refresh->workspace->plan.edited_count;
 	if (environment_add_git(arena, &later->plan, &order.wanted, err) < 0)
 		return -1;
 	return reguard_apply(&refresh->reguard, &order, err);
@@ -169,23 +169,23 @@ static int apply_plan(struct refresh *refresh, struct later_plan *later, bool is
 /* The roots and their descriptors stay the launch's. */
 static int adopt(struct refresh *refresh, struct later_plan *later, struct error *err)
 {
-	struct sandbox *sandbox = refresh->sandbox;
-	struct sweep_plan sweep_plan = sandbox->plan.sweep;
+	struct workspace *workspace = refresh->workspace;
+	struct sweep_plan sweep_plan = workspace->plan.sweep;
 	sweep_plan.guarded = later->plan.sweep.guarded;
 	sweep_plan.hidden = later->plan.sweep.hidden;
 	sweep_plan.awaited = later->plan.sweep.awaited;
 	sweep_plan.tree_programs = later->plan.sweep.tree_programs;
 	json_auto_t *saved = sweep_plan_to_json(&sweep_plan);
 	if (!json_equal(saved, refresh->saved_sweep_plan)) {
-		if (live_note(&sandbox->run, json_pack("{sO}", "watch", saved), err) < 0)
+		if (live_note(&workspace->context->run, json_pack("{sO}", "watch", saved), err) < 0)
 			return -1;
 		json_decref(refresh->saved_sweep_plan);
 		refresh->saved_sweep_plan = json_incref(saved);
 		json_object_clear(refresh->told);
 	}
-	sandbox->plan.sweep = sweep_plan;
-	sandbox->plan.edited_count = later->plan.edited_count;
-	sandbox->plan.git_excludes = later->plan.git_excludes;
+	workspace->plan.sweep = sweep_plan;
+	workspace->plan.edited_count = later->plan.edited_count;
+	workspace->plan.git_excludes = later->plan.git_excludes;
 	later_plan_free(refresh->adopted);
 	refresh->adopted = later;
 	return 0;
@@ -193,7 +193,7 @@ static int adopt(struct refresh *refresh, struct later_plan *later, struct error
 
 int renew_plan(struct refresh *refresh, bool is_idle, struct error *err)
 {
-	const struct plan *first = &refresh->sandbox->plan;
+	const struct plan *first = &refresh->workspace->plan;
 	struct later_plan *later = must_have(calloc(1, sizeof *later));
 	later->plan = (struct plan){ .policy = first->policy,
 				     .state_path = first->state_path,
@@ -202,7 +202,7 @@ int renew_plan(struct refresh *refresh, bool is_idle, struct error *err)
 				     .own_secrets = refresh->own_secrets };
 	int status = plan_make(&later->arena, &later->plan, err);
 	sweep_plan_close(&later->plan.sweep);
-	if (status < 0 || keep_refreshed_shares(refresh->sandbox, later, err) < 0 ||
+	if (status < 0 || keep_refreshed_shares(refresh->workspace, later, err) < 0 ||
 	    keep_password_hidden(later, err) < 0 || apply_plan(refresh, later, is_idle, err) < 0 ||
 	    (is_idle && adopt(refresh, later, err) < 0)) {
 		later_plan_free(later);

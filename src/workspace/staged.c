@@ -1,14 +1,13 @@
-#include "workspace/staged.h"
-
+/* workspace.mode staged: a private copy in the run's folder, whose changes wait for an export. */
 #include <poll.h>
 
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
-#include "sandbox/sandbox.h"
 #include "workspace/apply/apply.h"
 #include "workspace/apply/clashes.h"
 #include "workspace/apply/settle.h"
+#include "workspace/mode.h"
 #include "workspace/scan/held.h"
 #include "workspace/view/copy.h"
 #include "workspace/view/growth.h"
@@ -28,28 +27,22 @@ enum {
 struct staging {
 	struct stage stage; /* without its baseline, which exports rewrite */
 	struct growth growth;
-	int64_t check_at;
 	off_t log_room_ends;
-	bool is_over, has_filled_disk;
+	bool has_filled_disk;
 };
 
-static bool is_cancelled(const void *sandbox)
+static struct share *workspace_share(struct workspace *workspace)
 {
-	return sandbox_is_asked_to_end(sandbox);
-}
-
-static struct share *workspace_share(struct sandbox *sandbox)
-{
-	vec_each(share, &sandbox->view.shares)
-		if (share->source == sandbox->plan.shares.at[0].source)
+	vec_each(share, &workspace->view.shares)
+		if (share->source == workspace->plan.shares.at[0].source)
 			return share;
 	abort();
 }
 
-int staging_plant_seeds(struct arena *arena, const struct run_spec *request, int tree, uid_t owner,
+int staging_plant_seeds(struct arena *arena, const seed_list *seeds, int tree, uid_t owner,
 			gid_t group, struct error *err)
 {
-	vec_each(seed, &request->seeds) {
+	vec_each(seed, seeds) {
 		struct stat st;
 		auto_close int folder =
 			open_destination(arena, tree, path_parent(arena, seed->path));
@@ -71,153 +64,133 @@ int staging_plant_seeds(struct arena *arena, const struct run_spec *request, int
 }
 
 /* The log goes on between the moment that the disk fills and the check that sees it. */
-static void keep_room_for_log(struct sandbox *sandbox)
+static void keep_room_for_log(struct workspace *workspace)
 {
-	off_t size = sandbox->audit.size;
-	if (size + LOG_HEADROOM / 2 < sandbox->staging->log_room_ends)
+	off_t size = workspace->context->audit.size;
+	if (size + LOG_HEADROOM / 2 < workspace->staging->log_room_ends)
 		return;
-	(void)fallocate(sandbox->audit.fd, FALLOC_FL_KEEP_SIZE, size, LOG_HEADROOM);
-	sandbox->staging->log_room_ends = size + LOG_HEADROOM;
+	(void)fallocate(workspace->context->audit.fd, FALLOC_FL_KEEP_SIZE, size, LOG_HEADROOM);
+	workspace->staging->log_room_ends = size + LOG_HEADROOM;
 }
 
-int staging_begin(struct sandbox *sandbox, struct error *err)
+static int begin(struct workspace *workspace, struct error *err)
 {
-	struct arena *arena = sandbox->arena;
-	const struct policy *policy = sandbox->spec->policy;
-	if (policy->workspace.mode != WORKSPACE_STAGED)
-		return 0;
-	struct share *share = workspace_share(sandbox);
-	struct copy_job job = { &sandbox->plan, &sandbox->run, is_cancelled, sandbox, share };
+	struct arena *arena = workspace->context->arena;
+	const struct policy *policy = workspace->context->policy;
+	struct share *share = workspace_share(workspace);
+	struct copy_job job = { &workspace->plan, &workspace->context->run,
+				workspace->options.is_cancelled, workspace->options.user, share };
 	if (copy_workspace(arena, &job, err) < 0) {
 		if (err->code == ENOSPC || err->code == EDQUOT || err->code == EFBIG)
 			error_append(
 				err,
 				"make room in %s (`cordon gc --older-than`), set CORDON_STATE to a "
 				"larger disk, or leave folders out with workspace.hide",
-				sandbox->store->path);
+				workspace->context->store->path);
 		return fail_within(err, "cannot stage %s", share->source);
 	}
-	struct staging *staging = sandbox->staging = arena_alloc(arena, sizeof *staging);
-	int found = stage_open(arena, &sandbox->run, &staging->stage, err);
+	struct staging *staging = workspace->staging = arena_alloc(arena, sizeof *staging);
+	int found = stage_open(arena, &workspace->context->run, &staging->stage, err);
 	if (found <= 0)
 		return found < 0 ? -1 : fail(err, "the staged copy was removed as it was made");
-	if (staging_plant_seeds(arena, sandbox->spec, staging->stage.tree, staging->stage.owner,
-				staging->stage.group, err) < 0)
+	if (staging_plant_seeds(arena, &workspace->options.seeds, staging->stage.tree,
+				staging->stage.owner, staging->stage.group, err) < 0)
 		return -1;
 	share->source = arena_printf(arena, "%s/runs/%s/" STAGE_FOLDER "/" STAGE_TREE,
-				     sandbox->store->path, sandbox->run.id);
+				     workspace->context->store->path, workspace->context->run.id);
 	vec_each(notice, &job.notices) {
 		say("%s", *notice);
-		vec_push(arena, &sandbox->plan.notices, *notice);
+		vec_push(arena, &workspace->plan.notices, *notice);
 	}
 	staging->growth = (struct growth){ staging->stage.tree, share->at,
-					   !sandbox->runtime->traits.is_jail_only };
+					   !workspace->runtime->traits.is_jail_only };
 	growth_begin(&staging->growth, job.bytes, job.entries, policy->limits.disk.value);
 	growth_take_reserve(&staging->growth, staging->stage.dir,
 			    RESERVE + RESERVE_AN_ENTRY * job.entries +
-				    RESERVE_A_CAPTURED_BYTE * sandbox->spec->capture_size);
-	keep_room_for_log(sandbox);
+				    RESERVE_A_CAPTURED_BYTE * workspace->options.capture_size);
+	keep_room_for_log(workspace);
 	return 0;
 }
 
-int staging_folder(const struct sandbox *sandbox)
+static int open_top(const struct workspace *workspace)
 {
-	return sandbox->staging ? sandbox->staging->stage.tree : -1;
+	return fcntl(workspace->staging->stage.tree, F_DUPFD_CLOEXEC, 0);
 }
 
-uint64_t staging_first_size(const struct sandbox *sandbox)
+static uint64_t first_size(const struct workspace *workspace)
 {
-	return sandbox->staging
-		       ? sandbox->staging->growth.allowed - sandbox->spec->policy->limits.disk.value
-		       : 0;
+	return workspace->staging->growth.allowed - workspace->context->policy->limits.disk.value;
 }
 
-bool staging_is_over(const struct sandbox *sandbox)
+static int mark_incomplete(struct workspace *workspace, bool is_incomplete, struct error *err)
 {
-	return sandbox->staging && sandbox->staging->is_over;
+	return stage_mark_incomplete(&workspace->staging->stage, is_incomplete, err);
 }
 
-int staging_mark_incomplete(struct sandbox *sandbox, bool is_incomplete, struct error *err)
+static bool holds_back(const struct workspace *workspace, const char *path)
 {
-	return sandbox->staging
-		       ? stage_mark_incomplete(&sandbox->staging->stage, is_incomplete, err)
-		       : 0;
+	const struct stage *stage = &workspace->staging->stage;
+	return why_held(stage, workspace_of(stage), path);
 }
 
-bool staging_holds(struct sandbox *sandbox, const char *path)
+static bool has_filled_disk(struct workspace *workspace)
 {
-	const struct stage *stage = sandbox->staging ? &sandbox->staging->stage : NULL;
-	return stage && why_held(stage, workspace_of(stage), path);
-}
-
-bool staging_check_disk(struct sandbox *sandbox)
-{
-	struct staging *staging = sandbox->staging;
-	if (!staging || !growth_has_filled_disk(&staging->growth))
+	struct context *context = workspace->context;
+	if (!growth_has_filled_disk(&workspace->staging->growth))
 		return false;
-	staging->is_over = staging->has_filled_disk = true;
-	if (!sandbox->concluded)
-		sandbox->result.limit = "disk";
-	sandbox_conclude(
-		sandbox, OUTCOME_LIMIT,
-		arena_printf(sandbox->arena,
-			     "the disk of %s, which holds the staged copy, is full; export or "
-			     "drop staged changes, or set CORDON_STATE to a larger disk",
-			     sandbox->store->path));
+	workspace->is_over_disk = true;
+	workspace->staging->has_filled_disk = true;
+	result_conclude(
+		context->arena, &context->result,
+		(struct ending){
+			RANK_CAUSE, OUTCOME_LIMIT,
+			arena_printf(
+				context->arena,
+				"the disk of %s, which holds the staged copy, is full; export or "
+				"drop staged changes, or set CORDON_STATE to a larger disk",
+				context->store->path),
+			"disk" });
 	return true;
 }
 
-void staging_release_reserve(struct sandbox *sandbox)
+/* Frees the room that was kept for the records. */
+static void release(struct workspace *workspace)
 {
-	if (!sandbox->staging)
-		return;
-	staging_check_disk(sandbox);
-	growth_release_reserve(sandbox->staging->stage.dir);
+	const struct audit *audit = &workspace->context->audit;
+	has_filled_disk(workspace);
+	growth_release_reserve(workspace->staging->stage.dir);
 	/* This frees what was allocated past its end. */
-	if (ftruncate(sandbox->audit.fd, sandbox->audit.size) == 0)
-		sandbox->staging->log_room_ends = 0;
+	if (ftruncate(audit->fd, audit->size) == 0)
+		workspace->staging->log_room_ends = 0;
 }
 
-int64_t staging_keep_limit(struct sandbox *sandbox, int64_t now)
+static void check_growth(struct workspace *workspace, bool is_forced)
 {
-	struct staging *staging = sandbox->staging;
+	struct growth *growth = &workspace->staging->growth;
+	int64_t now = steady_clock_ms();
 	struct error err;
-	if (!staging || now < staging->check_at)
-		return staging ? staging->check_at : 0;
-	if (!staging_check_disk(sandbox))
-		keep_room_for_log(sandbox);
-	int over = growth_check(&staging->growth, sandbox->boundary.process.pid, now, &err);
-	staging->is_over |= over > 0;
-	if (over > 0)
-		sandbox_hit_limit(sandbox, "disk");
-	if (over < 0)
-		sandbox_conclude(sandbox, OUTCOME_ERROR, err.text);
-	return staging->check_at = now + GROWTH_PERIOD_MS;
-}
-
-void staging_make_due(struct sandbox *sandbox)
-{
-	if (sandbox->staging)
-		sandbox->staging->check_at = sandbox->staging->growth.rest_until = 0;
-}
-
-static void add_notice(struct sandbox *sandbox, const char *notice)
-{
-	if (!notice)
+	if (is_forced)
+		growth->rest_until = 0;
+	else if (now < workspace->check_at)
 		return;
-	vec_push(sandbox->arena, &sandbox->notices, notice);
-	vec_push(sandbox->arena, &sandbox->result.notices, notice);
+	if (!has_filled_disk(workspace))
+		keep_room_for_log(workspace);
+	int over = growth_check(growth, workspace->boundary->process.pid, now, &err);
+	workspace->is_over_disk |= over > 0;
+	if (over > 0)
+		context_hit_limit(workspace->context, "disk");
+	if (over < 0)
+		context_conclude(workspace->context, OUTCOME_ERROR, err.text);
+	workspace->check_at = now + GROWTH_PERIOD_MS;
 }
 
 /* A command can pass the limit and end between two checks. Its own status then gives way. */
-static void overrule_with_limit(struct sandbox *sandbox)
+static void hit_limit_late(struct context *context)
 {
-	enum outcome outcome = sandbox->result.outcome;
-	if (outcome != OUTCOME_OK && outcome != OUTCOME_FAILED && outcome != OUTCOME_SIGNALLED)
+	if (context->result.rank > RANK_STATUS)
 		return;
-	sandbox->concluded = false;
-	sandbox_hit_limit(sandbox, "disk");
-	sandbox_record(sandbox, "limit.hit",
+	context_hit_limit(context, "disk");
+	context_record(context, "limit.hit",
 		       json_pack("{sssb}", "limit", "disk", "ended_run", true));
 }
 
@@ -236,7 +209,7 @@ static int list_changes(const struct comparison *comparison, struct error *err)
 	return 0;
 }
 
-static int export_changes(struct sandbox *sandbox, struct stage *stage,
+static int export_changes(struct workspace *workspace, struct stage *stage,
 			  struct comparison *comparison, struct error *err)
 {
 	struct export_job job = { stage, comparison };
@@ -245,7 +218,7 @@ static int export_changes(struct sandbox *sandbox, struct stage *stage,
 		return -1;
 	if (!job.chosen)
 		return 0;
-	if (!sandbox_record(sandbox, "export", export_describe(&job)))
+	if (!context_record(workspace->context, "export", export_describe(&job)))
 		return fail(err, "nothing was exported, since the audit log cannot be written");
 	if (export_apply(&job, err) < 0) {
 		vec_each(change, &comparison->changes)
@@ -256,12 +229,14 @@ static int export_changes(struct sandbox *sandbox, struct stage *stage,
 	vec_each(change, &comparison->changes)
 		if (change->problem && change->conflict != CONFLICT_IN_REPOSITORY &&
 		    named++ < MOST_NAMED)
-			add_notice(sandbox, arena_printf(sandbox->arena, "%s was not exported: %s",
-							 change->path, change->problem));
+			context_add_notice(workspace->context,
+					   arena_printf(workspace->context->arena,
+							"%s was not exported: %s", change->path,
+							change->problem));
 	string_list lines = { 0 };
-	describe_kept_repositories(sandbox->arena, stage, comparison, &lines);
+	describe_kept_repositories(workspace->context->arena, stage, comparison, &lines);
 	vec_each(line, &lines)
-		add_notice(sandbox, *line);
+		context_add_notice(workspace->context, *line);
 	return job.failed ? fail(err, "%zu of the staged changes could not be exported", job.failed)
 			  : 0;
 }
@@ -276,9 +251,9 @@ static void note_exported(json_t *changes, const struct comparison *comparison)
 				 json_boolean(change->done));
 }
 
-static int dispose(struct sandbox *sandbox, struct stage *stage, struct error *err)
+static int dispose(struct workspace *workspace, struct stage *stage, struct error *err)
 {
-	enum disposal disposal = sandbox->spec->disposal;
+	enum disposal disposal = workspace->options.disposal;
 	struct comparison comparison;
 	struct error unsettled;
 	if (stage_compare(stage, &comparison, err) < 0) {
@@ -287,58 +262,75 @@ static int dispose(struct sandbox *sandbox, struct stage *stage, struct error *e
 		return -1;
 	}
 	hold_unsure(stage, &comparison);
-	json_decref(sandbox->result.changes);
-	sandbox->result.changes = comparison_to_json(&comparison);
-	bool is_over = comparison.bytes > sandbox->staging->growth.allowed;
+	json_decref(workspace->context->result.changes);
+	workspace->context->result.changes = comparison_to_json(&comparison);
+	bool is_over = comparison.bytes > workspace->staging->growth.allowed;
 	if (is_over)
-		overrule_with_limit(sandbox);
+		hit_limit_late(workspace->context);
 	/* A guest may have had more than its copies take up here. */
-	is_over |= (sandbox->boundary.sync.state & GUEST_OVER_DISK) != 0;
+	is_over |= (workspace->boundary->sync.state & GUEST_OVER_DISK) != 0;
 	if (disposal == DISPOSAL_DISCARD)
 		return stage_drop(stage->run, err);
 	int status = 0;
-	if (disposal == DISPOSAL_EXPORT && sandbox->staging->has_filled_disk)
-		add_notice(sandbox,
-			   "nothing was exported, since the full disk may have cut files short");
+	if (disposal == DISPOSAL_EXPORT && workspace->staging->has_filled_disk)
+		context_add_notice(
+			workspace->context,
+			"nothing was exported, since the full disk may have cut files short");
 	else if (disposal == DISPOSAL_EXPORT &&
-		 (is_over || sandbox->result.outcome == OUTCOME_ERROR))
-		add_notice(sandbox,
-			   is_over ? "nothing was exported, since it is over limits.disk"
-				   : "nothing was exported, since the run ended in an error");
-	else if (disposal == DISPOSAL_EXPORT && sandbox->lost_changes)
-		add_notice(sandbox, "nothing was exported, since the changes are incomplete");
+		 (is_over || workspace->context->result.outcome == OUTCOME_ERROR))
+		context_add_notice(
+			workspace->context,
+			is_over ? "nothing was exported, since it is over limits.disk"
+				: "nothing was exported, since the run ended in an error");
+	else if (disposal == DISPOSAL_EXPORT && workspace->lost_changes)
+		context_add_notice(workspace->context,
+				   "nothing was exported, since the changes are incomplete");
 	else if (disposal == DISPOSAL_EXPORT)
-		status = export_changes(sandbox, stage, &comparison, err);
-	if (disposal == DISPOSAL_EXPORT && sandbox->spec->is_gateway)
-		note_exported(sandbox->result.changes, &comparison);
+		status = export_changes(workspace, stage, &comparison, err);
+	if (disposal == DISPOSAL_EXPORT && workspace->options.marks_exported)
+		note_exported(workspace->context->result.changes, &comparison);
 	if (disposal != DISPOSAL_EXPORT)
 		mark_conflicts(stage, &comparison);
-	add_notice(sandbox, describe_waiting(sandbox->arena, sandbox->run.id, &comparison));
+	context_add_notice(workspace->context,
+			   describe_waiting(workspace->context->arena, workspace->context->run.id,
+					    &comparison));
 	/* On a full disk this fails, and costs only space. */
 	if (stage_settle(stage, &comparison, &unsettled) < 0)
-		add_notice(sandbox, arena_strdup(sandbox->arena, unsettled.text));
+		context_add_notice(workspace->context,
+				   arena_strdup(workspace->context->arena, unsettled.text));
 	return status;
 }
 
-int staging_finish(struct sandbox *sandbox, struct error *err)
+static int finish(struct workspace *workspace, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	AUTO(stage_close) struct stage stage = NO_STAGE;
-	if (!sandbox->staging)
-		return 0;
-	if (!sandbox->command_sent && !sandbox->launched)
-		return stage_drop(&sandbox->run, err);
-	int found = stage_take(&arena, &sandbox->run, LOCK_TIMEOUT_MS, &stage, err);
+	if (!workspace->context->may_have_run && workspace->context->phase == PHASE_REFUSING)
+		return stage_drop(&workspace->context->run, err);
+	int found = stage_take(&arena, &workspace->context->run, LOCK_TIMEOUT_MS, &stage, err);
 	if (found < 0)
 		error_append(err, "the changes are kept, and `cordon diff %s` lists them",
-			     sandbox->run.id);
+			     workspace->context->run.id);
 	if (found <= 0)
 		return found < 0 ? -1 : fail(err, "the staged copy was removed during the run");
-	return dispose(sandbox, &stage, err);
+	return dispose(workspace, &stage, err);
 }
 
-void staging_close(struct sandbox *sandbox)
+static void close_stage(struct workspace *workspace)
 {
-	if (sandbox->staging)
-		stage_close(&sandbox->staging->stage);
+	stage_close(&workspace->staging->stage);
 }
+
+const struct workspace_ops staged_mode = {
+	.stores_changes = true,
+	.begin = begin,
+	.open_top = open_top,
+	.first_size = first_size,
+	.check_growth = check_growth,
+	.has_filled_disk = has_filled_disk,
+	.holds_back = holds_back,
+	.mark_incomplete = mark_incomplete,
+	.release = release,
+	.finish = finish,
+	.close = close_stage,
+};

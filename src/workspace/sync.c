@@ -1,146 +1,180 @@
-#include "workspace/sync.h"
-
+/* Keeps the host's copies of a guest's files current. Every wait here is a coroutine's. */
 #include "base/path.h"
 #include "base/text.h"
 #include "rules/evaluation.h"
 #include "runtime/guest.h"
-#include "sandbox/sandbox.h"
+#include "workspace/mode.h"
 
 enum {
 	SILENCE_MS = 120000,
-	LAST_SILENCE_MS = 30000,
-	FRAMES_AT_ONCE = 4096
+	LAST_SILENCE_MS = 30000
 };
 
-static void act_on_state(struct sandbox *sandbox)
+static void act_on_state(struct workspace *workspace)
 {
-	uint64_t state = sandbox->boundary.sync.state;
+	struct context *context = workspace->context;
+	uint64_t state = workspace->boundary->sync.state;
 	if (state & (GUEST_OUT_OF_MEMORY | GUEST_OVER_DISK))
-		sandbox_hit_limit(sandbox, state & GUEST_OUT_OF_MEMORY ? "memory" : "disk");
+		context_hit_limit(context, state & GUEST_OUT_OF_MEMORY ? "memory" : "disk");
+	if (context->phase >= PHASE_ENDING)
+		return;
 	if (state & GUEST_INIT_DIED)
-		sandbox_conclude(sandbox, OUTCOME_ERROR, "cordon-init crashed in the guest");
+		context_conclude(context, OUTCOME_ERROR, "cordon-init crashed in the guest");
 	if (state & GUEST_FOLDER_MOVED)
-		sandbox_conclude(
-			sandbox, OUTCOME_ERROR,
+		context_conclude(
+			context, OUTCOME_ERROR,
 			"a folder above the workspace or a mount was renamed inside, so requests "
 			"can no longer be judged");
 }
 
-/* Clean-up finds out whether a limit was the cause. */
-static void lose_guest(struct sandbox *sandbox, const struct error *err)
+static int handle_frame(void *user, struct frame *frame, struct error *err)
 {
-	if (!sandbox->runtime_error)
-		sandbox->runtime_error = arena_printf(sandbox->arena, "%s failed: %s",
-						      sandbox->spec->policy->runtime, err->text);
+	struct workspace *workspace = user;
+	int status = guest_sync_handle(workspace->context->arena, &workspace->boundary->sync, frame,
+				       err);
+	act_on_state(workspace);
+	return status;
 }
 
-static int check_going_on(void *user, struct error *err)
+/* With a NULL err, the channel has closed, and cordon-bridge is about to say why. */
+static void lose(void *user, const struct error *err)
 {
-	struct sandbox *sandbox = user;
-	int64_t now = steady_clock_ms();
-	staging_keep_limit(sandbox, now);
-	if (now >= sandbox->deadline)
-		sandbox_hit_limit(sandbox, sandbox->deadline_limit);
-	return sandbox->concluded ? fail(err, "the sandbox is ending") : 0;
+	struct workspace *workspace = user;
+	channel_close(&workspace->boundary->sync.channel);
+	workspace->sync.closed_at = steady_clock_ms();
+	workspace->sync.fault = err ? arena_strdup(workspace->context->arena, err->text) : NULL;
+}
+
+void sync_tick(struct workspace *workspace, struct loop *loop)
+{
+	struct sync_state *sync = &workspace->sync;
+	if (sync->closed_at && !sync->fault &&
+	    (sync->cause || loop_is_due(loop, sync->closed_at + CAUSE_TIMEOUT_MS)))
+		sync->fault = sync->cause ? sync->cause : "it has ended";
+	if (sync->fault && workspace->context->phase < PHASE_ENDING)
+		context_lose_runtime(workspace->context, sync->fault);
+	scheduler_resume(&workspace->scheduler);
+}
+
+static int check_wanted(const struct workspace *workspace, struct error *err)
+{
+	if (workspace->sync.fault)
+		return fail(err, "%s", workspace->sync.fault);
+	if (!workspace->sync.is_last)
+		return context_is_over(workspace->context) ? fail(err, "the sandbox is ending") : 0;
+	if (workspace->sync.interrupts > 1)
+		return fail(err, "the wait for them was interrupted");
+	return workspace->is_over_disk ? fail(err, "they are over limits.disk") : 0;
+}
+
+/* Also waits for the answers to earlier requests whose wait was given up. */
+static int ask(struct workspace *workspace, uint32_t type, struct message message,
+	       struct error *err)
+{
+	struct sync *sync = &workspace->boundary->sync;
+	int silence_ms = workspace->sync.is_last ? LAST_SILENCE_MS : SILENCE_MS;
+	if (check_wanted(workspace, err) < 0)
+		return -1;
+	channel_post_message(&sync->channel, type, 0, message, -1);
+	for (int64_t asked_at = guest_sync_expect(sync); sync->unanswered;) {
+		if (guest_sync_check_time(sync, asked_at, silence_ms, err) < 0)
+			lose(workspace, err);
+		if (check_wanted(workspace, err) < 0)
+			return -1;
+		coroutine_yield(&workspace->scheduler);
+	}
+	return 0;
 }
 
 /*
  * The mark is stored first, since the supervisor too may die half-way. It stays while a process
  * runs, which can rename a file again before it is sent.
  */
-static int pull(struct sandbox *sandbox, struct message message, const struct sync_wait *timeout,
-		struct error *err)
+static int pull(struct workspace *workspace, struct message message, struct error *err)
 {
-	bool is_settled = message.number[0] || gateway_is_idle(&sandbox->gateway);
-	if (staging_mark_incomplete(sandbox, true, err) < 0 ||
-	    guest_sync_ask(sandbox->arena, &sandbox->boundary, SYNC_PULL, message, timeout, err) <
-		    0)
+	const struct workspace_ops *mode = workspace->mode;
+	struct sync_state *sync = &workspace->sync;
+	bool is_idle = sync->is_last || !workspace->context->processes;
+	sync->pulled_in = workspace->scheduler.serial;
+	if (check_wanted(workspace, err) < 0 && !sync->is_last)
 		return -1;
-	return is_settled ? staging_mark_incomplete(sandbox, false, err) : 0;
+	if ((mode->mark_incomplete && mode->mark_incomplete(workspace, true, err) < 0) ||
+	    ask(workspace, SYNC_PULL, message, err) < 0 ||
+	    (mode->mark_incomplete && is_idle && mode->mark_incomplete(workspace, false, err) < 0))
+		return -1;
+	sync->is_settled = is_idle;
+	return 0;
 }
 
-static void ask(struct sandbox *sandbox, uint32_t type, struct message message)
+/* A failure ends the run. */
+static bool request(struct workspace *workspace, uint32_t type, struct message message)
 {
-	struct sync_wait timeout = { SILENCE_MS, check_going_on, sandbox };
 	struct error err;
-	if (!sandbox->boundary.needs_sync || !sandbox->command_sent || sandbox->concluded)
-		return;
-	int status = type == SYNC_PULL ? pull(sandbox, message, &timeout, &err)
-				       : guest_sync_ask(sandbox->arena, &sandbox->boundary, type,
-							message, &timeout, &err);
-	if (status < 0 && !sandbox->concluded)
-		lose_guest(sandbox, &err);
-	act_on_state(sandbox);
+	if (!workspace->context->may_have_run ||
+	    (type == SYNC_PULL ? pull(workspace, message, &err)
+			       : ask(workspace, type, message, &err)) == 0)
+		return true;
+	if (!context_is_over(workspace->context))
+		context_lose_runtime(workspace->context, err.text);
+	return false;
 }
 
-void workspace_sync_pull(struct sandbox *sandbox)
+bool sync_pull(struct workspace *workspace)
 {
-	ask(sandbox, SYNC_PULL, (struct message){ 0 });
-	sandbox->is_sync_fresh = true;
+	return request(workspace, SYNC_PULL, (struct message){ 0 });
 }
 
-/* Without a process there is no mapping, so a large program need not come back at each use. */
-static void pull_with_file(struct sandbox *sandbox, const char *path)
+/* For struct inside: makes one path in the jail's view what it is in the guest now. */
+static void sync_path(void *user, const char *path, bool with_content)
 {
-	uint64_t most = gateway_is_idle(&sandbox->gateway) ? MIB : MAX_SCRIPT_BYTES;
-	ask(sandbox, SYNC_PULL, (struct message){ { false, most }, path });
-	sandbox->is_sync_fresh = true;
-}
-
-void workspace_sync_path(void *user, const char *path, bool with_content)
-{
-	struct sandbox *sandbox = user;
-	bool is_copied = false, leads_to_share = false;
-	vec_each(share, &sandbox->view.shares) {
+	struct workspace *workspace = user;
+	bool is_copied = false, leads_to_share = false, is_top = false;
+	vec_each(share, &workspace->view.shares) {
 		is_copied |= path_within(share->at, path) != NULL;
 		leads_to_share |= path_within(path, share->at) != NULL;
 	}
-	if (is_copied && with_content)
-		pull_with_file(sandbox, path);
-	else if (!sandbox->is_sync_fresh && (is_copied || leads_to_share))
-		workspace_sync_pull(sandbox);
-	bool is_top = false;
 	array_each(folder, scratch_folders)
 		is_top |= text_equal(path, *folder);
+	bool is_fresh = workspace->sync.is_settled ||
+			workspace->sync.pulled_in == workspace->scheduler.serial;
+	/* Without a process there is no mapping, so a large program need not come back each time.
+	 */
+	uint64_t most = workspace->context->processes ? MAX_SCRIPT_BYTES : MIB;
+	if (is_copied && with_content)
+		request(workspace, SYNC_PULL, (struct message){ { false, most }, path });
+	else if (!is_fresh && (is_copied || leads_to_share))
+		sync_pull(workspace);
 	if (!is_copied && !leads_to_share && !is_top && strlen(path) < SYNC_LONGEST_PATH)
-		ask(sandbox, SYNC_LOOK,
-		    (struct message){ { with_content ? MAX_SCRIPT_BYTES : 0 }, path });
+		request(workspace, SYNC_LOOK,
+			(struct message){ { with_content ? MAX_SCRIPT_BYTES : 0 }, path });
 }
 
-void workspace_sync_read(struct sandbox *sandbox)
+static void pull_last(void *user)
 {
+	struct workspace *workspace = user;
+	struct context *context = workspace->context;
 	struct error err;
-	if (sandbox->boundary.sync.channel.fd >= 0 &&
-	    guest_sync_read(sandbox->arena, &sandbox->boundary, &err) < 0)
-		lose_guest(sandbox, &err);
-	act_on_state(sandbox);
+	workspace->sync.is_last = true;
+	if (pull(workspace, (struct message){ { true } }, &err) == 0)
+		return;
+	context_lose_runtime(context, err.text);
+	workspace->lost_changes =
+		arena_printf(context->arena,
+			     "the last changes did not all come back from the guest: %s", err.text);
 }
 
-/* Nothing more is acted on, but the tunnel must not stall on what nobody reads. */
-static int check_at_the_end(void *user, struct error *err)
+void sync_pull_last(struct workspace *workspace)
 {
-	struct sandbox *sandbox = user;
-	struct frame frame;
-	for (int count = 0; count < FRAMES_AT_ONCE && channel_receive(&sandbox->boundary.channel,
-								      &frame, err) == CHANNEL_FRAME;
-	     count++)
-		frame_close(&frame);
-	staging_keep_limit(sandbox, steady_clock_ms());
-	return staging_is_over(sandbox) ? fail(err, "they are over limits.disk") : 0;
+	struct coroutine *coroutine = arena_alloc(workspace->context->arena, sizeof *coroutine);
+	*coroutine = (struct coroutine){ .work = pull_last, .user = workspace };
+	coroutine_start(&workspace->scheduler, coroutine);
 }
 
-const char *workspace_sync_finish(struct sandbox *sandbox)
+int sync_attach(struct workspace *workspace, struct error *err)
 {
-	struct sync_wait timeout = { LAST_SILENCE_MS, check_at_the_end, sandbox };
-	struct error err;
-	if (!sandbox->boundary.needs_sync || !sandbox->launched || !sandbox->command_sent)
-		return NULL;
-	int status = pull(sandbox, (struct message){ { true } }, &timeout, &err);
-	sandbox->boundary.sync.state &= ~(uint64_t)(GUEST_INIT_DIED | GUEST_FOLDER_MOVED);
-	act_on_state(sandbox);
-	if (status == 0)
-		return NULL;
-	lose_guest(sandbox, &err);
-	return arena_printf(sandbox->arena,
-			    "the last changes did not all come back from the guest: %s", err.text);
+	workspace->sync.reader = (struct reader){ &workspace->boundary->sync.channel, handle_frame,
+						  lose, workspace };
+	workspace->inside.refresh = sync_path;
+	workspace->inside.user = workspace;
+	return scheduler_open(&workspace->scheduler, err);
 }

@@ -3,8 +3,8 @@
 #include <sys/socket.h>
 
 #include "credentials/description.h"
+#include "net/network.h"
 #include "policy/decide.h"
-#include "sandbox/sandbox.h"
 #include "scratch.h"
 #include "wire/broker.h"
 
@@ -27,7 +27,7 @@ static const char *const settings[] = {
 };
 
 /* A part is who sends it, a type and a stream, each as one character, and then the payload. */
-static void send_frame(struct channel *ends, struct sandbox *sandbox, struct slice part)
+static void send_frame(struct channel *ends, struct network *network, struct slice part)
 {
 	auto_arena struct arena arena = { 0 };
 	struct message message = { 0 };
@@ -40,27 +40,28 @@ static void send_frame(struct channel *ends, struct sandbox *sandbox, struct sli
 	if (from == 'b') {
 		channel_post(&ends[1], &frame);
 		channel_flush(&ends[1], &err);
-		broker_serve(sandbox);
+		reader_serve(&network->broker.link.reader);
 		return;
 	}
 	for (size_t i = 0; i < 3 && slice_take_u8(&part, &number); i++)
 		message.number[i] = number == 'p' ? 443 : (uint64_t)(number - '0');
 	message.text = next_text(&arena, &part);
 	if (from == 'i') {
-		network_handle_init(sandbox, &frame, &message, &err);
+		network_handle(network, &frame, &message, &err);
 	} else if (from == 'y') {
-		json_auto_t *waiting = approvals_to_json(&sandbox->gateway.approvals);
-		approvals_answer(sandbox, json_get_text(json_array_get(waiting, 0), "id"),
-				 type == '0', "command", NULL);
+		json_auto_t *waiting = approvals_to_json(&network->admission->approvals);
+		approvals_answer(&network->admission->approvals,
+				 json_get_text(json_array_get(waiting, 0), "id"), type == '0',
+				 "command", NULL);
 	} else {
 		channel_post_message(&ends[0], frame.type, frame.stream, message, -1);
 		channel_flush(&ends[0], &err);
-		egress_serve(sandbox);
+		reader_serve(&network->egress.link.reader);
 	}
 }
 
 /* Whatever it is told, it names no denied or private address, and dials nothing off the record. */
-static void check_orders(struct channel *egress, const struct sandbox *sandbox)
+static void check_orders(struct channel *egress, const struct context *context)
 {
 	auto_arena struct arena arena = { 0 };
 	struct frame frame;
@@ -70,7 +71,7 @@ static void check_orders(struct channel *egress, const struct sandbox *sandbox)
 		require(message_decode(frame.payload, &message));
 		if (frame.type != EGRESS_DIAL)
 			continue;
-		require(sandbox->audit.lines > 0);
+		require(context->audit.lines > 0);
 		char *rest = arena_strdup(&arena, message.text);
 		for (const char *address; (address = strsep(&rest, " "));)
 			require(!text_equal(address, "192.0.2.9") && !text_starts(address, "10.") &&
@@ -117,54 +118,42 @@ static void connect_ends(struct channel *left, struct channel *right)
 static void check_helpers(struct slice input)
 {
 	static struct policy place;
-	static struct connection *slots;
 	auto_arena struct arena arena = { 0 };
-	struct run_spec request = { fixed_policy(&place, settings),
-				    &(struct redactor){ .known.len = 0 } };
-	struct sandbox sandbox = { &arena,
-				   &request,
-				   .run = scratch_run(),
-				   .boundary = NO_BOUNDARY,
-				   .network = NO_NETWORK,
-				   .broker = NO_BROKERING,
-				   .gateway = NO_GATEWAY };
-	struct channel ends[2];
+	struct context context = { &arena, fixed_policy(&place, settings),
+				   &(struct redactor){ .known.len = 0 }, .run = scratch_run(),
+				   .phase = PHASE_RUNNING };
+	struct admission admission;
+	struct network network;
+	struct channel init = NO_CHANNEL, ends[2];
+	string_list hints = { 0 };
 	struct audit_check check;
 	struct error err;
 	char **own = environ;
 	environ = variables;
-	request.credentials = find_as_renewable(&place);
-	sandbox.broker.delivery = (struct delivery){ .arena = &arena,
-						     .policy = request.policy,
-						     .credentials = &request.credentials,
-						     .redactor = request.redactor,
-						     .channel = &sandbox.broker.channel,
-						     .exchange_lock = -1 };
-	require(audit_open(&sandbox.audit, &sandbox.run, request.redactor, &err) == 0);
-	slots = slots ? slots : must_have(calloc(EGRESS_MAX_CONNECTIONS, sizeof *slots));
-	sandbox.network.slots = slots;
-	sandbox.broker.calls = arena_alloc(&arena, BROKER_MAX_CALLS * sizeof(void *));
-	connect_ends(&ends[0], &sandbox.network.egress);
-	connect_ends(&ends[1], &sandbox.broker.channel);
-	for (int count = 0; input.len && count < 100 && !sandbox.concluded; count++) {
-		send_frame(ends, &sandbox, next_part(&input));
-		check_orders(&ends[0], &sandbox);
+	credential_list credentials = find_as_renewable(&place);
+	admission_init(&admission, &context, &(struct inside){ .root = -1 }, NULL);
+	network_init(&network, &admission, &init, &credentials, &hints);
+	network.egress.was_started = true;
+	require(audit_open(&context.audit, &context.run, context.redactor, &err) == 0);
+	connect_ends(&ends[0], &network.egress.link.channel);
+	connect_ends(&ends[1], &network.broker.link.channel);
+	for (int count = 0;
+	     input.len && count < 100 && !context_is_concluded(&context) && !network.broker.failure;
+	     count++) {
+		send_frame(ends, &network, next_part(&input));
+		check_orders(&ends[0], &context);
 		check_renewals(&ends[1]);
 	}
 	environ = own;
-	require(sandbox.broker.turns <= 3);
-	approvals_close(&sandbox);
-	broker_finish(&sandbox);
-	network_record_totals(&sandbox);
-	require(!sandbox.broker.turns_under_way);
-	require(audit_verify(&sandbox.run, NULL, &check, &err) == 0);
-	memset(slots, 0, sandbox.network.ids_used * sizeof *slots);
+	require(network.broker.calls.budget.turns <= 3);
+	admission_close(&admission);
+	network_finish(&network);
+	require(!network.broker.calls.budget.turns_under_way);
+	require(audit_verify(&context.run, NULL, &check, &err) == 0);
 	array_each(end, ends)
 		channel_close(end);
-	channel_close(&sandbox.network.egress);
-	channel_close(&sandbox.boundary.channel);
-	json_decref(sandbox.gateway.denied);
-	audit_close(&sandbox.audit);
+	channel_close(&init);
+	audit_close(&context.audit);
 }
 
 const struct target helpers_target = {

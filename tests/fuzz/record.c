@@ -5,7 +5,6 @@
 #include "programs/review/review.h"
 #include "record/audit.h"
 #include "record/capture.h"
-#include "sandbox/sandbox.h"
 #include "scratch.h"
 
 #define KNOWN "made-up-9Zq7"
@@ -99,20 +98,22 @@ static void check_transcript_writer(struct arena *arena, struct slice input)
 	auto_buf struct buf stored = { 0 };
 	struct redactor redactor = { 0 };
 	struct policy policy = { .agent.is_ruled = true };
-	struct run_spec request = { &policy, &redactor, .observer = &writer.observer };
-	struct sandbox sandbox = { arena, &request, .run = scratch_run() };
+	struct context context = { arena, &policy, &redactor, .run = scratch_run() };
+	struct alerts alerts = { &context };
 	struct cutter cutter = cutter_of(input);
 	struct error err;
 	transcript_writer_init(&writer, true);
+	writer.observer.context = &context;
+	writer.observer.alerts = &alerts;
 	vec_push(arena, &redactor.known, KNOWN);
-	require(audit_open(&sandbox.audit, &sandbox.run, &redactor, &err) == 0);
+	require(audit_open(&context.audit, &context.run, &redactor, &err) == 0);
 	for (struct slice piece; cutter_next(&cutter, &piece);)
-		writer.observer.handle(&sandbox, STDOUT_FILENO, piece);
-	writer.observer.end(&sandbox);
-	audit_close(&sandbox.audit);
+		writer.observer.handle(&writer.observer, STDOUT_FILENO, piece);
+	writer.observer.end(&writer.observer);
+	audit_close(&context.audit);
 	/* No model was called, so nothing that it prints makes the run ok. */
-	require(sandbox.concluded && sandbox.result.outcome != OUTCOME_OK);
-	read_file(sandbox.run.dir, TRANSCRIPT_FILE, SIZE_MAX / 2, &stored);
+	require(context_is_concluded(&context) && context.result.outcome != OUTCOME_OK);
+	read_file(context.run.dir, TRANSCRIPT_FILE, SIZE_MAX / 2, &stored);
 	require_printable(slice_of(&stored));
 	require(!strstr(buf_text(&stored), KNOWN));
 }

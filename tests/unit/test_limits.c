@@ -1,6 +1,8 @@
 /* Limits that are too large or too long to reach from outside. */
+#include <fcntl.h>
+
 #include "base/tool.h"
-#include "sandbox/sandbox.h"
+#include "record/context.h"
 #include "unit.h"
 
 static void run_script(const char *script, int64_t timeout_ms, struct error *err)
@@ -32,14 +34,14 @@ static void a_log_that_is_too_large_ends_the_run_and_takes_its_last_lines(void *
 {
 	auto_arena struct arena arena = { 0 };
 	struct redactor redactor = { 0 };
-	struct sandbox sandbox = { &arena, .audit = { open("/dev/null", O_WRONLY | O_CLOEXEC), "a",
+	struct context context = { &arena, .audit = { open("/dev/null", O_WRONLY | O_CLOEXEC), "a",
 						      &redactor, .size = LARGEST_AUDIT_LOG } };
-	assert_true(sandbox_record(&sandbox, "a", json_object()));
-	assert_false(sandbox.concluded);
-	assert_true(sandbox_record(&sandbox, "b", json_object()));
-	assert_int_equal(sandbox.result.outcome, OUTCOME_ERROR);
-	assert_contains(sandbox.result.reason, "over 4GiB");
-	audit_close(&sandbox.audit);
+	assert_true(context_record(&context, "a", json_object()));
+	assert_false(context_is_concluded(&context));
+	assert_true(context_record(&context, "b", json_object()));
+	assert_int_equal(context.result.outcome, OUTCOME_ERROR);
+	assert_contains(context.result.reason, "over 4GiB");
+	audit_close(&context.audit);
 }
 
 UNIT_GROUP(limits)

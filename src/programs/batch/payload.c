@@ -7,7 +7,6 @@
 #include "programs/batch/cluster.h"
 #include "rules/evaluate.h"
 #include "wire/bundle.h"
-#include "workspace/staged.h"
 #include "workspace/view/copy.h"
 #include "workspace/view/stage.h"
 
@@ -194,7 +193,8 @@ static int pack_workspace(struct arena *arena, const struct batch *batch,
 					batch->store.path, run->id);
 	if (make_copy(arena, batch, request->policy, run, err) < 0 ||
 	    stage_open(arena, run, &stage, err) < 0 ||
-	    staging_plant_seeds(arena, request, stage.tree, stage.owner, stage.group, err) < 0)
+	    staging_plant_seeds(arena, &request->seeds, stage.tree, stage.owner, stage.group, err) <
+		    0)
 		return -1;
 	/* A file that cannot grow bounds the bundle. */
 	auto_close int file = memfd_create("workspace", MFD_CLOEXEC | MFD_ALLOW_SEALING);

@@ -307,3 +307,25 @@ int sweep(struct arena *arena, struct sweep_plan *sweep_plan, const struct run *
 	survey_free(&sweeper.survey);
 	return sweeper.failed ? -1 : 0;
 }
+
+enum {
+	MOST_NAMED = 10
+};
+
+void describe_sweep(struct arena *arena, const char *run_id, const struct sweep_report *report,
+		    string_list *lines)
+{
+	auto_buf struct buf names = { 0 };
+	for (size_t i = 0; i < report->held.len && i < MOST_NAMED; i++)
+		buf_printf(&names, "%s%.300s", i ? ", " : "", report->held.at[i]);
+	if (report->held.len > MOST_NAMED)
+		buf_printf(&names, " and %zu more", report->held.len - MOST_NAMED);
+	if (report->held.len)
+		vec_push(arena, lines,
+			 arena_printf(arena,
+				      "held back new files that the host could execute: %s; "
+				      "`cordon export %s --held` gives them back",
+				      names.data, run_id));
+	vec_each(notice, &report->notices)
+		vec_push(arena, lines, *notice);
+}

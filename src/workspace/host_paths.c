@@ -1,8 +1,4 @@
-#include "workspace/host_program.h"
-
-#include <signal.h>
-#include <spawn.h>
-#include <sys/mman.h>
+#include "workspace/host_paths.h"
 
 #include "base/path.h"
 #include "base/text.h"
@@ -111,41 +107,4 @@ int host_program_prepare(struct arena *arena, const struct plan *plan, const cha
 		if (!text_starts(*variable, "PATH="))
 			vec_push(arena, &host->env, *variable);
 	return 0;
-}
-
-static int spawn(const struct host_program *host, int input, pid_t *pid)
-{
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	sigset_t none, all;
-	sigemptyset(&none);
-	sigfillset(&all);
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-	posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-	posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-	posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-	posix_spawn_file_actions_addchdir_np(&actions, host->folder);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setsigdefault(&attributes, &all);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK |
-						      POSIX_SPAWN_SETSIGDEF);
-	int status = posix_spawn(pid, host->program, &actions, &attributes, (char **)host->argv.at,
-				 (char **)host->env.at);
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	return status ? -1 : 0;
-}
-
-pid_t host_program_start(const struct host_program *host, const json_t *input)
-{
-	auto_buf struct buf line = { 0 };
-	pid_t pid;
-	json_add_line(&line, input);
-	auto_close int fd = memfd_create("input", MFD_CLOEXEC);
-	if (fd < 0 || pwrite(fd, line.data, line.len, 0) != (ssize_t)line.len ||
-	    spawn(host, fd, &pid) < 0)
-		return -1;
-	return pid;
 }

@@ -1,16 +1,16 @@
 /* Requests may name the workspace and the scratch space, and nothing else that shows inside. */
 #include "base/path.h"
 #include "base/text.h"
-#include "control/request.h"
+#include "workspace/workspace.h"
 
 /*
  * A share below /tmp has its way there made in the scratch space. That way, and what lies beside
  * it, stand for the host's folders of the same names, and are not offered as scratch.
  */
-static bool leads_to_share(struct arena *arena, const struct sandbox *sandbox, const char *scratch,
-			   const char *path)
+static bool leads_to_share(struct arena *arena, const struct workspace *workspace,
+			   const char *scratch, const char *path)
 {
-	vec_each(share, &sandbox->view.shares) {
+	vec_each(share, &workspace->view.shares) {
 		const char *below = path_within(scratch, share->at);
 		if (below && *below &&
 		    path_within(path_join(arena, scratch,
@@ -21,12 +21,13 @@ static bool leads_to_share(struct arena *arena, const struct sandbox *sandbox, c
 	return false;
 }
 
-bool is_in_scope(struct arena *arena, const struct sandbox *sandbox, const char *path)
+bool workspace_has_in_scope(const struct workspace *workspace, struct arena *arena,
+			    const char *path)
 {
-	if (path_within(sandbox->spec->policy->workspace.at, path))
+	if (path_within(workspace->context->policy->workspace.at, path))
 		return true;
 	array_each(folder, scratch_folders)
 		if (path_within(*folder, path))
-			return !leads_to_share(arena, sandbox, *folder, path);
+			return !leads_to_share(arena, workspace, *folder, path);
 	return false;
 }

@@ -1,0 +1,119 @@
+#include "base/text.h"
+#include "control/request.h"
+#include "rules/evaluate.h"
+#include "workspace/environment.h"
+
+static const char *const operation_names[OPERATION_COUNT] = { "exec", "read",     "write",
+							      "list", "copy-out", "copy-in" };
+
+static struct decision decide_alone(struct arena *arena, struct required_capability required)
+{
+	struct decision decision = { 0 };
+	decision_add(arena, &decision, required);
+	return decision;
+}
+
+static struct decision evaluate_file_operation(struct request *request, const char *place)
+{
+	const struct gateway *gateway = request->gateway;
+	struct arena *arena = &request->arena;
+	uint32_t operation = request->order.kind;
+	vec_push(arena, &request->step.spawn.argv, place);
+	if (request_words(request)->len > 1)
+		vec_push(arena, &request->step.spawn.argv, request_words(request)->at[1]);
+	if (operation == OPERATION_READ || operation == OPERATION_PACK)
+		return evaluate_read(arena, gateway->context->policy, &gateway->workspace->inside,
+				     place);
+	if (operation == OPERATION_LIST || !gateway->asks_writes)
+		return (struct decision){ VERDICT_ALLOW, .why = "" };
+	return decide_alone(arena, (struct required_capability){
+					   "write", place, .verdict = VERDICT_ASK,
+					   .why = "in set-up, writing a file needs approval too" });
+}
+
+static struct decision evaluate_step_command(struct request *request, const char *place)
+{
+	const struct gateway *gateway = request->gateway;
+	struct arena *arena = &request->arena;
+	struct spawn *spawn = &request->step.spawn;
+	spawn->argv = *request_words(request);
+	vec_each(variable, gateway->env)
+		vec_push(arena, &spawn->env, *variable);
+	environment_put(arena, &spawn->env, arena_printf(arena, "PWD=%s", place));
+	vec_each(variable, &request->order.env)
+		environment_put(arena, &spawn->env, *variable);
+	struct decision decision =
+		evaluate_command(arena, gateway->context->policy, &gateway->workspace->inside,
+				 &(struct command_line){ .argv = spawn->argv,
+							 .cwd = place,
+							 .env = spawn->env,
+							 .added_env = request->order.env,
+							 .is_gateway = true });
+	spawn->program = decision.program;
+	return decision;
+}
+
+/* Also fills in the step's place and spawn, from the sandbox's files as they are now. */
+struct decision step_evaluate(void *user)
+{
+	struct request *request = user;
+	struct arena *arena = &request->arena;
+	const struct workspace *workspace = request->gateway->workspace;
+	const char *top = request->gateway->context->policy->workspace.at;
+	const char *named =
+		request_is_command(request) ? request->order.cwd : request_words(request)->at[0];
+	if (text_equal(named, "~") || text_starts(named, "~/"))
+		named = arena_printf(arena, SANDBOX_HOME "%s", named + 1);
+	const char *place = *named ? inside_resolve(arena, &workspace->inside, top, named) : top;
+	request->step.action.place = place;
+	request->step.spawn = (struct spawn){ .operation = request->order.kind, .cwd = place };
+	if (place && workspace_has_in_scope(workspace, arena, place))
+		return request_is_command(request) ? evaluate_step_command(request, place)
+						   : evaluate_file_operation(request, place);
+	const char *why =
+		place ? arena_printf(arena, "%s is outside the workspace and the scratch space",
+				     place)
+		      : arena_printf(arena, "%s cannot be followed to its end", named);
+	return decide_alone(arena,
+			    (struct required_capability){ "path", place ? place : named,
+							  .verdict = VERDICT_DENY, .why = why });
+}
+
+json_t *step_question(void *user)
+{
+	const struct request *request = user;
+	const char *place = request->step.action.place;
+	json_t *details =
+		request_is_command(request)
+			? approval_details(request_words(request), place, &request->order.env)
+			: json_pack("{ssso}", "operation", operation_names[request->order.kind],
+				    "path", json_text(place));
+	json_put(details, "stdin", json_boolean(request->order.has_input));
+	json_put(details, "request", json_integer(request->number));
+	return details;
+}
+
+json_t *step_describe(const struct request *request)
+{
+	const struct action *action = &request->step.action;
+	const string_list *words = request_words(request);
+	json_t *fields = json_pack("{sI}", "request", request->number);
+	if (request_is_command(request)) {
+		json_t *names = json_array();
+		vec_each(variable, &request->order.env) {
+			auto_free char *name =
+				must_have(strndup(*variable, strcspn(*variable, "=")));
+			json_push(names, json_text(name));
+		}
+		json_put(fields, "step", json_integer((json_int_t)request->step_index + 1));
+		json_put(fields, "argv", json_texts(words->at, words->len));
+		json_put(fields, "program", json_text(action->decision.program));
+		json_put(fields, "cwd", json_text(action->place));
+		json_put(fields, "env", names);
+	} else {
+		json_put(fields, "operation", json_text(operation_names[request->order.kind]));
+		json_put(fields, "path", json_text(action->place ? action->place : words->at[0]));
+	}
+	json_put(fields, "caller", json_integer(request->who.pid));
+	return fields;
+}

@@ -1,0 +1,245 @@
+#include <limits.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "workspace/refresh.h"
+
+enum {
+	BUSY_PERIOD_MS = 100
+};
+
+static int open_host_folder(const struct workspace *workspace)
+{
+	return open(workspace->plan.sweep.rules.roots.at[0].path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+static int open_in_sandbox(const struct workspace *workspace)
+{
+	return open_beneath(workspace->inside.root, workspace->plan.policy->workspace.at + 1,
+			    O_PATH | O_DIRECTORY);
+}
+
+static const struct workspace_ops *const modes[] = {
+	[WORKSPACE_DIRECT] =
+		&(const struct workspace_ops){ .is_shared = true, .open_top = open_host_folder },
+	[WORKSPACE_STAGED] = &staged_mode,
+	[WORKSPACE_EMPTY] =
+		&(const struct workspace_ops){ .is_scratch = true, .open_top = open_in_sandbox },
+};
+
+void workspace_init(struct workspace *workspace, struct context *context, struct boundary *boundary,
+		    const struct workspace_options *options)
+{
+	*workspace = (struct workspace){
+		.context = context,
+		.mode = modes[context->policy->workspace.mode],
+		.options = *options,
+		.plan = { .policy = context->policy, .state_path = context->store->path },
+		.boundary = boundary,
+		.inside = { .shares = &workspace->view.shares, .root = -1 },
+	};
+	if (options->capture_size && workspace->mode->is_shared)
+		workspace->plan.changes = &workspace->changes;
+}
+
+int workspace_begin(struct workspace *workspace, struct error *err)
+{
+	if (workspace->mode->begin && workspace->mode->begin(workspace, err) < 0)
+		return -1;
+	return live_note(&workspace->context->run,
+			 json_pack("{so}", "watch", sweep_plan_to_json(&workspace->plan.sweep)),
+			 err);
+}
+
+int workspace_attach(struct workspace *workspace, bool takes_requests, struct error *err)
+{
+	if (workspace->boundary->needs_sync && sync_attach(workspace, err) < 0)
+		return -1;
+	return takes_requests ? refresh_begin(workspace, err) : 0;
+}
+
+int workspace_prepare(struct workspace *workspace, const struct refresh_report *report,
+		      struct error *err)
+{
+	workspace->sync.is_settled = false;
+	return refresh_before(workspace->refresh, !workspace->context->processes, report, err);
+}
+
+static int take_in_changes(struct workspace *workspace, bool is_idle,
+			   const struct refresh_report *report, struct error *err)
+{
+	int status = refresh_after(workspace->refresh, is_idle, report, err);
+	if (!report)
+		return status;
+	json_auto_t *changes = refresh_take_changes(workspace->refresh);
+	tally_add(&workspace->untold, changes);
+	if (!workspace->mode->stores_changes)
+		tally_add(&workspace->all_changes, changes);
+	return status;
+}
+
+static void pull_for_update(void *user)
+{
+	struct workspace_update *update = user;
+	struct workspace *workspace = update->workspace;
+	workspace->context->processes -= update->ended;
+	update->is_whole = !workspace->boundary->needs_sync || sync_pull(workspace);
+}
+
+static void end_update(void *user)
+{
+	struct workspace_update *update = user;
+	struct workspace *workspace = update->workspace;
+	bool is_idle = !workspace->context->processes;
+	struct error err;
+	if (take_in_changes(workspace, is_idle && update->is_whole, update->report, &err) < 0)
+		context_conclude(workspace->context, OUTCOME_ERROR, err.text);
+	if (!update->is_whole)
+		tally_add(&workspace->untold, NULL);
+	/* An idle sandbox is not polled, so what was written since the last check counts now. */
+	if (workspace->mode->check_growth)
+		workspace->mode->check_growth(workspace, is_idle);
+	if (update->done)
+		update->done(update->user);
+}
+
+void workspace_update(struct workspace *workspace, struct workspace_update *update)
+{
+	update->workspace = workspace;
+	update->coroutine =
+		(struct coroutine){ .work = pull_for_update, .done = end_update, .user = update };
+	coroutine_start(&workspace->scheduler, &update->coroutine);
+}
+
+/* Whether anything can be writing to a copy. */
+static bool is_polled(const struct workspace *workspace)
+{
+	const struct context *context = workspace->context;
+	return workspace->mode->check_growth &&
+	       (workspace_is_busy(workspace) ||
+		(context->processes && context->phase < PHASE_ENDING));
+}
+
+void workspace_tick(struct workspace *workspace, struct loop *loop)
+{
+	struct context *context = workspace->context;
+	struct error ignored;
+	if (is_polled(workspace))
+		workspace->mode->check_growth(workspace, false);
+	sync_tick(workspace, loop);
+	/* For `cordon stop`, which then says why it waits. */
+	if (workspace_is_busy(workspace) && context->phase >= PHASE_STOPPING &&
+	    !workspace->sync.is_announced) {
+		workspace->sync.is_announced = true;
+		live_note(&context->run, json_pack("{sb}", "syncing", true), &ignored);
+	}
+}
+
+void workspace_watch(struct workspace *workspace, struct loop *loop)
+{
+	if (workspace->sync.reader.channel)
+		reader_watch(&workspace->sync.reader, loop, true);
+	if (workspace_is_busy(workspace))
+		loop_wake_in(loop, BUSY_PERIOD_MS);
+	if (is_polled(workspace))
+		loop_wake_at(loop, workspace->check_at);
+}
+
+void workspace_fetch_last(struct workspace *workspace)
+{
+	if (workspace->boundary->needs_sync && workspace->context->may_have_run &&
+	    workspace->context->phase == PHASE_ENDING)
+		sync_pull_last(workspace);
+}
+
+void workspace_give_up(struct workspace *workspace)
+{
+	workspace->sync.interrupts = UINT_MAX;
+	scheduler_resume(&workspace->scheduler);
+}
+
+void workspace_release(struct workspace *workspace)
+{
+	if (workspace->staging && workspace->mode->release)
+		workspace->mode->release(workspace);
+}
+
+int workspace_sweep(struct workspace *workspace, struct error *err)
+{
+	struct context *context = workspace->context;
+	struct arena *arena = context->arena;
+	struct result *result = &context->result;
+	struct plan *plan = &workspace->plan;
+	struct sweep_report report = { 0 };
+	bool was_launched = context->phase == PHASE_ENDING;
+	/* A process that was killed at the end may have changed more than the trackers have seen.
+	 */
+	if (was_launched && workspace->refresh && !workspace->mode->stores_changes &&
+	    !context->processes) {
+		take_in_changes(workspace, true, &(struct refresh_report){ arena }, err);
+		result->changes = workspace_all_changes(workspace);
+	}
+	if (workspace->refresh)
+		refresh_finish(workspace->refresh);
+	int status = context->may_have_run ? sweep(arena, &plan->sweep, &context->run,
+						   plan->changes, &report, err)
+					   : 0;
+	if (was_launched && status == 0 && plan->changes && !result->changes)
+		result->changes = changes_to_json(arena, plan->changes);
+	vec_each(path, &report.held)
+		vec_push(arena, &result->held, *path);
+	vec_each(notice, &plan->notices)
+		vec_push(arena, &result->notices, *notice);
+	vec_each(notice, &report.notices)
+		vec_push(arena, &result->notices, *notice);
+	describe_sweep(arena, context->run.id, &report, &context->notices);
+	return status;
+}
+
+int workspace_finish(struct workspace *workspace, struct error *err)
+{
+	return workspace->staging && workspace->mode->finish
+		       ? workspace->mode->finish(workspace, err)
+		       : 0;
+}
+
+void workspace_close(struct workspace *workspace)
+{
+	if (workspace->refresh)
+		refresh_close(workspace->refresh);
+	if (workspace->staging && workspace->mode->close)
+		workspace->mode->close(workspace);
+	sweep_plan_close(&workspace->plan.sweep);
+	scheduler_close(&workspace->scheduler);
+	tally_clear(&workspace->untold);
+	tally_clear(&workspace->all_changes);
+	close_fd(&workspace->inside.root);
+}
+
+uint64_t workspace_first_size(const struct workspace *workspace)
+{
+	return workspace->mode->first_size ? workspace->mode->first_size(workspace) : 0;
+}
+
+bool workspace_has_filled_disk(struct workspace *workspace)
+{
+	return workspace->staging && workspace->mode->has_filled_disk &&
+	       workspace->mode->has_filled_disk(workspace);
+}
+
+bool workspace_is_shared(const struct workspace *workspace)
+{
+	return workspace->mode->is_shared;
+}
+
+json_t *workspace_take_changes(struct workspace *workspace)
+{
+	json_t *changes = tally_to_json(&workspace->untold);
+	tally_clear(&workspace->untold);
+	return changes;
+}
+
+json_t *workspace_all_changes(const struct workspace *workspace)
+{
+	return tally_to_json(&workspace->all_changes);
+}
