@@ -1,4 +1,5 @@
 unit_tests = files(
+  'test_admission.c',
   'test_base.c',
   'test_broker.c',
   'test_commands.c',
