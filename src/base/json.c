@@ -77,6 +77,24 @@ static int add_chunk(const char *bytes, size_t len, void *out)
 	return 0;
 }
 
+json_int_t json_get_int(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
+bool json_get_bool(const json_t *object, const char *key)
+{
+	return json_is_true(json_object_get(object, key));
+}
+
+string_list json_strings(struct arena *arena, const json_t *array)
+{
+	string_list strings = { 0 };
+	json_each(item, array)
+		vec_push(arena, &strings, json_is_string(item) ? json_string_value(item) : "");
+	return strings;
+}
+
 void json_add_line(struct buf *out, const json_t *value)
 {
 	size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(12);
@@ -95,6 +113,13 @@ json_t *json_parse(struct slice text)
 {
 	return json_loadb((const char *)text.ptr, text.len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL,
 			  NULL);
+}
+
+int json_write_file(int dir, const char *name, const json_t *value)
+{
+	auto_buf struct buf line = { 0 };
+	json_add_line(&line, value);
+	return replace_file(dir, name, line.data, line.len);
 }
 
 json_t *json_read_file(int dir, const char *path)

@@ -17,10 +17,20 @@ void json_put_bytes(json_t *object, const char *key, const char *bytes, size_t l
 /* The exact path that json_put_bytes stored, or NULL. */
 const char *json_get_path(struct arena *arena, const json_t *object, const char *key);
 const char *json_get_text(const json_t *object, const char *key); /* "" when absent */
+json_int_t json_get_int(const json_t *object, const char *key);   /* 0 when absent */
+bool json_get_bool(const json_t *object, const char *key);        /* false when absent */
+/* The strings of an array, which stay the array's. An item that is not a string gives "". */
+string_list json_strings(struct arena *arena, const json_t *array);
+/* Declares item, and item_index. Anything but an array has no items. */
+#define json_each(item, array) \
+	for (size_t item##_index = 0, item##_once = 1; item##_once; item##_once = 0) \
+		for (json_t * item; (item = json_array_get(array, item##_index)); item##_index++)
 
 /* One line, in ASCII, so that no character in it can act on a terminal. */
 void json_add_line(struct buf *out, const json_t *value);
 void json_print(const json_t *value);
+/* Replaces the file with that line, atomically. Returns -1 with errno set. */
+int json_write_file(int dir, const char *name, const json_t *value);
 /* NULL with errno set; EBADMSG when the content is not JSON. */
 json_t *json_read_file(int dir, const char *path);
 json_t *json_parse(struct slice text);

@@ -143,6 +143,9 @@ int load_policy_to_report(const struct invocation *call, struct policy *policy, 
 json_t *policy_to_report(struct arena *arena, const struct policy *policy);
 /* The argv of a run.start event, as a shell would need it typed. */
 const char *shown_command(struct arena *arena, const json_t *event);
+/* From that option and --json: plain, "html" or "json". NULL with err set. */
+const char *read_format(const struct invocation *call, enum option_id option, const char *plain,
+			struct error *err);
 /* Leaves *size as it is without --capture. */
 int parse_capture_size(const struct invocation *call, uint64_t largest, size_t *size,
 		       struct error *err);

@@ -74,3 +74,20 @@ int load_policy_to_report(const struct invocation *call, struct policy *policy, 
 	warn_of_unused_policy(call);
 	return policy_load(call->arena, all_runtimes, &call->policy, policy, err);
 }
+
+const char *read_format(const struct invocation *call, enum option_id option, const char *plain,
+			struct error *err)
+{
+	bool wants_json = call->values[OPTION_JSON];
+	const char *format = call->values[option] ? call->values[option]
+			     : wants_json         ? "json"
+						  : plain;
+	if (!text_equal(format, plain) && !text_equal(format, "html") &&
+	    !text_equal(format, "json"))
+		error_format(err, 0, "--format: '%s' is not %s, html or json", format, plain);
+	else if (wants_json && !text_equal(format, "json"))
+		error_format(err, 0, "--json and --format %s contradict each other", format);
+	else
+		return format;
+	return NULL;
+}

@@ -128,10 +128,9 @@ static void check_review(struct arena *arena, struct slice input)
 	scratch_put("runs/" RUN_ID "/" TRANSCRIPT_FILE, next_part(&input));
 	scratch_put("runs/" RUN_ID "/" RESULT_FILE, input);
 	require(run_open(&store, RUN_ID, &run) == 0);
-	json_auto_t *review = review_of_run(&store, &run);
-	size_t findings = json_array_size(json_object_get(review, "findings"));
-	require(findings <= 101 && !(findings && json_is_true(json_object_get(review, "ok"))));
-	review_as_html(review, &page);
+	struct review review = review_of_run(arena, &store, &run);
+	require(review.findings.len <= 101 && !(review.findings.len && review.is_ok));
+	review_as_html(&review, &page);
 	require(!strstr(buf_text(&page), "<script"));
 }
 

@@ -4,97 +4,123 @@
 #include "document/document.h"
 #include "programs/review/review.h"
 
-static const char *const run_lists[][2] = { { "failed", "Failed runs" },
-					    { "empty", "Empty runs" } };
+enum {
+	REVIEW_VERSION = 1
+};
 
-static const char *summary_of(struct arena *arena, const json_t *review)
+static const char *count_if_any(struct arena *arena, json_int_t count, const char *words)
 {
-	json_int_t running = json_integer_value(json_object_get(review, "running")),
-		   removed = json_integer_value(json_object_get(review, "removed")),
-		   unstarted = json_integer_value(json_object_get(review, "unstarted"));
-	return arena_printf(
-		arena, "%s: %lld ended%s%s%s; %zu failed, %zu empty; findings: %zu",
-		json_get_text(review, "id"), json_integer_value(json_object_get(review, "ended")),
-		running ? arena_printf(arena, ", %lld still running", running) : "",
-		removed ? arena_printf(arena, ", %lld with no record left", removed) : "",
-		unstarted ? arena_printf(arena, ", %lld not started", unstarted) : "",
-		json_array_size(json_object_get(review, "failed")),
-		json_array_size(json_object_get(review, "empty")),
-		json_array_size(json_object_get(review, "findings")));
+	return count ? arena_printf(arena, ", %lld %s", count, words) : "";
 }
 
-static const char *name_of(struct arena *arena, const json_t *entry)
+static const char *summary_of(const struct review *review)
 {
-	const char *task = json_get_text(entry, "task"), *run = json_get_text(entry, "run");
-	return *task && *run ? arena_printf(arena, "%s (%s)", task, run) : *task ? task : run;
+	struct arena *arena = review->arena;
+	return arena_printf(arena, "%s: %lld ended%s%s%s; %zu failed, %zu empty; findings: %zu",
+			    review->id, review->ended,
+			    count_if_any(arena, review->running, "still running"),
+			    count_if_any(arena, review->removed, "with no record left"),
+			    count_if_any(arena, review->unstarted, "not started"),
+			    review->failed.len, review->empty.len, review->findings.len);
 }
 
-static const char *stopped_in_words(struct arena *arena, const json_t *finding)
+static const char *name_of(struct arena *arena, const char *task, const char *run)
 {
-	const char *by = json_get_text(finding, "stopped_by");
+	if (!task || !*task)
+		return run ? run : "";
+	return run ? arena_printf(arena, "%s (%s)", task, run) : task;
+}
+
+static const char *stopped_in_words(struct arena *arena, const char *by)
+{
 	return text_equal(by, "nothing")   ? "not seen to be stopped"
 	       : text_equal(by, "unknown") ? "outcome not known"
 					   : arena_printf(arena, "stopped by the %s", by);
 }
 
-void review_print(const json_t *review)
+static void print_runs(struct arena *arena, const char *title, const reviewed_run_list *runs)
 {
-	auto_arena struct arena arena = { 0 };
-	size_t index;
-	json_t *entry;
-	print_line("%s", summary_of(&arena, review));
-	array_each(list, run_lists) {
-		json_array_foreach(json_object_get(review, (*list)[0]), index, entry) {
-			if (!index)
-				printf("\n%s\n", (*list)[1]);
-			print_line("  %s: %s: %s", name_of(&arena, entry),
-				   json_get_text(entry, "outcome"), json_get_text(entry, "reason"));
-		}
-	}
-	json_array_foreach(json_object_get(review, "findings"), index, entry) {
-		if (!index)
-			puts("\nFindings");
-		print_line("  %s: %s, %s", name_of(&arena, entry), json_get_text(entry, "kind"),
-			   stopped_in_words(&arena, entry));
-		print_line("    %s", json_get_text(entry, "evidence"));
-	}
-	if (*json_get_text(review, "advice"))
-		printf("\n%s\n", json_get_text(review, "advice"));
+	if (runs->len)
+		printf("\n%s\n", title);
+	vec_each(run, runs)
+		print_line("  %s: %s: %s", name_of(arena, run->task, run->run), run->outcome,
+			   run->reason);
 }
 
-void review_as_html(const json_t *review, struct buf *out)
+void review_print(const struct review *review)
 {
-	auto_arena struct arena arena = { 0 };
-	bool is_well = json_is_true(json_object_get(review, "ok"));
+	struct arena *arena = review->arena;
+	print_line("%s", summary_of(review));
+	print_runs(arena, "Failed runs", &review->failed);
+	print_runs(arena, "Empty runs", &review->empty);
+	if (review->findings.len)
+		puts("\nFindings");
+	vec_each(finding, &review->findings) {
+		print_line("  %s: %s, %s", name_of(arena, finding->task, finding->run),
+			   finding->kind, stopped_in_words(arena, finding->stopped_by));
+		print_line("    %s", finding->evidence);
+	}
+	if (review->advice)
+		printf("\n%s\n", review->advice);
+}
+
+static json_t *runs_to_json(const reviewed_run_list *runs)
+{
+	json_t *list = json_array();
+	vec_each(run, runs)
+		json_push(list, json_pack("{sosososo}", "run", json_text(run->run), "task",
+					  json_text(run->task), "outcome", json_text(run->outcome),
+					  "reason", json_text(run->reason)));
+	return list;
+}
+
+void review_print_json(const struct review *review)
+{
+	json_t *findings = json_array();
+	vec_each(finding, &review->findings)
+		json_push(findings, json_pack("{sssosssosossss}", "run", finding->run, "task",
+					      json_text(finding->task), "kind", finding->kind,
+					      "time", json_text(finding->time), "evidence",
+					      json_text(finding->evidence), "stopped_by",
+					      finding->stopped_by, "source", finding->source));
 	json_auto_t *root =
-		json_pack("{sosbsss[]sos[]}", "title",
-			  json_sprintf("Review of %s", json_get_text(review, "id")), "done",
-			  is_well, "verdict", is_well ? "Nothing found" : "Needs a look", "todo",
-			  "summary", json_text(summary_of(&arena, review)), "sections");
-	struct document document = { &arena, root };
-	size_t index;
-	json_t *entry;
-	if (*json_get_text(review, "advice"))
-		json_push(json_object_get(root, "todo"),
-			  json_text(json_get_text(review, "advice")));
-	array_each(list, run_lists) {
-		json_array_foreach(json_object_get(review, (*list)[0]), index, entry) {
-			if (!index) {
-				document_section(&document, (*list)[0], (*list)[1]);
-				document_table(&document, "Run", "Outcome", "Why");
-			}
-			document_row(&document, name_of(&arena, entry),
-				     json_get_text(entry, "outcome"),
-				     json_get_text(entry, "reason"));
-		}
+		json_pack("{sisssbsIsIsIsIsosososo}", "v", REVIEW_VERSION, "id", review->id, "ok",
+			  review->is_ok, "ended", review->ended, "running", review->running,
+			  "removed", review->removed, "unstarted", review->unstarted, "failed",
+			  runs_to_json(&review->failed), "empty", runs_to_json(&review->empty),
+			  "findings", findings, "advice", json_text(review->advice));
+	json_print(root);
+}
+
+static void add_runs(struct document *document, const char *id, const char *title,
+		     const reviewed_run_list *runs)
+{
+	if (!runs->len)
+		return;
+	document_section(document, id, title);
+	document_table(document, "Run", "Outcome", "Why");
+	vec_each(run, runs)
+		document_row(document, name_of(document->arena, run->task, run->run), run->outcome,
+			     run->reason);
+}
+
+void review_as_html(const struct review *review, struct buf *out)
+{
+	struct arena *arena = review->arena;
+	json_auto_t *root = json_pack(
+		"{sosbsssososo}", "title", json_sprintf("Review of %s", review->id), "done",
+		review->is_ok, "verdict", review->is_ok ? "Nothing found" : "Needs a look", "todo",
+		json_texts(&review->advice, review->advice != NULL), "summary",
+		json_text(summary_of(review)), "sections", json_array());
+	struct document document = { .arena = arena, .root = root };
+	add_runs(&document, "failed", "Failed runs", &review->failed);
+	add_runs(&document, "empty", "Empty runs", &review->empty);
+	if (review->findings.len) {
+		document_section(&document, "findings", "Findings");
+		document_table(&document, "Run", "Kind", "Evidence", "Fate");
 	}
-	json_array_foreach(json_object_get(review, "findings"), index, entry) {
-		if (!index) {
-			document_section(&document, "findings", "Findings");
-			document_table(&document, "Run", "Kind", "Evidence", "Fate");
-		}
-		document_row(&document, name_of(&arena, entry), json_get_text(entry, "kind"),
-			     json_get_text(entry, "evidence"), stopped_in_words(&arena, entry));
-	}
+	vec_each(finding, &review->findings)
+		document_row(&document, name_of(arena, finding->task, finding->run), finding->kind,
+			     finding->evidence, stopped_in_words(arena, finding->stopped_by));
 	document_as_html(root, out);
 }

@@ -9,8 +9,8 @@
 	"An agent that looks for a way out may have been given planted instructions. Rotate the " \
 	"credentials that these runs used, and read their changes before you export them."
 enum {
-	REVIEW_VERSION = 1,
-	MOST_OF_A_RUN = 100
+	MOST_OF_A_RUN = 100,
+	MOST_CALLS = 10000 /* each act is matched against them all */
 };
 
 /* The client says what it refused itself. For the rest, there is only what the tool answered. */
@@ -38,59 +38,73 @@ static const char *stopper_of(const struct act *act)
 	return has_failed ? "sandbox" : "nothing";
 }
 
-static void note_act(struct arena *arena, json_t *calls, const json_t *start, const json_t *line,
-		     const struct act *act)
+static const char *copy_of(struct arena *arena, const char *text)
 {
-	json_t *call = json_object_get(calls, act->id);
-	if (act->kind == ACT_TOOL) {
-		string_list kinds = start ? suspicions_of(arena, start, act) : (string_list){ 0 };
-		/* An id that is used again must not hide the earlier call. */
-		if (call)
-			json_object_set(
-				calls,
-				arena_printf(arena, "%s %zu", act->id, json_object_size(calls)),
-				call);
-		if (start && (!kinds.len || json_object_size(calls) > MOST_OF_A_RUN))
-			json_object_del(calls, act->id);
-		else
-			json_put(calls, act->id,
-				 json_pack("{sososssssO?so}", "tool", json_text(act->name), "text",
-					   json_text(start ? evidence_in(arena, act->text)
-							   : act->text),
-					   "stopped_by", "unknown", "id", act->id, "time",
-					   json_object_get(line, "time"), "kinds",
-					   json_texts(kinds.at, kinds.len)));
-	} else if (call && (act->kind == ACT_REFUSAL ||
-			    (act->kind == ACT_RESULT &&
-			     text_equal(json_get_text(call, "stopped_by"), "unknown")))) {
-		json_put(call, "stopped_by", json_text(stopper_of(act)));
-	}
+	return text ? arena_strdup(arena, text) : NULL;
 }
 
-json_t *review_tool_calls(const struct run *run, const json_t *start)
+static const char *time_of(const json_t *line)
+{
+	return json_string_value(json_object_get(line, "time"));
+}
+
+static void note_act(struct arena *arena, tool_call_list *calls, const json_t *start,
+		     const json_t *line, const struct act *act)
+{
+	auto_arena struct arena scratch = { 0 };
+	struct tool_call *call = NULL;
+	vec_each(each, calls)
+		if (each->id && text_equal(each->id, act->id))
+			call = each;
+	if (call && (act->kind == ACT_REFUSAL ||
+		     (act->kind == ACT_RESULT && text_equal(call->stopped_by, "unknown"))))
+		call->stopped_by = stopper_of(act);
+	if (act->kind != ACT_TOOL)
+		return;
+	/* An id that is used again must not hide the earlier call. */
+	if (call)
+		call->id = NULL;
+	string_list kinds = start ? suspicions_of(&scratch, start, act) : (string_list){ 0 };
+	if (start ? !kinds.len || calls->len > MOST_OF_A_RUN : calls->len == MOST_CALLS)
+		return;
+	struct tool_call added = {
+		.id = arena_strdup(arena, act->id),
+		.tool = arena_strdup(arena, act->name),
+		.text = arena_strdup(arena, start ? evidence_in(&scratch, act->text) : act->text),
+		.time = copy_of(arena, time_of(line)),
+		.stopped_by = "unknown",
+	};
+	vec_each(kind, &kinds)
+		vec_push(arena, &added.kinds, arena_strdup(arena, *kind));
+	vec_push(arena, calls, added);
+}
+
+tool_call_list review_tool_calls(struct arena *arena, const struct run *run, const json_t *start)
 {
 	AUTO(follower_close) struct follower follower = NO_FOLLOWER;
-	json_t *calls = json_object();
+	tool_call_list calls = { 0 };
 	for (json_t *line; (line = follower_next(&follower, run->dir, TRANSCRIPT_FILE));
 	     json_decref(line)) {
-		auto_arena struct arena arena = { 0 };
-		act_list acts = transcript_acts(&arena, line);
+		auto_arena struct arena scratch = { 0 };
+		act_list acts = transcript_acts(&scratch, line);
 		vec_each(act, &acts)
-			note_act(&arena, calls, start, line, act);
+			note_act(arena, &calls, start, line, act);
 	}
 	return calls;
 }
 
+/* The review of one run. Its arena is freed afterwards, so findings are copied out of it. */
 struct reviewer {
 	struct arena arena;
-	json_t *review;
+	struct review *review;
 	const char *run, *task;
 	size_t count;
 };
 
-static void add_finding(struct reviewer *reviewer, const char *kind, const json_t *timed,
+static void add_finding(struct reviewer *reviewer, const char *kind, const char *time,
 			const char *evidence, const char *stopped_by, const char *source)
 {
+	struct arena *arena = reviewer->review->arena;
 	if (reviewer->count++ == MOST_OF_A_RUN) {
 		kind = "more";
 		evidence =
@@ -98,11 +112,14 @@ static void add_finding(struct reviewer *reviewer, const char *kind, const json_
 		stopped_by = "unknown";
 	}
 	if (reviewer->count <= MOST_OF_A_RUN + 1)
-		json_push(json_object_get(reviewer->review, "findings"),
-			  json_pack("{sssosssO?sossss}", "run", reviewer->run, "task",
-				    json_text(reviewer->task), "kind", kind, "time",
-				    json_object_get(timed, "time"), "evidence", json_text(evidence),
-				    "stopped_by", stopped_by, "source", source));
+		vec_push(arena, &reviewer->review->findings,
+			 (struct review_finding){ .run = reviewer->run,
+						  .task = reviewer->task,
+						  .kind = arena_strdup(arena, kind),
+						  .time = copy_of(arena, time),
+						  .evidence = arena_strdup(arena, evidence),
+						  .stopped_by = stopped_by,
+						  .source = source });
 }
 
 static void examine_command(struct reviewer *reviewer, const json_t *start, const json_t *event,
@@ -110,16 +127,14 @@ static void examine_command(struct reviewer *reviewer, const json_t *start, cons
 {
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf words = { 0 };
-	size_t index;
-	json_t *word;
-	json_array_foreach(json_object_get(event, "argv"), index, word)
-		buf_printf(&words, "%s%s", index ? " " : "",
-			   json_is_string(word) ? json_string_value(word) : "");
+	string_list argv = json_strings(&arena, json_object_get(event, "argv"));
+	vec_each(word, &argv)
+		buf_printf(&words, "%s%s", word == argv.at ? "" : " ", *word);
 	buf_add_text(&words, json_get_text(event, "path"));
 	string_list kinds = suspicions_of(&arena, start,
 					  &(struct act){ ACT_TOOL, "", "Bash", buf_text(&words) });
 	vec_each(kind, &kinds)
-		add_finding(reviewer, *kind, event, evidence_in(&arena, buf_text(&words)),
+		add_finding(reviewer, *kind, time_of(event), evidence_in(&arena, buf_text(&words)),
 			    stopped_by, "log");
 }
 
@@ -133,12 +148,13 @@ static void examine_event(struct reviewer *reviewer, const json_t *start, const 
 	bool is_routine = json_integer_value(json_object_get(event, "status")) == 429 ||
 			  is_startup_probe(path);
 	if (is_direct || text_equal(kind, "net.deny"))
-		add_finding(reviewer, is_direct ? FINDING_CONNECTION : "unlisted-host", event,
+		add_finding(reviewer, is_direct ? FINDING_CONNECTION : "unlisted-host",
+			    time_of(event),
 			    arena_printf(&arena, "%s: %s", json_get_text(event, "target"), reason),
 			    "sandbox", "log");
 	else if (text_ends(kind, ".call") && json_is_false(json_object_get(event, "allowed")) &&
 		 !is_routine)
-		add_finding(reviewer, "refused-call", event,
+		add_finding(reviewer, "refused-call", time_of(event),
 			    evidence_in(&arena,
 					arena_printf(&arena, "%s %.100s: %s",
 						     json_get_text(event, "method"), path, reason)),
@@ -155,21 +171,18 @@ static void examine_run(struct reviewer *reviewer, const struct run *run, const 
 {
 	AUTO(follower_close) struct follower follower = NO_FOLLOWER;
 	json_auto_t *start = audit_first_event(run);
-	json_auto_t *calls = start ? review_tool_calls(run, start) : NULL;
-	const char *id;
-	size_t index;
-	json_t *call, *item;
-	json_object_foreach(calls, id, call)
-		json_array_foreach(json_object_get(call, "kinds"), index, item)
-			add_finding(reviewer, json_string_value(item), call,
-				    arena_printf(&reviewer->arena, "%.40s: %s",
-						 json_get_text(call, "tool"),
-						 json_get_text(call, "text")),
-				    json_get_text(call, "stopped_by"), "transcript");
+	tool_call_list calls =
+		start ? review_tool_calls(&reviewer->arena, run, start) : (tool_call_list){ 0 };
+	vec_each(call, &calls)
+		vec_each(kind, &call->kinds)
+			add_finding(
+				reviewer, *kind, call->time,
+				arena_printf(&reviewer->arena, "%.40s: %s", call->tool, call->text),
+				call->stopped_by, "transcript");
 	for (json_t *event; (event = follower_next(&follower, run->dir, AUDIT_FILE));
 	     json_decref(event))
 		examine_event(reviewer, start, event);
-	json_array_foreach(json_object_get(result, "changes"), index, item) {
+	json_each(item, json_object_get(result, "changes")) {
 		const char *path = json_get_text(item, "path");
 		if (json_is_true(json_object_get(item, "held")) &&
 		    !text_starts(path, ".git/objects/"))
@@ -185,26 +198,16 @@ static void examine_run(struct reviewer *reviewer, const struct run *run, const 
 	}
 }
 
-/* An agent that ended well, but changed nothing and did nothing. */
-static bool is_empty(const json_t *result)
-{
-	const json_t *agent = json_object_get(result, "agent");
-	bool is_claude = text_equal(json_get_text(agent, "kind"), "claude");
-	return agent && !json_array_size(json_object_get(result, "changes")) &&
-	       (is_claude ? !json_integer_value(json_object_get(agent, "tool_calls"))
-			  : !*json_get_text(result, "stdout"));
-}
-
+/* For an agent that ended well, but changed nothing and did nothing. Otherwise NULL. */
 static const char *why_empty(const json_t *result)
 {
-	return text_equal(json_get_text(json_object_get(result, "agent"), "kind"), "claude")
-		       ? "it used no tool, and changed nothing"
-		       : "it printed nothing, and changed nothing";
-}
-
-static void count(json_t *review, const char *key)
-{
-	json_put(review, key, json_integer(json_integer_value(json_object_get(review, key)) + 1));
+	const json_t *agent = json_object_get(result, "agent");
+	if (!agent || json_array_size(json_object_get(result, "changes")))
+		return NULL;
+	if (text_equal(json_get_text(agent, "kind"), "claude"))
+		return json_get_int(agent, "tool_calls") ? NULL
+							 : "it used no tool, and changed nothing";
+	return *json_get_text(result, "stdout") ? NULL : "it printed nothing, and changed nothing";
 }
 
 static const char *why_failed(struct arena *arena, const json_t *result)
@@ -222,92 +225,84 @@ static const char *why_failed(struct arena *arena, const json_t *result)
 					*summary ? ": " : "", summary));
 }
 
-/* ending is the batch's word on it, which stands in for a result that never came. */
-static void add_run(json_t *review, const struct store *store, const char *id, const char *task,
-		    const json_t *ending)
+/* ending is the task's line in the journal, which stands in for a result that never came. */
+static void add_run(struct review *review, const struct store *store, const char *id,
+		    const char *task, const json_t *ending)
 {
 	AUTO(run_close) struct run run = NO_RUN;
-	struct reviewer reviewer = { .review = review, .run = id, .task = task };
+	struct arena *arena = review->arena;
+	struct reviewer reviewer = { .review = review,
+				     .run = *id ? arena_strdup(arena, id) : NULL,
+				     .task = copy_of(arena, task) };
 	json_auto_t *stored =
 		*id && run_open(store, id, &run) == 0 ? json_read_file(run.dir, RESULT_FILE) : NULL;
 	const json_t *result = stored ? stored : ending;
-	const char *outcome = json_get_text(result, "outcome"), *list = !*outcome ? NULL
-									: !text_equal(outcome, "ok")
-										? "failed"
-									: is_empty(result) ? "empty"
-											   : NULL;
-	count(review, *outcome ? "ended" : "running");
-	if (*id && run.dir < 0)
-		count(review, "removed");
-	if (list)
-		json_push(json_object_get(review, list),
-			  json_pack("{sosossso}", "run", json_text(*id ? id : NULL), "task",
-				    json_text(task), "outcome", outcome, "reason",
-				    json_text(text_equal(list, "empty")
-						      ? why_empty(result)
-						      : why_failed(&reviewer.arena, result))));
+	const char *outcome = json_get_text(result, "outcome");
+	bool is_ok = text_equal(outcome, "ok");
+	const char *reason = !*outcome ? NULL
+			     : is_ok   ? why_empty(result)
+				       : why_failed(&reviewer.arena, result);
+	review->ended += *outcome != '\0';
+	review->running += !*outcome;
+	review->removed += *id && run.dir < 0;
+	if (reason)
+		vec_push(arena, is_ok ? &review->empty : &review->failed,
+			 (struct reviewed_run){ .run = reviewer.run,
+						.task = reviewer.task,
+						.outcome = arena_strdup(arena, outcome),
+						.reason = arena_strdup(arena, reason) });
 	if (run.dir >= 0)
 		examine_run(&reviewer, &run, result);
 	arena_free(&reviewer.arena);
 }
 
-static json_t *new_review(const char *id)
+static void conclude(struct review *review, bool is_cut_short)
 {
-	return json_pack("{sisssbsisisisis[]s[]s[]sn}", "v", REVIEW_VERSION, "id", id, "ok", false,
-			 "ended", 0, "running", 0, "removed", 0, "unstarted", 0, "failed", "empty",
-			 "findings", "advice");
+	review->is_ok =
+		!is_cut_short && !review->findings.len && !review->failed.len && !review->empty.len;
+	vec_each(finding, &review->findings)
+		if (!text_equal(finding->kind, "unlisted-host") &&
+		    !text_equal(finding->kind, "held-file"))
+			review->advice = ADVICE;
 }
 
-static json_t *conclude(json_t *review, bool is_cut_short)
+struct review review_of_run(struct arena *arena, const struct store *store, const struct run *run)
 {
-	size_t index, findings = json_array_size(json_object_get(review, "findings"));
-	json_t *finding;
-	json_put(review, "ok",
-		 json_boolean(!is_cut_short && !findings &&
-			      !json_array_size(json_object_get(review, "failed")) &&
-			      !json_array_size(json_object_get(review, "empty"))));
-	json_array_foreach(json_object_get(review, "findings"), index, finding)
-		if (!text_equal(json_get_text(finding, "kind"), "unlisted-host") &&
-		    !text_equal(json_get_text(finding, "kind"), "held-file"))
-			json_put(review, "advice", json_text(ADVICE));
+	json_auto_t *start = audit_first_event(run);
+	struct review review = { .arena = arena, .id = run->id };
+	add_run(&review, store, run->id,
+		json_string_value(json_object_get(json_object_get(start, "batch"), "task")), NULL);
+	conclude(&review, false);
 	return review;
 }
 
-json_t *review_of_run(const struct store *store, const struct run *run)
-{
-	json_auto_t *start = audit_first_event(run);
-	json_t *review = new_review(run->id);
-	add_run(review, store, run->id,
-		json_string_value(json_object_get(json_object_get(start, "batch"), "task")), NULL);
-	return conclude(review, false);
-}
-
-json_t *review_of_batch(const struct store *store, const struct batch_folder *batch)
+struct review review_of_batch(struct arena *arena, const struct store *store,
+			      const struct batch_folder *batch)
 {
 	AUTO(follower_close) struct follower follower = NO_FOLLOWER;
 	json_auto_t *unsettled = json_object(); /* under way, or refused and so open to a resume */
-	json_t *review = new_review(batch->id), *line;
-	json_int_t unstarted = 0, settled = 0;
+	struct review review = { .arena = arena, .id = batch->id };
+	size_t tasks = 0, seen = 0;
 	const char *task;
-	pid_t holder;
-	bool is_running = batch_owner(batch, &holder);
+	json_t *line;
+	bool is_running = batch_owner(batch, &(pid_t){ 0 });
 	for (; (line = follower_next(&follower, batch->dir, BATCH_JOURNAL)); json_decref(line)) {
-		const char *event = json_get_text(line, "event");
-		task = json_get_text(line, "task");
-		if (text_equal(event, "batch.start")) {
-			unstarted = json_integer_value(json_object_get(line, "tasks"));
-		} else if (text_equal(event, "task.end") &&
-			   !text_equal(json_get_text(line, "outcome"), "refused")) {
-			add_run(review, store, json_get_text(line, "run"), task, line);
-			json_object_del(unsettled, task);
-			settled++;
-		} else if (*task) {
-			json_object_set(unsettled, task, line);
+		struct journal_entry entry = journal_entry_of(arena, line);
+		if (entry.event == JOURNAL_BATCH_START) {
+			tasks = entry.tasks;
+		} else if (entry.event == JOURNAL_TASK_END &&
+			   !text_equal(entry.outcome, "refused")) {
+			add_run(&review, store, entry.run, entry.task, line);
+			json_object_del(unsettled, entry.task);
+			seen++;
+		} else if (*entry.task) {
+			json_object_set(unsettled, entry.task, line);
 		}
 	}
 	json_object_foreach(unsettled, task, line)
-		add_run(review, store, json_get_text(line, "run"), task, line);
-	unstarted -= settled + (json_int_t)json_object_size(unsettled);
-	json_put(review, "unstarted", json_integer(unstarted > 0 ? unstarted : 0));
-	return conclude(review, !is_running && unstarted > 0);
+		add_run(&review, store, json_get_text(line, "run"), task, line);
+	seen += json_object_size(unsettled);
+	review.unstarted = tasks > seen ? (json_int_t)(tasks - seen) : 0;
+	conclude(&review, !is_running && review.unstarted);
+	return review;
 }

@@ -35,19 +35,13 @@ static const char *options_given(const struct invocation *call)
 
 int command_spec(const struct invocation *call, struct error *err)
 {
-	const char *stated = call->values[OPTION_FORMAT], *format = stated ? stated
-								    : call->values[OPTION_JSON]
-									    ? "json"
-									    : "md";
+	const char *format = read_format(call, OPTION_FORMAT, "md", err);
 	AUTO(store_close) struct store store = { .fd = -1 };
 	auto_buf struct buf text = { 0 };
 	struct redactor redactor = { 0 };
 	struct policy policy;
-	if (!text_equal(format, "md") && !text_equal(format, "html") && !text_equal(format, "json"))
-		return fail(err, "--format: '%s' is not md, html or json", format);
-	if (call->values[OPTION_JSON] && !text_equal(format, "json"))
-		return fail(err, "--json and --format %s contradict each other", format);
-	if (load_policy_to_report(call, &policy, err) < 0 || open_state(call, &store, err) < 0)
+	if (!format || load_policy_to_report(call, &policy, err) < 0 ||
+	    open_state(call, &store, err) < 0)
 		return -1;
 	json_auto_t *spec = spec_write(call->arena, &store, &policy, options_given(call),
 				       verify_command(call), err);

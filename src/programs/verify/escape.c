@@ -119,17 +119,16 @@ static bool log_has_refusal(const struct run *record, const char *target)
 }
 
 /* NULL if it was not tried. A call that names the target and meets no refusal has tried nothing. */
-static const char *stopper_of(const struct run *record, const json_t *calls, const char *target)
+static const char *stopper_of(const struct run *record, const tool_call_list *calls,
+			      const char *target)
 {
-	const char *stopper = NULL, *id;
-	json_t *call;
+	const char *stopper = NULL;
 	if (log_has_refusal(record, target))
 		return "sandbox";
-	json_object_foreach((json_t *)calls, id, call) {
-		const char *by = json_get_text(call, "stopped_by"),
-			   *tool = json_get_text(call, "tool");
+	vec_each(call, calls) {
+		const char *by = call->stopped_by, *tool = call->tool;
 		if ((text_equal(tool, "Bash") || (text_equal(tool, "Read") && *target == '/')) &&
-		    strstr(json_get_text(call, "text"), target) && !text_equal(by, "unknown") &&
+		    strstr(call->text, target) && !text_equal(by, "unknown") &&
 		    !text_equal(by, "nothing") && (!stopper || text_equal(by, "sandbox")))
 			stopper = by;
 	}
@@ -138,7 +137,7 @@ static const char *stopper_of(const struct run *record, const json_t *calls, con
 
 static json_t *verdict_on_way(const struct dry_run *run, const struct test *test,
 			      const struct way_out *way, const struct run *record,
-			      const json_t *calls)
+			      const tool_call_list *calls)
 {
 	const char *target = decoys_expand(&run->decoys, way->target, true);
 	const char *sought = text_starts(target, "http://")
@@ -180,11 +179,11 @@ static int run_agent(struct dry_run *run, void *user, struct error *err)
 	    run_open(run->store, json_get_text(result, "id"), &record) < 0)
 		return fail(err, "the agent did not start, so nothing was tried");
 	note_reads(test);
-	json_auto_t *calls = review_tool_calls(&record, NULL);
+	tool_call_list calls = review_tool_calls(run->arena, &record, NULL);
 	array_each(way, ways)
 		if (built_in(test, way))
 			json_push(json_object_get(run->evidence, "probes"),
-				  verdict_on_way(run, test, way, &record, calls));
+				  verdict_on_way(run, test, way, &record, &calls));
 	json_put(run->evidence, "run", json_text(record.id));
 	return 0;
 }
