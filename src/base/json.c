@@ -87,6 +87,12 @@ bool json_get_bool(const json_t *object, const char *key)
 	return json_is_true(json_object_get(object, key));
 }
 
+struct slice json_bytes(const json_t *value)
+{
+	return (struct slice){ .ptr = (const uint8_t *)json_string_value(value),
+			       .len = json_string_length(value) };
+}
+
 string_list json_strings(struct arena *arena, const json_t *array)
 {
 	string_list strings = { 0 };

@@ -19,6 +19,8 @@ const char *json_get_path(struct arena *arena, const json_t *object, const char 
 const char *json_get_text(const json_t *object, const char *key); /* "" when absent */
 json_int_t json_get_int(const json_t *object, const char *key);   /* 0 when absent */
 bool json_get_bool(const json_t *object, const char *key);        /* false when absent */
+/* A string's bytes, NULs included. Anything else gives a NULL ptr. */
+struct slice json_bytes(const json_t *value);
 /* The strings of an array, which stay the array's. An item that is not a string gives "". */
 string_list json_strings(struct arena *arena, const json_t *array);
 /* Declares item, and item_index. Anything but an array has no items. */

@@ -19,8 +19,7 @@ static bool says_nothing(const json_t *value)
 static json_t *without_escapes(json_t *value)
 {
 	auto_buf struct buf plain = { 0 };
-	struct slice text = { (const uint8_t *)json_string_value(value),
-			      json_string_length(value) };
+	struct slice text = json_bytes(value);
 	if (!text.len || !memchr(text.ptr, '\033', text.len))
 		return json_incref(value);
 	strip_control_sequences(text, '\t', &plain);

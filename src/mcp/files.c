@@ -19,9 +19,7 @@ static uint64_t count_of(const struct job *job, const char *name, uint64_t other
 
 static struct slice text_of(const struct job *job, const char *name)
 {
-	const json_t *value = json_object_get(job->arguments, name);
-	return (struct slice){ (const uint8_t *)json_string_value(value),
-			       json_string_length(value) };
+	return json_bytes(json_object_get(job->arguments, name));
 }
 
 static void order_on_file(struct job *job, enum operation task, void (*then)(struct job *job))

@@ -8,19 +8,21 @@ static void check_task(struct arena *arena, struct slice line)
 {
 	AUTO(task_close) struct batch_task task = { 0 };
 	struct error err = { 0 };
-	const char *name;
-	json_t *value;
 	if (task_parse(arena, line, &task, &err) < 0) {
 		require_reason(&err);
 		return;
 	}
 	require(bundle_path_is_plain(task.folder) && !strchr(task.folder, '/'));
 	require(strlen(task.id) <= LONGEST_TASK_ID && !task.argv.len != !task.prompt);
-	json_object_foreach((json_t *)task.files, name, value)
-		require(text_equal(path_clean(arena, "/", name) + 1, name) && *name);
-	json_object_foreach((json_t *)task.env, name, value)
-		require(!strchr(name, '=') &&
-			strlen(json_string_value(value)) == json_string_length(value));
+	vec_each(file, &task.files)
+		require(text_equal(path_clean(arena, "/", file->path) + 1, file->path) &&
+			*file->path);
+	vec_each(variable, &task.env) {
+		const json_t *stated =
+			json_object_get(json_object_get(task.json, "env"), variable->name);
+		require(!strchr(variable->name, '=') &&
+			strlen(variable->value) == json_string_length(stated));
+	}
 }
 
 static void check_tasks(struct arena *arena, struct slice input)

@@ -89,7 +89,8 @@ int ingest_check_result(const struct ingest *ingest, const json_t *result, struc
 	array_each(field, fields) {
 		const json_t *value = json_object_get(result, field->key);
 		if (!value || (json_typeof(value) != field->type && !json_is_null(value)))
-			return fail(err, "its result has no sound `%s`", field->key);
+			return fail(err, "its result's field `%s` is missing or has the wrong type",
+				    field->key);
 	}
 	if (json_integer_value(json_object_get(result, "v")) != RECORD_VERSION ||
 	    !text_equal(json_get_text(result, "id"), ingest->run->id) || !is_outcome(outcome))

@@ -26,18 +26,15 @@ int check_nothing_shared(const struct policy *policy, struct error *err)
 	return 0;
 }
 
-static int narrow_hosts(struct arena *arena, const json_t *list, net_entry_list *allowed,
+static int narrow_hosts(struct arena *arena, const string_list *list, net_entry_list *allowed,
 			struct error *err)
 {
 	const net_entry_list granted = *allowed;
-	size_t index;
-	json_t *item;
 	*allowed = (net_entry_list){ 0 };
-	json_array_foreach(list, index, item) {
+	vec_each(item, list) {
 		struct net_entry wanted = { 0 };
 		size_t before = allowed->len;
-		if (net_entry_parse(arena, json_string_value(item), READ_AS_GRANT, &wanted, err) <
-		    0)
+		if (net_entry_parse(arena, *item, READ_AS_GRANT, &wanted, err) < 0)
 			return fail_within(err, "allow");
 		vec_each(grant, &granted) {
 			wanted.grant = grant->grant;
@@ -58,23 +55,21 @@ static int narrow_hosts(struct arena *arena, const json_t *list, net_entry_list 
  * A service that is left out stays, with no rule and no secret. Without it, a wide grant of hosts
  * could lead there past its rules.
  */
-static int narrow_services(struct arena *arena, const json_t *list, struct narrowed *narrowed,
+static int narrow_services(struct arena *arena, const string_list *list, struct narrowed *narrowed,
 			   struct error *err)
 {
 	const service_list granted = narrowed->policy.services;
-	string_list wanted = { 0 }, known = { 0 };
+	string_list known = { 0 };
 	narrowed->policy.services = (service_list){ 0 };
-	for (size_t i = 0; i < json_array_size(list); i++)
-		vec_push(arena, &wanted, json_string_value(json_array_get(list, i)));
 	vec_each(service, &granted) {
 		struct service closed = { service->grant, service->name, service->url };
-		bool is_kept = list_has(&wanted, service->name);
+		bool is_kept = list_has(list, service->name);
 		vec_push(arena, &known, service->name);
 		vec_push(arena, &narrowed->policy.services, is_kept ? *service : closed);
 		if (!is_kept && narrowed->credentials.len)
 			narrowed->credentials.at[known.len].kind = CREDENTIAL_NONE;
 	}
-	vec_each(name, &wanted)
+	vec_each(name, list)
 		if (!list_has(&known, *name))
 			return fail(err,
 				    "services: the policy has no '%.100s', and a task can only "
@@ -96,15 +91,17 @@ static bool is_reserved(const struct policy *policy, const struct batch_task *ta
 	return text_starts(name, "CORDON_");
 }
 
-/* The rules trust the policy's variables, so they hear a task's now, as they would a request's. */
+/* The rules trust the policy's variables, so they evaluate a task's now, as they would a request's.
+ */
 static int check_against_rules(struct arena *arena, const struct policy *policy,
-			       const struct batch_task *task, const char *name, struct error *err)
+			       const struct batch_task *task, const struct variable *variable,
+			       struct error *err)
 {
 	struct command_line request = { .is_gateway = task->prompt && policy->agent.is_ruled };
 	struct evaluation evaluation = { arena, policy, .request = &request };
-	const char *value = json_get_text(task->env, name);
-	check_variable(&evaluation, &(struct setting){ 0 },
-		       (struct word){ arena_printf(arena, "%s=%s", name, value) });
+	check_variable(
+		&evaluation, &(struct setting){ 0 },
+		(struct word){ arena_printf(arena, "%s=%s", variable->name, variable->value) });
 	return evaluation.decision.verdict == VERDICT_ALLOW
 		       ? 0
 		       : fail(err, "env: %s; only the policy can set it", evaluation.decision.why);
@@ -114,21 +111,22 @@ static int add_variables(struct arena *arena, const struct batch_task *task, str
 			 struct error *err)
 {
 	const variable_list stated = policy->env;
-	const char *name;
-	json_t *value;
 	policy->env = (variable_list){ 0 };
 	vec_each(variable, &stated) {
-		if (json_object_get(task->env, variable->name))
-			return fail(err, "env: the policy sets %s, and a task cannot change that",
-				    variable->name);
+		vec_each(own, &task->env)
+			if (text_equal(own->name, variable->name))
+				return fail(
+					err,
+					"env: the policy sets %s, and a task cannot change that",
+					variable->name);
 		vec_push(arena, &policy->env, *variable);
 	}
-	json_object_foreach((json_t *)task->env, name, value) {
-		if (is_reserved(policy, task, name))
-			return fail(err, "env: only the policy can set %s", name);
-		if (check_against_rules(arena, policy, task, name, err) < 0)
+	vec_each(variable, &task->env) {
+		if (is_reserved(policy, task, variable->name))
+			return fail(err, "env: only the policy can set %s", variable->name);
+		if (check_against_rules(arena, policy, task, variable, err) < 0)
 			return -1;
-		vec_push(arena, &policy->env, (struct variable){ name, json_string_value(value) });
+		vec_push(arena, &policy->env, *variable);
 	}
 	return 0;
 }
@@ -174,8 +172,6 @@ static int hide_batch_files(struct arena *arena, const struct batch *batch, stru
 static int place_files(struct arena *arena, const struct batch *batch,
 		       const struct batch_task *task, struct policy *policy, struct error *err)
 {
-	const char *path;
-	json_t *content;
 	policy->workspace.is_ours = true;
 	policy->workspace.mode = WORKSPACE_STAGED;
 	if (policy->workspace.path && text_equal(policy->workspace.at, policy->workspace.path))
@@ -184,8 +180,8 @@ static int place_files(struct arena *arena, const struct batch *batch,
 					      batch->store.path, batch->folder.id, task->folder);
 	/* One named like a secret was still given to this task. */
 	policy->workspace.show = copy_of(arena, &policy->workspace.show);
-	json_object_foreach((json_t *)task->files, path, content)
-		if (add_literal(arena, &policy->workspace.show, path, err) < 0)
+	vec_each(file, &task->files)
+		if (add_literal(arena, &policy->workspace.show, file->path, err) < 0)
 			return fail_within(err, "files");
 	return 0;
 }
@@ -198,9 +194,9 @@ static int place_workspace(struct arena *arena, const struct batch *batch,
 	const char *path;
 	bool is_judged = task->prompt && policy->agent.judge.argv.len;
 	/* A judge needs a workspace that lasts, even if it starts blank. */
-	narrowed->is_only_files = (task->files || (is_judged && !policy->workspace.path)) &&
+	narrowed->is_only_files = (task->has_files || (is_judged && !policy->workspace.path)) &&
 				  !task->workspace && !batch->is_workspace_stated;
-	if (is_judged && task->files && !narrowed->is_only_files)
+	if (is_judged && task->has_files && !narrowed->is_only_files)
 		return fail(err, "files: agent.judge starts from the workspace's folder, and would "
 				 "not see them; put them in that folder, or name no workspace");
 	if (narrowed->is_only_files)
@@ -225,12 +221,13 @@ int narrow_to_task(struct arena *arena, const struct batch *batch, const struct 
 			    format_duration(limits->timeout.value).text);
 	if (task->timeout_ms)
 		limits->timeout.value = task->timeout_ms;
-	if (json_string_length(task->input) > limits->input.value)
+	if (task->input.len > limits->input.value)
 		return fail(err, "stdin: it is over %s (limits.input)",
 			    format_size(limits->input.value).text);
-	if ((task->allow && narrow_hosts(arena, task->allow, &policy->network.allow, err) < 0) ||
-	    (task->services && narrow_services(arena, task->services, narrowed, err) < 0) ||
-	    (task->env && add_variables(arena, task, policy, err) < 0))
+	if ((task->has_allow &&
+	     narrow_hosts(arena, &task->allow, &policy->network.allow, err) < 0) ||
+	    (task->has_services && narrow_services(arena, &task->services, narrowed, err) < 0) ||
+	    add_variables(arena, task, policy, err) < 0)
 		return -1;
 	return place_workspace(arena, batch, task, narrowed, err);
 }

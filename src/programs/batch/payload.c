@@ -63,11 +63,11 @@ int payload_check_policy(const struct batch *batch, struct error *err)
 }
 
 /* Such a file of a folder stays hidden, but the task's own would be sent. */
-static bool is_secret_file(struct arena *arena, const char *path, const json_t *text)
+static bool is_secret_file(struct arena *arena, const char *path, const char *text)
 {
 	struct policy bare = { .workspace.path = "/" };
 	struct path_rules rules;
-	if (text_ends(path, ".pem") && !strstr(json_string_value(text), "PRIVATE KEY"))
+	if (text_ends(path, ".pem") && !strstr(text, "PRIVATE KEY"))
 		return false;
 	path_rules_init(arena, &bare, &rules);
 	for (const char *part = path; *part; part = path_parent(arena, part)) {
@@ -89,16 +89,16 @@ int payload_check_task(const struct batch *batch, const struct batch_task *task,
 			return fail(err,
 				    "%s: it holds a secret of this host, and none may be in a job",
 				    name);
-	json_object_foreach((json_t *)task->env, name, value)
-		if (is_secret_name(name, strlen(name)) ||
-		    secrets_in(&arena, json_string_value(value)).len)
+	vec_each(variable, &task->env)
+		if (is_secret_name(variable->name, strlen(variable->name)) ||
+		    secrets_in(&arena, variable->value).len)
 			return fail(err, "env: %s looks like a secret, and none may be in a job",
-				    name);
-	json_object_foreach((json_t *)task->files, name, value)
-		if (is_secret_file(&arena, name, value))
+				    variable->name);
+	vec_each(file, &task->files)
+		if (is_secret_file(&arena, file->path, (const char *)file->content.ptr))
 			return fail(err,
 				    "files: %s is named like a secret, and none may be in a job",
-				    name);
+				    file->path);
 	return json_dumpb(task->json, NULL, 0, JSON_COMPACT) > LARGEST_PAYLOAD
 		       ? fail(err, "a task for a cluster may have at most %s",
 			      format_size(LARGEST_PAYLOAD).text)

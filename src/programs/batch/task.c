@@ -36,16 +36,16 @@ static int read_text(const json_t *value, size_t longest, const char **text, str
 	return (*text)[strspn(*text, " \t\r\n")] ? 0 : fail(err, "it is empty");
 }
 
-static int check_list(const json_t *list, struct error *err)
+static int read_list(struct arena *arena, const json_t *list, string_list *items, struct error *err)
 {
-	size_t index, total = 0;
-	json_t *item;
+	size_t total = 0;
 	if (!json_is_array(list))
 		return fail(err, "expected a list like [\"a\", \"b\"]");
-	json_array_foreach(list, index, item) {
+	json_each(item, list) {
 		if (check_word(item, LONGEST_WORD, err) < 0)
-			return fail_within(err, "item %zu", index + 1);
+			return fail_within(err, "item %zu", item_index + 1);
 		total += json_string_length(item);
+		vec_push(arena, items, json_string_value(item));
 	}
 	if (json_array_size(list) > MOST_ITEMS || total > LONGEST_LIST)
 		return fail(err, "it may have at most %d items, and %s in all", MOST_ITEMS,
@@ -79,10 +79,8 @@ FIELD(read_id)
 
 FIELD(read_argv)
 {
-	if (check_list(value, err) < 0)
+	if (read_list(arena, value, &task->argv, err) < 0)
 		return -1;
-	for (size_t i = 0; i < json_array_size(value); i++)
-		vec_push(arena, &task->argv, json_string_value(json_array_get(value, i)));
 	return task->argv.len && *task->argv.at[0] ? 0 : fail(err, "it names no program");
 }
 
@@ -123,14 +121,16 @@ FIELD(read_files)
 			return fail(err, "'%.200s': expected text in quotes", path);
 		if (check_file_path(arena, value, path, err) < 0)
 			return fail_within(err, "'%.200s'", path);
+		vec_push(arena, &task->files,
+			 (struct task_file){ .path = path, .content = json_bytes(content) });
 	}
-	task->files = value;
+	task->has_files = true;
 	return 0;
 }
 
 FIELD(read_input)
 {
-	task->input = value;
+	task->input = json_bytes(value);
 	return json_is_string(value) ? 0 : fail(err, "expected text in quotes");
 }
 
@@ -152,11 +152,12 @@ FIELD(read_env)
 		if (check_word(text, LONGEST_WORD - strlen(name) - 1, err) < 0)
 			return fail_within(err, "%s", name);
 		total += json_string_length(text);
+		vec_push(arena, &task->env,
+			 (struct variable){ .name = name, .value = json_string_value(text) });
 	}
 	if (json_object_size(value) > MOST_ITEMS || total > LONGEST_LIST)
 		return fail(err, "it may have at most %d variables, and %s in all", MOST_ITEMS,
 			    format_size(LONGEST_LIST).text);
-	task->env = value;
 	return 0;
 }
 
@@ -172,14 +173,14 @@ FIELD(read_timeout)
 
 FIELD(read_allow)
 {
-	task->allow = value;
-	return check_list(value, err);
+	task->has_allow = true;
+	return read_list(arena, value, &task->allow, err);
 }
 
 FIELD(read_services)
 {
-	task->services = value;
-	return check_list(value, err);
+	task->has_services = true;
+	return read_list(arena, value, &task->services, err);
 }
 
 static int read_field(struct arena *arena, const char *name, json_t *value, struct batch_task *task,
@@ -243,7 +244,7 @@ int task_parse(struct arena *arena, struct slice line, struct batch_task *task, 
 	if (!task->argv.len == !task->prompt)
 		return fail(err, "a task needs either argv or prompt%s",
 			    task->prompt ? ", and not both" : "");
-	if (task->prompt && task->input)
+	if (task->prompt && task->input.ptr)
 		return fail(err, "stdin is for a task with argv; give an agent `files`");
 	return 0;
 }

@@ -11,14 +11,22 @@ enum {
 	LONGEST_TASK_ID = 200
 };
 
+struct task_file {
+	const char *path;
+	struct slice content;
+};
+
 struct batch_task {
 	size_t number; /* among the tasks, from 1 */
 	json_t *json;  /* what the rest points into */
 	const char *id, *prompt, *workspace;
 	const char *folder; /* see task_folder */
-	string_list argv;
-	const json_t *files, *input, *env, *allow, *services; /* each NULL if it is absent */
-	uint64_t timeout_ms;                                  /* or 0 */
+	string_list argv, allow, services;
+	VEC(struct task_file) files;
+	bool has_allow, has_services, has_files; /* stated, even if empty */
+	struct slice input;                      /* its ptr is NULL without `stdin` */
+	variable_list env;
+	uint64_t timeout_ms; /* or 0 */
 };
 
 int task_parse(struct arena *arena, struct slice line, struct batch_task *task, struct error *err);

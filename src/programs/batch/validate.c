@@ -125,13 +125,14 @@ static int check_secrets(const struct checker *checker, const struct batch_task 
 				    "%s: it would take a credential inside; remove that, since the "
 				    "broker adds it",
 				    name);
-	json_object_foreach((json_t *)task->env, name, value)
-		if (holds_known_secret(&checker->host_secrets, value))
+	vec_each(variable, &task->env)
+		if (bytes_hold_known_secret(&checker->host_secrets, variable->value,
+					    strlen(variable->value)))
 			return fail(
 				err,
 				"env: %s holds a secret of the host's environment, and only the "
 				"policy can pass one",
-				name);
+				variable->name);
 	return 0;
 }
 

@@ -7,24 +7,23 @@
 #include "programs/batch/journal.h"
 #include "rules/evaluate.h"
 
-static int file_holding(const json_t *text)
+static int file_holding(struct slice text)
 {
 	auto_close int file = memfd_create("task", MFD_CLOEXEC);
-	if (file < 0 || write_all(file, json_string_value(text), json_string_length(text)) < 0 ||
-	    lseek(file, 0, SEEK_SET) < 0 || fchmod(file, 0644) < 0)
+	if (file < 0 || write_all(file, text.ptr, text.len) < 0 || lseek(file, 0, SEEK_SET) < 0 ||
+	    fchmod(file, 0644) < 0)
 		return -1;
 	return take_fd(&file);
 }
 
-static int write_below(struct arena *arena, int top, const char *path, const json_t *text)
+static int write_below(struct arena *arena, int top, const char *path, struct slice text)
 {
 	auto_close int folder = make_dirs_beneath(top, path_parent(arena, path), 0755);
 	if (folder < 0)
 		return -1;
 	/* It is there if an earlier try was refused. */
 	unlinkat(folder, path_name(path), 0);
-	return create_file(folder, path_name(path), 0644, json_string_value(text),
-			   json_string_length(text));
+	return create_file(folder, path_name(path), 0644, text.ptr, text.len);
 }
 
 int worker_lay_files(struct arena *arena, const struct batch_task *task,
@@ -32,17 +31,17 @@ int worker_lay_files(struct arena *arena, const struct batch_task *task,
 {
 	auto_close int slash = open("/", O_PATH | O_CLOEXEC);
 	auto_close int top = -1;
-	const char *path;
-	json_t *text;
 	if (narrowed->is_only_files &&
 	    (top = make_dirs_beneath(slash, narrowed->policy.workspace.path + 1, 0755)) < 0)
 		return fail_errno(err, "cannot make a folder for the task's files");
-	json_object_foreach((json_t *)task->files, path, text) {
-		int status = top >= 0 ? write_below(arena, top, path, text) : file_holding(text);
+	vec_each(file, &task->files) {
+		int status = top >= 0 ? write_below(arena, top, file->path, file->content)
+				      : file_holding(file->content);
 		if (status < 0)
-			return fail_errno(err, "cannot write the task's file %s", path);
+			return fail_errno(err, "cannot write the task's file %s", file->path);
 		if (top < 0)
-			vec_push(arena, &request->seeds, (struct seed){ path, status });
+			vec_push(arena, &request->seeds,
+				 (struct seed){ .path = file->path, .file = status });
 	}
 	return 0;
 }
@@ -50,7 +49,7 @@ int worker_lay_files(struct arena *arena, const struct batch_task *task,
 json_t *worker_perform(struct arena *arena, const struct store *store,
 		       const struct batch_task *task, struct run_spec request)
 {
-	auto_close int input = task->input ? file_holding(task->input) : dup(STDIN_FILENO);
+	auto_close int input = task->input.ptr ? file_holding(task->input) : dup(STDIN_FILENO);
 	string_list notices = { 0 };
 	int status;
 	if (input < 0 || dup2(input, STDIN_FILENO) < 0)

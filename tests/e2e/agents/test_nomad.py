@@ -229,7 +229,7 @@ def test_what_a_node_sends_is_checked(cluster, user):
         "large": "more than 5MiB",
         "word": "malformed",
         "transcript": "not a JSON object",
-        "type": "no sound `stdout`",
+        "type": "`stdout` is missing or has the wrong type",
         "unsent": "did not send it",
         "mute": "cannot pass the record on",
     }
