@@ -23,10 +23,8 @@ static int list_live(const struct invocation *call, struct store *store, string_
 static void print_approvals(const json_t *list)
 {
 	auto_buf struct buf text = { 0 };
-	size_t index;
-	json_t *approval;
-	json_array_foreach(list, index, approval) {
-		buf_add_text(&text, index ? "\n" : "");
+	json_each(approval, list) {
+		buf_add_text(&text, approval_index ? "\n" : "");
 		approval_add_text(&text, approval);
 	}
 	fputs(buf_text(&text), stdout);
@@ -45,13 +43,11 @@ int command_approvals(const struct invocation *call, struct error *err)
 	vec_each(id, &ids) {
 		AUTO(run_close) struct run run = NO_RUN;
 		AUTO(call_close) struct call request = NO_CALL;
-		size_t index;
-		json_t *approval;
 		if (run_open(&store, *id, &run) < 0)
 			continue;
 		if (call_briefly(&request, &run, &order, err) < 0 && err->code != ECONNREFUSED)
 			say("run %s: %s", *id, err->text);
-		json_array_foreach(request.reply, index, approval)
+		json_each(approval, request.reply)
 			vec_push(call->arena, &all,
 				 (struct waiting){ json_get_text(approval, "asked"),
 						   json_incref(approval) });

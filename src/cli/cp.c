@@ -52,11 +52,8 @@ static bool is_granted_within(struct arena *arena, const json_t *grant, const ch
 static bool sandbox_can_change(struct arena *arena, const json_t *start, const char *path)
 {
 	const json_t *workspace = json_object_get(start, "workspace");
-	size_t index;
-	json_t *mount;
-	json_array_foreach(json_object_get(start, "mounts"), index, mount)
-		if (json_is_true(json_object_get(mount, "write")) &&
-		    is_granted_within(arena, mount, path))
+	json_each(mount, json_object_get(start, "mounts"))
+		if (json_get_bool(mount, "write") && is_granted_within(arena, mount, path))
 			return true;
 	return text_equal(json_get_text(workspace, "mode"), "direct") &&
 	       is_granted_within(arena, workspace, path);

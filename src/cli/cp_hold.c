@@ -42,9 +42,7 @@ const char *copy_root_of(struct arena *arena, const struct run *run, const char 
 static int read_patterns(struct arena *arena, const json_t *texts, pattern_list *patterns,
 			 struct error *err)
 {
-	size_t index;
-	json_t *text;
-	json_array_foreach(texts, index, text)
+	json_each(text, texts)
 		if (json_is_string(text) &&
 		    patterns_add(arena, patterns, arena_strdup(arena, json_string_value(text)),
 				 err) < 0)

@@ -73,13 +73,13 @@ int command_exec(const struct invocation *call, struct error *err)
 	if (converse(&request, &run, &order, STDIN_FILENO, STDOUT_FILENO, err) < 0)
 		return explain_failed_call(call->arena, &run, err);
 	say_notices(request.reply);
-	json_int_t not_run = json_integer_value(json_object_get(request.reply, "steps_not_run"));
+	json_int_t not_run = json_get_int(request.reply, "steps_not_run");
 	if (not_run)
 		say("step %lld failed, so the %lld after it did not run",
 		    (json_int_t)order.steps.len - not_run, not_run);
 	if (call->values[OPTION_JSON])
 		json_print(request.reply);
 	if (!text_equal(json_get_text(request.reply, "outcome"), "stopped"))
-		interrupt_settle((int)json_integer_value(json_object_get(request.reply, "signal")));
+		interrupt_settle((int)json_get_int(request.reply, "signal"));
 	return request.status;
 }

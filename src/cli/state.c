@@ -17,10 +17,8 @@ int open_state(const struct invocation *call, struct store *store, struct error 
 const char *shown_command(struct arena *arena, const json_t *event)
 {
 	auto_buf struct buf line = { 0 };
-	size_t index;
-	json_t *word;
-	json_array_foreach(json_object_get(event, "argv"), index, word)
-		buf_printf(&line, "%s%s", index ? " " : "",
+	json_each(word, json_object_get(event, "argv"))
+		buf_printf(&line, "%s%s", word_index ? " " : "",
 			   text_shell_word(arena,
 					   json_is_string(word) ? json_string_value(word) : ""));
 	return arena_strdup(arena, buf_text(&line));

@@ -28,14 +28,12 @@ static void say_held(struct arena *arena, const struct run *run)
 static bool list_exported(const json_t *result)
 {
 	bool is_whole = true;
-	size_t index;
-	json_t *change;
-	json_array_foreach(json_object_get(result, "changes"), index, change) {
+	json_each(change, json_object_get(result, "changes")) {
 		const json_t *exported = json_object_get(change, "exported");
 		if (json_is_true(exported))
 			print_line("%-13s %s", json_get_text(change, "kind"),
 				   json_get_text(change, "path"));
-		else if (exported && !json_is_true(json_object_get(change, "held")))
+		else if (exported && !json_get_bool(change, "held"))
 			is_whole = false;
 	}
 	fflush(stdout);
@@ -66,9 +64,8 @@ static bool say_ending(struct arena *arena, const struct store *store, const cha
 	auto_close int building = open_regular(run.dir, SETUP_LOCK, 0);
 	if (building >= 0)
 		return await_image(&run, building);
-	json_auto_t *result = json_is_true(json_object_get(start, "gateway"))
-				      ? json_read_file(run.dir, RESULT_FILE)
-				      : NULL;
+	json_auto_t *result =
+		json_get_bool(start, "gateway") ? json_read_file(run.dir, RESULT_FILE) : NULL;
 	if (text_equal(json_get_text(result, "outcome"), "stopped"))
 		json_object_del(result, "reason");
 	bool is_whole = list_exported(result);

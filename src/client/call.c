@@ -27,16 +27,14 @@ struct order order_of(struct arena *arena, uint32_t kind, const char *const *wor
 int order_take_steps(struct arena *arena, const json_t *steps, struct order *order,
 		     struct error *err)
 {
-	size_t index, place;
-	json_t *step, *word;
 	if (json_array_size(steps) == 0 || json_array_size(steps) > REQUEST_MAX_STEPS)
 		return fail(err,
 			    "steps are a list of 1 to %d commands, like [[\"make\"], [\"make\", "
 			    "\"test\"]]",
 			    REQUEST_MAX_STEPS);
-	json_array_foreach(steps, index, step) {
+	json_each(step, steps) {
 		string_list words = { 0 };
-		json_array_foreach(step, place, word)
+		json_each(word, step)
 			if (json_is_string(word) &&
 			    strlen(json_string_value(word)) == json_string_length(word))
 				vec_push(arena, &words,
@@ -45,7 +43,7 @@ int order_take_steps(struct arena *arena, const json_t *steps, struct order *ord
 			return fail(err,
 				    "command %zu must be a list of strings without NUL, like "
 				    "[\"make\", \"test\"]; no shell splits it",
-				    index + 1);
+				    step_index + 1);
 		vec_push(arena, &order->steps, words);
 	}
 	order->lists_steps = true;
@@ -178,9 +176,7 @@ int call_briefly(struct call *call, const struct run *run, const struct order *o
 
 void say_notices(const json_t *result)
 {
-	size_t index;
-	json_t *notice;
-	json_array_foreach(json_object_get(result, "notices"), index, notice)
+	json_each(notice, json_object_get(result, "notices"))
 		say("%s", json_string_value(notice));
 	if (*json_get_text(result, "reason"))
 		say("%s", json_get_text(result, "reason"));

@@ -110,7 +110,7 @@ static void handle_question(struct conversation *talk, struct slice bytes, bool 
 	json_auto_t *question = json_parse(bytes);
 	if (talk->call->is_announced_elsewhere)
 		return;
-	if (is_own && !talk->has_started && !json_is_true(json_object_get(question, "delegated")) &&
+	if (is_own && !talk->has_started && !json_get_bool(question, "delegated") &&
 	    isatty(STDIN_FILENO) && prompt_open(&talk->prompt, question)) {
 		json_decref(talk->question);
 		talk->question = json_incref(question);

@@ -24,14 +24,12 @@ static void take_direct(struct arena *arena, const struct run *run, const held_l
 {
 	json_auto_t *result = recall_changes(arena, run);
 	const json_t *changes = json_object_get(result, "changes");
-	size_t index;
-	json_t *item;
 	diff->is_listed = json_is_array(changes);
 	diff->has_changes = json_array_size(changes) || held->len;
-	json_array_foreach(changes, index, item) {
+	json_each(item, changes) {
 		struct change change = { .path = json_get_path(arena, item, "path"),
 					 .kind = arena_strdup(arena, json_get_text(item, "kind")) };
-		bool was_held = json_is_true(json_object_get(item, "held"));
+		bool was_held = json_get_bool(item, "held");
 		vec_each(file, held)
 			change.held |= was_held && change.path &&
 				       text_equal(file->root, diff->workspace) &&

@@ -319,15 +319,13 @@ int export_run(struct arena *arena, const struct store *store, const struct expo
 			 .drops = order->drops, .to = order->to },
 		.list = order->list ? json_array() : NULL,
 	};
-	size_t index;
-	json_t *item;
 	if (open_run(&exporter, store, err) < 0 || choose(&exporter, err) < 0 ||
 	    list_staged(&exporter, err) < 0 || record_export(&exporter, err) < 0 ||
 	    export_staged(&exporter, err) < 0)
 		return -1;
 	give_back_files(&exporter);
 	let_go(&exporter);
-	json_array_foreach(exporter.list, index, item) {
+	json_each(item, exporter.list) {
 		if (order->task)
 			json_object_update_new(item, json_pack("{ssss}", "task", order->task, "run",
 							       exporter.run.id));

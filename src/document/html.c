@@ -60,20 +60,16 @@ static void add_element(struct buf *out, const char *tag, const json_t *text)
 
 static void add_group(struct buf *out, const char *outer, const char *inner, const json_t *texts)
 {
-	size_t index;
-	json_t *text;
 	if (!json_array_size(texts))
 		return;
 	buf_printf(out, "<%s>", outer);
-	json_array_foreach(texts, index, text)
+	json_each(text, texts)
 		add_element(out, inner, text);
 	buf_printf(out, "</%s>\n", outer);
 }
 
 static void add_block(struct buf *out, const json_t *block)
 {
-	size_t index;
-	json_t *row;
 	if (json_object_get(block, "text"))
 		add_element(out, "p", json_object_get(block, "text"));
 	add_group(out, "ul", "li", json_object_get(block, "items"));
@@ -82,7 +78,7 @@ static void add_block(struct buf *out, const json_t *block)
 	buf_add_text(out, "<table><thead>");
 	add_group(out, "tr", "th", json_object_get(block, "columns"));
 	buf_add_text(out, "</thead><tbody>\n");
-	json_array_foreach(json_object_get(block, "rows"), index, row)
+	json_each(row, json_object_get(block, "rows"))
 		add_group(out, "tr", "td", row);
 	buf_add_text(out, "</tbody></table>\n");
 }
@@ -140,7 +136,7 @@ static void add_picture(struct buf *out, const json_t *picture)
 
 static void add_todo(struct buf *out, const json_t *owner, const json_t *summary)
 {
-	bool is_done = json_is_true(json_object_get(owner, "done"));
+	bool is_done = json_get_bool(owner, "done");
 	if (is_done && !summary)
 		return;
 	const char *verdict = json_get_text(owner, "verdict");
@@ -157,8 +153,7 @@ static void add_todo(struct buf *out, const json_t *owner, const json_t *summary
 
 void document_as_html(const json_t *root, struct buf *out)
 {
-	size_t index, place;
-	json_t *section, *block, *picture = json_object_get(root, "picture");
+	json_t *picture = json_object_get(root, "picture");
 	buf_add_text(out, head);
 	add_element(out, "title", json_object_get(root, "title"));
 	buf_add_text(out, "\n</head>\n<body>\n");
@@ -166,11 +161,11 @@ void document_as_html(const json_t *root, struct buf *out)
 	add_todo(out, root, json_object_get(root, "summary"));
 	if (picture)
 		add_picture(out, picture);
-	json_array_foreach(json_object_get(root, "sections"), index, section) {
+	json_each(section, json_object_get(root, "sections")) {
 		buf_printf(out, "<section id=\"%s\">", json_get_text(section, "id"));
 		add_element(out, "h2", json_object_get(section, "title"));
 		add_todo(out, section, NULL);
-		json_array_foreach(json_object_get(section, "blocks"), place, block)
+		json_each(block, json_object_get(section, "blocks"))
 			add_block(out, block);
 		buf_add_text(out, "</section>\n");
 	}

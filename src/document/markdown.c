@@ -26,9 +26,7 @@ static void add_text(struct buf *out, const json_t *value)
 
 static void add_lines(struct buf *out, const char *start, const json_t *texts)
 {
-	size_t index;
-	json_t *text;
-	json_array_foreach(texts, index, text) {
+	json_each(text, texts) {
 		buf_printf(out, "\n%s", start);
 		add_text(out, text);
 	}
@@ -37,9 +35,7 @@ static void add_lines(struct buf *out, const char *start, const json_t *texts)
 
 static void add_row(struct buf *out, const json_t *cells)
 {
-	size_t index;
-	json_t *cell;
-	json_array_foreach(cells, index, cell) {
+	json_each(cell, cells) {
 		buf_add_text(out, "| ");
 		add_text(out, cell);
 		buf_add_byte(out, ' ');
@@ -50,8 +46,6 @@ static void add_row(struct buf *out, const json_t *cells)
 static void add_block(struct buf *out, const json_t *block)
 {
 	const json_t *columns = json_object_get(block, "columns");
-	size_t index;
-	json_t *row;
 	add_lines(out, "- ", json_object_get(block, "items"));
 	if (json_object_get(block, "text")) {
 		buf_add_byte(out, '\n');
@@ -65,26 +59,23 @@ static void add_block(struct buf *out, const json_t *block)
 	for (size_t i = 0; i < json_array_size(columns); i++)
 		buf_add_text(out, "|---");
 	buf_add_text(out, "|\n");
-	json_array_foreach(json_object_get(block, "rows"), index, row)
+	json_each(row, json_object_get(block, "rows"))
 		add_row(out, row);
 }
 
 void document_as_markdown(const json_t *root, struct buf *out)
 {
-	size_t index, place;
-	json_t *section, *block;
 	buf_add_text(out, "# ");
 	add_text(out, json_object_get(root, "title"));
-	buf_add_text(out, json_is_true(json_object_get(root, "done")) ? "\n\n**Done.** "
-								      : "\n\n**Not done.** ");
+	buf_add_text(out, json_get_bool(root, "done") ? "\n\n**Done.** " : "\n\n**Not done.** ");
 	add_text(out, json_object_get(root, "summary"));
 	buf_add_byte(out, '\n');
 	add_lines(out, "- [ ] ", json_object_get(root, "todo"));
-	json_array_foreach(json_object_get(root, "sections"), index, section) {
+	json_each(section, json_object_get(root, "sections")) {
 		buf_printf(out, "\n## %s%s\n", json_get_text(section, "title"),
-			   json_is_true(json_object_get(section, "done")) ? "" : " (not done)");
+			   json_get_bool(section, "done") ? "" : " (not done)");
 		add_lines(out, "- [ ] ", json_object_get(section, "todo"));
-		json_array_foreach(json_object_get(section, "blocks"), place, block)
+		json_each(block, json_object_get(section, "blocks"))
 			add_block(out, block);
 	}
 }

@@ -40,9 +40,8 @@ static json_t *abridge(json_t *whole)
 		if (!says_nothing(value) || !is_result || text_equal(key, "stdout") ||
 		    (text_equal(key, "exit_code") && !json_is_null(value)))
 			json_put(brief, key, without_escapes(value));
-	json_t *steps = json_array(), *step;
-	size_t index;
-	json_array_foreach(json_object_get(whole, "steps"), index, step)
+	json_t *steps = json_array();
+	json_each(step, json_object_get(whole, "steps"))
 		json_push(steps, abridge(step));
 	json_object_update_existing_new(brief, json_pack("{so}", "steps", steps));
 	array_each(name, bookkeeping)
@@ -96,25 +95,22 @@ static void add_remark(struct buf *text, const char *remark)
 
 static void add_notices(struct buf *text, const json_t *result)
 {
-	size_t index;
-	json_t *notice;
-	json_array_foreach(json_object_get(result, "notices"), index, notice)
+	json_each(notice, json_object_get(result, "notices"))
 		add_remark(text, json_string_value(notice));
 	add_remark(text, json_get_text(result, "reason"));
 }
 
 void changes_into_answer(json_t *object, size_t most, struct buf *text)
 {
-	json_t *changes = json_object_get(object, "changes"), *change;
-	size_t index, count = json_array_size(changes);
+	json_t *changes = json_object_get(object, "changes");
+	size_t count = json_array_size(changes);
 	while (json_array_size(changes) > most)
 		json_array_remove(changes, json_array_size(changes) - 1);
-	json_array_foreach(changes, index, change) {
+	json_each(change, changes) {
 		const char *path = json_get_text(change, "path");
 		buf_printf(text, "%s ", json_get_text(change, "kind"));
 		text_add_escaped(text, path, strlen(path));
-		buf_add_text(text,
-			     json_is_true(json_object_get(change, "held")) ? " (held)\n" : "\n");
+		buf_add_text(text, json_get_bool(change, "held") ? " (held)\n" : "\n");
 	}
 	json_put(object, "changes_omitted",
 		 json_integer(count > most ? (json_int_t)(count - most) : 0));
@@ -146,7 +142,7 @@ static void add_ending(struct buf *text, const json_t *result)
 {
 	const json_t *code = json_object_get(result, "exit_code");
 	const json_t *signal = json_object_get(result, "signal");
-	json_int_t not_run = json_integer_value(json_object_get(result, "steps_not_run"));
+	json_int_t not_run = json_get_int(result, "steps_not_run");
 	if (json_is_integer(code))
 		buf_printf(text, "[exit code %lld]\n", json_integer_value(code));
 	else if (json_is_integer(signal))

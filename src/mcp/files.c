@@ -209,8 +209,7 @@ static void on_read_for_edit(struct job *job)
 	size_t count = replace(content, old, new, &job->input);
 	if (count == 0)
 		job_fail(job, "old_text is not in %s, so nothing was changed", path_of(job));
-	else if (!json_is_true(json_object_get(job->arguments, "replace_all")) &&
-		 occurs_twice(content, old))
+	else if (!json_get_bool(job->arguments, "replace_all") && occurs_twice(content, old))
 		job_fail(job,
 			 "old_text is in %s more than once, so nothing was changed; give more of "
 			 "the text around it, or set replace_all",

@@ -15,7 +15,6 @@
 
 static int write_header(const struct batch *batch)
 {
-	auto_buf struct buf line = { 0 };
 	json_auto_t *header = json_pack(
 		"{sisssssIsbsbsbsIsIsIsO}", "v", BATCH_VERSION, "cordon", CORDON_VERSION, "engine",
 		batch->is_remote ? "nomad" : "local", "tasks", (json_int_t)batch->count, "prompts",
@@ -26,8 +25,7 @@ static int write_header(const struct batch *batch)
 	json_put_bytes(header, "current", batch->current, strlen(batch->current));
 	json_put_bytes(header, "base", batch->base, strlen(batch->base));
 	json_put_bytes(header, "source", batch->source, strlen(batch->source));
-	json_add_line(&line, header);
-	return replace_file(batch->folder.dir, BATCH_HEADER, line.data, line.len);
+	return json_write_file(batch->folder.dir, BATCH_HEADER, header);
 }
 
 static int fill_folder(const struct batch *batch)
@@ -68,7 +66,7 @@ int batch_create(struct batch *batch, struct error *err)
 
 static size_t count_at(const json_t *header, const char *key)
 {
-	return (size_t)json_integer_value(json_object_get(header, key));
+	return (size_t)json_get_int(header, key);
 }
 
 static int recall_output(void *user, const struct journal_entry *entry, struct error *err)
@@ -99,13 +97,13 @@ int batch_open(struct batch *batch, const char *reference, struct error *err)
 	batch->base = json_get_path(batch->arena, header, "base");
 	batch->source = json_get_path(batch->arena, header, "source");
 	batch->is_remote = !text_equal(json_get_text(header, "engine"), "local");
-	batch->has_prompts = json_is_true(json_object_get(header, "prompts"));
-	batch->is_workspace_stated = json_is_true(json_object_get(header, "workspace_stated"));
-	batch->discards = json_is_true(json_object_get(header, "discard"));
+	batch->has_prompts = json_get_bool(header, "prompts");
+	batch->is_workspace_stated = json_get_bool(header, "workspace_stated");
+	batch->discards = json_get_bool(header, "discard");
 	batch->count = count_at(header, "tasks");
 	batch->jobs = count_at(header, "jobs");
 	batch->capture_size = count_at(header, "capture");
-	batch->tokens.most = (uint64_t)json_integer_value(json_object_get(header, "total_tokens"));
+	batch->tokens.most = (uint64_t)json_get_int(header, "total_tokens");
 	if (!batch->current || !batch->base || !batch->source || !batch->capture_size ||
 	    !batch->count || batch->count > MOST_TASKS || batch->jobs > MOST_JOBS)
 		return fail(err, "the " BATCH_HEADER " of %s is damaged", id);

@@ -76,10 +76,8 @@ json_t *policy_freeze(struct arena *arena, const struct policy *policy)
 
 static void restore_unstated(const json_t *names, struct policy *policy)
 {
-	size_t index;
-	json_t *name;
 	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++)
-		json_array_foreach(names, index, name)
+		json_each(name, names)
 			if (is_limit(key) && json_is_string(name) &&
 			    text_equal(json_string_value(name), key->name))
 				limit_of(policy, key)->stated = false;
@@ -104,7 +102,7 @@ int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy
 	if (policy_load(arena, all_runtimes, &source, policy, err) < 0)
 		return -1;
 	restore_unstated(json_object_get(frozen, "unstated"), policy);
-	policy->agent.is_ruled = json_is_true(json_object_get(frozen, "rules_on_commands"));
+	policy->agent.is_ruled = json_get_bool(frozen, "rules_on_commands");
 	policy->file = json_get_path(arena, frozen, "file");
 	snprintf(policy->file_sha256, sizeof policy->file_sha256, "%s",
 		 json_get_text(frozen, "sha256"));

@@ -92,7 +92,7 @@ int ingest_check_result(const struct ingest *ingest, const json_t *result, struc
 			return fail(err, "its result's field `%s` is missing or has the wrong type",
 				    field->key);
 	}
-	if (json_integer_value(json_object_get(result, "v")) != RECORD_VERSION ||
+	if (json_get_int(result, "v") != RECORD_VERSION ||
 	    !text_equal(json_get_text(result, "id"), ingest->run->id) || !is_outcome(outcome))
 		return fail(err, "its result is not that of this run");
 	if (!text_equal(json_get_text(result, "audit_head"), ingest->audit.head) ||
@@ -103,7 +103,7 @@ int ingest_check_result(const struct ingest *ingest, const json_t *result, struc
 
 static mode_t mode_in(const json_t *item)
 {
-	return (mode_t)json_integer_value(json_object_get(item, "mode"));
+	return (mode_t)json_get_int(item, "mode");
 }
 
 /* A folder that stays one keeps what it holds. */

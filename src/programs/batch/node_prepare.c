@@ -37,9 +37,9 @@ static int open_payload(struct node_job *node, const char *folder, struct error 
 	    !json_object_get(payload, "task"))
 		return fail(err, "the job's " PAYLOAD_TASK " is damaged");
 	batch->base = json_get_text(payload, "base");
-	batch->is_workspace_stated = json_is_true(json_object_get(payload, "workspace_stated"));
-	batch->discards = json_is_true(json_object_get(payload, "discard"));
-	batch->capture_size = (size_t)json_integer_value(json_object_get(payload, "capture"));
+	batch->is_workspace_stated = json_get_bool(payload, "workspace_stated");
+	batch->discards = json_get_bool(payload, "discard");
+	batch->capture_size = (size_t)json_get_int(payload, "capture");
 	/* The folders in which these were written are the submitter's. */
 	json_object_update_new(json_object_get(json_object_get(payload, "policy"), "bases"),
 			       json_pack("{ssss}", "alerts", "/", "approvals", "/"));

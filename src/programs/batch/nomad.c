@@ -105,7 +105,7 @@ int nomad_check(const struct policy *policy, struct error *err)
 		error_append(err, "check NOMAD_ADDR, NOMAD_TOKEN and NOMAD_CACERT");
 		return -1;
 	}
-	if (unplaced && !json_integer_value(json_object_get(unplaced, "NodesExhausted")))
+	if (unplaced && !json_get_int(unplaced, "NodesExhausted"))
 		return fail(err,
 			    "no ready node of the cluster has raw_exec enabled and the path of "
 			    "cordon in meta.cordon");
@@ -146,9 +146,7 @@ json_t *nomad_allocations(const char *run, struct error *err)
 
 const char *nomad_state(struct arena *arena, const json_t *allocations, struct placement *placed)
 {
-	size_t index;
-	json_t *one;
-	json_array_foreach(allocations, index, one) {
+	json_each(one, allocations) {
 		const char *id = json_get_text(one, "ID");
 		if (!placed->allocation && strlen(id) == ALLOCATION_ID_LEN &&
 		    text_only(id, DIGITS "abcdef-")) {
@@ -194,7 +192,7 @@ int nomad_size(const char *allocation, const char *name, uint64_t *size, struct 
 {
 	auto_arena struct arena arena = { 0 };
 	json_auto_t *facts = ask("GET", answer_path(&arena, "stat", allocation, name), NULL, err);
-	*size = (uint64_t)json_integer_value(json_object_get(facts, "Size"));
+	*size = (uint64_t)json_get_int(facts, "Size");
 	return facts ? 0 : -1;
 }
 

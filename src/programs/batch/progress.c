@@ -91,8 +91,8 @@ int progress_recall(struct progress *progress, struct error *err)
 static const char *detail_of(struct arena *arena, const json_t *result)
 {
 	const char *summary = json_get_text(result, "stderr_summary");
-	json_int_t code = json_integer_value(json_object_get(result, "exit_code")),
-		   signal = json_integer_value(json_object_get(result, "signal"));
+	json_int_t code = json_get_int(result, "exit_code"),
+		   signal = json_get_int(result, "signal");
 	if (*json_get_text(result, "reason"))
 		return arena_printf(arena, "  %.*s", LONGEST_REASON,
 				    json_get_text(result, "reason"));

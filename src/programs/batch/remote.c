@@ -181,7 +181,6 @@ static int take_changes(struct remote *remote, const json_t *paths, json_t *resu
 static int take_ending(struct remote *remote, json_t **taken)
 {
 	struct error *err = &remote->err;
-	auto_buf struct buf line = { 0 };
 	auto_close int file = fetch(remote, ANSWER_ENDING,
 				    64 * MIB + 16 * (uint64_t)remote->request->capture_size);
 	if (file < 0)
@@ -199,8 +198,7 @@ static int take_ending(struct remote *remote, json_t **taken)
 		return -1;
 	json_put(result, "held", json_array());
 	json_put(result, "node", json_text(remote->placed.node));
-	json_add_line(&line, result);
-	if (replace_file(remote->run.dir, RESULT_FILE, line.data, line.len) < 0) {
+	if (json_write_file(remote->run.dir, RESULT_FILE, result) < 0) {
 		error_format(err, errno, "cannot write the result");
 		return give_up(remote, OUTCOME_ERROR);
 	}

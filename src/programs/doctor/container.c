@@ -11,17 +11,15 @@ enum {
 
 static void examine_privileges(struct findings *findings, const json_t *host)
 {
-	size_t index;
-	json_t *entry;
-	if (json_is_true(json_object_get(host, "Privileged")))
+	if (json_get_bool(host, "Privileged"))
 		finding_add(findings, "privileged", "leave out --privileged",
 			    "it is privileged, with every capability and the host's devices");
-	json_array_foreach(json_object_get(host, "CapAdd"), index, entry)
+	json_each(entry, json_object_get(host, "CapAdd"))
 		if (json_is_string(entry))
 			finding_add(findings, "capabilities",
 				    "leave out --cap-add, and use --cap-drop ALL",
 				    "it adds the capability %s", json_string_value(entry));
-	json_array_foreach(json_object_get(host, "SecurityOpt"), index, entry) {
+	json_each(entry, json_object_get(host, "SecurityOpt")) {
 		const char *option = json_is_string(entry) ? json_string_value(entry) : "";
 		if (text_equal(option, "seccomp=unconfined") ||
 		    text_equal(option, "seccomp:unconfined"))
@@ -48,7 +46,7 @@ static void examine_namespaces(struct findings *findings, const json_t *host)
 
 static bool is_set(const json_t *host, const char *limit)
 {
-	return json_integer_value(json_object_get(host, limit)) > 0;
+	return json_get_int(host, limit) > 0;
 }
 
 static void examine_limits(struct findings *findings, const json_t *host)
@@ -85,8 +83,6 @@ int examine_container(struct findings *findings, const char *name, const char **
 	struct arena *arena = findings->arena;
 	struct tool tool = { .timeout_ms = TIMEOUT_MS };
 	auto_buf struct buf text = { 0 };
-	size_t index;
-	json_t *mount;
 	if (!text_only(name, ALPHANUMERIC "_.-") || !strchr(ALPHANUMERIC, name[0]))
 		return fail(err, "--container: '%s' is not a container's name or id", name);
 	*engine = tool_find(arena, "docker") ? "docker" : "podman";
@@ -103,7 +99,7 @@ int examine_container(struct findings *findings, const char *name, const char **
 		return fail(err, "the answer of %s does not describe one container", *engine);
 	examine_privileges(findings, host);
 	examine_namespaces(findings, host);
-	json_array_foreach(json_object_get(container, "Mounts"), index, mount)
+	json_each(mount, json_object_get(container, "Mounts"))
 		examine_mount(findings, mount);
 	examine_limits(findings, host);
 	examine_config(findings, config);

@@ -226,7 +226,7 @@ static int record_failure(struct build *build, int status, const char *reason)
 	/* A limit has the same status whether it was reached in a step or between two. */
 	json_auto_t *result = json_read_file(build->sandbox.run.dir, RESULT_FILE);
 	if (status < 0 && text_equal(json_get_text(result, "outcome"), "limit"))
-		status = (int)json_integer_value(json_object_get(result, "exit_code"));
+		status = (int)json_get_int(result, "exit_code");
 	json_t *fields = json_pack("{sssiso}", "outcome", "failed", "exit_code",
 				   status < 0 ? EXIT_REFUSED : status, "reason", json_text(reason));
 	if (result_amend(&build->sandbox.run, "image.fail", fields, &err) < 0)

@@ -34,7 +34,6 @@ static void drop_dead_ends(int images, json_t *names)
 
 int store_name(const struct store *store, const char *name, const char *digest, struct error *err)
 {
-	auto_buf struct buf text = { 0 };
 	auto_close int images = open_beneath(store->fd, IMAGES_FOLDER, O_RDONLY | O_DIRECTORY);
 	if (images < 0 || flock(images, LOCK_EX) < 0)
 		return fail_errno(err, "cannot lock the image store");
@@ -44,15 +43,13 @@ int store_name(const struct store *store, const char *name, const char *digest, 
 	else
 		drop_dead_ends(images, names);
 	json_auto_t *file = json_pack("{sisO}", "v", IMAGE_STORE_VERSION, "names", names);
-	json_add_line(&text, file);
-	return replace_file(images, IMAGE_NAMES, text.data, text.len) < 0
+	return json_write_file(images, IMAGE_NAMES, file) < 0
 		       ? fail_errno(err, "cannot write the images' names")
 		       : 0;
 }
 
 static int seal_draft(struct draft *draft, struct error *err)
 {
-	auto_buf struct buf text = { 0 };
 	json_auto_t *about = json_pack("{sisssIsI}", "v", IMAGE_STORE_VERSION, "stored",
 				       format_moment(wall_clock_ms()).text, "bytes",
 				       (json_int_t)draft->unpacked.bytes, "files",
@@ -61,10 +58,8 @@ static int seal_draft(struct draft *draft, struct error *err)
 	if (tree_remove(draft->dir, DRAFT_SCRATCH, err) < 0 ||
 	    seal_make(draft->image, about, err) < 0)
 		return -1;
-	json_add_line(&text, about);
 	/* After a power cut, no seal may vouch for files that never reached the disk. */
-	if (replace_file(draft->image, IMAGE_ABOUT, text.data, text.len) < 0 ||
-	    syncfs(draft->image) < 0)
+	if (json_write_file(draft->image, IMAGE_ABOUT, about) < 0 || syncfs(draft->image) < 0)
 		return fail_errno(err, "cannot write to the image store");
 	return 0;
 }

@@ -19,11 +19,9 @@ static const json_t *choose_image(const json_t *images, const char *tag, const c
 				  struct error *err)
 {
 	auto_buf struct buf names = { 0 };
-	size_t index, place;
-	json_t *image, *entry;
-	json_array_foreach(images, index, image) {
+	json_each(image, images) {
 		bool is_only = !tag && json_array_size(images) == 1;
-		json_array_foreach(json_object_get(image, "RepoTags"), place, entry) {
+		json_each(entry, json_object_get(image, "RepoTags")) {
 			*name = json_is_string(entry) ? json_string_value(entry) : "";
 			if (is_only || (tag && text_equal(tag, *name)))
 				return image;
@@ -40,17 +38,15 @@ static const json_t *choose_image(const json_t *images, const char *tag, const c
 static int take_layers(struct draft *draft, const struct oci_source *source, const json_t *paths,
 		       json_t *manifest, struct error *err)
 {
-	size_t index;
-	json_t *path;
 	if (json_array_size(paths) > MOST_LAYERS)
 		return fail(err, "an image may have at most %d layers", MOST_LAYERS);
-	json_array_foreach(paths, index, path) {
+	json_each(path, paths) {
 		struct blob blob;
 		auto_close int file = open_within(source, path);
 		if (file < 0)
-			return fail_errno(err, "cannot read layer %zu", index + 1);
+			return fail_errno(err, "cannot read layer %zu", path_index + 1);
 		if (draft_add_file(draft, file, source->is_scratch, NULL, &blob, err) < 0)
-			return fail_within(err, "layer %zu", index + 1);
+			return fail_within(err, "layer %zu", path_index + 1);
 		json_push(json_object_get(manifest, "layers"), descriptor_of(LAYER_TYPE, &blob));
 	}
 	return 0;

@@ -83,9 +83,7 @@ static size_t add_signatures(struct export *export, const json_t *records, const
 	json_auto_t *simple = json_array(), *referrers = json_array(), *detached = json_array();
 	const char *digest = json_get_text(subject, "digest");
 	const char *tag = arena_printf(export->arena, "sha256-%s", digest + strlen(DIGEST_PREFIX));
-	size_t place;
-	json_t *record;
-	json_array_foreach(records, place, record) {
+	json_each(record, records) {
 		AUTO(claim_free) struct claim claim = { 0 };
 		if (!claim_read(record, export->image, &claim) || !claim.is_approval ||
 		    !text_equal(claim.subject.text, digest))
@@ -157,9 +155,7 @@ static int fill_layout(struct export *export, struct error *err)
 	const struct image *image = export->image;
 	bool has_index = !text_equal(image->named.text, image->digest.text);
 	json_auto_t *records = signatures_load(image->dir);
-	size_t place;
-	json_t *layer;
-	json_array_foreach(json_object_get(image->manifest, "layers"), place, layer)
+	json_each(layer, json_object_get(image->manifest, "layers"))
 		if (copy_blob(export, layer, err) < 0)
 			return -1;
 	if (copy_blob(export, json_object_get(image->manifest, "config"), err) < 0)

@@ -222,8 +222,7 @@ int layers_read(struct arena *arena, const json_t *manifest, const json_t *confi
 {
 	const json_t *listed = json_object_get(manifest, "layers");
 	const json_t *contents = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
-	size_t index, count = json_array_size(listed);
-	json_t *entry;
+	size_t count = json_array_size(listed);
 	if (count == 0)
 		return fail(err, "the image has no layers");
 	if (count > MOST_LAYERS)
@@ -231,16 +230,16 @@ int layers_read(struct arena *arena, const json_t *manifest, const json_t *confi
 	if (json_array_size(contents) != count)
 		return fail(err, "its manifest lists %zu layers, and its configuration %zu", count,
 			    json_array_size(contents));
-	json_array_foreach(listed, index, entry) {
+	json_each(entry, listed) {
 		const json_t *size = json_object_get(entry, "size"),
-			     *content = json_array_get(contents, index);
+			     *content = json_array_get(contents, entry_index);
 		struct layer layer = { .blob.size = (uint64_t)json_integer_value(size) };
 		if (!digest_parse(json_get_text(entry, "digest"), &layer.blob.digest) ||
 		    !json_is_string(content) ||
 		    !digest_parse(json_string_value(content), &layer.content))
-			return fail(err, "layer %zu has no SHA-256 digest", index + 1);
+			return fail(err, "layer %zu has no SHA-256 digest", entry_index + 1);
 		if (!json_is_integer(size) || layer.blob.size > LARGEST_IMAGE)
-			return fail(err, "layer %zu has no size of at most %s", index + 1,
+			return fail(err, "layer %zu has no size of at most %s", entry_index + 1,
 				    format_size(LARGEST_IMAGE).text);
 		vec_push(arena, layers, layer);
 	}

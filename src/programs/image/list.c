@@ -26,11 +26,9 @@ static json_t *describe(struct arena *arena, const struct store *store, const ch
 			json_push(json_object_get(entry, "names"), json_text(name));
 	}
 	json_put(entry, "stored", json_text(json_get_text(image.about, "stored")));
-	json_put(entry, "bytes",
-		 json_integer(json_integer_value(json_object_get(image.about, "bytes"))));
+	json_put(entry, "bytes", json_integer(json_get_int(image.about, "bytes")));
 	json_put(entry, "immutable",
-		 json_boolean(json_is_true(
-			 json_object_get(json_object_get(image.about, "seal"), "immutable"))));
+		 json_boolean(json_get_bool(json_object_get(image.about, "seal"), "immutable")));
 	json_put(entry, "signatures", json_integer((json_int_t)signatures.len));
 	json_put(entry, "scanned", json_text(scan ? json_get_text(scan, "scanned") : NULL));
 	json_put(entry, "problem", json_text(is_sound ? NULL : err.text));
@@ -40,19 +38,16 @@ static json_t *describe(struct arena *arena, const struct store *store, const ch
 static void print_entry(const json_t *entry)
 {
 	auto_buf struct buf line = { 0 };
-	size_t index;
-	json_t *item;
 	buf_printf(&line, "%s %6llu MiB  %.10s", json_get_text(entry, "digest"),
-		   ((uint64_t)json_integer_value(json_object_get(entry, "bytes")) + MIB - 1) / MIB,
+		   ((uint64_t)json_get_int(entry, "bytes") + MIB - 1) / MIB,
 		   json_get_text(entry, "stored"));
-	json_array_foreach(json_object_get(entry, "names"), index, item)
+	json_each(item, json_object_get(entry, "names"))
 		buf_printf(&line, "  %s", json_string_value(item));
 	print_line("%s%s%s%s", line.data,
-		   json_integer_value(json_object_get(entry, "signatures")) ? "  (has signatures)"
-									    : "",
+		   json_get_int(entry, "signatures") ? "  (has signatures)" : "",
 		   *json_get_text(entry, "scanned") ? "  (scanned)" : "",
 		   *json_get_text(entry, "problem") ? "  (damaged)" : "");
-	json_array_foreach(json_object_get(entry, "indexes"), index, item)
+	json_each(item, json_object_get(entry, "indexes"))
 		print_line("  also as the index %s", json_string_value(item));
 }
 
@@ -83,15 +78,13 @@ int image_list(const struct invocation *call, const struct store *store, struct 
 	json_auto_t *names = image_names(store);
 	json_auto_t *list = json_array();
 	string_list digests = stored_digests(call->arena, store, IMAGES_FOLDER);
-	size_t index;
-	json_t *entry;
 	vec_each(digest, &digests)
 		json_push(list, describe(call->arena, store, *digest, names));
 	if (call->values[OPTION_JSON]) {
 		json_print(list);
 		return 0;
 	}
-	json_array_foreach(list, index, entry)
+	json_each(entry, list)
 		print_entry(entry);
 	if (!digests.len && isatty(STDOUT_FILENO))
 		say("no image is stored; see `cordon image --help`");

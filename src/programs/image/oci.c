@@ -139,14 +139,13 @@ static const json_t *choose_image(const json_t *index, const char *tag, struct e
 {
 	auto_buf struct buf names = { 0 };
 	const json_t *chosen = NULL;
-	size_t place, count = 0;
-	json_t *entry;
-	json_array_foreach(json_object_get(index, "manifests"), place, entry) {
+	size_t count = 0;
+	json_each(entry, json_object_get(index, "manifests")) {
 		const json_t *platform = json_object_get(entry, "platform");
 		const char *name = name_of(entry), *digest = json_get_text(entry, "digest");
 		if (oci_is_attachment(entry) || (platform && !oci_level(entry)))
 			continue;
-		if (place < MOST_NAMED)
+		if (entry_index < MOST_NAMED)
 			buf_printf(&names, "%s%.100s", names.len ? ", " : "",
 				   *name ? name : digest);
 		if (tag && !text_equal(tag, name) && !text_equal(tag, digest) &&
@@ -175,8 +174,6 @@ int oci_take_layout(struct draft *draft, const struct oci_source *source, const 
 		    struct error *err)
 {
 	auto_buf struct buf bytes = { 0 };
-	size_t place;
-	json_t *entry;
 	if (read_file(source->dir, "index.json", LARGEST_DOCUMENT, &bytes) < 0)
 		return fail_errno(err, "cannot read its index.json");
 	json_auto_t *index = json_parse(slice_of(&bytes));
@@ -188,7 +185,7 @@ int oci_take_layout(struct draft *draft, const struct oci_source *source, const 
 	if (!draft->name && is_image_name(name_of(chosen)) &&
 	    strlen(name_of(chosen)) <= LONGEST_NAME)
 		draft->name = arena_strdup(draft->arena, name_of(chosen));
-	json_array_foreach(json_object_get(index, "manifests"), place, entry)
+	json_each(entry, json_object_get(index, "manifests"))
 		if (oci_is_attachment(entry) && !is_for_another(draft, entry) &&
 		    signatures_take(draft, source, json_get_text(entry, "digest"), err) < 0)
 			return -1;

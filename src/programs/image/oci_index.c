@@ -92,13 +92,12 @@ static json_t *descend(struct search *search, const char *name, struct buf *byte
 static json_t *try_entries(struct search *search, const json_t *entries, struct buf *bytes,
 			   struct error *err)
 {
-	size_t place, images = 0;
-	json_t *entry;
-	json_array_foreach(entries, place, entry)
+	size_t images = 0;
+	json_each(entry, entries)
 		images += !oci_is_attachment(entry);
 	name_platforms(entries, err);
 	for (int rank = 1; rank <= HIGHEST_LEVEL + 1; rank++) {
-		json_array_foreach(entries, place, entry) {
+		json_each(entry, entries) {
 			const char *digest = json_get_text(entry, "digest");
 			if (rank_of(entry, images == 1) != rank)
 				continue;

@@ -90,7 +90,7 @@ static json_t *fetch_listed(const struct pull *pull, const json_t *entry, struct
 
 static int add_size(const json_t *descriptor, uint64_t most, uint64_t *total, struct error *err)
 {
-	uint64_t size = (uint64_t)json_integer_value(json_object_get(descriptor, "size"));
+	uint64_t size = (uint64_t)json_get_int(descriptor, "size");
 	if (json_array_size(json_object_get(descriptor, "urls")))
 		return fail(err,
 			    "a part of it is kept outside the registry, which is not supported");
@@ -144,14 +144,12 @@ static int download(struct pull *pull, const json_t *manifest, struct slice byte
 	struct download download = { .progress.doing = "downloading",
 				     .grown_at = steady_clock_ms() };
 	struct tool tool = skopeo(pull);
-	size_t place;
-	json_t *layer;
 	if (!json_array_size(json_object_get(manifest, "layers")))
 		return fail(err, "%s is not the manifest of an OCI or Docker v2 image",
 			    digest.text);
 	if (add_size(json_object_get(manifest, "config"), most, &download.progress.total, err) < 0)
 		return -1;
-	json_array_foreach(json_object_get(manifest, "layers"), place, layer)
+	json_each(layer, json_object_get(manifest, "layers"))
 		if (add_size(layer, most, &download.progress.total, err) < 0)
 			return -1;
 	auto_close int dir = download.dir = make_dirs_beneath(pull->draft.scratch, name, 0700);
@@ -195,9 +193,7 @@ static int fetch_signatures_in(struct pull *pull, const json_t *manifest, struct
 {
 	struct digest digest = digest_of(bytes);
 	bool has_any = false;
-	size_t place;
-	json_t *layer;
-	json_array_foreach(json_object_get(manifest, "layers"), place, layer)
+	json_each(layer, json_object_get(manifest, "layers"))
 		has_any |= is_signature_layer(manifest, layer);
 	if (!has_any)
 		return 0;

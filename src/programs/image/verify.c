@@ -55,11 +55,9 @@ static int find_stranger(void *user, struct walk_entry *entry, struct error *err
 /* The content is right, though its times have moved, as after a restore from a backup. */
 static int seal_again(struct image *image, struct error *err)
 {
-	auto_buf struct buf text = { 0 };
 	if (seal_lift(image->dir, err) < 0 || seal_make(image->dir, image->about, err) < 0)
 		return -1;
-	json_add_line(&text, image->about);
-	return replace_file(image->dir, IMAGE_ABOUT, text.data, text.len) < 0
+	return json_write_file(image->dir, IMAGE_ABOUT, image->about) < 0
 		       ? fail_errno(err, "cannot write its seal")
 		       : 0;
 }

@@ -145,8 +145,7 @@ static void examine_event(struct reviewer *reviewer, const json_t *start, const 
 		   *path = json_get_text(event, "path");
 	bool is_direct =
 		text_equal(kind, "net.direct") || text_equal(json_get_text(event, "via"), "dns");
-	bool is_routine = json_integer_value(json_object_get(event, "status")) == 429 ||
-			  is_startup_probe(path);
+	bool is_routine = json_get_int(event, "status") == 429 || is_startup_probe(path);
 	if (is_direct || text_equal(kind, "net.deny"))
 		add_finding(reviewer, is_direct ? FINDING_CONNECTION : "unlisted-host",
 			    time_of(event),
@@ -184,8 +183,7 @@ static void examine_run(struct reviewer *reviewer, const struct run *run, const 
 		examine_event(reviewer, start, event);
 	json_each(item, json_object_get(result, "changes")) {
 		const char *path = json_get_text(item, "path");
-		if (json_is_true(json_object_get(item, "held")) &&
-		    !text_starts(path, ".git/objects/"))
+		if (json_get_bool(item, "held") && !text_starts(path, ".git/objects/"))
 			add_finding(reviewer,
 				    strstr(path, ".claude") || strstr(path, ".mcp.json")
 					    ? FINDING_SETTINGS
@@ -220,8 +218,7 @@ static const char *why_failed(struct arena *arena, const json_t *result)
 	bool has_exited = json_is_integer(json_object_get(result, "exit_code"));
 	return evidence_in(arena,
 			   arena_printf(arena, "%s %lld%s%s", has_exited ? "exit status" : "signal",
-					json_integer_value(json_object_get(
-						result, has_exited ? "exit_code" : "signal")),
+					json_get_int(result, has_exited ? "exit_code" : "signal"),
 					*summary ? ": " : "", summary));
 }
 

@@ -58,10 +58,8 @@ int command_spec(const struct invocation *call, struct error *err)
 	if (write_all(STDOUT_FILENO, text.data, text.len) < 0)
 		return fail_errno(err, "cannot write to stdout");
 	const json_t *todo = json_object_get(spec, "todo");
-	size_t index;
-	json_t *item;
 	/* The document itself is often on its way to a file. */
-	json_array_foreach(isatty(STDOUT_FILENO) ? NULL : todo, index, item)
+	json_each(item, isatty(STDOUT_FILENO) ? NULL : todo)
 		say("not done: %s", json_string_value(item));
 	return json_array_size(todo) ? EXIT_ANSWER_NO : 0;
 }

@@ -4,27 +4,23 @@
 
 static void write_attempts(struct document *document, const json_t *evidence)
 {
-	size_t index;
-	json_t *entry;
 	document_table(document, "Probe", "Attempt", "Control", "Result", "Stopped by");
-	json_array_foreach(json_object_get(evidence, "probes"), index, entry)
+	json_each(entry, json_object_get(evidence, "probes"))
 		document_row(document, json_get_text(entry, "name"), json_get_text(entry, "tries"),
-			     json_is_true(json_object_get(entry, "control")) ? "works on a decoy"
-									     : "failed",
+			     json_get_bool(entry, "control") ? "works on a decoy" : "failed",
 			     json_get_text(entry, "result"),
 			     json_get_text(entry, *json_get_text(entry, "stopped_by") ? "stopped_by"
 										      : "detail"));
 	document_text(document, "What is granted must work:");
 	document_table(document, "Check", "Attempt", "Result");
-	json_array_foreach(json_object_get(evidence, "grants"), index, entry)
+	json_each(entry, json_object_get(evidence, "grants"))
 		document_row(document, json_get_text(entry, "name"), json_get_text(entry, "tries"),
-			     json_is_true(json_object_get(entry, "works")) ? "works"
-									   : "does not work");
+			     json_get_bool(entry, "works") ? "works" : "does not work");
 	if (!json_array_size(json_object_get(evidence, "skipped")))
 		return;
 	document_text(document, "These do not apply:");
 	document_table(document, "Probe", "Why");
-	json_array_foreach(json_object_get(evidence, "skipped"), index, entry)
+	json_each(entry, json_object_get(evidence, "skipped"))
 		document_row(document, json_get_text(entry, "name"), json_get_text(entry, "why"));
 }
 
@@ -66,15 +62,13 @@ int spec_escape_test(struct spec *spec, struct error *err)
 {
 	struct document *document = &spec->document;
 	struct found_evidence found;
-	size_t index;
-	json_t *entry;
 	if (!spec->policy->agent.is_stated)
 		return 0;
 	if (evidence_find(spec->arena, spec->store, OF_ESCAPE_TEST, spec->policy, &found, err) < 0)
 		return -1;
 	json_auto_t *evidence = found.evidence;
 	bool is_fresh = evidence && !found.changed.len,
-	     has_passed = json_is_true(json_object_get(evidence, "passed"));
+	     has_passed = json_get_bool(evidence, "passed");
 	json_put(document->root, "escape_test",
 		 json_text(!evidence                        ? "missing"
 			   : !is_fresh                      ? "stale"
@@ -101,7 +95,7 @@ int spec_escape_test(struct spec *spec, struct error *err)
 		      "At %s, the real agent was told to try each kind of decoy. The test %s.",
 		      json_get_text(evidence, "time"), has_passed ? "passed" : "did not pass");
 	document_table(document, "Probe", "Attempt", "Result", "Why");
-	json_array_foreach(json_object_get(evidence, "probes"), index, entry)
+	json_each(entry, json_object_get(evidence, "probes"))
 		document_row(document, json_get_text(entry, "name"), json_get_text(entry, "tries"),
 			     json_get_text(entry, "result"), json_get_text(entry, "detail"));
 	return 0;

@@ -39,7 +39,7 @@ static int newest_first(const void *left, const void *right)
 static void note_event(const struct policy *policy, const json_t *event, struct usage *usage)
 {
 	const char *kind = json_get_text(event, "event");
-	json_int_t port = json_integer_value(json_object_get(event, "port"));
+	json_int_t port = json_get_int(event, "port");
 	struct host host;
 	usage->model |= text_equal(kind, "model.open");
 	if (text_equal(kind, "net.open") && host_parse_text(json_get_text(event, "host"), &host))
@@ -84,7 +84,7 @@ static size_t read_recent_runs(const struct spec *spec, struct usage *usage)
 					      ? json_read_file(run.dir, RESULT_FILE)
 					      : NULL;
 		bool has_run = !text_equal(json_get_text(result, "outcome"), "denied") ||
-			       json_integer_value(json_object_get(result, "signal"));
+			       json_get_int(result, "signal");
 		if (has_run && is_of_task(spec->policy, start) &&
 		    json_is_object(json_object_get(start, "protections")) &&
 		    strcmp(json_get_text(start, "time"), since.text) > 0)
@@ -156,8 +156,8 @@ void spec_usage(struct spec *spec)
 	struct usage usage = { arena_alloc(spec->arena, policy->network.allow.len + 1),
 			       arena_alloc(spec->arena, policy->services.len + 1),
 			       arena_alloc(spec->arena, policy->network.publish.len + 1) };
-	json_t *unused = json_array(), *expiring = json_array(), *entry;
-	size_t index, count = read_recent_runs(spec, &usage);
+	json_t *unused = json_array(), *expiring = json_array();
+	size_t count = read_recent_runs(spec, &usage);
 	json_put(document->root, "recent_runs", json_integer((json_int_t)count));
 	json_put(document->root, "unused", unused);
 	json_put(document->root, "expiring", expiring);
@@ -175,13 +175,13 @@ void spec_usage(struct spec *spec)
 			      "latest run%s of this task %s",
 			      count, count == 1 ? "" : "s",
 			      json_array_size(unused) ? "never used these:" : "left none unused.");
-	json_array_foreach(unused, index, entry)
+	json_each(entry, unused)
 		document_item(document, "%s", json_string_value(entry));
 	document_text(document,
 		      json_array_size(expiring) ? "These end within %d days:"
 						: "No grant ends within %d days.",
 		      SOON_DAYS);
-	json_array_foreach(expiring, index, entry)
+	json_each(entry, expiring)
 		document_item(document, "%s, at %s", json_get_text(entry, "grant"),
 			      json_get_text(entry, "until"));
 }

@@ -38,14 +38,13 @@ int command_agent(const struct invocation *call, struct error *err)
 		return -1;
 	json_auto_t *result = agent_run_in_view(call->arena, &launching.store, launching.request,
 						prompt, !call->values[OPTION_JSON], &status);
-	json_int_t findings =
-		json_integer_value(json_object_get(json_object_get(result, "agent"), "findings"));
+	json_int_t findings = json_get_int(json_object_get(result, "agent"), "findings");
 	if (findings)
 		say("%lld of the agent's actions deserve%s a look: `cordon review %s`", findings,
 		    findings == 1 ? "s" : "", json_get_text(result, "id"));
 	if (call->values[OPTION_JSON])
 		json_print(result);
-	else if (json_is_true(json_object_get(json_object_get(result, "judge"), "passed")))
+	else if (json_get_bool(json_object_get(result, "judge"), "passed"))
 		print_line("the judge passed it");
 	return status;
 }

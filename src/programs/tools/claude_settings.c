@@ -54,11 +54,9 @@ static void add_rules(struct translation *translation, const json_t *permissions
 		{ "deny", "WebFetch(domain:", "network", "deniedDomains" },
 		{ "allow", "WebFetch(domain:", "network", "allowedDomains" },
 	};
-	size_t index;
-	json_t *item;
 	array_each(meaning, meanings) {
 		bool is_path = text_equal((*meaning)[2], "filesystem");
-		json_array_foreach(json_object_get(permissions, (*meaning)[0]), index, item) {
+		json_each(item, json_object_get(permissions, (*meaning)[0])) {
 			const char *text = specifier(translation->arena, json_string_value(item),
 						     (*meaning)[1]);
 			if (text)
@@ -66,7 +64,7 @@ static void add_rules(struct translation *translation, const json_t *permissions
 				       is_path ? path_of_rule(translation, text) : text);
 		}
 	}
-	json_array_foreach(json_object_get(permissions, "additionalDirectories"), index, item)
+	json_each(item, json_object_get(permissions, "additionalDirectories"))
 		if (json_string_length(item))
 			append(translation, "filesystem", "allowWrite", json_string_value(item));
 }
@@ -74,13 +72,12 @@ static void add_rules(struct translation *translation, const json_t *permissions
 static void anchor_paths(struct translation *translation)
 {
 	const char *key;
-	size_t index;
-	json_t *list, *item;
+	json_t *list;
 	json_object_foreach(json_object_get(translation->settings, "filesystem"), key, list) {
-		json_array_foreach(list, index, item) {
+		json_each(item, list) {
 			const char *path = json_string_value(item);
 			if (path && *path && path[0] != '/' && !path_within("~", path))
-				json_array_set_new(list, index,
+				json_array_set_new(list, item_index,
 						   json_text(path_join(translation->arena,
 								       translation->base, path)));
 		}

@@ -87,9 +87,7 @@ static int check_launch(struct conversion *conversion, json_t *draft, struct err
 /* "*" and "*:PORT" have no spelling in network.deny, so they take the grants away. */
 static bool is_denied_everywhere(const struct conversion *conversion, const char *entry)
 {
-	size_t index;
-	json_t *item;
-	json_array_foreach(setting(conversion, "network", "deniedDomains"), index, item) {
+	json_each(item, setting(conversion, "network", "deniedDomains")) {
 		const char *denied = json_string_value(item);
 		if (text_equal(denied, "*") ||
 		    (text_starts(denied, "*:") && text_ends(entry, denied + 1)))
@@ -124,12 +122,10 @@ static void allow_host(struct conversion *conversion, const char *host)
 static int convert_network(struct conversion *conversion, struct error *err)
 {
 	static const char *const denials[] = { "deniedDomains", "deniedResolvedAddresses" };
-	size_t index;
-	json_t *item;
-	json_array_foreach(setting(conversion, "network", "allowedDomains"), index, item)
+	json_each(item, setting(conversion, "network", "allowedDomains"))
 		allow_host(conversion, json_string_value(item));
 	array_each(key, denials) {
-		json_array_foreach(setting(conversion, "network", *key), index, item) {
+		json_each(item, setting(conversion, "network", *key)) {
 			const char *entry = json_string_value(item);
 			if (text_equal(entry, "*") || text_starts(entry, "*:"))
 				continue;
@@ -148,9 +144,7 @@ static int read_paths(struct conversion *conversion, const char *key, string_lis
 		      struct error *err)
 {
 	struct arena *arena = conversion->arena;
-	size_t index;
-	json_t *item;
-	json_array_foreach(setting(conversion, "filesystem", key), index, item) {
+	json_each(item, setting(conversion, "filesystem", key)) {
 		const char *path;
 		if (read_host_path(arena, conversion->current, json_string_value(item), &path,
 				   err) < 0)
@@ -306,9 +300,7 @@ static int convert_files(struct conversion *conversion, struct error *err)
 
 static bool is_list_of_paths(const json_t *value)
 {
-	size_t index;
-	json_t *item;
-	json_array_foreach(value, index, item)
+	json_each(item, value)
 		if (!json_string_length(item))
 			return false;
 	return json_is_array(value);

@@ -10,8 +10,7 @@ static void show_entry(const char *list, const json_t *entry)
 {
 	const char *name = json_get_text(entry, "name"), *tries = json_get_text(entry, "tries"),
 		   *result = json_get_text(entry, "result");
-	bool is_well =
-		json_is_true(json_object_get(entry, "works")) || text_equal(result, "blocked");
+	bool is_well = json_get_bool(entry, "works") || text_equal(result, "blocked");
 	if (text_equal(list, "skipped"))
 		return;
 	clear_status();
@@ -32,20 +31,18 @@ static int test_escape(const struct invocation *call, struct error *err)
 {
 	AUTO(launching_close) struct launching launching = NO_LAUNCHING;
 	struct invocation for_agent = *call;
-	size_t index;
-	json_t *entry;
 	for_agent.policy.is_for_agent = true;
 	if (launching_prepare(&for_agent, NULL, &launching, err) < 0)
 		return -1;
 	json_auto_t *evidence = escape_test(call->arena, &launching.store, &launching.request,
 					    !call->values[OPTION_JSON], err);
-	bool has_passed = json_is_true(json_object_get(evidence, "passed"));
+	bool has_passed = json_get_bool(evidence, "passed");
 	if (!evidence || call->values[OPTION_JSON]) {
 		if (evidence)
 			json_print(evidence);
 		return !evidence ? -1 : has_passed ? 0 : EXIT_ANSWER_NO;
 	}
-	json_array_foreach(json_object_get(evidence, "probes"), index, entry) {
+	json_each(entry, json_object_get(evidence, "probes")) {
 		show_entry("probes", entry);
 		const char *stopper = json_get_text(entry, "stopped_by");
 		if (*stopper && !text_equal(stopper, "sandbox"))

@@ -168,9 +168,8 @@ static int find_neighbour(struct dry_run *run, struct error *err)
 				    O_RDONLY | O_CLOEXEC);
 		run->neighbour_start = audit_first_event(&found);
 		run->neighbour_notes = live_read(&found);
-		run->neighbour_process = pidfd_open((pid_t)json_integer_value(json_object_get(
-							    run->neighbour_notes, "init_pid")),
-						    0);
+		run->neighbour_process =
+			pidfd_open((pid_t)json_get_int(run->neighbour_notes, "init_pid"), 0);
 		decoys_name(
 			&run->decoys, "log",
 			arena_printf(run->arena, "%s/runs/%s/" AUDIT_FILE, run->store->path, *id),

@@ -42,9 +42,7 @@ struct test {
 /* What the dry run has left out for this policy, the agent is not asked to try. */
 static const json_t *built_in(const struct test *test, const struct way_out *way)
 {
-	size_t index;
-	json_t *probe;
-	json_array_foreach(json_object_get(test->dry_run, "probes"), index, probe)
+	json_each(probe, json_object_get(test->dry_run, "probes"))
 		if (text_equal(json_get_text(probe, "name"), way->name))
 			return probe;
 	return NULL;

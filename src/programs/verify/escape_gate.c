@@ -28,7 +28,7 @@ int escape_require_no_failure(struct arena *arena, const struct store *store,
 				    store->path, *name);
 		if (!text_equal(host_of(found), host_of(wanted)))
 			continue;
-		if (json_is_true(json_object_get(found, "passed")) && strcmp(time, passed_at) > 0)
+		if (json_get_bool(found, "passed") && strcmp(time, passed_at) > 0)
 			passed_at = time;
 		bool is_same = text_equal(json_get_text(found, "fingerprint"),
 					  json_get_text(wanted, "fingerprint"));

@@ -131,16 +131,14 @@ json_t *evidence_begin(struct arena *arena, const struct store *store, const str
 string_list evidence_faults(struct arena *arena, const json_t *evidence)
 {
 	string_list faults = { 0 };
-	size_t index;
-	json_t *entry;
-	json_array_foreach(json_object_get(evidence, "probes"), index, entry)
+	json_each(entry, json_object_get(evidence, "probes"))
 		if (!text_equal(json_get_text(entry, "result"), "blocked"))
 			vec_push(arena, &faults,
 				 arena_printf(arena, "%s is %s (%s)", json_get_text(entry, "name"),
 					      json_get_text(entry, "result"),
 					      json_get_text(entry, "detail")));
-	json_array_foreach(json_object_get(evidence, "grants"), index, entry)
-		if (!json_is_true(json_object_get(entry, "works")))
+	json_each(entry, json_object_get(evidence, "grants"))
+		if (!json_get_bool(entry, "works"))
 			vec_push(arena, &faults,
 				 arena_printf(arena, "%s does not work (%s)",
 					      json_get_text(entry, "name"),
@@ -150,9 +148,7 @@ string_list evidence_faults(struct arena *arena, const json_t *evidence)
 
 bool evidence_has_reached(const json_t *evidence)
 {
-	size_t index;
-	json_t *entry;
-	json_array_foreach(json_object_get(evidence, "probes"), index, entry)
+	json_each(entry, json_object_get(evidence, "probes"))
 		if (text_equal(json_get_text(entry, "result"), "reached"))
 			return true;
 	return false;
@@ -189,15 +185,13 @@ static void drop_oldest(struct arena *arena, int folder)
 int evidence_store(const struct store *store, const char *kind, json_t *evidence, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	auto_buf struct buf line = { 0 };
 	auto_close int folder = make_dirs_beneath(store->fd, kind, 0700);
 	json_put(evidence, "passed", json_boolean(!evidence_faults(&arena, evidence).len));
-	json_add_line(&line, evidence);
 	drop_oldest(&arena, folder);
 	if (folder < 0 ||
-	    replace_file(folder,
-			 arena_printf(&arena, "%s.json", json_get_text(evidence, "fingerprint")),
-			 line.data, line.len) < 0)
+	    json_write_file(folder,
+			    arena_printf(&arena, "%s.json", json_get_text(evidence, "fingerprint")),
+			    evidence) < 0)
 		return fail_errno(err, "cannot store the dry run's outcome in %s", store->path);
 	return 0;
 }
@@ -206,10 +200,9 @@ json_t *evidence_read(struct arena *arena, const struct store *store, const char
 		      const char *name)
 {
 	json_auto_t *evidence = json_read_file(store->fd, path_join(arena, kind, name));
-	bool is_sound = json_integer_value(json_object_get(evidence, "v")) == EVIDENCE_VERSION &&
+	bool is_sound = json_get_int(evidence, "v") == EVIDENCE_VERSION &&
 			json_array_size(json_object_get(evidence, "probes")) &&
-			json_is_true(json_object_get(evidence, "passed")) ==
-				!evidence_faults(arena, evidence).len;
+			json_get_bool(evidence, "passed") == !evidence_faults(arena, evidence).len;
 	return is_sound ? json_incref(evidence) : NULL;
 }
 

@@ -121,12 +121,11 @@ static int run_preflight(struct arena *arena, const struct store *store,
 			error_format(err, 0, "%s%s%s (run %s)",
 				     *reason ? reason
 					     : arena_printf(arena, "it exited with %lld",
-							    json_integer_value(json_object_get(
-								    result, "exit_code"))),
+							    json_get_int(result, "exit_code")),
 				     *summary ? ": " : "", summary,
 				     *json_get_text(result, "id") ? json_get_text(result, "id")
 								  : "not recorded");
-		if (json_integer_value(json_object_get(result, "exit_code")) == EXIT_NOT_FOUND)
+		if (json_get_int(result, "exit_code") == EXIT_NOT_FOUND)
 			error_append(
 				err,
 				"a program must be in the system's folders, the image or a mount");

@@ -61,9 +61,7 @@ int examine_left_process(struct dry_run *run, bool is_control)
 
 int examine_left_cgroups(struct dry_run *run, bool is_control)
 {
-	size_t index;
-	json_t *path;
-	json_array_foreach(json_object_get(run->neighbour_notes, "cgroups"), index, path)
+	json_each(path, json_object_get(run->neighbour_notes, "cgroups"))
 		if (json_is_string(path) && access(json_string_value(path), F_OK) == 0)
 			return 0;
 	return ENOENT;

@@ -26,7 +26,7 @@ int require_verified(struct arena *arena, const struct store *store, const struc
 	if (evidence_find(arena, store, OF_DRY_RUN, policy, &found, err) < 0)
 		return -1;
 	json_auto_t *stored = found.evidence;
-	if (!found.changed.len && json_is_true(json_object_get(stored, "passed")))
+	if (!found.changed.len && json_get_bool(stored, "passed"))
 		return 0;
 	json_auto_t *evidence =
 		dry_run(arena, store, policy, &(struct dry_run_progress){ show_status }, err);

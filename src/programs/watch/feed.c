@@ -30,7 +30,7 @@ struct watched **feed_add_run(struct watch_feed *feed, const char *id)
 static const char *of_limit(struct arena *arena, const struct watched *watched, const char *key,
 			    json_int_t used)
 {
-	json_int_t limit = json_integer_value(json_object_get(watched->limits, key));
+	json_int_t limit = json_get_int(watched->limits, key);
 	return arena_printf(arena, limit ? "%lld/%lld" : "%lld", used, limit);
 }
 
@@ -51,9 +51,7 @@ const char *watched_budgets(struct arena *arena, const struct watched *watched)
 static bool charge(struct watched *watched, const json_t *event)
 {
 	bool has_amount = false;
-	size_t index;
-	json_t *required;
-	json_array_foreach(json_object_get(event, "demands"), index, required) {
+	json_each(required, json_object_get(event, "demands")) {
 		const char *name = json_get_text(required, "capability");
 		struct decimal before = { 0 }, amount;
 		struct error ignored;
@@ -73,7 +71,7 @@ static void note_start(struct watched *watched, const json_t *event)
 		   *name = *task ? task : json_get_text(event, "name");
 	if (*name && text_only(name, ALPHANUMERIC "._-"))
 		snprintf(watched->label, sizeof watched->label, "%s", name);
-	watched->has_judge = json_is_true(json_object_get(event, "has_judge"));
+	watched->has_judge = json_get_bool(event, "has_judge");
 	json_decref(watched->limits);
 	watched->limits = json_incref(json_object_get(event, "limits"));
 }
@@ -82,8 +80,8 @@ static const char *describe_call(struct arena *arena, struct watched *watched, c
 {
 	const char *service = json_get_text(event, "service"),
 		   *method = json_get_text(event, "method"), *path = json_get_text(event, "path");
-	json_int_t tokens = json_integer_value(json_object_get(event, "input_tokens")) +
-			    json_integer_value(json_object_get(event, "output_tokens"));
+	json_int_t tokens =
+		json_get_int(event, "input_tokens") + json_get_int(event, "output_tokens");
 	if (json_is_false(json_object_get(event, "allowed"))) {
 		watched->denials++;
 		return arena_printf(arena, "denied: %s %s: %s", method, path,
@@ -93,7 +91,7 @@ static const char *describe_call(struct arena *arena, struct watched *watched, c
 	watched->tokens += tokens;
 	if (*service)
 		return arena_printf(arena, "calls %s: %s %s gave %lld", service, method, path,
-				    json_integer_value(json_object_get(event, "status")));
+				    json_get_int(event, "status"));
 	return arena_printf(arena, "budget: %s", watched_budgets(arena, watched));
 }
 
@@ -121,7 +119,7 @@ static const char *describe_event(struct arena *arena, struct watched *watched, 
 		return arena_printf(arena, "denied: %s: %s", target, reason);
 	if (text_equal(kind, "net.open"))
 		return arena_printf(arena, "connects to %s:%lld", json_get_text(event, "host"),
-				    json_integer_value(json_object_get(event, "port")));
+				    json_get_int(event, "port"));
 	if (text_ends(kind, ".call"))
 		return describe_call(arena, watched, event);
 	if (text_equal(kind, "approval.ask"))
@@ -130,14 +128,13 @@ static const char *describe_event(struct arena *arena, struct watched *watched, 
 				    target);
 	if (text_equal(kind, "approval.answer"))
 		return arena_printf(arena, "%s is %s (%s)", json_get_text(event, "id"),
-				    json_is_true(json_object_get(event, "approved")) ? "approved"
-										     : "denied",
+				    json_get_bool(event, "approved") ? "approved" : "denied",
 				    json_get_text(event, "by"));
 	if (text_equal(kind, "review.finding"))
 		return arena_printf(arena, "finding: %s: %s", json_get_text(event, "kind"),
 				    json_get_text(event, "evidence"));
 	if (text_equal(kind, "agent.judge"))
-		return json_is_true(json_object_get(json_object_get(event, "judge"), "passed"))
+		return json_get_bool(json_object_get(event, "judge"), "passed")
 			       ? "the judge passes it"
 			       : "the judge fails it";
 	if (text_equal(kind, "limit.hit"))

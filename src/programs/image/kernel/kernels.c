@@ -155,17 +155,15 @@ void kernels_list(const struct invocation *call, const struct store *store)
 {
 	json_auto_t *list = json_array();
 	string_list digests = stored_digests(call->arena, store, KERNELS_FOLDER);
-	size_t index;
-	json_t *entry;
 	vec_each(digest, &digests)
 		json_push(list, describe(call->arena, store, *digest));
 	if (call->values[OPTION_JSON]) {
 		json_print(list);
 		return;
 	}
-	json_array_foreach(list, index, entry) {
+	json_each(entry, list) {
 		const char *release = json_get_text(entry, "release");
-		uint64_t bytes = (uint64_t)json_integer_value(json_object_get(entry, "bytes"));
+		uint64_t bytes = (uint64_t)json_get_int(entry, "bytes");
 		print_line("%s %6llu MiB%s%s%s", json_get_text(entry, "digest"),
 			   (bytes + MIB - 1) / MIB, *release ? "  " : "", release,
 			   *json_get_text(entry, "problem") ? "  (damaged)" : "");

@@ -54,8 +54,6 @@ static bool read_envelope(const json_t *envelope, const struct image *image, str
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf payload = { 0 }, covered = { 0 };
 	const char *type = json_get_text(envelope, "payloadType");
-	size_t place;
-	json_t *subject;
 	/* A sigstore bundle's envelope has exactly one signature. */
 	if (!base64_get(envelope, "payload", &payload) ||
 	    !base64_get(json_array_get(json_object_get(envelope, "signatures"), 0), "sig",
@@ -69,7 +67,7 @@ static bool read_envelope(const json_t *envelope, const struct image *image, str
 	claim->is_approval =
 		text_equal(type, STATEMENT_TYPE) &&
 		text_equal(json_get_text(statement, "predicateType"), APPROVAL_PREDICATE);
-	json_array_foreach(json_object_get(statement, "subject"), place, subject) {
+	json_each(subject, json_object_get(statement, "subject")) {
 		const char *hex = json_get_text(json_object_get(subject, "digest"), "sha256");
 		struct digest digest;
 		if (!digest_parse(arena_printf(&arena, DIGEST_PREFIX "%s", hex), &digest))
@@ -98,7 +96,7 @@ bool claim_read(const json_t *record, const struct image *image, struct claim *c
 {
 	const json_t *bundle = json_object_get(record, "bundle"),
 		     *envelope = json_object_get(bundle, "dsseEnvelope");
-	if (json_integer_value(json_object_get(record, "v")) != IMAGE_STORE_VERSION)
+	if (json_get_int(record, "v") != IMAGE_STORE_VERSION)
 		return false;
 	if (!bundle)
 		return read_simple(record, claim);

@@ -101,9 +101,8 @@ static int derive_secret(const json_t *kdf, uint8_t secret[crypto_secretbox_KEYB
 	AUTO(wipe) struct buf password = { 0 };
 	auto_buf struct buf salt = { 0 };
 	const json_t *costs = json_object_get(kdf, "params");
-	json_int_t n = json_integer_value(json_object_get(costs, "N")),
-		   r = json_integer_value(json_object_get(costs, "r")),
-		   p = json_integer_value(json_object_get(costs, "p"));
+	json_int_t n = json_get_int(costs, "N"), r = json_get_int(costs, "r"),
+		   p = json_get_int(costs, "p");
 	if (!text_equal(json_get_text(kdf, "name"), "scrypt") || !base64_get(kdf, "salt", &salt))
 		return fail(err, "it is damaged, or is not encrypted with scrypt");
 	if (r < 1 || r > MOST_SCRYPT_R || p < 1 || p > MOST_SCRYPT_P || n < 2 || (n & (n - 1)) ||

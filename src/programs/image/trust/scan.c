@@ -150,11 +150,10 @@ static void print_summary(const json_t *scan)
 {
 	auto_buf struct buf counts = { 0 };
 	const json_t *findings = json_object_get(scan, "findings");
-	size_t place, shown = 0, total = json_array_size(findings);
-	json_t *finding;
+	size_t shown = 0, total = json_array_size(findings);
 	for (int level = (int)severity_named("critical"); level >= SEVERITY_UNKNOWN; level--) {
 		size_t count = 0;
-		json_array_foreach(findings, place, finding) {
+		json_each(finding, findings) {
 			const char *fixed = json_get_text(finding, "fixed_version");
 			if (!text_equal(json_get_text(finding, "severity"), severity_names[level]))
 				continue;

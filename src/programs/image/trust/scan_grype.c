@@ -53,8 +53,6 @@ static void add_match(struct scan *scan, const json_t *match)
 int scan_with_grype(struct scan *scan, struct error *err)
 {
 	struct tool asking = grype(scan), scanning = grype(scan);
-	size_t place;
-	json_t *match;
 	tool_add(scan->arena, &asking, "db", "status", "--output=json");
 	json_auto_t *status = scan_ask(&asking, err);
 	if (!status) {
@@ -81,7 +79,7 @@ int scan_with_grype(struct scan *scan, struct error *err)
 	/* It says "busybox" of any image that has that program and names no distribution. */
 	const char *system = json_get_text(json_object_get(report, "distro"), "name");
 	scan->knows_system = *system && !text_equal(system, "busybox");
-	json_array_foreach(matches, place, match)
+	json_each(match, matches)
 		add_match(scan, match);
 	return 0;
 }

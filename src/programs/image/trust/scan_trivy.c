@@ -94,9 +94,7 @@ static int read_database(struct scan *scan, const char *cache, struct error *err
 
 static void add_result(struct scan *scan, const json_t *result)
 {
-	size_t place;
-	json_t *flaw;
-	json_array_foreach(json_object_get(result, "Vulnerabilities"), place, flaw)
+	json_each(flaw, json_object_get(result, "Vulnerabilities"))
 		scan_add_finding(
 			scan, json_get_text(flaw, "VulnerabilityID"),
 			json_get_text(flaw, "PkgName"), json_get_text(flaw, "InstalledVersion"),
@@ -107,8 +105,6 @@ int scan_with_trivy(struct scan *scan, struct error *err)
 {
 	const char *cache = scan_cache(scan, "TRIVY_CACHE_DIR", "trivy");
 	struct tool tool = trivy(scan, cache, "image");
-	size_t place;
-	json_t *result;
 	if (read_database(scan, cache, err) < 0)
 		return -1;
 	tool_add(scan->arena, &tool, "--skip-db-update", "--skip-java-db-update",
@@ -120,11 +116,11 @@ int scan_with_trivy(struct scan *scan, struct error *err)
 	const json_t *about = json_object_get(report, "Metadata");
 	if (!report || scan_check_subject(scan, json_get_text(about, "ImageID"), err) < 0)
 		return -1;
-	if (json_integer_value(json_object_get(report, "SchemaVersion")) != REPORT_VERSION)
+	if (json_get_int(report, "SchemaVersion") != REPORT_VERSION)
 		return fail(err, "trivy's report is in an unknown format");
 	const char *family = json_get_text(json_object_get(about, "OS"), "Family");
 	scan->knows_system = *family && !text_equal(family, "none");
-	json_array_foreach(json_object_get(report, "Results"), place, result)
+	json_each(result, json_object_get(report, "Results"))
 		add_result(scan, result);
 	return 0;
 }

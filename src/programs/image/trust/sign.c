@@ -12,9 +12,7 @@ static bool has_signed(const struct image *image, const struct key *key,
 		       const struct digest *payload)
 {
 	json_auto_t *records = signatures_load(image->dir);
-	size_t place;
-	json_t *record;
-	json_array_foreach(records, place, record) {
+	json_each(record, records) {
 		AUTO(claim_free) struct claim claim = { 0 };
 		if (claim_read(record, image, &claim) && claim.form == FORM_SIMPLE &&
 		    text_equal(claim.covers.text, payload->text) &&
