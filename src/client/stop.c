@@ -1,5 +1,6 @@
 #include "client/stop.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/pidfd.h>
@@ -9,6 +10,12 @@
 #include "record/batches.h"
 #include "sandbox/recover.h"
 #include "sandbox/run.h"
+#include "workspace/view/stage.h"
+
+enum {
+	SILENCE_MS = 500,
+	LOOK_MS = 20
+};
 
 /* SIGCONT comes first, since the process may be suspended. */
 static int send_stop(int pidfd)
@@ -63,6 +70,33 @@ static int stop_batch(const struct store *store, const char *reference, struct e
 	return 0;
 }
 
+static bool is_syncing(const struct store *store, const char *id)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(run_close) struct run run = NO_RUN;
+	AUTO(stage_close) struct stage stage = NO_STAGE;
+	struct error ignored;
+	return run_open(store, id, &run) == 0 && stage_open(&arena, &run, &stage, &ignored) > 0 &&
+	       stage_is_incomplete(&stage);
+}
+
+/* A guest's last changes can take long to come back, so a person is told what the wait is for. */
+static void await_end(const struct store *store, const char *id)
+{
+	pid_t pid;
+	for (int waited = 0; isatty(STDERR_FILENO) && live_owner(store, id, &pid);
+	     waited += LOOK_MS) {
+		if (waited && waited % SILENCE_MS == 0 && is_syncing(store, id)) {
+			say("run %s is stopping; its last changes are still coming back from the "
+			    "guest",
+			    id);
+			break;
+		}
+		poll(NULL, 0, LOOK_MS);
+	}
+	live_wait(store, id);
+}
+
 int stop_and_wait(struct arena *arena, const struct store *store, const string_list *references,
 		  string_list *ids, struct error *err)
 {
@@ -83,7 +117,7 @@ int stop_and_wait(struct arena *arena, const struct store *store, const string_l
 		if (stop_batch(store, *id, err) < 0)
 			return -1;
 	vec_each(id, ids)
-		live_wait(store, *id);
+		await_end(store, *id);
 	recover_runs(arena, store, false);
 	return 0;
 }

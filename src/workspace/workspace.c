@@ -122,17 +122,9 @@ static bool is_polled(const struct workspace *workspace)
 
 void workspace_tick(struct workspace *workspace, struct loop *loop)
 {
-	struct context *context = workspace->context;
-	struct error ignored;
 	if (is_polled(workspace))
 		workspace->mode->check_growth(workspace, false);
 	sync_tick(workspace, loop);
-	/* For `cordon stop`, which then says why it waits. */
-	if (workspace_is_busy(workspace) && context->phase >= PHASE_STOPPING &&
-	    !workspace->sync.is_announced) {
-		workspace->sync.is_announced = true;
-		live_note(&context->run, json_pack("{sb}", "syncing", true), &ignored);
-	}
 }
 
 void workspace_watch(struct workspace *workspace, struct loop *loop)

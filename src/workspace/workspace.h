@@ -18,7 +18,7 @@ struct sync_state {
 	const char *fault;  /* once the guest can no longer be asked; or NULL */
 	uint64_t pulled_in; /* the serial of the coroutine that pulled last */
 	bool is_settled;    /* nothing has run since */
-	bool is_last, is_announced;
+	bool is_last;
 	unsigned interrupts; /* of the wait for the last changes; the second gives it up */
 };
 

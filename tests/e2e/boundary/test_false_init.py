@@ -11,7 +11,7 @@ from support import scripted_frames as frames
 from support.faulty import FAULTY
 from support.harness import BUILD, REPOSITORY, SANITIZED, need, wait_for
 from support.scratch import copy_of
-from support.scripted_frames import bundled, frame, mirrored_file, note, send
+from support.scripted_frames import bundled, frame, note, send, sync_entry, synced_file
 
 MOST_MEMORY = (160 if SANITIZED else 48) << 20
 
@@ -256,14 +256,14 @@ def test_false_changes_from_a_guest_stay_within_the_staged_copy(op, builder):
     def run(data):
         return op.result(*scripted(op, changes=send(data, frames.SYNC)), "--staged", "true")
 
-    done = run(mirrored_file("tool", 0o6755) + sync_entry(stat.S_IFCHR | 0o666, "device"))
+    done = run(synced_file("tool", 0o6755) + sync_entry(stat.S_IFCHR | 0o666, "device"))
     assert [change["path"] for change in done["changes"]] == ["tool"]
     assert (op.run_folder() / "staged/tree/tool").stat().st_mode & 0o7777 == 0o755
     for data in [
-        mirrored_file("../outside/kept"),
-        mirrored_file(outside / "kept"),
-        mirrored_file("kept", stream=5),
-        sync_entry(link, "out", target=outside) + mirrored_file("out/kept"),
+        synced_file("../outside/kept"),
+        synced_file(outside / "kept"),
+        synced_file("kept", stream=5),
+        sync_entry(link, "out", target=outside) + synced_file("out/kept"),
         sync_entry(stat.S_IFREG, "short", 1) + frame(frames.SYNC_DATA, bytes(99)),
         frame(frames.SYNC_ENTRY, length=2**32 - 1),
     ]:

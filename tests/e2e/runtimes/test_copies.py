@@ -1,14 +1,17 @@
-"""What microVMs and engines share: the guest works on copies, and a mirror brings changes back."""
+"""What microVMs and engines share: the guest works on copies, and a sync brings changes back."""
 
 import json
 import os
 import queue
 import signal
+import subprocess
 import threading
+from contextlib import contextmanager, suppress
 
 import pytest
-from support.harness import PYTHON, client, network, wait_for
+from support.harness import PYTHON, client, descendants, network, process_named, wait_for
 from support.servers import echo
+from support.terminal import Terminal
 
 pytestmark = pytest.mark.slow
 ASK = ["--set", "commands.rules=[{argv: [sh, job.sh], decision: ask}]"]
@@ -137,6 +140,47 @@ def test_a_killed_supervisor_leaves_changes_incomplete_unless_it_was_idle(op, is
     wait_for(lambda: json.loads(op.cordon("gc", "--json").stdout)["cleaned"], "the clean-up")
     op.cordon("export", box.id)
     assert op.exists("old") == is_busy
+
+
+@contextmanager
+def stalled_sync(supervisor):
+    """The process that takes in a guest's changes is cordon-bridge's child."""
+    (receiver,) = descendants(process_named(supervisor, "cordon-bridge"))
+    os.kill(receiver, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(receiver, signal.SIGCONT)
+
+
+def test_a_stop_is_acted_on_while_files_are_syncing_and_loses_none(op):
+    box = op.unruled_sandbox("--staged")
+    request = box.begin("sh", "-c", "echo new > made; echo ready; read line", stdin=subprocess.PIPE)
+    assert request.stdout.readline() == b"ready\n"
+    with stalled_sync(box.supervisor()):
+        request.stdin.close()
+        wait_for((op.run_folder() / "staged/incomplete").exists, "the sync")
+        assert op.cordon("approvals", "--json").stdout
+        stop = Terminal(op, op.program, "stop", box.id)
+        stop.expect("still coming back from the guest")
+        assert request.wait(60) != 0 and b"`cordon stop` ended the run" in request.stderr.read()
+    assert stop.finish() == 0
+    assert "incomplete" not in op.cordon("export", box.id).stderr
+    assert op.read("made") == "new\n"
+
+
+def test_only_a_second_interrupt_gives_up_the_last_changes(op):
+    run = op.start("echo ready; read line; touch made", "--staged", stdin=subprocess.PIPE)
+    with stalled_sync(run.pid):
+        run.stdin.close()
+        wait_for((op.run_folder() / "staged/incomplete").exists, "the sync")
+        run.send_signal(signal.SIGINT)
+        assert b"interrupt again" in run.stderr.readline()
+        run.send_signal(signal.SIGINT)
+        assert b"the wait for them was interrupted" in run.stderr.read()
+    done = op.stored_result()
+    assert done["outcome"] == "error" and "did not all come back" in done["notices"][0]
 
 
 WRITE = 'with open("job.sh", "w") as f: f.write("echo other")'

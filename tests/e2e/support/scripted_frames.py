@@ -3,12 +3,12 @@
 import stat
 import struct
 
-CHANNEL, STDOUT, TUNNEL, MIRROR = range(4)
+CHANNEL, STDOUT, TUNNEL, SYNC = range(4)
 SPAWN, MAIN, FIRST_REQUEST = 1, 1, 2
 HELLO, NOT_STARTED, SUSPENDED, EXITED, GONE, LOOKUP, ATTEMPT, ATTEMPTS_LOST = range(101, 109)
 PROXY, CONNECTION, DIALLED, FAULT = range(109, 113)
 TUNNEL_FRAME, TUNNEL_DATA, TUNNEL_END, TUNNEL_DELIVERED = range(201, 205)
-MIRROR_ENTRY, MIRROR_DATA, MIRROR_WHOLE, MIRROR_DONE, MIRROR_STATE = range(305, 310)
+SYNC_ENTRY, SYNC_DATA, SYNC_WHOLE, SYNC_DONE, SYNC_STATE = range(305, 310)
 FILE, FOLDER, LINK, END = range(1, 5)
 
 
@@ -36,11 +36,11 @@ def bundled(kind, path="", content="", mode=0o644, size=None):
     return struct.pack("!3IQ", kind, mode, len(path), size) + path + content
 
 
-def mirrored(mode, path, size=0, target="", stream=0):
+def sync_entry(mode, path, size=0, target="", stream=0):
     payload = struct.pack("!IQQI", mode, size, 0, 0) + string(path) + string(target)
-    return frame(MIRROR_ENTRY, payload, stream)
+    return frame(SYNC_ENTRY, payload, stream)
 
 
-def mirrored_file(path, mode=0o644, **options):
-    entry = mirrored(stat.S_IFREG | mode, path, 5, **options)
-    return entry + frame(MIRROR_DATA, bytes(8) + b"false") + frame(MIRROR_WHOLE)
+def synced_file(path, mode=0o644, **options):
+    entry = sync_entry(stat.S_IFREG | mode, path, 5, **options)
+    return entry + frame(SYNC_DATA, bytes(8) + b"false") + frame(SYNC_WHOLE)
