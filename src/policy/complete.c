@@ -1,6 +1,4 @@
 /* Checks that span several keys, and defaults that follow from other keys. */
-#include <sys/stat.h>
-
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/decide.h"
@@ -59,97 +57,6 @@ static int check_mounts(const struct policy *policy, struct error *err)
 				return fail_at(mount->grant.source, err, "two mounts are at %s",
 					       mount->at);
 	}
-	return 0;
-}
-
-static bool overlaps(const struct net_entry *entry, const struct net_entry *other)
-{
-	return entry->first_port <= other->last_port && other->first_port <= entry->last_port &&
-	       (net_entry_covers_hosts(entry, other) || net_entry_covers_hosts(other, entry));
-}
-
-static bool is_wholly_denied(const struct network_policy *network, const struct net_entry *named,
-			     const struct net_entry *grant)
-{
-	unsigned first =
-		named->first_port > grant->first_port ? named->first_port : grant->first_port;
-	unsigned last = named->last_port < grant->last_port ? named->last_port : grant->last_port;
-	vec_each(denial, &network->deny)
-		if (net_entry_covers_hosts(denial, named) && denial->first_port <= first &&
-		    last <= denial->last_port)
-			return true;
-	return false;
-}
-
-/* Text that is no host is the operator's own words, and is left alone. */
-int check_never_reached(struct arena *arena, const char *key, const struct node *node,
-			const struct policy *policy, const net_entry_list *allowed,
-			struct error *err)
-{
-	const struct network_policy *network = &policy->network;
-	struct net_entry named = { 0 };
-	/* .aws is a folder, and not every name in that top-level domain. */
-	bool is_dot_file = strrchr(node->text, '.') == node->text;
-	if ((!allowed->len && !policy->services.len) || is_dot_file ||
-	    net_entry_parse(arena, node->text, READ_AS_DENIAL, &named, err) < 0)
-		return 0;
-	vec_each(service, &policy->services)
-		if (net_entry_covers(&named, &service->url.host, service->url.port))
-			return fail_at(node, err, "%s names %s, but that is where services.%s is",
-				       key, node->text, service->name);
-	vec_each(grant, allowed) {
-		if (overlaps(grant, &named) && !is_wholly_denied(network, &named, grant))
-			return fail_at(node, err,
-				       "%s names %s, but %s.allow has '%s'; "
-				       "narrow that, or add it to network.deny",
-				       key, node->text,
-				       allowed == &network->allow ? "network" : "setup",
-				       grant->text);
-	}
-	return 0;
-}
-
-static int check_unreachable(struct arena *arena, const struct node *node,
-			     const struct path_rules *rules, const char *path, struct error *err)
-{
-	struct stat st;
-	struct path_decision decision =
-		decide_path(arena, rules, path, stat(path, &st) == 0 && S_ISDIR(st.st_mode));
-	if (decision.access > ACCESS_HIDDEN)
-		return fail_at(node, err,
-			       "task.never_touch names %s, but the sandbox can reach it: %s",
-			       node->text, decision.why);
-	vec_each(root, &rules->roots)
-		if (path_within(path, root->path))
-			return fail_at(node, err,
-				       "task.never_touch names %s, but %s within it is granted",
-				       node->text, root->path);
-	return 0;
-}
-
-static int check_never_touch(struct arena *arena, const struct node *node,
-			     const struct policy *policy, struct error *err)
-{
-	struct net_entry range = { 0 };
-	if (strstr(node->text, "://") ||
-	    (net_entry_parse(arena, node->text, READ_AS_DENIAL, &range, err) == 0 &&
-	     range.kind == ENTRY_RANGE))
-		return 0;
-	if (!strchr("/~.", node->text[0]) && (!strchr(node->text, '/') || strchr(node->text, ' ')))
-		return 0;
-	if (node->text[0] == '$')
-		return fail_at(node, err,
-			       "task.never_touch: variables are not expanded in %s; write ~ for "
-			       "the home folder",
-			       node->text);
-	struct path_rules rules;
-	string_list paths = { 0 };
-	if (never_touch_paths(arena, node->origin->base, node->text, &paths, err) < 0)
-		return node_blame(node, err);
-	path_rules_init(arena, policy, &rules);
-	vec_each(path, &paths)
-		if (check_unreachable(arena, node, &rules, path_real_so_far(arena, *path), err) < 0)
-			return -1;
 	return 0;
 }
 

@@ -2,13 +2,6 @@
 
 #include "base/units.h"
 
-const char *const trust_names[] = { "trusted", "reviewed", "generated", "regulated", NULL };
-const char *const tier_names[] = { "container", "gvisor", "microvm", "confidential", NULL };
-const char *const workspace_mode_names[] = { "direct", "staged", "empty", NULL };
-const char *const severity_names[] = { "unknown", "negligible", "low", "medium",
-				       "high",    "critical",   NULL };
-const char *const verdict_names[] = { "allow", "ask", "deny", NULL };
-
 static const char *const failure_names[] = { "continue", "stop", NULL };
 static const char *const agent_kind_names[] = { "claude", "command", NULL };
 static const char *const violation_names[] = { "log", "stop", NULL };

@@ -77,6 +77,8 @@ int complete_agent(struct arena *arena, const struct node *root, struct policy *
 int check_never_reached(struct arena *arena, const char *key, const struct node *node,
 			const struct policy *policy, const net_entry_list *allowed,
 			struct error *err);
+/* Fails if the sandbox could reach a path that the node names. */
+int check_never_touch(struct arena *arena, const struct node *node, const struct policy *policy,
+		      struct error *err);
 /* Every capability must be both known and used, so that a misspelt one cannot go unnoticed. */
 int check_capability_names(const struct policy *policy, struct error *err);
-const struct node *policy_node(const struct node *root, const char *dotted_key);

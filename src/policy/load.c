@@ -264,14 +264,6 @@ static int read_section(struct loader *loader, const struct node *section, const
 	return 0;
 }
 
-const struct node *policy_node(const struct node *root, const char *dotted_key)
-{
-	auto_free char *copy = must_have(strdup(dotted_key));
-	for (char *rest = copy; rest && root;)
-		root = node_get(root, strsep(&rest, "."));
-	return root;
-}
-
 static const char *default_for(const struct policy_source *source, const struct policy *policy,
 			       const struct key *key)
 {

@@ -6,6 +6,7 @@ policy_sources = files(
   'json_as_yaml.c',
   'keys.c',
   'load.c',
+  'names.c',
   'net_names.c',
   'never_touch.c',
   'node.c',

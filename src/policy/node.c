@@ -24,6 +24,14 @@ struct node *node_get(const struct node *map, const char *key)
 	return NULL;
 }
 
+const struct node *policy_node(const struct node *root, const char *dotted_key)
+{
+	auto_free char *copy = must_have(strdup(dotted_key));
+	for (char *rest = copy; rest && root;)
+		root = node_get(root, strsep(&rest, "."));
+	return root;
+}
+
 void node_put(struct arena *arena, struct node *map, const char *key, struct node *value)
 {
 	vec_each(pair, &map->pairs) {

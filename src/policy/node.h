@@ -49,6 +49,7 @@ bool json_as_yaml(struct slice text, struct buf *out);
 struct node *node_new(struct arena *arena, const struct origin *origin, enum node_kind kind);
 struct node *node_new_text(struct arena *arena, const struct origin *origin, const char *text);
 struct node *node_get(const struct node *map, const char *key);
+const struct node *policy_node(const struct node *root, const char *dotted_key);
 /* Adds the key, or replaces its value. */
 void node_put(struct arena *arena, struct node *map, const char *key, struct node *value);
 struct node *node_list_of_one(struct arena *arena, struct node *item);

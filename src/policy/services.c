@@ -5,9 +5,6 @@
 #include "base/text.h"
 #include "policy/keys.h"
 
-#define NAME_OF(name) #name,
-const char *const provider_names[] = { PROVIDERS(NAME_OF) NULL };
-
 bool policy_has_broker(const struct policy *policy)
 {
 	return policy->model.provider != PROVIDER_NONE || policy->services.len;
