@@ -19,6 +19,13 @@ struct origin_server {
 	int64_t resolved_at;
 };
 
+enum {
+	MOST_UNSENT = 128 << 10 /* bytes that wait for a client */
+};
+
+struct route;
+typedef void renewal_handler(struct route *route, const char *error); /* NULL if all went well */
+
 struct route {
 	struct route_config config;      /* zeroed for a model that the policy lacks */
 	const struct provider *provider; /* NULL for a service */
@@ -29,6 +36,7 @@ struct route {
 	char *token; /* from an exchange */
 	int64_t token_ends_at, renewed_at;
 	unsigned generation; /* of what authorises a call */
+	renewal_handler *renewed;
 	bool is_renewing;
 	bool was_refreshed_outside; /* as the last reading of its profile showed */
 };
@@ -115,36 +123,31 @@ struct broker {
 	size_t route_count;
 	struct call *calls[BROKER_MAX_CALLS];
 	struct secrets secrets;
-	json_t *reply_ids; /* as keys: those that the model has given in this run */
+	json_t *reply_ids;     /* as keys: those that the model has given in this run */
+	const char *authority; /* the run's CA, or "" */
 	uint64_t body_bytes;
 	unsigned launch_steps; /* that must end before it is ready */
 	bool is_ready;
 };
 extern struct broker broker;
 
-/* main.c */
-_Noreturn void broker_give_up(const char *reason);
-void broker_end_launch_step(void);
-
 /* clients.c */
 void client_accept(int fd, struct route *first);
-void client_write(struct client *client, const void *bytes, size_t len);
-bool client_is_behind(const struct client *client);
-/* Once its reply is written, or is cut short. */
-void client_end_reply(struct client *client, bool is_whole);
 
-/* call.c. Each of these can end the call, and must be the caller's last use of it. */
+/* call.c, forward.c and call_end.c. One that can end the call must be its last use. */
 struct call *call_begin(struct client *client); /* NULL when there is no room */
 /* Returns false if it has refused the call. */
 bool call_take_head(struct call *call, const struct request_head *head);
 void call_take_body(struct call *call);
 void call_handle_verdict(struct call *call, const json_t *verdict);
 void call_lose_client(struct call *call);
+void forward_call(struct call *call);
 void call_refuse(struct call *call, int status, const char *reason);
 /* reason is NULL if all went well. */
 void call_end(struct call *call, const char *reason);
-const char *call_header(const struct call *call, const char *name); /* "" when absent */
-void call_drop_body(struct call *call);
+/* Ends it with no report. */
+void call_free(struct call *call, bool is_whole);
+void call_note_request(struct call *call);
 
 /* agent_command.c */
 bool is_agent_command(const struct call *call);
@@ -152,16 +155,15 @@ int agent_command_ask(struct call *call, struct error *err);
 /* refusal is NULL if it may run. */
 void agent_command_answer(struct call *call, const char *refusal);
 
-/* forward.c */
-void forward_call(struct call *call);
-/* The route's renewal has ended, with an error or NULL. */
-void forward_waiting(struct route *route, const char *error);
-
 /* reply.c. The first two are libcurl's callbacks, whose argument is the call. */
 size_t reply_take_header(char *bytes, size_t size, size_t len, void *argument);
 size_t reply_take_body(char *bytes, size_t size, size_t len, void *argument);
 void reply_end(struct call *call, bool is_whole);
 void reply_with_json(struct call *call, int status, json_t *body);
+void client_write(struct client *client, const void *bytes, size_t len);
+bool client_is_behind(const struct client *client);
+/* Once its reply is written, or is cut short. */
+void client_end_reply(struct client *client, bool is_whole);
 
 /* upstream.c */
 int upstream_prepare(struct error *err);
@@ -183,18 +185,21 @@ void upstream_warm_up(void);
 int route_take_credential(struct route *route, const json_t *given, struct error *err);
 bool route_needs_renewal(const struct route *route);
 bool route_has_token(const struct route *route);
-void route_renew(struct route *route);
+void route_renew(struct route *route, renewal_handler *renewed);
 void route_handle_credential(struct route *route, const json_t *message);
 /* Gets the first token, and makes the checks that a launch needs. */
 void route_launch(struct route *route);
-
-/* google.c */
-/* The form that asks for a service account's token, or NULL. */
-const char *google_token_request(struct arena *arena, const struct credential *credential,
-				 struct error *err);
 
 /* sigv4.c: adds the headers. Returns the signature. */
 const char *sigv4_sign(struct call *call, const char *path);
 
 /* authority.c: gives each service with TLS its certificate. Returns the CA's, or "" if none has. */
 const char *authority_issue(struct arena *arena, struct error *err);
+
+/* state.c */
+_Noreturn void broker_exit(int status);
+_Noreturn void broker_give_up(const char *reason);
+void broker_end_launch_step(void);
+const char *call_find_header(const struct call *call, const char *name);
+const char *call_header(const struct call *call, const char *name); /* "" when absent */
+void call_drop_body(struct call *call);

@@ -1,4 +1,4 @@
-/* From a request to the question for the supervisor, and from the end of a call to its record. */
+/* From a request to the question for the supervisor, and on from its verdict. */
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -6,10 +6,7 @@
 
 enum {
 	LONGEST_METHOD = 32,
-	LONGEST_LOGGED_PATH = 8192,
-	SHOWN_BODY = 4096,
-	REQUEST_BYTES_A_TOKEN = 4,
-	REPLY_BYTES_A_TOKEN = 16
+	SHOWN_BODY = 4096
 };
 
 struct call *call_begin(struct client *client)
@@ -29,20 +26,6 @@ struct call *call_begin(struct client *client)
 	return NULL;
 }
 
-static const char *find_header(const struct call *call, const char *name)
-{
-	vec_each(header, &call->headers)
-		if (strcasecmp(header->name, name) == 0)
-			return header->value;
-	return NULL;
-}
-
-const char *call_header(const struct call *call, const char *name)
-{
-	const char *value = find_header(call, name);
-	return value ? value : "";
-}
-
 /* These decide how a body is read, so the upstream must not find another than was checked. */
 static int read_headers(struct call *call, struct slice fields, struct error *err)
 {
@@ -51,7 +34,7 @@ static int read_headers(struct call *call, struct slice fields, struct error *er
 		const char *name = strsep(&value, ":");
 		bool is_single = strcasecmp(name, "content-type") == 0 ||
 				 strcasecmp(name, "content-encoding") == 0;
-		if (is_single && find_header(call, name))
+		if (is_single && call_find_header(call, name))
 			return fail(err, "%s is repeated", name);
 		value += strspn(value, " \t");
 		for (char *end = value + strlen(value); end > value && strchr(" \t", end[-1]);)
@@ -249,32 +232,6 @@ static int examine_service_call(struct call *call, json_t *question, struct erro
 		       : 0;
 }
 
-static void note_request(struct call *call)
-{
-	json_put(call->facts, "route", json_integer(call->route - broker.routes));
-	json_put(call->facts, "method", json_text(call->method));
-	json_put(call->facts, "path",
-		 json_text(arena_printf(&call->arena, "%.*s", LONGEST_LOGGED_PATH,
-					call->target.path ? call->target.path : "")));
-	if (call->route->provider)
-		json_put(call->facts, "model", json_text(call->inference.model));
-}
-
-static void free_call(struct call *call, bool is_whole)
-{
-	if (call->client)
-		client_end_reply(call->client, is_whole);
-	broker.calls[call->id] = NULL;
-	transfer_drop(&call->transfer);
-	call_drop_body(call);
-	json_decref(call->facts);
-	buf_free(&call->head);
-	buf_free(&call->scrubber.held);
-	buf_free(&call->meter.pending);
-	arena_free(&call->arena);
-	free(call);
-}
-
 void call_take_body(struct call *call)
 {
 	struct error err;
@@ -282,7 +239,7 @@ void call_take_body(struct call *call)
 		reply_with_json(call, 200,
 				json_pack("{sssssi}", "access_token", PLACEHOLDER, "token_type",
 					  "Bearer", "expires_in", 3600));
-		free_call(call, true);
+		call_free(call, true);
 		return;
 	}
 	if (is_agent_command(call)) {
@@ -294,7 +251,7 @@ void call_take_body(struct call *call)
 		call_refuse(call, 403, err.text);
 		return;
 	}
-	note_request(call);
+	call_note_request(call);
 	json_t *question = must_have(json_copy(call->facts));
 	if (!call->route->provider && examine_service_call(call, question, &err) < 0) {
 		json_decref(question);
@@ -335,68 +292,4 @@ void call_lose_client(struct call *call)
 		broker_post(&broker.channel, BROKER_WITHDRAW, call->id, json_object(), -1);
 	else if (!reads_on)
 		call_end(call, "its caller hung up");
-}
-
-void call_refuse(struct call *call, int status, const char *reason)
-{
-	if (is_agent_command(call)) {
-		agent_command_answer(call, reason);
-		free_call(call, true);
-		return;
-	}
-	const struct provider *provider = call->route->provider;
-	char *text = arena_printf(&call->arena, "cordon: %s", reason);
-	secrets_overwrite(&broker.secrets, text, strlen(text));
-	reply_with_json(call,
-			status == 403 && provider && provider->forbidden_status
-				? provider->forbidden_status
-				: status,
-			refusal_body(status, text));
-	call_end(call, text + strlen("cordon: "));
-}
-
-static void note_tokens(struct call *call)
-{
-	const struct meter *meter = &call->meter;
-	bool is_spent =
-		call->inference.is_turn && call->may_have_arrived && call->upstream_status < 300;
-	struct tokens stated = meter_total(meter);
-	uint64_t guess = call->inference.has_no_output ? 0 : call->received / REPLY_BYTES_A_TOKEN;
-	uint64_t input = meter->has_input ? stated.input : call->sent / REQUEST_BYTES_A_TOKEN;
-	uint64_t output = meter->is_final || stated.output > guess ? stated.output : guess;
-	json_put(call->facts, "input_tokens", json_integer(is_spent ? (json_int_t)input : 0));
-	json_put(call->facts, "output_tokens", json_integer(is_spent ? (json_int_t)output : 0));
-	json_put(call->facts, "estimated",
-		 json_boolean(is_spent && !(meter->is_final && meter->has_input)));
-	json_put(call->facts, "spent", json_boolean(is_spent));
-}
-
-void call_end(struct call *call, const char *reason)
-{
-	bool is_whole = !reason || call->is_answered_here;
-	if (is_agent_command(call)) {
-		free_call(call, false);
-		return;
-	}
-	call->may_have_arrived |= call->transfer.has_sent;
-	reply_end(call, is_whole);
-	note_request(call);
-	json_put(call->facts, "spent", json_boolean(call->may_have_arrived));
-	if (call->route->provider)
-		note_tokens(call);
-	json_object_update_new(
-		call->facts,
-		json_pack("{sososIsIsI}", "reason", json_text(reason), "status",
-			  call->status ? json_integer(call->status) : json_null(), "bytes_sent",
-			  (json_int_t)(call->may_have_arrived ? call->sent : 0), "bytes_received",
-			  (json_int_t)call->received, "duration_ms",
-			  (json_int_t)(steady_clock_ms() - call->started_at)));
-	broker_post(&broker.channel, BROKER_DONE, call->id, json_incref(call->facts), -1);
-	free_call(call, is_whole);
-}
-
-void call_drop_body(struct call *call)
-{
-	broker.body_bytes -= call->body.len;
-	buf_free(&call->body);
 }

@@ -1,5 +1,4 @@
-/* Connections from inside: each request is read whole, within bounds, before anything is decided.
- */
+/* Connections from inside. A request is read whole, within bounds, before it is examined. */
 #include <event2/buffer.h>
 #include <event2/bufferevent_ssl.h>
 #include <netinet/tcp.h>
@@ -15,7 +14,6 @@
 enum {
 	MOST_CLIENTS = 1024,
 	READ_AHEAD = 2 * HEAD_LIMIT,
-	MOST_UNSENT = 128 << 10,
 	SILENCE_S = 60,
 	LINGER_S = 2
 };
@@ -258,26 +256,4 @@ void client_accept(int fd, struct route *first)
 	bufferevent_set_max_single_write(client->stream, MOST_UNSENT);
 	bufferevent_enable(client->stream, EV_READ);
 	set_timeout(client, SILENCE_S);
-}
-
-void client_write(struct client *client, const void *bytes, size_t len)
-{
-	if (client && len && bufferevent_write(client->stream, bytes, len) < 0)
-		abort();
-}
-
-bool client_is_behind(const struct client *client)
-{
-	return client && evbuffer_get_length(bufferevent_get_output(client->stream)) > MOST_UNSENT;
-}
-
-void client_end_reply(struct client *client, bool is_whole)
-{
-	bool goes_on = is_whole && client->keeps_alive && client->stage == READ_NOTHING;
-	client->call = NULL;
-	client->is_cut = !is_whole;
-	client->stage = goes_on ? READ_HEAD : CLOSING;
-	client->received_at = steady_clock_ms();
-	if (!evbuffer_get_length(bufferevent_get_output(client->stream)))
-		bufferevent_trigger(client->stream, EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
 }

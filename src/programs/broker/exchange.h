@@ -1,4 +1,3 @@
-/* Between tokens.c, which renews a route's token, and google.c, which knows Google's steps. */
 #pragma once
 
 #include "programs/broker/broker.h"
@@ -19,9 +18,12 @@ struct exchange {
 /* A POST, or without a body a GET. Add its headers, and then start its transfer. */
 struct exchange *exchange_begin(struct route *route, struct origin_server *server, const char *path,
 				const char *body, const char *type, answer_handler *answered);
-/* Ends the renewal with an OAuth answer: access_token and expires_in. */
-answer_handler route_take_token;
 
-void google_ask_for_token(struct route *route);
+/* google.c */
+/* The form that asks for a service account's token, or NULL. */
+const char *google_token_request(struct arena *arena, const struct credential *credential,
+				 struct error *err);
+/* done gets an OAuth answer. */
+void google_ask_for_token(struct route *route, answer_handler *done);
 /* Ends a step of the launch, or gives up. */
 void google_check_permissions(struct route *route);

@@ -197,17 +197,7 @@ static void send_call(struct call *call)
 	transfer_start(transfer);
 }
 
-void forward_call(struct call *call)
-{
-	bool is_stale = call->needs_renewal && call->generation == call->route->generation;
-	call->needs_renewal = false;
-	if (is_stale || call->route->is_renewing || route_needs_renewal(call->route))
-		route_renew(call->route);
-	else
-		send_call(call);
-}
-
-void forward_waiting(struct route *route, const char *error)
+static void forward_waiting(struct route *route, const char *error)
 {
 	array_each(place, broker.calls) {
 		struct call *call = *place;
@@ -221,4 +211,14 @@ void forward_waiting(struct route *route, const char *error)
 				    arena_printf(&call->arena,
 						 "the credential cannot be renewed: %s", error));
 	}
+}
+
+void forward_call(struct call *call)
+{
+	bool is_stale = call->needs_renewal && call->generation == call->route->generation;
+	call->needs_renewal = false;
+	if (is_stale || call->route->is_renewing || route_needs_renewal(call->route))
+		route_renew(call->route, forward_waiting);
+	else
+		send_call(call);
 }

@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "programs/broker/tokens.h"
+#include "programs/broker/exchange.h"
 
 #define SCOPE "https://www.googleapis.com/auth/cloud-platform"
 
@@ -68,6 +68,9 @@ static struct origin_server key_server = { { "oauth2.googleapis.com" }, 443, tru
 					       true },
 			    source_server, exchange_server, impersonation_server;
 
+/* Only the model's route has such a credential, and it is renewed once at a time. */
+static answer_handler *on_token;
+
 static struct exchange *begin_step(struct route *route, const struct https_request *request,
 				   struct origin_server *server, const char *body, const char *type,
 				   answer_handler *answered)
@@ -95,14 +98,14 @@ static void on_impersonated(struct route *route, const json_t *answer, const cha
 	json_auto_t *usual =
 		json_pack("{sssI}", "access_token", json_get_text(answer, "accessToken"),
 			  "expires_in", (json_int_t)(ends_at - wall_clock_ms()) / 1000);
-	route_take_token(route, usual, error);
+	on_token(route, usual, error);
 }
 
 static void on_exchanged(struct route *route, const json_t *answer, const char *error)
 {
 	const char *token = json_get_text(answer, "access_token");
 	if (error || !is_sound_secret(token) || !route->credential.google.impersonation.host) {
-		route_take_token(route, answer, error);
+		on_token(route, answer, error);
 		return;
 	}
 	secrets_learn(&broker.secrets, token);
@@ -139,7 +142,7 @@ static void on_subject(struct route *route, const json_t *answer, const char *er
 		   *text = json_get_text(answer, field ? field : "text");
 	const char *subject = arena_strndup(&arena, text, strcspn(text, "\r\n"));
 	if (error || !is_sound_secret(subject)) {
-		route_take_token(route, NULL, error);
+		on_token(route, NULL, error);
 		return;
 	}
 	secrets_learn(&broker.secrets, subject);
@@ -155,21 +158,22 @@ static void fetch_subject(struct route *route)
 	transfer_start(&exchange->transfer);
 }
 
-void google_ask_for_token(struct route *route)
+void google_ask_for_token(struct route *route, answer_handler *done)
 {
 	auto_arena struct arena arena = { 0 };
 	struct error err;
 	const char *form;
+	on_token = done;
 	if (route->credential.google.source.host)
 		fetch_subject(route);
 	else if (route->credential.google.subject_token)
 		exchange_subject(route, route->credential.google.subject_token);
 	else if ((form = google_token_request(&arena, &route->credential, &err)))
-		transfer_start(&exchange_begin(route, &key_server, "/token", form, FORM_TYPE,
-					       route_take_token)
-					->transfer);
+		transfer_start(
+			&exchange_begin(route, &key_server, "/token", form, FORM_TYPE, on_token)
+				 ->transfer);
 	else
-		route_take_token(route, NULL, err.text);
+		on_token(route, NULL, err.text);
 }
 
 /* With any of these, a leaked token could run code in the project. */

@@ -1,5 +1,4 @@
-/* cordon-broker: makes a sandbox's calls to its model and services, with credentials that stay
- * here. */
+/* cordon-broker: holds the credentials, and makes a sandbox's calls to its model and services. */
 #include <signal.h>
 #include <sodium.h>
 #include <sys/prctl.h>
@@ -12,35 +11,7 @@
 
 #define ANOTHER_VERSION "it is of another version; install cordon again"
 
-struct broker broker;
 static struct arena lasting;
-static const char *authority;
-
-static _Noreturn void leave(int status)
-{
-	struct error err;
-	_exit(channel_flush_fully(&broker.channel, &err) < 0 ? EXIT_REFUSED : status);
-}
-
-_Noreturn void broker_give_up(const char *reason)
-{
-	char *text = arena_strdup(&lasting, reason);
-	secrets_overwrite(&broker.secrets, text, strlen(text));
-	broker_post(&broker.channel, BROKER_FAILED, 0, json_pack("{so}", "reason", json_text(text)),
-		    -1);
-	leave(EXIT_REFUSED);
-}
-
-void broker_end_launch_step(void)
-{
-	struct error err;
-	if (--broker.launch_steps)
-		return;
-	broker.is_ready = true;
-	broker_post(&broker.channel, BROKER_READY, 0, json_pack("{ss}", "ca", authority), -1);
-	channel_flush_fully(&broker.channel, &err);
-	upstream_warm_up();
-}
 
 static int read_routes(const json_t *routes, struct error *err)
 {
@@ -80,7 +51,7 @@ static int configure(struct error *err)
 	if (sodium_init() < 0 || !(broker.base = event_base_new()))
 		return fail(err, "it cannot start its event loop");
 	if (upstream_prepare(err) < 0 || read_routes(json_object_get(config, "routes"), err) < 0 ||
-	    !(authority = authority_issue(&lasting, err)))
+	    !(broker.authority = authority_issue(&lasting, err)))
 		return -1;
 	return confine_helper(&broker_filter, err);
 }
@@ -90,7 +61,7 @@ static void finish(void)
 	array_each(call, broker.calls)
 		if (*call)
 			call_end(*call, "the run ended first");
-	leave(0);
+	broker_exit(0);
 }
 
 static void obey(struct frame *frame)
@@ -108,7 +79,7 @@ static void obey(struct frame *frame)
 	else if (frame->type == BROKER_FINISH)
 		finish();
 	else
-		leave(EXIT_REFUSED);
+		broker_exit(EXIT_REFUSED);
 }
 
 static void on_channel(evutil_socket_t fd, short what, void *argument)
@@ -154,6 +125,8 @@ int main(void)
 	}
 	broker_end_launch_step();
 	while (channel_flush(&broker.channel, &err) == 0) {
+		if (broker.is_ready)
+			upstream_warm_up();
 		if (broker.channel.first)
 			event_add(flushing, NULL);
 		if (event_base_loop(broker.base, EVLOOP_ONCE) != 0)

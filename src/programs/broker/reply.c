@@ -1,8 +1,31 @@
 /* The upstream's reply on its way in: decoded, counted, scrubbed, and passed on as it comes. */
+#include <event2/buffer.h>
 #include <stdio.h>
 
 #include "base/text.h"
 #include "programs/broker/broker.h"
+
+void client_write(struct client *client, const void *bytes, size_t len)
+{
+	if (client && len && bufferevent_write(client->stream, bytes, len) < 0)
+		abort();
+}
+
+bool client_is_behind(const struct client *client)
+{
+	return client && evbuffer_get_length(bufferevent_get_output(client->stream)) > MOST_UNSENT;
+}
+
+void client_end_reply(struct client *client, bool is_whole)
+{
+	bool goes_on = is_whole && client->keeps_alive && client->stage == READ_NOTHING;
+	client->call = NULL;
+	client->is_cut = !is_whole;
+	client->stage = goes_on ? READ_HEAD : CLOSING;
+	client->received_at = steady_clock_ms();
+	if (!evbuffer_get_length(bufferevent_get_output(client->stream)))
+		bufferevent_trigger(client->stream, EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
+}
 
 static bool has_body(const struct call *call)
 {
@@ -93,9 +116,11 @@ size_t reply_take_header(char *bytes, size_t size, size_t len, void *argument)
 		return len;
 	if (!call->head.len) {
 		const char *status = strchr(line, ' ') ? strchr(line, ' ') + 1 : "502";
-		call->status = call->upstream_status = (int)strtol(status, NULL, 10);
+		call->upstream_status = (int)strtol(status, NULL, 10);
+		call->status = call->upstream_status;
 		call->length = NULL;
-		call->is_encoded = call->is_framed = false;
+		call->is_encoded = false;
+		call->is_framed = false;
 		buf_printf(&call->head, "HTTP/1.1 %s%s\r\n", status,
 			   strchr(status, ' ') ? "" : " ");
 	} else if (*line) {
@@ -168,7 +193,9 @@ void reply_with_json(struct call *call, int status, json_t *body)
 	json_decref(body);
 	call->status = status;
 	call->length = arena_printf(&call->arena, "%zu", text.len);
-	call->is_encoded = call->is_framed = call->meter.hides_usage = false;
+	call->is_encoded = false;
+	call->is_framed = false;
+	call->meter.hides_usage = false;
 	call->is_answered_here = true;
 	buf_truncate(&call->head, 0);
 	buf_printf(&call->head, "HTTP/1.1 %d %s\r\nContent-Type: application/json\r\n%s", status,

@@ -1,5 +1,4 @@
-/* AWS's request signatures. libcurl's own do not encode the path a second time, as Bedrock's need.
- */
+/* AWS's request signatures. libcurl's own do not encode the path twice, which Bedrock needs. */
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <sodium.h>

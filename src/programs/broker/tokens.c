@@ -1,17 +1,14 @@
 /* Credentials that change: those that are read again, and tokens from an exchange. */
-#include "programs/broker/tokens.h"
-
 #include "base/text.h"
 #include "base/units.h"
 #include "credentials/token_cache.h"
+#include "programs/broker/exchange.h"
 
 enum {
 	RENEW_AHEAD_MS = 120000,
 	RENEW_PAUSE_MS = 5000,
-	EXCHANGE_TIMEOUT_S = 30,
 	TURN_POLL_US = 20000,
 	TURN_TIMEOUT_MS = 45000, /* the run whose turn it is may have been suspended */
-	LONGEST_ANSWER = 1 << 20,
 	USUAL_LIFE_S = 3600
 };
 
@@ -62,76 +59,16 @@ bool route_needs_renewal(const struct route *route)
 				       steady_clock_ms() - route->renewed_at > RENEW_PAUSE_MS));
 }
 
-static size_t take_answer(char *bytes, size_t size, size_t len, void *exchange)
-{
-	struct buf *answer = &((struct exchange *)exchange)->answer;
-	buf_add(answer, bytes, len);
-	return answer->len > LONGEST_ANSWER ? 0 : len;
-}
-
-static void on_ended(struct transfer *transfer, const char *error)
-{
-	auto_arena struct arena arena = { 0 };
-	auto_free struct exchange *exchange = (struct exchange *)transfer;
-	json_auto_t *answer =
-		exchange->wants_text
-			? json_pack("{so}", "text", json_text(buf_text(&exchange->answer)))
-			: json_parse(slice_of(&exchange->answer));
-	const json_t *problem = json_object_get(answer, "error");
-	const char *host = transfer->server->host.text;
-	long status = 0;
-	curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
-	if (error)
-		error = arena_printf(&arena, "no reply came from %s: %s", host, error);
-	else if (status != 200 || !json_is_object(answer))
-		error = arena_printf(&arena, "%s answered with status %ld %s", host, status,
-				     json_is_string(problem) ? json_string_value(problem)
-							     : json_get_text(problem, "message"));
-	/* It is scrubbed before it is shortened, or a part of a secret could stay. */
-	if (error)
-		secrets_overwrite(&broker.secrets, (char *)error, strlen(error));
-	transfer_drop(transfer);
-	buf_free(&exchange->request);
-	buf_free(&exchange->answer);
-	exchange->answered(exchange->route, answer,
-			   error ? arena_printf(&arena, "%.500s", error) : NULL);
-}
-
-struct exchange *exchange_begin(struct route *route, struct origin_server *server, const char *path,
-				const char *body, const char *type, answer_handler *answered)
-{
-	struct exchange *exchange = must_have(calloc(1, sizeof *exchange));
-	exchange->route = route;
-	exchange->answered = answered;
-	buf_add_text(&exchange->request, body ? body : "");
-	transfer_init(&exchange->transfer, server, body ? "POST" : "GET", path, &exchange->request);
-	transfer_add_header(&exchange->transfer, "Content-Type", type);
-	curl_easy_setopt(exchange->transfer.easy, CURLOPT_WRITEFUNCTION, take_answer);
-	curl_easy_setopt(exchange->transfer.easy, CURLOPT_WRITEDATA, exchange);
-	curl_easy_setopt(exchange->transfer.easy, CURLOPT_TIMEOUT, (long)EXCHANGE_TIMEOUT_S);
-	exchange->transfer.ended = on_ended;
-	return exchange;
-}
-
 /* saved is what other runs may use, or NULL. */
 static void end_renewal(struct route *route, json_t *saved, const char *error)
 {
-	auto_arena struct arena arena = { 0 };
 	if (route == &broker.routes[MODEL_ROUTE])
 		broker_post(&broker.channel, BROKER_SAVE, MODEL_ROUTE,
 			    saved ? saved : json_object(), -1);
 	route->is_renewing = false;
 	route->renewed_at = steady_clock_ms();
 	route->generation += !error;
-	if (broker.is_ready)
-		forward_waiting(route, error);
-	else if (error)
-		broker_give_up(
-			arena_printf(&arena, "the model's credential gives no token: %s", error));
-	else if (route->credential.about.kind == CREDENTIAL_GOOGLE)
-		google_check_permissions(route);
-	else
-		broker_end_launch_step();
+	route->renewed(route, error);
 }
 
 /* A token is good only where it was issued. */
@@ -142,7 +79,8 @@ static const char *issuer_of(struct arena *arena, const struct route *route)
 			    route->config.base);
 }
 
-void route_take_token(struct route *route, const json_t *answer, const char *error)
+/* Ends the renewal with an OAuth answer: access_token and expires_in. */
+static void take_token(struct route *route, const json_t *answer, const char *error)
 {
 	auto_arena struct arena arena = { 0 };
 	const char *grant = route->credential.oauth.grant;
@@ -174,7 +112,7 @@ static void ask_for_token(struct route *route)
 	auto_arena struct arena arena = { 0 };
 	const char *grant = route->credential.oauth.grant;
 	if (route->credential.about.kind == CREDENTIAL_GOOGLE) {
-		google_ask_for_token(route);
+		google_ask_for_token(route, take_token);
 		return;
 	}
 	if (!grant) {
@@ -184,8 +122,8 @@ static void ask_for_token(struct route *route)
 	}
 	const char *path =
 		arena_printf(&arena, "%s%s", route->config.base, route->credential.oauth.path);
-	struct exchange *exchange = exchange_begin(route, &route->server, path, grant,
-						   "application/json", route_take_token);
+	struct exchange *exchange =
+		exchange_begin(route, &route->server, path, grant, "application/json", take_token);
 	transfer_add_headers(&exchange->transfer, &route->credential.oauth.headers);
 	transfer_start(&exchange->transfer);
 }
@@ -199,8 +137,9 @@ static void ask_supervisor(evutil_socket_t fd, short what, void *argument)
 		-1);
 }
 
-void route_renew(struct route *route)
+void route_renew(struct route *route, renewal_handler *renewed)
 {
+	route->renewed = renewed;
 	if (route->is_renewing)
 		return;
 	route->is_renewing = true;
@@ -251,10 +190,22 @@ void route_handle_credential(struct route *route, const json_t *message)
 		ask_for_token(route);
 }
 
+static void on_first_token(struct route *route, const char *error)
+{
+	auto_arena struct arena arena = { 0 };
+	if (error)
+		broker_give_up(
+			arena_printf(&arena, "the model's credential gives no token: %s", error));
+	if (route->credential.about.kind == CREDENTIAL_GOOGLE)
+		google_check_permissions(route);
+	else
+		broker_end_launch_step();
+}
+
 void route_launch(struct route *route)
 {
 	if (!uses_tokens(route) || route_has_token(route))
 		return;
 	broker.launch_steps++;
-	route_renew(route);
+	route_renew(route, on_first_token);
 }

@@ -81,13 +81,14 @@ static int add_roots(X509_STORE *store, struct slice pem)
 
 static void load_system_roots(void)
 {
-	add_roots(upstream.roots, slice_of(&upstream.system_roots));
+	if (upstream.system_roots.len)
+		add_roots(upstream.roots, slice_of(&upstream.system_roots));
 	buf_free(&upstream.system_roots);
 }
 
 void upstream_warm_up(void)
 {
-	for (size_t i = 0; i < broker.route_count; i++)
+	for (size_t i = 0; upstream.system_roots.len && i < broker.route_count; i++)
 		if (broker.routes[i].server.is_tls)
 			load_system_roots();
 }
