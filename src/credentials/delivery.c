@@ -6,12 +6,14 @@
 #include "credentials/reader.h"
 #include "credentials/token_cache.h"
 #include "wire/broker.h"
+#include "wire/egress.h"
 
 /* What a reader process is to do. */
 struct job {
 	const struct delivery *delivery;
 	uint32_t route;
 	json_t *message;
+	bool takes_commands;
 };
 
 static bool is_same(const char *left, const char *right)
@@ -62,9 +64,13 @@ static json_t *send_from_reader(struct search *search, const struct job *job,
 
 static json_t *send_config(struct search *search, void *user)
 {
-	const struct job *job = user;
+	struct job *job = user;
 	json_t *descriptions = json_array(), *route;
 	size_t index;
+	/* It is made here, since it holds the parent proxy's password. */
+	if (!(job->message = broker_config_json(job->delivery->policy, job->delivery->credentials,
+						job->takes_commands, search->err)))
+		return NULL;
 	json_array_foreach(json_object_get(job->message, "routes"), index, route)
 		if (json_is_object(route) &&
 		    job->delivery->credentials->at[index].kind != CREDENTIAL_NONE &&
@@ -86,9 +92,8 @@ int delivery_send_config(struct delivery *delivery, bool takes_commands, struct 
 {
 	if (delivery->credentials->len <= delivery->policy->services.len)
 		return fail(err, "the credentials for the broker were never looked up");
-	json_auto_t *config =
-		broker_config_json(delivery->policy, delivery->credentials, takes_commands, err);
-	int status = config ? run_job(send_config, (struct job){ delivery, 0, config }, err) : -1;
+	int status = run_job(send_config,
+			     (struct job){ delivery, .takes_commands = takes_commands }, err);
 	credentials_forget(delivery->credentials);
 	return status;
 }
@@ -164,4 +169,32 @@ int delivery_end_renewal(struct delivery *delivery, json_t *message, struct erro
 	int status = json_object_get(message, "sealed") ? save_tokens(delivery, message, err) : 0;
 	close_fd(&delivery->exchange_lock);
 	return status;
+}
+
+struct proxy_job {
+	const struct parent_proxy *parent;
+	struct channel *egress;
+};
+
+static json_t *send_parent_proxy(struct search *search, void *user)
+{
+	struct arena *arena = search->arena;
+	const struct proxy_job *job = user;
+	const struct parent_proxy *parent = job->parent;
+	const char *pair =
+		parent->user ? arena_printf(arena, "%s:%s", parent->user, parent->password) : "";
+	const char *text = arena_printf(arena, "%s %s", parent->host.text,
+					base64_of(arena, slice_of_text(pair), false));
+	channel_post_message(job->egress, EGRESS_PARENT, 0,
+			     (struct message){ { parent->port }, text }, -1);
+	return channel_flush_fully(job->egress, search->err) < 0 ? NULL : json_array();
+}
+
+int deliver_parent_proxy(const struct parent_proxy *parent, struct channel *egress,
+			 struct error *err)
+{
+	json_auto_t *answer =
+		in_credential_reader(send_parent_proxy, &(struct proxy_job){ parent, egress }, err);
+	parent_proxy_forget(parent);
+	return answer ? 0 : -1;
 }

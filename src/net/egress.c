@@ -1,7 +1,7 @@
 #include "net/egress.h"
 
-#include "base/base64.h"
 #include "base/units.h"
+#include "credentials/delivery.h"
 #include "wire/helper.h"
 
 static void lose(void *user, const struct error *err)
@@ -35,25 +35,14 @@ void egress_init(struct egress *egress, struct context *context)
 	egress->link.reader = (struct reader){ &egress->link.channel, handle_frame, lose, egress };
 }
 
-static void start(struct egress *egress)
+int egress_start(struct egress *egress, struct error *err)
 {
-	auto_arena struct arena arena = { 0 };
 	const struct parent_proxy *parent = &egress->context->policy->network.parent_proxy;
 	struct link *link = &egress->link;
-	struct error err;
 	egress->was_started = true;
-	if ((link->pid = helper_start(&link->program, &link->channel, &err)) < 0) {
-		lose(egress, &err);
-		return;
-	}
-	if (!parent->port)
-		return;
-	const char *pair =
-		parent->user ? arena_printf(&arena, "%s:%s", parent->user, parent->password) : "";
-	const char *text = arena_printf(&arena, "%s %s", parent->host.text,
-					base64_of(&arena, slice_of_text(pair), false));
-	channel_post_message(&link->channel, EGRESS_PARENT, 0,
-			     (struct message){ { parent->port }, text }, -1);
+	if ((link->pid = helper_start(&link->program, &link->channel, err)) < 0)
+		return -1;
+	return parent->port ? deliver_parent_proxy(parent, &link->channel, err) : 0;
 }
 
 void egress_post(struct egress *egress, enum egress_message type, uint32_t stream,
@@ -63,8 +52,10 @@ void egress_post(struct egress *egress, enum egress_message type, uint32_t strea
 	message_encode(message, &payload);
 	struct frame frame = { type, stream, slice_of(&payload), .fds = { first_fd, second_fd },
 			       .fd_count = (size_t)(first_fd >= 0) + (second_fd >= 0) };
-	if (!egress->was_started && !context_is_concluded(egress->context))
-		start(egress);
+	struct error err;
+	if (!egress->was_started && !context_is_concluded(egress->context) &&
+	    egress_start(egress, &err) < 0)
+		lose(egress, &err);
 	/* Once the run's end is settled, nothing new is dialled. */
 	bool dials = type == EGRESS_RESOLVE || type == EGRESS_DIAL || type == EGRESS_CHAIN;
 	if (!link_is_up(&egress->link) || (dials && context_is_concluded(egress->context)))

@@ -15,6 +15,8 @@ struct egress {
 };
 
 void egress_init(struct egress *egress, struct context *context);
+/* egress_post does this if nothing has yet. */
+int egress_start(struct egress *egress, struct error *err);
 /* Takes over the descriptors, which may be -1. */
 void egress_post(struct egress *egress, enum egress_message type, uint32_t stream,
 		 struct message message, int first_fd, int second_fd);

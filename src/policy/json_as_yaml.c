@@ -2,6 +2,8 @@
  * libyaml reads YAML 1.1, which is not quite a superset of JSON. This respells the differences and
  * keeps every line where it was, so that errors still name their place.
  */
+#include <malloc.h>
+
 #include "base/json.h"
 #include "base/text.h"
 #include "policy/node.h"
@@ -45,15 +47,36 @@ static const char *add_string(struct buf *out, const char *at, const char *end)
 	return at;
 }
 
+static void wipe_and_free(void *memory)
+{
+	explicit_bzero(memory, malloc_usable_size(memory));
+	free(memory);
+}
+
+/* A policy can hold a password, so no copy of its text may stay in freed memory. */
+static bool is_json(const char *text, size_t len)
+{
+	json_malloc_t allocate;
+	json_free_t release;
+	json_get_alloc_funcs(&allocate, &release);
+	json_set_alloc_funcs(malloc, wipe_and_free);
+	json_t *value = json_loadb(text, len, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+	bool is_sound = value != NULL;
+	json_decref(value);
+	json_set_alloc_funcs(allocate, release);
+	return is_sound;
+}
+
 bool json_as_yaml(struct slice text, struct buf *out)
 {
 	auto_buf struct buf copy = { 0 };
 	buf_add(&copy, text.ptr, text.len);
 	const char *at = buf_text(&copy), *end = at + copy.len;
 	at += text_starts(at, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
-	json_auto_t *value =
-		json_loadb(at, (size_t)(end - at), JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
-	while (value && at < end) {
+	bool is_sound = is_json(at, (size_t)(end - at));
+	if (is_sound)
+		buf_reserve(out, 2 * text.len);
+	while (is_sound && at < end) {
 		if (*at != '"') {
 			if (*at != ':')
 				buf_add_byte(out, *at == '\t' ? ' ' : *at);
@@ -65,5 +88,6 @@ bool json_as_yaml(struct slice text, struct buf *out)
 		if (at[strspn(at, JSON_SPACE)] == ':')
 			buf_add_byte(out, ':');
 	}
-	return value;
+	explicit_bzero(copy.data, copy.len);
+	return is_sound;
 }

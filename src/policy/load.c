@@ -26,6 +26,8 @@ static int read_policy_file(struct loader *loader, const char *name)
 	struct error *err = loader->err;
 	auto_buf struct buf text = { 0 };
 	auto_close int fd = open(name, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+	/* It can hold a password, and a buffer that grows leaves copies behind. */
+	buf_reserve(&text, 100 << 10);
 	if (fd < 0 || read_all(fd, POLICY_MAX_BYTES, &text) < 0)
 		return errno == EFBIG ? fail(err, "%s: a policy may be at most 1 MiB", name)
 				      : fail_errno(err, "cannot read the policy %s", name);
@@ -44,6 +46,7 @@ static int read_policy_file(struct loader *loader, const char *name)
 	struct node *root =
 		node_parse(arena, new_origin(arena, (struct origin){ name, base, true }),
 			   slice_of(&text), err);
+	explicit_bzero(text.data, text.len);
 	if (!root)
 		return -1;
 	if (root->kind != NODE_MAP && root->kind != NODE_NULL)

@@ -45,8 +45,11 @@ struct parent_proxy {
 	struct host host;
 	uint16_t port;               /* 0 without a parent */
 	const char *user, *password; /* decoded, or NULL */
+	const char *url;             /* as the policy's document has it */
 	bool is_from_file;
 };
+/* Wipes the password, which then reads as "". */
+void parent_proxy_forget(const struct parent_proxy *parent);
 
 enum violation_response {
 	VIOLATION_LOG,

@@ -64,10 +64,25 @@ static bool is_at_bracket(const struct reader *reader)
 	       (text[at] == '{' || text[at] == '[' || text[at - 1] == '}' || text[at - 1] == ']');
 }
 
+/* A value can be the parent proxy's URL, whose password must not stay in freed memory. */
+static void delete_event(yaml_event_t *event)
+{
+	if (event->type == YAML_SCALAR_EVENT)
+		explicit_bzero(event->data.scalar.value, event->data.scalar.length);
+	yaml_event_delete(event);
+}
+
+/* Only the part that the text can have filled, since touching the rest costs page faults. */
+static void wipe_buffer(void *start, void *end, size_t text_len)
+{
+	size_t size = (size_t)((char *)end - (char *)start);
+	explicit_bzero(start, size < 2 * text_len ? size : 2 * text_len);
+}
+
 static int next_event(struct reader *reader)
 {
 	yaml_parser_t *parser = &reader->parser;
-	yaml_event_delete(&reader->event);
+	delete_event(&reader->event);
 	if (yaml_parser_parse(parser, &reader->event))
 		return 0;
 	if (parser->error == YAML_READER_ERROR)
@@ -275,12 +290,17 @@ struct node *node_parse(struct arena *arena, const struct origin *origin, struct
 	struct reader reader = { .arena = arena, .origin = origin, .text = text, .err = err };
 	auto_buf struct buf respelt = { 0 };
 	if (json_as_yaml(text, &respelt))
-		reader.text = text = slice_of(&respelt);
+		text = slice_of(&respelt);
+	reader.text = text;
 	must_have(yaml_parser_initialize(&reader.parser) ? &reader : NULL);
 	yaml_parser_set_input_string(&reader.parser, text.ptr, text.len);
 	struct node *root;
 	int status = read_stream(&reader, &root);
-	yaml_event_delete(&reader.event);
+	delete_event(&reader.event);
+	wipe_buffer(reader.parser.raw_buffer.start, reader.parser.raw_buffer.end, text.len);
+	wipe_buffer(reader.parser.buffer.start, reader.parser.buffer.end, text.len);
+	if (respelt.len)
+		explicit_bzero(respelt.data, respelt.len);
 	yaml_parser_delete(&reader.parser);
 	return status < 0 ? NULL : root;
 }

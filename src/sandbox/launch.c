@@ -1,4 +1,5 @@
 /* From a policy to a running command. Any step that fails refuses the run. */
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "base/path.h"
@@ -17,6 +18,15 @@ enum {
 	BROKER_TIMEOUT_MS = 90000,
 	GREETING_TIMEOUT_MS = 60000
 };
+
+/* Even without a broker, this process holds the host's environment. */
+static int become_undumpable(struct sandbox *sandbox, struct error *err)
+{
+	if (prctl(PR_SET_DUMPABLE, 0) < 0)
+		return fail_errno(err,
+				  "cannot keep other processes out of the supervisor's memory");
+	return 0;
+}
 
 static int open_materials(struct sandbox *sandbox, struct error *err)
 {
@@ -204,6 +214,13 @@ static void warn_of_own_locks(struct workspace *workspace)
 				     shared.data));
 }
 
+static int hand_on_proxy_password(struct sandbox *sandbox, struct error *err)
+{
+	struct egress *egress = &sandbox->network.egress;
+	return egress->context->policy->network.parent_proxy.password ? egress_start(egress, err)
+								      : 0;
+}
+
 static int open_console(struct sandbox *sandbox, struct error *err)
 {
 	struct console *console = &sandbox->streams.console;
@@ -356,6 +373,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 {
 	static int (*const steps[])(struct sandbox *, struct error *) = {
 		/* These can refuse without leaving a trace. */
+		become_undumpable,
 		open_materials,
 		plan_workspace,
 		keep_credentials_outside,
@@ -364,6 +382,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		open_published_ports,
 		make_view,
 		start_broker, /* before any fork of a jail, which must inherit no credential */
+		hand_on_proxy_password, /* after the broker has got it, since this wipes it */
 		open_console,
 		signals_catch, /* from here on there is something to clean up */
 		create_run,

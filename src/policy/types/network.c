@@ -226,15 +226,26 @@ READER(read_parent)
 		*at = '\0';
 		parent->user = percent_decoded(arena, strsep(&text, ":"));
 		parent->password = percent_decoded(arena, text ? text : "");
+		if (text)
+			explicit_bzero(text, strlen(text));
 	}
 	if (text_ends(authority, "/"))
 		authority[strlen(authority) - 1] = '\0';
+	parent->url = node->text;
 	parent->is_from_file = node->origin->is_file;
 	parent->port = 80;
 	if (strlen(node->text) > 4096 ||
 	    !authority_parse(slice_of_text(authority), &parent->host, &parent->port))
 		return fail(err, "write it as http://[USER:PASSWORD@]HOST:PORT");
 	return check_dialable(&parent->host, err);
+}
+
+void parent_proxy_forget(const struct parent_proxy *parent)
+{
+	if (!parent->password)
+		return;
+	explicit_bzero((char *)parent->password, strlen(parent->password));
+	explicit_bzero((char *)parent->url, strlen(parent->url));
 }
 
 static json_t *show_parent(const struct key *key, const void *field)

@@ -1,5 +1,6 @@
 """Which identity the broker acts as, how runs share an exchange, and who keeps the credential."""
 
+import base64
 import json
 import os
 import time
@@ -8,7 +9,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 from support import providers as made_up
-from support.harness import IS_ROOT, SANITIZED, descendants, processes_with
+from support.harness import IS_ROOT, SANITIZED, descendants, processes_with, wait_for
 from support.model_runs import (
     MESSAGES,
     VERTEX,
@@ -206,6 +207,34 @@ def test_the_supervisor_is_not_dumpable_and_keeps_no_credential(user, providers,
     assert secrets_in_memory(broker, secrets)
     assert secrets_in_memory(supervisor, secrets) == set()
     assert "Permission denied" in user.host(f"cat /proc/{supervisor}/environ", status=1).stderr
+
+
+def test_a_supervisor_without_credentials_is_not_dumpable_either(user):
+    process = user.popen([user.program, "run", "--", "sh", "-c", "echo ready; sleep 60"])
+    assert process.stdout.readline() == b"ready\n"
+    assert "Permission denied" in user.host(f"cat /proc/{process.pid}/environ", status=1).stderr
+
+
+@pytest.mark.skipif(SANITIZED, reason="cannot be had here: the sanitizer keeps freed memory")
+@pytest.mark.parametrize("has_broker", [False, True])
+@pytest.mark.parametrize(
+    "text", ["network:\n  parent_proxy: URL\n", '{"network": {"parent_proxy": "URL"}}']
+)
+def test_the_supervisor_keeps_no_password_of_a_parent_proxy(user, providers, has_broker, text):
+    if not IS_ROOT:
+        pytest.skip("needs root")
+    written, password = "made%40up-7Qz4-proxy-word", "made@up-7Qz4-proxy-word"
+    encoded = base64.b64encode(f"me:{password}".encode()).decode()
+    policy = user.home / "proxied.yaml"
+    policy.write_text(text.replace("URL", f"http://me:{written}@127.0.0.1:{providers.proxy.port}"))
+    flags = ["--policy", str(policy), *(model_flags(providers, "anthropic") if has_broker else [])]
+    argv = [user.program, "run", *flags, "--", "sh", "-c", "echo ready; sleep 60"]
+    process = user.popen(argv, env=credential(user, providers, "anthropic"))
+    assert process.stdout.readline() == b"ready\n", process.communicate()
+    secrets = [written, password, encoded]
+    assert secrets_in_memory(process.pid, secrets) == set()
+    [egress] = set(descendants(process.pid)) & set(processes_with("cordon-egress"))
+    wait_for(lambda: secrets_in_memory(egress, secrets))
 
 
 def test_a_credential_that_the_supervisor_does_not_keep_is_still_redacted(user, providers):

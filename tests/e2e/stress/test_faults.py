@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support.harness import network, wait_for
+from support.harness import IS_ROOT, network, wait_for
 from support.servers import FREE_PORTS
 
 CAUSES = ("Too many open files", "limit on open files")
@@ -91,6 +91,9 @@ def test_a_stop_that_is_short_of_descriptors_stops_or_says_so(user):
 @pytest.mark.slow
 @pytest.mark.parametrize("step", ["request", "visitor", "events"])
 def test_a_supervisor_without_descriptors_ends_and_does_not_spin(user, step):
+    """Only root can list a supervisor's descriptors."""
+    if not IS_ROOT:
+        pytest.skip("needs root")
     port = next(FREE_PORTS)
     box = user.sandbox(*network(publish=[port]))
     pid = box.supervisor()
