@@ -1,4 +1,4 @@
-"""Results as Markdown, ready for docs/performance.md."""
+"""Results as Markdown, from which docs/reference/performance.md takes its figures."""
 
 import json
 import os

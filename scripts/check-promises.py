@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if a promise in docs/security.md names no test, or one that does not exist."""
+"""Fails if a promise in docs/reference/security.md names no test, or one that does not exist."""
 
 import re
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGE = "docs/security.md"
+PAGE = "docs/reference/security.md"
 NAMED_TEST = re.compile(r"`(\w+/test_\w+\.py)(?:::(\w+))?`")
 
 

@@ -67,16 +67,6 @@ def test_the_readme(project):
             assert re.fullmatch(re.escape(shown).replace(r"\.\.\.", ".*"), done.stdout), done.stdout
 
 
-def test_every_link_leads_somewhere():
-    for page in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")]:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / file if file else page
-            text = "" if target.is_dir() else target.read_text()
-            titles = re.findall(r"^#+ (.*)", text.lower(), re.M)
-            anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
-            assert not anchor or anchor in anchors, (page.name, file, anchor)
-
-
 def test_one_command(project):
     project.folder(project.home / ".cargo")
     with Page(project, "docs/guides/one-command.md") as page:

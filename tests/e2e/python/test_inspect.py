@@ -45,7 +45,7 @@ def drive(me, installed):
 
 @pytest.mark.extended
 def test_the_self_check_passes_but_for_what_the_docs_list(drive):
-    page = (REPOSITORY / "docs/inspect.md").read_text()
+    page = (REPOSITORY / "docs/guides/inspect.md").read_text()
     listed = dict(re.findall(r"^\| `(test_\w+)` \| (.*) \|$", page, re.MULTILINE))
     outcomes = drive("self_check.py")
     failed = {name: error for name, error in outcomes.items() if error}
@@ -59,9 +59,9 @@ def test_the_documented_evaluation_runs_with_and_without_a_policy(me, drive):
     def bash(command):
         return ["bash", {"command": command}]
 
-    me.write("example.py", *examples("inspect.md", "python"))
+    me.write("example.py", *examples("guides/inspect.md", "python"))
     rule = "commands: {rules: [{argv: [bash, --login, -c, date], decision: deny}], "
-    [documented] = examples("inspect.md", "yaml")
+    [documented] = examples("guides/inspect.md", "yaml")
     documented += "capabilities: {opaque: {decision: allow}}"
     policy = me.write("policy.yaml", documented.replace("commands: {", rule))
     edit = {"command": "create", "path": "/workspace/b.txt", "file_text": "edited"}
