@@ -1,4 +1,4 @@
-/* An open connection: every byte arrives, in both directions, and each end is passed on. */
+/* Delivers the proxy's answer, and then every byte and half-close in both directions. */
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
@@ -9,6 +9,7 @@
 enum {
 	STEPS_AT_ONCE = 32,
 	HALF_CLOSED_CHECK_MS = 30000,
+	REFUSAL_TIMEOUT_MS = 2000,
 	DELIVERY_CHECK_MS = 5
 };
 
@@ -51,7 +52,7 @@ static bool step_up(struct connection *connection, enum finding *finding)
 		/* What came before a finding goes out first; the finding will then be made again.
 		 */
 		*finding = FINDING_NONE;
-		connection->heard_before_request = connection->down.total;
+		connection->received_before_request = connection->down.total;
 		return true;
 	}
 	if (*finding || inspector->awaits_upgrade)
@@ -71,7 +72,7 @@ static void act_on(struct connection *connection, enum finding finding)
 	auto_buf struct buf text = { 0 };
 	/* Its answer would be taken for that to the request before, which the origin still owes. */
 	if (finding == FINDING_NEW_TARGET &&
-	    connection->down.total == connection->heard_before_request) {
+	    connection->down.total == connection->received_before_request) {
 		buf_free(&connection->inbox);
 		connection->up.broken = true;
 		shutdown(connection->origin.fd, SHUT_WR);
@@ -80,7 +81,9 @@ static void act_on(struct connection *connection, enum finding finding)
 	}
 	if (finding == FINDING_NEW_TARGET) {
 		connection_drop_origin(connection, "");
-		greet_ask(connection, inspector->claimed, inspector->claimed_port);
+		connection->phase = PHASE_NEW_TARGET;
+		evtimer_del(connection->timer);
+		connection_set_timer(connection->again, 0);
 		return;
 	}
 	if (finding == FINDING_WRONG_NAME) {
@@ -97,9 +100,9 @@ static void act_on(struct connection *connection, enum finding finding)
 	/* An answer of ours can be told from the origin's only while the origin has been sent
 	 * nothing. */
 	if (inspector->proxy_form && connection->up.total == connection->own_bytes_up)
-		greet_refuse(connection,
-			     finding == FINDING_WRONG_NAME ? SOCKS_NOT_ALLOWED : SOCKS_BAD_COMMAND,
-			     text.data);
+		carry_refusal(connection,
+			      finding == FINDING_WRONG_NAME ? SOCKS_NOT_ALLOWED : SOCKS_BAD_COMMAND,
+			      text.data);
 	else
 		connection_end(connection, text.data, false);
 }
@@ -174,4 +177,62 @@ void carry_timer_ended(struct connection *connection)
 		   sizeof(int));
 	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
 	connection_set_timer(connection->timer, HALF_CLOSED_CHECK_MS);
+}
+
+void say_to_client(struct connection *connection, const void *bytes, size_t len)
+{
+	buf_add(&connection->down.out, bytes, len);
+	connection->own_bytes_down += len;
+}
+
+static void say_socks(struct connection *connection, enum socks_reply reply)
+{
+	say_to_client(connection, (uint8_t[10]){ SOCKS_VERSION, (uint8_t)reply, 0, 1 }, 10);
+}
+
+void carry_begin(struct connection *connection)
+{
+	static const char established[] = "HTTP/1.1 200 Connection established\r\n\r\n";
+	if (connection->via == VIA_SOCKS)
+		say_socks(connection, SOCKS_OK);
+	else if (connection->via == VIA_CONNECT)
+		say_to_client(connection, established, strlen(established));
+	evtimer_del(connection->timer);
+	connection->phase = PHASE_OPEN;
+	carry_advance(connection);
+}
+
+static const char *http_status(enum socks_reply reply)
+{
+	switch (reply) {
+	case SOCKS_NOT_ALLOWED:
+		return "403 Forbidden by cordon";
+	case SOCKS_BAD_COMMAND:
+		return "400 Bad Request";
+	case SOCKS_TIMED_OUT:
+		return "504 Gateway Timeout";
+	default:
+		return "502 Bad Gateway";
+	}
+}
+
+void carry_refusal(struct connection *connection, enum socks_reply reply, const char *text)
+{
+	if (connection->via == VIA_TRANSPARENT) {
+		connection_end(connection, text, true);
+		return;
+	}
+	connection_drop_origin(connection, text);
+	if (connection->via == VIA_SOCKS)
+		say_socks(connection, reply);
+	else
+		buf_printf(&connection->down.out,
+			   "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nX-Content-Type-Options: "
+			   "nosniff\r\n"
+			   "Content-Length: %zu\r\nConnection: close\r\n\r\ncordon: %s\n",
+			   http_status(reply), strlen("cordon: \n") + strlen(text), text);
+	connection->phase = PHASE_REFUSING;
+	connection->up.broken = connection->down.ended = true;
+	connection_set_timer(connection->timer, REFUSAL_TIMEOUT_MS);
+	carry_advance(connection);
 }

@@ -12,44 +12,18 @@ enum {
 
 struct egress egress;
 
-void connection_advance(struct connection *connection)
-{
-	switch (connection->phase) {
-	case PHASE_GREETING:
-	case PHASE_SOCKS_REQUEST:
-		greet_advance(connection);
-		break;
-	case PHASE_DIALLING:
-	case PHASE_PARENT_REPLY:
-		dial_advance(connection);
-		break;
-	case PHASE_OPEN:
-	case PHASE_REFUSING:
-		carry_advance(connection);
-		break;
-	default:
-		break;
-	}
-}
-
 static void on_ready(evutil_socket_t fd, short what, void *argument)
 {
 	struct connection *connection = argument;
 	struct end *end = fd == connection->client.fd ? &connection->client : &connection->origin;
 	end->readable |= (what & EV_READ) != 0;
 	end->writable |= (what & EV_WRITE) != 0;
-	connection_advance(connection);
+	egress.advance(connection);
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *argument)
 {
-	struct connection *connection = argument;
-	if (connection->phase == PHASE_OPEN)
-		carry_timer_ended(connection);
-	else if (connection->phase >= PHASE_DELAYED && connection->phase <= PHASE_PARENT_REPLY)
-		dial_timer_ended(connection);
-	else
-		connection_end(connection, "", false);
+	egress.time_out(argument);
 }
 
 static void on_expiry(evutil_socket_t fd, short what, void *argument)

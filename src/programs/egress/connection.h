@@ -10,8 +10,9 @@
 enum phase {
 	PHASE_GREETING,
 	PHASE_SOCKS_REQUEST,
-	PHASE_ASKING,    /* the supervisor; nothing but its answer ends this phase */
-	PHASE_RESOLVING, /* likewise the resolver */
+	PHASE_NEW_TARGET, /* a further request on an open connection has named another */
+	PHASE_ASKING,     /* the supervisor; nothing but its answer ends this phase */
+	PHASE_RESOLVING,  /* likewise the resolver */
 	PHASE_DELAYED,
 	PHASE_DIALLING,
 	PHASE_PARENT_REPLY,
@@ -23,7 +24,7 @@ struct connection {
 	uint32_t id;
 	enum phase phase;
 	enum via via;
-	bool on_record;  /* the supervisor waits to hear how it ended */
+	bool on_record;  /* the supervisor waits for a report of how it ended */
 	bool via_parent; /* addresses are then the parent proxy's */
 	struct end client, origin;
 	struct flow up, down;
@@ -34,8 +35,8 @@ struct connection {
 	size_t address_count, addresses_tried;
 	int dial_error;
 	uint64_t own_bytes_up,
-		own_bytes_down;        /* what the proxy itself said, which is not counted */
-	uint64_t heard_before_request; /* down.total when the last request went out */
+		own_bytes_down;           /* what the proxy itself said, which is not counted */
+	uint64_t received_before_request; /* down.total when the last request went out */
 	int64_t greeted_at, asked_at;
 	struct event *timer, *expiry, *again;
 };
@@ -43,6 +44,8 @@ struct connection {
 struct egress {
 	struct event_base *base;
 	struct evdns_base *resolver;
+	/* These act by the phase, when a socket is ready and when the timer runs out. */
+	void (*advance)(struct connection *connection), (*time_out)(struct connection *connection);
 	struct channel channel;
 	struct connection *connections[EGRESS_MAX_CONNECTIONS];
 	size_t count, capacity;
@@ -58,7 +61,6 @@ extern struct egress egress;
 struct connection *connection_new(int client); /* NULL when there is no room */
 bool connections_have_room(void);
 void connection_attach(struct connection *connection, struct end *end, int fd);
-void connection_advance(struct connection *connection);
 void connection_set_timer(struct event *timer, uint64_t ms);
 void connection_set_lifetime(struct connection *connection, uint64_t ms);
 void connection_send(struct connection *connection, enum egress_message type,
@@ -69,19 +71,18 @@ void connection_end(struct connection *connection, const char *error, bool with_
 
 /* greet.c */
 void greet_advance(struct connection *connection);
-void greet_ask(struct connection *connection, struct host host, uint16_t port);
-void greet_confirm(struct connection *connection);
-void greet_refuse(struct connection *connection, enum socks_reply reply, const char *text);
-void greet_refuse_malformed(struct connection *connection, enum socks_reply reply,
-			    const char *fault);
 
 /* dial.c */
+/* Asks the supervisor about the target, unless a lease covers it. */
+void dial_ask(struct connection *connection, struct host host, uint16_t port);
 void dial_obey(struct connection *connection, uint32_t type, const struct message *message);
-/* Returns whether an earlier answer stands for this target, and was acted on. */
-bool dial_as_before(struct connection *connection);
 void dial_advance(struct connection *connection);
 void dial_timer_ended(struct connection *connection);
 
 /* carry.c */
+void say_to_client(struct connection *connection, const void *bytes, size_t len);
+/* These answer the client's request. */
+void carry_begin(struct connection *connection);
+void carry_refusal(struct connection *connection, enum socks_reply reply, const char *text);
 void carry_advance(struct connection *connection);
 void carry_timer_ended(struct connection *connection);

@@ -12,7 +12,7 @@ enum {
 	PARENT_REPLY_LIMIT = 16384
 };
 
-/* The answer that stands. Its connections are already on record. */
+/* An answer that also covers later connections to its target. They are already on record. */
 static struct {
 	struct host host;
 	uint16_t port;
@@ -31,7 +31,7 @@ static void give_up(struct connection *connection, enum socks_reply reply, const
 	buf_printf(&text, "cannot reach %s%s: %s",
 		   authority_format(&connection->inspector.host, connection->inspector.port).text,
 		   connection->via_parent ? " through the parent proxy" : "", cause);
-	greet_refuse(connection, reply, text.data);
+	carry_refusal(connection, reply, text.data);
 }
 
 static enum socks_reply reply_for(int error)
@@ -147,7 +147,7 @@ void dial_obey(struct connection *connection, uint32_t type, const struct messag
 	connection->on_record = type != EGRESS_DENY;
 	connection->via_parent = type == EGRESS_CHAIN;
 	if (type == EGRESS_DENY) {
-		greet_refuse(connection, SOCKS_NOT_ALLOWED, message->text);
+		carry_refusal(connection, SOCKS_NOT_ALLOWED, message->text);
 		return;
 	}
 	if (type == EGRESS_RESOLVE) {
@@ -183,7 +183,8 @@ void dial_obey(struct connection *connection, uint32_t type, const struct messag
 		start_dialling(connection);
 }
 
-bool dial_as_before(struct connection *connection)
+/* Returns whether the lease covers this target, and was acted on. */
+static bool dial_by_lease(struct connection *connection)
 {
 	struct message message = lease.message;
 	uint64_t age = (uint64_t)(connection->asked_at - lease.given_at);
@@ -197,6 +198,22 @@ bool dial_as_before(struct connection *connection)
 	connection_send(connection, EGRESS_REPEATED, (struct message){ { lease.serial } });
 	dial_obey(connection, lease.type, &message);
 	return true;
+}
+
+void dial_ask(struct connection *connection, struct host host, uint16_t port)
+{
+	bool proxy_form = connection->via == VIA_HTTP;
+	connection->inspector =
+		(struct inspector){ .host = host,
+				    .port = port,
+				    .proxy_form = proxy_form,
+				    .stage = proxy_form ? STAGE_HEAD : STAGE_SNIFF };
+	connection->phase = PHASE_ASKING;
+	evtimer_del(connection->timer);
+	connection->asked_at = steady_clock_ms();
+	if (!dial_by_lease(connection))
+		connection_send(connection, EGRESS_ASK,
+				(struct message){ { port, connection->via }, host.text });
 }
 
 /* Reads no further than the reply's end: what follows is the origin's. */
@@ -214,7 +231,7 @@ static void read_parent_reply(struct connection *connection)
 		return;
 	if (end && status / 100 == 2 &&
 	    recv(connection->origin.fd, reply, (size_t)(end + 4 - reply), 0) > 0) {
-		greet_confirm(connection);
+		carry_begin(connection);
 		return;
 	}
 	/* The parent's own words stay out, since some proxies repeat the credentials in them. */
@@ -250,7 +267,7 @@ static void use_origin(struct connection *connection)
 	if (connection->via_parent && !connection->inspector.to_parent)
 		ask_parent_for_tunnel(connection);
 	else
-		greet_confirm(connection);
+		carry_begin(connection);
 }
 
 void dial_advance(struct connection *connection)

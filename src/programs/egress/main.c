@@ -23,6 +23,40 @@ enum {
 
 static struct event *accepting, *resuming, *flushing, *reporting;
 
+static void advance(struct connection *connection)
+{
+	switch (connection->phase) {
+	case PHASE_GREETING:
+	case PHASE_SOCKS_REQUEST:
+		greet_advance(connection);
+		break;
+	case PHASE_NEW_TARGET:
+		dial_ask(connection, connection->inspector.claimed,
+			 connection->inspector.claimed_port);
+		break;
+	case PHASE_DIALLING:
+	case PHASE_PARENT_REPLY:
+		dial_advance(connection);
+		break;
+	case PHASE_OPEN:
+	case PHASE_REFUSING:
+		carry_advance(connection);
+		break;
+	default:
+		break;
+	}
+}
+
+static void time_out(struct connection *connection)
+{
+	if (connection->phase == PHASE_OPEN)
+		carry_timer_ended(connection);
+	else if (connection->phase >= PHASE_DELAYED && connection->phase <= PHASE_PARENT_REPLY)
+		dial_timer_ended(connection);
+	else
+		connection_end(connection, "", false);
+}
+
 static _Noreturn void finish(void)
 {
 	struct error err;
@@ -81,7 +115,7 @@ static void on_client(evutil_socket_t listener, short what, void *argument)
 			connection_set_timer(resuming, PAUSE_MS);
 			return;
 		}
-		connection_advance(connection_new(fd));
+		advance(connection_new(fd));
 		/* accept4 makes a socket before it looks at the queue, so asking is cheaper. */
 		if (!ready_now(listener, POLLIN))
 			return;
@@ -107,7 +141,7 @@ static void carry_transparent(struct frame *frame, const struct message *message
 	if (!connection)
 		return;
 	connection->via = VIA_TRANSPARENT;
-	greet_ask(connection, host, (uint16_t)message->number[0]);
+	dial_ask(connection, host, (uint16_t)message->number[0]);
 }
 
 static void join(struct frame *frame, const struct message *message)
@@ -119,7 +153,7 @@ static void join(struct frame *frame, const struct message *message)
 	connection->inspector.allowance = UNCHECKED;
 	connection_attach(connection, &connection->origin, take_fd(&frame->fds[1]));
 	connection_set_lifetime(connection, message->number[0]);
-	greet_confirm(connection);
+	carry_begin(connection);
 }
 
 static void start_finishing(uint64_t ms)
@@ -134,7 +168,7 @@ static void start_finishing(uint64_t ms)
 		on_client(event_get_fd(accepting), EV_READ, NULL);
 	for (size_t id = 0; id < egress.capacity; id++)
 		if (egress.connections[id])
-			connection_advance(egress.connections[id]);
+			advance(egress.connections[id]);
 }
 
 /* A client that was still waiting for its tunnel has sent nothing that must arrive. */
@@ -173,7 +207,7 @@ static void obey(struct frame *frame, const struct message *message)
 		connection->via_parent = false;
 		connection_attach(connection, &connection->origin, take_fd(&frame->fds[0]));
 		connection->origin.writable = true;
-		greet_confirm(connection);
+		carry_begin(connection);
 	} else if (frame->type == EGRESS_FINISH) {
 		start_finishing(message->number[0]);
 	} else if (frame->type >= EGRESS_DENY && frame->type <= EGRESS_CHAIN && connection &&
@@ -232,6 +266,8 @@ int main(void)
 		return EXIT_REFUSED;
 	}
 	egress.channel = (struct channel){ .fd = CHANNEL_FD, .limit = FRAME_LIMIT_OUTWARD };
+	egress.advance = advance;
+	egress.time_out = time_out;
 	prctl(PR_SET_NAME, "cordon-egress");
 	(void)signal(SIGPIPE, SIG_IGN);
 	if (prepare(&err) < 0 || confine_helper(&egress_filter, &err) < 0) {
