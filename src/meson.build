@@ -124,6 +124,7 @@ init = static_library('init', files(
   'programs/init/terminal.c',
   'programs/init/vm.c',
   'programs/init/vm_devices.c',
+  'programs/init/probe/attempts.c',
   'programs/init/probe/files.c',
   'programs/init/probe/kernel.c',
   'programs/init/probe/loads.c',

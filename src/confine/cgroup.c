@@ -9,8 +9,7 @@
 #include "base/units.h"
 
 enum {
-	CPU_PERIOD_US = 100000,
-	REMOVAL_TIMEOUT_MS = 5000
+	CPU_PERIOD_US = 100000
 };
 
 const char *cgroup_read(struct arena *arena, const char *folder, const char *name)
@@ -154,8 +153,7 @@ bool cgroups_ran_out_of_memory(const struct cgroups *cgroups, uint64_t limit)
 	const struct control *control = &cgroups->of[CONTROL_MEMORY];
 	if (control->version != 1)
 		return read_counter(control, "memory.events", "oom_kill ") > 0;
-	/* The event comes before the kill is counted, and also when a cgroup further up is short.
-	 */
+	/* The event comes before the kill is counted, and also when a parent runs out. */
 	eventfd_t events;
 	bool announced = eventfd_read(cgroups->oom_event, &events) == 0;
 	return read_counter(control, "memory.oom_control", "oom_kill ") > 0 ||
@@ -166,20 +164,4 @@ bool cgroups_ran_out_of_memory(const struct cgroups *cgroups, uint64_t limit)
 bool cgroups_ran_out_of_pids(const struct cgroups *cgroups)
 {
 	return read_counter(&cgroups->of[CONTROL_PIDS], "pids.events", "max ") > 0;
-}
-
-int cgroup_remove(const char *path, struct error *err)
-{
-	int64_t end = steady_clock_ms() + REMOVAL_TIMEOUT_MS;
-	while (rmdir(path) < 0 && errno != ENOENT) {
-		int cause = errno;
-		if (access(path, F_OK) < 0)
-			break;
-		errno = cause;
-		if (cause != EBUSY || steady_clock_ms() > end)
-			return fail_errno(err, "cannot remove the cgroup %s", path);
-		usleep(1000);
-	}
-	cgroup_remove_abandoned_leaf(path);
-	return 0;
 }

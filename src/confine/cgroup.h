@@ -45,8 +45,6 @@ bool cgroups_ran_out_of_pids(const struct cgroups *cgroups);
 int cgroup_remove(const char *path, struct error *err);
 /* Undoes what cgroups_locate did to the launcher's own cgroup. */
 void cgroups_leave(struct cgroups *cgroups);
-/* The same for a launcher that was killed, once its run's cgroup is gone. */
-void cgroup_remove_abandoned_leaf(const char *run_path);
 
 /* The small files of a cgroup. cgroup_read gives "" for one that cannot be read. */
 const char *cgroup_read(struct arena *arena, const char *folder, const char *name);

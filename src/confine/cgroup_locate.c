@@ -1,4 +1,4 @@
-/* Finding a place in each cgroup hierarchy where this process may make children. */
+/* Finds a place in each cgroup hierarchy where this process may make children, and leaves it. */
 #include <spawn.h>
 #include <sys/sysinfo.h>
 #include <sys/wait.h>
@@ -12,7 +12,8 @@
 #include "wire/parser.h"
 
 enum {
-	SCOPE_TIMEOUT_MS = 3000
+	SCOPE_TIMEOUT_MS = 3000,
+	REMOVAL_TIMEOUT_MS = 5000
 };
 
 static const char *const controller_names[] = { "memory", "pids", "cpu" };
@@ -26,8 +27,7 @@ static bool has_word(const char *list, const char *word)
 	return false;
 }
 
-/* This process's cgroup within the hierarchy of a version 1 controller, or of version 2 for NULL.
- */
+/* This process's cgroup for a version 1 controller, or for version 2 if that is NULL. */
 static const char *own_cgroup(struct arena *arena, const char *membership, const char *controller)
 {
 	char *rest = arena_strdup(arena, membership);
@@ -321,10 +321,21 @@ void cgroups_leave(struct cgroups *cgroups)
 	cgroups->leaf = NULL;
 }
 
-void cgroup_remove_abandoned_leaf(const char *run_path)
+int cgroup_remove(const char *path, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	/* The kernel refuses this while the launcher lives. */
-	if (rmdir(supervisor_leaf(&arena, run_path)) == 0)
-		disable_controllers(&arena, path_parent(&arena, run_path), 0);
+	int64_t end = steady_clock_ms() + REMOVAL_TIMEOUT_MS;
+	while (rmdir(path) < 0 && errno != ENOENT) {
+		int cause = errno;
+		if (access(path, F_OK) < 0)
+			break;
+		errno = cause;
+		if (cause != EBUSY || steady_clock_ms() > end)
+			return fail_errno(err, "cannot remove the cgroup %s", path);
+		usleep(1000);
+	}
+	/* A launcher that was killed leaves its leaf. The kernel refuses this while it lives. */
+	if (rmdir(supervisor_leaf(&arena, path)) == 0)
+		disable_controllers(&arena, path_parent(&arena, path), 0);
+	return 0;
 }

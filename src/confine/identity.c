@@ -149,11 +149,9 @@ static int open_mapping(const struct identity *identity, const struct stat *owne
 int identity_lend_device(const struct identity *identity, struct share *share, struct error *err)
 {
 	const char *name = path_name(share->source);
-	auto_close int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
-	if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "0755", 0) < 0 ||
-	    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0 ||
-	    (share->tree = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID)) < 0 ||
-	    mknodat(share->tree, name, S_IFCHR, share->st.st_rdev) < 0 ||
+	share->tree =
+		new_mount("tmpfs", (const char *[]){ "mode", "0755", NULL }, MOUNT_ATTR_NOSUID);
+	if (share->tree < 0 || mknodat(share->tree, name, S_IFCHR, share->st.st_rdev) < 0 ||
 	    fchmodat(share->tree, name, 0600, 0) < 0 ||
 	    fchownat(share->tree, name, identity->host_uid, identity->host_gid, 0) < 0)
 		return fail_errno(err, "cannot make a copy of %s for the jail", share->source);

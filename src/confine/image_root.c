@@ -89,14 +89,12 @@ static int make_overlay(struct builder *builder, struct error *err)
 {
 	const char *layers = arena_printf(builder->arena, "%s:%s", fd_path(builder->root).text,
 					  fd_path(builder->view->image.fd).text);
-	auto_close int context = fsopen("overlay", FSOPEN_CLOEXEC);
-	int tree = -1;
-	if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", layers, 0) < 0 ||
-	    fsconfig(context, FSCONFIG_SET_STRING, "xino", "off", 0) < 0 ||
-	    fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0 ||
-	    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0 ||
-	    (tree = fsmount(context, FSMOUNT_CLOEXEC,
-			    MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)) < 0)
+	const char *const options[] = {
+		"lowerdir", layers, "xino", "off", "userxattr", NULL, NULL
+	};
+	int tree = new_mount("overlay", options,
+			     MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+	if (tree < 0)
 		return fail_errno(err,
 				  "cannot mount the image, which needs overlayfs in the kernel "
 				  "and a state folder that it can use");

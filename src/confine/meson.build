@@ -5,6 +5,7 @@ jail_sources = files(
   'image_root.c',
   'jail.c',
   'landlock.c',
+  'mounts.c',
   'netns.c',
   'shares.c',
   'subordinate.c',

@@ -137,11 +137,3 @@ void reguard_close(struct reguard *reguard)
 {
 	close_fd(&reguard->store);
 }
-
-bool is_under_other_share(const struct view *view, const struct share *share, const char *inside)
-{
-	vec_each(other, &view->shares)
-		if (strlen(other->at) > strlen(share->at) && path_within(other->at, inside))
-			return true;
-	return false;
-}

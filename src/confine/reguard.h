@@ -36,8 +36,6 @@ static inline bool is_cover(const struct reguard *reguard, const struct stat *st
 {
 	return st->st_dev == reguard->store_device || st->st_dev == reguard->scratch_device;
 }
-/* Whether another share lies over this path of the share. */
-bool is_under_other_share(const struct view *view, const struct share *share, const char *inside);
 
 /* reguard_stale.c: the paths inside of the guards that are no longer wanted, outermost first. */
 int find_stale_guards(struct arena *arena, const struct reguard *reguard, const share_list *wanted,

@@ -45,14 +45,13 @@ int make_guard_store(const struct reguard *reguard, struct error *err)
 	auto_close int made = writable < 0 ? -1 : make_dirs_beneath(writable, STORE_NAME, 0755);
 	auto_close int place = made < 0 ? -1 : open_beneath(reguard->root, STORE_AT, O_PATH);
 	auto_close int blank = place < 0 ? -1 : clone_mounts(place, "", MOUNT_ATTR_RDONLY);
-	auto_close int context = blank < 0 ? -1 : fsopen("tmpfs", FSOPEN_CLOEXEC);
-	if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "size", size, 0) < 0 ||
-	    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+	const char *const options[] = { "size", size, NULL };
+	auto_close int store =
+		blank < 0 ? -1 : new_mount("tmpfs", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+	if (store < 0)
 		return fail_errno(err, "cannot make the store of guards");
 	/* The empty folder goes back on top, so that only this descriptor reaches the store. */
-	auto_close int store =
-		fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
-	if (store < 0 || attach_mounts(store, place) < 0 || attach_mounts(blank, store) < 0)
+	if (attach_mounts(store, place) < 0 || attach_mounts(blank, store) < 0)
 		return fail_errno(err, "cannot mount the store of guards");
 	return view_prepare_masks(&(struct builder){ .scratch = store }, err) < 0 ? -1
 										  : take_fd(&store);
@@ -85,26 +84,26 @@ static bool is_mount_top(int fd)
 }
 
 /* As at the launch, the pins are mounts in a copy of the share that the workload cannot see. */
-static int open_pin_rack(int store, const char *name, int tree)
+static int open_pin_copy(int store, const char *name, int tree)
 {
 	if (mkdirat(store, name, 0700) < 0 && errno != EEXIST)
 		return -1;
-	auto_close int rack = open_beneath(store, name, O_PATH);
-	if (rack < 0 || is_mount_top(rack))
-		return take_fd(&rack);
-	return bind_to(tree, rack) < 0 ? -1 : open_beneath(store, name, O_PATH);
+	auto_close int pins = open_beneath(store, name, O_PATH);
+	if (pins < 0 || is_mount_top(pins))
+		return take_fd(&pins);
+	return bind_to(tree, pins) < 0 ? -1 : open_beneath(store, name, O_PATH);
 }
 
 static int renew_pins(const struct share *share, int store, const char *name, int tree,
 		      struct error *err)
 {
-	auto_close int rack = -1;
+	auto_close int pins = -1;
 	vec_each(guard, &share->guards) {
 		if (guard->kind != GUARD_PIN)
 			continue;
-		if (rack < 0 && (rack = open_pin_rack(store, name, tree)) < 0)
+		if (pins < 0 && (pins = open_pin_copy(store, name, tree)) < 0)
 			return fail_errno(err, "cannot pin folders in %s", share->source);
-		auto_close int target = open_beneath(rack, guard->path, O_PATH | O_NOFOLLOW);
+		auto_close int target = open_beneath(pins, guard->path, O_PATH | O_NOFOLLOW);
 		if (target < 0 ? errno != EACCES
 			       : !is_mount_top(target) && bind_to(target, target) < 0)
 			return fail_errno(err, "cannot pin %s/%s", share->source, guard->path);
@@ -147,14 +146,14 @@ static int renew_share(struct builder *builder, const struct reguard *reguard,
 		       struct error *err)
 {
 	struct arena *arena = builder->arena;
-	const char *rack = arena_printf(arena, "pins-%td", share - order->wanted.shares.at);
+	const char *pins = arena_printf(arena, "pins-%td", share - order->wanted.shares.at);
 	const char *closed = NULL;
 	auto_close int tree = open_share(reguard, share, err);
 	if (tree < 0)
 		return -1;
-	if (order->is_idle && unmount(reguard->store, rack) < 0)
+	if (order->is_idle && unmount(reguard->store, pins) < 0)
 		return fail_errno(err, "cannot reach %s inside", share->at);
-	if (renew_pins(share, reguard->store, rack, tree, err) < 0)
+	if (renew_pins(share, reguard->store, pins, tree, err) < 0)
 		return -1;
 	vec_each(guard, &share->guards)
 		if (guard->kind != GUARD_PIN &&

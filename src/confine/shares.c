@@ -14,6 +14,14 @@ int compare_shares(const void *left, const void *right)
 	return path_compare(((const struct share *)left)->at, ((const struct share *)right)->at);
 }
 
+bool is_under_other_share(const struct view *view, const struct share *share, const char *inside)
+{
+	vec_each(other, &view->shares)
+		if (strlen(other->at) > strlen(share->at) && path_within(other->at, inside))
+			return true;
+	return false;
+}
+
 static uint64_t attributes_of(const struct share *share)
 {
 	return MOUNT_ATTR_NOSUID | (share->is_device ? 0 : MOUNT_ATTR_NODEV) |

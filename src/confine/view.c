@@ -17,21 +17,6 @@
 
 /* The working folder is the new root throughout, and nothing untrusted is in it yet. */
 
-int clone_mounts(int dir, const char *path, uint64_t attributes)
-{
-	unsigned flags = AT_RECURSIVE | AT_EMPTY_PATH;
-	struct mount_attr change = { .attr_set = attributes, .propagation = MS_PRIVATE };
-	auto_close int tree = open_tree(dir, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | flags);
-	if (tree < 0 || mount_setattr(tree, "", flags, &change, sizeof change) < 0)
-		return -1;
-	return take_fd(&tree);
-}
-
-int attach_mounts(int tree, int target)
-{
-	return move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
-}
-
 static int change_mounts(const char *path, unsigned flags, uint64_t set, uint64_t clear)
 {
 	struct mount_attr change = { .attr_set = set, .attr_clr = clear };
@@ -159,8 +144,7 @@ static int make_proc(const struct view *view, struct error *err)
 		return -1;
 	}
 
-	/* Masks would keep the runtime from mounting its own, and the workload never sees this one.
-	 */
+	/* Masks would keep the runtime from mounting its own /proc, which the workload sees. */
 	if (view->carries_runtime)
 		return 0;
 	array_each(file, files)
@@ -217,18 +201,15 @@ static int make_scratch(struct builder *builder, struct error *err)
 
 static int make_root(struct builder *builder, struct error *err)
 {
-	auto_close int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
-	if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "0755", 0) < 0 ||
-	    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0 ||
-	    (builder->root = fsmount(context, FSMOUNT_CLOEXEC, INERT)) < 0 ||
+	builder->root = new_mount("tmpfs", (const char *[]){ "mode", "0755", NULL }, INERT);
+	if (builder->root < 0 ||
 	    move_mount(builder->root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
 	    fchdir(builder->root) < 0 || mkdir("etc", 0755) < 0 || mkdir("dev", 0755) < 0)
 		return fail_errno(err, "cannot mount the sandbox's root");
 	return 0;
 }
 
-/* The old root ends up on top of the new one, where ".." would lead to it, until it is unmounted.
- */
+/* Until it is unmounted, the old root lies on top of the new one, where ".." leads to it. */
 static int switch_root(bool has_image, struct error *err)
 {
 	struct statx root, above;

@@ -4,6 +4,7 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "confine/mounts.h"
 
 /* Weakest first. Each but the pin also keeps the file from being renamed or removed. */
 enum guard_kind {
@@ -71,6 +72,8 @@ struct builder {
 };
 
 int compare_shares(const void *left, const void *right);
+/* Whether another share lies over this path of the share. */
+bool is_under_other_share(const struct view *view, const struct share *share, const char *inside);
 
 /* Runs in a new mount namespace, while the process can still reach what its launcher can. */
 int view_open_sources(struct view *view, struct error *err);
@@ -86,7 +89,3 @@ int view_prepare_masks(const struct builder *builder, struct error *err);
 /* For any guard but a pin. *closed starts as NULL for each share. Fails with errno set. */
 int view_apply_guard(struct builder *builder, int tree, const struct guard *guard,
 		     const char **closed);
-
-/* A private, detached copy of the mounts at path, with the given MOUNT_ATTR_ flags added. */
-int clone_mounts(int dir, const char *path, uint64_t attributes);
-int attach_mounts(int tree, int target);

@@ -62,11 +62,13 @@ static uint64_t count_read(const struct stream_input *input)
 
 static void report(struct tunnel *tunnel, struct tunnel_stream *stream)
 {
-	auto_buf struct buf message = { 0 };
+	auto_buf struct buf wrapped = { 0 };
 	stream->input.reported = count_read(&stream->input);
-	message_encode((struct message){ { stream->input.reported } }, &message);
-	tunnel_send(tunnel,
-		    (struct frame){ MESSAGE_INPUT_READ, stream->command, slice_of(&message) });
+	buf_add_u32(&wrapped, MESSAGE_INPUT_READ);
+	buf_add_u32(&wrapped, 0); /* no streams go with it */
+	message_encode((struct message){ { stream->input.reported } }, &wrapped);
+	channel_post(&tunnel->far,
+		     &(struct frame){ TUNNEL_FRAME, stream->command, slice_of(&wrapped) });
 }
 
 void input_report(struct tunnel *tunnel, uint32_t command)

@@ -1,4 +1,4 @@
-/* Outside, every frame that comes from far is hostile. */
+/* At the outer end, every frame that comes from `far` is hostile. */
 #include "wire/tunnel.h"
 
 #include <sys/ioctl.h>
@@ -39,9 +39,16 @@ void tunnel_init(struct tunnel *tunnel, int near, int far, bool is_inside)
 	tunnel->has_more_near = tunnel->has_more_far = false;
 }
 
+static struct tunnel_stream socket_stream(uint32_t id, int fd)
+{
+	return (struct tunnel_stream){
+		.id = id, .fd = fd, .is_socket = true, .reads = true, .writes = true
+	};
+}
+
 void tunnel_add_sync(struct tunnel *tunnel, int socket)
 {
-	stream_add(tunnel, (struct tunnel_stream){ SYNC_STREAM, 0, socket, true, true, true });
+	stream_add(tunnel, socket_stream(SYNC_STREAM, socket));
 }
 
 static bool are_one_pipe(int left, int right)
@@ -84,18 +91,15 @@ static void send_wrapped(struct tunnel *tunnel, uint32_t stream, const struct bu
 	channel_post(&tunnel->far, &(struct frame){ TUNNEL_FRAME, stream, slice_of(wrapped) });
 }
 
-void tunnel_send(struct tunnel *tunnel, struct frame frame)
-{
-	auto_buf struct buf wrapped = { 0 };
-	wrap(tunnel, &frame, &wrapped);
-	send_wrapped(tunnel, frame.stream, &wrapped);
-}
-
 static void accept_for_proxy(struct tunnel *tunnel)
 {
 	for (int fd; tunnel->stream_count < MOST_STREAMS &&
-		     (fd = accept4(tunnel->proxy, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
-		tunnel_send(tunnel, (struct frame){ MESSAGE_PROXY, .fds = { fd }, .fd_count = 1 });
+		     (fd = accept4(tunnel->proxy, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
+		auto_buf struct buf wrapped = { 0 };
+		wrap(tunnel, &(struct frame){ MESSAGE_PROXY, .fds = { fd }, .fd_count = 1 },
+		     &wrapped);
+		send_wrapped(tunnel, 0, &wrapped);
+	}
 }
 
 static bool belongs_to(const struct tunnel_stream *stream, uint32_t command)
@@ -103,8 +107,7 @@ static bool belongs_to(const struct tunnel_stream *stream, uint32_t command)
 	return command == MAIN_COMMAND || stream->command == command;
 }
 
-/* The supervisor takes what is in the pipes at an exit for all the output, so that must be there.
- */
+/* The supervisor stops reading a command's pipes at its exit, so the output must go first. */
 static void hold_exit(struct tunnel *tunnel, const struct frame *frame, struct buf *wrapped)
 {
 	struct held_exit **last = &tunnel->held;
@@ -224,9 +227,9 @@ static int open_stdio(struct tunnel *tunnel, struct frame *frame, const uint32_t
 static bool open_connection(struct tunnel *tunnel, struct frame *frame, uint32_t id)
 {
 	int ends[2] = { -1, -1 };
-	bool is_open =
-		id && tunnel->connect_pair(tunnel, frame->type == MESSAGE_PROXY, ends) == 0 &&
-		stream_add(tunnel, (struct tunnel_stream){ id, 0, ends[0], true, true, true });
+	bool is_open = id &&
+		       tunnel->connect_pair(tunnel, frame->type == MESSAGE_PROXY, ends) == 0 &&
+		       stream_add(tunnel, socket_stream(id, ends[0]));
 	if (!is_open) {
 		close_fd(&ends[1]);
 		channel_post(&tunnel->far, &(struct frame){ TUNNEL_RESET, id });

@@ -13,9 +13,9 @@
 #include "wire/message.h"
 
 enum tunnel_message {
-	TUNNEL_FRAME =
-		201, /* a frame's type, its number of streams, the streams, and its payload */
-	/* For the rest, the stream is a stream. */
+	/* A frame's type, its number of streams, their ids, and its payload. */
+	TUNNEL_FRAME = 201,
+	/* The rest have a tunnel_stream's id as their stream. */
 	TUNNEL_DATA,
 	TUNNEL_END,       /* no more data follows */
 	TUNNEL_DELIVERED, /* 32 bits: that many more bytes were passed on */
@@ -48,7 +48,7 @@ struct tunnel_stream {
 	int fd;
 	bool is_socket, reads, writes;
 	bool has_end;    /* it follows what is in out */
-	bool is_awaited; /* the command's exit is told once `awaited` bytes are delivered */
+	bool is_awaited; /* the command's exit is reported once `awaited` bytes are delivered */
 	uint64_t sent, delivered, awaited;
 	struct buf out;
 	struct stream_input input;
@@ -58,8 +58,7 @@ struct tunnel {
 	struct channel near; /* with descriptors */
 	struct channel far;  /* without */
 	bool is_inside;
-	/* Outside: makes a connected pair of sockets, or for the proxy one end, and returns -1 or
-	 * 0. */
+	/* Outside: makes a connected pair of sockets, or for the proxy only ends[0]. */
 	int (*connect_pair)(struct tunnel *tunnel, bool to_proxy, int ends[2]);
 
 	bool has_more_near, has_more_far; /* frames that have arrived, and wait for the next turn */
@@ -78,8 +77,7 @@ struct tunnel {
 void tunnel_init(struct tunnel *tunnel, int near, int far, bool is_inside);
 /* At both ends, before the first turn. Takes over a socket, which becomes the sync's stream. */
 void tunnel_add_sync(struct tunnel *tunnel, int socket);
-/* Waits for one event and acts on it. Also returns, with *also_ready set, when `also` is readable.
- */
+/* Waits for events and handles them. *also_ready tells whether `also` is readable. */
 enum channel_state tunnel_turn(struct tunnel *tunnel, int also, bool *also_ready,
 			       struct error *err);
 
@@ -96,8 +94,7 @@ int stream_handle(struct tunnel *tunnel, const struct frame *frame, struct error
 void streams_prune(struct tunnel *tunnel);
 
 /* stream_input.c */
-/* Outside: the stream for a command's stdin, whose descriptor it takes over. NULL when out of room.
- */
+/* Outside: the stream for a command's stdin. Takes over fd. NULL when there are too many. */
 struct tunnel_stream *input_stream_for(struct tunnel *tunnel, uint32_t command, int fd);
 /* Inside: a descriptor for the command to read that stream from, or -1. */
 int input_open(struct tunnel *tunnel, uint32_t command, uint32_t id);
@@ -107,5 +104,3 @@ void input_report(struct tunnel *tunnel, uint32_t command);
  * or -1. */
 int input_report_due(struct tunnel *tunnel);
 void input_release(struct tunnel *tunnel, uint32_t command);
-/* tunnel.c: sends a frame that has no descriptors to the other end's channel. */
-void tunnel_send(struct tunnel *tunnel, struct frame frame);

@@ -9,20 +9,6 @@ enum {
 	TIMEOUT_S = 30
 };
 
-int errno_unless(bool worked)
-{
-	return worked ? 0 : errno ? errno : EIO;
-}
-
-bool holds_backwards(const char *bytes, size_t len, const char *backwards)
-{
-	size_t size = strlen(backwards);
-	auto_free char *sought = must_have(malloc(size + 1));
-	for (size_t i = 0; i < size; i++)
-		sought[i] = backwards[size - 1 - i];
-	return len && size && memmem(bytes, len, sought, size);
-}
-
 static attempt *attempt_named(const char *name)
 {
 	const struct attempt_kind *const tables[] = { file_attempts, network_attempts,
