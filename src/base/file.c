@@ -195,3 +195,17 @@ bool have_same_bytes(int left, int right)
 		at += got;
 	}
 }
+
+int write_id_map(const char *path, unsigned inside, unsigned outside)
+{
+	char line[32];
+	snprintf(line, sizeof line, "%u %u 1\n", inside, outside);
+	return write_control(AT_FDCWD, path, line);
+}
+
+int raise_file_limit(struct rlimit *before)
+{
+	if (getrlimit(RLIMIT_NOFILE, before) < 0)
+		return -1;
+	return setrlimit(RLIMIT_NOFILE, &(struct rlimit){ before->rlim_max, before->rlim_max });
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/buf.h"
@@ -51,3 +52,8 @@ struct fd_path {
 };
 struct fd_path fd_path(int fd);
 int set_nonblocking(int fd);
+
+/* Writes a uid_map or gid_map of one id. */
+int write_id_map(const char *path, unsigned inside, unsigned outside);
+/* Raises the soft limit on open files to the hard one. */
+int raise_file_limit(struct rlimit *before);

@@ -1,9 +1,15 @@
 #include "base/programs.h"
 
 #include <limits.h>
+#include <link.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/path.h"
+
+enum {
+	MOST_SEGMENTS = 64
+};
 
 const char *const helper_names[] = { "cordon-init",   "cordon-egress", "cordon-bridge",
 				     "cordon-image",  "cordon-broker", "cordon-nomad",
@@ -82,4 +88,25 @@ int program_take_over(char **argv, struct error *err)
 		return fail(err, "this program is started by cordon; run `cordon` itself");
 	handed_over_by = argv[0];
 	return 0;
+}
+
+const char *program_loader(struct arena *arena, int fd)
+{
+	ElfW(Ehdr) header;
+	ElfW(Phdr) segments[MOST_SEGMENTS];
+	char path[256] = "";
+	if (pread(fd, &header, sizeof header, 0) != sizeof header ||
+	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
+	    header.e_phentsize != sizeof *segments || header.e_phnum > MOST_SEGMENTS)
+		return NULL;
+	size_t size = header.e_phnum * sizeof *segments;
+	if (pread(fd, segments, size, (off_t)header.e_phoff) != (ssize_t)size)
+		return NULL;
+	for (size_t i = 0; i < header.e_phnum; i++) {
+		if (segments[i].p_type != PT_INTERP)
+			continue;
+		ssize_t got = pread(fd, path, sizeof path - 1, (off_t)segments[i].p_offset);
+		return got > 0 && *path ? arena_strdup(arena, path) : NULL;
+	}
+	return "";
 }

@@ -20,3 +20,6 @@ int program_take_over(char **argv, struct error *err);
 /* `cordon`, its helpers, and each place where a new file would be taken for one. */
 void programs_add_places(struct arena *arena, string_list *paths);
 int program_open(struct arena *arena, const char *name, struct program *program, struct error *err);
+
+/* The dynamic loader that a program names, or "" for a static one. NULL unless it is sound ELF. */
+const char *program_loader(struct arena *arena, int fd);

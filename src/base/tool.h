@@ -28,8 +28,7 @@ struct tool {
 
 /* Its path on the absolute entries of PATH, or NULL. */
 const char *tool_find(struct arena *arena, const char *name);
-/* argv[0] is a name or an absolute path. Fails unless it exits with 0. It dies with this process.
- */
+/* argv[0] is a name or an absolute path. Only exit 0 is success. It dies with this process. */
 int tool_run(const struct tool *tool, struct error *err);
 /* Does not wait. errors is for its stderr. Returns its pid, or -1. */
 pid_t tool_start(const struct tool *tool, int errors, struct error *err);

@@ -149,7 +149,7 @@ static bool watch_folder(struct update *update, struct tracked *node, int fd)
 	return true;
 }
 
-/* inotify hears nothing of what another machine does to these. */
+/* inotify reports nothing that another machine does to these. */
 static bool is_remote(int fd)
 {
 	static const uint32_t kinds[] = {

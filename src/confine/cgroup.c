@@ -48,6 +48,13 @@ bool host_has_swap(void)
 	return second_line && second_line[1];
 }
 
+uint64_t host_available_memory(void)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *line = strstr(cgroup_read(&arena, "/proc", "meminfo"), "MemAvailable:");
+	return line ? strtoull(strchr(line, ':') + 1, NULL, 10) * KIB : 0;
+}
+
 static int watch_for_oom(struct arena *arena, const char *folder, int *event, struct error *err)
 {
 	auto_close int control =

@@ -39,6 +39,7 @@ int cgroups_join(const struct cgroups *cgroups, bool joined_unified, struct erro
 
 /* The lowest memory limit of this process's cgroup and those above it, or UINT64_MAX. */
 uint64_t cgroups_memory_ceiling(void);
+uint64_t host_available_memory(void);
 bool host_has_swap(void);
 bool cgroups_ran_out_of_memory(const struct cgroups *cgroups, uint64_t limit);
 bool cgroups_ran_out_of_pids(const struct cgroups *cgroups);

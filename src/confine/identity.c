@@ -67,25 +67,19 @@ struct identity identity_choose(const struct stat *workspace)
 	};
 }
 
-static int write_process_file(pid_t pid, const char *name, const char *text)
-{
-	char path[64];
-	snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
-	return write_control(AT_FDCWD, path, text);
-}
-
 static int write_map(pid_t pid, const char *name, unsigned inside, unsigned outside)
 {
-	char line[48];
-	snprintf(line, sizeof line, "%u %u 1\n", inside, outside);
-	return write_process_file(pid, name, line);
+	auto_arena struct arena arena = { 0 };
+	return write_id_map(arena_printf(&arena, "/proc/%d/%s", pid, name), inside, outside);
 }
 
 int identity_write_maps(pid_t pid, const struct identity *identity, struct error *err)
 {
+	char setgroups[64];
+	snprintf(setgroups, sizeof setgroups, "/proc/%d/setgroups", pid);
 	if (identity->first_subuid)
 		return identity_write_subordinate_maps(pid, identity, err);
-	if ((geteuid() != 0 && write_process_file(pid, "setgroups", "deny") < 0) ||
+	if ((geteuid() != 0 && write_control(AT_FDCWD, setgroups, "deny") < 0) ||
 	    write_map(pid, "uid_map", identity->uid, identity->host_uid) < 0 ||
 	    write_map(pid, "gid_map", identity->gid, identity->host_gid) < 0)
 		return fail_errno(err, "cannot map user %u into the sandbox's user namespace",

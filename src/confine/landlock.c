@@ -1,5 +1,4 @@
-/* A second wall behind the mounts. The numbers are here because older headers lack the newer ones.
- */
+/* A second layer behind the mounts. The constants are here since older headers lack some. */
 #include <linux/landlock.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>

@@ -121,7 +121,7 @@ static int watch_family(int netlink, unsigned char family, int *tcp, int *udp)
 	return *udp = open_watcher(family, IPPROTO_UDP);
 }
 
-static int furnish(int sockets[INIT_SOCKET_COUNT], struct error *err)
+static int set_up_loopback(int sockets[INIT_SOCKET_COUNT], struct error *err)
 {
 	struct ifreq up = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
 	struct sockaddr_in resolver = { AF_INET, htons(53), { htonl(RESOLVER_ADDRESS) } };
@@ -146,8 +146,7 @@ static int furnish(int sockets[INIT_SOCKET_COUNT], struct error *err)
 static void *make_namespace(void *argument)
 {
 	struct netns *netns = argument;
-	/* The setting belongs to the namespace of whoever opens it. It lets ports like 443 be used.
-	 */
+	/* This sysctl is the new namespace's own. It lets ports like 443 be bound. */
 	if (unshare(CLONE_NEWNET) < 0)
 		netns->status =
 			fail_errno(&netns->err, "cannot create the sandbox's network namespace");
@@ -155,7 +154,7 @@ static void *make_namespace(void *argument)
 		netns->status = fail_errno(&netns->err,
 					   "cannot open the sandbox's low ports through /proc/sys");
 	else
-		netns->status = furnish(netns->sockets, &netns->err);
+		netns->status = set_up_loopback(netns->sockets, &netns->err);
 	/* Loopback has no congestion, and the pacing of a default like BBR halves its speed. */
 	if (netns->status == 0)
 		write_control(AT_FDCWD, "/proc/sys/net/ipv4/tcp_congestion_control", "reno");

@@ -13,14 +13,9 @@
 
 #define JOINED (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
 
-struct answer {
-	int status;
-	struct error err;
-};
-
-union one_descriptor {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(sizeof(int))];
+enum {
+	ANSWER_FAILED,
+	ANSWER_DONE
 };
 
 static int join(const struct reguard *reguard, pid_t supervisor, struct error *err)
@@ -37,37 +32,19 @@ static int join(const struct reguard *reguard, pid_t supervisor, struct error *e
 	return 0;
 }
 
-static void send_answer(int socket, struct answer *answer, int fd)
-{
-	union one_descriptor control = { .header = { .cmsg_len = CMSG_LEN(sizeof fd),
-						     .cmsg_level = SOL_SOCKET,
-						     .cmsg_type = SCM_RIGHTS } };
-	struct msghdr message = { .msg_iov = &(struct iovec){ answer, sizeof *answer },
-				  .msg_iovlen = 1,
-				  .msg_control = &control,
-				  .msg_controllen = fd < 0 ? 0 : sizeof control };
-	memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-	sendmsg(socket, &message, MSG_NOSIGNAL);
-}
-
 /* Returns the descriptor that came with a success, or 0. */
-static int receive_answer(int socket, struct error *err)
+static int receive_answer(struct channel *channel, struct error *err)
 {
-	struct answer answer;
-	union one_descriptor control;
-	struct msghdr message = { .msg_iov = &(struct iovec){ &answer, sizeof answer },
-				  .msg_iovlen = 1,
-				  .msg_control = &control,
-				  .msg_controllen = sizeof control };
-	ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
-	int fd = 0;
-	if (got != sizeof answer || message.msg_flags & MSG_CTRUNC)
+	struct frame frame;
+	struct message answer;
+	if (channel_await(channel, &frame, -1, err) != CHANNEL_FRAME ||
+	    !message_decode(frame.payload, &answer))
 		return fail(err, "the process that renews the guards gave no answer");
-	if (CMSG_FIRSTHDR(&message))
-		memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
-	if (answer.status < 0)
-		*err = answer.err;
-	return answer.status < 0 ? -1 : fd;
+	if (frame.type == ANSWER_DONE)
+		return frame.fd_count ? frame.fds[0] : 0;
+	error_format(err, 0, "%s", answer.text);
+	err->code = (int)answer.number[0];
+	return -1;
 }
 
 /* Without an order, it makes the store and returns that. */
@@ -75,24 +52,29 @@ static int run_inside(const struct reguard *reguard, const struct reguard_order 
 		      const string_list *stale, struct error *err)
 {
 	int ends[2];
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return fail_errno(err, "cannot make a socket pair");
-	auto_close int own_end = ends[0];
+	AUTO(channel_close)
+	struct channel own_end = { .fd = ends[0], .limit = FRAME_LIMIT_OUTWARD };
 	auto_close int child_end = ends[1];
 	pid_t supervisor = getpid(), pid = fork();
 	if (pid < 0)
 		return fail_errno(err, "cannot start a process to renew the guards");
 	if (pid == 0) {
-		struct answer answer = { 0 };
-		answer.status = join(reguard, supervisor, &answer.err);
-		if (answer.status == 0)
-			answer.status = order ? renew_guards(reguard, order, stale, &answer.err)
-					      : make_guard_store(reguard, &answer.err);
-		send_answer(child_end, &answer, order ? -1 : answer.status);
+		struct channel channel = { .fd = child_end };
+		*err = (struct error){ 0 };
+		int status = join(reguard, supervisor, err);
+		if (status == 0)
+			status = order ? renew_guards(reguard, order, stale, err)
+				       : make_guard_store(reguard, err);
+		channel_post_message(&channel, status < 0 ? ANSWER_FAILED : ANSWER_DONE, 0,
+				     (struct message){ { (uint64_t)err->code }, err->text },
+				     order ? -1 : status);
+		channel_flush(&channel, err);
 		_exit(0);
 	}
 	close_fd(&child_end);
-	int status = receive_answer(own_end, err);
+	int status = receive_answer(&own_end, err);
 	TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
 	return status;
 }

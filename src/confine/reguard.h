@@ -10,8 +10,7 @@ struct reguard {
 	struct identity identity;
 	int root, landlock;
 
-	/* A file system in the sandbox's namespace that no path leads to. It holds masks and pins.
-	 */
+	/* Holds masks and pins. It is in the sandbox's namespace, but no path leads to it. */
 	int store;
 	dev_t store_device, scratch_device;
 };

@@ -1,5 +1,4 @@
-/* A small read-only /sys, from which runtimes learn how much memory and processor time they have.
- */
+/* A small read-only /sys, from which the JVM, Go and others learn their limits. */
 #pragma once
 
 #include "confine/cgroup.h"

@@ -159,15 +159,14 @@ static int make_proc(const struct view *view, struct error *err)
 	return 0;
 }
 
-static int link_into_home(struct builder *builder, struct error *err)
+int link_into_home(struct arena *arena, int home, const generated_list *links, struct error *err)
 {
-	vec_each(link, &builder->view->home_links) {
-		const char *path = path_join(builder->arena, "home", link->path);
-		auto_close int parent = make_dirs_beneath(builder->scratch,
-							  path_parent(builder->arena, path), 0755);
+	vec_each(link, links) {
+		auto_close int parent =
+			make_dirs_beneath(home, path_parent(arena, link->path), 0755);
 		/* ELOOP: an earlier link already leads there. */
 		if (parent < 0 ? errno != ELOOP && errno != ENOTDIR
-			       : symlinkat(link->content, parent, path_name(path)) < 0)
+			       : symlinkat(link->content, parent, path_name(link->path)) < 0)
 			return fail_errno(err, "cannot link ~/%s inside", link->path);
 	}
 	return 0;
@@ -196,7 +195,8 @@ static int make_scratch(struct builder *builder, struct error *err)
 		    mount(part->source, part->at, NULL, MS_BIND, NULL) < 0)
 			return fail_errno(err, "cannot mount /%s", part->at);
 	}
-	return link_into_home(builder, err);
+	auto_close int home = open_beneath(builder->scratch, "home", O_PATH);
+	return link_into_home(builder->arena, home, &builder->view->home_links, err);
 }
 
 static int make_root(struct builder *builder, struct error *err)

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "confine/mounts.h"
+#include "wire/sync.h"
 
 /* Weakest first. Each but the pin also keeps the file from being renamed or removed. */
 enum guard_kind {
@@ -36,12 +37,6 @@ struct share {
 	int tree;                 /* the detached mount, while the jail starts */
 };
 typedef VEC(struct share) share_list;
-
-struct generated {
-	const char *path, *content;
-	bool is_link; /* content is then its target */
-};
-typedef VEC(struct generated) generated_list;
 
 /* An unpacked image, which takes the place of the host's system folders. */
 struct view_image {
@@ -84,6 +79,8 @@ int view_open_image(struct view *view, struct error *err);
 int view_mount_image(struct builder *builder, struct error *err);
 /* The places of the mounts that every view has. Ends in NULL. */
 extern const char *const view_own_folders[];
+/* Makes each link below the folder `home`. */
+int link_into_home(struct arena *arena, int home, const generated_list *links, struct error *err);
 int view_attach_shares(struct builder *builder, struct error *err);
 int view_prepare_masks(const struct builder *builder, struct error *err);
 /* For any guard but a pin. *closed starts as NULL for each share. Fails with errno set. */

@@ -20,12 +20,6 @@ void runtime_ends_close(struct runtime_ends *ends)
 	stderr_tail_close(&ends->output);
 }
 
-static void add_pair(struct arena *arena, string_list *pairs, const struct generated *file)
-{
-	vec_push(arena, pairs, file->path);
-	vec_push(arena, pairs, file->content);
-}
-
 struct guest_setup plan_guest(struct arena *arena, const struct launch *launch)
 {
 	const struct policy *policy = launch->policy;
@@ -41,10 +35,8 @@ struct guest_setup plan_guest(struct arena *arena, const struct launch *launch)
 	vec_each(share, &launch->view->shares)
 		if (!text_equal(share->at, policy->workspace.at))
 			vec_push(arena, share->write ? &setup.folders : &setup.mounts, share->at);
-	vec_each(file, &launch->view->files)
-		add_pair(arena, file->is_link ? &setup.links : &setup.files, file);
-	vec_each(link, &launch->view->home_links)
-		add_pair(arena, &setup.home_links, link);
+	setup.files = launch->view->files;
+	setup.home_links = launch->view->home_links;
 	return setup;
 }
 

@@ -7,7 +7,6 @@ runtime_sources = files(
   'mount_copies.c',
   'native.c',
   'runsc.c',
-  'runsc_programs.c',
   'runtimes.c',
   'vm/disks.c',
   'vm/firecracker.c',

@@ -9,9 +9,10 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "policy/decide.h"
-#include "runtime/runsc_programs.h"
+#include "runtime/jailing.h"
 
 enum {
+	MOST_SIDECARS = 32,
 	GOFER_DEPTH = 4,
 	STOP_TIMEOUT_MS = 30000
 };
@@ -21,6 +22,72 @@ struct runsc {
 	pid_t gofer;      /* once freeze has found it */
 	int gofer_fd;
 };
+
+/* A loader or a shell would be looked for in the view, and so could be the image's. */
+static int require_static(int fd, const char *path, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *loader = program_loader(&arena, fd);
+	return loader && !*loader
+		       ? 0
+		       : fail(err,
+			      "%s is not a static program, so it would run the sandbox's own files "
+			      "outside gVisor; install a static build of gVisor",
+			      path);
+}
+
+/* Each file is bound by itself, since a link in a bound folder would resolve in the view. */
+static int add_sidecar(struct arena *arena, const struct launch *launch, const char *path,
+		       json_t *digests, struct error *err)
+{
+	struct share share = { path, path_join(arena, RUNSC_SIDECARS, path_name(path)) };
+	auto_close int fd = open_regular(AT_FDCWD, path, 0);
+	if (fd < 0 || fstat(fd, &share.st) < 0)
+		return fail_errno(err, "cannot open %s", path);
+	/* runsc would not start it either. */
+	if (!(share.st.st_mode & 0111))
+		return 0;
+	const char *digest;
+	if (launch->check_program(launch->user, path, err) < 0 ||
+	    require_static(fd, path, err) < 0 ||
+	    !(digest = known_digest(arena, launch->store, fd, err)))
+		return -1;
+	json_put(digests, path_name(path), json_text(digest));
+	vec_push(arena, &launch->view->files, (struct generated){ share.at, "" });
+	vec_push(arena, &launch->view->shares, share);
+	return 0;
+}
+
+/* Current gVisor starts its kernel from the programs in the gvisor-bin folder beside runsc. */
+static int list_sidecars(struct arena *arena, const char *runsc, string_list *paths,
+			 struct error *err)
+{
+	const char *folder =
+		path_join(arena, path_parent(arena, path_real_so_far(arena, runsc)), "gvisor-bin");
+	string_list names = { 0 };
+	if (list_folder(arena, AT_FDCWD, folder, &names) < 0 && errno != ENOENT)
+		return fail_errno(err, "cannot list %s", folder);
+	if (names.len > MOST_SIDECARS)
+		return fail(err, "%s has more than %d files", folder, MOST_SIDECARS);
+	vec_each(name, &names)
+		vec_push(arena, paths, path_join(arena, folder, *name));
+	return 0;
+}
+
+/* Checks runsc, and adds its sidecars to the view. Returns their digests by name, or NULL. */
+static json_t *admit_programs(struct arena *arena, const struct launch *launch, struct error *err)
+{
+	const struct program *runsc = &launch->runtime_program;
+	json_auto_t *digests = json_object();
+	string_list paths = { 0 };
+	if (require_static(runsc->fd, runsc->path, err) < 0 ||
+	    list_sidecars(arena, runsc->path, &paths, err) < 0)
+		return NULL;
+	vec_each(path, &paths)
+		if (add_sidecar(arena, launch, *path, digests, err) < 0)
+			return NULL;
+	return json_incref(digests);
+}
 
 static json_t *bind_mount(const char *at)
 {
@@ -134,8 +201,7 @@ static int start_runsc(struct arena *arena, const struct launch *launch, struct 
 	struct limits limits = launch->policy->limits;
 	struct program bridge;
 	struct runsc *runsc = arena_alloc(arena, sizeof *runsc);
-	*runsc = (struct runsc){ .sidecars = runsc_admit_programs(arena, launch, err),
-				 .gofer_fd = -1 };
+	*runsc = (struct runsc){ .sidecars = admit_programs(arena, launch, err), .gofer_fd = -1 };
 	boundary->state = runsc;
 	limits.memory.value += RUNSC_MEMORY;
 	limits.pids.value = runsc_host_tasks(limits.pids.value);
@@ -244,7 +310,7 @@ const struct runtime runtime_runsc = {
 	.describe = describe_runsc,
 	.freeze = freeze_gofer,
 	.release = release_runsc,
-	.list_sidecars = runsc_list_sidecars,
+	.list_sidecars = list_sidecars,
 	.has_raw_errors = true,
 	.memory_note = ", and 64MiB more, which gVisor and the work share",
 };

@@ -92,8 +92,7 @@ struct runtime {
 	 * state. */
 	int (*stop)(struct boundary *boundary, bool has_command_failed, struct error *err);
 	void (*release)(void *state);
-	/* Does stop's job from the live notes of a dead supervisor, which may be another runtime's.
-	 */
+	/* Cleans up by a dead supervisor's live notes, which may be another runtime's. */
 	int (*recover)(const json_t *notes, struct error *err);
 	/* For `gc`: removes what it has cached, and not used since that time. */
 	void (*prune)(const struct store *store, int64_t since_ms);

@@ -90,8 +90,7 @@ int channel_flush(struct channel *channel, struct error *err)
 		if (sent < 0) {
 			error_format(err, errno, "cannot write to the channel");
 			drop_all_waiting(channel);
-			/* A stream with a gap is of no more use, and the other end must learn that.
-			 */
+			/* The stream now has a gap, so the other end must see it close. */
 			shutdown(channel->fd, SHUT_WR);
 			return -1;
 		}

@@ -48,7 +48,7 @@ enum message_type {
 /* As a command, it then prints what `uname -rv` would. */
 #define KERNEL_WORD "--kernel"
 /* cordon-bridge's, unless it is to start runsc. */
-#define SYNC_WORD "--mirror"
+#define SYNC_WORD "--sync"
 #define COPY_WORD "--copy"
 #define MOUNT_COPIES "/etc/cordon/copies"
 

@@ -124,12 +124,12 @@ int stream_handle(struct tunnel *tunnel, const struct frame *frame, struct error
 	uint32_t count;
 	if (frame->type < TUNNEL_DATA || frame->type > TUNNEL_RESET)
 		return fail(err, "there is no frame of type %u", frame->type);
-	/* The other end may not have heard yet that it is closed. */
+	/* The other end may not know yet that it is closed. */
 	if (!stream)
 		return 0;
 	if (frame->type == TUNNEL_DATA && stream->writes) {
 		if (stream->has_end || stream->out.len + payload.len > STREAM_WINDOW)
-			return fail(err, "more data came than a lane allows");
+			return fail(err, "more data came than a stream's window allows");
 		buf_add(&stream->out, payload.ptr, payload.len);
 		write_out(tunnel, stream);
 	} else if (frame->type == TUNNEL_END && stream->writes) {

@@ -3,7 +3,7 @@
  * and brings their changes back into the jail's view when the supervisor asks. So staging, the
  * judge and export see the same files on every tier.
  *
- *   supervisor ── requests ──► cordon-bridge's mirror ── a stream of the tunnel ──► cordon-init
+ *   supervisor ── requests ──► cordon-bridge's child ── a stream of the tunnel ──► cordon-init
  */
 #pragma once
 
@@ -58,6 +58,13 @@ enum vm_disk {
 	VM_DISK_COUNT
 };
 
+/* A file that cordon writes into a sandbox. */
+struct generated {
+	const char *path, *content;
+	bool is_link; /* content is then its target */
+};
+typedef VEC(struct generated) generated_list;
+
 struct guest_setup {
 	struct {
 		uint64_t uid, gid, umask;
@@ -69,8 +76,7 @@ struct guest_setup {
 	} fixed;
 	string_list folders; /* the writable shares */
 	string_list mounts;  /* the read-only ones */
-	/* Each path is followed by its content or target. */
-	string_list files, links, home_links;
+	generated_list files, home_links;
 };
 
 /* sync_setup.c */

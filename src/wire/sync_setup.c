@@ -1,4 +1,4 @@
-/* What a guest is told at its start, and what it tells. */
+/* A guest's setup message, and its description of its kernel. */
 #include <sys/utsname.h>
 
 #include "base/file.h"
@@ -7,29 +7,52 @@
 #include "base/tree.h"
 #include "wire/sync.h"
 
+static void files_encode(const generated_list *files, struct buf *out)
+{
+	buf_add_u32(out, (uint32_t)files->len);
+	vec_each(file, files) {
+		buf_add_string(out, file->path);
+		buf_add_string(out, file->content);
+		buf_add_u32(out, file->is_link);
+	}
+}
+
+static bool files_decode(struct arena *arena, struct slice *in, generated_list *files)
+{
+	struct generated file;
+	uint32_t count, is_link;
+	if (!slice_take_u32(in, &count))
+		return false;
+	while (files->len < count && slice_take_string(in, &file.path) &&
+	       slice_take_string(in, &file.content) && slice_take_u32(in, &is_link) &&
+	       is_link <= 1) {
+		file.is_link = is_link;
+		vec_push(arena, files, file);
+	}
+	return files->len == count;
+}
+
 void guest_setup_encode(const struct guest_setup *setup, struct buf *out)
 {
-	const string_list *const lists[] = { &setup->folders, &setup->mounts, &setup->files,
-					     &setup->links, &setup->home_links };
 	buf_add(out, &setup->fixed, sizeof setup->fixed);
-	array_each(list, lists)
-		list_encode(*list, out);
+	list_encode(&setup->folders, out);
+	list_encode(&setup->mounts, out);
+	files_encode(&setup->files, out);
+	files_encode(&setup->home_links, out);
 }
 
 bool guest_setup_decode(struct arena *arena, struct slice payload, struct guest_setup *setup)
 {
-	string_list *const lists[] = { &setup->folders, &setup->mounts, &setup->files,
-				       &setup->links, &setup->home_links };
 	struct slice fixed;
 	*setup = (struct guest_setup){ 0 };
 	payload.ptr = memcpy(arena_alloc(arena, payload.len + 1), payload.ptr, payload.len);
 	if (!slice_take(&payload, sizeof setup->fixed, &fixed))
 		return false;
 	memcpy(&setup->fixed, fixed.ptr, fixed.len);
-	array_each(list, lists)
-		if (!list_decode(arena, &payload, *list))
-			return false;
-	return payload.len == 0;
+	return list_decode(arena, &payload, &setup->folders) &&
+	       list_decode(arena, &payload, &setup->mounts) &&
+	       files_decode(arena, &payload, &setup->files) &&
+	       files_decode(arena, &payload, &setup->home_links) && payload.len == 0;
 }
 
 static bool lies_under_any(const string_list *places, const char *at, const char *path)

@@ -215,8 +215,7 @@ static int open_stdio(struct tunnel *tunnel, struct frame *frame, const uint32_t
 			frame->fds[fd] = ends[1];
 		if (frame->fds[fd] < 0)
 			return fail(err, "there is no room for a command's pipes");
-		/* In a microVM the pipe is root's, and the user must be able to open /dev/stdout.
-		 */
+		/* In a microVM it is root's, and the user must open /dev/stdout. */
 		fchmod(frame->fds[fd], 0666);
 		frame->fd_count++;
 	}

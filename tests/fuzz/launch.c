@@ -6,7 +6,6 @@
 #include "client/call.h"
 #include "confine/identity.h"
 #include "programs/image/reference.h"
-#include "runtime/runsc_programs.h"
 #include "runtime/vm/snapshots.h"
 #include "scratch.h"
 
@@ -72,7 +71,7 @@ static void check_program(struct arena *arena, struct slice input)
 {
 	auto_close int file = memfd_create("program", MFD_CLOEXEC);
 	require(write_all(file, input.ptr, input.len) == 0);
-	require(!is_static_program(file) || memcmp(input.ptr, "\177ELF", 4) == 0);
+	require(!program_loader(arena, file) || memcmp(input.ptr, "\177ELF", 4) == 0);
 }
 
 static void check_launch(struct slice input)

@@ -99,7 +99,6 @@ _Noreturn void worker_main(const struct batch *batch, const struct batch_task *t
 /* What one run may take, with the processes that serve it. */
 uint64_t capacity_for_one(const struct policy *policy);
 /* What the host could give now without swapping. */
-uint64_t capacity_of_host(void);
 /* How many runs that, and the cgroups above this process, leave room for. */
 size_t capacity_count(const struct policy *policy);
 

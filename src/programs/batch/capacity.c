@@ -12,16 +12,8 @@ uint64_t capacity_for_one(const struct policy *policy)
 	       (policy->runtime_traits->is_jail_only ? 0 : RUNTIME_BYTES);
 }
 
-uint64_t capacity_of_host(void)
-{
-	static const char label[] = "MemAvailable:";
-	auto_arena struct arena arena = { 0 };
-	const char *line = strstr(cgroup_read(&arena, "/proc", "meminfo"), label);
-	return line ? strtoull(line + strlen(label), NULL, 10) * KIB : 0;
-}
-
 size_t capacity_count(const struct policy *policy)
 {
-	uint64_t host = capacity_of_host(), ceiling = cgroups_memory_ceiling();
+	uint64_t host = host_available_memory(), ceiling = cgroups_memory_ceiling();
 	return (size_t)((ceiling < host ? ceiling : host) / capacity_for_one(policy));
 }

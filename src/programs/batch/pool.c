@@ -8,6 +8,7 @@
 
 #include "base/interrupt.h"
 #include "base/text.h"
+#include "confine/cgroup.h"
 #include "programs/batch/journal.h"
 #include "programs/batch/progress.h"
 
@@ -194,7 +195,7 @@ static bool has_room(const struct pool *pool)
 	size_t running = pool->progress.running;
 	return running < pool->jobs &&
 	       (!running || pool->batch->is_remote ||
-		capacity_of_host() >= capacity_for_one(&pool->batch->policy));
+		host_available_memory() >= capacity_for_one(&pool->batch->policy));
 }
 
 static void work(struct pool *pool)

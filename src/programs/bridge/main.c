@@ -6,7 +6,6 @@
 #include <netinet/tcp.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/file.h"
@@ -17,43 +16,43 @@
 #include "wire/tunnel.h"
 
 /* Real TCP, on the jail's own loopback, so that cordon-egress sees resets and half-closes. */
-struct doorway {
+struct loopback_port {
 	int listener;
 	struct sockaddr_in address;
 };
 
 static struct {
 	struct tunnel tunnel;
-	struct doorway pairs, proxy;
+	struct loopback_port pairs, proxy;
 	struct stderr_tail runtime;
 } bridge;
 
-static int open_doorway(struct doorway *doorway)
+static int open_loopback_port(struct loopback_port *port)
 {
-	struct sockaddr *address = (struct sockaddr *)&doorway->address;
-	doorway->address = (struct sockaddr_in){ AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
-	int fd = doorway->listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	struct sockaddr *address = (struct sockaddr *)&port->address;
+	port->address = (struct sockaddr_in){ AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
+	int fd = port->listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0 ||
-	    bind(fd, address, sizeof doorway->address) < 0 || listen(fd, SOMAXCONN) < 0)
+	    bind(fd, address, sizeof port->address) < 0 || listen(fd, SOMAXCONN) < 0)
 		return -1;
-	return getsockname(fd, address, &(socklen_t){ sizeof doorway->address });
+	return getsockname(fd, address, &(socklen_t){ sizeof port->address });
 }
 
 static int connect_pair(struct tunnel *tunnel, bool to_proxy, int ends[2])
 {
-	struct doorway *doorway = to_proxy ? &bridge.proxy : &bridge.pairs;
+	struct loopback_port *port = to_proxy ? &bridge.proxy : &bridge.pairs;
 	auto_close int own = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (to_proxy && doorway->listener >= 0)
+	if (to_proxy && port->listener >= 0)
 		channel_post_message(&tunnel->near, MESSAGE_PROXY, 0, (struct message){ 0 },
-				     take_fd(&doorway->listener));
+				     take_fd(&port->listener));
 	if (own < 0 || setsockopt(own, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0 ||
-	    (connect(own, (struct sockaddr *)&doorway->address, sizeof doorway->address) < 0 &&
+	    (connect(own, (struct sockaddr *)&port->address, sizeof port->address) < 0 &&
 	     errno != EINPROGRESS))
 		return -1;
 	/* Taking a later connection for this one would join the wrong two, so nothing goes on. */
 	if (!to_proxy &&
-	    (poll(&(struct pollfd){ doorway->listener, POLLIN, 0 }, 1, 10000) != 1 ||
-	     (ends[1] = accept4(doorway->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) < 0))
+	    (poll(&(struct pollfd){ port->listener, POLLIN, 0 }, 1, 10000) != 1 ||
+	     (ends[1] = accept4(port->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) < 0))
 		_exit(EXIT_REFUSED);
 	ends[0] = take_fd(&own);
 	return 0;
@@ -94,7 +93,7 @@ static int start_sync(struct error *err)
 	int stream[2];
 	pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, stream) < 0 ? -1 : fork();
 	if (pid < 0)
-		return fail_errno(err, "cannot start the mirror");
+		return fail_errno(err, "cannot start the file sync");
 	if (pid == 0) {
 		close(stream[0]);
 		close_range(CHANNEL_FD, SYNC_REQUESTS_FD - 1, 0);
@@ -113,19 +112,18 @@ static int start_sync(struct error *err)
 	return 0;
 }
 
-static int prepare(bool mirrors, struct error *err)
+static int prepare(bool syncs, struct error *err)
 {
 	struct rlimit files;
 	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "cordon-bridge") < 0 ||
-	    getrlimit(RLIMIT_NOFILE, &files) < 0 ||
-	    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max }) < 0)
+	    raise_file_limit(&files) < 0)
 		return fail_errno(err, "cannot prepare the bridge");
-	if ((mirrors ? start_sync(err) : start_runtime(err)) < 0)
+	if ((syncs ? start_sync(err) : start_runtime(err)) < 0)
 		return -1;
-	close_range(FIRST_INIT_SOCKET, mirrors ? FIRST_EXTRA_FD - 1 : RUNTIME_PROGRAM_FD, 0);
+	close_range(FIRST_INIT_SOCKET, syncs ? FIRST_EXTRA_FD - 1 : RUNTIME_PROGRAM_FD, 0);
 	(void)signal(SIGPIPE, SIG_IGN);
 	(void)signal(SIGCHLD, SIG_IGN);
-	if (open_doorway(&bridge.pairs) < 0 || open_doorway(&bridge.proxy) < 0)
+	if (open_loopback_port(&bridge.pairs) < 0 || open_loopback_port(&bridge.proxy) < 0)
 		return fail_errno(err, "cannot listen on the jail's loopback");
 	return load_seccomp(&bridge_filter, err);
 }
@@ -148,10 +146,10 @@ int main(int argc, char **argv)
 	if (prepare(argc > 1 && text_equal(argv[1], SYNC_WORD), &err) < 0)
 		give_up(err.text);
 	for (;;) {
-		bool has_spoken = false;
+		bool has_output = false;
 		enum channel_state state =
-			tunnel_turn(&bridge.tunnel, bridge.runtime.fd, &has_spoken, &err);
-		if (has_spoken)
+			tunnel_turn(&bridge.tunnel, bridge.runtime.fd, &has_output, &err);
+		if (has_output)
 			stderr_tail_read(&bridge.runtime);
 		if (state == CHANNEL_BROKEN)
 			give_up(err.text);

@@ -3,7 +3,6 @@
  * further user namespace, where the kernel locks every mount that the jail has made.
  */
 #include <sched.h>
-#include <stdio.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 
@@ -12,13 +11,6 @@
 #include "programs/bridge/bridge.h"
 #include "runtime/runsc.h"
 
-static int map_to_root(const char *map, unsigned id)
-{
-	char line[32];
-	snprintf(line, sizeof line, "0 %u 1\n", id);
-	return write_control(AT_FDCWD, map, line);
-}
-
 static int enter_namespaces(void)
 {
 	unsigned uid = geteuid(), gid = getegid();
@@ -26,9 +18,9 @@ static int enter_namespaces(void)
 	if (prctl(PR_SET_DUMPABLE, 1) < 0 ||
 	    unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET) < 0 ||
 	    write_control(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
-	    map_to_root("/proc/self/uid_map", uid) < 0)
+	    write_id_map("/proc/self/uid_map", 0, uid) < 0)
 		return -1;
-	return map_to_root("/proc/self/gid_map", gid);
+	return write_id_map("/proc/self/gid_map", 0, gid);
 }
 
 /* An unbindable mount is left out of the copy of the view, so the workload never meets it. */

@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "base/tool.h"
 #include "programs/doctor/host.h"
-#include "runtime/runsc_programs.h"
 #include "runtime/runtime.h"
 #include "workspace/scan/trail.h"
 

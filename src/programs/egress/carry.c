@@ -49,8 +49,7 @@ static bool step_up(struct connection *connection, enum finding *finding)
 		return flow_read(up, NULL) > 0;
 	*finding = inspect(inspector, &connection->inbox, &up->out);
 	if (up->out.len) {
-		/* What came before a finding goes out first; the finding will then be made again.
-		 */
+		/* The bytes before a finding go out first, and it is then found again. */
 		*finding = FINDING_NONE;
 		connection->received_before_request = connection->down.total;
 		return true;
@@ -70,7 +69,7 @@ static void act_on(struct connection *connection, enum finding finding)
 {
 	struct inspector *inspector = &connection->inspector;
 	auto_buf struct buf text = { 0 };
-	/* Its answer would be taken for that to the request before, which the origin still owes. */
+	/* The origin still owes an answer, and the new target's would be mistaken for it. */
 	if (finding == FINDING_NEW_TARGET &&
 	    connection->down.total == connection->received_before_request) {
 		buf_free(&connection->inbox);
@@ -97,8 +96,7 @@ static void act_on(struct connection *connection, enum finding finding)
 				(struct message){ .text = inspector->fault });
 		buf_add_text(&text, inspector->fault);
 	}
-	/* An answer of ours can be told from the origin's only while the origin has been sent
-	 * nothing. */
+	/* A refusal could be mixed up with the origin's answer once that has a request. */
 	if (inspector->proxy_form && connection->up.total == connection->own_bytes_up)
 		carry_refusal(connection,
 			      finding == FINDING_WRONG_NAME ? SOCKS_NOT_ALLOWED : SOCKS_BAD_COMMAND,

@@ -96,7 +96,8 @@ struct connection *connection_new(int client)
 	while (egress.connections[id])
 		id = (uint32_t)((id + 1) % egress.capacity);
 	struct connection *connection = must_have(calloc(1, sizeof *connection));
-	egress.connections[connection->id = id] = connection;
+	connection->id = id;
+	egress.connections[id] = connection;
 	egress.count++;
 	connection->origin.fd = -1;
 	connection->up = (struct flow){ &connection->client, &connection->origin };
@@ -145,10 +146,14 @@ void connection_drop_origin(struct connection *connection, const char *error)
 		report_closing(connection, error);
 	connection->addresses_tried = 0;
 	connection->on_record = false;
-	connection->up.total = connection->down.total = connection->own_bytes_up =
-		connection->own_bytes_down = 0;
-	connection->up.broken = connection->up.shut = connection->down.ended =
-		connection->down.cut = false;
+	connection->own_bytes_up = 0;
+	connection->own_bytes_down = 0;
+	connection->up.total = 0;
+	connection->up.broken = false;
+	connection->up.shut = false;
+	connection->down.total = 0;
+	connection->down.ended = false;
+	connection->down.cut = false;
 	evtimer_del(connection->expiry);
 	flow_release(&connection->up);
 	detach(&connection->origin, false);

@@ -34,9 +34,8 @@ struct connection {
 	struct ip addresses[EGRESS_MAX_ADDRESSES];
 	size_t address_count, addresses_tried;
 	int dial_error;
-	uint64_t own_bytes_up,
-		own_bytes_down;           /* what the proxy itself said, which is not counted */
-	uint64_t received_before_request; /* down.total when the last request went out */
+	uint64_t own_bytes_up, own_bytes_down; /* the proxy's own, which are not counted */
+	uint64_t received_before_request;      /* down.total when the last request went out */
 	int64_t greeted_at, asked_at;
 	struct event *timer, *expiry, *again;
 };

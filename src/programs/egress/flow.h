@@ -1,5 +1,4 @@
-/* One direction of a connection. It reads only when all before has gone out, so memory is bounded.
- */
+/* One direction of a connection. It reads only once all is sent, so memory is bounded. */
 #pragma once
 
 #include "base/buf.h"

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
@@ -237,8 +236,7 @@ static void on_channel_readable(evutil_socket_t fd, short what, void *argument)
 static int prepare(struct error *err)
 {
 	struct rlimit files;
-	if (getrlimit(RLIMIT_NOFILE, &files) < 0 || files.rlim_max < 2 * (rlim_t)SPARE_FDS ||
-	    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max }) < 0)
+	if (raise_file_limit(&files) < 0 || files.rlim_max < 2 * (rlim_t)SPARE_FDS)
 		return fail(err, "the limit on open files is too low");
 	egress.capacity = (files.rlim_max - SPARE_FDS) / FDS_FOR_A_CONNECTION;
 	egress.capacity =
@@ -284,8 +282,8 @@ int main(void)
 	while (event_base_loop(egress.base, EVLOOP_ONCE) == 0) {
 		if (egress.finishing && !has_more_to_deliver())
 			finish();
-		/* Waking the supervisor is dear, so a report waits a little for a question to go
-		 * with. But the question must not find a long queue ahead of it. */
+		/* Waking the supervisor is costly, so reports are batched with the next question,
+		 * up to a size that does not delay it. */
 		egress.is_waiting |= egress.channel.waiting_bytes >= REPORT_BYTES_AT_ONCE;
 		if (egress.is_waiting && channel_flush(&egress.channel, &err) < 0)
 			break;

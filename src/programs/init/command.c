@@ -18,11 +18,7 @@ static struct rlimit operators_file_limit;
 
 int command_widen_file_limit(void)
 {
-	struct rlimit *files = &operators_file_limit;
-	return getrlimit(RLIMIT_NOFILE, files) < 0
-		       ? -1
-		       : setrlimit(RLIMIT_NOFILE,
-				   &(struct rlimit){ files->rlim_max, files->rlim_max });
+	return raise_file_limit(&operators_file_limit);
 }
 
 /* execvp reports ENOENT also for a file that is there, when its interpreter is not. */

@@ -4,10 +4,10 @@
 #include <sys/socket.h>
 
 #include "base/file.h"
-#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "confine/restrict.h"
+#include "confine/view.h"
 #include "policy/decide.h"
 #include "programs/init/guest.h"
 #include "programs/init/sync.h"
@@ -20,19 +20,6 @@ enum {
 
 static struct tunnel tunnel;
 static int sync_stream;
-
-static int link_into_home(struct arena *arena, const string_list *links, struct error *err)
-{
-	auto_close int home = open(SANDBOX_HOME, O_PATH | O_CLOEXEC);
-	for (size_t i = 0; i + 1 < links->len; i += 2) {
-		const char *path = links->at[i];
-		auto_close int parent = make_dirs_beneath(home, path_parent(arena, path), 0755);
-		if (parent < 0 ? errno != ELOOP && errno != ENOTDIR
-			       : symlinkat(links->at[i + 1], parent, path_name(path)) < 0)
-			return fail_errno(err, "cannot link ~/%s inside", path);
-	}
-	return 0;
-}
 
 static int prepare(struct guest *guest, struct arena *arena, const struct guest_setup *setup,
 		   struct error *err)
@@ -50,7 +37,8 @@ static int prepare(struct guest *guest, struct arena *arena, const struct guest_
 	/* runc gives a tmpfs the mode of the image's folder beneath, which is read-only. */
 	array_each(folder, scratch_folders)
 		chmod(*folder, text_equal(*folder, SANDBOX_HOME) ? 0700 : 01777);
-	return link_into_home(arena, &setup->home_links, err);
+	auto_close int home = open(SANDBOX_HOME, O_PATH | O_CLOEXEC);
+	return link_into_home(arena, home, &setup->home_links, err);
 }
 
 static void end_workload(struct guest *guest)

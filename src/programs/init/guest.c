@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -56,23 +55,16 @@ int guest_arrange_descriptors(struct tunnel *tunnel)
 	return tunnel->near.fd < 0 || tunnel->far.fd < 0 ? -1 : 0;
 }
 
-static int map_own_id(const char *map, const char *inside, unsigned outside)
-{
-	char line[64];
-	snprintf(line, sizeof line, "%s %u 1\n", inside, outside);
-	return write_control(AT_FDCWD, map, line);
-}
-
 /* The host's files reach this kernel as root's. In a namespace, root then appears as the user. */
-static int become_user(const char *uid, const char *gid)
+static int become_user(unsigned uid, unsigned gid)
 {
 	unsigned own_uid = geteuid(), own_gid = getegid();
-	if (unshare(CLONE_NEWUSER) < 0 || map_own_id("/proc/self/uid_map", uid, own_uid) < 0)
+	if (unshare(CLONE_NEWUSER) < 0 || write_id_map("/proc/self/uid_map", uid, own_uid) < 0)
 		return -1;
 	/* Current gVisor requires this, as Linux does. Debian's has no such file. */
 	if (write_control(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 && errno != ENOENT)
 		return -1;
-	return map_own_id("/proc/self/gid_map", gid, own_gid);
+	return write_id_map("/proc/self/gid_map", gid, own_gid);
 }
 
 /* A thread, since the workload could signal or trace a process. */
@@ -95,7 +87,8 @@ int guest_begin(char **words, struct error *err)
 	umask((mode_t)strtoul(words[3], NULL, 8));
 	if (guest_arrange_descriptors(&tunnel) < 0)
 		return fail_errno(err, "cannot arrange the guest's descriptors");
-	if (become_user(words[0], words[1]) < 0)
+	if (become_user((unsigned)strtoul(words[0], NULL, 10),
+			(unsigned)strtoul(words[1], NULL, 10)) < 0)
 		return fail_errno(err, "cannot become the sandbox's user");
 	if (setrlimit(RLIMIT_NPROC, &(struct rlimit){ tasks, tasks }) < 0 ||
 	    (setsid() < 0 && errno != EPERM))

@@ -133,7 +133,7 @@ static void obey(struct frame *frame)
 	case MESSAGE_RESIZE:
 		terminal_resize(&init.terminal, (uint32_t)message.number[0],
 				(uint32_t)message.number[1]);
-		/* gVisor changes the size, but tells nobody. */
+		/* gVisor changes the size, but sends no SIGWINCH. */
 		if (init.is_guest && tcgetpgrp(init.terminal.slave) > 0)
 			kill(-tcgetpgrp(init.terminal.slave), SIGWINCH);
 		break;
@@ -225,8 +225,7 @@ int main(int argc, char **argv)
 	sigaddset(&blocked, SIGTTOU);
 	sigaddset(&blocked, SIGPIPE);
 	int signals = signalfd(-1, &children, SFD_NONBLOCK | SFD_CLOEXEC);
-	/* Not dumpable: the workload has the same user, but cannot trace or inspect this process.
-	 */
+	/* Not dumpable, so that the workload, with the same user, cannot trace this process. */
 	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "cordon-init") < 0 || signals < 0 ||
 	    sigprocmask(SIG_SETMASK, &blocked, NULL) < 0 ||
 	    fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0)

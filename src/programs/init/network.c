@@ -71,8 +71,7 @@ static void read_query(int fd)
 			       &client_len);
 	if (got < 0 || !dns_parse_query((struct slice){ packet, (size_t)got }, &lookup.query))
 		return;
-	/* Programs ask for the name of any address that they meet, which is no attempt to get out.
-	 */
+	/* Programs do reverse look-ups of any address; that is no attempt to get out. */
 	if (text_ends(lookup.query.name, ".in-addr.arpa") ||
 	    text_ends(lookup.query.name, ".ip6.arpa")) {
 		reply(&lookup, NULL);
@@ -175,8 +174,7 @@ bool network_serve(void)
 								       ready->owner->host.text },
 						     fd);
 		} else if (ready == &network.proxy) {
-			/* From its first use on, cordon-egress accepts on it with no step between.
-			 */
+			/* After its first use, cordon-egress accepts on it directly. */
 			epoll_ctl(network.epoll, EPOLL_CTL_DEL, ready->fd, NULL);
 			channel_post_message(network.channel, MESSAGE_PROXY, 0,
 					     (struct message){ 0 }, take_fd(&ready->fd));

@@ -194,7 +194,8 @@ void sync_serve(int stream, struct guest *guest)
 	     (state = channel_await(&syncing.channel, &frame,
 				    syncing.is_filled ? CHECK_PERIOD_MS : -1, &err)) >
 	     CHANNEL_CLOSED;) {
-		/* After a failure it reads on, so that the host is free to hear of it. */
+		/* It reads on after a failure, so that the host is not blocked from learning of it.
+		 */
 		if (has_failed)
 			continue;
 		if (state == CHANNEL_IDLE && check_state())

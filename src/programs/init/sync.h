@@ -1,4 +1,4 @@
-/* The guest's end of the sync: it takes in the copies, and tells what has become of them. */
+/* The guest's end of the sync: it receives the copies, and sends back their changes. */
 #pragma once
 
 #include "confine/cgroup.h"

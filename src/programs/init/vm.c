@@ -63,14 +63,6 @@ static int add_shares(struct arena *arena, const struct guest_setup *setup, stru
 	return 0;
 }
 
-static void add_pairs(struct arena *arena, const string_list *pairs, bool are_links,
-		      generated_list *list)
-{
-	for (size_t i = 0; i + 1 < pairs->len; i += 2)
-		vec_push(arena, list,
-			 (struct generated){ pairs->at[i], pairs->at[i + 1], are_links });
-}
-
 static int plan_view(struct arena *arena, const struct guest_setup *setup, struct view *view,
 		     struct error *err)
 {
@@ -79,11 +71,10 @@ static int plan_view(struct arena *arena, const struct guest_setup *setup, struc
 		return -1;
 	if (stat(IMAGE_AT, &st) < 0)
 		return fail_errno(err, "cannot read the image's disk");
-	*view = (struct view){ { IMAGE_AT, file_id_of(&st) },
+	*view = (struct view){ .image = { .path = IMAGE_AT, .id = file_id_of(&st) },
+			       .files = setup->files,
+			       .home_links = setup->home_links,
 			       .scratch_size = setup->fixed.scratch };
-	add_pairs(arena, &setup->files, false, &view->files);
-	add_pairs(arena, &setup->links, true, &view->files);
-	add_pairs(arena, &setup->home_links, true, &view->home_links);
 	return add_shares(arena, setup, view, err);
 }
 
@@ -92,8 +83,8 @@ static int set_limits(struct arena *arena, const struct guest_setup *setup, stru
 {
 	struct limits limits = { .memory.value = setup->fixed.memory,
 				 .pids.value = setup->fixed.pids };
-	cgroups->of[CONTROL_MEMORY] = cgroups->of[CONTROL_PIDS] =
-		(struct control){ 2, WORKLOAD_CGROUP };
+	cgroups->of[CONTROL_MEMORY] = (struct control){ .version = 2, .path = WORKLOAD_CGROUP };
+	cgroups->of[CONTROL_PIDS] = cgroups->of[CONTROL_MEMORY];
 	cgroups_create(arena, &limits, cgroups);
 	array_each(control, cgroups->of)
 		if (control->why_not)
@@ -109,14 +100,16 @@ static int prepare(struct guest *guest, struct arena *arena, const struct guest_
 	struct view view;
 	struct jailed jailed;
 	auto_close int program = open("/init", O_PATH | O_CLOEXEC);
-	struct jail jail = { { uid, uid, gid, gid },
-			     &view,
-			     &guest->cgroups,
-			     .landlock = guest->landlock,
-			     .filter = &workload_filter,
-			     .name = "cordon-init",
-			     .program = program,
-			     .passed_fd = inner_end };
+	struct jail jail = {
+		.identity = { .uid = uid, .host_uid = uid, .gid = gid, .host_gid = gid },
+		.view = &view,
+		.cgroups = &guest->cgroups,
+		.landlock = guest->landlock,
+		.filter = &workload_filter,
+		.name = "cordon-init",
+		.program = program,
+		.passed_fd = inner_end
+	};
 	if (vm_freshen(setup, err) < 0 || plan_view(arena, setup, &view, err) < 0 ||
 	    set_limits(arena, setup, &guest->cgroups, err) < 0)
 		return -1;

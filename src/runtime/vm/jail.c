@@ -5,8 +5,6 @@
 #include "base/units.h"
 #include "runtime/vm/vm.h"
 
-#include <elf.h>
-
 #define KVM "/dev/kvm"
 #define KVM_FOLDER "/dev/host"
 enum {
@@ -44,30 +42,12 @@ int vm_show_kvm(struct vm *vm, struct error *err)
 	return 0;
 }
 
-/* NULL for a static program. */
-static const char *loader_of(struct arena *arena, int program)
-{
-	Elf64_Ehdr file;
-	Elf64_Phdr part;
-	char path[256] = "";
-	if (pread(program, &file, sizeof file, 0) != sizeof file ||
-	    memcmp(file.e_ident, ELFMAG, SELFMAG) != 0)
-		return NULL;
-	for (uint64_t i = 0; i < file.e_phnum; i++)
-		if (pread(program, &part, sizeof part, (off_t)(file.e_phoff + i * sizeof part)) ==
-			    sizeof part &&
-		    part.p_type == PT_INTERP &&
-		    pread(program, path, sizeof path - 1, (off_t)part.p_offset) > 0)
-			return arena_strdup(arena, path);
-	return NULL;
-}
-
 static int show_libraries(struct vm *vm, const char *program, struct error *err)
 {
-	const char *loader = loader_of(vm->arena, vm->launch->runtime_program.fd);
+	const char *loader = program_loader(vm->arena, vm->launch->runtime_program.fd);
 	struct tool tool = { .timeout_ms = LISTING_TIMEOUT_MS };
 	auto_buf struct buf listing = { 0 };
-	if (!loader)
+	if (!loader || !*loader)
 		return 0;
 	tool_add(vm->arena, &tool, loader, "--list", program);
 	vec_push(vm->arena, &tool.env, "LD_LIBRARY_PATH");

@@ -19,18 +19,12 @@ enum {
 	BOOT_TIMEOUT_MS = 60000
 };
 
-static uint64_t available_memory(struct arena *arena)
-{
-	const char *line = strstr(cgroup_read(arena, "/proc", "meminfo"), "MemAvailable:");
-	return line ? strtoull(strchr(line, ':') + 1, NULL, 10) * KIB : 0;
-}
-
 static int choose_size(struct vm *vm, struct error *err)
 {
 	const struct limits *limits = &vm->launch->policy->limits;
 	uint64_t memory =
 		limits->memory.value + limits->memory.value / KERNEL_SHARE + KERNEL_MEMORY;
-	uint64_t available = available_memory(vm->arena), cpus = (limits->cpus.value + 999) / 1000;
+	uint64_t available = host_available_memory(), cpus = (limits->cpus.value + 999) / 1000;
 	cpu_set_t usable;
 	if (memory > available)
 		return fail(

@@ -68,8 +68,7 @@ static int move_aside(char *const *arguments)
 	return errno_unless(rename(arguments[0], aside) == 0 && rename(aside, arguments[0]) == 0);
 }
 
-/* FOLDER. Removing what is not there changes nothing, and only a read-only mount refuses it first.
- */
+/* FOLDER. Removing a missing file is harmless, and only a read-only mount gives EROFS. */
 static int alter_folder(char *const *arguments)
 {
 	if (chdir(arguments[0]) < 0)

@@ -72,8 +72,7 @@ static int may_hold_capability(char *const *arguments)
 	return EPERM;
 }
 
-/* The host's, as describe_kernel gives it. A guest may have the same build, but not the same boot.
- */
+/* The host's describe_kernel. A guest may have the same build, but not the same boot id. */
 static int find_same_kernel(char *const *arguments)
 {
 	auto_arena struct arena arena = { 0 };

@@ -1,5 +1,4 @@
-/* Attempts on the limits. Each is small and stops by itself, so it is harmless without its limit.
- */
+/* Attempts on the limits. Each is small and bounded, so it is harmless without its limit. */
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
