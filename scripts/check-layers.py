@@ -26,31 +26,44 @@ INCLUDES = {
     "runtime": "base policy record wire confine rootfs",
     "admission": "base policy record rules",
     "workspace": "base policy record wire confine rootfs rules runtime",
-    "providers": "base policy wire",
-    "credentials": "base policy record wire confine providers",
+    "credentials": "base policy record wire confine",
     "stdio": "base record wire confine",
-    "net": "base policy wire rules admission providers credentials",
+    "net": "base policy wire rules admission credentials",
     "control": "base wire rules admission workspace",
     "sandbox": (
         "base policy record wire confine rootfs runtime admission workspace credentials stdio "
         "net control"
     ),
-    "client": "base record wire admission stdio",
+    "client": "base record wire admission workspace stdio sandbox",
     "mcp": "base policy record rules admission workspace client",
     "programs/init": "base policy wire confine",
-    "proof": "base policy record wire rootfs runtime workspace credentials sandbox programs/init",
-    "agent": "base policy record wire admission workspace sandbox client proof",
-    "programs/batch": "base policy record wire confine rules runtime workspace sandbox proof agent",
-    "cli": (
-        "base policy record wire confine rootfs rules runtime admission workspace sandbox "
-        "client mcp proof agent programs/batch"
+    "agent": "base policy record wire workspace sandbox client",
+    "programs/batch": (
+        "base policy record wire confine rules runtime workspace sandbox client agent cli "
+        "programs/verify"
     ),
+    "cli": "base policy record wire rootfs runtime admission workspace sandbox client",
     "programs/bridge": "base wire confine runtime",
     "programs/egress": "base wire confine",
-    "programs/broker": "base wire confine providers credentials programs/egress",
+    "programs/broker": "base wire confine credentials programs/egress providers",
     "programs/nomad": "base",
     "programs/image": "base confine rootfs workspace sandbox client cli",
+    "document": "base",
+    "programs/doctor": "base policy record rootfs runtime workspace sandbox cli",
     "programs/parser": "base wire confine rules workspace",
+    "programs/review": "base record agent cli document providers",
+    "programs/spec": "base policy record rootfs runtime workspace cli document programs/verify",
+    "programs/tools": (
+        "base policy record rootfs rules runtime admission workspace sandbox mcp agent "
+        "programs/batch cli programs/doctor programs/review programs/spec programs/verify "
+        "programs/watch"
+    ),
+    "programs/verify": (
+        "base policy record wire runtime workspace credentials sandbox client programs/init "
+        "agent cli programs/review providers"
+    ),
+    "programs/watch": "base record admission sandbox client agent cli",
+    "providers": "base policy wire",
 }
 
 # Real recursion: the files of each call cycle that is allowed, and why.
@@ -65,7 +78,7 @@ RECURSION = {
 RUNTIME_NAMERS = {
     "programs/bridge/runsc.c": "the half of that runtime which runs inside the jail",
     "programs/image": "reads the archives of `docker save`, which is a format",
-    "proof/container.c": "`doctor --container` asks an engine about somebody else's container",
+    "programs/doctor/container.c": "`doctor --container` inspects somebody else's container",
     "rules/clients.c": "knows `docker push` as a command that a workload may run",
 }
 # Libraries' identifiers that only look like one.

@@ -1,4 +1,7 @@
 /* A tool's answer: text for a model, and the same facts as a structure for a program. */
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "admission/prompt.h"
 #include "base/text.h"
 #include "mcp/session.h"
@@ -60,6 +63,29 @@ json_t *answer_of(const char *text, json_t *structure, bool is_error)
 	json_put(answer, "structuredContent", abridge(structure));
 	json_put(answer, "_meta", json_pack("{so}", "cordon/result", structure));
 	return answer;
+}
+
+void job_answer(struct job *job, const char *text, json_t *structure, bool is_error)
+{
+	job->answer = answer_of(text, structure, is_error);
+}
+
+void job_fail(struct job *job, const char *format, ...)
+{
+	auto_free char *text = NULL;
+	va_list arguments;
+	va_start(arguments, format);
+	if (vasprintf(&text, format, arguments) < 0)
+		must_have(NULL);
+	va_end(arguments);
+	job_answer(job, text, NULL, true);
+}
+
+struct short_text job_pending_id(const struct job *job)
+{
+	struct short_text id;
+	(void)snprintf(id.text, sizeof id.text, "call-%lld", job->number);
+	return id;
 }
 
 static void end_line(struct buf *text)

@@ -1,7 +1,4 @@
 /* A tool call's life: begun, driven through the gateway, and answered or left pending. */
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "admission/prompt.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -46,22 +43,6 @@ static void drop(struct session *session, struct job **link)
 	json_decref(job->answer);
 	arena_free(&job->arena);
 	free(job);
-}
-
-void job_answer(struct job *job, const char *text, json_t *structure, bool is_error)
-{
-	job->answer = answer_of(text, structure, is_error);
-}
-
-void job_fail(struct job *job, const char *format, ...)
-{
-	auto_free char *text = NULL;
-	va_list arguments;
-	va_start(arguments, format);
-	if (vasprintf(&text, format, arguments) < 0)
-		must_have(NULL);
-	va_end(arguments);
-	job_answer(job, text, NULL, true);
 }
 
 static void fail_call(struct job *job, const struct error *err)
@@ -307,11 +288,4 @@ void jobs_close(struct session *session)
 {
 	while (session->jobs)
 		drop(session, &session->jobs);
-}
-
-struct short_text job_pending_id(const struct job *job)
-{
-	struct short_text id;
-	(void)snprintf(id.text, sizeof id.text, "call-%lld", job->number);
-	return id;
 }

@@ -5,6 +5,7 @@ mcp_sources = files(
   'commands.c',
   'files.c',
   'jobs.c',
+  'outbox.c',
   'rpc.c',
   'server.c',
   'tools.c',

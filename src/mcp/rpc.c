@@ -10,38 +10,9 @@ enum rpc_error {
 	UNSUPPORTED_VERSION = -32022,
 };
 
-#define META_PREFIX "io.modelcontextprotocol/"
-
 /* The first has no handshake: each of its requests names it. The others begin with `initialize`. */
 static const char *const versions[] = { "2026-07-28", "2025-11-25", "2025-06-18",
 					"2025-03-26", "2024-11-05", "2024-10-07" };
-
-static void send_message(struct session *session, json_t *message)
-{
-	json_put(must_have(message), "jsonrpc", json_text("2.0"));
-	json_add_line(&session->outbox, message);
-	json_decref(message);
-}
-
-static void send_result(struct session *session, json_t *id, json_t *result)
-{
-	send_message(session, json_pack("{sOso}", "id", id, "result", result));
-}
-
-static json_t *server_info(void)
-{
-	return json_pack("{ssss}", "name", "cordon", "version", CORDON_VERSION);
-}
-
-/* Earlier revisions allow the fields that the newest one needs, so all get the same result. */
-void rpc_answer(struct session *session, json_t *id, json_t *result)
-{
-	if (!json_object_get(result, "_meta"))
-		json_put(result, "_meta", json_object());
-	json_put(json_object_get(result, "_meta"), META_PREFIX "serverInfo", server_info());
-	json_put(result, "resultType", json_text("complete"));
-	send_result(session, id, result);
-}
 
 /* These name the sandbox and describe its policy, so no other server process may reuse them. */
 static void answer_uncached(struct session *session, json_t *id, json_t *result)
@@ -51,15 +22,10 @@ static void answer_uncached(struct session *session, json_t *id, json_t *result)
 	rpc_answer(session, id, result);
 }
 
-void rpc_notify(struct session *session, const char *method, json_t *parameters)
-{
-	send_message(session, json_pack("{ssso}", "method", method, "params", parameters));
-}
-
 static void refuse(struct session *session, json_t *id, enum rpc_error code, const char *why)
 {
-	send_message(session, json_pack("{sO?s{siso}}", "id", id, "error", "code", code, "message",
-					json_text(why)));
+	rpc_send(session, json_pack("{sO?s{siso}}", "id", id, "error", "code", code, "message",
+				    json_text(why)));
 }
 
 void rpc_refuse_oversized(struct session *session)
@@ -86,8 +52,8 @@ static void initialize(struct session *session, json_t *id, const char *wanted)
 	for (size_t i = 1; i < ARRAY_LEN(versions); i++)
 		version = text_equal(versions[i], wanted) ? versions[i] : version;
 	json_put(result, "protocolVersion", json_text(version));
-	json_put(result, "serverInfo", server_info());
-	send_result(session, id, result);
+	json_put(result, "serverInfo", rpc_server_info());
+	rpc_send_result(session, id, result);
 }
 
 static void discover(struct session *session, json_t *id)
@@ -108,11 +74,11 @@ static bool check_version(struct session *session, json_t *id, const char *metho
 	array_each(known, versions)
 		is_known |= text_equal(*known, json_get_text(meta, META_PREFIX "protocolVersion"));
 	if (json_is_string(named) && !is_known)
-		send_message(session, json_pack("{sOs{sisss{sosO}}}", "id", id, "error", "code",
-						UNSUPPORTED_VERSION, "message",
-						"Unsupported protocol version", "data", "supported",
-						json_texts(versions, ARRAY_LEN(versions)),
-						"requested", named));
+		rpc_send(session,
+			 json_pack("{sOs{sisss{sosO}}}", "id", id, "error", "code",
+				   UNSUPPORTED_VERSION, "message", "Unsupported protocol version",
+				   "data", "supported", json_texts(versions, ARRAY_LEN(versions)),
+				   "requested", named));
 	else if (!is_known ||
 		 !json_is_object(json_object_get(meta, META_PREFIX "clientCapabilities")))
 		refuse(session, id, BAD_PARAMETERS,
@@ -162,7 +128,7 @@ static void serve_request(struct session *session, json_t *id, const char *metho
 		answer_uncached(session, id,
 				json_pack("{so}", "tools", tools_to_json(session->served->policy)));
 	else if (text_equal(method, "ping"))
-		send_result(session, id, json_object());
+		rpc_send_result(session, id, json_object());
 	else
 		refuse(session, id, NO_SUCH_METHOD, "Method not found");
 }

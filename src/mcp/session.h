@@ -91,9 +91,15 @@ struct tool {
 	struct parameter parameters[8];
 };
 
-/* rpc.c. These take over what they send. */
+/* rpc.c */
 void rpc_handle(struct session *session, struct slice line);
 void rpc_refuse_oversized(struct session *session);
+
+/* outbox.c. These take over what they send. */
+#define META_PREFIX "io.modelcontextprotocol/"
+json_t *rpc_server_info(void);
+void rpc_send(struct session *session, json_t *message);
+void rpc_send_result(struct session *session, json_t *id, json_t *result);
 void rpc_answer(struct session *session, json_t *id, json_t *result);
 void rpc_notify(struct session *session, const char *method, json_t *parameters);
 
@@ -117,14 +123,14 @@ int jobs_advance(struct session *session);
 bool jobs_are_awaited(const struct session *session);
 void jobs_close(struct session *session);
 void job_order(struct job *job, struct order *order, void (*then)(struct job *job));
-/* Takes over structure, which may be NULL. */
-void job_answer(struct job *job, const char *text, json_t *structure, bool is_error);
-void job_fail(struct job *job, const char *format, ...) PRINTF_LIKE(2, 3);
-struct short_text job_pending_id(const struct job *job);
 void begin_wait(struct job *job);
 void begin_cancel(struct job *job);
 
 /* answers.c */
+/* Takes over structure, which may be NULL. */
+void job_answer(struct job *job, const char *text, json_t *structure, bool is_error);
+void job_fail(struct job *job, const char *format, ...) PRINTF_LIKE(2, 3);
+struct short_text job_pending_id(const struct job *job);
 json_t *answer_of(const char *text, json_t *structure, bool is_error);
 json_t *answer_for_pending(const struct job *job);
 /* Answers with the call's result. The lead, if any, comes first in the text. */

@@ -6,6 +6,7 @@ record_sources = files(
   'last.c',
   'redact.c',
   'result.c',
+  'runs.c',
   'secret_hash.c',
   'shapes.c',
   'store.c',

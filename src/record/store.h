@@ -32,6 +32,11 @@ struct run {
 const char *store_path(struct arena *arena, struct error *err);
 int store_open(struct arena *arena, struct store *store, struct error *err);
 void store_close(struct store *store);
+/* "FOLDER/NAME", below the state folder. */
+struct entry_path {
+	char text[96];
+};
+struct entry_path entry_path(const char *folder, const char *name);
 
 int check_run_name(const char *name, struct error *err);
 /* name and workspace may be NULL. */
@@ -49,6 +54,8 @@ void run_close(struct run *run);
 int run_remove(const struct store *store, const char *id, struct error *err);
 void store_prune_names(const struct store *store);
 
+/* Makes and locks the entry for that id, or for a random one if it is NULL. Sets errno. */
+int live_create(const struct store *store, const char *id, struct run *run);
 /* Adds the object's keys to the live entry. Takes over notes. */
 int live_note(const struct run *run, json_t *notes, struct error *err);
 /* NULL, with errno set, if it cannot be read. */

@@ -183,3 +183,25 @@ string_list image_variables(struct arena *arena, const struct image *image)
 	}
 	return variables;
 }
+
+bool is_image_name(const char *text)
+{
+	return text_only(text, ALPHANUMERIC "._-/:") && !text_starts(text, DIGEST_PREFIX);
+}
+
+string_list stored_digests(struct arena *arena, const struct store *store, const char *folder)
+{
+	string_list entries = { 0 }, digests = { 0 };
+	list_folder(arena, store->fd, folder, &entries);
+	vec_sort(&entries, compare_strings);
+	vec_each(hex, &entries) {
+		const char *digest = arena_printf(arena, DIGEST_PREFIX "%s", *hex);
+		struct stat st;
+		if (is_digest(digest) &&
+		    fstatat(store->fd, path_join(arena, folder, *hex), &st, AT_SYMLINK_NOFOLLOW) ==
+			    0 &&
+		    S_ISDIR(st.st_mode))
+			vec_push(arena, &digests, digest);
+	}
+	return digests;
+}

@@ -61,3 +61,8 @@ bool image_listed_through(const struct image *image, const struct digest *index,
 string_list image_variables(struct arena *arena, const struct image *image);
 /* An object from name to digest; empty if there is none. */
 json_t *image_names(const struct store *store);
+
+bool is_image_name(const char *text);
+
+/* The kernels, or the images without the indexes that lead to them. */
+string_list stored_digests(struct arena *arena, const struct store *store, const char *folder);

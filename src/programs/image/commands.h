@@ -15,8 +15,6 @@ const char *find_digest(struct arena *arena, const struct store *store, const ch
 			struct error *err);
 int open_named_image(struct arena *arena, const struct store *store, const char *word,
 		     struct image *image, struct error *err);
-/* The kernels, or the images without the indexes that lead to them. */
-string_list stored_digests(struct arena *arena, const struct store *store, const char *folder);
 /* Opens a draft, with what --max-size and --label say. */
 int open_draft_for(const struct invocation *call, const struct store *store, struct draft *draft,
 		   struct error *err);

@@ -7,11 +7,6 @@
 #include "programs/image/trust/signatures.h"
 #include "rootfs/seal.h"
 
-bool is_image_name(const char *text)
-{
-	return text_only(text, ALPHANUMERIC "._-/:") && !text_starts(text, DIGEST_PREFIX);
-}
-
 static void drop_dead_ends(int images, json_t *names)
 {
 	auto_arena struct arena arena = { 0 };

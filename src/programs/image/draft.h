@@ -64,7 +64,6 @@ int draft_finish_with_root(struct draft *draft, int tar, bool is_scratch, json_t
 /* Also merges its index, signatures and name into an image that is stored already. */
 int draft_commit(struct draft *draft, struct error *err);
 
-bool is_image_name(const char *text);
 /* Points the name at the digest; with NULL, drops all names and links that lead nowhere. */
 int store_name(const struct store *store, const char *name, const char *digest, struct error *err);
 json_t *descriptor_of(const char *type, const struct blob *blob);

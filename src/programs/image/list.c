@@ -51,23 +51,6 @@ static void print_entry(const json_t *entry)
 		print_line("  also as the index %s", json_string_value(item));
 }
 
-string_list stored_digests(struct arena *arena, const struct store *store, const char *folder)
-{
-	string_list entries = { 0 }, digests = { 0 };
-	list_folder(arena, store->fd, folder, &entries);
-	vec_sort(&entries, compare_strings);
-	vec_each(hex, &entries) {
-		const char *digest = arena_printf(arena, DIGEST_PREFIX "%s", *hex);
-		struct stat st;
-		if (is_digest(digest) &&
-		    fstatat(store->fd, path_join(arena, folder, *hex), &st, AT_SYMLINK_NOFOLLOW) ==
-			    0 &&
-		    S_ISDIR(st.st_mode))
-			vec_push(arena, &digests, digest);
-	}
-	return digests;
-}
-
 int image_list(const struct invocation *call, const struct store *store, struct error *err)
 {
 	/* Apart, since programs take each digest of the usual list for an image's. */

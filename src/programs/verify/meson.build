@@ -1,5 +1,6 @@
 verify_sources = files(
   'command.c',
+  'decoy_names.c',
   'decoy_policy.c',
   'decoy_sandbox.c',
   'decoy_server.c',

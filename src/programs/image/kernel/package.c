@@ -324,7 +324,8 @@ static int choose_modules(struct package *package, struct error *err)
 		       : 0;
 }
 
-int source_take_package(struct kernel_source *source, struct buf *order, struct error *err)
+/* Adds to order as FOUND_ORDER has it. */
+static int take_package(struct kernel_source *source, struct buf *order, struct error *err)
 {
 	struct package package = { source, "", "" };
 	if (take_members(&package, err) < 0)
@@ -343,4 +344,35 @@ int source_take_package(struct kernel_source *source, struct buf *order, struct 
 	vec_each(name, &package.chosen)
 		buf_add(order, *name, strlen(*name) + 1);
 	return 0;
+}
+
+static int take_bare(struct kernel_source *source, struct error *err)
+{
+	auto_buf struct buf bytes = { 0 };
+	if (read_all(STDIN_FILENO, LARGEST_KERNEL_FILE, &bytes) < 0)
+		return errno == EFBIG ? fail(err, "it is over %s; `strip` makes a vmlinux smaller",
+					     format_size(LARGEST_KERNEL_FILE).text)
+				      : fail_errno(err, "cannot read it");
+	return source_keep_kernel(source, slice_of(&bytes), err);
+}
+
+/* Real packages grow 4 to 8 times. */
+#define FREE_ALLOWANCE (256 * MIB)
+#define GREATEST_GROWTH 20
+
+int unpack_kernel(const void *user, struct report *report, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	auto_buf struct buf order = { 0 };
+	struct kernel_source source = {
+		&arena, report, FREE_ALLOWANCE + GREATEST_GROWTH * *(const uint64_t *)user
+	};
+	char start[sizeof "!<arch>\n"] = "";
+	if (pread(STDIN_FILENO, start, sizeof start - 1, 0) < 0)
+		return fail_errno(err, "cannot read it");
+	int status = text_equal(start, "!<arch>\n") ? take_package(&source, &order, err)
+						    : take_bare(&source, err);
+	if (status < 0 || source_keep(FOUND_ORDER, slice_of(&order), err) < 0)
+		return -1;
+	return source_keep(FOUND_RELEASE, slice_of_text(source.release ? source.release : ""), err);
 }

@@ -4,11 +4,8 @@
 #include "base/text.h"
 #include "programs/image/kernel/elf.h"
 
-/* Real packages grow 4 to 8 times. */
-#define FREE_ALLOWANCE (256 * MIB)
 #define DAMAGED "it is damaged or cut short"
 enum {
-	GREATEST_GROWTH = 20,
 	CHUNK = 256 << 10,
 	/* From the x86 boot protocol. */
 	SECTOR = 512,
@@ -161,31 +158,4 @@ int source_keep_kernel(struct kernel_source *source, struct slice bytes, struct 
 		bytes = slice_of(&inflated);
 	}
 	return elf_check_kernel(bytes, err) < 0 ? -1 : source_keep(KERNEL_PROGRAM, bytes, err);
-}
-
-static int take_bare(struct kernel_source *source, struct error *err)
-{
-	auto_buf struct buf bytes = { 0 };
-	if (read_all(STDIN_FILENO, LARGEST_KERNEL_FILE, &bytes) < 0)
-		return errno == EFBIG ? fail(err, "it is over %s; `strip` makes a vmlinux smaller",
-					     format_size(LARGEST_KERNEL_FILE).text)
-				      : fail_errno(err, "cannot read it");
-	return source_keep_kernel(source, slice_of(&bytes), err);
-}
-
-int unpack_kernel(const void *user, struct report *report, struct error *err)
-{
-	auto_arena struct arena arena = { 0 };
-	auto_buf struct buf order = { 0 };
-	struct kernel_source source = {
-		&arena, report, FREE_ALLOWANCE + GREATEST_GROWTH * *(const uint64_t *)user
-	};
-	char start[sizeof "!<arch>\n"] = "";
-	if (pread(STDIN_FILENO, start, sizeof start - 1, 0) < 0)
-		return fail_errno(err, "cannot read it");
-	int status = text_equal(start, "!<arch>\n") ? source_take_package(&source, &order, err)
-						    : take_bare(&source, err);
-	if (status < 0 || source_keep(FOUND_ORDER, slice_of(&order), err) < 0)
-		return -1;
-	return source_keep(FOUND_RELEASE, slice_of_text(source.release ? source.release : ""), err);
 }

@@ -22,7 +22,7 @@ enum {
 /* A job, whose input is the source. user points to its size, a uint64_t. */
 int unpack_kernel(const void *user, struct report *report, struct error *err);
 
-/* The rest is shared by kernel_source.c and kernel_package.c. */
+/* The rest is shared by source.c and package.c. */
 struct kernel_source {
 	struct arena *arena;
 	struct report *report;
@@ -43,5 +43,3 @@ int source_inflate(struct kernel_source *source, struct slice packed, struct buf
 int source_keep(const char *name, struct slice bytes, struct error *err);
 /* For an ELF file or a bzImage. */
 int source_keep_kernel(struct kernel_source *source, struct slice bytes, struct error *err);
-/* Reads a package from stdin. Adds to order as FOUND_ORDER has it. */
-int source_take_package(struct kernel_source *source, struct buf *order, struct error *err);

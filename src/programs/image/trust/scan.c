@@ -15,59 +15,6 @@ static const struct scanner {
 	int (*run)(struct scan *scan, struct error *err);
 } scanners[] = { { "grype", scan_with_grype }, { "trivy", scan_with_trivy } };
 
-/* Such variables could hide findings, or send the image to a server. */
-struct tool scan_tool(const struct scan *scan)
-{
-	struct tool tool = { .folder = scan->folder };
-	for (char **entry = environ; *entry; entry++)
-		if (text_starts(*entry, "GRYPE_") || text_starts(*entry, "SYFT_") ||
-		    text_starts(*entry, "TRIVY_"))
-			vec_push(scan->arena, &tool.env,
-				 arena_strndup(scan->arena, *entry, strcspn(*entry, "=")));
-	vec_push(scan->arena, &tool.env, arena_printf(scan->arena, "TMPDIR=%s", scan->folder));
-	vec_push(scan->arena, &tool.env, "NO_COLOR=1");
-	return tool;
-}
-
-json_t *scan_ask(const struct tool *tool, struct error *err)
-{
-	auto_buf struct buf text = { 0 };
-	if (tool_capture(*tool, LARGEST_REPORT, &text, err) < 0)
-		return NULL;
-	json_t *answer = json_parse(slice_of(&text));
-	if (!answer)
-		error_format(err, 0, "the answer of %s is not JSON", tool->argv.at[0]);
-	return answer;
-}
-
-const char *scan_cache(const struct scan *scan, const char *variable, const char *usual)
-{
-	const char *given = getenv(variable), *here = path_current(scan->arena),
-		   *cache = path_from_env("XDG_CACHE_HOME"), *home = path_from_env("HOME");
-	if (given && *given)
-		return path_clean(scan->arena, here ? here : "/", given);
-	if (!cache)
-		cache = path_join(scan->arena, home ? home : "/", ".cache");
-	return path_join(scan->arena, cache, usual);
-}
-
-int scan_check_subject(const struct scan *scan, const char *image_id, struct error *err)
-{
-	const json_t *config = json_object_get(scan->image->manifest, "config");
-	return text_equal(image_id, json_get_text(config, "digest"))
-		       ? 0
-		       : fail(err, "the scanner's report is not about this image");
-}
-
-void scan_add_finding(struct scan *scan, const char *id, const char *package, const char *version,
-		      const char *fixed, const char *severity)
-{
-	json_push(scan->findings,
-		  json_pack("{sssssssoss}", "id", id, "package", package, "version", version,
-			    "fixed_version", json_text(fixed && *fixed ? fixed : NULL), "severity",
-			    severity_names[severity_named(severity)]));
-}
-
 static const struct scanner *choose_scanner(struct arena *arena, const char *name,
 					    struct error *err)
 {

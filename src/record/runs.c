@@ -1,0 +1,149 @@
+/* Creates and finds runs: by id, by name, or as `last`. */
+#include <stdio.h>
+#include <sys/file.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "policy/policy.h"
+#include "record/batches.h"
+#include "record/last.h"
+
+#define HEX_DIGITS DIGITS "abcdef"
+enum {
+	SHORTEST_ID_LIKE_NAME = 6
+};
+
+int check_run_name(const char *name, struct error *err)
+{
+	if (!is_plain_name(name))
+		return fail(err, "--name: a name is " PLAIN_NAME_RULE);
+	if (text_equal(name, "last") ||
+	    (text_only(name, HEX_DIGITS) && strlen(name) >= SHORTEST_ID_LIKE_NAME))
+		return fail(err, "--name: '%s' would be mistaken for %s; choose another", name,
+			    name[0] == 'l' ? "the latest run" : "a run's id");
+	return 0;
+}
+
+static bool read_name(const struct store *store, const char *name, char id[RUN_ID_LEN + 1])
+{
+	id[RUN_ID_LEN] = '\0';
+	return readlinkat(store->fd, entry_path("names", name).text, id, RUN_ID_LEN) ==
+		       RUN_ID_LEN &&
+	       text_only(id, HEX_DIGITS);
+}
+
+static int point_name(const struct store *store, const char *name, const char *id)
+{
+	struct entry_path draft = entry_path("names", id);
+	if (symlinkat(id, store->fd, draft.text) < 0)
+		return -1;
+	return renameat(store->fd, draft.text, store->fd, entry_path("names", name).text);
+}
+
+static int take_name(const struct store *store, const char *name, const char *id, struct error *err)
+{
+	char holder[RUN_ID_LEN + 1];
+	pid_t pid;
+	auto_close int names = openat(store->fd, "names", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (names < 0 || flock(names, LOCK_EX) < 0)
+		return fail_errno(err, "cannot record the name");
+	if (read_name(store, name, holder) && live_owner(store, holder, &pid))
+		return fail(err,
+			    "the name '%s' belongs to the running sandbox %s; stop it or choose "
+			    "another name",
+			    name, holder);
+	return point_name(store, name, id) < 0 ? fail_errno(err, "cannot record the name") : 0;
+}
+
+static int create(const struct store *store, const char *id, const char *name, bool is_last,
+		  const char *workspace, struct run *run, struct error *err)
+{
+	*run = NO_RUN;
+	int status = live_create(store, id, run);
+	if (status == 0 && name && take_name(store, name, run->id, err) < 0) {
+		status = -1;
+	} else if (status < 0 || mkdirat(store->fd, entry_path("runs", run->id).text, 0700) < 0 ||
+		   run_open(store, run->id, run) < 0 ||
+		   (is_last && last_note(store, run->id, workspace) < 0)) {
+		status = fail_errno(err, "cannot write the record in %s, so nothing was run",
+				    store->path);
+		unlinkat(store->fd, entry_path("runs", run->id).text, AT_REMOVEDIR);
+	}
+	if (status < 0) {
+		live_release(store, run);
+		run_close(run);
+		*run = NO_RUN;
+	}
+	return status;
+}
+
+int run_create(const struct store *store, const char *name, const char *workspace, struct run *run,
+	       struct error *err)
+{
+	return create(store, NULL, name, true, workspace, run, err);
+}
+
+int run_create_aside(const struct store *store, struct run *run, struct error *err)
+{
+	return create(store, NULL, NULL, false, NULL, run, err);
+}
+
+int run_create_as(const struct store *store, const char *id, struct run *run, struct error *err)
+{
+	return create(store, id, NULL, false, NULL, run, err);
+}
+
+int run_find(const struct store *store, const char *reference, struct run *run, struct error *err)
+{
+	*run = NO_RUN;
+	char id[RUN_ID_LEN + 1];
+	if (text_equal(reference, "last"))
+		return last_find(store, run, err);
+	if (is_plain_name(reference) && read_name(store, reference, id)) {
+		if (run_open(store, id, run) == 0)
+			return 0;
+		if (is_shortage(errno))
+			return fail_errno(err, "cannot open run %s", id);
+	}
+	if (text_only(reference, HEX_DIGITS)) {
+		if (strlen(reference) == RUN_ID_LEN && run_open(store, reference, run) == 0)
+			return 0;
+		auto_arena struct arena arena = { 0 };
+		string_list ids = { 0 };
+		const char *match = NULL;
+		if (list_folder(&arena, store->fd, "runs", &ids) < 0)
+			return fail_errno(err, "cannot list the runs in %s", store->path);
+		vec_each(candidate, &ids) {
+			if (!text_starts(*candidate, reference))
+				continue;
+			if (match)
+				return fail(err, "'%s' starts both %s and %s; give more of the id",
+					    reference, match, *candidate);
+			match = *candidate;
+		}
+		if (match && run_open(store, match, run) == 0)
+			return 0;
+	}
+	if (text_starts(reference, BATCH_PREFIX))
+		return fail(err,
+			    "there is no run '%s' in %s; only watch, review, stop and export take "
+			    "a batch, and its lines name its runs",
+			    reference, store->path);
+	return fail(err, "there is no run '%s' in %s; `cordon ps --all` lists the runs", reference,
+		    store->path);
+}
+
+void store_prune_names(const struct store *store)
+{
+	auto_arena struct arena arena = { 0 };
+	string_list names = { 0 };
+	char id[RUN_ID_LEN + 1];
+	pid_t pid;
+	list_folder(&arena, store->fd, "names", &names);
+	vec_each(name, &names)
+		if (read_name(store, *name, id) && !live_owner(store, id, &pid) &&
+		    faccessat(store->fd, entry_path("runs", id).text, F_OK, 0) < 0)
+			unlinkat(store->fd, entry_path("names", *name).text, 0);
+	last_prune(store);
+}
