@@ -1,6 +1,7 @@
 agent_sources = files(
   'agent.c',
   'claude.c',
+  'events.c',
   'judge.c',
   'suspicion.c',
   'transcript.c',

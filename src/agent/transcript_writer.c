@@ -2,10 +2,12 @@
 
 #include <sys/file.h>
 
+#include "agent/events.h"
 #include "agent/suspicion.h"
 #include "base/base64.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "wire/parser.h"
 
 #define LONGEST_LINE (16 * MIB)
 /* Each line is stored with its time, so empty ones would take 70 times limits.output. */
@@ -90,16 +92,16 @@ static void act_on(struct observer *observer, struct arena *arena, const struct 
 }
 
 /* A NUL would hide the rest of `text` from its readers, so only `text_base64` has it. */
-static void put_plain_line(struct observer *observer, int stream, json_t *stored)
+static void put_plain_line(struct observer *observer, int stream, struct slice line, json_t *stored)
 {
 	struct transcript_writer *writer = transcript_writer_of(observer);
-	const struct buf *line = &writer->lines[stream];
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf clean = { 0 };
-	if (key_continues(&writer->key_states[stream], buf_text(line)))
+	const char *text = arena_strndup(&arena, (const char *)line.ptr, line.len);
+	if (key_continues(&writer->key_states[stream], text))
 		buf_add_text(&clean, REDACTED);
 	else
-		redact_bytes(observer->context->redactor, &clean, buf_text(line), line->len);
+		redact_bytes(observer->context->redactor, &clean, text, line.len);
 	if (!memchr(buf_text(&clean), '\0', clean.len)) {
 		json_put_bytes(stored, "text", buf_text(&clean), clean.len);
 		return;
@@ -111,50 +113,12 @@ static void put_plain_line(struct observer *observer, int stream, json_t *stored
 	json_put(stored, "text", json_text(clean.data));
 }
 
-/* Whether this is the escape of a surrogate whose second hex digit is among `digits`. */
-static bool is_surrogate(const char *at, const char *digits)
-{
-	return at[0] == '\\' && at[1] == 'u' && (at[2] == 'd' || at[2] == 'D') && at[3] &&
-	       strchr(digits, at[3]) && at[4] && at[5];
-}
-
-/* Each half that stands alone becomes U+FFFD. */
-static void mend_surrogates(struct buf *json)
-{
-	static const char high[] = "89abAB", low[] = "cdefCDEF";
-	for (char *at = json->data; at && (at = strchr(at, '\\')) && at[1]; at += 2) {
-		if (is_surrogate(at, high) && is_surrogate(at + 6, low))
-			at += 6;
-		else if (is_surrogate(at, high) || is_surrogate(at, low))
-			memcpy(at + 2, (char[]){ 'f', 'f', 'f', 'd' }, 4);
-	}
-}
-
-/* The client escapes only half a surrogate pair, which must not hide a tool call. */
-static json_t *parse_event(const struct buf *line)
-{
-	auto_buf struct buf mended = { 0 };
-	json_t *event = json_parse(slice_of(line));
-	if (event)
-		return event;
-	buf_add(&mended, buf_text(line), line->len);
-	mend_surrogates(&mended);
-	event = json_parse(slice_of(&mended));
-	/* Nor must an integer that has more than 64 bits. */
-	return event ? event
-		     : json_loadb(buf_text(&mended), mended.len,
-				  JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL,
-				  NULL);
-}
-
-static void end_line(struct observer *observer, int stream)
+/* `event` is what cordon-parser made of the line, or NULL. */
+static void store_line(struct observer *observer, int stream, struct slice printed, json_t *event)
 {
 	struct transcript_writer *writer = transcript_writer_of(observer);
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf text = { 0 };
-	json_auto_t *event = writer->is_claude && stream == STDOUT_FILENO
-				     ? parse_event(&writer->lines[stream])
-				     : NULL;
 	json_auto_t *line = json_pack("{sissss}", "v", TRANSCRIPT_VERSION, "time",
 				      format_moment(wall_clock_ms()).text, "stream",
 				      stream == STDOUT_FILENO ? "stdout" : "stderr");
@@ -162,9 +126,8 @@ static void end_line(struct observer *observer, int stream)
 		redact_foreign_json(observer->context->redactor, transcript_words, event);
 		json_put(line, "event", json_incref(event));
 	} else {
-		put_plain_line(observer, stream, line);
+		put_plain_line(observer, stream, printed, line);
 	}
-	buf_truncate(&writer->lines[stream], 0);
 	json_add_line(&text, line);
 	writer->written += text.len;
 	if (writer->written > MOST_OVERHEAD &&
@@ -189,14 +152,103 @@ static void end_line(struct observer *observer, int stream)
 		act_on(observer, &arena, act);
 }
 
+/* Without events the lines are withheld: in raw JSON, an escape could hide a secret. */
+static void store_unparsed(struct observer *observer, const json_t *events)
+{
+	struct buf *lines = &transcript_writer_of(observer)->unparsed;
+	size_t index = 0;
+	for (struct slice rest = slice_of(lines), line; slice_take_until(&rest, '\n', &line);)
+		store_line(observer, STDOUT_FILENO, events ? line : slice_of_text(REDACTED),
+			   json_array_get(events, index++));
+	buf_truncate(lines, 0);
+	observer->is_busy = false;
+}
+
+static int store_answer(struct observer *observer, struct slice answer, struct error *err)
+{
+	json_auto_t *events =
+		events_decode(slice_of(&transcript_writer_of(observer)->unparsed), answer);
+	if (!events)
+		return parser_reject(PARSE_EVENTS, err);
+	store_unparsed(observer, events);
+	return 0;
+}
+
+static void fail_to_parse(struct observer *observer, struct error *err)
+{
+	transcript_writer_of(observer)->parser_failures++;
+	error_prefix(err, "cannot read the agent's output, so the run is ended");
+	context_fail(observer->context, err);
+}
+
+static void receive_events(void *observer, short events)
+{
+	struct slice answer;
+	struct error err;
+	int status = parser_receive(PARSE_EVENTS, &answer, &err);
+	if (status < 0 || (status > 0 && store_answer(observer, answer, &err) < 0))
+		fail_to_parse(observer, &err);
+}
+
+static void watch(struct observer *observer, struct loop *loop)
+{
+	struct parser_wait wait = parser_wait_for(PARSE_EVENTS);
+	if (!transcript_writer_of(observer)->parser_failures &&
+	    observer->context->phase < PHASE_ENDING)
+		loop_watch(loop, (struct watcher){ .fd = wait.fd,
+						   .events = wait.events,
+						   .handle = receive_events,
+						   .user = observer,
+						   .is_ready = loop_is_due(loop, wait.deadline) });
+}
+
+/*
+ * Waits for the events that are still owed, which happens only once the loop has ended. A parser
+ * that failed is replaced once, so that the transcript is whole all the same.
+ */
+static void catch_up(struct observer *observer)
+{
+	struct transcript_writer *writer = transcript_writer_of(observer);
+	auto_arena struct arena arena = { 0 };
+	struct slice answer;
+	struct error err;
+	while (writer->unparsed.len)
+		if (writer->parser_failures > 1)
+			store_unparsed(observer, NULL);
+		else if (parser_ask(&arena, PARSE_EVENTS, slice_of(&writer->unparsed), &answer,
+				    &err) < 0 ||
+			 store_answer(observer, answer, &err) < 0)
+			fail_to_parse(observer, &err);
+}
+
+static void end_line(struct observer *observer, int stream)
+{
+	struct transcript_writer *writer = transcript_writer_of(observer);
+	struct buf *line = &writer->lines[stream];
+	if (writer->is_claude && stream == STDOUT_FILENO) {
+		buf_add(&writer->unparsed, line->data, line->len);
+		buf_add_byte(&writer->unparsed, '\n');
+	} else {
+		store_line(observer, stream, slice_of(line), NULL);
+	}
+	buf_truncate(line, 0);
+}
+
 static void handle(struct observer *observer, int stream, struct slice bytes)
 {
-	struct buf *line = &transcript_writer_of(observer)->lines[stream];
+	struct transcript_writer *writer = transcript_writer_of(observer);
+	struct buf *line = &writer->lines[stream];
+	struct error err;
+	catch_up(observer);
 	for (struct slice part; slice_take_until(&bytes, '\n', &part); end_line(observer, stream))
 		buf_add(line, part.ptr, part.len);
 	buf_add(line, bytes.ptr, bytes.len);
 	if (line->len >= LONGEST_LINE)
 		end_line(observer, stream);
+	observer->is_busy = writer->unparsed.len > 0;
+	if (observer->is_busy && observer->context->phase < PHASE_ENDING &&
+	    parser_send(PARSE_EVENTS, slice_of(&writer->unparsed), &err) < 0)
+		fail_to_parse(observer, &err);
 }
 
 /* The client's exit status is 0 also after an interrupt, and it can be wrong about the rest. */
@@ -219,9 +271,11 @@ static const char *why_it_failed(const struct observer *observer,
 static void end(struct observer *observer)
 {
 	struct transcript_writer *writer = transcript_writer_of(observer);
-	for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
+	for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
 		if (writer->lines[stream].len)
 			end_line(observer, stream);
+		catch_up(observer);
+	}
 	/* The lock tells `cordon watch` that a verdict is still to come. */
 	if (observer->context->policy->agent.judge.argv.len)
 		flock(observer->context->run.dir, LOCK_EX | LOCK_NB);
@@ -245,7 +299,9 @@ static void end(struct observer *observer)
 void transcript_writer_init(struct transcript_writer *writer, bool is_claude)
 {
 	*writer = (struct transcript_writer){
-		{ .handle = handle, .end = end, .pipes = { -1, -1, -1 } }, is_claude, .file = -1
+		{ .handle = handle, .watch = watch, .end = end, .pipes = { -1, -1, -1 } },
+		is_claude,
+		.file = -1
 	};
 	writer->commands = json_object();
 	writer->observer.permitted = json_object();
@@ -256,6 +312,7 @@ void transcript_writer_close(struct transcript_writer *writer)
 	close_fd(&writer->file);
 	array_each(line, writer->lines)
 		buf_free(line);
+	buf_free(&writer->unparsed);
 	array_each(capture, writer->observer.captures)
 		capture_free(capture);
 	buf_free(&writer->last_message);

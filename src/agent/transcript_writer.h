@@ -11,6 +11,8 @@ struct transcript_writer {
 	int file;
 	uint64_t written;
 	struct buf lines[3]; /* by stream, not yet whole */
+	struct buf unparsed; /* whole lines of stdout that wait for cordon-parser */
+	int parser_failures;
 	enum key_state key_states[3];
 	json_t *start;
 	json_t *commands; /* its keys: the shell commands that have no answer yet */

@@ -58,5 +58,5 @@ int shell_split(struct arena *arena, const char *text, const char *home, struct 
 	buf_add_string(&question, text);
 	if (parser_ask(arena, PARSE_SHELL, slice_of(&question), &answer, err) < 0)
 		return -1;
-	return take_line(arena, answer, strlen(text), line) ? 0 : parser_reject(err);
+	return take_line(arena, answer, strlen(text), line) ? 0 : parser_reject(PARSE_SHELL, err);
 }

@@ -45,13 +45,19 @@ static void read_stdout(void *observer, short events)
 	read_stream(observer, STDOUT_FILENO);
 }
 
-static void read_stderr(void *observer, short events)
+static void read_stderr(void *user, short events)
 {
-	read_stream(observer, STDERR_FILENO);
+	struct observer *observer = user;
+	if (!observer->is_busy)
+		read_stream(observer, STDERR_FILENO);
 }
 
 void observer_watch(struct observer *observer, struct loop *loop)
 {
+	if (observer->is_busy) {
+		observer->watch(observer, loop);
+		return;
+	}
 	loop_watch(loop, (struct watcher){ observer->pipes[STDOUT_FILENO], POLLIN, read_stdout,
 					   observer });
 	loop_watch(loop, (struct watcher){ observer->pipes[STDERR_FILENO], POLLIN, read_stderr,

@@ -8,6 +8,9 @@ struct observer {
 	string_list variables; /* for inside, as NAME=VALUE */
 	json_t *facts;         /* for run.start */
 	void (*handle)(struct observer *observer, int stream, struct slice bytes);
+	/* While `handle` leaves this set, the loop reads no more, and calls `watch` instead. */
+	bool is_busy;
+	void (*watch)(struct observer *observer, struct loop *loop);
 	/* Once all has been handled, and before the outcome is settled. */
 	void (*end)(struct observer *observer);
 	int pipes[3]; /* by stream; -1 for none */

@@ -11,12 +11,23 @@
 struct parser {
 	pid_t pid; /* 0 while none runs */
 	struct channel channel;
+	int64_t deadline; /* for its answer; 0 while it owes none */
 };
 
 static struct arena lasting;
 static struct program program = { .fd = -1 };
-/* The operator's git settings may hold tokens, so no process that reads hostile text sees them. */
-static struct parser for_operator, for_sandbox;
+static struct parser for_operator, for_sandbox, for_events;
+
+/*
+ * The operator's git settings may hold tokens, so no process that reads hostile text sees them.
+ * Events are read in the background, and must not hold up other questions.
+ */
+static struct parser *parser_for(enum parser_frame type)
+{
+	if (type == PARSE_OPERATOR_CONFIG)
+		return &for_operator;
+	return type == PARSE_EVENTS ? &for_events : &for_sandbox;
+}
 
 static void parser_stop(struct parser *parser)
 {
@@ -28,13 +39,14 @@ static void parser_stop(struct parser *parser)
 		waitpid(parser->pid, NULL, 0);
 	}
 	channel_close(&parser->channel);
-	parser->pid = 0;
+	*parser = (struct parser){ 0 };
 }
 
 void parser_stop_all(void)
 {
 	parser_stop(&for_operator);
 	parser_stop(&for_sandbox);
+	parser_stop(&for_events);
 }
 
 /* A forked supervisor starts its own parser: on a shared channel it could get another's answer. */
@@ -68,72 +80,85 @@ static int parser_start(struct parser *parser, struct error *err)
 	return 0;
 }
 
-/* Never blocks. Returns 1 with the answer to a question of that type and size, or 0 for not yet. */
-static int parser_receive(struct parser *parser, enum parser_frame type, size_t question_len,
-			  struct slice *answer, struct error *err)
+/* If this fails, parser_send tries again and says why. */
+void parser_prepare(enum parser_frame type)
+{
+	parser_start(parser_for(type), &(struct error){ 0 });
+}
+
+int parser_send(enum parser_frame type, struct slice question, struct error *err)
+{
+	struct parser *parser = parser_for(type);
+	if (parser->deadline)
+		parser_stop(parser);
+	if (parser_start(parser, err) < 0)
+		return -1;
+	parser->channel.limit = parser_answer_limit(question.len);
+	/* A second more for each 4 MiB. */
+	parser->deadline = steady_clock_ms() + PARSER_TIMEOUT_MS + (int64_t)(question.len >> 12);
+	channel_post(&parser->channel, &(struct frame){ .type = type, .payload = question });
+	channel_flush(&parser->channel, err); /* parser_receive notices a failure */
+	return 0;
+}
+
+struct parser_wait parser_wait_for(enum parser_frame type)
+{
+	const struct parser *parser = parser_for(type);
+	return (struct parser_wait){ .fd = parser->channel.fd,
+				     .events = channel_events(&parser->channel),
+				     .deadline = parser->deadline };
+}
+
+static int receive(struct parser *parser, enum parser_frame type, struct slice *answer,
+		   struct error *err)
 {
 	struct frame frame;
-	parser->channel.limit = parser_answer_limit(question_len);
 	/* If the parser is gone, reading tells more than writing. */
 	channel_flush(&parser->channel, err);
 	enum channel_state state = channel_receive(&parser->channel, &frame, err);
-	if (state == CHANNEL_IDLE)
+	if (state == CHANNEL_IDLE && steady_clock_ms() < parser->deadline)
 		return 0;
+	if (state == CHANNEL_IDLE)
+		return fail(err, "cordon-parser did not answer in time");
 	if (state == CHANNEL_CLOSED)
 		return fail(err, "cordon-parser ended without an answer");
 	if (state == CHANNEL_BROKEN)
 		return fail_within(err, "cordon-parser failed");
 	frame_close(&frame);
 	*answer = frame.payload;
+	parser->deadline = 0;
 	if (frame.type == PARSER_FAILED)
 		return fail(err, "cordon-parser failed: %.*s", (int)answer->len, answer->ptr);
-	return frame.type == type ? 1 : parser_reject(err);
+	return frame.type == type ? 1 : parser_reject(type, err);
 }
 
-static int await_answer(struct parser *parser, enum parser_frame type, size_t question_len,
-			struct slice *answer, struct error *err)
+int parser_receive(enum parser_frame type, struct slice *answer, struct error *err)
 {
-	/* A second more for each 4 MiB. */
-	int64_t deadline = steady_clock_ms() + PARSER_TIMEOUT_MS + (int64_t)(question_len >> 12);
-	int status;
-	while ((status = parser_receive(parser, type, question_len, answer, err)) == 0) {
-		int64_t left = deadline - steady_clock_ms();
-		if (left <= 0)
-			return fail(err, "cordon-parser did not answer in time");
-		poll(&(struct pollfd){ parser->channel.fd, channel_events(&parser->channel) }, 1,
-		     (int)left);
-	}
+	struct parser *parser = parser_for(type);
+	int status = parser->pid ? receive(parser, type, answer, err)
+				 : fail(err, "cordon-parser was stopped");
+	if (status < 0)
+		parser_stop(parser);
 	return status;
-}
-
-static struct parser *parser_for(enum parser_frame type)
-{
-	return type == PARSE_OPERATOR_CONFIG ? &for_operator : &for_sandbox;
-}
-
-/* If this fails, parser_ask tries again and says why. */
-void parser_prepare(enum parser_frame type)
-{
-	parser_start(parser_for(type), &(struct error){ 0 });
 }
 
 int parser_ask(struct arena *arena, enum parser_frame type, struct slice question,
 	       struct slice *answer, struct error *err)
 {
-	struct parser *parser = parser_for(type);
-	if (parser_start(parser, err) < 0)
-		return -1;
-	channel_post(&parser->channel, &(struct frame){ .type = type, .payload = question });
-	if (await_answer(parser, type, question.len, answer, err) < 0) {
-		parser_stop(parser);
-		return -1;
+	int status = parser_send(type, question, err);
+	while (status == 0 && (status = parser_receive(type, answer, err)) == 0) {
+		struct parser_wait wait = parser_wait_for(type);
+		int64_t left = wait.deadline - steady_clock_ms();
+		poll(&(struct pollfd){ wait.fd, wait.events }, 1, left < 0 ? 0 : (int)left);
 	}
+	if (status < 0)
+		return -1;
 	answer->ptr = (uint8_t *)arena_strndup(arena, (const char *)answer->ptr, answer->len);
 	return 0;
 }
 
-int parser_reject(struct error *err)
+int parser_reject(enum parser_frame type, struct error *err)
 {
-	parser_stop_all();
+	parser_stop(parser_for(type));
 	return fail(err, "cordon-parser gave a malformed answer");
 }

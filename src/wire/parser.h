@@ -5,8 +5,6 @@
  */
 #pragma once
 
-#include <sys/types.h>
-
 #include "base/arena.h"
 #include "wire/channel.h"
 
@@ -17,6 +15,7 @@ enum parser_frame {
 	PARSE_OPERATOR_CONFIG, /* the same, for the operator's own files */
 	PARSE_GIT_INDEX,       /* workspace/git/index.c */
 	PARSE_INDEX_DIGEST,
+	PARSE_EVENTS,  /* agent/events.c */
 	PARSER_FAILED, /* in place of an answer: why it cannot confine itself */
 };
 
@@ -40,6 +39,17 @@ void parser_prepare(enum parser_frame type);
 int parser_ask(struct arena *arena, enum parser_frame type, struct slice question,
 	       struct slice *answer, struct error *err);
 /* For an answer that cannot be read: stops the parser, and fails. */
-int parser_reject(struct error *err);
-/* Ends the processes that parser_ask started. */
+int parser_reject(enum parser_frame type, struct error *err);
 void parser_stop_all(void);
+
+/* The steps of parser_ask, for an event loop. None blocks. A new question cancels an open one. */
+int parser_send(enum parser_frame type, struct slice question, struct error *err);
+/* Returns 1 with an answer that lasts until the next question, or 0 for not yet. */
+int parser_receive(enum parser_frame type, struct slice *answer, struct error *err);
+/* What to wait for before calling that again. */
+struct parser_wait {
+	int fd;
+	short events;
+	int64_t deadline;
+};
+struct parser_wait parser_wait_for(enum parser_frame type);

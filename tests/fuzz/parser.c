@@ -1,5 +1,6 @@
 /* The readers of cordon-parser's answers, and a stand-in for the program in all other targets. */
 #include "programs/parser/parser.h"
+#include "agent/events.h"
 #include "rules/shell.h"
 #include "scratch.h"
 #include "workspace/git/filters.h"
@@ -9,6 +10,7 @@ static const struct slice *forged_answer;
 
 int __wrap_parser_ask(struct arena *arena, enum parser_frame type, struct slice question,
 		      struct slice *answer, struct error *err);
+int __wrap_parser_send(enum parser_frame type, struct slice question, struct error *err);
 
 /* On the heap by itself, so that a read past its end is caught. */
 static struct slice exact_copy(struct arena *arena, struct slice bytes)
@@ -27,6 +29,12 @@ int __wrap_parser_ask(struct arena *arena, enum parser_frame type, struct slice 
 	auto_buf struct buf out = { 0 };
 	require(forged_answer || answer_question(type, exact_copy(&passing, question), &out));
 	*answer = exact_copy(arena, forged_answer ? *forged_answer : slice_of(&out));
+	return 0;
+}
+
+/* No loop runs here, so the caller asks again when it needs the answer. */
+int __wrap_parser_send(enum parser_frame type, struct slice question, struct error *err)
+{
 	return 0;
 }
 
@@ -83,11 +91,43 @@ static void check_index(struct arena *arena, struct slice input)
 		faccessat(folder, "index.lock", F_OK, 0) < 0);
 }
 
+/* Whatever is accepted can be stored. */
+static void check_events(struct arena *arena, struct slice input)
+{
+	auto_buf struct buf stored = { 0 };
+	json_auto_t *events = events_decode(slice_of_text("{\"two\": \"lines, long enough\"}\n\n"),
+					    exact_copy(arena, input));
+	if (!events)
+		return;
+	require(json_array_size(events) == 2);
+	json_add_line(&stored, events);
+	require_printable(slice_of(&stored));
+}
+
+/* An object comes through the parser and its reader unchanged. */
+static void check_round_trip(struct arena *arena, struct slice input)
+{
+	auto_buf struct buf lines = { 0 };
+	auto_buf struct buf answer = { 0 };
+	buf_add(&lines, input.ptr, input.len);
+	buf_add_byte(&lines, '\n');
+	require(answer_question(PARSE_EVENTS, slice_of(&lines), &answer));
+	json_auto_t *events = events_decode(slice_of(&lines), slice_of(&answer));
+	require(events);
+	size_t index = 0;
+	for (struct slice rest = slice_of(&lines), line; slice_take_until(&rest, '\n', &line);
+	     index++) {
+		json_auto_t *direct = json_parse(line);
+		require(!json_is_object(direct) ||
+			json_equal(direct, json_array_get(events, index)));
+	}
+}
+
 static void check_answers(struct slice input)
 {
-	static const struct parser readers[] = {
-		{ 's', check_shell }, { 'c', check_config }, { 'i', check_index }, { 0 }
-	};
+	static const struct parser readers[] = { { 's', check_shell },      { 'c', check_config },
+						 { 'i', check_index },      { 'e', check_events },
+						 { 'r', check_round_trip }, { 0 } };
 	struct slice answer = input;
 	slice_skip(&answer, 1);
 	forged_answer = &answer;
@@ -106,5 +146,11 @@ const struct target answers_target = {
 		"\1\0\1\0" ONE "\0A=1\0" ONE "\1$x\0" NONE "\0\0\0\0" NONE NONE ONE "\0in\0"),
 	  BYTES("c\1core\0bare\0true\0\0filter\0clean\0cat\0\1lfs\0"),
 	  BYTES("i\1\1\0a\0" HASH "\0\0\x81\xa4" ONE ONE "\0\0\0\x44"), BYTES("i\1\0" HASH),
-	  BYTES("i" ZEROS_32) },
+	  BYTES("i" ZEROS_32),
+	  BYTES("e\0" ONE "k\0\1\0\0\0\4"
+		"\2" ONE "s"
+		"\3" NONE ONE "\4" NONE ONE "\5"
+		"\7"),
+	  BYTES("r{\"a\":[-1,2.5e9,true,false,null,{}],\"\\u00e9\":\"\\u0000\"}\n[]\n{\"b\":"
+		"\"\\ud800\"}") },
 };

@@ -13,6 +13,8 @@ bool answer_question(enum parser_frame type, struct slice question, struct buf *
 		return answer_git_index(&arena, question, out);
 	case PARSE_INDEX_DIGEST:
 		return answer_index_digest(&arena, question, out);
+	case PARSE_EVENTS:
+		return answer_events(question, out);
 	default:
 		return false;
 	}

@@ -28,7 +28,7 @@ static int ask(struct arena *arena, enum parser_frame type, struct slice text,
 	if (parser_ask(arena, type, text, &in, err) < 0)
 		return -1;
 	if (!slice_take_bool(&in, &is_whole))
-		return parser_reject(err);
+		return parser_reject(type, err);
 	for (size_t count = 0; in.len; count++) {
 		struct git_setting setting = { 0 };
 		const char *section, *name;
@@ -36,7 +36,7 @@ static int ask(struct arena *arena, enum parser_frame type, struct slice text,
 		    !slice_take_string(&in, &setting.value) ||
 		    !slice_take_bool(&in, &has_subsection) ||
 		    (has_subsection && !slice_take_string(&in, &setting.subsection)))
-			return parser_reject(err);
+			return parser_reject(type, err);
 		setting.key =
 			arena_printf(arena, "%s.%s%s", section, has_subsection ? "*." : "", name);
 		vec_push(arena, settings, setting);

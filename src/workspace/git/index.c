@@ -49,11 +49,11 @@ int git_index_parse(struct arena *arena, struct slice own, struct slice shared, 
 	if (!slice_take_bool(&in, &index->is_whole) ||
 	    !slice_take_bool(&in, &index->can_be_rewritten) ||
 	    !take_hash(&in, hash_len, true, &index->shared))
-		return parser_reject(err);
+		return parser_reject(PARSE_GIT_INDEX, err);
 	for (struct git_entry entry; in.len;) {
 		if (index->entries.len >= question.len / GIT_STAT_LEN ||
 		    !take_entry(&in, hash_len, &entry))
-			return parser_reject(err);
+			return parser_reject(PARSE_GIT_INDEX, err);
 		vec_push(arena, &index->entries, entry);
 	}
 	return 0;
@@ -67,7 +67,7 @@ int git_index_digest(struct slice bytes, uint8_t digest[DIGEST_LEN], struct erro
 	if (parser_ask(&arena, PARSE_INDEX_DIGEST, bytes, &answer, err) < 0)
 		return -1;
 	if (answer.len != DIGEST_LEN)
-		return answer.len ? parser_reject(err) : 0;
+		return answer.len ? parser_reject(PARSE_INDEX_DIGEST, err) : 0;
 	memcpy(digest, answer.ptr, DIGEST_LEN);
 	return 1;
 }
@@ -209,7 +209,7 @@ static int set_stats(struct buf *bytes, const struct git_index *wanted, struct e
 		if (!entry || !text_equal(entry->object, one->object))
 			continue;
 		if (bytes->len < GIT_STAT_LEN || entry->offset > bytes->len - GIT_STAT_LEN)
-			return parser_reject(err);
+			return parser_reject(PARSE_GIT_INDEX, err);
 		put_u32(bytes->data + entry->offset + GIT_MODIFIED_AT, one->modified);
 		put_u32(bytes->data + entry->offset + GIT_MODIFIED_AT + 4, 0);
 		put_u32(bytes->data + entry->offset + GIT_SIZE_AT, one->size);
