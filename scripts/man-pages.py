@@ -18,9 +18,11 @@ INLINE = re.compile(r"`([^`]+)`|\*\*(.+?)\*\*|\[([^\]]+)\]\(([^)]+)\)")
 ITEM = re.compile(r"^(?:-|\d+\.) ", re.MULTILINE)
 Row = list[str]
 
+
 def escaped(text: str) -> str:
     special = {"\\": r"\e", "-": r"\-", "'": r"\(aq", "`": r"\(ga", "~": r"\(ti", "^": r"\(ha"}
     return "".join(special.get(c, c if c.isascii() else rf"\[u{ord(c):04X}]") for c in text)
+
 
 def inline(text: str) -> str:
     out, done = "", 0
@@ -35,8 +37,10 @@ def inline(text: str) -> str:
             out += rf"\fB{escaped(code or bold)}\fR"
     return out + escaped(text[done:])
 
+
 def line_of(text: str) -> str:
     return r"\&" + inline(" ".join(text.split())) + "\n"
+
 
 def rows_of(text: str) -> list[Row]:
     """Those of the text's one table, with its head."""
@@ -46,6 +50,7 @@ def rows_of(text: str) -> list[Row]:
         for line in lines
     ]
 
+
 def tagged(rows: list[Row], head: Row | None = None) -> str:
     out = ""
     for tag, *cells in rows:
@@ -54,6 +59,7 @@ def tagged(rows: list[Row], head: Row | None = None) -> str:
             cells = [c if name == "Meaning" else f"{name}: {c}" for name, c in named if c]
         out += ".TP\n" + line_of(tag) + ".br\n".join(map(line_of, cells))
     return out
+
 
 def block(text: str) -> str:
     if text.startswith("```"):
@@ -70,12 +76,14 @@ def block(text: str) -> str:
         return "".join(".IP \\(bu 2\n" + line_of(item) for item in ITEM.split(text)[1:])
     return ".PP\n" + line_of(text)
 
+
 def roff(markdown: str) -> str:
     markdown = re.sub(r"^(# .*|<!--.*-->)$", "", markdown, flags=re.MULTILINE)
     blocks = re.findall(
         r"^```.*?^```|^#[^\n]*|(?:^[^\n]+\n?)+?(?=^$|^```|\Z)", markdown, re.M | re.S
     )
     return "".join(block(text.strip()) for text in blocks if text.strip())
+
 
 @dataclass
 class Command:
@@ -88,6 +96,7 @@ class Command:
     @property
     def page(self) -> str:
         return "cordon-" + self.name.replace(" ", "-")
+
 
 def commands_in(reference: str) -> list[Command]:
     *sections, policy = reference.split("### ")[1:]
@@ -108,11 +117,14 @@ def commands_in(reference: str) -> list[Command]:
         commands.append(Command(" ".join(name), words, about, notes, shared + rows_of(section)[1:]))
     return commands
 
+
 def listing(commands: list[Command]) -> str:
     return tagged([[f"`{command.page}`(1)", command.help] for command in commands])
 
+
 def synopsis(*forms: str) -> str:
     return ".SH SYNOPSIS\n" + ".br\n".join(map(line_of, forms))
+
 
 def command_body(command: Command) -> str:
     start = f"`cordon {command.name}`" + (" [OPTIONS]" if command.options else "")
@@ -122,11 +134,13 @@ def command_body(command: Command) -> str:
         body += block("RUN is an id, the start of one, a `--name`, or `last`.")
     return body + (".SH OPTIONS\n" + tagged(command.options) if command.options else "")
 
+
 def setup_body() -> str:
     usage = subprocess.check_output([ROOT / "packaging/cordon-setup", "--help"], text=True)
     rows = [[f"`{name}`", about] for name, about in re.findall(r"^  (.+?)  +(.*)", usage, re.M)]
     about = ".SH DESCRIPTION\n" + line_of(usage.split("\n\n")[1])
     return synopsis("`cordon-setup` COMMAND") + about + ".SH COMMANDS\n" + tagged(rows)
+
 
 def pages(prefix: str) -> dict[str, tuple[str, str]]:
     """From a file's name to its summary and its body."""
@@ -162,6 +176,7 @@ def pages(prefix: str) -> dict[str, tuple[str, str]]:
         made[f"cordon-{group}.1"] = (f"the {group} commands", body)
     return made
 
+
 def main(folder: Path, prefix: str) -> None:
     version = re.findall(r" version: '(.*)'", (ROOT / "meson.build").read_text("utf-8"))[0]
     for file, (summary, body) in pages(prefix).items():
@@ -179,6 +194,7 @@ def main(folder: Path, prefix: str) -> None:
             f".nh\n.ad l\n.SH NAME\n{escaped(name)} \\- {escaped(summary)}\n"
             f"{body}.SH SEE ALSO\n{line_of(', '.join(others))}"
         )
+
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]), sys.argv[2])

@@ -105,7 +105,9 @@ def test_the_end_of_a_block_tells_of_a_supervisor_that_died(me):
         os.kill(Sandbox(me, box.id).supervisor(), signal.SIGKILL)
 
 
-@pytest.mark.parametrize("example", examples("reference/python.md", "python"), ids=["blocking", "async"])
+@pytest.mark.parametrize(
+    "example", examples("reference/python.md", "python"), ids=["blocking", "async"]
+)
 def test_the_documented_examples_run(me, example):
     need("runsc")
     me.folder("project")

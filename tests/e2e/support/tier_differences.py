@@ -1,4 +1,4 @@
-"""What the shared suite leaves out on other runtimes, and why. docs/reference/tiers.md lists the same."""
+"""What the shared suite leaves out on other runtimes, and why; see docs/reference/tiers.md."""
 
 import re
 
