@@ -17,53 +17,53 @@ from pathlib import Path
 # part of the folder above it.
 INCLUDES = {
     "base": "",
+    "document": "base",
     "policy": "base",
     "record": "base policy",
     "wire": "base",
     "confine": "base policy wire",
     "rootfs": "base policy record",
+    "providers": "base policy wire",
     "rules": "base policy wire confine",
     "runtime": "base policy record wire confine rootfs",
-    "admission": "base policy record rules",
-    "workspace": "base policy record wire confine rootfs rules runtime",
-    "credentials": "base policy record wire confine",
-    "stdio": "base record wire confine",
-    "net": "base policy wire rules admission credentials",
-    "control": "base wire rules admission workspace",
+    "admission": "base policy record wire rules",
+    "credentials": "base policy record wire confine providers",
+    "workspace": "base policy record wire confine rootfs rules runtime admission credentials",
+    "stdio": "base record wire confine admission workspace",
+    "net": "base policy record wire providers rules admission credentials",
+    "control": "base record wire rules runtime admission workspace stdio",
     "sandbox": (
-        "base policy record wire confine rootfs runtime admission workspace credentials stdio "
-        "net control"
+        "base policy record wire confine rootfs rules runtime admission credentials workspace "
+        "stdio net control"
     ),
     "client": "base record wire admission workspace stdio sandbox",
     "mcp": "base policy record rules admission workspace client",
+    "agent": "base policy record wire workspace stdio sandbox client",
+    "cli": "base policy record wire rootfs runtime admission workspace sandbox client",
     "programs/init": "base policy wire confine",
-    "agent": "base policy record wire workspace sandbox client",
+    "programs/bridge": "base wire confine runtime",
+    "programs/egress": "base wire confine",
+    "programs/broker": "base wire confine providers credentials programs/egress",
+    "programs/parser": "base wire confine rules workspace",
+    "programs/nomad": "base",
+    "programs/image": "base confine rootfs workspace sandbox client cli",
+    "programs/review": "base document record providers agent cli",
+    "programs/verify": (
+        "base policy record wire providers runtime credentials workspace sandbox client agent "
+        "cli programs/init programs/review"
+    ),
+    "programs/spec": "base document policy record rootfs runtime workspace cli programs/verify",
+    "programs/doctor": "base policy record rootfs runtime workspace sandbox cli",
+    "programs/watch": "base record admission sandbox client agent cli",
     "programs/batch": (
         "base policy record wire confine rules runtime workspace sandbox client agent cli "
         "programs/verify"
     ),
-    "cli": "base policy record wire rootfs runtime admission workspace sandbox client",
-    "programs/bridge": "base wire confine runtime",
-    "programs/egress": "base wire confine",
-    "programs/broker": "base wire confine credentials programs/egress providers",
-    "programs/nomad": "base",
-    "programs/image": "base confine rootfs workspace sandbox client cli",
-    "document": "base",
-    "programs/doctor": "base policy record rootfs runtime workspace sandbox cli",
-    "programs/parser": "base wire confine rules workspace",
-    "programs/review": "base record agent cli document providers",
-    "programs/spec": "base policy record rootfs runtime workspace cli document programs/verify",
     "programs/tools": (
-        "base policy record rootfs rules runtime admission workspace sandbox mcp agent "
-        "programs/batch cli programs/doctor programs/review programs/spec programs/verify "
-        "programs/watch"
+        "base policy record rootfs rules runtime admission workspace sandbox mcp agent cli "
+        "programs/review programs/verify programs/spec programs/doctor programs/watch "
+        "programs/batch"
     ),
-    "programs/verify": (
-        "base policy record wire runtime workspace credentials sandbox client programs/init "
-        "agent cli programs/review providers"
-    ),
-    "programs/watch": "base record admission sandbox client agent cli",
-    "providers": "base policy wire",
 }
 
 # Real recursion: the files of each call cycle that is allowed, and why.
