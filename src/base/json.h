@@ -26,7 +26,8 @@ string_list json_strings(struct arena *arena, const json_t *array);
 /* Declares item, and item_index. Anything but an array has no items. */
 #define json_each(item, array) \
 	for (size_t item##_index = 0, item##_once = 1; item##_once; item##_once = 0) \
-		for (json_t * item; (item = json_array_get(array, item##_index)); item##_index++)
+		for (json_t * (item); ((item) = json_array_get(array, item##_index)); \
+		     item##_index++)
 
 /* One line, in ASCII, so that no character in it can act on a terminal. */
 void json_add_line(struct buf *out, const json_t *value);
