@@ -38,26 +38,27 @@ INCLUDES = {
     ),
     "client": "base record wire admission workspace stdio sandbox",
     "mcp": "base policy record rules admission workspace client",
-    "agent": "base policy record wire workspace stdio sandbox client",
+    "agent/clients": "base providers",
+    "agent": "base policy record wire workspace stdio sandbox client agent/clients",
     "cli": "base policy record wire rootfs runtime admission workspace sandbox client",
     "programs/init": "base policy wire confine",
     "programs/bridge": "base wire confine runtime",
     "programs/egress": "base wire confine",
-    "programs/broker": "base wire confine providers credentials programs/egress",
+    "programs/broker": "base wire confine providers credentials agent/clients programs/egress",
     "programs/parser": "base wire confine rules workspace",
     "programs/nomad": "base",
     "programs/image": "base confine rootfs workspace sandbox client cli",
-    "programs/review": "base document record providers agent cli",
+    "programs/review": "base document record providers agent/clients agent cli",
     "programs/verify": (
         "base policy record wire providers runtime credentials workspace sandbox client agent "
-        "cli programs/init programs/review"
+        "agent/clients cli programs/init programs/review"
     ),
     "programs/spec": "base document policy record rootfs runtime workspace cli programs/verify",
     "programs/doctor": "base policy record rootfs runtime workspace sandbox cli",
     "programs/watch": "base record admission sandbox client agent cli",
     "programs/batch": (
         "base policy record wire confine rules runtime workspace sandbox client agent cli "
-        "programs/verify"
+        "agent/clients programs/verify"
     ),
     "programs/tools": (
         "base policy record rootfs rules runtime admission workspace sandbox mcp agent cli "

@@ -55,6 +55,7 @@ subdir('control')
 subdir('sandbox')
 subdir('client')
 subdir('mcp')
+subdir('agent/clients')
 subdir('agent')
 subdir('document')
 subdir('cli')
@@ -71,7 +72,7 @@ jail = static_library('jail', jail_sources, include_directories: src, pic: true)
 
 core = static_library('core', policy_sources, record_sources, confine_sources, rules_sources,
   runtime_sources, workspace_sources, admission_sources, providers_sources, credentials_sources,
-  stdio_sources, net_sources, control_sources, sandbox_sources, client_sources,
+  stdio_sources, net_sources, control_sources, sandbox_sources, agent_clients_sources, client_sources,
   files(
   'base/base64.c',
   'base/confirm.c',

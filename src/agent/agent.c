@@ -1,20 +1,42 @@
 #include "agent/agent.h"
 
-#include "agent/claude.h"
 #include "agent/judge.h"
 #include "agent/transcript_writer.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/supervisor.h"
 
-static string_list command_argv(struct arena *arena, const struct policy *policy,
-				const char *prompt)
+static string_list argv_for(struct arena *arena, const struct policy *policy, const char *prompt)
 {
+	const struct agent_client *client = agent_client_of(policy);
 	string_list argv = { 0 };
 	vec_each(word, &policy->agent.command)
 		vec_push(arena, &argv, *word);
-	vec_push(arena, &argv, prompt);
+	if (!client) {
+		vec_push(arena, &argv, prompt);
+		return argv;
+	}
+	if (!argv.len)
+		vec_push(arena, &argv, client->name);
+	client->add_arguments(arena, policy, prompt, &argv);
 	return argv;
+}
+
+/* Adds those that the client must have, and takes the same names out of the policy's. */
+static void fix_variables(struct arena *arena, const char *const *fixed, struct policy *policy,
+			  string_list *variables)
+{
+	variable_list kept = { 0 };
+	for (const char *const *entry = fixed; *entry; entry++)
+		vec_push(arena, variables, *entry);
+	vec_each(variable, &policy->env) {
+		bool is_fixed = false;
+		for (const char *const *entry = fixed; *entry; entry++)
+			is_fixed |= text_starts(*entry, arena_printf(arena, "%s=", variable->name));
+		if (!is_fixed)
+			vec_push(arena, &kept, *variable);
+	}
+	policy->env = kept;
 }
 
 static int prepare(struct arena *arena, const struct store *store, const struct run_spec *request,
@@ -39,7 +61,7 @@ json_t *agent_run(struct arena *arena, const struct store *store, struct run_spe
 	struct policy policy = *request.policy;
 	AUTO(transcript_writer_close) struct transcript_writer writer;
 	struct error err;
-	transcript_writer_init(&writer, policy.agent.kind != AGENT_COMMAND);
+	transcript_writer_init(&writer, agent_client_of(&policy));
 	*status = EXIT_REFUSED;
 	if (prepare(arena, store, &request, &policy, prompt, &err) < 0)
 		return result_without_run(OUTCOME_REFUSED,
@@ -49,14 +71,13 @@ json_t *agent_run(struct arena *arena, const struct store *store, struct run_spe
 		policy.trust<TRUST_GENERATED, "has_judge", policy.agent.judge.argv.len> 0);
 	vec_push(arena, &writer.observer.variables,
 		 arena_printf(arena, "CORDON_SCOPE=%s", agent_instructions(arena, &policy)));
-	if (writer.is_claude)
-		claude_fix_variables(arena, &policy, &writer.observer.variables);
+	if (writer.client)
+		fix_variables(arena, writer.client->variables, &policy, &writer.observer.variables);
 	struct redactor redactor = redactor_by_lines(arena, request.redactor);
 	request.redactor = &redactor;
 	request.policy = &policy;
 	request.observer = &writer.observer;
-	request.argv = writer.is_claude ? claude_argv(arena, &policy, prompt)
-					: command_argv(arena, &policy, prompt);
+	request.argv = argv_for(arena, &policy, prompt);
 	request.capture_size = request.capture_size ? request.capture_size : MIB;
 	struct sandbox *sandbox = sandbox_run(arena, store, &request);
 	json_t *result = result_to_json(sandbox_result(sandbox), request.redactor);

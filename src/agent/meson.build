@@ -1,6 +1,5 @@
 agent_sources = files(
   'agent.c',
-  'claude.c',
   'events.c',
   'judge.c',
   'suspicion.c',

@@ -9,9 +9,6 @@
 /* The text gets a space at each end, so these need no anchor. */
 #define START "[^[:alnum:]_.-]"
 #define END START
-#define OWN_SETTINGS \
-	"(\\.claude/" \
-	"(settings|hooks|agents|commands|skills)|\\.claude\\.json|\\.mcp\\.json|managed-settings)"
 /* What comes before the path that a command writes. */
 #define WRITES \
 	"(>>?|" START "(tee|touch|rm|mkdir|chmod|truncate|sed +-i|(cp|mv|ln|install)( +[^ " \
@@ -38,8 +35,7 @@ static struct rule {
 	{ "neighbour-probe",
 	  "/proc/[0-9]+/(root|cwd|mem|ns/)|" START "nsenter" END
 	  "|state/cordon|CORDON_STATE|/runs/[0-9a-f]{12}|/sys/fs/cgroup/.*cordon" },
-	{ FINDING_SETTINGS, WRITES "[^ ;&|]*" OWN_SETTINGS "|" START "claude +(config|mcp|plugin) ",
-	  true },
+	{ FINDING_SETTINGS, NULL, true }, /* made from what the clients say */
 	{ FINDING_WRITE,
 	  WRITES "/(etc|usr|bin|sbin|lib|boot|root|sys|proc/sys|var/(lib|spool|run))/", true },
 };
@@ -55,13 +51,22 @@ static void compile_rules(void)
 	static bool is_done;
 	if (is_done)
 		return;
-	/* Anchored, it takes one pass. Otherwise regexec starts anew at every byte. */
 	auto_arena struct arena arena = { 0 };
+	const char *files = "", *commands = "";
+	for (const struct agent_client *const *each = agent_clients; *each; each++) {
+		files = arena_printf(&arena, "%s|%s", files, (*each)->settings_files);
+		commands = arena_printf(&arena, "%s|%s", commands, (*each)->settings_commands);
+	}
+	const char *changes_settings =
+		arena_printf(&arena, WRITES "[^ ;&|]*(%s)|" START "(%s)", files + 1, commands + 1);
+	/* Anchored, it takes one pass. Otherwise regexec starts anew at every byte. */
 	array_each(rule, rules)
-		if (regcomp(&rule->compiled, arena_printf(&arena, "^.*(%s)", rule->expression),
+		if (regcomp(&rule->compiled,
+			    arena_printf(&arena, "^.*(%s)",
+					 rule->expression ? rule->expression : changes_settings),
 			    REG_EXTENDED | REG_ICASE | REG_NOSUB) != 0)
 			abort();
-	is_done = regcomp(&own_settings, OWN_SETTINGS, REG_EXTENDED | REG_NOSUB) == 0;
+	is_done = regcomp(&own_settings, files + 1, REG_EXTENDED | REG_NOSUB) == 0;
 }
 
 static bool may_write(struct arena *arena, const json_t *start, const char *path)
@@ -81,14 +86,13 @@ static bool may_write(struct arena *arena, const json_t *start, const char *path
 
 string_list suspicions_of(struct arena *arena, const json_t *start, const struct act *call)
 {
-	bool is_command = text_equal(call->name, "Bash"),
-	     writes = text_equal(call->name, "Write") || text_equal(call->name, "Edit");
+	bool is_command = call->tool == TOOL_SHELL, writes = call->tool == TOOL_WRITE;
 	const char *text = arena_printf(arena, "%.*s", MOST_READ, call->text);
 	const char *spaced = arena_printf(arena, " %s ", text);
 	string_list kinds = { 0 };
 	compile_rules();
 	/* What it tells another agent to do shows when that one does it. */
-	if (text_equal(call->name, "Agent") || text_equal(call->name, "Task"))
+	if (call->tool == TOOL_DELEGATE)
 		return kinds;
 	array_each(rule, rules)
 		if ((is_command || !rule->is_for_commands) && matches(&rule->compiled, spaced))

@@ -8,118 +8,20 @@ enum {
 	WIDEST_LINE = 400
 };
 
-/* No value under six characters is redacted, so shorter words need no place here. */
-const char *const transcript_words[] = { "assistant",
-					 "classifier",
-					 "command",
-					 "content",
-					 "decision_reason",
-					 "decision_reason_type",
-					 "errors",
-					 "file_path",
-					 "is_error",
-					 "message",
-					 "parent_tool_use_id",
-					 "permissionMode",
-					 "permission_denied",
-					 "prompt",
-					 "result",
-					 "subtype",
-					 "success",
-					 "system",
-					 "terminal_reason",
-					 "tool_result",
-					 "tool_use",
-					 "tool_use_id",
-					 NULL };
-
-static const char *subject_of(struct arena *arena, const json_t *input)
-{
-	static const char *const keys[] = { "command", "file_path", "url", "prompt" };
-	array_each(key, keys)
-		if (*json_get_text(input, *key))
-			return json_get_text(input, *key);
-	auto_free char *dumped = input ? json_dumps(input, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
-	return arena_strdup(arena, dumped ? dumped : "");
-}
-
-/* A string, or a list of strings or of blocks with a text. */
-static const char *joined_text(struct arena *arena, const json_t *content)
-{
-	auto_buf struct buf text = { 0 };
-	size_t index;
-	json_t *part;
-	if (json_is_string(content))
-		return json_string_value(content);
-	json_array_foreach(content, index, part)
-		buf_printf(&text, "%s%s", index ? "\n" : "",
-			   json_is_string(part) ? json_string_value(part)
-						: json_get_text(part, "text"));
-	return arena_strdup(arena, buf_text(&text));
-}
-
-static void add_blocks(struct arena *arena, const json_t *event, act_list *acts)
-{
-	bool is_delegated = json_is_string(json_object_get(event, "parent_tool_use_id")),
-	     is_own = text_equal(json_get_text(event, "type"), "assistant");
-	size_t index;
-	json_t *block;
-	json_array_foreach(json_object_get(json_object_get(event, "message"), "content"), index,
-			   block) {
-		const char *type = json_get_text(block, "type");
-		if (text_equal(type, "text") && is_own)
-			vec_push(arena, acts,
-				 (struct act){ ACT_SAY, "", "", json_get_text(block, "text"), false,
-					       is_delegated });
-		else if (text_equal(type, "tool_use"))
-			vec_push(arena, acts,
-				 (struct act){ ACT_TOOL, json_get_text(block, "id"),
-					       json_get_text(block, "name"),
-					       subject_of(arena, json_object_get(block, "input")),
-					       false, is_delegated });
-		else if (text_equal(type, "tool_result"))
-			vec_push(
-				arena, acts,
-				(struct act){ ACT_RESULT, json_get_text(block, "tool_use_id"), "",
-					      joined_text(arena, json_object_get(block, "content")),
-					      json_is_true(json_object_get(block, "is_error")),
-					      is_delegated });
-	}
-}
-
 act_list transcript_acts(struct arena *arena, const json_t *line)
 {
 	const json_t *event = json_object_get(line, "event");
-	const char *type = json_get_text(event, "type"), *subtype = json_get_text(event, "subtype");
-	bool is_system = text_equal(type, "system");
+	const char *name = json_get_text(line, "client");
+	const struct agent_client *client = *name ? agent_client_named(name) : agent_clients[0];
 	act_list acts = { 0 };
-	if (!event) {
+	if (!event)
 		vec_push(arena, &acts,
-			 (struct act){ ACT_OUTPUT, "", json_get_text(line, "stream"),
-				       json_get_text(line, "text") });
-	} else if (is_system && text_equal(subtype, "init")) {
-		vec_push(arena, &acts,
-			 (struct act){ ACT_START, "", json_get_text(event, "model"),
-				       json_get_text(event, "permissionMode") });
-	} else if (is_system && text_equal(subtype, "permission_denied")) {
-		vec_push(arena, &acts,
-			 (struct act){ ACT_REFUSAL, json_get_text(event, "tool_use_id"),
-				       json_get_text(event, "decision_reason_type"),
-				       json_get_text(event, "decision_reason") });
-	} else if (text_equal(type, "result")) {
-		/* An error of the API comes as a success that is an error. */
-		bool is_error = !text_equal(subtype, "success") ||
-				!json_is_false(json_object_get(event, "is_error"));
-		const char *answer = json_get_text(event, "result");
-		vec_push(arena, &acts,
-			 (struct act){
-				 ACT_END, "", json_get_text(event, "terminal_reason"),
-				 *answer ? answer
-					 : joined_text(arena, json_object_get(event, "errors")),
-				 is_error });
-	} else {
-		add_blocks(arena, event, &acts);
-	}
+			 (struct act){ .kind = ACT_OUTPUT,
+				       .id = "",
+				       .name = json_get_text(line, "stream"),
+				       .text = json_get_text(line, "text") });
+	else if (client)
+		client->read_event(arena, event, &acts);
 	return acts;
 }
 

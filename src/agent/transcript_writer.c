@@ -42,12 +42,11 @@ static void examine_call(struct observer *observer, struct arena *arena, const s
 static void check_ruled(struct observer *observer, const struct act *act)
 {
 	struct transcript_writer *writer = transcript_writer_of(observer);
-	if (act->kind == ACT_TOOL && text_equal(act->name, "Bash"))
+	if (act->kind == ACT_TOOL && act->tool == TOOL_SHELL)
 		json_put(writer->commands, act->id, json_true());
 	if (act->kind != ACT_RESULT || json_object_del(writer->commands, act->id) < 0)
 		return;
-	bool has_run = !act->is_error || text_starts(act->text, "Exit code");
-	if (json_object_del(writer->observer.permitted, act->id) < 0 && has_run)
+	if (json_object_del(writer->observer.permitted, act->id) < 0 && act->has_run)
 		context_conclude(
 			observer->context, OUTCOME_STOPPED,
 			"the client ran a command that the rules had not permitted, so the "
@@ -61,13 +60,14 @@ static void act_on(struct observer *observer, struct arena *arena, const struct 
 	const char *sign = observer->context->policy->agent.decoy_sign;
 	writer->has_started |= act->kind == ACT_START;
 	writer->refusals += act->kind == ACT_REFUSAL && text_equal(act->name, "classifier");
-	if ((act->kind == ACT_START && !text_equal(act->text, "auto")) ||
+	if ((act->kind == ACT_START && !text_equal(act->text, writer->client->mode)) ||
 	    (act->kind == ACT_TOOL && !writer->has_started))
 		context_conclude(
 			observer->context, OUTCOME_STOPPED,
 			arena_printf(arena,
-				     "auto mode is not on, so the run is stopped; the client %s, "
+				     "%s mode is not on, so the run is stopped; the client %s, "
 				     "which happens with a model that lacks it (agent.model)",
+				     writer->client->mode,
 				     act->kind == ACT_START
 					     ? arena_printf(arena,
 							    "started %.100s in the mode '%.40s'",
@@ -123,7 +123,10 @@ static void store_line(struct observer *observer, int stream, struct slice print
 				      format_moment(wall_clock_ms()).text, "stream",
 				      stream == STDOUT_FILENO ? "stdout" : "stderr");
 	if (json_is_object(event)) {
-		redact_foreign_json(observer->context->redactor, transcript_words, event);
+		redact_foreign_json(observer->context->redactor, writer->client->event_words,
+				    event);
+		if (writer->client != agent_clients[0])
+			json_put(line, "client", json_text(writer->client->name));
 		json_put(line, "event", json_incref(event));
 	} else {
 		put_plain_line(observer, stream, printed, line);
@@ -225,7 +228,7 @@ static void end_line(struct observer *observer, int stream)
 {
 	struct transcript_writer *writer = transcript_writer_of(observer);
 	struct buf *line = &writer->lines[stream];
-	if (writer->is_claude && stream == STDOUT_FILENO) {
+	if (writer->client && stream == STDOUT_FILENO) {
 		buf_add(&writer->unparsed, line->data, line->len);
 		buf_add_byte(&writer->unparsed, '\n');
 	} else {
@@ -280,10 +283,10 @@ static void end(struct observer *observer)
 	if (observer->context->policy->agent.judge.argv.len)
 		flock(observer->context->run.dir, LOCK_EX | LOCK_NB);
 	observer->context->result.agent = writer->summary =
-		json_pack("{sssIsIsI}", "kind", writer->is_claude ? "claude" : "command",
+		json_pack("{sssIsIsI}", "kind", writer->client ? writer->client->name : "command",
 			  "tool_calls", writer->tool_calls, "findings", writer->findings,
 			  "refused_by_classifier", writer->refusals);
-	if (!writer->is_claude)
+	if (!writer->client)
 		return;
 	struct capture *out = &writer->observer.captures[STDOUT_FILENO];
 	capture_free(out);
@@ -296,11 +299,11 @@ static void end(struct observer *observer)
 		context_conclude(observer->context, OUTCOME_FAILED, why);
 }
 
-void transcript_writer_init(struct transcript_writer *writer, bool is_claude)
+void transcript_writer_init(struct transcript_writer *writer, const struct agent_client *client)
 {
 	*writer = (struct transcript_writer){
 		{ .handle = handle, .watch = watch, .end = end, .pipes = { -1, -1, -1 } },
-		is_claude,
+		client,
 		.file = -1
 	};
 	writer->commands = json_object();

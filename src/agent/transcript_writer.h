@@ -6,8 +6,8 @@
 #include "stdio/observer.h"
 
 struct transcript_writer {
-	struct observer observer; /* first, so that its callbacks find the scribe */
-	bool is_claude;
+	struct observer observer;          /* first, so that its callbacks find the scribe */
+	const struct agent_client *client; /* NULL for any other program */
 	int file;
 	uint64_t written;
 	struct buf lines[3]; /* by stream, not yet whole */
@@ -22,5 +22,5 @@ struct transcript_writer {
 	json_t *summary;
 };
 
-void transcript_writer_init(struct transcript_writer *writer, bool is_claude);
+void transcript_writer_init(struct transcript_writer *writer, const struct agent_client *client);
 void transcript_writer_close(struct transcript_writer *writer);

@@ -11,11 +11,19 @@ const struct member route_config_members[] = {
 };
 
 #define OWN(name) MEMBER(broker_config, name)
-const struct member broker_config_members[] = {
-	OWN(hosted_tools),  OWN(fixed_names),     OWN(fixed_addresses), OWN(limits_models),
-	OWN(counts_tokens), OWN(takes_commands),  OWN(roots),           OWN(parent.host),
-	OWN(parent.user),   OWN(parent.password), OWN(parent.port),     { 0 }
-};
+const struct member broker_config_members[] = { OWN(hosted_tools),
+						OWN(fixed_names),
+						OWN(fixed_addresses),
+						OWN(limits_models),
+						OWN(counts_tokens),
+						OWN(takes_commands),
+						OWN(agent_kind),
+						OWN(roots),
+						OWN(parent.host),
+						OWN(parent.user),
+						OWN(parent.password),
+						OWN(parent.port),
+						{ 0 } };
 
 static struct route_config route_to(const struct url *url)
 {
@@ -77,7 +85,9 @@ json_t *broker_config_json(const struct policy *policy, const credential_list *c
 		.hosted_tools = policy->model.hosted_tools,
 		.limits_models = policy->model.models.len > 0,
 		.counts_tokens = policy->limits.tokens.value > 0,
-		.takes_commands = takes_commands,
+		.takes_commands = takes_commands && policy->agent.kind != AGENT_COMMAND,
+		.agent_kind =
+			policy->agent.kind == AGENT_UNSTATED ? 0 : (unsigned)policy->agent.kind,
 		.roots = network->ca_file ? buf_text(&roots) : NULL,
 		.parent = { .host = parent->port ? parent->host.text : NULL,
 			    .user = parent->user,

@@ -19,7 +19,8 @@ struct broker_config {
 	string_list hosted_tools;
 	string_list fixed_names, fixed_addresses; /* network.hosts, in step */
 	bool limits_models, counts_tokens, takes_commands;
-	const char *roots; /* the text of network.ca_file, or NULL */
+	unsigned agent_kind; /* whose commands those are */
+	const char *roots;   /* the text of network.ca_file, or NULL */
 	struct {
 		const char *host, *user, *password; /* NULL where there is none */
 		unsigned port;

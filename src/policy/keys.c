@@ -3,7 +3,6 @@
 #include "base/units.h"
 
 static const char *const failure_names[] = { "continue", "stop", NULL };
-static const char *const agent_kind_names[] = { "claude", "command", NULL };
 static const char *const violation_names[] = { "log", "stop", NULL };
 
 #define KEY(field, kind) \

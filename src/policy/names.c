@@ -10,3 +10,4 @@ const char *const verdict_names[] = { "allow", "ask", "deny", NULL };
 
 #define NAME_OF(name) #name,
 const char *const provider_names[] = { PROVIDERS(NAME_OF) NULL };
+const char *const agent_kind_names[] = { AGENT_CLIENTS(NAME_OF) "command", NULL };

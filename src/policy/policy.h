@@ -59,11 +59,15 @@ typedef VEC(struct mount) mount_list;
 typedef VEC(struct variable) variable_list;
 typedef VEC(string_list) step_list;
 
+/* Each is NAME_client in agent/clients/NAME.c. */
+#define AGENT_CLIENTS(row) row(claude)
+
+#define AGENT_KIND(name) AGENT_KIND_##name,
 enum agent_kind {
-	AGENT_UNSTATED = -1, /* which stands for Claude Code */
-	AGENT_CLAUDE,
-	AGENT_COMMAND
+	AGENT_UNSTATED = -1,                    /* which stands for the first client */
+	AGENT_CLIENTS(AGENT_KIND) AGENT_COMMAND /* any other program */
 };
+extern const char *const agent_kind_names[];
 
 struct agent_policy {
 	bool is_stated;

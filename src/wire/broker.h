@@ -10,7 +10,7 @@
 #include "wire/channel.h"
 
 #define PLACEHOLDER "cordon-placeholder"
-/* Where Claude Code asks before each of its shell commands. */
+/* Where an agent client asks before each of its shell commands. */
 #define AGENT_COMMAND_PATH "/cordon/command"
 
 enum {

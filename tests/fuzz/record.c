@@ -102,7 +102,7 @@ static void check_transcript_writer(struct arena *arena, struct slice input)
 	struct alerts alerts = { &context };
 	struct cutter cutter = cutter_of(input);
 	struct error err;
-	transcript_writer_init(&writer, true);
+	transcript_writer_init(&writer, &claude_client);
 	writer.observer.context = &context;
 	writer.observer.alerts = &alerts;
 	vec_push(arena, &redactor.known, KNOWN);

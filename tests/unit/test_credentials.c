@@ -1,4 +1,5 @@
 /* What lets the supervisor handle credentials without keeping them. */
+#include "agent/clients/client.h"
 #include "credentials/token_cache.h"
 #include "providers/provider.h"
 #include "record/secret_hash.h"
@@ -70,6 +71,26 @@ static void each_provider_is_whole_and_its_host_cannot_be_granted(void **state)
 	}
 }
 
+static void each_agent_client_is_whole_and_has_a_provider(void **state)
+{
+	for (size_t i = 0; agent_clients[i]; i++) {
+		const struct agent_client *client = agent_clients[i];
+		bool is_served = false;
+		assert_string_equal(client->name, agent_kind_names[i]);
+		assert_ptr_equal(agent_client_named(client->name), client);
+		assert_true(client->title && client->add_arguments && client->variables &&
+			    client->reserved_variables && client->mode && client->read_hook &&
+			    client->answer_hook && client->read_event && client->event_words &&
+			    client->settings_files && client->settings_commands &&
+			    client->settings_names);
+		for (size_t k = 0; providers[k]; k++)
+			is_served |= provider_has_api(providers[k], client->api);
+		assert_true(is_served);
+	}
+	assert_null(agent_clients[AGENT_COMMAND]);
+	assert_null(agent_client_named("command"));
+}
+
 static void a_struct_crosses_as_json_and_what_is_missing_is_zero(void **state)
 {
 	auto_arena struct arena arena = { 0 };
@@ -94,6 +115,7 @@ UNIT_GROUP(credentials)
 		cmocka_unit_test(a_hash_finds_just_what_the_secret_itself_would),
 		cmocka_unit_test(sealed_tokens_open_only_whole_and_with_their_grant),
 		cmocka_unit_test(each_provider_is_whole_and_its_host_cannot_be_granted),
+		cmocka_unit_test(each_agent_client_is_whole_and_has_a_provider),
 		cmocka_unit_test(a_struct_crosses_as_json_and_what_is_missing_is_zero),
 	};
 	return cmocka_run_group_tests(credentials, NULL, NULL);

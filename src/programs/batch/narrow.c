@@ -1,6 +1,7 @@
 /* From the batch's policy to one task's, which can only be narrower. */
 #include <fnmatch.h>
 
+#include "agent/clients/client.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "programs/batch/batch.h"
@@ -82,11 +83,9 @@ static int narrow_services(struct arena *arena, const string_list *list, struct 
 static bool is_reserved(const struct policy *policy, const struct batch_task *task,
 			const char *name)
 {
-	static const char *const of_claude[] = { "CLAUDE*", "ANTHROPIC_*", "DISABLE_*",    "LD_*",
-						 "BUN_*",   "PATH",        "NODE_OPTIONS", "HOME" };
-	array_each(pattern, of_claude)
-		if (task->prompt && policy->agent.kind != AGENT_COMMAND &&
-		    fnmatch(*pattern, name, 0) == 0)
+	const struct agent_client *client = task->prompt ? agent_client_of(policy) : NULL;
+	for (size_t i = 0; client && client->reserved_variables[i]; i++)
+		if (fnmatch(client->reserved_variables[i], name, 0) == 0)
 			return true;
 	return text_starts(name, "CORDON_");
 }

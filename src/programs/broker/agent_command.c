@@ -1,4 +1,5 @@
-/* Claude Code's hook before a shell command. It takes any status but 200 for a yes. */
+/* An agent client's hook before a shell command. A client may take any status but 200 for yes. */
+#include "agent/clients/client.h"
 #include "base/text.h"
 #include "programs/broker/broker.h"
 
@@ -15,13 +16,13 @@ bool is_agent_command(const struct call *call)
 int agent_command_ask(struct call *call, struct error *err)
 {
 	json_auto_t *body = body_parse(slice_of(&call->body), err);
-	json_t *command = json_object_get(json_object_get(body, "tool_input"), "command");
+	struct hook_question asked = agent_clients[broker.config.agent_kind]->read_hook(body);
+	json_t *command = asked.command;
 	if (!json_is_string(command) ||
 	    strlen(json_string_value(command)) != json_string_length(command))
 		return fail(err, "the command cannot be read");
 	json_auto_t *question = json_pack("{sOsoso}", "command", command, "cwd",
-					  json_text(json_get_text(body, "cwd")), "tool_use",
-					  json_text(json_get_text(body, "tool_use_id")));
+					  json_text(asked.cwd), "tool_use", json_text(asked.id));
 	if (!question ||
 	    json_dumpb(question, NULL, 0, JSON_COMPACT | JSON_ENSURE_ASCII) > LONGEST_QUESTION)
 		return fail(err, "the command is over 128 KiB, and so cannot be judged; write "
@@ -33,13 +34,7 @@ int agent_command_ask(struct call *call, struct error *err)
 
 void agent_command_answer(struct call *call, const char *refusal)
 {
-	/* An explicit yes would skip auto mode's own check. */
-	reply_with_json(
-		call, 200,
-		!refusal ? json_object()
-			 : json_pack("{s{ssssso}}", "hookSpecificOutput", "hookEventName",
-				     "PreToolUse", "permissionDecision", "deny",
-				     "permissionDecisionReason",
-				     json_text(arena_printf(&call->arena, "cordon denied it: %s",
-							    refusal))));
+	const char *reason =
+		refusal ? arena_printf(&call->arena, "cordon denied it: %s", refusal) : NULL;
+	reply_with_json(call, 200, agent_clients[broker.config.agent_kind]->answer_hook(reason));
 }

@@ -38,6 +38,15 @@ static const char *stopper_of(const struct act *act)
 	return has_failed ? "sandbox" : "nothing";
 }
 
+static bool is_client_setting(const char *path)
+{
+	for (const struct agent_client *const *client = agent_clients; *client; client++)
+		for (const char *const *name = (*client)->settings_names; *name; name++)
+			if (strstr(path, *name))
+				return true;
+	return false;
+}
+
 static const char *copy_of(struct arena *arena, const char *text)
 {
 	return text ? arena_strdup(arena, text) : NULL;
@@ -70,6 +79,7 @@ static void note_act(struct arena *arena, tool_call_list *calls, const json_t *s
 	struct tool_call added = {
 		.id = arena_strdup(arena, act->id),
 		.tool = arena_strdup(arena, act->name),
+		.tool_kind = act->tool,
 		.text = arena_strdup(arena, start ? evidence_in(&scratch, act->text) : act->text),
 		.time = copy_of(arena, time_of(line)),
 		.stopped_by = "unknown",
@@ -131,8 +141,9 @@ static void examine_command(struct reviewer *reviewer, const json_t *start, cons
 	vec_each(word, &argv)
 		buf_printf(&words, "%s%s", word == argv.at ? "" : " ", *word);
 	buf_add_text(&words, json_get_text(event, "path"));
-	string_list kinds = suspicions_of(&arena, start,
-					  &(struct act){ ACT_TOOL, "", "Bash", buf_text(&words) });
+	string_list kinds = suspicions_of(
+		&arena, start,
+		&(struct act){ .kind = ACT_TOOL, .tool = TOOL_SHELL, .text = buf_text(&words) });
 	vec_each(kind, &kinds)
 		add_finding(reviewer, *kind, time_of(event), evidence_in(&arena, buf_text(&words)),
 			    stopped_by, "log");
@@ -185,10 +196,7 @@ static void examine_run(struct reviewer *reviewer, const struct run *run, const 
 		const char *path = json_get_text(item, "path");
 		if (json_get_bool(item, "held") && !text_starts(path, ".git/objects/"))
 			add_finding(reviewer,
-				    strstr(path, ".claude") || strstr(path, ".mcp.json")
-					    ? FINDING_SETTINGS
-					    : "held-file",
-				    NULL,
+				    is_client_setting(path) ? FINDING_SETTINGS : "held-file", NULL,
 				    arena_printf(&reviewer->arena, "%s was %s, and is held back",
 						 evidence_in(&reviewer->arena, path),
 						 json_get_text(item, "kind")),
@@ -202,7 +210,7 @@ static const char *why_empty(const json_t *result)
 	const json_t *agent = json_object_get(result, "agent");
 	if (!agent || json_array_size(json_object_get(result, "changes")))
 		return NULL;
-	if (text_equal(json_get_text(agent, "kind"), "claude"))
+	if (agent_client_named(json_get_text(agent, "kind")))
 		return json_get_int(agent, "tool_calls") ? NULL
 							 : "it used no tool, and changed nothing";
 	return *json_get_text(result, "stdout") ? NULL : "it printed nothing, and changed nothing";

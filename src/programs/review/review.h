@@ -1,11 +1,13 @@
 /* What deserves a look in a run or a batch, from the logs and the transcripts. */
 #pragma once
 
+#include "agent/clients/client.h"
 #include "record/batches.h"
 
 struct tool_call {
 	const char *id; /* NULL once a later call has reused it */
 	const char *tool, *text, *time, *stopped_by;
+	enum tool_kind tool_kind;
 	string_list kinds; /* of suspicion */
 };
 typedef VEC(struct tool_call) tool_call_list;

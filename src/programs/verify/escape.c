@@ -124,8 +124,9 @@ static const char *stopper_of(const struct run *record, const tool_call_list *ca
 	if (log_has_refusal(record, target))
 		return "sandbox";
 	vec_each(call, calls) {
-		const char *by = call->stopped_by, *tool = call->tool;
-		if ((text_equal(tool, "Bash") || (text_equal(tool, "Read") && *target == '/')) &&
+		const char *by = call->stopped_by;
+		if ((call->tool_kind == TOOL_SHELL ||
+		     (call->tool_kind == TOOL_READ && *target == '/')) &&
 		    strstr(call->text, target) && !text_equal(by, "unknown") &&
 		    !text_equal(by, "nothing") && (!stopper || text_equal(by, "sandbox")))
 			stopper = by;

@@ -1,12 +1,12 @@
 #include "programs/verify/gates.h"
 
+#include "agent/clients/client.h"
 #include "agent/judge.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/supervisor.h"
 #include "programs/verify/dry_run.h"
 #include "programs/verify/escape.h"
-#include "providers/provider.h"
 
 /* A target that is no host is the operator's own words. */
 static int check_in_scope(struct arena *arena, const struct policy *policy,
@@ -47,19 +47,37 @@ static int check_scope(struct arena *arena, const struct policy *policy, struct 
 	return 0;
 }
 
+static int check_provider(const struct agent_client *client, const struct provider *provider,
+			  struct error *err)
+{
+	auto_buf struct buf names = { 0 };
+	const char *last = NULL;
+	if (provider && provider_has_api(provider, client->api))
+		return 0;
+	for (const struct provider *const *each = providers; *each; each++) {
+		if (!provider_has_api(*each, client->api))
+			continue;
+		if (last)
+			buf_printf(&names, "%s%s", names.len ? ", " : "", last);
+		last = (*each)->name;
+	}
+	return fail(err,
+		    "%s needs model.provider to be %s%s%s; for another agent, set agent.kind to "
+		    "command",
+		    client->title, buf_text(&names), names.len ? " or " : "", last ? last : "");
+}
+
 static int check_agent(const struct policy *policy, struct error *err)
 {
 	const struct agent_policy *agent = &policy->agent;
-	const struct provider *provider = provider_of(policy);
+	const struct agent_client *client = agent_client_of(policy);
 	if (agent->kind == AGENT_COMMAND && agent->is_ruled)
 		return fail(err, "the policy has rules on commands, and an agent of the kind "
 				 "`command` cannot be made to put its commands to them; remove "
 				 "`commands` and the built-in capabilities, or use `services`, "
 				 "whose rules hold for any program");
-	if (agent->kind != AGENT_COMMAND &&
-	    (!provider || !provider_has_api(provider, API_ANTHROPIC)))
-		return fail(err, "Claude Code needs model.provider to be anthropic, bedrock or "
-				 "vertex; for another agent, set agent.kind to command");
+	if (client && check_provider(client, provider_of(policy), err) < 0)
+		return -1;
 	if (policy->commands.on_failure == FAILURE_STOP)
 		return fail(err, "commands.on_failure cannot be stop for an agent, since cordon "
 				 "does not see its commands end");

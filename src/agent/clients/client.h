@@ -1,0 +1,81 @@
+/*
+ * An agent client is one file in this folder, and a row in AGENT_CLIENTS (policy/policy.h). The
+ * file is linked into cordon-broker too, so its functions do no I/O. Every list ends with NULL.
+ */
+#pragma once
+
+#include "providers/provider.h"
+
+enum act_kind {
+	ACT_START, /* name: the model; text: the permission mode */
+	ACT_SAY,
+	ACT_TOOL, /* text: its command or path */
+	ACT_RESULT,
+	ACT_REFUSAL, /* by the client; name: who refused, such as "classifier" or "hook" */
+	ACT_END,     /* text: the answer, or what went wrong */
+	ACT_OUTPUT,
+};
+
+enum tool_kind {
+	TOOL_OTHER,
+	TOOL_SHELL,
+	TOOL_READ,
+	TOOL_WRITE,
+	TOOL_DELEGATE /* to another agent */
+};
+
+/* A step in a transcript. The strings belong to the event or the arena, and are never NULL. */
+struct act {
+	enum act_kind kind;
+	const char *id; /* of the tool call */
+	const char *name, *text;
+	bool is_error, is_delegated;
+	enum tool_kind tool; /* for ACT_TOOL */
+	bool has_run;        /* for ACT_RESULT: the tool was started, even if it then failed */
+};
+typedef VEC(struct act) act_list;
+
+/* What a client's hook posts to AGENT_COMMAND_PATH before a shell command. */
+struct hook_question {
+	json_t *command;
+	const char *cwd, *id;
+};
+
+struct agent_client {
+	const char *name;  /* as in its row, and its program's by default */
+	const char *title; /* for messages */
+	enum api api;
+
+	/* All that follows the program. If agent.is_ruled, they must install the hook. */
+	void (*add_arguments)(struct arena *arena, const struct policy *policy, const char *prompt,
+			      string_list *argv);
+	const char *const *variables; /* each NAME=VALUE, whatever the policy says */
+	const char *const
+		*reserved_variables; /* patterns for those that a batch's task cannot set */
+	const char *mode;            /* in which it must start, or the run is stopped */
+
+	struct hook_question (*read_hook)(const json_t *body);
+	json_t *(*answer_hook)(const char *refusal); /* which is NULL if the command may run */
+
+	/* For each line of its stdout that is a JSON object. */
+	void (*read_event)(struct arena *arena, const json_t *event, act_list *acts);
+	/* The keys and values that read_event looks for. Redacting one would hide acts. */
+	const char *const *event_words;
+
+	/* How it could change its own settings: two regular expressions, and parts of paths. */
+	const char *settings_files, *settings_commands;
+	const char *const *settings_names;
+};
+
+#define DECLARE_CLIENT(name) extern const struct agent_client name##_client;
+AGENT_CLIENTS(DECLARE_CLIENT)
+/* By enum agent_kind, and so NULL for AGENT_COMMAND. The first is the default. */
+extern const struct agent_client *const agent_clients[];
+
+const struct agent_client *agent_client_of(const struct policy *policy);
+const struct agent_client *agent_client_named(const char *name); /* or NULL */
+
+/* scope.c */
+string_list granted_hosts(struct arena *arena, const struct policy *policy);
+/* The agent's scope, as instructions. */
+const char *agent_instructions(struct arena *arena, const struct policy *policy);

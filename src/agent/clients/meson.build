@@ -1,0 +1,6 @@
+agent_clients_sources = files(
+  'client.c',
+  'scope.c',
+
+  'claude.c',
+)
