@@ -65,16 +65,15 @@ static json_t *send_from_reader(struct search *search, const struct job *job,
 static json_t *send_config(struct search *search, void *user)
 {
 	struct job *job = user;
-	json_t *descriptions = json_array(), *route;
-	size_t index;
+	json_t *descriptions = json_array();
 	/* It is made here, since it holds the parent proxy's password. */
 	if (!(job->message = broker_config_json(job->delivery->policy, job->delivery->credentials,
 						job->takes_commands, search->err)))
 		return NULL;
-	json_array_foreach(json_object_get(job->message, "routes"), index, route)
+	json_each(route, json_object_get(job->message, "routes"))
 		if (json_is_object(route) &&
-		    job->delivery->credentials->at[index].kind != CREDENTIAL_NONE &&
-		    add_credential(search, job->delivery, index, route, descriptions) < 0)
+		    job->delivery->credentials->at[route_index].kind != CREDENTIAL_NONE &&
+		    add_credential(search, job->delivery, route_index, route, descriptions) < 0)
 			return NULL;
 	return send_from_reader(search, job, BROKER_CONFIG, descriptions);
 }
@@ -125,8 +124,8 @@ bool delivery_renew(struct delivery *delivery, uint32_t route, const json_t *req
 	struct channel *channel = delivery->channel;
 	json_auto_t *answer = json_object();
 	struct error err;
-	if (channel->first || (must_wait_for_turn(delivery, known->kind) &&
-			       !json_is_true(json_object_get(request, "force")))) {
+	if (channel->first ||
+	    (must_wait_for_turn(delivery, known->kind) && !json_get_bool(request, "force"))) {
 		broker_post(channel, BROKER_CREDENTIAL, route, json_pack("{sb}", "busy", true), -1);
 		return true;
 	}

@@ -194,13 +194,11 @@ static json_t *find_all(struct search *search, void *user)
 int credentials_find(struct arena *arena, struct policy *policy, bool are_needed,
 		     credential_list *credentials, struct error *err)
 {
-	size_t index;
-	json_t *file;
 	if (prctl(PR_SET_DUMPABLE, 0) < 0)
 		return fail_errno(err, "cannot keep other processes from reading the credentials");
 	json_auto_t *found =
 		in_credential_reader(find_all, &(struct finding){ policy, are_needed }, err);
-	json_array_foreach(json_object_get(found, "files"), index, file)
+	json_each(file, json_object_get(found, "files"))
 		list_add_once(arena, &policy->credential_files, json_get_path(arena, file, "path"));
 	*credentials = descriptions_from_json(arena, json_object_get(found, "routes"));
 	return found ? 0 : -1;

@@ -54,14 +54,11 @@ int tokens_save_to_profile(const char *path, const json_t *tokens, struct error 
 {
 	static const char *const keys[] = { "access_token", "refresh_token", "expires_at" };
 	auto_arena struct arena arena = { 0 };
-	auto_buf struct buf text = { 0 };
 	auto_close int folder = open(path_parent(&arena, path), O_PATH | O_DIRECTORY | O_CLOEXEC);
 	json_auto_t *stored = json_read_file(folder, path_name(path));
 	array_each(key, keys)
 		json_object_set(stored, *key, json_object_get(tokens, *key));
-	if (json_is_object(stored))
-		json_add_line(&text, stored);
-	if (!text.len || replace_file(folder, path_name(path), text.data, text.len) < 0)
+	if (!json_is_object(stored) || json_write_file(folder, path_name(path), stored) < 0)
 		return fail_errno(err,
 				  "cannot write the profile's new token to %s, so you may have to "
 				  "log in again",
@@ -82,13 +79,11 @@ int token_cache_lock(const struct store *store)
 json_t *token_cache_read(const struct store *store)
 {
 	json_auto_t *stored = json_read_file(store->fd, CACHE_FILE);
-	json_t *entries = json_array(), *entry;
-	size_t index;
-	if (json_integer_value(json_object_get(stored, "v")) != CACHE_VERSION)
+	json_t *entries = json_array();
+	if (json_get_int(stored, "v") != CACHE_VERSION)
 		return entries;
-	json_array_foreach(json_object_get(stored, "tokens"), index, entry)
-		if (json_integer_value(json_object_get(entry, "expires_at")) >
-			    wall_clock_ms() / 1000 &&
+	json_each(entry, json_object_get(stored, "tokens"))
+		if (json_get_int(entry, "expires_at") > wall_clock_ms() / 1000 &&
 		    json_array_size(entries) < MOST_ENTRIES)
 			json_push(entries, json_incref(entry));
 	return entries;
@@ -96,13 +91,11 @@ json_t *token_cache_read(const struct store *store)
 
 int token_cache_add(const struct store *store, const json_t *entry, struct error *err)
 {
-	auto_buf struct buf text = { 0 };
 	json_auto_t *stored = json_pack("{sis[O]}", "v", CACHE_VERSION, "tokens", entry);
 	json_auto_t *older = token_cache_read(store);
 	json_array_extend(json_object_get(stored, "tokens"), older);
-	json_add_line(&text, stored);
-	return replace_file(store->fd, CACHE_FILE, text.data, text.len) < 0
-		       ? fail_errno(err, "cannot keep the model's token for other runs in %s",
-				    store->path)
-		       : 0;
+	if (json_write_file(store->fd, CACHE_FILE, stored) < 0)
+		return fail_errno(err, "cannot keep the model's token for other runs in %s",
+				  store->path);
+	return 0;
 }

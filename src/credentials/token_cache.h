@@ -13,8 +13,7 @@ json_t *tokens_open(const char *grant, const char *sealed);
 /* Replaces the tokens in a profile's file, and keeps the rest of it. */
 int tokens_save_to_profile(const char *path, const json_t *tokens, struct error *err);
 
-/* Returns the lock, which is released by closing it; or -1, with EAGAIN while another run has it.
- */
+/* Returns a descriptor that holds the lock; or -1, with EAGAIN while another run has it. */
 int token_cache_lock(const struct store *store);
 /* A list of {sealed, expires_at}, newest first, without those that have run out. */
 json_t *token_cache_read(const struct store *store);

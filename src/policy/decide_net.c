@@ -95,8 +95,7 @@ static const char *const model_hosts[] = {
 	"openrouter.ai",
 };
 
-/* Never reached either. But a wildcard above them is usually meant for packages, so it may stand.
- */
+/* Denied too, but a wildcard that covers one is no error: it is usually meant for packages. */
 static const char *const model_hosts_in_general_domains[] = {
 	"*.api.cognitive.microsoft.com",
 	"ai-gateway.vercel.sh",

@@ -7,23 +7,6 @@ enum {
 	MOST_ARTIFACTS = 256
 };
 
-READER(read_argument)
-{
-	vec_push(arena, (string_list *)field, node->text);
-	return expect_text(node, err);
-}
-
-static json_t *show_arguments(const struct key *key, const void *field)
-{
-	return type_texts.show(key, field);
-}
-
-const struct key_type type_argv = {
-	"argv list",     read_argument,
-	show_arguments,  "{\"type\":[\"string\",\"number\",\"boolean\"]}",
-	.is_list = true, .is_of_words = true
-};
-
 static int check_judge(struct arena *arena, const struct node *root, struct policy *policy,
 		       struct error *err)
 {

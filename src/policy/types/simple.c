@@ -179,6 +179,12 @@ static json_t *show_texts(const struct key *key, const void *field)
 const struct key_type type_texts = { "list of text", read_text_item, show_texts, STRING_SCHEMA,
 				     .is_list = true };
 
+const struct key_type type_argv = {
+	"argv list",     read_text_item,
+	show_texts,      "{\"type\":[\"string\",\"number\",\"boolean\"]}",
+	.is_list = true, .is_of_words = true
+};
+
 READER(read_pattern_item)
 {
 	if (expect_text(node, err) < 0 || pattern_check_spelling(arena, node->text, err) < 0)

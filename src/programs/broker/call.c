@@ -131,7 +131,7 @@ static int make_usage_known(struct call *call, const json_t *body, struct error 
 {
 	const json_t *options = json_object_get(body, "stream_options");
 	struct buf changed = { 0 };
-	if (json_is_true(json_object_get(options, "include_usage")))
+	if (json_get_bool(options, "include_usage"))
 		return 0;
 	if (options && !json_is_null(options) && !json_is_object(options))
 		return fail(err, "stream_options must be an object");
@@ -187,7 +187,7 @@ static int examine_inference(struct call *call, struct error *err)
 		 json_texts(call->inference.other_models.at, call->inference.other_models.len));
 	json_put(call->facts, "most_tokens",
 		 json_integer((json_int_t)cost_bound(&call->inference, call->body.len)));
-	return call->inference.is_chat && json_is_true(json_object_get(body, "stream")) &&
+	return call->inference.is_chat && json_get_bool(body, "stream") &&
 			       broker.config.counts_tokens
 		       ? make_usage_known(call, body, err)
 		       : 0;
@@ -264,10 +264,10 @@ void call_take_body(struct call *call)
 
 void call_handle_verdict(struct call *call, const json_t *verdict)
 {
-	int status = (int)json_integer_value(json_object_get(verdict, "status"));
+	int status = (int)json_get_int(verdict, "status");
 	call->phase = CALL_AWAITING_TOKEN;
-	call->counts = json_is_true(json_object_get(verdict, "once"));
-	call->allows_range = json_is_true(json_object_get(verdict, "range"));
+	call->counts = json_get_bool(verdict, "once");
+	call->allows_range = json_get_bool(verdict, "range");
 	if (status)
 		call_refuse(call, status, json_get_text(verdict, "reason"));
 	else if (is_agent_command(call))

@@ -205,8 +205,7 @@ static void on_drained(struct bufferevent *stream, void *argument)
 		call->is_paused = false;
 		curl_easy_pause(call->transfer.easy, CURLPAUSE_CONT);
 	} else if (client->stage < READ_NOTHING) {
-		/* An idle connection stays, or a client could send its next call just as it closed.
-		 */
+		/* No idle timeout: it could race with the client's next call. */
 		set_timeout(client, client->stage == READ_HEAD ? 0 : SILENCE_S);
 		on_readable(stream, client);
 	}

@@ -189,8 +189,7 @@ static void send_call(struct call *call)
 	curl_easy_setopt(transfer->easy, CURLOPT_WRITEFUNCTION, reply_take_body);
 	curl_easy_setopt(transfer->easy, CURLOPT_WRITEDATA, call);
 	curl_easy_setopt(transfer->easy, CURLOPT_FRESH_CONNECT, (long)call->is_resent);
-	/* What cannot be sent again should not meet a server just as it closes an idle connection.
-	 */
+	/* A server may close an idle connection, and this call could not be sent again. */
 	if (!is_model && !may_repeat(call))
 		curl_easy_setopt(transfer->easy, CURLOPT_MAXAGE_CONN, (long)FRESH_ENOUGH_S);
 	transfer->ended = on_ended;

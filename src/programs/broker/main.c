@@ -15,16 +15,15 @@ static struct arena lasting;
 
 static int read_routes(const json_t *routes, struct error *err)
 {
-	size_t index;
-	json_t *given;
-	json_array_foreach(routes, index, given) {
+	json_each(given, routes) {
 		struct route *route = &broker.routes[broker.route_count++];
 		if (!json_is_object(given))
 			continue;
 		json_to_struct(&lasting, route_config_members, given, &route->config);
 		if (!route->config.host || !route->config.base)
 			return fail(err, ANOTHER_VERSION);
-		route->provider = index == MODEL_ROUTE ? providers[route->config.provider] : NULL;
+		route->provider =
+			given_index == MODEL_ROUTE ? providers[route->config.provider] : NULL;
 		route->server.port = (uint16_t)route->config.port;
 		route->server.is_tls = route->config.is_tls;
 		host_parse_text(route->config.host, &route->server.host);

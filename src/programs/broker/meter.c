@@ -65,13 +65,11 @@ static bool take_output(const json_t *usage, const struct count_names *names, st
 /* The counts beside the list are those of the attempt that answered. Compaction is in none. */
 static void take_iterations(struct meter *meter, const json_t *iterations)
 {
-	size_t index;
-	json_t *part;
 	if (json_array_size(iterations)) {
 		meter->attempts = (struct tokens){ 0 };
 		meter->side_work = (struct tokens){ 0 };
 	}
-	json_array_foreach(iterations, index, part) {
+	json_each(part, iterations) {
 		struct counts counts = { 0 };
 		struct tokens *sum =
 			is_word_of(json_get_text(part, "type"), "message fallback_message")
@@ -150,10 +148,8 @@ static void remember_id(json_t *ids, const json_t *object)
 /* A later call may go on from these. */
 static void remember_ids(struct meter *meter, const json_t *reply)
 {
-	size_t index;
-	json_t *item;
 	remember_id(meter->reply_ids, reply);
-	json_array_foreach(json_object_get(reply, "output"), index, item)
+	json_each(item, json_object_get(reply, "output"))
 		remember_id(meter->reply_ids, item);
 }
 

@@ -151,9 +151,7 @@ void route_renew(struct route *route, renewal_handler *renewed)
 static bool take_shared_token(struct route *route, const json_t *entries)
 {
 	auto_arena struct arena arena = { 0 };
-	size_t index;
-	json_t *entry;
-	json_array_foreach(entries, index, entry) {
+	json_each(entry, entries) {
 		json_auto_t *tokens =
 			tokens_open(route->credential.oauth.grant, json_get_text(entry, "sealed"));
 		const char *token = json_get_text(tokens, "access_token");
@@ -161,8 +159,7 @@ static bool take_shared_token(struct route *route, const json_t *entries)
 			continue;
 		if (route->token && text_equal(token, route->token))
 			return false;
-		set_token(route, token,
-			  1000 * json_integer_value(json_object_get(tokens, "expires_at")));
+		set_token(route, token, 1000 * json_get_int(tokens, "expires_at"));
 		return true;
 	}
 	return false;

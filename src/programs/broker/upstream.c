@@ -182,8 +182,7 @@ void transfer_init(struct transfer *transfer, struct origin_server *server, cons
 		curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body->len);
 		curl_easy_setopt(easy, CURLOPT_POSTFIELDS, buf_text(body));
 	}
-	/* One stream that waits for its reader would hold up, or fill the memory for, those beside
-	 * it. */
+	/* With HTTP/2, a stream with a slow reader would block the others or fill the memory. */
 	curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
 	curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "");
 	curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);

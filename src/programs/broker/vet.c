@@ -112,8 +112,7 @@ static const char *undated(char type[static LONGEST_NAME + 1], const char *name)
 	return type;
 }
 
-/* A reference names a tool that was defined, and vetted, elsewhere, and does not say who runs it.
- */
+/* A reference names a tool that was vetted where it was defined, and does not say who runs it. */
 static bool is_run_by_client(const json_t *tool, const char *type, bool is_reference)
 {
 	if (text_equal(type, "shell"))
@@ -153,11 +152,9 @@ static int vet_tool(const struct vet *vet, const json_t *tool, bool is_reference
 
 static int vet_tool_list(const struct vet *vet, const json_t *tools, bool are_references)
 {
-	size_t index;
-	json_t *tool;
 	if (!json_is_array(tools) && !is_unset(tools))
 		return fail(vet->err, "tools must be a list of objects");
-	json_array_foreach(tools, index, tool)
+	json_each(tool, tools)
 		if (vet_tool(vet, tool, are_references) < 0)
 			return -1;
 	return 0;
@@ -222,10 +219,8 @@ static int add_model(const struct vet *vet, const json_t *value)
 
 static int vet_fallbacks(const struct vet *vet, const json_t *fallbacks)
 {
-	size_t index;
-	json_t *entry;
 	bool names_each = json_is_array(fallbacks);
-	json_array_foreach(fallbacks, index, entry) {
+	json_each(entry, fallbacks) {
 		if (json_is_string(entry) && add_model(vet, entry) < 0)
 			return -1;
 		names_each &= json_is_string(entry) || has_member(entry, "model", NULL);
@@ -328,10 +323,9 @@ static int vet_member(const struct vet *vet, const json_t *parent, const char *k
 static int vet_tree(const struct vet *vet, const json_t *tree, int depth)
 {
 	const char *key;
-	size_t index;
 	json_t *value;
-	json_array_foreach(tree, index, value)
-		if (vet_tree(vet, value, depth + 1) < 0)
+	json_each(item, tree)
+		if (vet_tree(vet, item, depth + 1) < 0)
 			return -1;
 	json_object_foreach((json_t *)tree, key, value) {
 		if (is_data(vet, tree, key, depth))
