@@ -105,6 +105,7 @@ def program(request):
         "test_verify",
         "test_agent",
         "test_review",
+        "test_parser",
     )
     needs_static = SANITIZED and request.module.__name__.startswith(names)
     return request.getfixturevalue("program_with_static_init" if needs_static else "built_program")

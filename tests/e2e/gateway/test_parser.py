@@ -188,6 +188,7 @@ def test_an_agents_run_ends_if_it_dies_or_hangs(user, providers, number, cause):
     assert_counts_without_a_gap(user)
 
 
+@pytest.mark.slow
 def test_a_parser_that_hangs_does_not_hold_up_a_stop(user, providers):
     process, pid = start_counting_agent(user, providers)
     os.kill(pid, signal.SIGSTOP)
@@ -199,6 +200,7 @@ def test_a_parser_that_hangs_does_not_hold_up_a_stop(user, providers):
     assert_counts_without_a_gap(user)
 
 
+@pytest.mark.slow
 def test_events_that_no_parser_can_read_are_withheld(user, providers, replace_parser):
     replace_parser(failing_at(EVENTS))
     user.write("event", '{"text": "made-up-\\u0076alue"}\n')
