@@ -240,6 +240,23 @@ static void never_touch_knows_a_domain_from_a_dot_file(void **state)
 			 0);
 }
 
+static void a_runtime_is_found_only_by_its_whole_name(void **state)
+{
+	static const struct runtime_traits one = { .name = "box" }, two = { .name = "box-slow" },
+					   family = { .name = "pod", .has_variants = true };
+	static const struct runtime_traits *const table[] = { &one, &two, &family, NULL };
+	static const char *const unknown[] = { "",    "bo",   "boxes",   "box:a",
+					       "pod", "pod:", "pod:a b", "pods:a" };
+	auto_arena struct arena arena = { 0 };
+	assert_ptr_equal(runtime_traits_named(table, "box"), &one);
+	assert_ptr_equal(runtime_traits_named(table, "box-slow"), &two);
+	assert_ptr_equal(runtime_traits_named(table, "pod:a"), &family);
+	array_each(name, unknown)
+		assert_null(runtime_traits_named(table, *name));
+	assert_string_equal(runtime_names(&arena, table, "`", "or"),
+			    "`box`, `box-slow` or `pod:NAME`");
+}
+
 UNIT_GROUP(policy)
 {
 	const struct CMUnitTest policy[] = {
@@ -250,6 +267,7 @@ UNIT_GROUP(policy)
 		cmocka_unit_test(an_exponent_moves_the_point_exactly),
 		cmocka_unit_test(every_bad_item_of_a_list_is_named),
 		cmocka_unit_test(never_touch_knows_a_domain_from_a_dot_file),
+		cmocka_unit_test(a_runtime_is_found_only_by_its_whole_name),
 	};
 	return cmocka_run_group_tests(policy, open_box, close_box);
 }
