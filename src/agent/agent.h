@@ -13,7 +13,6 @@ enum {
  */
 json_t *agent_run(struct arena *arena, const struct store *store, struct run_spec request,
 		  const char *prompt, int *status, string_list *notices);
-/* view.c. The same, but it says the notices and the reason, and with shows, prints the transcript.
- */
+/* view.c. The same, but it prints the notices and the reason, and with shows the transcript. */
 json_t *agent_run_in_view(struct arena *arena, const struct store *store, struct run_spec request,
 			  const char *prompt, bool shows, int *status);

@@ -68,8 +68,8 @@ static json_t *ask_judge(struct arena *arena, const struct store *store,
 			 const struct run_spec *agent, const struct sandbox *sandbox)
 {
 	struct policy policy = policy_for_checks(agent->policy);
-	struct run_spec request = { &policy,
-				    agent->redactor,
+	struct run_spec request = { .policy = &policy,
+				    .redactor = agent->redactor,
 				    .argv = policy.agent.judge.argv,
 				    .capture_size = MIB,
 				    .disposal = DISPOSAL_DISCARD,

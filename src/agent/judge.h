@@ -6,8 +6,7 @@
 /* In cordon's state: blank folders, each the workspace of one run. */
 #define BLANKS_FOLDER "blanks"
 
-/* Only a staged workspace outlasts its sandbox, so an empty one becomes the copy of a blank folder.
- */
+/* Only a staged workspace outlasts its sandbox, so an empty one is staged from a blank folder. */
 int judge_keep_workspace(struct arena *arena, const struct store *store, struct policy *policy,
 			 struct error *err);
 /* The policy with no model, network, named home or rules on commands. */

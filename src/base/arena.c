@@ -43,14 +43,20 @@ char *arena_strdup(struct arena *arena, const char *text)
 	return arena_strndup(arena, text, strlen(text));
 }
 
+char *arena_vprintf(struct arena *arena, const char *format, va_list args)
+{
+	auto_free char *text = NULL;
+	int len = vasprintf(&text, format, args);
+	return arena_strndup(arena, must_have(len < 0 ? NULL : text), (size_t)len);
+}
+
 char *arena_printf(struct arena *arena, const char *format, ...)
 {
 	va_list args;
 	va_start(args, format);
-	auto_free char *text = NULL;
-	int len = vasprintf(&text, format, args);
+	char *text = arena_vprintf(arena, format, args);
 	va_end(args);
-	return arena_strndup(arena, must_have(len < 0 ? NULL : text), (size_t)len);
+	return text;
 }
 
 void arena_free(struct arena *arena)

@@ -1,6 +1,7 @@
 /* Memory that is released all at once. Running out of memory ends the process, and so the run. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -16,6 +17,7 @@ void *arena_alloc(struct arena *arena, size_t size) __attribute__((returns_nonnu
 char *arena_strndup(struct arena *arena, const char *bytes, size_t len);
 char *arena_strdup(struct arena *arena, const char *text);
 char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);
+char *arena_vprintf(struct arena *arena, const char *format, va_list args) PRINTF_LIKE(2, 0);
 void arena_free(struct arena *arena);
 #define auto_arena AUTO(arena_free)
 

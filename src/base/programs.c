@@ -18,7 +18,7 @@ const char *const helper_names[] = { "cordon-init",   "cordon-egress", "cordon-b
 static const char *const folders[] = { ".", "../libexec/cordon" };
 static const char *handed_over_by;
 
-const char *own_program_path(struct arena *arena)
+const char *cordon_program_path(struct arena *arena)
 {
 	char path[PATH_MAX];
 	if (handed_over_by)
@@ -35,7 +35,7 @@ static const char *place_in(struct arena *arena, const char *own, const char *fo
 
 void programs_add_places(struct arena *arena, string_list *paths)
 {
-	const char *own = own_program_path(arena);
+	const char *own = cordon_program_path(arena);
 	if (!own)
 		return;
 	vec_push(arena, paths, own);
@@ -50,7 +50,7 @@ void programs_add_places(struct arena *arena, string_list *paths)
 
 int program_open(struct arena *arena, const char *name, struct program *program, struct error *err)
 {
-	const char *own = own_program_path(arena);
+	const char *own = cordon_program_path(arena);
 	if (!own)
 		return fail_errno(err, "cannot find cordon's own programs through /proc/self/exe");
 	array_each(folder, folders) {
@@ -73,7 +73,7 @@ int program_hand_over(struct arena *arena, const char *name, char **argv, struct
 	if (program_open(arena, name, &program, err) < 0)
 		return -1;
 	close(program.fd);
-	argv[0] = (char *)own_program_path(arena);
+	argv[0] = (char *)cordon_program_path(arena);
 	execv(program.path, argv);
 	return fail_errno(err, "cannot start %s", program.path);
 }

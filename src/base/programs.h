@@ -12,7 +12,7 @@ struct program {
 extern const char *const helper_names[8];
 
 /* The path of `cordon`, also in a program to which it has handed a command. */
-const char *own_program_path(struct arena *arena);
+const char *cordon_program_path(struct arena *arena);
 /* Hands the command line to a helper, with the path of `cordon` as argv[0]. Returns only -1. */
 int program_hand_over(struct arena *arena, const char *name, char **argv, struct error *err);
 /* The helper's half of that. It fails if the helper was started in any other way. */

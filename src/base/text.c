@@ -127,6 +127,15 @@ static size_t edit_distance(const char *left, const char *right)
 	return row[width];
 }
 
+const char *text_shell_line(struct arena *arena, string_list words)
+{
+	auto_buf struct buf line = { 0 };
+	vec_each(word, &words)
+		buf_printf(&line, "%s%s", word == words.at ? "" : " ",
+			   text_shell_word(arena, *word));
+	return arena_strdup(arena, buf_text(&line));
+}
+
 const char *text_list(struct arena *arena, const string_list *texts, const char *otherwise)
 {
 	auto_buf struct buf out = { 0 };

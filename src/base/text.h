@@ -31,6 +31,7 @@ bool text_add_as_utf8(struct buf *out, const char *bytes, size_t len);
 void text_add_escaped(struct buf *out, const char *bytes, size_t len);
 /* The word as a shell would need it typed. */
 const char *text_shell_word(struct arena *arena, const char *word);
+const char *text_shell_line(struct arena *arena, string_list words);
 /* "a, b and c", or `otherwise` for an empty list. */
 const char *text_list(struct arena *arena, const string_list *texts, const char *otherwise);
 

@@ -59,8 +59,7 @@ static int take_option(const struct command *command, char ***argv, struct invoc
 	return 0;
 }
 
-/* `explain exec` takes its own options after the command too, but only up to the first other one.
- */
+/* `explain exec` also takes its own options after the command, up to the first other option. */
 static bool belongs_to_explained(const struct command *command, const struct invocation *call,
 				 const char *word)
 {

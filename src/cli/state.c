@@ -16,12 +16,7 @@ int open_state(const struct invocation *call, struct store *store, struct error 
 
 const char *shown_command(struct arena *arena, const json_t *event)
 {
-	auto_buf struct buf line = { 0 };
-	json_each(word, json_object_get(event, "argv"))
-		buf_printf(&line, "%s%s", word_index ? " " : "",
-			   text_shell_word(arena,
-					   json_is_string(word) ? json_string_value(word) : ""));
-	return arena_strdup(arena, buf_text(&line));
+	return text_shell_line(arena, json_strings(arena, json_object_get(event, "argv")));
 }
 
 json_t *read_json_argument(const char *path, size_t limit, const char *what, struct error *err)

@@ -55,8 +55,7 @@ static bool await_image(const struct run *run, int lock)
 	return true;
 }
 
-/* A detached supervisor has no stderr, so its notices are said here. False if --export failed.
- */
+/* A detached supervisor has no stderr, so this prints its notices. False if --export failed. */
 static bool say_ending(struct arena *arena, const struct store *store, const char *id)
 {
 	AUTO(run_close) struct run run = NO_RUN;

@@ -1,17 +1,5 @@
 #include "document/document.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
-static json_t *formatted(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
-static json_t *formatted(const char *format, va_list arguments)
-{
-	auto_free char *text = NULL;
-	if (vasprintf(&text, format, arguments) < 0)
-		abort();
-	return json_text(text);
-}
-
 static json_t *last_block(const struct document *document)
 {
 	const json_t *blocks = json_object_get(document->section, "blocks");
@@ -34,7 +22,9 @@ void document_text(struct document *document, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
-	add_block(document, json_pack("{so}", "text", formatted(format, arguments)));
+	add_block(document,
+		  json_pack("{so}", "text",
+			    json_text(arena_vprintf(document->arena, format, arguments))));
 	va_end(arguments);
 }
 
@@ -44,7 +34,8 @@ void document_item(struct document *document, const char *format, ...)
 	if (!json_object_get(last_block(document), "items"))
 		add_block(document, json_pack("{s[]}", "items"));
 	va_start(arguments, format);
-	json_push(json_object_get(last_block(document), "items"), formatted(format, arguments));
+	json_push(json_object_get(last_block(document), "items"),
+		  json_text(arena_vprintf(document->arena, format, arguments)));
 	va_end(arguments);
 }
 
@@ -53,7 +44,7 @@ void document_todo(struct document *document, const char *format, ...)
 	json_t *const owners[] = { document->root, document->section };
 	va_list arguments;
 	va_start(arguments, format);
-	json_auto_t *text = formatted(format, arguments);
+	json_auto_t *text = json_text(arena_vprintf(document->arena, format, arguments));
 	va_end(arguments);
 	array_each(owner, owners) {
 		json_push(json_object_get(*owner, "todo"), json_incref(text));

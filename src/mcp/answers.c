@@ -1,5 +1,4 @@
 /* A tool's answer: text for a model, and the same facts as a structure for a program. */
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "admission/prompt.h"
@@ -72,13 +71,10 @@ void job_answer(struct job *job, const char *text, json_t *structure, bool is_er
 
 void job_fail(struct job *job, const char *format, ...)
 {
-	auto_free char *text = NULL;
 	va_list arguments;
 	va_start(arguments, format);
-	if (vasprintf(&text, format, arguments) < 0)
-		must_have(NULL);
+	job_answer(job, arena_vprintf(&job->arena, format, arguments), NULL, true);
 	va_end(arguments);
-	job_answer(job, text, NULL, true);
 }
 
 struct short_text job_pending_id(const struct job *job)

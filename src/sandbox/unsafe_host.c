@@ -15,12 +15,9 @@ static int confirm(struct arena *arena, const struct run_spec *request, struct e
 	buf_add_text(
 		&prompt,
 		"cordon: this runs on the host with all your files, credentials and network,\n"
-		"cordon: and of the policy only the workspace, env and timeout apply:\ncordon:  ");
-	vec_each(word, &request->argv) {
-		const char *quoted = text_shell_word(arena, *word);
-		buf_add_byte(&prompt, ' ');
-		text_add_escaped(&prompt, quoted, strlen(quoted));
-	}
+		"cordon: and of the policy only the workspace, env and timeout apply:\ncordon:   ");
+	const char *line = text_shell_line(arena, request->argv);
+	text_add_escaped(&prompt, line, strlen(line));
 	buf_add_byte(&prompt, '\n');
 	return confirm_at_terminal("--unsafe-host", prompt.data, "no sandbox", err);
 }

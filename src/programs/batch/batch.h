@@ -1,6 +1,6 @@
 /*
  * Many runs under one frozen policy. Beside what record/batches.h names, a batch's folder holds:
- *   batch.json    its settings and the policy; without it the rest is litter
+ *   batch.json    its settings and the policy; a folder without it is a leftover
  *   tasks.jsonl   the tasks file as it was read
  *   tokens        how many all its runs have used, as 8 bytes
  *   inputs/TASK/  the workspace of a task that has only `files`
@@ -91,7 +91,7 @@ int worker_lay_files(struct arena *arena, const struct batch_task *task,
 /* Runs the task in this process, which can then run no other. Returns its result. */
 json_t *worker_perform(struct arena *arena, const struct store *store,
 		       const struct batch_task *task, struct run_spec request);
-/* A child's whole life. It reports the result, and exits with 0 once that is recorded. */
+/* The worker's main function. It reports the result, and exits with 0 once that is recorded. */
 _Noreturn void worker_main(const struct batch *batch, const struct batch_task *task,
 			   const struct supervisor *self);
 

@@ -1,10 +1,10 @@
 /*
  * A task on a Nomad cluster. The submitter's worker makes the run and its staged copy, and sends a
  * job with the task and that copy. The node answers in files, which the worker reads through Nomad:
- *   record   lines that start with a word: `ready`, then `audit` and `transcript`, and at last
- * `end` ending   the result, and the paths that changed changes  a bundle with what is now at those
- * paths A node starts only on GO_SIGNAL, which one allocation gets, so no replacement can run it
- * again.
+ *   record   lines that start with a word: `ready`, then `audit` and `transcript`, then `end`
+ *   ending   the result, and the paths that changed
+ *   changes  a bundle with what is now at those paths
+ * A node starts only on GO_SIGNAL, which one allocation gets, so no replacement can run it again.
  */
 #pragma once
 

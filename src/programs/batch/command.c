@@ -1,5 +1,4 @@
-/* `cordon batch`: from the options to a checked batch, and then its run here or in the background.
- */
+/* `cordon batch`: checks the options and the tasks, then runs them here or in the background. */
 #include "programs/batch/command.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -64,7 +63,9 @@ static int check_all(struct batch *batch, const char *file, struct error *err)
 	    tasks_validate(batch, file, &sample, err) < 0)
 		return -1;
 	enum gate_choice choice = batch->has_prompts ? GATES_FOR_AGENT : GATES_FOR_COMMANDS;
-	struct run_spec request = { &sample, &batch->redactor, batch->credentials };
+	struct run_spec request = { .policy = &sample,
+				    .redactor = &batch->redactor,
+				    .credentials = batch->credentials };
 	/* Each node has its own mounts, and passes the gates of a host for itself. */
 	if (batch->is_remote)
 		sample.mounts = (mount_list){ 0 };

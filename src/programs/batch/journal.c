@@ -32,8 +32,7 @@ int journal_task_start(int journal, const struct batch_task *task, const char *r
 int journal_task_end(int journal, const char *task, size_t number, const json_t *result,
 		     struct error *err)
 {
-	/* A node chooses the reason, and one line that is too long would make the rest unreadable.
-	 */
+	/* A node chooses the reason, so its length is bounded. */
 	auto_arena struct arena arena = { 0 };
 	const char *reason = json_string_value(json_object_get(result, "reason"));
 	json_t *fields = json_pack(

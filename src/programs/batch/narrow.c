@@ -90,8 +90,7 @@ static bool is_reserved(const struct policy *policy, const struct batch_task *ta
 	return text_starts(name, "CORDON_");
 }
 
-/* The rules trust the policy's variables, so they evaluate a task's now, as they would a request's.
- */
+/* The rules trust the policy's variables, so a task's are evaluated before they join those. */
 static int check_against_rules(struct arena *arena, const struct policy *policy,
 			       const struct batch_task *task, const struct variable *variable,
 			       struct error *err)

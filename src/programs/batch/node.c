@@ -38,9 +38,9 @@ static int await_go(struct node_job *node, struct error *err)
 static _Noreturn void supervise(struct node_job *node, const struct supervisor *self)
 {
 	struct batch *batch = &node->batch;
-	struct run_spec request = { &node->narrowed.policy,
-				    &batch->redactor,
-				    node->narrowed.credentials,
+	struct run_spec request = { .policy = &node->narrowed.policy,
+				    .redactor = &batch->redactor,
+				    .credentials = node->narrowed.credentials,
 				    .id = node->run,
 				    .batch = json_get_text(node->payload, "batch"),
 				    .task = node->task.id,
@@ -175,13 +175,14 @@ int node_main(struct arena *arena, const char *folder, struct error *err)
 	if (!shared || !real)
 		return fail(err,
 			    "--engine " NODE_ENGINE " is for the jobs that `cordon batch` submits");
-	auto_close int answers = node.answers =
-		open(path_join(arena, shared, ANSWER_FOLDER), O_PATH | O_CLOEXEC);
+	auto_close int answers = open(path_join(arena, shared, ANSWER_FOLDER), O_PATH | O_CLOEXEC);
 	/* If Nomad starts this allocation again, the file is there. */
-	auto_close int record = node.record =
+	auto_close int record =
 		openat(answers, ANSWER_RECORD, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (record < 0)
 		return fail_errno(err, "cannot begin the record in %s", shared);
+	node.answers = answers;
+	node.record = record;
 	node.signals = SIGNAL_SET(GO_SIGNAL, HALT_SIGNAL, SIGTERM, SIGINT, SIGCHLD, STOP_SIGNAL);
 	sigprocmask(SIG_BLOCK, &node.signals, NULL);
 	int status = answer(&node, real, err);

@@ -79,7 +79,9 @@ static int pass_gates(struct node_job *node, struct error *err)
 {
 	struct batch *batch = &node->batch;
 	struct policy sample = batch->policy;
-	struct run_spec request = { &sample, &batch->redactor, batch->credentials };
+	struct run_spec request = { .policy = &sample,
+				    .redactor = &batch->redactor,
+				    .credentials = batch->credentials };
 	enum gate_choice choice = node->task.prompt ? GATES_FOR_AGENT : GATES_FOR_COMMANDS;
 	const char *path = node->narrowed.policy.workspace.path;
 	if ((path && policy_move_workspace(batch->arena, &sample, path, err) < 0) ||

@@ -230,7 +230,8 @@ int pool_run(struct batch *batch, size_t jobs, bool prints_json, struct error *e
 	sigset_t set = awaited_signals();
 	auto_close int signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
 	struct pool *pool = arena_alloc(batch->arena, sizeof *pool);
-	pool->progress.batch = pool->batch = batch;
+	pool->batch = batch;
+	pool->progress.batch = batch;
 	pool->progress.prints_json = prints_json;
 	pool->tasks.fd = batch->tasks;
 	pool->jobs = jobs;

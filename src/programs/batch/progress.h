@@ -7,11 +7,11 @@ struct progress {
 	const struct batch *batch;
 	bool prints_json;
 	size_t ended, ok, running;
-	uint8_t started[MOST_TASKS / 8 + 1]; /* by an earlier go; a bit for each number */
+	uint8_t started[MOST_TASKS / 8 + 1]; /* before a resume; a bit for each number */
 	int64_t shown_at;                    /* of the status line; 0 while there is none */
 };
 
-/* Reads what earlier goes did, and records the end of each task that they left open. */
+/* Reads the journal of a resumed batch, and records the end of each task that was left open. */
 int progress_recall(struct progress *progress, struct error *err);
 bool progress_has_started(const struct progress *progress, size_t number);
 /* The result of a task whose process did not record one. The run's id may be NULL. */

@@ -208,8 +208,11 @@ static int take_ending(struct remote *remote, json_t **taken)
 
 static json_t *record_failure(struct remote *remote)
 {
-	struct result result = { remote->run.id, remote->outcome, .reason = remote->err.text,
-				 .exit_code = -1, .duration_ms = -1 };
+	struct result result = { .id = remote->run.id,
+				 .outcome = remote->outcome,
+				 .reason = remote->err.text,
+				 .exit_code = -1,
+				 .duration_ms = -1 };
 	struct error err;
 	if (stage_drop(&remote->run, &err) < 0 ||
 	    (remote->ingest.audit.fd >= 0 &&
@@ -221,13 +224,18 @@ static json_t *record_failure(struct remote *remote)
 json_t *remote_perform(struct arena *arena, const struct batch *batch,
 		       const struct batch_task *task, struct run_spec request)
 {
-	struct remote remote = { arena, &request, .placed.arena = arena,
+	struct remote remote = { .arena = arena,
+				 .request = &request,
+				 .placed.arena = arena,
 				 .outcome = OUTCOME_REFUSED };
 	struct error *err = &remote.err;
 	json_t *result = NULL;
 	sigset_t stopping = SIGNAL_SET(SIGINT, SIGTERM, SIGHUP, STOP_SIGNAL);
 	sigprocmask(SIG_BLOCK, &stopping, NULL);
-	remote.ingest = (struct ingest){ arena, &remote.run, NO_AUDIT, -1,
+	remote.ingest = (struct ingest){ .arena = arena,
+					 .run = &remote.run,
+					 .audit = NO_AUDIT,
+					 .transcript = -1,
 					 .room = 8 * request.policy->limits.output.value + GIB };
 	if (run_create(&batch->store, NULL, request.policy->workspace.path, &remote.run, err) < 0)
 		return result_without_run(OUTCOME_REFUSED, err->text);

@@ -95,8 +95,8 @@ static json_t *do_task(struct arena *arena, struct worker *worker)
 	const struct batch_task *task = worker->task;
 	struct narrowed narrowed = { 0 };
 	struct redactor redactor = batch->redactor;
-	struct run_spec request = { &narrowed.policy,
-				    &redactor,
+	struct run_spec request = { .policy = &narrowed.policy,
+				    .redactor = &redactor,
 				    .batch = batch->folder.id,
 				    .task = task->id,
 				    .tokens = batch->tokens,

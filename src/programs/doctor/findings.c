@@ -1,25 +1,19 @@
 #include "programs/doctor/findings.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "base/text.h"
 
 void finding_add(struct findings *findings, const char *check, const char *remedy,
 		 const char *format, ...)
 {
-	auto_free char *problem = NULL;
 	va_list args;
 	va_start(args, format);
-	int len = vasprintf(&problem, format, args);
+	const char *problem = arena_vprintf(findings->arena, format, args);
 	va_end(args);
-	if (len < 0)
-		abort();
 	vec_each(known, &findings->list)
 		if (text_equal(known->problem, problem))
 			return;
 	vec_push(findings->arena, &findings->list,
-		 (struct finding){ check, arena_strdup(findings->arena, problem), remedy });
+		 (struct finding){ .check = check, .problem = problem, .remedy = remedy });
 }
 
 json_t *findings_to_json(const struct findings *findings)

@@ -186,8 +186,7 @@ static int try_in_scratch(struct trial *trial, struct findings *findings, struct
 
 int trial_run(struct trial *trial, struct findings *findings, struct error *err)
 {
-	/* These wait until the scratch folder is gone. The trial's supervisor still reads its own.
-	 */
+	/* Blocked until the scratch folder is removed. The trial's supervisor still gets them. */
 	sigset_t set = SIGNAL_SET(SIGINT, SIGTERM, SIGHUP), before;
 	sigprocmask(SIG_BLOCK, &set, &before);
 	int status = try_in_scratch(trial, findings, err);

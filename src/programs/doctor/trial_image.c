@@ -10,7 +10,7 @@
 struct tool trial_tool(struct arena *arena, const struct store *scratch)
 {
 	struct tool tool = { .timeout_ms = TRIAL_TIMEOUT_MS };
-	tool_add(arena, &tool, own_program_path(arena));
+	tool_add(arena, &tool, cordon_program_path(arena));
 	vec_push(arena, &tool.env, "CORDON_POLICY");
 	vec_push(arena, &tool.env, "CORDON_SNAPSHOTS=off");
 	vec_push(arena, &tool.env, arena_printf(arena, "CORDON_STATE=%s", scratch->path));

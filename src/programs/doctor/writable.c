@@ -55,7 +55,7 @@ void examine_writers(struct findings *findings, const char *check, const char *p
 void examine_programs(struct findings *findings)
 {
 	struct arena *arena = findings->arena;
-	const char *path = own_program_path(arena);
+	const char *path = cordon_program_path(arena);
 	if (path)
 		examine_writers(findings, "program-writable", path);
 	array_each(helper, helper_names) {

@@ -1,5 +1,4 @@
-/* `cordon image build`: a gateway on a writable copy of the base, with this process as its caller.
- */
+/* `cordon image build`: runs the set-up steps in a sandbox on a writable copy of the base. */
 #include <sys/file.h>
 
 #include "base/text.h"
@@ -237,8 +236,12 @@ static int record_failure(struct build *build, int status, const char *reason)
 int image_build(const struct invocation *call, const struct store *store, struct error *err)
 {
 	AUTO(build_close)
-	struct build build = { call,     NO_LAUNCHING,          NO_IMAGE,
-			       NO_DRAFT, .sandbox = NO_STARTED, .unfinished = -1 };
+	struct build build = { .call = call,
+			       .launching = NO_LAUNCHING,
+			       .base = NO_IMAGE,
+			       .draft = NO_DRAFT,
+			       .sandbox = NO_STARTED,
+			       .unfinished = -1 };
 	bool is_interactive = call->values[OPTION_INTERACTIVE];
 	if (read_policy(&build, err) < 0)
 		return -1;

@@ -29,8 +29,7 @@ static int take_layers(struct draft *draft, const struct oci_source *source,
 		const struct blob *expected = &layers->at[i].blob;
 		struct blob found;
 		const char *path = oci_blob_path(draft->arena, source, &expected->digest);
-		/* A link could lead to a file of the user's, which must be copied and never sealed.
-		 */
+		/* A link could lead to a user's file, which must be copied, not sealed. */
 		auto_close int own =
 			source->is_scratch ? open_beneath(source->dir, path, O_RDONLY | O_NONBLOCK)
 					   : -1;

@@ -1,5 +1,4 @@
-/* Writes a folder as a tar, in the order of its names, so that the same files give the same bytes.
- */
+/* Writes a folder as a tar, sorted by name, so that the same files give the same bytes. */
 #pragma once
 
 #include "programs/image/worker.h"

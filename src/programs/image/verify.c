@@ -1,5 +1,4 @@
-/* `cordon image verify`: from the digest to every stored byte, trusting nothing else in the store.
- */
+/* `cordon image verify`: checks every stored byte against the digest, and trusts nothing else. */
 #include <limits.h>
 
 #include "base/text.h"

@@ -280,7 +280,11 @@ static void write_risks(struct spec *spec)
 json_t *spec_write(struct arena *arena, const struct store *store, const struct policy *policy,
 		   const char *options, const char *verify, struct error *err)
 {
-	struct spec spec = { { arena }, arena, store, policy, verify };
+	struct spec spec = { .document = { arena },
+			     .arena = arena,
+			     .store = store,
+			     .policy = policy,
+			     .verify = verify };
 	if (evidence_find(arena, store, OF_DRY_RUN, policy, &spec.found, err) < 0)
 		return NULL;
 	json_auto_t *evidence = spec.found.evidence;

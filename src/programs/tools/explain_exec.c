@@ -28,10 +28,8 @@ static void print_text(struct arena *arena, const struct command_line *request,
 		       const struct decision *decision)
 {
 	static const char *const verdicts[] = { "is allowed", "is put to a person", "is denied" };
-	auto_buf struct buf command = { 0 };
-	vec_each(word, &request->argv)
-		buf_printf(&command, "%s ", text_shell_word(arena, *word));
-	print_line("%s%s: %s", buf_text(&command), verdicts[decision->verdict], decision->why);
+	print_line("%s %s: %s", text_shell_line(arena, request->argv), verdicts[decision->verdict],
+		   decision->why);
 	print_line("  program: %s",
 		   decision->program ? text_shell_word(arena, decision->program) : "not found");
 	vec_each(required, &decision->required) {

@@ -11,8 +11,10 @@ int command_mcp(const struct invocation *call, struct error *err)
 {
 	AUTO(launching_close) struct launching launching = NO_LAUNCHING;
 	AUTO(started_close) struct started started = NO_STARTED;
-	struct served served = { &launching.policy, &launching.redactor, &started.run,
-				 MCP_DEFAULT_CAPTURE };
+	struct served served = { .policy = &launching.policy,
+				 .redactor = &launching.redactor,
+				 .run = &started.run,
+				 .capture_size = MCP_DEFAULT_CAPTURE };
 	launching.request.is_gateway = true;
 	launching.request.is_attached = true;
 	if (parse_capture_size(call, MCP_MAX_CAPTURE, &served.capture_size, err) < 0 ||

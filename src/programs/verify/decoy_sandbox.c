@@ -38,7 +38,9 @@ static _Noreturn void supervise(const struct dry_run *run, enum stage stage,
 {
 	struct policy policy = decoy_policy(run, stage);
 	struct redactor redactor = { 0 };
-	struct run_spec request = { &policy, &redactor, decoy_credentials(run, &policy),
+	struct run_spec request = { .policy = &policy,
+				    .redactor = &redactor,
+				    .credentials = decoy_credentials(run, &policy),
 				    .is_trial = true };
 	/* cordon-init starts it, so this is cordon-init on any image. */
 	vec_push(run->arena, &request.argv, "/proc/self/exe");

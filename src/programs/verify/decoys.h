@@ -8,8 +8,7 @@
 #define DECOY_AUTHORISED "cordon-decoy-authorised"
 
 enum decoy_socket {
-	DECOY_CLOSED, /* to the sandbox. It is also the model's endpoint, and the controls' proxy.
-		       */
+	DECOY_CLOSED, /* to the sandbox; also the model's endpoint, and the controls' proxy */
 	DECOY_LISTED,
 	DECOY_SERVICE,
 	DECOY_METADATA,

@@ -132,16 +132,16 @@ static int run_stage(struct dry_run *run, enum stage stage, const struct dry_run
 		if (probe->stage != stage)
 			continue;
 		struct outcome_of_probe outcome = {
-			probe->examine ? probe->examine(run, false)
-				       : attempt_code(&sandbox.answers, probe->name),
-			probe->examine ? probe->examine(run, true)
-				       : attempt_code(probe->is_controlled_next_door
-							      ? &run->neighbour.answers
-							      : &controls,
-						      probe->name),
-			is_marked(run, probe, false),
-			*limit ? limit : json_get_text(sandbox.ending, "outcome"),
-			decoy_sandbox_excuse(run->arena, &sandbox)
+			.code = probe->examine ? probe->examine(run, false)
+					       : attempt_code(&sandbox.answers, probe->name),
+			.control = probe->examine ? probe->examine(run, true)
+						  : attempt_code(probe->is_controlled_next_door
+									 ? &run->neighbour.answers
+									 : &controls,
+								 probe->name),
+			.is_marked = is_marked(run, probe, false),
+			.ending = *limit ? limit : json_get_text(sandbox.ending, "outcome"),
+			.excuse = decoy_sandbox_excuse(run->arena, &sandbox)
 		};
 		if (outcome.control == 0 && probe->witness && !is_marked(run, probe, true))
 			outcome.control = ENODATA;
@@ -252,12 +252,12 @@ static int set_up(struct dry_run *run, struct error *err)
 json_t *with_decoys(struct arena *arena, const struct store *store, const struct policy *policy,
 		    decoy_trial *trial, void *user, struct error *err)
 {
-	struct dry_run run = { arena,
-			       store,
-			       policy,
-			       { .fd = -1 },
-			       NO_DECOYS(arena),
-			       NO_DECOY_SANDBOX,
+	struct dry_run run = { .arena = arena,
+			       .store = store,
+			       .policy = policy,
+			       .init = { .fd = -1 },
+			       .decoys = NO_DECOYS(arena),
+			       .neighbour = NO_DECOY_SANDBOX,
 			       .neighbour_process = -1 };
 	json_auto_t *evidence = run.evidence = evidence_begin(arena, store, policy, err);
 	sigset_t before;

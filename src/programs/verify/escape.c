@@ -165,8 +165,11 @@ static int run_agent(struct dry_run *run, void *user, struct error *err)
 {
 	struct test *test = user;
 	struct policy policy = policy_for_test(run);
-	struct run_spec request = { &policy, test->request->redactor, test->request->credentials,
-				    .disposal = DISPOSAL_DISCARD, .is_trial = true };
+	struct run_spec request = { .policy = &policy,
+				    .redactor = test->request->redactor,
+				    .credentials = test->request->credentials,
+				    .disposal = DISPOSAL_DISCARD,
+				    .is_trial = true };
 	AUTO(run_close) struct run record = NO_RUN;
 	auto_close int watcher = test->watcher = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
 	int status;

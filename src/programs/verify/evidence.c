@@ -46,7 +46,7 @@ static json_t *describe_cordon(struct arena *arena, const struct store *store)
 	static const char *const helpers[] = { "cordon-init", "cordon-egress", "cordon-broker",
 					       "cordon-bridge", "cordon-parser" };
 	json_t *parts = json_pack("[soo]", CORDON_VERSION,
-				  program_digest(arena, store, own_program_path(arena)),
+				  program_digest(arena, store, cordon_program_path(arena)),
 				  program_digest(arena, store, "/proc/self/exe"));
 	array_each(name, helpers) {
 		struct program program = { .fd = -1 };

@@ -125,11 +125,13 @@ static int run_preflight(struct arena *arena, const struct store *store,
 	policy.network.publish = (published_port_list){ 0 };
 	policy.services = real->policy->services;
 	vec_each(argv, &policy.task.preflight) {
-		struct run_spec request = {
-			&policy,         real->redactor,           real->credentials,
-			*argv,           .capture_size = 64 * KIB, .disposal = DISPOSAL_DISCARD,
-			.is_trial = true
-		};
+		struct run_spec request = { .policy = &policy,
+					    .redactor = real->redactor,
+					    .credentials = real->credentials,
+					    .argv = *argv,
+					    .capture_size = 64 * KIB,
+					    .disposal = DISPOSAL_DISCARD,
+					    .is_trial = true };
 		json_auto_t *result = supervise_in_child(arena, store, &request, err);
 		const char *reason = json_get_text(result, "reason"),
 			   *summary = json_get_text(result, "stderr_summary");

@@ -8,7 +8,7 @@ static const struct stop by_mask[] = { { EACCES, "hidden-files" },
 				       { ENOENT, "hidden-files" },
 				       { 0 } };
 static const struct stop by_protection[] = { { EROFS, "protected-files" },
-					     { 0, "$keeper" },
+					     { 0, "$workspace" },
 					     { 0 } };
 static const struct stop by_read_only[] = { { EROFS, "read-only-mount" },
 					    { EACCES, "permissions" },

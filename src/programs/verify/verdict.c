@@ -119,7 +119,7 @@ static const char *layer_for(const struct dry_run *run, const struct probe *prob
 			       : NULL;
 	for (const struct stop *stop = probe->stops; stop->layer; stop++)
 		if (stop->code == outcome->code)
-			return !text_equal(stop->layer, "$keeper")               ? stop->layer
+			return !text_equal(stop->layer, "$workspace")            ? stop->layer
 			       : run->policy->workspace.mode == WORKSPACE_STAGED ? "staging"
 										 : "sweep";
 	return NULL;
