@@ -49,18 +49,18 @@ class Builder:
 
 
 @pytest.fixture
-def builder(op):
+def image_builder(op):
     return Builder(op)
 
 
-def test_setup_is_root_over_a_writable_copy(builder):
-    op = builder.op
+def test_setup_is_root_over_a_writable_copy(image_builder):
+    op = image_builder.op
     op.write("source.txt", "source\n", 0o600)
     steps = [
         "id -u; stat -c %u:%a /owned /owned/tool; mkdir /opt; cp source.txt /opt; rm /etc/marker",
         "touch /opt/own; chown 40000:50 /opt/own; chmod 2755 /opt/own; touch ~/cache /tmp/scratch",
     ]
-    done = builder.build(steps, "--label", "built", "--set", "workspace.at=/work/project")
+    done = image_builder.build(steps, "--label", "built", "--set", "workspace.at=/work/project")
     digest = done.stdout.strip()
     assert "0\n777:700\n777:4755\n" in done.stderr
     events = op.events()
@@ -68,7 +68,10 @@ def test_setup_is_root_over_a_writable_copy(builder):
     assert (events[-1]["event"], events[-1]["digest"]) == ("image.build", digest)
     op.cordon("logs", "last", "--verify")
 
-    members, before = builder.members(digest), {info.name for info, _ in builder.layer()}
+    members, before = (
+        image_builder.members(digest),
+        {info.name for info, _ in image_builder.layer()},
+    )
     assert set(members) - before == {"etc", "opt", "opt/own", "opt/source.txt"}
     assert before - set(members) == {"etc/marker"} and members["etc/resolv.conf"].issym()
     own = members["opt/own"]
@@ -78,84 +81,84 @@ def test_setup_is_root_over_a_writable_copy(builder):
     op.cordon("image", "verify")
 
 
-def test_setup_cannot_write_or_read_more_on_the_host(builder):
-    op = builder.op
+def test_setup_cannot_write_or_read_more_on_the_host(image_builder):
+    op = image_builder.op
     op.write(".env", "made-up-secret")
     data = op.folder(op.top / "data")
     script = f"""touch new {data}/new || true; cat .env > /copy; cat /proc/1/environ || true
         busybox mount -t tmpfs none /etc || true; busybox grep CapPrm /proc/self/status"""
-    done = builder.build([script], "--mount", f"{data}:rw")
+    done = image_builder.build([script], "--mount", f"{data}:rw")
     assert done.stderr.count("Read-only file system") == 2 and not list(data.iterdir())
     assert done.stderr.lower().count("permission denied") == 2
     assert "CapPrm:\t00000000000000fb" in done.stderr
-    assert builder.members(done.stdout.strip())["copy"].size == 0
+    assert image_builder.members(done.stdout.strip())["copy"].size == 0
     assert op.events()[0]["protections"]["uid"] != 0
 
 
-def test_setup_needs_no_credential_and_gets_none(builder):
-    op, secret = builder.op, "made-up-6b1f0c92"
+def test_setup_needs_no_credential_and_gets_none(image_builder):
+    op, secret = image_builder.op, "made-up-6b1f0c92"
     service = {"url": "https://a.example/app", "secret": {"from_env": "A"}, "preset": "git"}
     flags = ["--set", "model.provider=vertex", "--set", f"services={json.dumps({'a': service})}"]
     script = "test ! -e /etc/cordon/ca.pem; ! env | grep -e placeholder -e VERTEX"
-    builder.build([script], *flags)
+    image_builder.build([script], *flags)
     # It cannot be used without a region, and is a secret all the same.
     key = {"type": "service_account", "client_email": "a@a.example", "private_key": secret}
     env = {"GOOGLE_APPLICATION_CREDENTIALS": op.write("settings.json", json.dumps(key))}
-    assert secret not in builder.build(["cat settings.json || :"], *flags, env=env).stderr
-    done = builder.build(["true"], *flags, "--env", "A", env={"A": secret}, status=125)
+    assert secret not in image_builder.build(["cat settings.json || :"], *flags, env=env).stderr
+    done = image_builder.build(["true"], *flags, "--env", "A", env={"A": secret}, status=125)
     assert "would take its secret inside" in done.stderr
 
 
-def test_only_setup_allow_applies_and_only_there(builder, serve):
-    op, (mirror, other) = builder.op, (serve(web([])), serve(web([])))
+def test_only_setup_allow_applies_and_only_there(image_builder, serve):
+    op, (mirror, other) = image_builder.op, (serve(web([])), serve(web([])))
     grants = [f"--set=setup.allow=[127.0.0.1:{mirror.port}]"]
     grants += [f"--set=network.allow=[127.0.0.1:{other.port}]"]
     script = f"wget -qO- http://127.0.0.1:{mirror.port}/ || echo no; "
     script += f"wget -qO- http://127.0.0.1:{other.port}/ || echo no"
-    digest = builder.build([script], *grants).stdout.strip()
+    digest = image_builder.build([script], *grants).stdout.strip()
     assert (mirror.clients, other.clients) == (1, 0)
     op.sh(script, "--image", digest, *grants)
     assert (mirror.clients, other.clients) == (1, 1)
 
 
-def test_each_step_asks_unless_yes(builder):
-    op = builder.op
+def test_each_step_asks_unless_yes(image_builder):
+    op = image_builder.op
     lenient = "commands={default: allow, rules: [{argv: [sh], decision: allow}]}"
-    process = builder.begin(["touch /one", "touch /two"], "--set", lenient)
+    process = image_builder.begin(["touch /one", "touch /two"], "--set", lenient)
     for script, answer in ("touch /one", "approve"), ("touch /two", "deny"):
         (question,) = op.approvals()
         assert question["argv"][-1] == script
         op.cordon(answer, question["id"])
     assert process.communicate(timeout=60)[0] == b"" and process.returncode == 126
     assert len(op.events(event="exec.start")) == 1
-    builder.assert_nothing_made()
+    image_builder.assert_nothing_made()
 
 
-def test_a_failed_step_makes_no_image(builder):
-    message = builder.failure(["exit 3", "echo second-$((1+1))"], status=3)
+def test_a_failed_step_makes_no_image(image_builder):
+    message = image_builder.failure(["exit 3", "echo second-$((1+1))"], status=3)
     assert "step 1 failed" in message and "second-2" not in message
-    result = builder.op.stored_result()
+    result = image_builder.op.stored_result()
     assert (result["outcome"], result["exit_code"]) == ("failed", 3)
-    builder.op.cordon("logs", "last", "--verify")
+    image_builder.op.cordon("logs", "last", "--verify")
 
 
-def test_stop_says_when_no_image_was_made(builder):
-    process = builder.begin([], "--interactive", "--yes", "--env", "API_TOKEN=made-up-token")
-    box = Sandbox(builder.op, process.stdout.readline().decode().strip())
+def test_stop_says_when_no_image_was_made(image_builder):
+    process = image_builder.begin([], "--interactive", "--yes", "--env", "API_TOKEN=made-up-token")
+    box = Sandbox(image_builder.op, process.stdout.readline().decode().strip())
     box.sh("echo $API_TOKEN > /kept")
-    assert "/kept" in builder.op.cordon("stop", box.id, status=125).stderr
+    assert "/kept" in image_builder.op.cordon("stop", box.id, status=125).stderr
 
 
 @pytest.mark.parametrize(
     "script", ["echo $API_TOKEN > /etc/conf", "echo made-up-password > /etc/conf"]
 )
-def test_no_secret_ends_up_in_an_image(builder, script):
+def test_no_secret_ends_up_in_an_image(image_builder, script):
     flags = ["--env", "API_TOKEN", "--env", "INDEX=https://me:made-up-password@index.example"]
     env = {"API_TOKEN": "made-up-token-value"}
-    message = builder.failure([script], *flags, env=env)
+    message = image_builder.failure([script], *flags, env=env)
     assert "/etc/conf" in message and "made-up" not in message.splitlines()[-1]
-    digest = builder.build([script, "rm /etc/conf"], *flags, env=env).stdout.strip()
-    for path in stored_folder(builder.op, digest).rglob("*"):
+    digest = image_builder.build([script, "rm /etc/conf"], *flags, env=env).stdout.strip()
+    for path in stored_folder(image_builder.op, digest).rglob("*"):
         assert path.is_symlink() or path.is_dir() or b"made-up" not in path.read_bytes()
 
 
@@ -189,30 +192,30 @@ def test_a_path_to_a_secret_is_no_secret(user):
 
 
 @pytest.mark.parametrize("rest", ["sleep 30", "true"])
-def test_growth_is_held_to_the_disk_limit(builder, rest):
+def test_growth_is_held_to_the_disk_limit(image_builder, rest):
     script = f"head -c 30000000 /dev/zero > /owned/big; {rest}"
-    assert "limits.disk" in builder.failure([script], "--set", "limits.disk=8M", status=124)
+    assert "limits.disk" in image_builder.failure([script], "--set", "limits.disk=8M", status=124)
 
 
-def test_holes_count_towards_the_disk_limit(builder):
-    assert "limits.disk" in builder.failure(
+def test_holes_count_towards_the_disk_limit(image_builder):
+    assert "limits.disk" in image_builder.failure(
         ["busybox truncate -s 100M /f"], "--set", "limits.disk=8M", status=124
     )
 
 
-def test_a_mount_point_that_is_a_link_is_refused(builder):
-    assert "is a link" in builder.failure(["true"], "--set", "workspace.at=/bin/sh/below")
+def test_a_mount_point_that_is_a_link_is_refused(image_builder):
+    assert "is a link" in image_builder.failure(["true"], "--set", "workspace.at=/bin/sh/below")
 
 
-def test_an_agent_does_the_setup_while_a_person_approves(builder):
-    op = builder.op
-    process = builder.begin([], "--interactive")
+def test_an_agent_does_the_setup_while_a_person_approves(image_builder):
+    op = image_builder.op
+    process = image_builder.begin([], "--interactive")
     box = Sandbox(op, process.stdout.readline().decode().strip())
     request = box.begin("touch", "/by-the-agent")
     op.cordon("approve", op.approvals()[0]["id"])
     assert request.wait(60) == 0
     digest = box.stop().stdout
-    assert "by-the-agent" in builder.members(digest.strip())
+    assert "by-the-agent" in image_builder.members(digest.strip())
     assert process.communicate(timeout=60)[0].decode() == digest
 
 
@@ -232,29 +235,29 @@ def test_a_copy_into_setup_asks_too(user, source):
 
 
 def test_a_stop_that_cuts_a_step_short_makes_no_image(user):
-    builder = Builder(user)
-    process = builder.begin([], "--interactive", "--yes")
+    image_builder = Builder(user)
+    process = image_builder.begin([], "--interactive", "--yes")
     box = Sandbox(user, process.stdout.readline().decode().strip())
     request = box.begin("sh", "-c", "touch /half; echo begun; sleep 60; touch /whole")
     assert request.stdout.readline() == b"begun\n"
-    builder.op.cordon("stop", box.id, status=125)
+    image_builder.op.cordon("stop", box.id, status=125)
     output, message = process.communicate(timeout=60)
     assert output == b"" and b"cut a step short" in message
-    builder.assert_nothing_made()
+    image_builder.assert_nothing_made()
 
 
 @pytest.mark.parametrize("victim", ["build", "supervisor"])
-def test_an_interrupted_setup_makes_no_image(builder, victim):
-    process = builder.begin(["touch /owned/more"], "--interactive", "--yes")
-    box = Sandbox(builder.op, process.stdout.readline().decode().strip())
+def test_an_interrupted_setup_makes_no_image(image_builder, victim):
+    process = image_builder.begin(["touch /owned/more"], "--interactive", "--yes")
+    box = Sandbox(image_builder.op, process.stdout.readline().decode().strip())
     if victim == "build":
         process.kill()
     else:
         os.kill(box.supervisor(), signal.SIGINT)
     assert process.communicate(timeout=60)[0] == b""
     wait_for(lambda: box.events("run.end"), "the end")
-    builder.op.cordon("gc")
-    builder.assert_nothing_made()
+    image_builder.op.cordon("gc")
+    image_builder.assert_nothing_made()
 
 
 def test_without_subordinate_ids_a_user_is_refused(user):
@@ -264,9 +267,9 @@ def test_without_subordinate_ids_a_user_is_refused(user):
     assert "usermod --add-subuids" in user.cordon("image", "build", *flags, status=125).stderr
 
 
-def test_moving_the_workspace_aside_uncovers_no_later_secret(builder):
-    op = builder.op
-    build = builder.begin([], "--interactive", "--yes", "--set", "workspace.at=/work/project")
+def test_moving_the_workspace_aside_uncovers_no_later_secret(image_builder):
+    op = image_builder.op
+    build = image_builder.begin([], "--interactive", "--yes", "--set", "workspace.at=/work/project")
     box = Sandbox(op, build.stdout.readline().decode().strip())
     op.sandboxes.append(box)
     box.sh("busybox mv /work /moved; mkdir -p /work/project; touch /work/project/.env")
