@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "confine/cgroup.h"
-#include "wire/parser.h"
 
 enum {
 	SCOPE_TIMEOUT_MS = 3000,
@@ -89,10 +88,27 @@ static void disable_controllers(struct arena *arena, const char *folder, int own
 			     controller_changes(arena, folder, '-'));
 }
 
+/* Helpers such as cordon-broker may have started already, and go wherever this process goes. */
 static bool is_alone_in(struct arena *arena, const char *folder)
 {
-	return text_equal(cgroup_read(arena, folder, "cgroup.procs"),
-			  arena_printf(arena, "%d\n", getpid()));
+	char *rest = arena_strdup(arena, cgroup_read(arena, folder, "cgroup.procs"));
+	bool is_in = false;
+	for (pid_t pid; (pid = (pid_t)strtol(rest, &rest, 10)) > 0;) {
+		is_in |= pid == getpid();
+		if (pid != getpid() &&
+		    waitid(P_PID, (id_t)pid, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) < 0)
+			return false;
+	}
+	return is_in && !rest[strspn(rest, "\n")];
+}
+
+static int move_all(struct arena *arena, const char *from, const char *to)
+{
+	char *rest = arena_strdup(arena, cgroup_read(arena, from, "cgroup.procs"));
+	for (const char *pid; (pid = strsep(&rest, "\n")) && *pid;)
+		if (cgroup_write(to, "cgroup.procs", pid) < 0 && errno != ESRCH)
+			return -1;
+	return 0;
 }
 
 /* A version 2 cgroup can limit its children only while it has no process of its own. */
@@ -112,7 +128,7 @@ static bool delegate_from(struct arena *arena, const char *folder, const char *r
 	if (mkdir(leaf, 0755) < 0)
 		return false;
 	cgroups->leaf = leaf;
-	if (cgroup_write(leaf, "cgroup.procs", "0") == 0 &&
+	if (move_all(arena, folder, leaf) == 0 &&
 	    cgroup_write(folder, "cgroup.subtree_control", enable) == 0)
 		return true;
 	cgroups_leave(cgroups);
@@ -262,8 +278,6 @@ void cgroups_locate(struct arena *arena, const char *run_id, const struct limits
 	const char *mounts = cgroup_read(arena, "/proc/self", "mountinfo");
 	const char *unified = NULL, *enabled = NULL;
 	*cgroups = (struct cgroups){ .oom_event = -1 };
-	/* This process must be alone in its cgroup, both to delegate it and to remove its leaf. */
-	parser_stop_all();
 	for (int i = 0; i < CONTROLLER_COUNT; i++) {
 		const char *name = controller_names[i];
 		const char *parent = own_folder(arena, mounts, membership, name);
@@ -313,10 +327,9 @@ void cgroups_leave(struct cgroups *cgroups)
 	close_fd(&cgroups->oom_event);
 	if (!cgroups->leaf)
 		return;
-	parser_stop_all();
 	const char *vacated = path_parent(&arena, cgroups->leaf);
 	disable_controllers(&arena, vacated, 1);
-	cgroup_write(vacated, "cgroup.procs", "0");
+	move_all(&arena, cgroups->leaf, vacated);
 	rmdir(cgroups->leaf);
 	cgroups->leaf = NULL;
 }

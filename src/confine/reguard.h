@@ -17,7 +17,7 @@ struct reguard {
 
 struct reguard_order {
 	struct view wanted; /* the shares whose guards are to be in place, and files to rewrite */
-	/* Nothing runs inside, so the plan is sound, and the guards that it lacks are lifted. */
+	/* Nothing runs inside, so the plan is complete, and the guards that it lacks are lifted. */
 	bool is_idle;
 };
 

@@ -278,7 +278,10 @@ static int start_runtime(struct sandbox *sandbox, struct error *err)
 static int start_boundary(struct sandbox *sandbox, struct error *err)
 {
 	struct error unrecorded;
-	if (workspace_begin(&sandbox->workspace, err) == 0 && start_runtime(sandbox, err) == 0)
+	int status = workspace_begin(&sandbox->workspace, err);
+	/* Most runs have no further use for it. */
+	parser_stop_all();
+	if (status == 0 && start_runtime(sandbox, err) == 0)
 		return record_start(sandbox, true, err);
 	record_start(sandbox, false, &unrecorded);
 	return -1;
