@@ -139,7 +139,6 @@ bridge_sources = files('programs/bridge/copy.c', 'programs/bridge/main.c',
 parsers = static_library('parsers', files(
   'programs/parser/answer.c',
   'programs/parser/events.c',
-  'programs/parser/git_config.c',
   'programs/parser/git_index.c',
   'programs/parser/shell.c',
   'programs/parser/shell_word.c',

@@ -16,16 +16,11 @@ struct parser {
 
 static struct arena lasting;
 static struct program program = { .fd = -1 };
-static struct parser for_operator, for_sandbox, for_events;
+static struct parser for_sandbox, for_events;
 
-/*
- * The operator's git settings may hold tokens, so no process that reads hostile text sees them.
- * Events are read in the background, and must not hold up other questions.
- */
+/* Events are read in the background, and must not hold up other questions. */
 static struct parser *parser_for(enum parser_frame type)
 {
-	if (type == PARSE_OPERATOR_CONFIG)
-		return &for_operator;
 	return type == PARSE_EVENTS ? &for_events : &for_sandbox;
 }
 
@@ -44,7 +39,6 @@ static void parser_stop(struct parser *parser)
 
 void parser_stop_all(void)
 {
-	parser_stop(&for_operator);
 	parser_stop(&for_sandbox);
 	parser_stop(&for_events);
 }
@@ -78,12 +72,6 @@ static int parser_start(struct parser *parser, struct error *err)
 	}
 	parser->pid = pid;
 	return 0;
-}
-
-/* If this fails, parser_send tries again and says why. */
-void parser_prepare(enum parser_frame type)
-{
-	parser_start(parser_for(type), &(struct error){ 0 });
 }
 
 int parser_send(enum parser_frame type, struct slice question, struct error *err)

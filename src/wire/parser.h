@@ -10,10 +10,9 @@
 
 /* Each payload is described where its answer is read. */
 enum parser_frame {
-	PARSE_SHELL = 1,       /* rules/shell.c */
-	PARSE_GIT_CONFIG,      /* workspace/git/config.c */
-	PARSE_OPERATOR_CONFIG, /* the same, for the operator's own files */
-	PARSE_GIT_INDEX,       /* workspace/git/index.c */
+	PARSE_SHELL = 1,  /* rules/shell.c */
+	PARSE_GIT_CONFIG, /* workspace/git/config.c */
+	PARSE_GIT_INDEX,  /* workspace/git/index.c */
 	PARSE_INDEX_DIGEST,
 	PARSE_EVENTS,  /* agent/events.c */
 	PARSER_FAILED, /* in place of an answer: why it cannot confine itself */
@@ -33,8 +32,6 @@ static inline size_t parser_answer_limit(size_t question_len)
 
 /* Holds on to the program, so that an upgrade does not change it under a running sandbox. */
 int parser_open(struct error *err);
-/* Lets the parser for that type start while the caller does other work. */
-void parser_prepare(enum parser_frame type);
 /* Starts a parser if none runs, and waits. After a failure the next question gets a new one. */
 int parser_ask(struct arena *arena, enum parser_frame type, struct slice question,
 	       struct slice *answer, struct error *err);

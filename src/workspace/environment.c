@@ -53,7 +53,7 @@ static int read_git_settings(struct arena *arena, const struct plan *plan, git_s
 	vec_each(setting, &image)
 		if (git_setting_is_filter(setting))
 			vec_push(arena, settings, *setting);
-	return git_config_read_operator(arena, NULL, settings, err);
+	return git_config_read_operator(arena, settings, err);
 }
 
 static void add_git_lines(struct arena *arena, const char *path, struct buf *lines)

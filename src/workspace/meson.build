@@ -9,6 +9,7 @@ workspace_sources = files(
   'apply/settle.c',
   'environment.c',
   'git/config.c',
+  'git/config_syntax.c',
   'git/filters.c',
   'git/index.c',
   'git/tracked.c',

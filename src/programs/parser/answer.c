@@ -1,4 +1,5 @@
 #include "programs/parser/parser.h"
+#include "workspace/git/config.h"
 
 bool answer_question(enum parser_frame type, struct slice question, struct buf *out)
 {
@@ -7,8 +8,8 @@ bool answer_question(enum parser_frame type, struct slice question, struct buf *
 	case PARSE_SHELL:
 		return answer_shell(&arena, question, out);
 	case PARSE_GIT_CONFIG:
-	case PARSE_OPERATOR_CONFIG:
-		return answer_git_config(&arena, question, out);
+		git_config_split(&arena, question, out);
+		return true;
 	case PARSE_GIT_INDEX:
 		return answer_git_index(&arena, question, out);
 	case PARSE_INDEX_DIGEST:

@@ -7,6 +7,5 @@ bool answer_question(enum parser_frame type, struct slice question, struct buf *
 
 bool answer_shell(struct arena *arena, struct slice question, struct buf *out);
 bool answer_events(struct slice question, struct buf *out);
-bool answer_git_config(struct arena *arena, struct slice question, struct buf *out);
 bool answer_git_index(struct arena *arena, struct slice question, struct buf *out);
 bool answer_index_digest(struct arena *arena, struct slice question, struct buf *out);

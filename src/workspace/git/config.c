@@ -16,27 +16,21 @@ static bool take_name(struct slice *in, const char **name)
 	return slice_take_string(in, name) && !(*name)[strspn(*name, LOWER_CASE DIGITS "-")];
 }
 
-/*
- * The question is a file's text. The answer says whether it was read whole, and then has the
- * settings: section, name, value, whether there is a subsection, and if so that.
- */
-static int ask(struct arena *arena, enum parser_frame type, struct slice text,
-	       git_settings *settings, struct error *err)
+/* The settings point into what git_config_split gave. */
+static int take_settings(struct arena *arena, struct slice in, size_t most, git_settings *settings,
+			 struct error *err)
 {
-	struct slice in;
 	bool is_whole, has_subsection;
-	if (parser_ask(arena, type, text, &in, err) < 0)
-		return -1;
 	if (!slice_take_bool(&in, &is_whole))
-		return parser_reject(type, err);
+		return parser_reject(PARSE_GIT_CONFIG, err);
 	for (size_t count = 0; in.len; count++) {
 		struct git_setting setting = { 0 };
 		const char *section, *name;
-		if (count == text.len || !take_name(&in, &section) || !take_name(&in, &name) ||
+		if (count == most || !take_name(&in, &section) || !take_name(&in, &name) ||
 		    !slice_take_string(&in, &setting.value) ||
 		    !slice_take_bool(&in, &has_subsection) ||
 		    (has_subsection && !slice_take_string(&in, &setting.subsection)))
-			return parser_reject(type, err);
+			return parser_reject(PARSE_GIT_CONFIG, err);
 		setting.key =
 			arena_printf(arena, "%s.%s%s", section, has_subsection ? "*." : "", name);
 		vec_push(arena, settings, setting);
@@ -47,7 +41,10 @@ static int ask(struct arena *arena, enum parser_frame type, struct slice text,
 int git_config_parse(struct arena *arena, struct slice text, git_settings *settings,
 		     struct error *err)
 {
-	return ask(arena, PARSE_GIT_CONFIG, text, settings, err);
+	struct slice answer;
+	return parser_ask(arena, PARSE_GIT_CONFIG, text, &answer, err) < 0
+		       ? -1
+		       : take_settings(arena, answer, text.len, settings, err);
 }
 
 /* git has no way to escape or break a section's or a setting's name, so a search cannot miss it. */
@@ -59,28 +56,28 @@ static bool may_mention(const char *text, const char *const *names)
 	return !names || strcasestr(text, "include");
 }
 
-static int read_as(struct arena *arena, enum parser_frame type, int dir, const char *path,
-		   const char *const *names, git_settings *settings, struct error *err)
+int git_config_read(struct arena *arena, int dir, const char *path, const char *const *names,
+		    git_settings *settings, struct error *err)
 {
 	auto_buf struct buf text = { 0 };
 	if (read_file(dir, path, MIB, &text) < 0)
 		return is_shortage(errno) ? fail_errno(err, "cannot read %s", path) : 0;
-	if (!text.len)
+	if (!text.len || !may_mention(text.data, names))
 		return 1;
-	if (!may_mention(text.data, names)) {
-		/* A launch goes on to read the operator's files in full. */
-		if (type == PARSE_OPERATOR_CONFIG)
-			parser_prepare(type);
-		return 1;
-	}
-	int status = ask(arena, type, slice_of(&text), settings, err);
+	int status = git_config_parse(arena, slice_of(&text), settings, err);
 	return status < 0 ? fail_within(err, "cannot read %s", path) : status;
 }
 
-int git_config_read(struct arena *arena, int dir, const char *path, const char *const *names,
-		    git_settings *settings, struct error *err)
+static int read_operators_file(struct arena *arena, const char *path, git_settings *settings,
+			       struct error *err)
 {
-	return read_as(arena, PARSE_GIT_CONFIG, dir, path, names, settings, err);
+	auto_buf struct buf text = { 0 }, split = { 0 };
+	if (read_file(AT_FDCWD, path, MIB, &text) < 0)
+		return is_shortage(errno) ? fail_errno(err, "cannot read %s", path) : 0;
+	git_config_split(arena, slice_of(&text), &split);
+	const char *lasting = arena_strndup(arena, split.data, split.len);
+	return take_settings(arena, (struct slice){ (const uint8_t *)lasting, split.len }, text.len,
+			     settings, err);
 }
 
 const char *git_config_get(const git_settings *settings, const char *key)
@@ -182,7 +179,6 @@ const char *git_config_path(struct arena *arena, const char *base, const char *v
 
 struct operator_reader {
 	struct arena *arena;
-	const char *const *names;
 	git_settings *settings;
 	int includes;
 };
@@ -193,8 +189,7 @@ static int read_with_includes(struct operator_reader *reader, const char *path, 
 {
 	struct arena *arena = reader->arena;
 	git_settings own = { 0 };
-	if (path &&
-	    read_as(arena, PARSE_OPERATOR_CONFIG, AT_FDCWD, path, reader->names, &own, err) < 0)
+	if (path && read_operators_file(arena, path, &own, err) < 0)
 		return -1;
 	vec_each(setting, &own) {
 		if (git_setting_is_include(setting)) {
@@ -213,8 +208,7 @@ static int read_with_includes(struct operator_reader *reader, const char *path, 
 	return 0;
 }
 
-int git_config_read_operator(struct arena *arena, const char *const *names, git_settings *settings,
-			     struct error *err)
+int git_config_read_operator(struct arena *arena, git_settings *settings, struct error *err)
 {
 	const char *home = path_from_env("HOME"), *xdg = path_from_env("XDG_CONFIG_HOME");
 	const char *stated = path_from_env("GIT_CONFIG_GLOBAL");
@@ -222,7 +216,7 @@ int git_config_read_operator(struct arena *arena, const char *const *names, git_
 	const char *paths[] = { "/etc/gitconfig", stated,
 				!stated && folder ? path_join(arena, folder, "git/config") : NULL,
 				!stated && home ? path_join(arena, home, ".gitconfig") : NULL };
-	struct operator_reader reader = { .arena = arena, .names = names, .settings = settings };
+	struct operator_reader reader = { .arena = arena, .settings = settings };
 	if (folder) {
 		vec_push(arena, settings,
 			 (struct git_setting){ "core.excludesfile",

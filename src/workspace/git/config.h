@@ -13,6 +13,13 @@ struct git_setting {
 typedef VEC(struct git_setting) git_settings;
 
 /*
+ * config_syntax.c. Appends whether the file was read whole, and then each setting: section, name,
+ * value, whether there is a subsection, and if so that. cordon-parser calls it for every file but
+ * the operator's own, which no sandbox has written, and for which a start would have to wait.
+ */
+void git_config_split(struct arena *arena, struct slice file, struct buf *out);
+
+/*
  * Returns 1, or 0 for anything that git might read in another way; what came before is still
  * appended. It is -1 only if cordon-parser fails.
  */
@@ -35,7 +42,6 @@ bool git_setting_is_filter(const struct git_setting *setting);
 /* A path as git reads it from a setting, made absolute but not cleaned. */
 const char *git_config_path(struct arena *arena, const char *base, const char *value);
 /* The operator's own settings, from the system's file and the home folder. */
-int git_config_read_operator(struct arena *arena, const char *const *names, git_settings *settings,
-			     struct error *err);
+int git_config_read_operator(struct arena *arena, git_settings *settings, struct error *err);
 /* The target of a .git file, as it is written there, or NULL. */
 const char *git_pointer_read(struct arena *arena, int dir, const char *path);

@@ -213,7 +213,7 @@ int plan_make(struct arena *arena, struct plan *plan, struct error *err)
 {
 	struct scan scan = { .arena = arena, .plan = plan, .survey.rules = &plan->sweep.rules };
 	/* This comes first, so that cordon-parser starts during the other steps. */
-	if (read_operator_programs(arena, &scan.operator_settings, err) < 0)
+	if (git_config_read_operator(arena, &scan.operator_settings, err) < 0)
 		return -1;
 	int status = check_roots(&scan, err) < 0 ? -1 : scan_roots(&scan, err);
 	survey_free(&scan.survey);

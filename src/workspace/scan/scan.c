@@ -19,12 +19,6 @@ static bool names_program(const struct git_setting *setting)
 	       (text_equal(setting->key, "core.fsmonitor") && strchr(setting->value, '/'));
 }
 
-int read_operator_programs(struct arena *arena, git_settings *settings, struct error *err)
-{
-	static const char *const names[] = { "hookspath", "fsmonitor", NULL };
-	return git_config_read_operator(arena, names, settings, err);
-}
-
 void scan_operator_settings(struct scan *scan)
 {
 	vec_each(setting, &scan->operator_settings) {

@@ -61,8 +61,6 @@ static inline bool is_staged(const struct scan *scan, const struct granted_root 
 	return root->is_workspace && scan->plan->policy->workspace.mode == WORKSPACE_STAGED;
 }
 
-/* The operator's git settings, or at least those that name a program. */
-int read_operator_programs(struct arena *arena, git_settings *settings, struct error *err);
 /* Protects what the operator's own git settings run. Call it before the walks. */
 void scan_operator_settings(struct scan *scan);
 int scan_root(struct scan *scan, const struct granted_root *root, const struct share *share,

@@ -12,9 +12,8 @@ from support.model_runs import credential, model_flags
 from support.scratch import copy_of
 from support.scripted_model import agent_policy
 
-SYSTEM_HAS_SETTINGS = os.path.exists("/etc/gitconfig") and os.path.getsize("/etc/gitconfig") > 0
 # The types of question, as in src/wire/parser.h.
-SHELL, GIT_CONFIG, OPERATOR_CONFIG, GIT_INDEX, INDEX_DIGEST, EVENTS = range(1, 7)
+SHELL, GIT_CONFIG, GIT_INDEX, INDEX_DIGEST, EVENTS = range(1, 6)
 # Each stands in for the program, whose channel is descriptor 3. A frame is four 32-bit words.
 FAULTS = {
     "ended without an answer": "exit 0",
@@ -32,12 +31,10 @@ def parsers(box):
 
 
 def start_shell_parser(box):
-    """Until the first line of shell, only the operator's git settings can need a parser."""
     box.exec("true")
-    before = parsers(box)
-    assert len(before) <= SYSTEM_HAS_SETTINGS
+    assert not parsers(box)
     box.sh("true")
-    [pid] = parsers(box) - before
+    [pid] = parsers(box)
     return pid
 
 
@@ -119,7 +116,6 @@ def failing_at(question):
     "change, flags, question, file",
     [
         ("git config core.hooksPath hooks", [], GIT_CONFIG, ".git/config"),
-        ("git config --global user.name A", [], OPERATOR_CONFIG, "gitconfig"),
         ("echo A=1 >.env", [], GIT_INDEX, ".git/index"),
         ("true", ["--set", "workspace.mode=staged"], INDEX_DIGEST, ".git/index"),
     ],

@@ -1,8 +1,9 @@
-/* git's configuration files. */
+/* The syntax of git's configuration files. */
 #include <ctype.h>
 
 #include "base/text.h"
-#include "programs/parser/parser.h"
+#include "wire/parser.h"
+#include "workspace/git/config.h"
 
 #define BLANKS " \t\r"
 
@@ -107,11 +108,10 @@ static bool add_settings(struct arena *arena, const char *at, size_t limit, stru
 	return true;
 }
 
-bool answer_git_config(struct arena *arena, struct slice question, struct buf *out)
+void git_config_split(struct arena *arena, struct slice file, struct buf *out)
 {
-	const char *text = arena_strndup(arena, (const char *)question.ptr, question.len);
+	const char *text = arena_strndup(arena, (const char *)file.ptr, file.len);
 	buf_add_byte(out, false);
-	bool is_whole = add_settings(arena, text, parser_answer_limit(question.len), out);
-	out->data[0] = (char)(is_whole && strlen(text) == question.len);
-	return true;
+	bool is_whole = add_settings(arena, text, parser_answer_limit(file.len), out);
+	out->data[0] = (char)(is_whole && strlen(text) == file.len);
 }
