@@ -6,7 +6,7 @@
 #include "stdio/observer.h"
 
 struct transcript_writer {
-	struct observer observer;          /* first, so that its callbacks find the scribe */
+	struct observer observer;          /* first, so that its callbacks find the writer */
 	const struct agent_client *client; /* NULL for any other program */
 	int file;
 	uint64_t written;

@@ -21,5 +21,5 @@ int program_take_over(char **argv, struct error *err);
 void programs_add_places(struct arena *arena, string_list *paths);
 int program_open(struct arena *arena, const char *name, struct program *program, struct error *err);
 
-/* The dynamic loader that a program names, or "" for a static one. NULL unless it is sound ELF. */
+/* The dynamic loader that a program names, or "" for a static one. NULL unless it is valid ELF. */
 const char *program_loader(struct arena *arena, int fd);

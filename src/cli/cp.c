@@ -144,7 +144,7 @@ static int hold_back_and_deliver(struct arena *arena, const struct run *run,
 				       : deliver(arrived, copy->target, err);
 }
 
-/* Some files are dangerous only together, so the copy is judged whole before any of it lands. */
+/* Some files are dangerous only together, so the copy is checked whole before any of it lands. */
 static int copy_out(const struct invocation *call, struct call *request, const struct run *run,
 		    struct order *order, const struct porter *porter, struct error *err)
 {

@@ -22,5 +22,5 @@ struct budget {
  */
 bool budget_reserve(struct budget *budget, uint64_t tokens);
 void budget_settle(struct budget *budget, uint64_t reserved, uint64_t spent);
-/* Ends the run once a budget is spent, and the client has had a moment to hear of it. */
+/* Ends the run once a budget is spent, and the client has had a moment to read the refusal. */
 void budget_tick(struct budget *budget, struct loop *loop);

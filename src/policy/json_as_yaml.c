@@ -61,10 +61,10 @@ static bool is_json(const char *text, size_t len)
 	json_get_alloc_funcs(&allocate, &release);
 	json_set_alloc_funcs(malloc, wipe_and_free);
 	json_t *value = json_loadb(text, len, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
-	bool is_sound = value != NULL;
+	bool is_valid = value != NULL;
 	json_decref(value);
 	json_set_alloc_funcs(allocate, release);
-	return is_sound;
+	return is_valid;
 }
 
 bool json_as_yaml(struct slice text, struct buf *out)
@@ -73,10 +73,10 @@ bool json_as_yaml(struct slice text, struct buf *out)
 	buf_add(&copy, text.ptr, text.len);
 	const char *at = buf_text(&copy), *end = at + copy.len;
 	at += text_starts(at, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
-	bool is_sound = is_json(at, (size_t)(end - at));
-	if (is_sound)
+	bool is_valid = is_json(at, (size_t)(end - at));
+	if (is_valid)
 		buf_reserve(out, 2 * text.len);
-	while (is_sound && at < end) {
+	while (is_valid && at < end) {
 		if (*at != '"') {
 			if (*at != ':')
 				buf_add_byte(out, *at == '\t' ? ' ' : *at);
@@ -89,5 +89,5 @@ bool json_as_yaml(struct slice text, struct buf *out)
 			buf_add_byte(out, ':');
 	}
 	explicit_bzero(copy.data, copy.len);
-	return is_sound;
+	return is_valid;
 }

@@ -101,7 +101,7 @@ static int user_tokens(struct search *search, struct credential *credential, con
 	search->replaced_file = path_real(search->arena, path);
 	credential->oauth.file = search->replaced_file;
 	credential->oauth.expires_at = expiry_in(stored);
-	if (refresh && is_sound_secret(refresh) && client) {
+	if (refresh && is_valid_secret(refresh) && client) {
 		vec_push(search->arena, &credential->secrets, refresh);
 		grant = json_pack("{ssssss}", "grant_type", "refresh_token", "refresh_token",
 				  refresh, "client_id", client);

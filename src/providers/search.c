@@ -75,7 +75,7 @@ const char *take_secret(struct search *search, struct credential *credential, co
 	text = arena_strndup(search->arena, text, len);
 	if (text_equal(text, PLACEHOLDER))
 		return fail_null(search, "%s holds cordon's own placeholder", origin);
-	if (!is_sound_secret(text))
+	if (!is_valid_secret(text))
 		return fail_null(
 			search,
 			"%s is malformed: a secret is one line of %d to %d printable ASCII "

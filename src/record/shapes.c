@@ -14,7 +14,7 @@ enum {
 	SHORTEST_KEY_LINE = 40,
 	LONGEST_KEY = 16384,
 	LONGEST_NAME = 64,
-	/* A value is judged by its start, so that no byte is read more often than this. */
+	/* A value is classified by its start, so that no byte is read more often than this. */
 	SAMPLE_LEN = 64
 };
 

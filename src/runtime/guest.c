@@ -57,7 +57,7 @@ int guest_sync_handle(struct arena *arena, struct sync *sync, const struct frame
 	struct message message;
 	if (!message_decode(frame->payload, &message) ||
 	    (frame->type == SYNC_DONE && !sync->unanswered))
-		return fail(err, "the mirror's answer is malformed");
+		return fail(err, "the file sync's answer is malformed");
 	if (frame->type == SYNC_FAULT)
 		return fail(err, "%s", message.text);
 	/* A change of state is no progress, or a guest could repeat it for ever. */
@@ -136,7 +136,7 @@ static int start_bridge(struct arena *arena, const struct launch *launch, struct
 		return -1;
 	auto_close int program = bridge.fd;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, requests) < 0)
-		return fail_errno(err, "cannot make the mirror's channel");
+		return fail_errno(err, "cannot make the file sync's channel");
 	auto_close int inner_end = requests[1];
 	boundary->sync = (struct sync){ { .fd = requests[0], .limit = FRAME_LIMIT_OUTWARD } };
 	boundary->is_bridged = boundary->needs_sync = true;

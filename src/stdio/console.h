@@ -1,4 +1,4 @@
-/* The operator's terminal. The workload never gets it, only a private one that mirrors it. */
+/* The operator's terminal. The workload never gets it, only a private one with the same modes. */
 #pragma once
 
 #include "wire/message.h"

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-bool is_sound_secret(const char *text)
+bool is_valid_secret(const char *text)
 {
 	for (const char *letter = text; *letter; letter++)
 		if (*letter < ' ' || *letter > '~')

@@ -47,7 +47,7 @@ enum broker_message {
 };
 
 /* Whether it can stand in a header. */
-bool is_sound_secret(const char *text);
+bool is_valid_secret(const char *text);
 /* Takes over both message and fd, which may be -1. */
 void broker_post(struct channel *channel, enum broker_message type, uint32_t stream,
 		 json_t *message, int fd);

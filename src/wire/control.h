@@ -33,7 +33,7 @@ enum control_message {
 	CONTROL_WAITING, /* an approval, in JSON; the stream is 1 if the request itself waits */
 	CONTROL_ANSWERED,
 	CONTROL_REPLY,      /* a part of the reply's JSON */
-	CONTROL_INPUT_READ, /* a note: how many bytes of the input were read inside */
+	CONTROL_INPUT_READ, /* a message: how many bytes of the input were read inside */
 	CONTROL_DONE,       /* the stream is the exit status */
 };
 

@@ -1,6 +1,6 @@
 /*
  * Between the supervisor and cordon-egress, which knows no policy: it asks about each connection,
- * and dials only what the answer names. Every payload is a note; its parts are listed here.
+ * and dials only what the answer names. Every payload is a message; its parts are listed here.
  */
 #pragma once
 
@@ -25,16 +25,16 @@ enum egress_message {
 	EGRESS_JOIN,       /* lifetime in ms; with two connections, the inside one first */
 	EGRESS_DENY,       /* the reason */
 	EGRESS_RESOLVE,
-	EGRESS_DIAL,  /* raw, delay in ms, lifetime in ms or 0, a serial if it stands; the addresses
-		       */
-	EGRESS_CHAIN, /* the same numbers; the host to ask the parent proxy for */
+	EGRESS_DIAL,   /* raw, delay in ms, lifetime in ms or 0, a lease's serial; the addresses
+			*/
+	EGRESS_CHAIN,  /* the same numbers; the host to ask the parent proxy for */
 	EGRESS_DIVERT, /* with a connection to cordon-broker, which stands for the origin */
 	EGRESS_FINISH, /* ms in which to deliver what the sandbox sent */
 
 	/* From cordon-egress. The stream numbers the connection. */
 	EGRESS_FAILED = 101, /* why it cannot start */
 	EGRESS_ASK,          /* port, enum via; host */
-	EGRESS_REPEATED,     /* the serial of the standing answer that a connection uses */
+	EGRESS_REPEATED,     /* the serial of the lease that a connection uses */
 	EGRESS_RESOLVED,     /* addresses with spaces between */
 	EGRESS_WRONG_NAME,   /* port, whether in TLS; the name that the client gave */
 	EGRESS_MALFORMED,    /* what was wrong */

@@ -1,4 +1,4 @@
-/* What the frames on the channel mean. All but the first are notes, whose parts are listed. */
+/* What the frames on the channel mean. All but the first are messages, whose parts are listed. */
 #pragma once
 
 #include <termios.h>
@@ -17,7 +17,7 @@ enum message_type {
 	MESSAGE_RESUME,
 	MESSAGE_LISTEN,     /* first and last port; the granted host that is to appear inside */
 	MESSAGE_ANSWER,     /* whether the name is granted */
-	MESSAGE_DIAL,       /* a port inside, for a visitor to a published one */
+	MESSAGE_DIAL,       /* a port inside, for a connection to a published one */
 	MESSAGE_INPUT_DONE, /* to a tunnel: no later command will share this one's stdin */
 
 	/* From cordon-init. */

@@ -1,7 +1,7 @@
 /*
  * A guest that shares no folder with the host works on copies. The sync fills them at the start,
  * and brings their changes back into the jail's view when the supervisor asks. So staging, the
- * judge and export see the same files on every tier.
+ * rules and export see the same files on every tier.
  *
  *   supervisor ── requests ──► cordon-bridge's child ── a stream of the tunnel ──► cordon-init
  */
@@ -22,7 +22,7 @@ enum sync_message {
 	SYNC_DATA,  /* an offset, and bytes of the last entry */
 	SYNC_WHOLE, /* that file is complete */
 
-	/* Notes on the way out. The first two begin with a set of enum guest_state. */
+	/* Messages on the way out. The first two begin with a set of enum guest_state. */
 	SYNC_DONE, /* after SYNC_SETUP: the Landlock version; describe_kernel's text */
 	SYNC_STATE,
 	SYNC_PROGRESS,

@@ -68,7 +68,7 @@ static int sweep_once(struct refresh *refresh, struct error *err)
 	struct workspace *workspace = refresh->workspace;
 	auto_arena struct arena arena = { 0 };
 	struct sweep_report report = { 0 };
-	/* A sweep uses up its watch: it closes the descriptors, and may add to the awaited paths.
+	/* A sweep uses up its plan: it closes the descriptors, and may add to the awaited paths.
 	 */
 	struct sweep_plan sweep_plan = workspace->plan.sweep;
 	memset(&sweep_plan.root_fds, 0, sizeof sweep_plan.root_fds);

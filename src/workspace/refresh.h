@@ -69,6 +69,7 @@ json_t *refresh_take_changes(struct refresh *refresh);
 bool is_refreshed(const struct workspace *workspace, const struct granted_root *root);
 /* Whether a guard hides the path below the share that is shown at this place. */
 bool is_hidden_in(const struct refresh *refresh, const char *at, const char *path);
-/* Scans the grants again, and guards what it finds. While idle, it also adopts the new watch. */
+/* Scans the grants again, and guards what it finds. While idle, it also adopts the new sweep plan.
+ */
 int renew_plan(struct refresh *refresh, bool is_idle, struct error *err);
 void later_plan_free(struct later_plan *later);

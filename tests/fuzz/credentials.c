@@ -44,7 +44,7 @@ static void check_files(struct arena *arena, struct slice input, const struct pr
 		 !strpbrk(source->target, " \r\n")));
 	require(source->host || credential.secrets.len);
 	vec_each(secret, &credential.secrets)
-		require(provider == &vertex_provider || is_sound_secret(*secret));
+		require(provider == &vertex_provider || is_valid_secret(*secret));
 	vec_each(line, &credential.more_headers)
 		require(!strpbrk(*line, "\r\n"));
 	vec_each(line, &credential.google.source_headers)

@@ -53,11 +53,11 @@ static void check_log(struct arena *arena, struct slice input)
 	struct audit_check before, after;
 	struct error err;
 	scratch_put(AUDIT_FILE, input);
-	bool is_sound = audit_verify(&run, NULL, &before, &err) == 0;
+	bool is_valid = audit_verify(&run, NULL, &before, &err) == 0;
 	require(audit_open(&audit, &run, &(struct redactor){ 0 }, &err) == 0);
 	require(audit_write(&audit, "a", json_object(), &err) == 0);
 	bool stays_sound = audit_verify(&run, audit.head, &after, &err) == 0;
-	if (is_sound)
+	if (is_valid)
 		require(stays_sound && after.wanted_line == before.lines + 1);
 	else if (input.ptr[input.len - 1] == '\n')
 		require(!stays_sound && after.lines == before.lines);

@@ -88,7 +88,7 @@ struct checker {
 	struct redactor host_secrets, credentials;
 	const char *first_workspace; /* that a task names */
 	bool uses_common_workspace;
-	struct buf sound_workspace; /* the last that was checked */
+	struct buf checked_workspace; /* the last that was checked */
 };
 
 static int check_unique(const struct checker *checker, const char *id, size_t line,
@@ -145,7 +145,7 @@ static int check_workspace(struct arena *arena, struct checker *checker,
 	const char *path = policy->workspace.path;
 	/* The common one is left to the gates, so that its fault is told once. */
 	checker->uses_common_workspace |= !task->workspace && !policy->workspace.is_ours;
-	if (!task->workspace || text_equal(path, buf_text(&checker->sound_workspace)))
+	if (!task->workspace || text_equal(path, buf_text(&checker->checked_workspace)))
 		return 0;
 	/* A task that has ended no longer needs its folder, and any other is refused in turn. */
 	if (checker->batch->is_resumed && access(path, F_OK) < 0)
@@ -157,8 +157,8 @@ static int check_workspace(struct arena *arena, struct checker *checker,
 		return -1;
 	if (!checker->first_workspace)
 		checker->first_workspace = arena_strdup(checker->batch->arena, path);
-	buf_truncate(&checker->sound_workspace, 0);
-	buf_add_text(&checker->sound_workspace, path);
+	buf_truncate(&checker->checked_workspace, 0);
+	buf_add_text(&checker->checked_workspace, path);
 	return 0;
 }
 
@@ -214,7 +214,7 @@ int tasks_validate(struct batch *batch, const char *file, struct policy *sample,
 		say("%s:%zu: %s", file, reader.line,
 		    redact_text(batch->arena, &batch->redactor, err->text));
 	}
-	buf_free(&checker.sound_workspace);
+	buf_free(&checker.checked_workspace);
 	if (found < 0)
 		return fail_within(err, "%s", file);
 	if (faults)

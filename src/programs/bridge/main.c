@@ -97,7 +97,7 @@ static int start_sync(struct error *err)
 	if (pid == 0) {
 		close(stream[0]);
 		close_range(CHANNEL_FD, SYNC_REQUESTS_FD - 1, 0);
-		/* The watch on limits.disk must see the file that is being written. */
+		/* The polling of limits.disk must see the file that is being written. */
 		prctl(PR_SET_DUMPABLE, 1);
 		(void)signal(SIGPIPE, SIG_IGN);
 		if (load_seccomp(&sync_filter, err) == 0)

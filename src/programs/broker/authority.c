@@ -30,7 +30,7 @@ static bool certify(struct holder *holder, const struct holder *issuer, const ch
 	X509V3_CTX context;
 	holder->key = must_have(EVP_EC_gen("P-256"));
 	X509V3_set_ctx(&context, issuer->certificate, made, NULL, NULL, 0);
-	bool is_sound = X509_set_version(made, X509_VERSION_3) &&
+	bool is_valid = X509_set_version(made, X509_VERSION_3) &&
 			ASN1_INTEGER_set_uint64(X509_get_serialNumber(made),
 						(uint64_t)randombytes_random() << 31 |
 							randombytes_random() | 1) &&
@@ -40,13 +40,13 @@ static bool certify(struct holder *holder, const struct holder *issuer, const ch
 						   (const uint8_t *)name, -1, -1, 0) &&
 			X509_set_issuer_name(made, X509_get_subject_name(issuer->certificate)) &&
 			X509_set_pubkey(made, holder->key);
-	for (; is_sound && *extensions; extensions += 2) {
+	for (; is_valid && *extensions; extensions += 2) {
 		X509_EXTENSION *extension =
 			X509V3_EXT_nconf(NULL, &context, extensions[0], extensions[1]);
-		is_sound = extension && X509_add_ext(made, extension, -1);
+		is_valid = extension && X509_add_ext(made, extension, -1);
 		X509_EXTENSION_free(extension);
 	}
-	return is_sound && X509_sign(made, issuer->key, EVP_sha256());
+	return is_valid && X509_sign(made, issuer->key, EVP_sha256());
 }
 
 /* A kind of name that a constraint does not mention is not bound by it. */
@@ -116,12 +116,12 @@ const char *authority_issue(struct arena *arena, struct error *err)
 	char *bytes = NULL;
 	if (!constraints)
 		return "";
-	bool is_sound = certify(&authority, &authority, "cordon CA for one run", extensions);
+	bool is_valid = certify(&authority, &authority, "cordon CA for one run", extensions);
 	for (size_t i = MODEL_ROUTE + 1; i < broker.route_count; i++)
-		is_sound = is_sound && (!broker.routes[i].server.is_tls ||
+		is_valid = is_valid && (!broker.routes[i].server.is_tls ||
 					equip(arena, &broker.routes[i], &authority));
 	BIO *pem = must_have(BIO_new(BIO_s_mem()));
-	long len = is_sound && PEM_write_bio_X509(pem, authority.certificate)
+	long len = is_valid && PEM_write_bio_X509(pem, authority.certificate)
 			   ? BIO_get_mem_data(pem, &bytes)
 			   : 0;
 	const char *text = len > 0 ? arena_strndup(arena, bytes, (size_t)len) : NULL;

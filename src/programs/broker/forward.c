@@ -46,7 +46,7 @@ static bool passes(const struct call *call, const char *name)
 		"private-token",
 		"x-auth-token",
 		"x-goog-api-key",
-		/* These could make it another request than the one that was judged. */
+		/* These could make it another request than the one that was evaluated. */
 		"x-http-method*",
 		"x-method-override",
 		"x-original-*",

@@ -104,7 +104,7 @@ static void on_impersonated(struct route *route, const json_t *answer, const cha
 static void on_exchanged(struct route *route, const json_t *answer, const char *error)
 {
 	const char *token = json_get_text(answer, "access_token");
-	if (error || !is_sound_secret(token) || !route->credential.google.impersonation.host) {
+	if (error || !is_valid_secret(token) || !route->credential.google.impersonation.host) {
 		on_token(route, answer, error);
 		return;
 	}
@@ -141,7 +141,7 @@ static void on_subject(struct route *route, const json_t *answer, const char *er
 	const char *field = route->credential.google.field,
 		   *text = json_get_text(answer, field ? field : "text");
 	const char *subject = arena_strndup(&arena, text, strcspn(text, "\r\n"));
-	if (error || !is_sound_secret(subject)) {
+	if (error || !is_valid_secret(subject)) {
 		on_token(route, NULL, error);
 		return;
 	}

@@ -9,7 +9,7 @@
 /* target.c */
 struct target_parts {
 	const char *path;    /* as it is sent */
-	const char *decoded; /* as it is judged. An encoded slash stays %2F. */
+	const char *decoded; /* as it is evaluated. An encoded slash stays %2F. */
 	const char *query;   /* NULL for none */
 };
 /* Refuses what two servers could read as different paths, but for %2F. */

@@ -87,7 +87,7 @@ static void take_token(struct route *route, const json_t *answer, const char *er
 	const char *token = json_get_text(answer, "access_token"),
 		   *refresh = json_get_text(answer, "refresh_token");
 	double life = json_number_value(json_object_get(answer, "expires_in"));
-	if (error || !is_sound_secret(token)) {
+	if (error || !is_valid_secret(token)) {
 		end_renewal(route, NULL,
 			    error ? error : "the answer holds no token that can be used");
 		return;
@@ -98,7 +98,7 @@ static void take_token(struct route *route, const json_t *answer, const char *er
 	secrets_learn(&broker.secrets, refresh);
 	json_int_t ends_at = route->token_ends_at / 1000;
 	json_auto_t *tokens = json_pack("{sssIss*ss}", "access_token", token, "expires_at", ends_at,
-					"refresh_token", is_sound_secret(refresh) ? refresh : NULL,
+					"refresh_token", is_valid_secret(refresh) ? refresh : NULL,
 					"issuer", issuer_of(&arena, route));
 	end_renewal(route,
 		    grant ? json_pack("{sssI}", "sealed", tokens_seal(&arena, grant, tokens),

@@ -128,7 +128,7 @@ static int on_end(void *argument)
 }
 
 /* Returns how many bytes at the start are UTF-8, and none of the two that only yajl calls space. */
-static size_t sound_length(struct slice text)
+static size_t valid_length(struct slice text)
 {
 	for (const char *space = "\v\f"; *space; space++) {
 		const uint8_t *found = memchr(text.ptr, *space, text.len);
@@ -215,7 +215,7 @@ static json_t *parse(struct slice text, bool is_strict, struct error *err)
 	auto_buf struct buf mended = { 0 };
 	json_t *open[DEEPEST];
 	text = text.len ? text : slice_of_text("");
-	size_t at = is_strict ? sound_length(text) : text.len;
+	size_t at = is_strict ? valid_length(text) : text.len;
 	mend_surrogates(text, &mended);
 	struct builder builder = { is_strict, mended.len > 0, .open = open };
 	if (at < text.len)

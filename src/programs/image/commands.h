@@ -25,7 +25,7 @@ void print_stored(const struct invocation *call, const struct draft *draft);
 int kernel_import(const struct invocation *call, const struct store *store, int source,
 		  struct error *err);
 void kernels_list(const struct invocation *call, const struct store *store);
-/* Whether it is sound, with the reason in *err if not. */
+/* Whether it is intact, with the reason in *err if not. */
 bool kernel_verify(struct arena *arena, const struct store *store, const char *digest,
 		   struct error *err);
 

@@ -10,7 +10,7 @@ static json_t *describe(struct arena *arena, const struct store *store, const ch
 	AUTO(image_close) struct image image = NO_IMAGE;
 	string_list indexes = { 0 }, signatures = { 0 };
 	struct error err;
-	bool is_sound = image_open(arena, store, digest, &image, &err) == 0;
+	bool is_valid = image_open(arena, store, digest, &image, &err) == 0;
 	json_t *entry = json_pack("{sss[]s[]}", "digest", digest, "indexes", "names"), *named;
 	json_auto_t *scan = json_read_file(image.dir, IMAGE_SCAN);
 	const char *name;
@@ -31,7 +31,7 @@ static json_t *describe(struct arena *arena, const struct store *store, const ch
 		 json_boolean(json_get_bool(json_object_get(image.about, "seal"), "immutable")));
 	json_put(entry, "signatures", json_integer((json_int_t)signatures.len));
 	json_put(entry, "scanned", json_text(scan ? json_get_text(scan, "scanned") : NULL));
-	json_put(entry, "problem", json_text(is_sound ? NULL : err.text));
+	json_put(entry, "problem", json_text(is_valid ? NULL : err.text));
 	return entry;
 }
 

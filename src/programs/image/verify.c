@@ -61,7 +61,7 @@ static int seal_again(struct image *image, struct error *err)
 		       : 0;
 }
 
-/* Returns whether the image is sound, with the reason in *err if not, or -1 if it cannot tell. */
+/* Returns whether the image is intact, with the reason in *err if not, or -1 if it cannot tell. */
 static int verify(struct arena *arena, const struct store *store, const char *digest,
 		  struct error *err)
 {
@@ -111,17 +111,17 @@ int image_verify(const struct invocation *call, const struct store *store, struc
 		if (!digest ||
 		    (!is_kernel && image_resolve(call->arena, store, digest, &stored, err) < 0))
 			return -1;
-		int is_sound = is_kernel ? kernel_verify(call->arena, store, digest, err)
+		int is_valid = is_kernel ? kernel_verify(call->arena, store, digest, err)
 					 : verify(call->arena, store, digest, err);
-		if (is_sound < 0)
+		if (is_valid < 0)
 			return fail_within(err, "cannot verify %s", digest);
-		status = is_sound ? status : EXIT_ANSWER_NO;
-		json_push(list, json_pack("{sssbsoss}", "digest", digest, "intact", is_sound,
-					  "problem", json_text(is_sound ? NULL : err->text), "kind",
+		status = is_valid ? status : EXIT_ANSWER_NO;
+		json_push(list, json_pack("{sssbsoss}", "digest", digest, "intact", is_valid,
+					  "problem", json_text(is_valid ? NULL : err->text), "kind",
 					  is_kernel ? "kernel" : "image"));
 		if (!call->values[OPTION_JSON])
-			print_line("%s %s%s", digest, is_sound ? "is intact" : "is damaged: ",
-				   is_sound ? "" : err->text);
+			print_line("%s %s%s", digest, is_valid ? "is intact" : "is damaged: ",
+				   is_valid ? "" : err->text);
 	}
 	if (call->values[OPTION_JSON])
 		json_print(list);

@@ -122,7 +122,7 @@ static int end_filling(struct error *err)
 	return 0;
 }
 
-/* A folder above a mount can be renamed, and the host would then judge by the wrong files. */
+/* A folder above a mount can be renamed, and the host would then decide by the wrong files. */
 static bool has_moved(const struct copy *copy)
 {
 	struct stat held, named;

@@ -216,13 +216,13 @@ static void add_denial(struct conversion *conversion, const char *key, const cha
 		json_t *workspace = section_of(conversion->policy, "workspace");
 		const char *pattern = arena_printf(arena, "/%s", below);
 		struct error ignored;
-		bool is_sound = pattern_check_spelling(arena, pattern, &ignored) == 0;
+		bool is_valid = pattern_check_spelling(arena, pattern, &ignored) == 0;
 		/* A name like [id] or a,b may be meant as it stands. */
-		bool is_name = is_sound ? exists && strpbrk(below, PATTERN_WILDCARDS)
+		bool is_name = is_valid ? exists && strpbrk(below, PATTERN_WILDCARDS)
 					: exists || !strpbrk(below, PATTERN_WILDCARDS "{");
 		if (is_name)
 			append(workspace, key, json_text(pattern_escape(arena, pattern)));
-		if (is_sound || !is_name)
+		if (is_valid || !is_name)
 			append(workspace, key, json_text(pattern));
 	}
 	if (starts_above)

@@ -200,10 +200,10 @@ json_t *evidence_read(struct arena *arena, const struct store *store, const char
 		      const char *name)
 {
 	json_auto_t *evidence = json_read_file(store->fd, path_join(arena, kind, name));
-	bool is_sound = json_get_int(evidence, "v") == EVIDENCE_VERSION &&
+	bool is_valid = json_get_int(evidence, "v") == EVIDENCE_VERSION &&
 			json_array_size(json_object_get(evidence, "probes")) &&
 			json_get_bool(evidence, "passed") == !evidence_faults(arena, evidence).len;
-	return is_sound ? json_incref(evidence) : NULL;
+	return is_valid ? json_incref(evidence) : NULL;
 }
 
 /* Of two that are equally near, one for the same file is the better guess, and then the newer. */

@@ -21,7 +21,7 @@ struct inquiry {
 	const struct stage *stage;
 	struct export_site to;
 	struct survey survey;
-	string_list awaited; /* on the host, as in the watch */
+	string_list awaited; /* on the host, as in the sweep plan */
 	int links_left;
 };
 
@@ -249,7 +249,7 @@ static const char *judge_path(struct inquiry *inquiry, int root, const char *pat
 	}
 }
 
-static const char *judge(struct inquiry *inquiry, const char *path)
+static const char *find_reason(struct inquiry *inquiry, const char *path)
 {
 	const struct stage *stage = inquiry->stage;
 	mode_t staged = entry_mode(stage->tree, path), present = entry_mode(inquiry->to.fd, path);
@@ -273,7 +273,7 @@ const char *why_held(const struct stage *stage, struct export_site to, const cha
 	struct inquiry inquiry = { .stage = stage, .to = to, .survey = { rules, rules->roots.at } };
 	vec_each(awaited, &stage->sweep_plan.awaited)
 		vec_push(&inquiry.arena, &inquiry.awaited, *awaited);
-	const char *why = judge(&inquiry, path);
+	const char *why = find_reason(&inquiry, path);
 	survey_free(&inquiry.survey);
 	arena_free(&inquiry.arena);
 	return why;

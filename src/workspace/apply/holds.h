@@ -1,6 +1,6 @@
 /*
  * Which staged changes an export holds back. Any of the others may or may not be exported with
- * one, so each is judged by the copy and the destination taken together.
+ * one, so each is decided by the copy and the destination taken together.
  */
 #pragma once
 

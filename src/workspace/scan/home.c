@@ -99,7 +99,7 @@ static void follow_each_in(struct scan *scan, const struct way *folder)
 	closedir(listing);
 }
 
-/* The name is judged first, so that a link to a disk that does not answer is left alone. */
+/* The name is checked first, so that a link to a disk that does not answer is left alone. */
 static void follow(struct scan *scan, const struct way *way)
 {
 	const struct path_rules bare = { .builtin = scan->plan->sweep.rules.builtin };

@@ -23,7 +23,7 @@ struct plan {
 	string_list variables;     /* the broker's, as NAME=VALUE */
 	known_files own_secrets;   /* what a running sandbox has written, and may go on reading */
 
-	share_list shares; /* one for each of watch.rules.roots, in that order */
+	share_list shares; /* one for each of sweep.rules.roots, in that order */
 	struct identity identity;
 	struct sweep_plan sweep;
 	string_list git_excludes;
@@ -39,7 +39,7 @@ struct plan {
 
 /* Checks the grants themselves, without walking them. */
 int plan_check(struct arena *arena, struct plan *plan, struct error *err);
-/* On success the watch holds descriptors, which the sweep or sweep_plan_close releases. */
+/* On success the sweep plan has descriptors, which the sweep or sweep_plan_close releases. */
 int plan_make(struct arena *arena, struct plan *plan, struct error *err);
 /* Makes the index_updates: in the staged copy, or with -1 those in the host's writable folders. */
 int plan_update_indexes(const struct plan *plan, int copy, struct error *err);

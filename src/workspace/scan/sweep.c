@@ -245,7 +245,7 @@ static void sweep_root(struct sweeper *sweeper, const struct known_file *known)
 			 arena_printf(sweeper->arena,
 				      "%s was moved to %s during the run, and was checked there",
 				      known->path, sweeper->place));
-	/* The rules and the watch know each file by the path that it had at the start. */
+	/* The rules and the sweep plan know each file by the path that it had at the start. */
 	const struct path_rules *rules = &sweeper->sweep_plan->rules;
 	struct granted_root root = { known->path, known->path, true,
 				     rules->roots.at[0].is_workspace &&

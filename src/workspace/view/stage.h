@@ -73,7 +73,7 @@ int stage_take(struct arena *arena, const struct run *run, int timeout_ms, struc
 void stage_unlock(const struct stage *stage);
 void stage_close(struct stage *stage);
 int stage_save_baseline(struct stage *stage, struct error *err);
-/* For a new stage, whose watch is given apart. */
+/* For a new stage, whose sweep plan is given separately. */
 int stage_save(struct stage *stage, const struct sweep_plan *sweep_plan, struct error *err);
 /* Needs no lock. */
 int stage_mark_incomplete(const struct stage *stage, bool is_incomplete, struct error *err);

@@ -139,7 +139,7 @@ static json_t *describe(struct arena *arena, const struct store *store, const ch
 {
 	AUTO(kernel_close) struct kernel kernel = NO_KERNEL;
 	struct error err;
-	bool is_sound = kernel_open(arena, store, digest, &kernel, &err) == 0;
+	bool is_valid = kernel_open(arena, store, digest, &kernel, &err) == 0;
 	json_t *modules = json_array();
 	json_int_t bytes = size_of(kernel.vmlinux);
 	vec_each(module, &kernel.modules) {
@@ -148,7 +148,7 @@ static json_t *describe(struct arena *arena, const struct store *store, const ch
 	}
 	return json_pack("{sssososIso}", "digest", digest, "release", json_text(kernel.release),
 			 "modules", modules, "bytes", bytes, "problem",
-			 json_text(is_sound ? NULL : err.text));
+			 json_text(is_valid ? NULL : err.text));
 }
 
 void kernels_list(const struct invocation *call, const struct store *store)

@@ -21,7 +21,8 @@ struct finding {
 	const char *key;
 };
 
-static struct finding judge(const json_t *record, const struct image *image, const struct key *key)
+static struct finding check_record(const json_t *record, const struct image *image,
+				   const struct key *key)
 {
 	AUTO(claim_free) struct claim claim = { 0 };
 	if (!claim_read(record, image, &claim))
@@ -62,7 +63,8 @@ int check_signature(const struct image *image, char **keys, struct error *err)
 		if (key_read_public(*keys, &key, err) < 0)
 			return fail_within(err, "the key %s is of no use", *keys);
 		for (size_t i = 0; best.lease != APPROVED && i < json_array_size(records); i++) {
-			struct finding found = judge(json_array_get(records, i), image, &key);
+			struct finding found =
+				check_record(json_array_get(records, i), image, &key);
 			found.key = *keys;
 			if (found.lease > best.lease)
 				best = found;
