@@ -105,7 +105,8 @@ static void lose(void *user, const struct error *err)
 	struct context *context = broker->context;
 	const char *cause = err ? err->text : "cordon-broker died";
 	link_end(&broker->link);
-	if (!broker->authority)
+	/* Until the run has its folder, the launch is waiting for the broker, and is refused. */
+	if (context->run.dir < 0)
 		broker->failure = arena_strdup(context->arena, cause);
 	else if (context->phase < PHASE_ENDING)
 		context_conclude(context, OUTCOME_ERROR,

@@ -4,7 +4,7 @@
 
 #include "../fuzz/scratch.h"
 #include "base/units.h"
-#include "net/calls.h"
+#include "net/broker.h"
 #include "unit.h"
 
 enum {
@@ -398,6 +398,28 @@ static void an_outcome_gives_way_only_to_one_of_a_higher_rank(void **state)
 	world_close(&world);
 }
 
+static void a_broker_that_dies_as_it_gets_ready_refuses_the_launch(void **state)
+{
+	struct world world;
+	struct broker_link broker;
+	struct error err;
+	int fds[2];
+	world_open(&world);
+	world.context.phase = PHASE_LAUNCHING;
+	world.context.run = NO_RUN;
+	broker_init(&broker, &world.admission, &(credential_list){ 0 });
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds), 0);
+	broker.link.channel = (struct channel){ fds[0], BROKER_FRAME_LIMIT };
+	struct channel peer = { fds[1], BROKER_FRAME_LIMIT };
+	broker_post(&peer, BROKER_READY, 0, json_object(), -1);
+	assert_int_equal(channel_flush(&peer, &err), 0);
+	channel_close(&peer);
+	reader_serve(&broker.link.reader);
+	assert_non_null(broker.failure);
+	assert_false(context_is_concluded(&world.context));
+	world_close(&world);
+}
+
 UNIT_GROUP(admission)
 {
 	const struct CMUnitTest admission[] = {
@@ -408,6 +430,7 @@ UNIT_GROUP(admission)
 			in_any_order_each_action_is_settled_once_and_only_starts_are_charged),
 		cmocka_unit_test(a_hang_up_that_races_a_budget_neither_spends_nor_frees_any),
 		cmocka_unit_test(an_outcome_gives_way_only_to_one_of_a_higher_rank),
+		cmocka_unit_test(a_broker_that_dies_as_it_gets_ready_refuses_the_launch),
 	};
 	return cmocka_run_group_tests(admission, NULL, NULL);
 }
