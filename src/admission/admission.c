@@ -32,8 +32,10 @@ static void refuse(struct action *action, enum refusal refusal, const char *reas
 static bool is_too_late(const struct action *action)
 {
 	const struct context *context = action->admission->context;
-	return context->phase > action->type->last_phase || context_is_concluded(context) ||
-	       context->runtime_error;
+	/* A failed runtime only brings on PHASE_ENDING, so what may start then still may. */
+	enum phase phase = context->runtime_error && context->phase < PHASE_ENDING ? PHASE_ENDING
+										   : context->phase;
+	return phase > action->type->last_phase || context_is_concluded(context);
 }
 
 static void record_and_start(struct action *action)

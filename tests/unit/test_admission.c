@@ -420,6 +420,25 @@ static void a_broker_that_dies_as_it_gets_ready_refuses_the_launch(void **state)
 	world_close(&world);
 }
 
+static void a_failed_runtime_stops_only_what_the_end_would_stop(void **state)
+{
+	struct world world;
+	struct probe command,
+		connection = { .world = &world, .target = "", .verdict = VERDICT_ALLOW };
+	struct action_type connection_type = probe_type;
+	connection_type.last_phase = PHASE_ENDING;
+	world_open(&world);
+	world.context.runtime_error = "runsc failed";
+	submit(&world, &command, VERDICT_ALLOW, 0);
+	assert_true(!command.starts && command.refusal == REFUSAL_ENDING);
+	connection.action = (struct action){ .type = &connection_type,
+					     .owner = &connection,
+					     .arena = &world.arena };
+	admission_submit(&world.admission, &connection.action);
+	assert_int_equal(connection.starts, 1);
+	world_close(&world);
+}
+
 UNIT_GROUP(admission)
 {
 	const struct CMUnitTest admission[] = {
@@ -431,6 +450,7 @@ UNIT_GROUP(admission)
 		cmocka_unit_test(a_hang_up_that_races_a_budget_neither_spends_nor_frees_any),
 		cmocka_unit_test(an_outcome_gives_way_only_to_one_of_a_higher_rank),
 		cmocka_unit_test(a_broker_that_dies_as_it_gets_ready_refuses_the_launch),
+		cmocka_unit_test(a_failed_runtime_stops_only_what_the_end_would_stop),
 	};
 	return cmocka_run_group_tests(admission, NULL, NULL);
 }
