@@ -41,11 +41,14 @@ void reader_watch(struct reader *reader, struct loop *loop, bool may_read)
 	struct error err;
 	if (channel->fd < 0 || reader->has_ended)
 		return;
+	size_t queued = channel->waiting_bytes;
 	/* Once the other end has gone, only reading shows why. */
 	may_read |= channel_flush(channel, &err) < 0;
 	if (may_read)
 		loop_watch(loop, (struct watcher){ channel->fd, channel_events(channel), serve,
 						   reader, .is_ready = reader->has_more });
+	else if (channel->waiting_bytes < queued)
+		loop_wake_in(loop, 0); /* may_read was decided on a longer queue */
 	else if (channel->first)
 		loop_watch(loop, (struct watcher){ channel->fd, POLLOUT });
 }

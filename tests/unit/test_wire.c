@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "wire/message.h"
+#include "wire/reader.h"
 
 static void connect_pair(struct channel *near, struct channel *far)
 {
@@ -70,11 +71,27 @@ static void a_lying_header_breaks_the_channel(void **state)
 	assert_int_equal(receive_header(UINT32_MAX, 0), CHANNEL_BROKEN);
 }
 
+static void a_reader_that_waited_for_its_queue_wakes_once_that_is_sent(void **state)
+{
+	AUTO(channel_close) struct channel near = NO_CHANNEL;
+	AUTO(channel_close) struct channel far = NO_CHANNEL;
+	auto_arena struct arena arena = { 0 };
+	struct reader reader = { .channel = &near };
+	struct loop loop = { .arena = &arena, .now = 1, .wake_at = INT64_MAX };
+	connect_pair(&near, &far);
+	reader_watch(&reader, &loop, false);
+	assert_true(loop.wake_at == INT64_MAX);
+	channel_post(&near, &(struct frame){ .type = 1 });
+	reader_watch(&reader, &loop, false);
+	assert_true(loop.wake_at == loop.now);
+}
+
 UNIT_GROUP(wire)
 {
 	const struct CMUnitTest wire[] = {
 		cmocka_unit_test(a_command_arrives_with_its_descriptors),
 		cmocka_unit_test(a_lying_header_breaks_the_channel),
+		cmocka_unit_test(a_reader_that_waited_for_its_queue_wakes_once_that_is_sent),
 	};
 	return cmocka_run_group_tests(wire, NULL, NULL);
 }
