@@ -114,7 +114,10 @@ static bool request(struct workspace *workspace, uint32_t type, struct message m
 	    (type == SYNC_PULL ? pull(workspace, message, &err)
 			       : ask(workspace, type, message, &err)) == 0)
 		return true;
-	if (!context_is_over(workspace->context))
+	/* The runtime's own end also ends the run, and must not pass for a stop. */
+	if (workspace->sync.cause)
+		context_lose_runtime(workspace->context, workspace->sync.cause);
+	else if (!context_is_over(workspace->context))
 		context_lose_runtime(workspace->context, err.text);
 	return false;
 }

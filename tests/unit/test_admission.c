@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "net/broker.h"
 #include "unit.h"
+#include "workspace/mode.h"
 
 enum {
 	SEEDS = 400,
@@ -439,6 +440,38 @@ static void a_failed_runtime_stops_only_what_the_end_would_stop(void **state)
 	world_close(&world);
 }
 
+static void pull_in_vain(void *workspace)
+{
+	assert_false(sync_pull(workspace));
+}
+
+static void a_sync_that_the_runtimes_end_cuts_short_is_an_error_and_no_stop(void **state)
+{
+	for (int has_runtime_ended = 0; has_runtime_ended <= 1; has_runtime_ended++) {
+		struct world world;
+		struct workspace workspace;
+		struct boundary boundary = NO_BOUNDARY;
+		struct coroutine pull = { .work = pull_in_vain, .user = &workspace };
+		struct error err;
+		world_open(&world);
+		world.context.store = &(struct store){ .path = "/nonexistent" };
+		world.context.may_have_run = true;
+		workspace_init(&workspace, &world.context, &boundary,
+			       &(struct workspace_options){ 0 });
+		assert_int_equal(sync_attach(&workspace, &err), 0);
+		coroutine_start(&workspace.scheduler, &pull);
+		assert_true(workspace_is_busy(&workspace));
+		workspace.sync.cause = has_runtime_ended ? "it has ended" : NULL;
+		world.context.phase = PHASE_ENDING;
+		scheduler_resume(&workspace.scheduler);
+		assert_false(workspace_is_busy(&workspace));
+		assert_int_equal(world.context.runtime_error != NULL, has_runtime_ended);
+		channel_close(&boundary.sync.channel);
+		workspace_close(&workspace);
+		world_close(&world);
+	}
+}
+
 UNIT_GROUP(admission)
 {
 	const struct CMUnitTest admission[] = {
@@ -451,6 +484,7 @@ UNIT_GROUP(admission)
 		cmocka_unit_test(an_outcome_gives_way_only_to_one_of_a_higher_rank),
 		cmocka_unit_test(a_broker_that_dies_as_it_gets_ready_refuses_the_launch),
 		cmocka_unit_test(a_failed_runtime_stops_only_what_the_end_would_stop),
+		cmocka_unit_test(a_sync_that_the_runtimes_end_cuts_short_is_an_error_and_no_stop),
 	};
 	return cmocka_run_group_tests(admission, NULL, NULL);
 }
