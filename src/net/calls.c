@@ -181,6 +181,8 @@ static bool reserve_turn(void *owner)
 {
 	struct brokered_call *call = owner;
 	struct budget *budget = &call->calls->budget;
+	if (call->calls->is_observer_busy && *call->calls->is_observer_busy)
+		return false;
 	if (!budget_reserve(budget, call->asked.most_tokens))
 		return false;
 	call->reserved_tokens = budget->spent_limit ? 0 : call->asked.most_tokens;

@@ -9,6 +9,8 @@ struct calls {
 	struct admission *admission;
 	struct channel *channel; /* to cordon-broker */
 	struct budget budget;
+	/* While an agent's events are being parsed, no turn starts: they may end the run. */
+	const bool *is_observer_busy; /* NULL without an agent */
 	struct brokered_call **by_id;
 	json_int_t last_number;
 	uint64_t refusals, failures;

@@ -63,6 +63,7 @@ static struct sandbox *sandbox_new(struct arena *arena, const struct store *stor
 		sandbox->network.broker.commands.agent =
 			spec->policy->agent.is_ruled ? &sandbox->spawn : NULL;
 		sandbox->network.broker.commands.permitted = spec->observer->permitted;
+		sandbox->network.broker.calls.is_observer_busy = &spec->observer->is_busy;
 	}
 	return sandbox;
 }

@@ -472,6 +472,31 @@ static void a_sync_that_the_runtimes_end_cuts_short_is_an_error_and_no_stop(void
 	}
 }
 
+static void a_turn_waits_for_the_events_that_the_agent_printed_before_it(void **state)
+{
+	for (int do_events_stop = 0; do_events_stop <= 1; do_events_stop++) {
+		struct world world;
+		AUTO(channel_close) struct channel channel = NO_CHANNEL;
+		bool is_busy = true;
+		world_open(&world);
+		struct calls calls = { .admission = &world.admission,
+				       .channel = &channel,
+				       .budget.context = &world.context,
+				       .is_observer_busy = &is_busy };
+		send_to(&calls, BROKER_ASK, 0, json_pack("{sb}", "turn", true));
+		tick(&world, 0);
+		assert_null(channel.first);
+		if (do_events_stop)
+			context_conclude(&world.context, OUTCOME_STOPPED, "a decoy");
+		is_busy = false;
+		tick(&world, 0);
+		assert_non_null(channel.first);
+		assert_int_equal(calls.budget.turns, !do_events_stop);
+		calls_finish(&calls);
+		world_close(&world);
+	}
+}
+
 UNIT_GROUP(admission)
 {
 	const struct CMUnitTest admission[] = {
@@ -485,6 +510,7 @@ UNIT_GROUP(admission)
 		cmocka_unit_test(a_broker_that_dies_as_it_gets_ready_refuses_the_launch),
 		cmocka_unit_test(a_failed_runtime_stops_only_what_the_end_would_stop),
 		cmocka_unit_test(a_sync_that_the_runtimes_end_cuts_short_is_an_error_and_no_stop),
+		cmocka_unit_test(a_turn_waits_for_the_events_that_the_agent_printed_before_it),
 	};
 	return cmocka_run_group_tests(admission, NULL, NULL);
 }
