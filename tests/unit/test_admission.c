@@ -35,9 +35,9 @@ struct world {
 struct probe {
 	struct world *world;
 	struct action action;
-	enum verdict verdict;
 	const char *target; /* stands for a script's content */
-	int waits;          /* for the guest, in each evaluation */
+	enum verdict verdict;
+	int waits; /* for the guest, in each evaluation */
 	char approval[32];
 	const char *shown_target, *evaluated_target;
 	bool is_submitted, is_approved, is_withdrawn;
