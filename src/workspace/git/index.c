@@ -86,6 +86,20 @@ int git_index_digest_at(const char *path, int handle, uint8_t digest[DIGEST_LEN]
 	return status < 0 ? fail_within(err, "cannot read %s", path) : status;
 }
 
+bool git_index_may_mention(const char *git_folder, const char *path)
+{
+	auto_arena struct arena arena = { 0 };
+	auto_buf struct buf bytes = { 0 };
+	size_t len = strlen(path) + 1;
+	/* Later versions compress their paths, and a split index has them in another file. */
+	if (read_file(AT_FDCWD, path_join(&arena, git_folder, "index"), GIT_LARGEST_INDEX, &bytes) <
+		    0 ||
+	    bytes.len < 8 || bytes.data[7] > 3 || memmem(bytes.data, bytes.len, "link", 4))
+		return true;
+	return memmem(bytes.data, bytes.len, path, len) ||
+	       memmem(bytes.data, bytes.len, arena_printf(&arena, "%s/", path), len);
+}
+
 int git_index_read(struct arena *arena, const char *git_folder, struct git_index *index,
 		   struct error *err)
 {

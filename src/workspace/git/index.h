@@ -42,6 +42,11 @@ int git_index_digest(struct slice bytes, uint8_t digest[DIGEST_LEN], struct erro
 /* The same for a handle to the file at path. 0 if that is no repository's index. */
 int git_index_digest_at(const char *path, int handle, uint8_t digest[DIGEST_LEN],
 			struct error *err);
+/*
+ * False only if the index certainly has nothing at or below the path. This search spares most
+ * starts the wait for cordon-parser, since most secrets are not tracked.
+ */
+bool git_index_may_mention(const char *git_folder, const char *path);
 int git_index_read(struct arena *arena, const char *git_folder, struct git_index *index,
 		   struct error *err);
 const struct git_entry *git_index_find(const struct git_index *index, const char *path);

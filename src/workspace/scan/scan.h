@@ -12,6 +12,7 @@
 struct repository {
 	const char *path;
 	bool loaded;
+	unsigned searches;      /* of its index, before that */
 	const char *git_folder; /* once loaded; NULL if no grant covers it */
 	struct git_index index;
 };

@@ -6,6 +6,10 @@
 #include "workspace/scan/scan.h"
 #include "workspace/scan/trail.h"
 
+enum {
+	MOST_INDEX_SEARCHES = 4 /* each reads the whole file */
+};
+
 const char *git_folder_of(struct arena *arena, const struct path_rules *rules, const char *tree,
 			  const char **outside)
 {
@@ -18,19 +22,23 @@ const char *git_folder_of(struct arena *arena, const struct path_rules *rules, c
 	return granted ? real : NULL;
 }
 
-static const struct git_index *index_of(struct scan *scan, struct repository *repository)
+/* It has at least the entries at and below that path. */
+static const struct git_index *index_of(struct scan *scan, struct repository *repository,
+					const char *path)
 {
-	if (!repository->loaded) {
-		const char *outside;
-		const char *folder = git_folder_of(scan->arena, &scan->plan->sweep.rules,
-						   repository->path, &outside);
-		if (folder && !scan->has_git_failed)
-			scan->has_git_failed =
-				git_index_read(scan->arena, folder, &repository->index,
-					       &scan->git_failure) < 0;
-		repository->git_folder = folder;
-		repository->loaded = true;
-	}
+	const char *outside;
+	if (repository->loaded)
+		return &repository->index;
+	const char *folder =
+		git_folder_of(scan->arena, &scan->plan->sweep.rules, repository->path, &outside);
+	if (folder && repository->searches++ < MOST_INDEX_SEARCHES &&
+	    !git_index_may_mention(folder, path))
+		return &repository->index;
+	if (folder && !scan->has_git_failed)
+		scan->has_git_failed = git_index_read(scan->arena, folder, &repository->index,
+						      &scan->git_failure) < 0;
+	repository->git_folder = folder;
+	repository->loaded = true;
 	return &repository->index;
 }
 
@@ -75,7 +83,8 @@ void find_tracked_masks(struct scan *scan)
 		const char *path = path_join(scan->arena, share->source, guard->path);
 		vec_each(repository, &scan->repositories) {
 			const char *below = path_within((*repository)->path, path);
-			const struct git_index *index = below ? index_of(scan, *repository) : NULL;
+			const struct git_index *index =
+				below ? index_of(scan, *repository, below) : NULL;
 			if (index &&
 			    (git_index_find(index, below) || git_index_has_below(index, below)))
 				vec_push(scan->arena, &scan->plan->tracked_masks, guard->path);
@@ -125,7 +134,7 @@ static bool hide_file(struct scan *scan, const struct secret_file *file)
 	    (holds_only_public_keys(file->dir, file->name) || is_sandboxs_own(scan, file)))
 		return false;
 	const struct git_entry *tracked =
-		below ? git_index_find(index_of(scan, repository), below) : NULL;
+		below ? git_index_find(index_of(scan, repository, below), below) : NULL;
 	if (tracked && git_entry_matches(tracked, file->dir, file->name)) {
 		vec_push(arena, &scan->plan->tracked_secrets, arena_strdup(arena, file->path));
 		if (file->stated && scan->plan->notices.len < 10)
@@ -223,7 +232,7 @@ static bool must_look_inside(struct scan *scan, const struct walk_entry *entry)
 	const char *below =
 		repository ? path_within(repository->path, scan->survey.host_path.data) : NULL;
 	return patterns_lead_through(show, scan->survey.place.relative.path) ||
-	       (below && git_index_has_below(index_of(scan, repository), below));
+	       (below && git_index_has_below(index_of(scan, repository, below), below));
 }
 
 /* A link named .docker makes a secret of the config.json in the folder that it leads to. */

@@ -4,9 +4,10 @@ import datetime
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
-from support.harness import PYTHON
+from support.harness import PYTHON, unavailable
 
 HOG = "x = b'x' * ({} << 20); print('survived')"
 FORKS = """
@@ -116,6 +117,18 @@ def test_without_a_cgroup_the_watchdog_holds_the_default_memory(user_without_cgr
     op = user_without_cgroups
     done = op.python(HOG.format(4200) + "; import time; time.sleep(30)", status=137)
     assert_ended_by(op, done, "memory")
+
+
+def test_a_delegated_cgroup_is_used_though_the_broker_starts_first(user):
+    bus = Path(f"/run/user/{user.uid}")
+    if not (bus / "bus").exists() or not Path("/sys/fs/cgroup/cgroup.controllers").exists():
+        unavailable("systemd's user manager, with version 2 cgroups")
+    scope = ["systemd-run", "--user", "--scope", "--quiet", "--property=Delegate=yes"]
+    run = [user.program, "run", "--set", "model.provider=openai", "--memory", "256M", "--"]
+    env = {"XDG_RUNTIME_DIR": str(bus), "OPENAI_API_KEY": "made-up-key-7Yq2"}
+    process = user.popen([*scope, *run, "sh", "-c", "echo ready; sleep 300"], env=env)
+    assert process.stdout.readline() == b"ready\n", process.communicate()
+    assert "/run-" in Path(f"/proc/{process.pid}/cgroup").read_text()
 
 
 DEAF_HOST = r"""

@@ -116,7 +116,7 @@ def failing_at(question):
     "change, flags, question, file",
     [
         ("git config core.hooksPath hooks", [], GIT_CONFIG, ".git/config"),
-        ("echo A=1 >.env", [], GIT_INDEX, ".git/index"),
+        ("echo A=1 >.env; git add .env", [], GIT_INDEX, ".git/index"),
         ("true", ["--set", "workspace.mode=staged"], INDEX_DIGEST, ".git/index"),
     ],
 )
@@ -214,3 +214,10 @@ def test_large_and_deep_events_come_through_whole(user, providers):
     assert json.loads(large)["event"] == json.loads(lines[0])
     assert json.loads(too_deep)["text"] == lines[1] and deep.endswith(f'"event":{lines[2]}}}')
     assert [json.loads(line)["event"]["n"] for line in rest] == [n / 2 for n in range(9000)]
+
+
+def test_a_usual_launch_needs_no_parser(user, replace_parser):
+    user.host("git init -q && echo A= >.env.example && git add . && echo A=1 >.env")
+    replace_parser("exit 0")
+    assert user.run("cat", ".env", status=None).stdout == ""
+    user.run("true")
