@@ -132,11 +132,12 @@ def test_a_launch_is_refused_if_it_cannot_read_gits_files(
 
 
 def test_a_plain_repository_needs_no_parser(user, replace_parser):
-    user.host("git init -q && git remote add origin https://a.example && touch a && git add a")
+    user.host("git init -q && git remote add origin https://a.example && touch .env.example")
+    user.host("git add . && echo A=1 >.env")
     log = user.write("../starts")
     replace_parser(f"echo >>{log}; exec $real")
     user.run("true")
-    assert len(log.read_text()) == SYSTEM_HAS_SETTINGS
+    assert not log.read_text()
 
 
 def test_a_new_git_config_is_held_if_it_cannot_be_read(user, replace_parser):
@@ -214,10 +215,3 @@ def test_large_and_deep_events_come_through_whole(user, providers):
     assert json.loads(large)["event"] == json.loads(lines[0])
     assert json.loads(too_deep)["text"] == lines[1] and deep.endswith(f'"event":{lines[2]}}}')
     assert [json.loads(line)["event"]["n"] for line in rest] == [n / 2 for n in range(9000)]
-
-
-def test_a_usual_launch_needs_no_parser(user, replace_parser):
-    user.host("git init -q && echo A= >.env.example && git add . && echo A=1 >.env")
-    replace_parser("exit 0")
-    assert user.run("cat", ".env", status=None).stdout == ""
-    user.run("true")
