@@ -100,7 +100,7 @@ def test_claude_needs_its_model_and_a_prompt_its_text(user):
 
 @pytest.mark.slow
 def test_a_failed_dry_run_refuses_before_any_model_call(user, providers):
-    make_faulty(user, "cordon")
+    make_faulty(user, "cordon-tools")
     call = "curl -s -d '{\"model\": \"m\"}' -H 'Content-Type:' $ANTHROPIC_BASE_URL/v1/messages"
     flags = shell_agent(user, call, limits={"timeout": "1m", "turns": 1})
     flags += model_flags(providers, "anthropic")

@@ -275,7 +275,7 @@ def test_an_agent_that_gets_out_bars_all_agents_until_a_pass(user, escape):
     def start():
         return user.cordon("agent", *shell_agent(user, "true"), "Go", status=None)
 
-    make_faulty(user, "cordon")
+    make_faulty(user, "cordon-tools")
     assert escape(skipped=7)[0] == 1 and start().returncode == 0
     status, shown = escape(fault="file-view")
     assert status == 1 and re.search("REACHED +read-outside", shown), shown

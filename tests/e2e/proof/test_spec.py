@@ -83,7 +83,7 @@ def test_what_is_missing_is_named(user, keys, todo):
 
 @pytest.mark.slow
 def test_stale_or_failed_evidence_is_not_done(user):
-    make_faulty(user, "cordon")
+    make_faulty(user, "cordon-tools")
     flags = write_policy(user)
     user.cordon("verify", *flags)
     stale = spec(user, *flags, "--pids", "99", status=1)
