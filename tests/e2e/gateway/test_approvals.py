@@ -7,7 +7,7 @@ import textwrap
 import time
 
 import pytest
-from support.harness import PYTHON, network, wait_for
+from support.harness import PYTHON, network, time_to_start, wait_for
 from support.servers import CLIENT, echo
 from support.terminal import Terminal
 
@@ -196,7 +196,7 @@ def test_an_unknown_host_is_held_while_a_person_decides(user, serve):
 
 
 def test_a_host_that_is_approved_after_its_until_is_denied(user, serve):
-    server, end = serve(echo), int(time.time()) + 8
+    server, end = serve(echo), time_to_start(user) + int(time.time()) + 8
     until = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(end))
     box = user.sandbox(*network(), *ASK_HOSTS, "--set", f"capabilities.unknown-host.until={until}")
     request = box.begin(PYTHON, "-c", dial(server.port))

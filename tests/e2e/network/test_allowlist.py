@@ -8,7 +8,7 @@ import socket
 import subprocess
 
 import pytest
-from support.harness import client, need, network, wait_for
+from support.harness import client, need, network, time_to_start, wait_for
 from support.servers import FREE_PORTS, Resolver, echo, web
 
 WAYS = ["connect", "socks5", "transparent"]
@@ -243,7 +243,8 @@ def test_max_rate_makes_connections_wait(user, serve):
 
 def test_a_grant_ends_in_the_middle_of_a_run(user, serve):
     origin = serve(echo)
-    soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=6)
+    span = datetime.timedelta(seconds=time_to_start(user) + 6)
+    soon = datetime.datetime.now(datetime.UTC) + span
     flags = network(allow=[{"to": f"a.example:{origin.port}", "until": f"{soon:%FT%T}Z"}])
     code = f"""
         status, s = connect("a.example:{origin.port}")

@@ -352,3 +352,10 @@ def network(**keys):
 def client(op, code, *flags, **options):
     """Runs Python inside, with the helpers of servers.CLIENT."""
     return op.python(CLIENT + textwrap.dedent(code), *flags, **options)
+
+
+def time_to_start(op):
+    """Seconds that leave room for a start on this runtime, which under emulation takes many."""
+    began = time.monotonic()
+    client(op, "")
+    return 4 * int(time.monotonic() - began)
