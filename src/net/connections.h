@@ -35,4 +35,4 @@ struct connections {
 int connections_handle(void *connections, const struct frame *frame, const struct message *message,
 		       struct error *err);
 /* Once cordon-egress has ended: logs those that it has not reported. */
-void connections_finish(struct connections *connections);
+void connections_finish(struct connections *all);

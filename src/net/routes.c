@@ -93,7 +93,8 @@ void routes_announce(const route_table *routes, const struct host *name, struct 
 			if (net_entry_covers(entry, name, 0))
 				listen_inside(init, entry, name->text);
 		} else if (entry->kind == ENTRY_NAME && host_is_localhost(&entry->host)) {
-			for (size_t i = 0; i < kinds[route->kind].loopbacks; i++)
+			for (size_t i = 0;
+			     i < ARRAY_LEN(loopbacks) && i < kinds[route->kind].loopbacks; i++)
 				listen_inside(init, entry, loopbacks[i]);
 		} else if (entry->kind != ENTRY_RANGE && entry->host.is_address) {
 			listen_inside(init, entry, entry->host.text);

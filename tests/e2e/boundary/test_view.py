@@ -121,14 +121,15 @@ for d in range(3000):
     open(f"d{d}/.env", "w").write("x")
 """
     op.call(["python3", "-c", make], timeout=600)
-    trace = op.top / "trace"
-    strace = ["strace", "-o", trace, "-e", "trace=getdents64", "-y"]
+    # strace cannot name an undumpable process's files, so one folder has a listing of its own size.
+    op.write("d1234/" + "x" * 100)
+    trace, size = op.top / "trace", 102 * 24 + 120
+    strace = ["strace", "-o", trace, "-e", "trace=getdents64"]
     script = "cat d*/.env 2>&1 | grep -c 'Permission denied'; touch d2999/.envrc"
     result = json.loads(op.call([*strace, op.program, "run", "--json", "sh", "-c", script]).stdout)
     assert result["stdout"] == "3000\n"
     assert result["changes"] == [{"path": "d2999/.envrc", "kind": "added", "held": True}]
-    listings = [line for line in trace.read_text().splitlines() if "/d1234>" in line]
-    assert sum(line.endswith("= 0") for line in listings) == 2
+    assert trace.read_text().count(f"= {size}\n") == 2
 
 
 def test_mounts_are_read_only_unless_stated(op):
