@@ -11,7 +11,16 @@ import uuid
 from pathlib import Path
 
 import pytest
-from support.harness import BUILD, PYTHON, SANITIZED, need, processes_with, unavailable
+from support.harness import (
+    BUILD,
+    PYTHON,
+    SANITIZED,
+    need,
+    processes_with,
+    sleepers,
+    unavailable,
+    wait_for,
+)
 
 
 def test_the_workload_has_an_account_and_a_home(op):
@@ -36,6 +45,8 @@ def test_root_runs_as_the_workspaces_owner(root):
 def test_the_workload_is_not_root_on_the_host_either(op):
     nap = f"300.{uuid.uuid4().int % 10**12}"
     op.start(f"echo ready; exec sleep {nap}")
+    # In the middle of an exec, a process has no command line to be found by.
+    wait_for(lambda: sleepers(nap), "the sleep")
     [status] = [
         dict(line.split(":\t", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
         for pid in processes_with(nap)
