@@ -16,8 +16,7 @@ int gateway_open(struct gateway *gateway, struct error *err)
 {
 	struct sockaddr_un address = control_address(gateway->context->run.dir);
 	struct rlimit files = { 0 };
-	getrlimit(RLIMIT_NOFILE, &files);
-	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	raise_file_limit(&files);
 	if (files.rlim_max < SPARE_FDS + (SPARE_CONNECTIONS + 1) * FDS_FOR_A_REQUEST)
 		return fail(err,
 			    "the limit on open files is too low; raise it with ulimit -n 1024");
@@ -90,10 +89,13 @@ static int take_export_lock(struct request *request, struct error *err)
 {
 	struct gateway *gateway = request->gateway;
 	const struct context *context = gateway->context;
+	if (workspace_is_busy(gateway->workspace) && gateway->takes_work) {
+		request->state = REQUEST_QUEUED;
+		return 0;
+	}
 	if (gateway->exporter && !has_hung_up(gateway->exporter))
 		return fail(err, "another export of run %s is under way", context->run.id);
-	if (!gateway->takes_work || context->processes || workspace_is_busy(gateway->workspace) ||
-	    context->phase != PHASE_RUNNING)
+	if (!gateway->takes_work || context->processes || context->phase != PHASE_RUNNING)
 		return fail(err,
 			    "processes still run in %s, and could change the files; wait for them, "
 			    "or end it with `cordon stop %s`",
@@ -130,6 +132,14 @@ static int list_changes(struct request *request, struct error *err)
 	return 0;
 }
 
+static void refuse(struct request *request, const char *reason)
+{
+	struct result result = { .outcome = OUTCOME_REFUSED, .reason = reason, .exit_code = -1 };
+	request->state = REQUEST_ANSWERED;
+	request->pipes.is_released = true;
+	request_reply(request, result_to_json(&result, &(struct redactor){ 0 }), EXIT_REFUSED);
+}
+
 static void take_order(struct request *request, struct slice payload)
 {
 	static int (*const takers[REQUEST_KIND_COUNT])(struct request *, struct error *) = {
@@ -139,13 +149,9 @@ static void take_order(struct request *request, struct slice payload)
 	};
 	struct order *order = &request->order;
 	struct error err;
-	if (order_decode(&request->arena, payload, order, &err) == 0 &&
-	    (order->kind < OPERATION_COUNT ? take_work : takers[order->kind])(request, &err) == 0)
-		return;
-	struct result result = { .outcome = OUTCOME_REFUSED, .reason = err.text, .exit_code = -1 };
-	request->state = REQUEST_ANSWERED;
-	request->pipes.is_released = true;
-	request_reply(request, result_to_json(&result, &(struct redactor){ 0 }), EXIT_REFUSED);
+	if (order_decode(&request->arena, payload, order, &err) < 0 ||
+	    (order->kind < OPERATION_COUNT ? take_work : takers[order->kind])(request, &err) < 0)
+		refuse(request, err.text);
 }
 
 static void read_caller(void *user, short events)
@@ -247,8 +253,12 @@ void gateway_prune(struct gateway *gateway)
 
 void gateway_tick(struct gateway *gateway, struct loop *loop)
 {
+	struct error err;
 	each_request(request, gateway)
-		request_tick(request, loop);
+		if (request->state != REQUEST_QUEUED)
+			request_tick(request, loop);
+		else if (take_export_lock(request, &err) < 0)
+			refuse(request, err.text);
 	/* One that was answered just now may have nothing more to wake the loop. */
 	gateway_prune(gateway);
 }

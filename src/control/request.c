@@ -38,9 +38,16 @@ static void kill_step(struct request *request)
 	request->step.is_killed = true;
 }
 
+static bool is_last_step(const struct request *request)
+{
+	return request->step_index + 1 == request->order.steps.len;
+}
+
 /* What a step that has started has spent stays spent. */
 void request_abort(struct request *request, const char *reason)
 {
+	if (request->state == REQUEST_UPDATING && is_last_step(request))
+		return;
 	conclude(request, OUTCOME_STOPPED, reason);
 	kill_step(request);
 	admission_withdraw(&request->step.action, reason);
@@ -101,7 +108,8 @@ static void adopt_ending(struct request *request)
 {
 	const struct context *context = request->gateway->context;
 	const struct result *whole = &context->result;
-	if (whole->outcome != OUTCOME_OK)
+	bool is_unaffected = request->step.ended_unasked && request->update.is_whole;
+	if (whole->outcome != OUTCOME_OK && !(whole->outcome == OUTCOME_STOPPED && is_unaffected))
 		result_conclude(
 			&request->arena, &request->result,
 			(struct ending){
@@ -114,7 +122,7 @@ static void adopt_ending(struct request *request)
 			&request->arena, &request->result,
 			(struct ending){ RANK_OVERRULING, OUTCOME_ERROR, context->runtime_error });
 	/* A command may answer SIGTERM with status 0, though its work is not done. */
-	else if (context->phase >= PHASE_STOPPING &&
+	else if (context->phase >= PHASE_STOPPING && !is_unaffected &&
 		 (request_is_command(request) || request->result.exit_code != 0))
 		conclude(request, OUTCOME_STOPPED, "the sandbox was stopped");
 }
@@ -133,7 +141,7 @@ static void finish_step(void *user)
 		json_put(fields, "held", json_texts(result->held.at, result->held.len));
 	context_record(request->gateway->context,
 		       request_is_command(request) ? "exec.end" : "file.end", fields);
-	if (result->outcome != OUTCOME_OK || request->step_index + 1 == request->order.steps.len) {
+	if (result->outcome != OUTCOME_OK || is_last_step(request)) {
 		request_answer(request);
 		return;
 	}
@@ -148,6 +156,8 @@ static void finish_step(void *user)
 static void collect_step(struct request *request)
 {
 	request->state = REQUEST_UPDATING;
+	request->step.ended_unasked = request->gateway->context->phase == PHASE_RUNNING &&
+				      !context_is_over(request->gateway->context);
 	request->result.duration_ms = steady_clock_ms() - request->step.started_at;
 	pipes_collect(&request->pipes);
 	if (request->pipes.is_over_output)

@@ -6,6 +6,7 @@
 
 enum request_state {
 	REQUEST_ARRIVING,
+	REQUEST_QUEUED, /* for the export lock, behind a sync */
 	REQUEST_ADMITTING,
 	REQUEST_RUNNING,
 	REQUEST_UPDATING, /* its changes are being taken in */
@@ -18,6 +19,7 @@ struct step {
 	uint32_t stream;
 	int64_t started_at, deadline;
 	bool is_killed;
+	bool ended_unasked; /* so a stop that comes during its sync is not its cause */
 };
 
 struct request {

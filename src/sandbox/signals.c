@@ -142,7 +142,7 @@ static void read_signals(void *user, short events)
 		else if (number == SIGINT || number == SIGTERM || number == SIGHUP ||
 			 number == STOP_SIGNAL)
 			sandbox->signals.end_requests++;
-		if (number == SIGINT && sandbox->workspace.sync.is_last &&
+		if (number == SIGINT && phase == PHASE_ENDING &&
 		    workspace_is_busy(&sandbox->workspace))
 			interrupt_last_sync(sandbox);
 	}

@@ -60,8 +60,10 @@ static int check_wanted(const struct workspace *workspace, struct error *err)
 {
 	if (workspace->sync.fault)
 		return fail(err, "%s", workspace->sync.fault);
-	if (!workspace->sync.is_last)
-		return context_is_over(workspace->context) ? fail(err, "the sandbox is ending") : 0;
+	if (!context_is_over(workspace->context))
+		return 0;
+	if (!workspace->sync.is_last && !workspace->sync.is_for_result)
+		return fail(err, "the sandbox is ending");
 	if (workspace->sync.interrupts > 1)
 		return fail(err, "the wait for them was interrupted");
 	return workspace->is_over_disk ? fail(err, "they are over limits.disk") : 0;
@@ -72,11 +74,11 @@ static int ask(struct workspace *workspace, uint32_t type, struct message messag
 	       struct error *err)
 {
 	struct sync *sync = &workspace->boundary->sync;
-	int silence_ms = workspace->sync.is_last ? LAST_SILENCE_MS : SILENCE_MS;
 	if (check_wanted(workspace, err) < 0)
 		return -1;
 	channel_post_message(&sync->channel, type, 0, message, -1);
 	for (int64_t asked_at = guest_sync_expect(sync); sync->unanswered;) {
+		int silence_ms = context_is_over(workspace->context) ? LAST_SILENCE_MS : SILENCE_MS;
 		if (guest_sync_check_time(sync, asked_at, silence_ms, err) < 0)
 			lose(workspace, err);
 		if (check_wanted(workspace, err) < 0)
@@ -124,7 +126,10 @@ static bool request(struct workspace *workspace, uint32_t type, struct message m
 
 bool sync_pull(struct workspace *workspace)
 {
-	return request(workspace, SYNC_PULL, (struct message){ 0 });
+	workspace->sync.is_for_result = true;
+	bool is_whole = request(workspace, SYNC_PULL, (struct message){ 0 });
+	workspace->sync.is_for_result = false;
+	return is_whole;
 }
 
 /* For struct inside: makes one path in the jail's view what it is in the guest now. */
@@ -146,7 +151,7 @@ static void sync_path(void *user, const char *path, bool with_content)
 	if (is_copied && with_content)
 		request(workspace, SYNC_PULL, (struct message){ { false, most }, path });
 	else if (!is_fresh && (is_copied || leads_to_share))
-		sync_pull(workspace);
+		request(workspace, SYNC_PULL, (struct message){ 0 });
 	if (!is_copied && !leads_to_share && !is_top && strlen(path) < SYNC_LONGEST_PATH)
 		request(workspace, SYNC_LOOK,
 			(struct message){ { with_content ? MAX_SCRIPT_BYTES : 0 }, path });

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 from support.harness import PYTHON, client, descendants, network, process_named, wait_for
@@ -154,19 +155,50 @@ def stalled_sync(supervisor):
             os.kill(receiver, signal.SIGCONT)
 
 
-def test_a_stop_is_acted_on_while_files_are_syncing_and_loses_none(op):
-    box = op.unruled_sandbox("--staged")
-    request = box.begin("sh", "-c", "echo new > made; echo ready; read line", stdin=subprocess.PIPE)
+@contextmanager
+def syncing_request(op, box):
+    """A command that has ended, and whose changes are held up on their way back."""
+    script = "echo new > made; echo ready; read line; exit 3"
+    request = box.begin("sh", "-c", script, stdin=subprocess.PIPE)
     assert request.stdout.readline() == b"ready\n"
     with stalled_sync(box.supervisor()):
         request.stdin.close()
         wait_for((op.run_folder() / "staged/incomplete").exists, "the sync")
-        assert op.cordon("approvals", "--json").stdout
+        yield request
+
+
+def test_a_stop_is_acted_on_while_files_are_syncing_and_loses_none(op):
+    box = op.unruled_sandbox("--staged", *ASK)
+    asking = box.begin("sh", "job.sh")
+    op.approvals()
+    with syncing_request(op, box) as request:
+        assert op.approvals()
         stop = Terminal(op, op.program, "stop", box.id)
         stop.expect("still coming back from the guest")
-        assert request.wait(60) != 0 and b"`cordon stop` ended the run" in request.stderr.read()
-    assert stop.finish() == 0
+        assert asking.wait(60) == 126 and b"the sandbox ended" in asking.stderr.read()
+    assert request.wait(60) == 3 and stop.finish() == 0
+    assert box.events("exec.end")[0]["outcome"] == "failed"
     assert "incomplete" not in op.cordon("export", box.id).stderr
+    assert op.read("made") == "new\n"
+
+
+def test_a_hang_up_while_files_are_syncing_leaves_the_outcome_of_the_command(op):
+    box = op.unruled_sandbox("--staged")
+    with syncing_request(op, box) as request:
+        request.kill()
+        request.wait()
+        op.cordon("approvals")  # which is served after the hang-up
+    wait_for(lambda: box.events("exec.end"), "the record")
+    assert box.events("exec.end")[0]["outcome"] == "failed"
+
+
+def test_an_export_waits_for_a_sync(op):
+    box = op.unruled_sandbox("--staged")
+    with syncing_request(op, box):
+        export = op.popen([op.program, "export", box.id])
+        wait_for(lambda: "poll" in Path(f"/proc/{export.pid}/wchan").read_text(), "its call")
+        op.cordon("approvals")  # which is served after that call
+    assert export.wait(60) == 0
     assert op.read("made") == "new\n"
 
 
