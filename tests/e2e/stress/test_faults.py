@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support.harness import IS_ROOT, network, wait_for
+from support.harness import Sandbox, network, wait_for
 from support.servers import FREE_PORTS
 
 CAUSES = ("Too many open files", "limit on open files")
@@ -91,14 +91,14 @@ def test_a_stop_that_is_short_of_descriptors_stops_or_says_so(user):
 @pytest.mark.slow
 @pytest.mark.parametrize("step", ["request", "visitor", "events"])
 def test_a_supervisor_without_descriptors_ends_and_does_not_spin(user, step):
-    """Only root can list a supervisor's descriptors."""
-    if not IS_ROOT:
-        pytest.skip("needs root")
+    """A supervisor is not dumpable, but the owner of its user namespace may read its fdinfo."""
     port = next(FREE_PORTS)
-    box = user.sandbox(*network(publish=[port]))
+    start = [user.program, "start", "--trust", "reviewed", *network(publish=[port])]
+    box = Sandbox(user, user.call(["unshare", "--map-current-user", *start]).stdout.strip())
+    user.sandboxes.append(box)
     pid = box.supervisor()
     wait_for(lambda: Path(f"/proc/{pid}/stat").read_text().split()[2] == "S", "it to be idle")
-    lowest_free = min(set(range(99)) - set(map(int, os.listdir(f"/proc/{pid}/fd"))))
+    lowest_free = min(set(range(99)) - set(map(int, os.listdir(f"/proc/{pid}/fdinfo"))))
     user.call(["prlimit", f"--pid={pid}", f"--nofile={1 if step == 'events' else lowest_free}:"])
     if step == "visitor":
         with suppress(ConnectionError):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.fault_scenario import FaultScenario, small_disk
-from support.harness import IS_ROOT, Sandbox, unavailable, wait_for
+from support.harness import Sandbox, unavailable, wait_for
 
 pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("apart")]
 MODES = ["direct", "staged"]
@@ -130,13 +130,9 @@ def test_too_few_descriptors_for_the_broker(op):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_supervisor_that_runs_out_of_descriptors_later(op, mode):
-    """Only root can list a supervisor's descriptors."""
-    if not IS_ROOT:
-        pytest.skip("needs root")
-    for spare in range(-8, 32):
-        with FaultScenario(op, mode, f"{spare} spare descriptors") as scenario:
+    for most in range(1, 64):
+        with FaultScenario(op, mode, f"{most} descriptors") as scenario:
             box = begin(op, scenario)
-            most = max(len(os.listdir(f"/proc/{box.supervisor()}/fd")) + spare, 1)
             op.call(["prlimit", f"--pid={box.supervisor()}", f"--nofile={most}:"])
             went_well = attempt(op, scenario.exec_words(), NO_DESCRIPTORS)
             box.stop()

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support.harness import IS_ROOT, PYTHON, SANITIZED, Sandbox, need, wait_for
+from support.harness import PYTHON, SANITIZED, Sandbox, need, wait_for
 
 MODES = {
     "direct": ["--direct"],
@@ -135,8 +135,7 @@ def test_without_inotify_each_request_walks(user, limit):
     inside = ["unshare", "--user", "--map-current-user", "--keep-caps", "sh", "-ec", script]
     box = Sandbox(user, user.call([*inside, user.program]).stdout.strip())
     user.sandboxes.append(box)
-    if IS_ROOT:  # nobody else can look at a supervisor's descriptors
-        assert watches(box) == 0
+    assert list(supervisor(box).glob("fdinfo/*")) and watches(box) == 0
     assert sh(box, "echo >> a/b/c/d/f") == {"a/b/c/d/f": "modified"}
     assert sh(box, "true") == {}
     user.write("a/b/c/d/.env", "made-up-secret")
