@@ -440,9 +440,10 @@ static void a_failed_runtime_stops_only_what_the_end_would_stop(void **state)
 	world_close(&world);
 }
 
-static void pull_in_vain(void *workspace)
+static void look_in_guest(void *user)
 {
-	assert_false(sync_pull(workspace));
+	const struct workspace *workspace = user;
+	workspace->inside.refresh(user, "/tmp/job.sh", true);
 }
 
 static void a_sync_that_the_runtimes_end_cuts_short_is_an_error_and_no_stop(void **state)
@@ -451,7 +452,7 @@ static void a_sync_that_the_runtimes_end_cuts_short_is_an_error_and_no_stop(void
 		struct world world;
 		struct workspace workspace;
 		struct boundary boundary = NO_BOUNDARY;
-		struct coroutine pull = { .work = pull_in_vain, .user = &workspace };
+		struct coroutine pull = { .work = look_in_guest, .user = &workspace };
 		struct error err;
 		world_open(&world);
 		world.context.store = &(struct store){ .path = "/nonexistent" };
