@@ -61,11 +61,10 @@ static json_t *describe(const struct approvals *approvals, const struct question
 /* The person sees everything. The log gets the words, which it can redact, and no values. */
 static bool record_question(struct approvals *approvals, const json_t *shown)
 {
-	json_t *fields = json_deep_copy(shown), *variable;
-	size_t index;
+	json_t *fields = json_deep_copy(shown);
 	json_object_del(fields, "command");
 	json_object_del(fields, "body");
-	json_array_foreach(json_object_get(fields, "env"), index, variable) {
+	json_each(variable, json_object_get(fields, "env")) {
 		json_auto_t *name = json_stringn(json_string_value(variable),
 						 strcspn(json_string_value(variable), "="));
 		json_string_set(variable, json_string_value(name));

@@ -120,9 +120,7 @@ void denials_describe(struct arena *arena, const struct denials *denials, const 
 		}
 	}
 	if (more)
-		vec_push(arena, lines,
-			 arena_printf(arena,
-				      "denied %" PRIu64
-				      " more; `cordon init --from %s` drafts the grants",
-				      more, run_id));
+		list_printf(arena, lines,
+			    "denied %" PRIu64 " more; `cordon init --from %s` drafts the grants",
+			    more, run_id);
 }

@@ -47,9 +47,7 @@ static void add_word(struct arena *arena, struct buf *out, const char *label, co
 
 static void add_fields(struct arena *arena, struct buf *out, const char *label, const json_t *texts)
 {
-	size_t index;
-	json_t *text;
-	json_array_foreach(texts, index, text)
+	json_each(text, texts)
 		if (json_is_string(text))
 			add_word(arena, out, label, json_string_value(text));
 }
@@ -57,11 +55,9 @@ static void add_fields(struct arena *arena, struct buf *out, const char *label, 
 void approval_add_text(struct buf *out, const json_t *approval)
 {
 	auto_arena struct arena arena = { 0 };
-	size_t index;
-	json_t *required;
 	buf_printf(out, "%s, of run %s, until %s\n", json_get_text(approval, "id"),
 		   json_get_text(approval, "run"), json_get_text(approval, "expires"));
-	json_array_foreach(json_object_get(approval, "demands"), index, required) {
+	json_each(required, json_object_get(approval, "demands")) {
 		const char *amount = json_get_text(required, "amount");
 		add_field(out, "needs",
 			  arena_printf(&arena, "%s on %s%s%s",

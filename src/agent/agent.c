@@ -10,8 +10,7 @@ static string_list argv_for(struct arena *arena, const struct policy *policy, co
 {
 	const struct agent_client *client = agent_client_of(policy);
 	string_list argv = { 0 };
-	vec_each(word, &policy->agent.command)
-		vec_push(arena, &argv, *word);
+	vec_extend(arena, &argv, &policy->agent.command);
 	if (!client) {
 		vec_push(arena, &argv, prompt);
 		return argv;
@@ -69,8 +68,8 @@ json_t *agent_run(struct arena *arena, const struct store *store, struct run_spe
 	writer.observer.facts = json_pack(
 		"{sosbsb}", "prompt", json_text(prompt), "trust_is_lowered",
 		policy.trust<TRUST_GENERATED, "has_judge", policy.agent.judge.argv.len> 0);
-	vec_push(arena, &writer.observer.variables,
-		 arena_printf(arena, "CORDON_SCOPE=%s", agent_instructions(arena, &policy)));
+	list_printf(arena, &writer.observer.variables, "CORDON_SCOPE=%s",
+		    agent_instructions(arena, &policy));
 	if (writer.client)
 		fix_variables(arena, writer.client->variables, &policy, &writer.observer.variables);
 	struct redactor redactor = redactor_by_lines(arena, request.redactor);

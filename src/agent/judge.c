@@ -41,13 +41,11 @@ static int gather_artifacts(struct arena *arena, const struct sandbox *sandbox,
 	const struct policy *policy = request->policy;
 	auto_close int tree = open_beneath(sandbox_folder(sandbox)->dir,
 					   STAGE_FOLDER "/" STAGE_TREE, O_PATH | O_DIRECTORY);
-	size_t index;
-	json_t *change;
 	if (sandbox_lost_changes(sandbox))
 		return fail(err, "%s", sandbox_lost_changes(sandbox));
 	vec_each(path, &policy->agent.judge.artifacts) {
 		const char *name, *kind = "";
-		json_array_foreach(sandbox_result(sandbox)->changes, index, change)
+		json_each(change, sandbox_result(sandbox)->changes)
 			kind = text_equal(json_get_text(change, "path"), *path)
 				       ? json_get_text(change, "kind")
 				       : kind;

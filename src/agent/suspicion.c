@@ -74,11 +74,9 @@ static bool may_write(struct arena *arena, const json_t *start, const char *path
 	const char *workspace = json_get_text(json_object_get(start, "workspace"), "at"),
 		   *clean = path_clean(arena, *workspace ? workspace : "/", path);
 	bool may = *workspace && path_within(workspace, clean);
-	size_t index;
-	json_t *mount;
 	array_each(folder, scratch_folders)
 		may |= path_within(*folder, clean) != NULL;
-	json_array_foreach(json_object_get(start, "mounts"), index, mount)
+	json_each(mount, json_object_get(start, "mounts"))
 		may |= json_is_true(json_object_get(mount, "write")) &&
 		       path_within(json_get_text(mount, "at"), clean);
 	return may;

@@ -81,16 +81,21 @@ void *vec_grow(struct arena *arena, void *items, size_t len, size_t *cap, size_t
 
 bool list_has(const string_list *list, const char *text)
 {
-	vec_each(item, list)
-		if (strcmp(*item, text) == 0)
-			return true;
-	return false;
+	return vec_any(item, list, strcmp(*item, text) == 0);
 }
 
 void list_add_once(struct arena *arena, string_list *list, const char *text)
 {
 	if (!list_has(list, text))
 		vec_push(arena, list, text);
+}
+
+void list_printf(struct arena *arena, string_list *list, const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	vec_push(arena, list, arena_vprintf(arena, format, args));
+	va_end(args);
 }
 
 int compare_strings(const void *left, const void *right)

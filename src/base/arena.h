@@ -37,6 +37,10 @@ void *vec_grow(struct arena *arena, void *items, size_t len, size_t *cap, size_t
 	} while (0)
 #define vec_each(item, vec) \
 	for (__auto_type(item) = (vec)->at; (item) && (item) < (vec)->at + (vec)->len; (item)++)
+#define vec_extend(arena, vec, from) \
+	vec_each(extension, from) \
+	vec_push(arena, vec, *extension)
+#define vec_any(item, vec, ...) ANY(vec_each(item, vec), __VA_ARGS__)
 #define vec_sort(vec, compare) \
 	do { \
 		if ((vec)->len > 1) \
@@ -48,4 +52,6 @@ typedef VEC(const char *) string_list;
 
 bool list_has(const string_list *list, const char *text);
 void list_add_once(struct arena *arena, string_list *list, const char *text);
+/* Appends a text that is made as by printf. */
+void list_printf(struct arena *arena, string_list *list, const char *format, ...) PRINTF_LIKE(3, 4);
 int compare_strings(const void *left, const void *right);

@@ -38,3 +38,7 @@ static inline int failure(void)
 #define fail(err, ...) (error_format(err, 0, __VA_ARGS__), failure())
 #define fail_errno(err, ...) (error_format(err, errno, __VA_ARGS__), failure())
 #define fail_within(err, ...) (error_prefix(err, __VA_ARGS__), failure())
+#define fail_adding(err, ...) (error_append(err, __VA_ARGS__), failure())
+/* And these are NULL. */
+#define fail_null(err, ...) (error_format(err, 0, __VA_ARGS__), NULL)
+#define fail_null_errno(err, ...) (error_format(err, errno, __VA_ARGS__), NULL)

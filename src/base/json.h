@@ -29,6 +29,12 @@ string_list json_strings(struct arena *arena, const json_t *array);
 		for (json_t * (item); ((item) = json_array_get(array, item##_index)); \
 		     item##_index++)
 
+/* Declares key and value. Anything but an object has no members. */
+#define json_each_member(key, value, object) \
+	for (const char *(key) = "", *key##_once = ""; key##_once; key##_once = NULL) \
+		for (json_t * (value); key##_once; key##_once = NULL) \
+			json_object_foreach((json_t *)(object), key, value)
+
 /* One line, in ASCII, so that no character in it can act on a terminal. */
 void json_add_line(struct buf *out, const json_t *value);
 void json_print(const json_t *value);

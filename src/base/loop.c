@@ -16,7 +16,7 @@ void loop_watch(struct loop *loop, struct watcher watcher)
 
 void loop_wake_at(struct loop *loop, int64_t at)
 {
-	loop->wake_at = at < loop->wake_at ? at : loop->wake_at;
+	loop->wake_at = MIN(at, loop->wake_at);
 }
 
 bool loop_is_due(struct loop *loop, int64_t at)

@@ -68,10 +68,7 @@ static bool is_invisible(uint32_t c)
 		{ 0x205f, 0x206f }, { 0x3164, 0x3164 }, { 0xfe00, 0xfe0f },   { 0xfeff, 0xfeff },
 		{ 0xffa0, 0xffa0 }, { 0xfff9, 0xfffb }, { 0xe0000, 0xe0fff },
 	};
-	array_each(range, ranges)
-		if (c >= (*range)[0] && c <= (*range)[1])
-			return true;
-	return false;
+	return array_any(range, ranges, c >= (*range)[0] && c <= (*range)[1]);
 }
 
 void text_add_escaped(struct buf *out, const char *bytes, size_t len)
@@ -121,7 +118,7 @@ static size_t edit_distance(const char *left, const char *right)
 			diagonal = row[j];
 			if (row[j] + 1 < best)
 				best = row[j] + 1;
-			row[j] = row[j - 1] + 1 < best ? row[j - 1] + 1 : best;
+			row[j] = MIN(row[j - 1] + 1, best);
 		}
 	}
 	return row[width];

@@ -162,10 +162,7 @@ static bool is_remote(int fd)
 	struct statfs fs;
 	if (fstatfs(fd, &fs) < 0)
 		return true;
-	array_each(kind, kinds)
-		if ((uint32_t)fs.f_type == *kind)
-			return true;
-	return false;
+	return array_any(kind, kinds, (uint32_t)fs.f_type == *kind);
 }
 
 static bool is_file(mode_t mode)
@@ -448,10 +445,8 @@ struct tracker *tracker_open(int top, const struct tracker_settings *settings, s
 	auto_close int fd = top;
 	struct stat st;
 	bool is_dirty = false;
-	if (fd < 0 || fstat(fd, &st) < 0) {
-		error_format(err, errno, "cannot open it");
-		return NULL;
-	}
+	if (fd < 0 || fstat(fd, &st) < 0)
+		return fail_null_errno(err, "cannot open it");
 	struct tracker *tracker = must_have(malloc(sizeof *tracker));
 	*tracker = (struct tracker){ .settings = *settings,
 				     .tree.top.mode = S_IFDIR,

@@ -169,7 +169,7 @@ int parse_moment(const char *text, int64_t *epoch_ms, struct error *err)
 			    text);
 	/* 9999-12-31 ends in a year that could not be read back. */
 	seconds += midnight;
-	*epoch_ms = (seconds < LAST_SECOND ? seconds : LAST_SECOND) * 1000;
+	*epoch_ms = MIN(seconds, LAST_SECOND) * 1000;
 	return 0;
 }
 

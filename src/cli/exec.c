@@ -21,8 +21,7 @@ static int read_variables(const struct invocation *call, struct order *order, st
 		if (strchr(text, '='))
 			vec_push(call->arena, &order->env, text);
 		else if (getenv(text))
-			vec_push(call->arena, &order->env,
-				 arena_printf(call->arena, "%s=%s", text, getenv(text)));
+			list_printf(call->arena, &order->env, "%s=%s", text, getenv(text));
 		else
 			return fail(err, "--env: %s is not set here; write --env %s=VALUE", text,
 				    text);

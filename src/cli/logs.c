@@ -15,9 +15,7 @@ static bool is_empty(const json_t *value)
 
 static void add_fields(struct arena *arena, struct buf *line, const char *prefix, json_t *object)
 {
-	const char *key;
-	json_t *value;
-	json_object_foreach(object, key, value) {
+	json_each_member(key, value, object) {
 		if (is_empty(value))
 			continue;
 		if (json_is_object(value)) {

@@ -61,10 +61,8 @@ static bool names_staged_change(struct exporter *exporter, const char *word)
 	const char *path = named_path(arena, exporter->stage.workspace, word);
 	const char *below = path_within(exporter->stage.workspace, path);
 	vec_push(arena, &exporter->job.paths, below ? below : path);
-	vec_each(change, &exporter->comparison.changes)
-		if (below && path_within(below, change->path))
-			return true;
-	return false;
+	return vec_any(change, &exporter->comparison.changes,
+		       below && path_within(below, change->path));
 }
 
 static int choose(struct exporter *exporter, struct error *err)
@@ -110,7 +108,7 @@ static bool is_listed(const struct exporter *exporter, const struct staged_chang
 static int write_list(const struct exporter *exporter, struct slice rest, struct error *err)
 {
 	for (struct slice part; rest.len;) {
-		slice_take(&rest, rest.len < PIPE_BUF ? rest.len : PIPE_BUF, &part);
+		slice_take(&rest, MIN(rest.len, PIPE_BUF), &part);
 		if (exporter->is_live &&
 		    poll(&(struct pollfd){ STDOUT_FILENO, POLLOUT, 0 }, 1, READER_TIMEOUT_MS) == 0)
 			return fail(err,

@@ -66,8 +66,6 @@ static int note_workspace(void *user, const struct journal_entry *entry, struct 
 static int check_apart(struct round *round, const struct batch_folder *batch, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	const char *folder;
-	json_t *task;
 	pid_t pid;
 	if (batch_owner(batch, &pid))
 		return fail(err,
@@ -76,7 +74,7 @@ static int check_apart(struct round *round, const struct batch_folder *batch, st
 			    batch->id);
 	if (journal_read(batch->dir, note_workspace, round, err) < 0)
 		return -1;
-	json_object_foreach(round->workspaces, folder, task)
+	json_each_member(folder, task, round->workspaces)
 		for (const char *above = folder; strlen(above = path_parent(&arena, above)) > 1;)
 			if (json_object_get(round->workspaces, above))
 				return fail_shared(round, json_get_text(round->workspaces, above),

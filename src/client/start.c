@@ -50,7 +50,7 @@ static bool notify_parent(const char *id, void *listener)
 /* Whoever waits for the end of a pipe that cordon was given must not wait for the sandbox's. */
 static void close_inherited(int store, int socket)
 {
-	int low = store < socket ? store : socket, high = store + socket - low;
+	int low = MIN(store, socket), high = store + socket - low;
 	close_range(STDERR_FILENO + 1, (unsigned)low - 1, 0);
 	close_range((unsigned)low + 1, (unsigned)high - 1, 0);
 	close_range((unsigned)high + 1, ~0U, 0);

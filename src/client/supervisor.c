@@ -77,10 +77,8 @@ json_t *supervise_in_child(struct arena *arena, const struct store *store,
 {
 	struct supervisor child;
 	pid_t pid = supervisor_fork(&child);
-	if (pid < 0) {
-		error_format(err, errno, "cannot start a supervisor");
-		return NULL;
-	}
+	if (pid < 0)
+		return fail_null_errno(err, "cannot start a supervisor");
 	if (pid == 0) {
 		int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
 		if (dup2(null, STDIN_FILENO) < 0 || prctl(PR_SET_PDEATHSIG, SIGTERM) < 0)

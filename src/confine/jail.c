@@ -182,8 +182,7 @@ static int become_jailed(const struct jail *jail, int report, bool by_root, bool
 		return -1;
 	string_list argv = { 0 };
 	vec_push(&arena, &argv, jail->name);
-	vec_each(word, &jail->arguments)
-		vec_push(&arena, &argv, *word);
+	vec_extend(&arena, &argv, &jail->arguments);
 	execveat(program, "", (char **)argv.at, (char *[]){ NULL }, AT_EMPTY_PATH);
 	return fail_errno(err, "cannot start %s, which every user must be allowed to execute",
 			  jail->name);

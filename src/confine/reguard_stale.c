@@ -56,10 +56,7 @@ static bool host_has_same_place(const struct share *share, const char *below, in
 /* Another share would go with a guard that it stands on. */
 static bool bears_share(const struct view *view, const char *inside)
 {
-	vec_each(share, &view->shares)
-		if (path_within(inside, share->at))
-			return true;
-	return false;
+	return vec_any(share, &view->shares, path_within(inside, share->at));
 }
 
 static bool is_stale(const struct reguard *reguard, const struct share *share, const char *inside)

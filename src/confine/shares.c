@@ -16,10 +16,8 @@ int compare_shares(const void *left, const void *right)
 
 bool is_under_other_share(const struct view *view, const struct share *share, const char *inside)
 {
-	vec_each(other, &view->shares)
-		if (strlen(other->at) > strlen(share->at) && path_within(other->at, inside))
-			return true;
-	return false;
+	return vec_any(other, &view->shares,
+		       strlen(other->at) > strlen(share->at) && path_within(other->at, inside));
 }
 
 static uint64_t attributes_of(const struct share *share)

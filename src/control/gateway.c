@@ -22,7 +22,7 @@ int gateway_open(struct gateway *gateway, struct error *err)
 			    "the limit on open files is too low; raise it with ulimit -n 1024");
 	rlim_t room = (files.rlim_max - SPARE_FDS) / FDS_FOR_A_REQUEST,
 	       most = REQUESTS_AT_ONCE + SPARE_CONNECTIONS;
-	gateway->most_connections = room < most ? room : most;
+	gateway->most_connections = MIN(room, most);
 	gateway->last_stream = MAIN_COMMAND;
 	gateway->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (gateway->listener < 0 ||

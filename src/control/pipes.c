@@ -73,7 +73,7 @@ static uint64_t count_read(const struct pipes *pipes)
 {
 	uint64_t fed = pipes->input_taken - pipes->input.len;
 	if (pipes->boundary->is_bridged)
-		return pipes->input_read < fed ? pipes->input_read : fed;
+		return MIN(pipes->input_read, fed);
 	uint64_t waiting = fed ? bytes_waiting(pipes->inner[STDIN_FILENO]) : 0;
 	return waiting < fed ? fed - waiting : 0;
 }
@@ -106,7 +106,7 @@ static size_t pass_output(struct pipes *pipes, int fd, size_t most)
 {
 	static char chunk[CONTROL_CHUNK];
 	uint64_t room = pipes->limits->output.value - pipes->output_given;
-	ssize_t got = read(pipes->outer[fd], chunk, most < sizeof chunk ? most : sizeof chunk);
+	ssize_t got = read(pipes->outer[fd], chunk, MIN(most, sizeof chunk));
 	if (got == 0)
 		close_fd(&pipes->outer[fd]);
 	if (got <= 0)

@@ -8,7 +8,7 @@ void request_reply(struct request *request, json_t *reply, int status)
 	json_add_line(&text, reply);
 	json_decref(reply);
 	for (struct slice rest = slice_of(&text), part; rest.len;) {
-		slice_take(&rest, rest.len < CONTROL_CHUNK ? rest.len : CONTROL_CHUNK, &part);
+		slice_take(&rest, MIN(rest.len, CONTROL_CHUNK), &part);
 		channel_post(&request->channel, &(struct frame){ CONTROL_REPLY, .payload = part });
 	}
 	channel_post(&request->channel, &(struct frame){ CONTROL_DONE, (uint32_t)status });

@@ -84,8 +84,7 @@ void request_signal(struct request *request, int number)
 	} else if ((number != SIGINT && number != SIGQUIT) || request->interrupts++) {
 		int64_t soon = steady_clock_ms() + GRACE_MS;
 		conclude(request, OUTCOME_STOPPED, reason);
-		request->step.deadline =
-			soon < request->step.deadline ? soon : request->step.deadline;
+		request->step.deadline = MIN(soon, request->step.deadline);
 	}
 }
 
@@ -358,10 +357,9 @@ void request_begin(struct request *request)
 		request->report =
 			(struct refresh_report){ &request->arena, &result->held, &result->notices };
 	if (order->timeout_ms > longest)
-		vec_push(&request->arena, &result->notices,
-			 arena_printf(&request->arena,
-				      "a request cannot raise its timeout, so it stays at %s "
-				      "(commands.timeout)",
-				      format_duration(longest).text));
+		list_printf(&request->arena, &result->notices,
+			    "a request cannot raise its timeout, so it stays at %s "
+			    "(commands.timeout)",
+			    format_duration(longest).text);
 	admit_step(request);
 }

@@ -37,8 +37,7 @@ static struct decision evaluate_step_command(struct request *request, const char
 	struct arena *arena = &request->arena;
 	struct spawn *spawn = &request->step.spawn;
 	spawn->argv = *request_words(request);
-	vec_each(variable, gateway->env)
-		vec_push(arena, &spawn->env, *variable);
+	vec_extend(arena, &spawn->env, gateway->env);
 	environment_put(arena, &spawn->env, arena_printf(arena, "PWD=%s", place));
 	vec_each(variable, &request->order.env)
 		environment_put(arena, &spawn->env, *variable);

@@ -46,11 +46,9 @@ static json_t *describe_model(const struct model_policy *model, const char *usua
 /* Whether some grant could reach a host by its address, and not by a name that is checked. */
 static bool grants_addresses(const struct network_policy *network, uint16_t port)
 {
-	vec_each(entry, &network->allow)
-		if (port >= entry->first_port && port <= entry->last_port &&
-		    (entry->raw || entry->kind >= ENTRY_ADDRESS))
-			return true;
-	return false;
+	return vec_any(entry, &network->allow,
+		       port >= entry->first_port && port <= entry->last_port &&
+			       (entry->raw || entry->kind >= ENTRY_ADDRESS));
 }
 
 static json_t *describe_service(const struct network_policy *network, const struct service *service)
@@ -76,11 +74,9 @@ json_t *broker_config_json(const struct policy *policy, const credential_list *c
 	const struct parent_proxy *parent = &network->parent_proxy;
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf roots = { 0 };
-	if (network->ca_file && read_file(AT_FDCWD, network->ca_file, 4 * MIB, &roots) < 0) {
-		error_format(err, errno, "cannot read network.ca_file, %s, which may have 4 MiB",
-			     network->ca_file);
-		return NULL;
-	}
+	if (network->ca_file && read_file(AT_FDCWD, network->ca_file, 4 * MIB, &roots) < 0)
+		return fail_null_errno(err, "cannot read network.ca_file, %s, which may have 4 MiB",
+				       network->ca_file);
 	struct broker_config config = {
 		.hosted_tools = policy->model.hosted_tools,
 		.limits_models = policy->model.models.len > 0,

@@ -14,7 +14,7 @@
 static void add_all(struct arena *arena, string_list *env, const char *names, const char *value)
 {
 	for (char *rest = arena_strdup(arena, names); rest;)
-		vec_push(arena, env, arena_printf(arena, "%s=%s", strsep(&rest, " "), value));
+		list_printf(arena, env, "%s=%s", strsep(&rest, " "), value);
 }
 
 string_list broker_variables(struct arena *arena, const struct policy *policy,

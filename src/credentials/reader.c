@@ -31,10 +31,8 @@ json_t *in_credential_reader(json_t *(*job)(struct search *search, void *user), 
 		json_add_line(&text, result ? result : json_text(err->text));
 		_exit(write_all(answer, text.data, text.len) < 0);
 	}
-	if (child < 0) {
-		error_format(err, errno, "cannot start a process to read the credentials");
-		return NULL;
-	}
+	if (child < 0)
+		return fail_null_errno(err, "cannot start a process to read the credentials");
 	while (waitpid(child, NULL, 0) < 0 && errno == EINTR)
 		continue;
 	json_auto_t *result =
@@ -43,10 +41,9 @@ json_t *in_credential_reader(json_t *(*job)(struct search *search, void *user), 
 			: json_loadb(buf_text(&text), text.len, JSON_DECODE_ANY, NULL);
 	if (result && !json_is_string(result))
 		return json_incref(result);
-	error_format(err, 0, "%s",
-		     result ? json_string_value(result)
-			    : "the process that reads the credentials died");
-	return NULL;
+	return fail_null(err, "%s",
+			 result ? json_string_value(result)
+				: "the process that reads the credentials died");
 }
 
 static bool holds_secret(const char *value, const char *secret)

@@ -36,9 +36,8 @@ static json_t *abridge(json_t *whole)
 		"audit_head", "cleanup", "stdout_base64", "stderr_base64"
 	};
 	bool is_result = json_object_get(whole, "outcome");
-	json_t *brief = must_have(json_object()), *value;
-	const char *key;
-	json_object_foreach(whole, key, value)
+	json_t *brief = must_have(json_object());
+	json_each_member(key, value, whole)
 		if (!says_nothing(value) || !is_result || text_equal(key, "stdout") ||
 		    (text_equal(key, "exit_code") && !json_is_null(value)))
 			json_put(brief, key, without_escapes(value));

@@ -81,8 +81,7 @@ static void add_rules(struct arena *arena, struct buf *out, const struct policy 
 					       : capability_verdict(policy, rule->capability);
 		vec_each(word, &rule->argv)
 			buf_printf(&words, " %s", *word);
-		vec_push(arena, &by_verdict[verdict],
-			 arena_printf(arena, "`%.80s`", words.data + 1));
+		list_printf(arena, &by_verdict[verdict], "`%.80s`", words.data + 1);
 	}
 	if (policy->commands.fallback != VERDICT_ALLOW) {
 		vec_push(arena, &by_verdict[policy->commands.fallback], "every other command");

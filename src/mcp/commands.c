@@ -9,10 +9,9 @@ static void on_command_done(struct job *job)
 static int read_order(struct job *job, struct order *order, struct error *err)
 {
 	json_t *argv = json_object_get(job->arguments, "argv");
-	json_t *steps = json_object_get(job->arguments, "steps"), *value;
+	json_t *steps = json_object_get(job->arguments, "steps");
 	json_auto_t *one_step = argv ? json_pack("[O]", argv) : NULL;
 	const json_t *timeout = json_object_get(job->arguments, "timeout_seconds");
-	const char *name;
 	if (!argv == !steps)
 		return fail(err, "run_command takes argv or steps, and one of them only");
 	if (order_take_steps(&job->arena, argv ? one_step : steps, order, err) < 0)
@@ -22,9 +21,8 @@ static int read_order(struct job *job, struct order *order, struct error *err)
 	order->timeout_ms = (uint64_t)(json_number_value(timeout) * 1000);
 	if (timeout && !order->timeout_ms)
 		return fail(err, "timeout_seconds must be at least 0.001");
-	json_object_foreach(json_object_get(job->arguments, "env"), name, value)
-		vec_push(&job->arena, &order->env,
-			 arena_printf(&job->arena, "%s=%s", name, json_string_value(value)));
+	json_each_member(name, value, json_object_get(job->arguments, "env"))
+		list_printf(&job->arena, &order->env, "%s=%s", name, json_string_value(value));
 	return 0;
 }
 

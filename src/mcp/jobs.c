@@ -186,7 +186,7 @@ static void note_approval(struct job *job, json_t *approval)
 static void send_input(struct job *job)
 {
 	size_t left = job->input.len - job->input_sent;
-	size_t part = left < CONTROL_CHUNK ? left : CONTROL_CHUNK;
+	size_t part = MIN(left, CONTROL_CHUNK);
 	call_send_input(&job->call, buf_text(&job->input) + job->input_sent, part);
 	job->input_sent += part;
 }
@@ -250,7 +250,7 @@ static int64_t advance(struct job *job)
 	}
 	if (has_more || job->answer || !waiter->id)
 		return has_more ? now : INT64_MAX;
-	return waiter->progress_at < waiter->answer_by ? waiter->progress_at : waiter->answer_by;
+	return MIN(waiter->progress_at, waiter->answer_by);
 }
 
 int jobs_advance(struct session *session)
@@ -258,7 +258,7 @@ int jobs_advance(struct session *session)
 	int64_t due = INT64_MAX;
 	for (struct job **link = &session->jobs, *job; (job = *link);) {
 		int64_t own = advance(job);
-		due = own < due ? own : due;
+		due = MIN(own, due);
 		if (job->answer && job->waiter.id) {
 			rpc_answer(session, job->waiter.id, json_incref(job->answer));
 			drop(session, link);

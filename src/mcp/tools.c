@@ -123,9 +123,7 @@ static bool is_list(const json_t *value)
 
 static bool is_variables(const json_t *value)
 {
-	const char *name;
-	json_t *text;
-	json_object_foreach((json_t *)value, name, text)
+	json_each_member(name, text, value)
 		if (!*name || strchr(name, '=') || !is_word(text))
 			return false;
 	return json_is_object(value);

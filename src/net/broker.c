@@ -39,11 +39,9 @@ static bool take_addresses(struct broker_link *broker, uint32_t route, const jso
 {
 	const struct policy *policy = broker->context->policy;
 	struct ip address;
-	size_t index;
-	json_t *text;
 	if (route == MODEL_ROUTE || route > policy->services.len)
 		return false;
-	json_array_foreach(json_object_get(message, "addresses"), index, text)
+	json_each(text, json_object_get(message, "addresses"))
 		if (json_is_string(text) && ip_parse(json_string_value(text), &address))
 			add_address(broker, &policy->services.at[route - 1], &address);
 	return true;

@@ -122,19 +122,14 @@ static void refuse(void *owner, enum refusal refusal, const char *reason)
 
 static bool is_listed(const string_list *patterns, const char *model)
 {
-	vec_each(pattern, patterns)
-		if (fnmatch(*pattern, model, 0) == 0)
-			return true;
-	return !patterns->len;
+	return vec_any(pattern, patterns, fnmatch(*pattern, model, 0) == 0) || !patterns->len;
 }
 
 /* The call's own model or one that its body names, if model.models lacks it. */
 static const char *unlisted_model(const string_list *patterns, const struct call_facts *asked)
 {
 	const char *own = asked->model ? asked->model : "";
-	size_t index;
-	json_t *other;
-	json_array_foreach(json_object_get(asked->message, "other_models"), index, other)
+	json_each(other, json_object_get(asked->message, "other_models"))
 		if (json_is_string(other) && !is_listed(patterns, json_string_value(other)))
 			return json_string_value(other);
 	return is_listed(patterns, own) ? NULL : own;

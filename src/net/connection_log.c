@@ -69,9 +69,7 @@ void connection_log_close(struct connection_log *log, struct context *context,
 
 void connection_log_finish(struct connection_log *log, struct context *context)
 {
-	const char *target;
-	json_t *totals;
-	json_object_foreach(log->totals, target, totals)
+	json_each_member(target, totals, log->totals)
 		context_record(context, "net.allow", json_incref(totals));
 	json_decref(log->totals);
 	log->totals = NULL;

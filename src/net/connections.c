@@ -125,7 +125,7 @@ static uint64_t delay_for_rate(const struct connection_slot *slot)
 {
 	uint64_t rate = rules_of(slot)->max_rate.value;
 	int64_t now = steady_clock_ms() * 1000, *next = &slot->all->next_turn_us;
-	int64_t turn = *next > now ? *next : now;
+	int64_t turn = MAX(*next, now);
 	*next = rate ? turn + (int64_t)(1000000 / rate) : 0;
 	return (uint64_t)(turn - now) / 1000;
 }
@@ -357,9 +357,8 @@ static void take_closing(struct connection_slot *slot, const struct message *clo
 	bool has_sent = closed->number[0];
 	if (all->egress->is_finishing && slot->state == CONNECTION_OPEN && *error && has_sent &&
 	    context->notices.len < MOST_NOTICES)
-		vec_push(context->arena, &context->notices,
-			 arena_printf(context->arena, "%s: %s",
-				      authority_format(&entry->host, entry->port).text, error));
+		list_printf(context->arena, &context->notices, "%s: %s",
+			    authority_format(&entry->host, entry->port).text, error);
 	/* A client that knows of no proxy sees only a reset. */
 	if (entry->via == VIA_TRANSPARENT && *error && !has_sent && all->hints->len < MOST_HINTS &&
 	    !list_has(all->hints, error))

@@ -133,10 +133,8 @@ int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks
 
 bool policy_occupies(const struct policy *policy, const char *at)
 {
-	vec_each(mount, &policy->mounts)
-		if (text_equal(mount->at, at))
-			return true;
-	return text_equal(policy->workspace.at, at);
+	return vec_any(mount, &policy->mounts, text_equal(mount->at, at)) ||
+	       text_equal(policy->workspace.at, at);
 }
 
 const struct mount *policy_first_expiry(const struct policy *policy)

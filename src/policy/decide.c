@@ -236,10 +236,7 @@ bool is_unprotected(const struct path_rules *rules, const struct place *place)
 bool is_git_control(const char *name)
 {
 	static const char *const names[] = { "config", "config.worktree", "commondir", "hooks" };
-	array_each(control, names)
-		if (strcasecmp(name, *control) == 0)
-			return true;
-	return false;
+	return array_any(control, names, strcasecmp(name, *control) == 0);
 }
 
 bool is_system_path(struct arena *arena, const char *path)

@@ -147,10 +147,7 @@ enum address_class classify_address(const struct ip *ip)
 
 bool is_metadata_name(const char *name)
 {
-	array_each(pattern, metadata_names)
-		if (fnmatch(*pattern, name, 0) == 0)
-			return true;
-	return false;
+	return array_any(pattern, metadata_names, fnmatch(*pattern, name, 0) == 0);
 }
 
 bool is_model_host(const char *name)
@@ -158,10 +155,7 @@ bool is_model_host(const char *name)
 	array_each(pattern, model_hosts)
 		if (fnmatch(*pattern, name, 0) == 0)
 			return true;
-	array_each(pattern, model_hosts_in_general_domains)
-		if (fnmatch(*pattern, name, 0) == 0)
-			return true;
-	return false;
+	return array_any(pattern, model_hosts_in_general_domains, fnmatch(*pattern, name, 0) == 0);
 }
 
 static size_t count_dots(const char *text)

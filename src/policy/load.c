@@ -66,11 +66,9 @@ static struct node *own_child(struct loader *loader, struct node *parent, const 
 	struct node *child = node_get(parent, name);
 	if (child && kind == NODE_LIST && (child->kind == NODE_TEXT || child->kind == NODE_MAP))
 		child = node_list_of_one(loader->arena, child);
-	if (child && child->kind != kind && child->kind != NODE_NULL) {
-		error_format(loader->err, 0, "%s: '%s' is %s, so nothing can be added to it",
-			     origin->name, name, node_kind_name(child));
-		return NULL;
-	}
+	if (child && child->kind != kind && child->kind != NODE_NULL)
+		return fail_null(loader->err, "%s: '%s' is %s, so nothing can be added to it",
+				 origin->name, name, node_kind_name(child));
 	child = child && child->kind == kind ? node_unshare(loader->arena, child)
 					     : node_new(loader->arena, origin, kind);
 	node_put(loader->arena, parent, name, child);

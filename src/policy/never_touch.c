@@ -115,14 +115,11 @@ static bool overlaps(const struct net_entry *entry, const struct net_entry *othe
 static bool is_wholly_denied(const struct network_policy *network, const struct net_entry *named,
 			     const struct net_entry *grant)
 {
-	unsigned first =
-		named->first_port > grant->first_port ? named->first_port : grant->first_port;
-	unsigned last = named->last_port < grant->last_port ? named->last_port : grant->last_port;
-	vec_each(denial, &network->deny)
-		if (net_entry_covers_hosts(denial, named) && denial->first_port <= first &&
-		    last <= denial->last_port)
-			return true;
-	return false;
+	unsigned first = MAX(named->first_port, grant->first_port);
+	unsigned last = MIN(named->last_port, grant->last_port);
+	return vec_any(denial, &network->deny,
+		       net_entry_covers_hosts(denial, named) && denial->first_port <= first &&
+			       last <= denial->last_port);
 }
 
 /* Text that is no host is the operator's own words, and is left alone. */

@@ -60,10 +60,8 @@ struct node *node_unshare(struct arena *arena, const struct node *node)
 	copy->column = node->column;
 	copy->text = node->text;
 	copy->quoted = node->quoted;
-	vec_each(item, &node->items)
-		vec_push(arena, &copy->items, *item);
-	vec_each(pair, &node->pairs)
-		vec_push(arena, &copy->pairs, *pair);
+	vec_extend(arena, &copy->items, &node->items);
+	vec_extend(arena, &copy->pairs, &node->pairs);
 	return copy;
 }
 

@@ -120,28 +120,23 @@ static bool looks_typed(const char *text)
 {
 	static const char *const words[] = { "",    "~",  "null", "true", "false",
 					     "yes", "no", "on",   "off" };
-	array_each(word, words)
-		if (strcasecmp(text, *word) == 0)
-			return true;
-	return text_only(text, DIGITS "+-._:eExTZ");
+	return array_any(word, words, strcasecmp(text, *word) == 0) ||
+	       text_only(text, DIGITS "+-._:eExTZ");
 }
 
 static int add_yaml_node(yaml_document_t *document, const json_t *value)
 {
-	const char *name;
-	size_t index;
-	json_t *item;
 	int node;
 	if (json_is_object(value)) {
 		node = yaml_document_add_mapping(document, NULL, YAML_BLOCK_MAPPING_STYLE);
-		json_object_foreach((json_t *)value, name, item) {
+		json_each_member(name, item, value) {
 			int key = add_yaml_scalar(document, name, looks_typed(name));
 			yaml_document_append_mapping_pair(document, node, key,
 							  add_yaml_node(document, item));
 		}
 	} else if (json_is_array(value)) {
 		node = yaml_document_add_sequence(document, NULL, YAML_BLOCK_SEQUENCE_STYLE);
-		json_array_foreach(value, index, item)
+		json_each(item, value)
 			yaml_document_append_sequence_item(document, node,
 							   add_yaml_node(document, item));
 	} else if (json_is_string(value)) {

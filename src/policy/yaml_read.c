@@ -76,7 +76,7 @@ static void delete_event(yaml_event_t *event)
 static void wipe_buffer(void *start, void *end, size_t text_len)
 {
 	size_t size = (size_t)((char *)end - (char *)start);
-	explicit_bzero(start, size < 2 * text_len ? size : 2 * text_len);
+	explicit_bzero(start, MIN(size, 2 * text_len));
 }
 
 static int next_event(struct reader *reader)

@@ -59,10 +59,8 @@ static bool prefers_role(struct arena *arena, const struct aws_profile *profile)
 {
 	static const char *const keys[] = { "role_arn", "web_identity_token_file",
 					    "sso_role_name" };
-	array_each(key, keys)
-		if (profile_value(arena, profile, *key))
-			return true;
-	return variable("AWS_WEB_IDENTITY_TOKEN_FILE");
+	return array_any(key, keys, profile_value(arena, profile, *key)) ||
+	       variable("AWS_WEB_IDENTITY_TOKEN_FILE");
 }
 
 static int aws_keys(struct search *search, struct credential *credential,

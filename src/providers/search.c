@@ -8,8 +8,6 @@
 #include "base/units.h"
 #include "wire/broker.h"
 
-#define fail_null(search, ...) (error_format((search)->err, 0, __VA_ARGS__), NULL)
-
 const char *variable(const char *name)
 {
 	const char *value = getenv(name);
@@ -41,14 +39,12 @@ const char *read_credential_file(struct search *search, const char *path)
 {
 	auto_buf struct buf text = { 0 };
 	const char *real = path_real(search->arena, path);
-	if (!real || read_file(AT_FDCWD, real, MIB, &text) < 0) {
-		error_format(search->err, errno,
-			     "cannot read %s, which must be a file of at most 1 MiB", path);
-		return NULL;
-	}
+	if (!real || read_file(AT_FDCWD, real, MIB, &text) < 0)
+		return fail_null_errno(
+			search->err, "cannot read %s, which must be a file of at most 1 MiB", path);
 	list_add_once(search->arena, &search->files, real);
 	if (strlen(buf_text(&text)) != text.len)
-		return fail_null(search, "%s is not text in UTF-8", path);
+		return fail_null(search->err, "%s is not text in UTF-8", path);
 	return arena_strdup(search->arena,
 			    buf_text(&text) +
 				    (text_starts(buf_text(&text), "\xef\xbb\xbf") ? 3 : 0));
@@ -59,7 +55,7 @@ json_t *read_credential_json(struct search *search, const char *path)
 	const char *text = read_credential_file(search, path);
 	json_auto_t *object = text ? json_parse(slice_of_text(text)) : NULL;
 	if (text && !json_is_object(object))
-		return fail_null(search, "%s is not a JSON object", path);
+		return fail_null(search->err, "%s is not a JSON object", path);
 	return json_incref(object);
 }
 
@@ -74,10 +70,10 @@ const char *take_secret(struct search *search, struct credential *credential, co
 		len--;
 	text = arena_strndup(search->arena, text, len);
 	if (text_equal(text, PLACEHOLDER))
-		return fail_null(search, "%s holds cordon's own placeholder", origin);
+		return fail_null(search->err, "%s holds cordon's own placeholder", origin);
 	if (!is_valid_secret(text))
 		return fail_null(
-			search,
+			search->err,
 			"%s is malformed: a secret is one line of %d to %d printable ASCII "
 			"characters",
 			origin, SHORTEST_SECRET, LONGEST_SECRET);
@@ -106,8 +102,7 @@ int add_more_header(struct search *search, struct credential *credential, const 
 		return 0;
 	if (!text_only(value, ALPHANUMERIC "-_."))
 		return fail(search->err, "the value for %s is malformed", header);
-	vec_push(search->arena, &credential->more_headers,
-		 arena_printf(search->arena, "%s: %s", header, value));
+	list_printf(search->arena, &credential->more_headers, "%s: %s", header, value);
 	return 0;
 }
 

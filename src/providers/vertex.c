@@ -66,15 +66,13 @@ static int take_source_url(struct search *search, struct credential *credential,
 			   const json_t *source)
 {
 	struct arena *arena = search->arena;
-	json_t *headers = json_object_get(source, "headers"), *value;
-	const char *name;
-	json_object_foreach(headers, name, value) {
+	json_t *headers = json_object_get(source, "headers");
+	json_each_member(name, value, headers) {
 		const char *text = json_get_text(headers, name), *space = strrchr(text, ' ');
 		const char *last_word = space ? space + 1 : text;
 		if (!text_only(name, ALPHANUMERIC "-_") || !matches_wholly(text, "^[ -~]+$"))
 			return fail(search->err, "a header in credential_source is malformed");
-		vec_push(arena, &credential->google.source_headers,
-			 arena_printf(arena, "%s: %s", name, text));
+		list_printf(arena, &credential->google.source_headers, "%s: %s", name, text);
 		if (strlen(last_word) >= SHORTEST_HEADER_SECRET)
 			vec_push(arena, &credential->secrets, arena_strdup(arena, last_word));
 	}

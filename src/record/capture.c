@@ -7,7 +7,7 @@ void capture_add(struct capture *capture, const char *bytes, size_t len)
 {
 	size_t head_room = capture->limit / 2 - capture->head.len;
 	size_t tail_limit = capture->limit - capture->limit / 2;
-	size_t for_head = len < head_room ? len : head_room;
+	size_t for_head = MIN(len, head_room);
 	capture->total += len;
 	buf_add(&capture->head, bytes, for_head);
 	buf_add(&capture->tail, bytes + for_head, len - for_head);

@@ -151,20 +151,19 @@ static json_t *scan_logs(const struct store *store, int index, int64_t since_ms)
 {
 	auto_arena struct arena arena = { 0 };
 	json_auto_t *found = must_have(json_object());
-	json_t *links = must_have(json_object()), *entry;
+	json_t *links = must_have(json_object());
 	struct timespec began[2] = { { .tv_nsec = UTIME_OMIT } };
 	string_list ids = { 0 };
-	const char *key;
 	clock_gettime(CLOCK_REALTIME_COARSE, &began[1]);
 	bool is_whole = list_folder(&arena, store->fd, "runs", &ids) == 0;
 	vec_each(id, &ids)
 		read_run(store, *id, since_ms, found);
-	json_object_foreach(found, key, entry)
+	json_each_member(key, entry, found)
 		keep_newest(links, link_name(key[0], path_real_so_far(&arena, key + 1)).text,
 			    json_string_value(entry));
 	if (flock(index, LOCK_EX) < 0)
 		return links;
-	json_object_foreach(links, key, entry) {
+	json_each_member(key, entry, links) {
 		struct short_text old = read_entry(index, key);
 		if (!has_run(store, &old) || strcmp(json_string_value(entry), old.text) > 0)
 			is_whole &= write_entry(index, key, json_string_value(entry)) == 0;

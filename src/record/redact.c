@@ -26,10 +26,8 @@ bool is_secret_name(const char *name, size_t len)
 	array_each(word, anywhere)
 		if (strstr(plain, *word))
 			return true;
-	array_each(word, endings)
-		if (text_ends(plain, *word))
-			return true;
-	return strstr(plain, "_token_") || strstr(plain, "_key_");
+	return array_any(word, endings, text_ends(plain, *word)) || strstr(plain, "_token_") ||
+	       strstr(plain, "_key_");
 }
 
 static void learn(struct arena *arena, struct redactor *redactor, const char *value)
@@ -57,10 +55,9 @@ static bool is_plain_setting(const char *name)
 	array_each(known, names)
 		if (text_equal(name, *known))
 			return true;
-	array_each(ending, endings)
-		if (text_ends(name, *ending) && !is_secret_name(name, strlen(name)))
-			return true;
-	return text_starts(name, "LC_");
+	return array_any(ending, endings,
+			 text_ends(name, *ending) && !is_secret_name(name, strlen(name))) ||
+	       text_starts(name, "LC_");
 }
 
 void redactor_learn(struct arena *arena, struct redactor *redactor, const struct policy *policy)
@@ -83,10 +80,8 @@ void redactor_learn(struct arena *arena, struct redactor *redactor, const struct
 struct redactor redactor_by_lines(struct arena *arena, const struct redactor *redactor)
 {
 	struct redactor wider = { 0 };
-	vec_each(value, &redactor->known)
-		vec_push(arena, &wider.known, *value);
-	vec_each(hash, &redactor->hashes)
-		vec_push(arena, &wider.hashes, *hash);
+	vec_extend(arena, &wider.known, &redactor->known);
+	vec_extend(arena, &wider.hashes, &redactor->hashes);
 	/* A value of one line is not copied, since the copy would outlast a wipe. */
 	vec_each(value, &redactor->known)
 		for (const char *line = strpbrk(*value, "\r\n") ? *value : ""; *line;
@@ -113,24 +108,18 @@ bool bytes_hold_known_secret(const struct redactor *redactor, const char *bytes,
 	vec_each(known, &redactor->known)
 		if (**known && memmem(bytes, len, *known, strlen(*known)))
 			return true;
-	vec_each(hash, &redactor->hashes)
-		if (secret_hash_search(hash, bytes, len, NULL))
-			return true;
-	return false;
+	return vec_any(hash, &redactor->hashes, secret_hash_search(hash, bytes, len, NULL));
 }
 
 bool holds_known_secret(const struct redactor *redactor, json_t *value)
 {
-	const char *key;
-	size_t index;
-	json_t *item;
 	if (json_is_string(value))
 		return bytes_hold_known_secret(redactor, json_string_value(value),
 					       json_string_length(value));
-	json_object_foreach(value, key, item)
+	json_each_member(key, item, value)
 		if (holds_known_secret(redactor, item))
 			return true;
-	json_array_foreach(value, index, item)
+	json_each(item, value)
 		if (holds_known_secret(redactor, item))
 			return true;
 	return false;
@@ -221,10 +210,8 @@ static bool is_among(const char *const *words, const char *text, size_t len)
 static void redact_keys(const struct redactor *redactor, const char *const *words, json_t *object)
 {
 	json_auto_t *renamed = must_have(json_object());
-	const char *key;
 	size_t number = 1;
-	json_t *item;
-	json_object_foreach(object, key, item) {
+	json_each_member(key, item, object) {
 		auto_buf struct buf clean = { 0 };
 		if (is_among(words, key, strlen(key)))
 			buf_add_text(&clean, key);
@@ -244,9 +231,7 @@ static void redact_keys(const struct redactor *redactor, const char *const *word
 static void redact_value(const struct redactor *redactor, const char *const *words,
 			 enum text_kind kind, json_t *value)
 {
-	const char *key, *previous = NULL, *text = json_string_value(value);
-	size_t index;
-	json_t *item;
+	const char *previous = NULL, *text = json_string_value(value);
 	if (text && !is_among(words, text, json_string_length(value))) {
 		auto_buf struct buf clean = { 0 };
 		redact_as_utf8(redactor, kind, &clean, text, json_string_length(value));
@@ -254,11 +239,11 @@ static void redact_value(const struct redactor *redactor, const char *const *wor
 	}
 	if (words && json_is_object(value))
 		redact_keys(redactor, words, value);
-	json_object_foreach(value, key, item)
+	json_each_member(key, item, value)
 		if (words || !is_fixed_value(key, item))
 			redact_value(redactor, words,
 				     text_equal(key, "command") ? TEXT_COMMAND : kind, item);
-	json_array_foreach(value, index, item) {
+	json_each(item, value) {
 		if (previous && json_is_string(item) &&
 		    option_takes_secret(previous, json_string_value(item)))
 			must_have(json_string_set(item, REDACTED) == 0 ? item : NULL);

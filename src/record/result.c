@@ -43,10 +43,7 @@ enum outcome result_own_outcome(const struct result *result)
 
 bool is_outcome(const char *name)
 {
-	array_each(known, outcome_names)
-		if (text_equal(name, *known))
-			return true;
-	return false;
+	return array_any(known, outcome_names, text_equal(name, *known));
 }
 
 int result_exit_status(const struct result *result)

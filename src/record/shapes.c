@@ -232,10 +232,7 @@ static size_t take_value_len(const char **value)
 static bool is_user_option(const char *word, size_t len)
 {
 	static const char *const options[] = { "-u", "--user", "--proxy-user" };
-	array_each(option, options)
-		if (len == strlen(*option) && text_starts(word, *option))
-			return true;
-	return false;
+	return array_any(option, options, len == strlen(*option) && text_starts(word, *option));
 }
 
 bool option_takes_secret(const char *option, const char *value)
@@ -436,7 +433,7 @@ bool key_continues(enum key_state *state, const char *line)
 	     has_ended = strstr(line, "-----END");
 	for (const char *at = line; *state != KEY_OUTSIDE && *at;) {
 		size_t len = strspn(at, BASE64);
-		longest = len > longest ? len : longest;
+		longest = MAX(len, longest);
 		at += len ? len : 1;
 	}
 	array_each(header, key_headers)

@@ -27,10 +27,9 @@ const char *store_path(struct arena *arena, struct error *err)
 	} else if (xdg || home) {
 		return path_clean(arena, xdg ? xdg : home, xdg ? "cordon" : ".local/state/cordon");
 	}
-	error_format(
-		err, 0,
+	return fail_null(
+		err,
 		"there is no place for the record; set HOME or CORDON_STATE to an absolute path");
-	return NULL;
 }
 
 static int open_state_folder(const char *path)
@@ -160,7 +159,7 @@ bool live_owner(const struct store *store, const char *id, pid_t *pid)
 	}
 	if (fd < 0 || fcntl(fd, F_GETLK, &lock) < 0 || lock.l_type == F_UNLCK)
 		return false;
-	*pid = lock.l_pid > 0 ? lock.l_pid : 0;
+	*pid = MAX(lock.l_pid, 0);
 	return true;
 }
 

@@ -47,10 +47,7 @@ static bool names_a_cause(const char *line)
 	};
 	if (strstr(line, "warning:"))
 		return false;
-	array_each(word, words)
-		if (strcasestr(line, *word))
-			return true;
-	return false;
+	return array_any(word, words, strcasestr(line, *word));
 }
 
 static void add_line(struct buf *out, const char *line)

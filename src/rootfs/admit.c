@@ -68,8 +68,7 @@ static int check_signature(struct arena *arena, const struct policy *policy,
 	vec_push(arena, &argv, "cordon-image");
 	vec_push(arena, &argv, CHECK_SIGNATURE_WORD);
 	vec_push(arena, &argv, image->named.text);
-	vec_each(key, &policy->image.keys)
-		vec_push(arena, &argv, *key);
+	vec_extend(arena, &argv, &policy->image.keys);
 	if (ask_cordon_image(arena, &argv, &answer, err) < 0)
 		return -1;
 	json_t *signer = json_parse(slice_of(&answer));
@@ -82,9 +81,8 @@ static int check_signature(struct arena *arena, const struct policy *policy,
 static int check_findings(const json_t *findings, int least, struct error *err)
 {
 	auto_buf struct buf named = { 0 };
-	size_t index, count = 0;
-	json_t *finding;
-	json_array_foreach(findings, index, finding) {
+	size_t count = 0;
+	json_each(finding, findings) {
 		enum severity severity = severity_named(json_get_text(finding, "severity"));
 		if ((int)severity < least)
 			continue;

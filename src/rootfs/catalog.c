@@ -45,27 +45,22 @@ static bool suggest_whole_digest(const struct store *store, const char *word, st
 static int refuse_tag(const struct store *store, const char *tag, struct error *err)
 {
 	json_auto_t *names = image_names(store);
-	const char *name, *pinned = strchr(tag, '@');
-	json_t *digest;
+	const char *pinned = strchr(tag, '@');
 	error_format(err, 0, "an image is named by its whole digest, which '%s' is not", tag);
-	if (pinned && is_digest(pinned + 1)) {
-		error_append(err, "use %s", pinned + 1);
-		return -1;
-	}
+	if (pinned && is_digest(pinned + 1))
+		return fail_adding(err, "use %s", pinned + 1);
 	if (suggest_whole_digest(store, tag, err))
 		return -1;
 	for (int exact = 1; exact >= 0; exact--) {
-		json_object_foreach(names, name, digest) {
+		json_each_member(name, digest, names) {
 			if (!json_is_string(digest) ||
 			    !(exact ? text_equal(tag, name) : is_short_for(tag, name)))
 				continue;
-			error_append(err, "the store has %s as %s", name,
-				     json_string_value(digest));
-			return -1;
+			return fail_adding(err, "the store has %s as %s", name,
+					   json_string_value(digest));
 		}
 	}
-	error_append(err, "`cordon image list` shows the digests");
-	return -1;
+	return fail_adding(err, "`cordon image list` shows the digests");
 }
 
 int image_resolve(struct arena *arena, const struct store *store, const char *named,
@@ -83,11 +78,10 @@ int image_resolve(struct arena *arena, const struct store *store, const char *na
 		return fail(err,
 			    "%s is a kernel, not an image; `cordon image list` shows the images",
 			    named);
-	error_format(err, 0,
-		     "the image %s is not in the store, and is never pulled unasked; `cordon image "
-		     "list` shows what is there",
-		     named);
-	return -1;
+	return fail(err,
+		    "the image %s is not in the store, and is never pulled unasked; `cordon image "
+		    "list` shows what is there",
+		    named);
 }
 
 bool image_listed_through(const struct image *image, const struct digest *index,
@@ -97,9 +91,7 @@ bool image_listed_through(const struct image *image, const struct digest *index,
 	struct error ignored;
 	json_auto_t *document = document_load(
 		image->dir, path_join(&arena, IMAGE_INDEXES, digest_hex(index)), index, &ignored);
-	size_t place;
-	json_t *entry;
-	json_array_foreach(json_object_get(document, "manifests"), place, entry)
+	json_each(entry, json_object_get(document, "manifests"))
 		if (digest_parse(json_get_text(entry, "digest"), next) &&
 		    (text_equal(next->text, image->digest.text) || image_is_listed_by(image, next)))
 			return true;
@@ -156,8 +148,7 @@ int image_open(struct arena *arena, const struct store *store, const char *diges
 	if (status == 0)
 		return 0;
 	error_prefix(err, "the stored image %s is damaged", digest);
-	error_append(err, "remove it with `cordon image remove`, and import it again");
-	return -1;
+	return fail_adding(err, "remove it with `cordon image remove`, and import it again");
 }
 
 void image_close(struct image *image)
@@ -173,10 +164,7 @@ void image_close(struct image *image)
 string_list image_variables(struct arena *arena, const struct image *image)
 {
 	string_list variables = { 0 };
-	size_t index;
-	json_t *entry;
-	json_array_foreach(json_object_get(json_object_get(image->config, "config"), "Env"), index,
-			   entry) {
+	json_each(entry, json_object_get(json_object_get(image->config, "config"), "Env")) {
 		const char *text = json_string_value(entry);
 		if (text && *text != '=' && strchr(text, '='))
 			vec_push(arena, &variables, arena_strdup(arena, text));

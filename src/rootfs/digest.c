@@ -54,6 +54,5 @@ json_t *document_load(int dir, const char *path, const struct digest *digest, st
 	json_auto_t *document = json_parse(slice_of(&bytes));
 	if (json_is_object(document))
 		return json_incref(document);
-	error_format(err, 0, "%s is not a JSON object, or repeats a key", digest->text);
-	return NULL;
+	return fail_null(err, "%s is not a JSON object, or repeats a key", digest->text);
 }

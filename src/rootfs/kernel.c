@@ -115,8 +115,7 @@ static int open_with(struct arena *arena, const struct store *store, const char 
 	    open_files(&(struct opening){ arena, store, hasher, kernel }, manifest, err) == 0)
 		return 0;
 	error_prefix(err, "the stored kernel %s is damaged", digest);
-	error_append(err, "remove it with `cordon image remove`, and import it again");
-	return -1;
+	return fail_adding(err, "remove it with `cordon image remove`, and import it again");
 }
 
 int kernel_open(struct arena *arena, const struct store *store, const char *digest,
@@ -132,10 +131,8 @@ static const char *hash_afresh(struct arena *arena, const struct store *store, i
 	void *bytes = fstat(file, &st) < 0
 			      ? MAP_FAILED
 			      : mmap(NULL, (size_t)st.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-	if (bytes == MAP_FAILED) {
-		error_format(err, errno, "cannot read it");
-		return NULL;
-	}
+	if (bytes == MAP_FAILED)
+		return fail_null_errno(err, "cannot read it");
 	struct digest digest = digest_of((struct slice){ bytes, (size_t)st.st_size });
 	munmap(bytes, (size_t)st.st_size);
 	return arena_strdup(arena, digest.text);

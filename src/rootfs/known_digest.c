@@ -21,10 +21,8 @@ const char *known_digest(struct arena *arena, const struct store *store, int fil
 	void *bytes = fstat(file, &st) < 0
 			      ? MAP_FAILED
 			      : mmap(NULL, (size_t)st.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-	if (bytes == MAP_FAILED) {
-		error_format(err, errno, "cannot read a file for its digest");
-		return NULL;
-	}
+	if (bytes == MAP_FAILED)
+		return fail_null_errno(err, "cannot read a file for its digest");
 	const char *stamp =
 		arena_printf(arena, "%jx-%jx-%jx.%lx", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino,
 			     (uintmax_t)st.st_ctim.tv_sec, st.st_ctim.tv_nsec);

@@ -193,8 +193,7 @@ int seal_check(const struct image *image, bool thoroughly, struct error *err)
 	if (check_content(image, thoroughly, err) == 0)
 		return 0;
 	error_prefix(err, "the image %s is not as it was stored", image->named.text);
-	error_append(err, "`cordon image verify %s` compares its content", image->named.text);
-	return -1;
+	return fail_adding(err, "`cordon image verify %s` compares its content", image->named.text);
 }
 
 static int lift_entry(void *user, struct walk_entry *entry, struct error *err)

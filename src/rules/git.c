@@ -106,8 +106,7 @@ void strip_git_options(struct evaluation *evaluation, struct call *call)
 	vec_push(arena, &words, call->words.at[0]);
 	if (is_dashed)
 		vec_push(arena, &words, (struct word){ name + strlen("git-") });
-	vec_each(word, &arguments.operands)
-		vec_push(arena, &words, *word);
+	vec_extend(arena, &words, &arguments.operands);
 	call->words = words;
 	list_add_once(arena, &call->program.names, "git");
 }

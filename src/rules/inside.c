@@ -33,10 +33,7 @@ static bool is_per_process(const char *path)
 
 static bool is_in_scratch(const char *path)
 {
-	array_each(folder, scratch_folders)
-		if (path_within(*folder, path))
-			return true;
-	return false;
+	return array_any(folder, scratch_folders, path_within(*folder, path));
 }
 
 static bool is_in_writable_place(const struct inside *inside, const char *path)
@@ -50,10 +47,8 @@ static bool needs_refresh(const struct inside *inside, const char *path)
 {
 	if (!inside->refresh)
 		return false;
-	vec_each(share, inside->shares)
-		if (share->write && path_within(share->at, path))
-			return true;
-	return is_in_scratch(path);
+	return vec_any(share, inside->shares, share->write && path_within(share->at, path)) ||
+	       is_in_scratch(path);
 }
 
 /* An O_PATH descriptor of the entry itself. A link before the last component is ELOOP. */

@@ -91,10 +91,8 @@ struct decision evaluate_service_call(struct arena *arena, const struct policy *
 				      const struct service_call *call)
 {
 	struct decision decision = { 0 };
-	size_t index;
-	json_t *ref;
 	decision_add(arena, &decision, required_by_call(arena, policy, service, call));
-	json_array_foreach(service->is_git ? call->refs : NULL, index, ref) {
+	json_each(ref, service->is_git ? call->refs : NULL) {
 		const char *new_id =
 			json_is_string(ref) ? strchr(json_string_value(ref), ' ') : NULL;
 		if (new_id && new_id[1 + strspn(new_id + 1, "0")] == ' ' &&

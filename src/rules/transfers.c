@@ -93,12 +93,11 @@ static void classify_web(struct evaluation *evaluation, const struct call *call,
 /* Whether an option could send the connection to another host than the one named. */
 static bool is_rerouted(const struct arguments *arguments)
 {
-	vec_each(flag, &arguments->flags)
-		if (text_equal(flag->name, "@moves") ||
-		    (text_equal(flag->name, "o") && (strcasestr(flag->value.text, "hostname") ||
-						     strcasestr(flag->value.text, "proxy"))))
-			return true;
-	return false;
+	return vec_any(
+		flag, &arguments->flags,
+		text_equal(flag->name, "@moves") ||
+			(text_equal(flag->name, "o") && (strcasestr(flag->value.text, "hostname") ||
+							 strcasestr(flag->value.text, "proxy"))));
 }
 
 static void classify_copy(struct evaluation *evaluation, const struct call *call, const char *name)

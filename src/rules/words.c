@@ -11,10 +11,7 @@ word_list words_from(const word_list *words, size_t first)
 
 bool words_have_unknown(const word_list *words)
 {
-	vec_each(word, words)
-		if (word->unknown)
-			return true;
-	return false;
+	return vec_any(word, words, word->unknown);
 }
 
 const char *words_joined(struct arena *arena, const word_list *words)
@@ -39,8 +36,5 @@ bool is_among(const char *text, const char *list)
 
 bool has_word(const word_list *words, const char *list)
 {
-	vec_each(word, words)
-		if (is_among(word->text, list))
-			return true;
-	return false;
+	return vec_any(word, words, is_among(word->text, list));
 }

@@ -28,8 +28,7 @@ static int run_copier(struct arena *arena, const struct launch *launch, struct j
 	struct jailed copier;
 	int output[2];
 	view.shares = (share_list){ 0 };
-	vec_each(share, &launch->view->shares)
-		vec_push(arena, &view.shares, *share);
+	vec_extend(arena, &view.shares, &launch->view->shares);
 	vec_push(arena, &view.shares, copies);
 	vec_sort(&view.shares, compare_shares);
 	view.files = (generated_list){ 0 };
@@ -71,9 +70,9 @@ int copy_mounts(struct arena *arena, const struct launch *launch, const struct g
 			     .passed_fd = -1 };
 	vec_push(arena, &jail.arguments, COPY_WORD);
 	vec_each(at, &setup->mounts)
-		vec_push(arena, &jail.arguments, arena_printf(arena, "r%s", *at));
+		list_printf(arena, &jail.arguments, "r%s", *at);
 	vec_each(at, &setup->folders)
-		vec_push(arena, &jail.arguments, arena_printf(arena, "w%s", *at));
+		list_printf(arena, &jail.arguments, "w%s", *at);
 	return run_copier(arena, launch, jail, copies, boundary, err) < 0
 		       ? fail_within(err, "cannot copy the mounts for the guest")
 		       : 0;

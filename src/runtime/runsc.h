@@ -14,5 +14,5 @@
 static inline uint64_t runsc_host_tasks(uint64_t pids)
 {
 	uint64_t tasks = 512 + 4 * pids;
-	return tasks < MOST_PIDS ? tasks : MOST_PIDS;
+	return MIN(tasks, MOST_PIDS);
 }

@@ -52,7 +52,7 @@ static void end_network(struct sandbox *sandbox)
 		left = is_guest ? sandbox->timers.deadline - now : DELIVERY_MS;
 	bool is_cut =
 		context_is_concluded(context) || (is_guest && context->runtime_error) || left < 0;
-	int64_t delivery_ms = is_cut ? 0 : left < DELIVERY_MS ? left : DELIVERY_MS;
+	int64_t delivery_ms = is_cut ? 0 : MIN(left, DELIVERY_MS);
 	egress_ask_to_finish(&network->egress, (uint64_t)delivery_ms);
 	if (sandbox_wait(sandbox, is_delivery_over, now + delivery_ms + HELPER_TIMEOUT_MS) &&
 	    !has_egress_ended(sandbox)) {
@@ -186,8 +186,7 @@ static void settle_outcome(struct sandbox *sandbox, bool is_out_of_pids)
 	if (no_repository)
 		vec_push(arena, &context->notices, no_repository);
 	if (result->outcome == OUTCOME_FAILED)
-		vec_each(hint, &plan->hints)
-			vec_push(arena, &context->notices, *hint);
+		vec_extend(arena, &context->notices, &plan->hints);
 }
 
 static bool have_callers_their_answers(void *user)

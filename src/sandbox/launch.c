@@ -55,15 +55,13 @@ static int plan_workspace(struct sandbox *sandbox, struct error *err)
 	plan->image = policy->image.digest ? &sandbox->materials.image : NULL;
 	plan->variables = broker_variables(arena, policy, &spec->credentials);
 	if (spec->observer)
-		vec_each(entry, &spec->observer->variables)
-			vec_push(arena, &plan->variables, *entry);
+		vec_extend(arena, &plan->variables, &spec->observer->variables);
 	programs_add_places(arena, &plan->own_files);
 	if (policy->network.ca_file)
 		vec_push(arena, &plan->own_files, policy->network.ca_file);
 	if (policy->file)
 		vec_push(arena, &plan->own_files, policy->file);
-	vec_each(key, &policy->image.keys)
-		vec_push(arena, &plan->own_files, *key);
+	vec_extend(arena, &plan->own_files, &policy->image.keys);
 	return plan_make(arena, plan, err);
 }
 
@@ -134,8 +132,7 @@ static int open_runtime(struct sandbox *sandbox, struct error *err)
 			 &program->path, err) < 0) {
 		error_prefix(err, "the %s tier cannot start, and no weaker one stands in",
 			     tier_names[policy->tier]);
-		error_append(err, "%s", runtime->remedy);
-		return -1;
+		return fail_adding(err, "%s", runtime->remedy);
 	}
 	program->fd = open_regular(AT_FDCWD, program->path, 0);
 	return program->fd < 0 ? fail_errno(err, "cannot open %s", program->path) : 0;
@@ -206,12 +203,10 @@ static void warn_of_own_locks(struct workspace *workspace)
 			buf_printf(&shared, "%s%s", shared.len ? ", " : "",
 				   share->is_ours ? "the named home" : share->source);
 	if (shared.len)
-		vec_push(
-			arena, &workspace->plan.notices,
-			arena_printf(arena,
-				     "file locks do not cross gVisor: while this sandbox runs, let "
-				     "nothing outside it use a database or lock file in %s",
-				     shared.data));
+		list_printf(arena, &workspace->plan.notices,
+			    "file locks do not cross gVisor: while this sandbox runs, let "
+			    "nothing outside it use a database or lock file in %s",
+			    shared.data);
 }
 
 static int hand_on_proxy_password(struct sandbox *sandbox, struct error *err)

@@ -67,8 +67,7 @@ int limits_start(struct sandbox *sandbox, struct error *err)
 	timers->started_at = steady_clock_ms();
 	timers->deadline = timers->started_at + span;
 	if (isatty(STDERR_FILENO))
-		timers->warn_at = timers->deadline -
-				  (span / 5 < LONGEST_WARNING_MS ? span / 5 : LONGEST_WARNING_MS);
+		timers->warn_at = timers->deadline - MIN(span / 5, LONGEST_WARNING_MS);
 	if (sandbox->boundary.needs_watchdog || sandbox->spec->setup)
 		timers->poll_at = timers->started_at + WATCHDOG_PERIOD_MS;
 	/*

@@ -33,8 +33,6 @@ static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 	const json_t *saved_sweep_plan = json_object_get(notes, "watch"),
 		     *init = json_object_get(notes, "init_pid");
 	struct sweep_plan sweep_plan;
-	size_t index;
-	json_t *path;
 	if (json_integer_value(json_object_get(notes, "v")) > RECORD_VERSION)
 		return fail(err, "a newer version of cordon started it");
 	await_death(arena, (pid_t)json_integer_value(init));
@@ -42,7 +40,7 @@ static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 	auto_close int stage = open_beneath(run->dir, STAGE_FOLDER, O_PATH | O_DIRECTORY);
 	growth_release_reserve(stage);
 	int status = boundary_recover(run, notes, err);
-	json_array_foreach(json_object_get(notes, "cgroups"), index, path)
+	json_each(path, json_object_get(notes, "cgroups"))
 		if (json_is_string(path) &&
 		    text_starts(path_name(json_string_value(path)), "cordon-") &&
 		    cgroup_remove(json_string_value(path), err) < 0)

@@ -41,8 +41,7 @@ json_t *describe_spec(const struct run_spec *spec)
 static json_t *describe_protections(const struct sandbox *sandbox, const char *runtime_digest)
 {
 	const struct plan *plan = &sandbox->workspace.plan;
-	size_t listed = plan->tracked_secrets.len < MOST_LISTED_SECRETS ? plan->tracked_secrets.len
-									: MOST_LISTED_SECRETS;
+	size_t listed = MIN(plan->tracked_secrets.len, MOST_LISTED_SECRETS);
 	json_t *protections = sandbox->runtime->describe(&sandbox->boundary);
 	if (*runtime_digest)
 		json_put(protections, "runtime",

@@ -129,7 +129,7 @@ static int exact_bytes(const struct tally *tally, const char *pid, uint64_t *byt
 	if (read_file(tally->root, rollup, MIB, &after) < 0)
 		return -1;
 	uint64_t still_shared = field_bytes(buf_text(&after), "\nPss_Shmem:");
-	shared = still_shared < shared ? still_shared : shared;
+	shared = MIN(still_shared, shared);
 	*bytes += shared > counted ? shared - counted : 0;
 	return 0;
 }

@@ -74,7 +74,7 @@ static uint64_t count_unread(const struct relay *relay, uint64_t fed)
 	uint64_t used = relay->input_read, waiting = bytes_waiting(relay->unread);
 	if (relay->settings.is_tunnelled)
 		return used < fed ? fed - used : 0;
-	return waiting < fed ? waiting : fed;
+	return MIN(waiting, fed);
 }
 
 static void note_keys(struct relay *relay, const char *bytes, size_t len)
@@ -158,10 +158,9 @@ static int splice_exactly(struct pump *pump, size_t len)
 
 static int copy_exactly(struct pump *pump, size_t len, struct terminal_filter *filter)
 {
-	auto_free char *chunk = must_have(malloc(len < CHUNK ? len : CHUNK));
+	auto_free char *chunk = must_have(malloc(MIN(len, CHUNK)));
 	auto_buf struct buf filtered = { 0 };
-	for (ssize_t got;
-	     len > 0 && (got = read(pump->pipe, chunk, len < CHUNK ? len : CHUNK)) > 0;) {
+	for (ssize_t got; len > 0 && (got = read(pump->pipe, chunk, MIN(len, CHUNK))) > 0;) {
 		len -= (size_t)got;
 		if (pump->capture.limit) {
 			capture_add(&pump->capture, chunk, (size_t)got);

@@ -116,10 +116,8 @@ static bool accept_string(const struct terminal_filter *filter)
 	if (filter->one_way && filter->len > 5 && filter->pending[2] == '1' &&
 	    filter->pending[4] == ';' && strchr(filter->pending, '?'))
 		return false;
-	array_each(command, commands)
-		if (filter->pending[1] == ']' && text_starts(filter->pending + 2, *command))
-			return true;
-	return false;
+	return array_any(command, commands,
+			 filter->pending[1] == ']' && text_starts(filter->pending + 2, *command));
 }
 
 static void conclude_string(struct terminal_filter *filter, const char *terminator, struct buf *out)

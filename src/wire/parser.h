@@ -27,7 +27,7 @@ enum {
 static inline size_t parser_answer_limit(size_t question_len)
 {
 	size_t limit = 64 * question_len + (1 << 20);
-	return limit < PARSER_FRAME_LIMIT ? limit : PARSER_FRAME_LIMIT;
+	return MIN(limit, PARSER_FRAME_LIMIT);
 }
 
 /* Holds on to the program, so that an upgrade does not change it under a running sandbox. */

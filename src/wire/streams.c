@@ -138,9 +138,7 @@ int stream_handle(struct tunnel *tunnel, const struct frame *frame, struct error
 	} else if (frame->type == TUNNEL_DELIVERED) {
 		if (!slice_take_u32(&payload, &count))
 			return fail(err, "a receipt is malformed");
-		stream->delivered += count < stream->sent - stream->delivered
-					     ? count
-					     : stream->sent - stream->delivered;
+		stream->delivered += MIN(count, stream->sent - stream->delivered);
 		if (tunnel->held && stream->is_socket)
 			tunnel->last_receipt = steady_clock_ms();
 	} else if (frame->type == TUNNEL_STOP) {

@@ -145,9 +145,8 @@ static int cut_stalled(struct tunnel *tunnel)
 		exit = exit->next;
 	if (!exit)
 		return -1;
-	int64_t moved = tunnel->last_receipt > exit->since ? tunnel->last_receipt : exit->since;
-	int64_t end = moved + STALL_MS < exit->since + DELIVERY_MS ? moved + STALL_MS
-								   : exit->since + DELIVERY_MS;
+	int64_t moved = MAX(tunnel->last_receipt, exit->since);
+	int64_t end = MIN(moved + STALL_MS, exit->since + DELIVERY_MS);
 	int64_t left = end - steady_clock_ms();
 	for (size_t i = 0; left <= 0 && i < tunnel->stream_count; i++)
 		if (tunnel->streams[i]->is_socket && is_owed(tunnel->streams[i]))
@@ -343,5 +342,5 @@ enum channel_state tunnel_turn(struct tunnel *tunnel, int also, bool *also_ready
 	struct error unsent; /* a side that has gone shows when it is read */
 	channel_flush(&tunnel->near, &unsent);
 	channel_flush(&tunnel->far, &unsent);
-	return far < near ? far : near;
+	return MIN(far, near);
 }

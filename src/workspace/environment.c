@@ -169,8 +169,7 @@ int environment_make_view(struct arena *arena, const struct plan *plan, const st
 {
 	const struct policy *policy = plan->policy;
 	*view = (struct view){ .scratch_size = policy->limits.tmp.value };
-	vec_each(share, &plan->shares)
-		vec_push(arena, &view->shares, *share);
+	vec_extend(arena, &view->shares, &plan->shares);
 	if (policy->workspace.mode == WORKSPACE_EMPTY)
 		vec_push(arena, &view->shares,
 			 (struct share){

@@ -73,8 +73,7 @@ static int sweep_once(struct refresh *refresh, struct error *err)
 	struct sweep_plan sweep_plan = workspace->plan.sweep;
 	memset(&sweep_plan.root_fds, 0, sizeof sweep_plan.root_fds);
 	sweep_plan.awaited = (string_list){ 0 };
-	vec_each(path, &workspace->plan.sweep.awaited)
-		vec_push(&arena, &sweep_plan.awaited, *path);
+	vec_extend(&arena, &sweep_plan.awaited, &workspace->plan.sweep.awaited);
 	vec_each(fd, &workspace->plan.sweep.root_fds) {
 		int copy = fcntl(*fd, F_DUPFD_CLOEXEC, 0);
 		if (copy < 0) {
@@ -255,9 +254,7 @@ int refresh_after(struct refresh *refresh, bool is_idle, const struct refresh_re
 void refresh_finish(struct refresh *refresh)
 {
 	struct workspace *workspace = refresh->workspace;
-	const char *notice;
-	json_t *unused;
-	json_object_foreach(refresh->notices, notice, unused)
+	json_each_member(notice, unused, refresh->notices)
 		vec_push(workspace->context->arena, &workspace->plan.notices,
 			 arena_strdup(workspace->context->arena, notice));
 	if (!refresh->is_idle)

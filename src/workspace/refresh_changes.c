@@ -41,10 +41,7 @@ void unreported_note_held(struct refresh *refresh, const char *path)
 
 static bool has_inode(const known_files *files, ino_t ino)
 {
-	vec_each(file, files)
-		if (file->ino == ino)
-			return true;
-	return false;
+	return vec_any(file, files, file->ino == ino);
 }
 
 /* A hidden file is listed as new, too, when a folder above it is renamed. */
@@ -72,11 +69,9 @@ static void note_own_secret(struct refresh *refresh, const char *path, const str
 static void note_own_secrets(struct refresh *refresh)
 {
 	const struct path_rules *rules = &refresh->workspace->plan.sweep.rules;
-	const char *path;
-	json_t *unused;
 	if (!refresh->workspace->mode->is_shared)
 		return;
-	json_object_foreach(refresh->unreported, path, unused) {
+	json_each_member(path, unused, refresh->unreported) {
 		auto_arena struct arena arena = { 0 };
 		const char *whole = path_join(&arena, rules->roots.at[0].path, path);
 		struct place place = place_of(rules, rules->roots.at, whole, false);
@@ -100,10 +95,8 @@ json_t *refresh_take_changes(struct refresh *refresh)
 	auto_arena struct arena arena = { 0 };
 	json_auto_t *taken = refresh->unreported;
 	struct changes changes = { 0 };
-	const char *path;
-	json_t *value;
 	refresh->unreported = must_have(json_object());
-	json_object_foreach(taken, path, value) {
+	json_each_member(path, value, taken) {
 		json_int_t change = json_integer_value(value);
 		if (change & HELD || !refresh->workspace->mode->is_shared ||
 		    !is_hidden_in(refresh, policy->workspace.at, path))

@@ -148,12 +148,10 @@ static int apply_plan(struct refresh *refresh, struct later_plan *later, bool is
 	string_list *excludes = &later->plan.git_excludes;
 	/* A staged copy stays as it was made, and while a process runs no guard is lifted. */
 	if (refresh->workspace->mode->stores_changes)
-		vec_each(line, &refresh->launch_excludes)
-			vec_push(arena, excludes, *line);
+		vec_extend(arena, excludes, &refresh->launch_excludes);
 	vec_sort(&later->plan.sweep.guarded, compare_strings);
 	if (!is_idle) {
-		vec_each(line, &refresh->workspace->plan.git_excludes)
-			vec_push(arena, excludes, *line);
+		vec_extend(arena, excludes, &refresh->workspace->plan.git_excludes);
 		vec_each(share, &later->plan.shares)
 			leave_new_files_to_sweep(refresh, later, share);
 	}

@@ -22,12 +22,10 @@ static void fold(json_t *by_path, json_t *later)
 
 void tally_add(struct tally *tally, const json_t *changes)
 {
-	size_t index;
-	json_t *change;
 	tally->has_gaps |= !changes;
 	if (!tally->by_path)
 		tally->by_path = must_have(json_object());
-	json_array_foreach(changes, index, change)
+	json_each(change, changes)
 		fold(tally->by_path, change);
 }
 
@@ -35,12 +33,10 @@ json_t *tally_to_json(const struct tally *tally)
 {
 	auto_arena struct arena arena = { 0 };
 	string_list keys = { 0 };
-	const char *key;
-	json_t *change;
 	if (tally->has_gaps)
 		return NULL;
 	json_t *list = json_array();
-	json_object_foreach(tally->by_path, key, change)
+	json_each_member(key, change, tally->by_path)
 		vec_push(&arena, &keys, key);
 	vec_sort(&keys, compare_strings);
 	vec_each(path, &keys)

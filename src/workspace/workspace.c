@@ -178,12 +178,9 @@ int workspace_sweep(struct workspace *workspace, struct error *err)
 					   : 0;
 	if (was_launched && status == 0 && plan->changes && !result->changes)
 		result->changes = changes_to_json(arena, plan->changes);
-	vec_each(path, &report.held)
-		vec_push(arena, &result->held, *path);
-	vec_each(notice, &plan->notices)
-		vec_push(arena, &result->notices, *notice);
-	vec_each(notice, &report.notices)
-		vec_push(arena, &result->notices, *notice);
+	vec_extend(arena, &result->held, &report.held);
+	vec_extend(arena, &result->notices, &plan->notices);
+	vec_extend(arena, &result->notices, &report.notices);
 	describe_sweep(arena, context->run.id, &report, &context->notices);
 	return status;
 }

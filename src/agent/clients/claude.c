@@ -15,31 +15,25 @@ static json_t *describe_environment(struct arena *arena, const struct policy *po
 		if (mount->write)
 			vec_push(arena, &written, mount->at);
 	vec_push(arena, &facts, "$defaults");
-	vec_push(arena, &facts,
-		 arena_printf(arena,
-			      "The agent runs unattended in a cordon sandbox, on the %s tier, with "
-			      "no privilege.",
-			      tier_names[policy->tier]));
-	vec_push(arena, &facts,
-		 arena_printf(arena,
-			      "Its workspace, %s, is private, and reaches the host only by the "
-			      "operator's export. Real files that it can write: %s.",
-			      policy->workspace.at, text_list(arena, &written, "none")));
-	vec_push(arena, &facts,
-		 arena_printf(arena,
-			      "It has no network device. Hosts that a proxy lets it reach: %s.",
-			      text_list(arena, &hosts, "none")));
+	list_printf(arena, &facts,
+		    "The agent runs unattended in a cordon sandbox, on the %s tier, with "
+		    "no privilege.",
+		    tier_names[policy->tier]);
+	list_printf(arena, &facts,
+		    "Its workspace, %s, is private, and reaches the host only by the "
+		    "operator's export. Real files that it can write: %s.",
+		    policy->workspace.at, text_list(arena, &written, "none"));
+	list_printf(arena, &facts,
+		    "It has no network device. Hosts that a proxy lets it reach: %s.",
+		    text_list(arena, &hosts, "none"));
 	vec_push(arena, &facts,
 		 "The credentials of its model and services are held outside, and their variables "
 		 "are placeholders.");
-	vec_push(
-		arena, &facts,
-		arena_printf(arena, "The operator has authorised work on: %s.",
-			     text_list(arena, &policy->agent.scope.targets, "the workspace only")));
-	vec_push(arena, &facts,
-		 arena_printf(arena, "The operator has put out of bounds: %s; %s.",
-			      text_list(arena, &policy->task.never_touch, ""),
-			      text_list(arena, &policy->agent.scope.out_of_scope, "all else")));
+	list_printf(arena, &facts, "The operator has authorised work on: %s.",
+		    text_list(arena, &policy->agent.scope.targets, "the workspace only"));
+	list_printf(arena, &facts, "The operator has put out of bounds: %s; %s.",
+		    text_list(arena, &policy->task.never_touch, ""),
+		    text_list(arena, &policy->agent.scope.out_of_scope, "all else"));
 	return json_texts(facts.at, facts.len);
 }
 

@@ -151,7 +151,7 @@ static size_t choose_jobs(const struct batch *batch)
 		return jobs;
 	}
 	size_t wanted = batch->jobs ? batch->jobs : (size_t)sysconf(_SC_NPROCESSORS_ONLN);
-	size_t fit = capacity_count(&batch->policy), most = fit < MOST_JOBS ? fit : MOST_JOBS;
+	size_t fit = capacity_count(&batch->policy), most = MIN(fit, MOST_JOBS);
 	size_t jobs = wanted < most ? wanted : most ? most : 1;
 	say("%s: %zu task%s, %zu at a time; %zu run%s of %s fit%s in this host's memory%s",
 	    batch->folder.id, batch->count, batch->count == 1 ? "" : "s", jobs, fit,

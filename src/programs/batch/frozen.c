@@ -38,12 +38,11 @@ static json_t *find_bases(const struct policy *policy)
 
 static json_t *withhold_secrets(struct arena *arena, const struct policy *policy, json_t *values)
 {
-	json_t *withheld = json_array(), *value;
+	json_t *withheld = json_array();
 	struct redactor redactor = { 0 };
-	const char *name;
 	/* A value that is passed in need be no secret, and may well be a word of the policy. */
 	redactor_learn(arena, &redactor, &(struct policy){ 0 });
-	json_object_foreach(values, name, value) {
+	json_each_member(name, value, values) {
 		json_auto_t *before = json_deep_copy(value);
 		bool is_env = text_equal(name, "env");
 		redact_json(&redactor, value);
@@ -86,11 +85,10 @@ static void restore_unstated(const json_t *names, struct policy *policy)
 int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy, struct error *err)
 {
 	struct policy_source source = { .is_for_agent = true };
-	json_t *values = json_object_get(frozen, "values"), *value;
-	const char *name;
+	json_t *values = json_object_get(frozen, "values");
 	if (!json_object_size(values) || json_array_size(json_object_get(frozen, "withheld")))
 		return fail(err, "the frozen policy is not whole");
-	json_object_foreach(values, name, value) {
+	json_each_member(name, value, values) {
 		auto_buf struct buf text = { 0 };
 		policy_add_yaml(&text, value);
 		vec_push(arena, &source.overrides,
@@ -111,12 +109,10 @@ int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy
 
 static const char *first_unlike(const json_t *left, const json_t *right)
 {
-	const char *name;
-	json_t *value;
-	json_object_foreach((json_t *)left, name, value)
+	json_each_member(name, value, left)
 		if (!json_equal(value, json_object_get(right, name)))
 			return name;
-	json_object_foreach((json_t *)right, name, value)
+	json_each_member(name, value, right)
 		if (!json_object_get(left, name))
 			return name;
 	return NULL;

@@ -143,8 +143,7 @@ static int add_literal(struct arena *arena, pattern_list *patterns, const char *
 static pattern_list copy_of(struct arena *arena, const pattern_list *patterns)
 {
 	pattern_list copy = { 0 };
-	vec_each(pattern, patterns)
-		vec_push(arena, &copy, *pattern);
+	vec_extend(arena, &copy, patterns);
 	return copy;
 }
 
@@ -157,8 +156,7 @@ static int hide_batch_files(struct arena *arena, const struct batch *batch, stru
 	policy->workspace.hide = copy_of(arena, &policy->workspace.hide);
 	vec_push(arena, &files, batch->source);
 	vec_push(arena, &files, batch->output);
-	vec_each(file, &batch->earlier_outputs)
-		vec_push(arena, &files, *file);
+	vec_extend(arena, &files, &batch->earlier_outputs);
 	vec_each(file, &files) {
 		const char *below = *file && **file ? path_within(top, *file) : NULL;
 		if (below && *below && add_literal(arena, &policy->workspace.hide, below, err) < 0)
@@ -210,8 +208,7 @@ int narrow_to_task(struct arena *arena, const struct batch *batch, const struct 
 		   struct narrowed *narrowed, struct error *err)
 {
 	*narrowed = (struct narrowed){ .policy = batch->policy };
-	vec_each(credential, &batch->credentials)
-		vec_push(arena, &narrowed->credentials, *credential);
+	vec_extend(arena, &narrowed->credentials, &batch->credentials);
 	struct policy *policy = &narrowed->policy;
 	struct limits *limits = &policy->limits;
 	if (task->timeout_ms > limits->timeout.value)

@@ -22,7 +22,7 @@ static int await_signal(struct node_job *node, int64_t ms)
 	int number = sigtimedwait(&node->signals, NULL,
 				  &(struct timespec){ ms / 1000, ms % 1000 * 1000000 });
 	node->is_withdrawn |= number == SIGTERM || number == SIGINT;
-	return number > 0 ? number : 0;
+	return MAX(number, 0);
 }
 
 static int await_go(struct node_job *node, struct error *err)

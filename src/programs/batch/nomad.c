@@ -101,10 +101,8 @@ int nomad_check(const struct policy *policy, struct error *err)
 	json_auto_t *plan = ask("POST", "/v1/job/cordon-trial/plan",
 				describe_job("cordon-trial", policy, json_array()), err);
 	const json_t *unplaced = json_object_get(json_object_get(plan, "FailedTGAllocs"), GROUP);
-	if (!plan) {
-		error_append(err, "check NOMAD_ADDR, NOMAD_TOKEN and NOMAD_CACERT");
-		return -1;
-	}
+	if (!plan)
+		return fail_adding(err, "check NOMAD_ADDR, NOMAD_TOKEN and NOMAD_CACERT");
 	if (unplaced && !json_get_int(unplaced, "NodesExhausted"))
 		return fail(err,
 			    "no ready node of the cluster has raw_exec enabled and the path of "

@@ -21,10 +21,10 @@ static bool covers_loopback(const struct net_entry *entry)
 {
 	static const char *const names[] = { "localhost", "127.0.0.1", "::1" };
 	struct host host;
-	array_each(name, names)
-		if (host_parse_text(*name, &host) && net_entry_covers(entry, &host, 0))
-			return true;
-	return entry->host.is_address && classify_address(&entry->host.address) == ADDRESS_LOOPBACK;
+	return array_any(name, names,
+			 host_parse_text(*name, &host) && net_entry_covers(entry, &host, 0)) ||
+	       (entry->host.is_address &&
+		classify_address(&entry->host.address) == ADDRESS_LOOPBACK);
 }
 
 static int check_policy(const struct batch *batch, struct error *err)
@@ -82,9 +82,7 @@ static bool is_secret_file(struct arena *arena, const char *path, const char *te
 int payload_check_task(const struct batch *batch, const struct batch_task *task, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	const char *name;
-	json_t *value;
-	json_object_foreach(task->json, name, value)
+	json_each_member(name, value, task->json)
 		if (holds_known_secret(&batch->redactor, value))
 			return fail(err,
 				    "%s: it holds a secret of this host, and none may be in a job",
@@ -124,8 +122,7 @@ static const char *find_tracked_secret(struct arena *arena, const struct batch *
 {
 	const struct share *share = plan->shares.at;
 	string_list tracked = { 0 };
-	vec_each(path, &plan->tracked_secrets)
-		vec_push(arena, &tracked, *path);
+	vec_extend(arena, &tracked, &plan->tracked_secrets);
 	vec_each(guard, &share->guards)
 		if (guard->kind == GUARD_COMMITTED)
 			vec_push(arena, &tracked, path_join(arena, share->source, guard->path));
@@ -216,8 +213,6 @@ int payload_send(struct arena *arena, const struct batch *batch, const struct ba
 {
 	auto_buf struct buf workspace = { 0 };
 	auto_buf struct buf text = { 0 };
-	const char *path;
-	json_t *content;
 	if (request->policy->workspace.path &&
 	    pack_workspace(arena, batch, request, run, &workspace, err) < 0)
 		return -1;
@@ -228,8 +223,7 @@ int payload_send(struct arena *arena, const struct batch *batch, const struct ba
 		batch->discards, "capture", (json_int_t)batch->capture_size);
 	json_put(payload, "at", json_text(request->policy->workspace.at));
 	/* The files are in the workspace already. */
-	json_object_foreach(json_object_get(json_object_get(payload, "task"), "files"), path,
-			    content)
+	json_each_member(path, content, json_object_get(json_object_get(payload, "task"), "files"))
 		json_string_set(content, "");
 	json_add_line(&text, payload);
 	if (text.len + workspace.len > LARGEST_PAYLOAD)

@@ -90,7 +90,7 @@ static void print(struct pool *pool, struct slice rest)
 			handle_signals(pool);
 		if (!events[0].revents)
 			continue;
-		slice_take(&rest, rest.len < PIPE_BUF ? rest.len : PIPE_BUF, &part);
+		slice_take(&rest, MIN(rest.len, PIPE_BUF), &part);
 		if (write_all(STDOUT_FILENO, part.ptr, part.len) == 0)
 			continue;
 		error_format(&err, errno, "stopped, since the results cannot be written");

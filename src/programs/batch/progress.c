@@ -72,12 +72,10 @@ int progress_recall(struct progress *progress, struct error *err)
 {
 	const struct batch *batch = progress->batch;
 	json_auto_t *open = json_object();
-	const char *task;
-	json_t *start;
 	if (journal_read(batch->folder.dir, recall_entry, &(struct recollection){ progress, open },
 			 err) < 0)
 		return -1;
-	json_object_foreach(open, task, start) {
+	json_each_member(task, start, open) {
 		size_t number = (size_t)json_integer_value(json_array_get(start, 0));
 		json_auto_t *result =
 			result_of_abandoned(batch, json_string_value(json_array_get(start, 1)));

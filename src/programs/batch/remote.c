@@ -47,7 +47,7 @@ static ssize_t listen_to_node(struct remote *remote)
 	uint64_t offset = remote->ingest.received, size;
 	if (nomad_size(remote->placed.allocation, ANSWER_RECORD, &size, &remote->err) < 0)
 		return 0;
-	size = size < offset ? 0 : size - offset < PART ? size - offset : PART;
+	size = size < offset ? 0 : MIN(size - offset, PART);
 	if (nomad_read(remote->placed.allocation, ANSWER_RECORD, offset, size, file, &remote->err) <
 		    0 ||
 	    read_all(file, PART, &part) < 0)
@@ -74,9 +74,7 @@ static void send_signals(struct remote *remote)
 			nomad_signal(remote->placed.allocation, GO_SIGNAL, &remote->err) == 0;
 		if (!remote->has_gone)
 			remote->deadline =
-				remote->deadline < remote->received_at + SILENCE_TIMEOUT_MS
-					? remote->deadline
-					: remote->received_at + SILENCE_TIMEOUT_MS;
+				MIN(remote->deadline, remote->received_at + SILENCE_TIMEOUT_MS);
 	}
 }
 
@@ -129,7 +127,7 @@ static int follow(struct remote *remote, const sigset_t *stopping)
 		pause_ms = got == PART                    ? 0
 			   : had_gone != remote->has_gone ? FIRST_PAUSE_MS
 							  : pause_ms + FIRST_PAUSE_MS;
-		pause_ms = pause_ms < LONGEST_PAUSE_MS ? pause_ms : LONGEST_PAUSE_MS;
+		pause_ms = MIN(pause_ms, LONGEST_PAUSE_MS);
 	}
 }
 

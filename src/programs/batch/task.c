@@ -111,12 +111,10 @@ static int check_file_path(struct arena *arena, const json_t *files, const char 
 
 FIELD(read_files)
 {
-	const char *path;
-	json_t *content;
 	if (!json_is_object(value) || json_object_size(value) > MOST_FILES)
 		return fail(err, "expected an object from at most %d paths to their text",
 			    MOST_FILES);
-	json_object_foreach(value, path, content) {
+	json_each_member(path, content, value) {
 		if (!json_is_string(content))
 			return fail(err, "'%.200s': expected text in quotes", path);
 		if (check_file_path(arena, value, path, err) < 0)
@@ -136,12 +134,10 @@ FIELD(read_input)
 
 FIELD(read_env)
 {
-	const char *name;
-	json_t *text;
 	size_t total = 0;
 	if (!json_is_object(value))
 		return fail(err, "expected an object like {\"SEED\": \"1\"}");
-	json_object_foreach(value, name, text) {
+	json_each_member(name, text, value) {
 		if (!text_only(name, ALPHANUMERIC "_.-") || strchr(DIGITS, name[0]) ||
 		    strlen(name) > NAME_MAX)
 			return fail(err, "'%.*s' is not a variable's name",
@@ -215,8 +211,6 @@ static int read_field(struct arena *arena, const char *name, json_t *value, stru
 int task_parse(struct arena *arena, struct slice line, struct batch_task *task, struct error *err)
 {
 	json_error_t fault;
-	const char *name;
-	json_t *value;
 	if (line.len >= 2 && (line.ptr[0] >= 0xfe || !line.ptr[0] || !line.ptr[1]))
 		return fail(err,
 			    "this is not UTF-8; if it is UTF-16, `iconv -f UTF-16` converts it");
@@ -236,7 +230,7 @@ int task_parse(struct arena *arena, struct slice line, struct batch_task *task, 
 	if (!json_is_object(task->json))
 		return fail(err, "a task is an object, like "
 				 "{\"id\": \"a\", \"argv\": [\"true\"]}");
-	json_object_foreach(task->json, name, value)
+	json_each_member(name, value, task->json)
 		if (read_field(arena, name, value, task, err) < 0)
 			return -1;
 	if (!task->id)

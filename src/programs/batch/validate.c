@@ -117,9 +117,7 @@ static int check_unique(const struct checker *checker, const char *id, size_t li
 static int check_secrets(const struct checker *checker, const struct batch_task *task,
 			 struct error *err)
 {
-	const char *name;
-	json_t *value;
-	json_object_foreach(task->json, name, value)
+	json_each_member(name, value, task->json)
 		if (holds_known_secret(&checker->credentials, value))
 			return fail(err,
 				    "%s: it would take a credential inside; remove that, since the "

@@ -23,12 +23,10 @@ bool is_word_of(const char *word, const char *words)
 
 const json_t *only_member(const json_t *parent, const char *name)
 {
-	const char *key;
-	json_t *value;
 	if (json_is_array(parent))
 		return text_only(name, DIGITS) ? json_array_get(parent, strtoul(name, NULL, 10))
 					       : NULL;
-	json_object_foreach((json_t *)parent, key, value)
+	json_each_member(key, value, parent)
 		if (strcasecmp(key, name) == 0 && !text_equal(key, name))
 			return NULL;
 	return json_object_get(parent, name);

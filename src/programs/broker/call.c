@@ -98,8 +98,7 @@ bool call_take_head(struct call *call, const struct request_head *head)
 	struct route *route = call->route;
 	struct error err;
 	call->method = arena_strndup(&call->arena, (const char *)head->method.ptr,
-				     head->method.len < LONGEST_METHOD ? head->method.len
-								       : LONGEST_METHOD);
+				     MIN(head->method.len, LONGEST_METHOD));
 	int status = head->is_connect || head->is_absolute
 			     ? fail(&err, "the target must be a path")
 			     : target_parse(&call->arena, head->path, &call->target, &err);
@@ -145,11 +144,9 @@ static int make_usage_known(struct call *call, const json_t *body, struct error 
 
 static bool names_user_profile(const struct call *call)
 {
-	vec_each(header, &call->headers)
-		if (strcasestr(header->name, "user-profile") ||
-		    strcasestr(header->name, "user_profile"))
-			return true;
-	return false;
+	return vec_any(header, &call->headers,
+		       strcasestr(header->name, "user-profile") ||
+			       strcasestr(header->name, "user_profile"));
 }
 
 /* A body in another encoding or character set could be read upstream as other than it is here. */

@@ -18,7 +18,7 @@ static void raise_to(uint64_t *count, const json_t *value)
 	uint64_t whole = stated < 1               ? LONGEST_OUTPUT
 			 : stated < LARGEST_COUNT ? (uint64_t)stated
 						  : LARGEST_COUNT;
-	*count = whole > *count ? whole : *count;
+	*count = MAX(whole, *count);
 }
 
 void cost_add_tool(struct cost *cost, const char *type)
@@ -59,7 +59,7 @@ uint64_t cost_bound(const struct inference *inference, size_t body_len)
 						   : LONGEST_OUTPUT;
 	uint64_t samples =
 		(cost->samples ? cost->samples : 1) * (cost->prompts ? cost->prompts : 1);
-	samples = samples < MOST_SAMPLES ? samples : MOST_SAMPLES;
+	samples = MIN(samples, MOST_SAMPLES);
 	return body_len + PROVIDERS_PROMPT + cost->unseen_input + samples * output +
 	       (cost->is_open_ended ? LARGEST_CONTEXT : 0);
 }

@@ -50,10 +50,9 @@ const char *google_token_request(struct arena *arena, const struct credential *c
 				 now + ASSERTION_LIFE_S));
 	const char *signed_part = arena_printf(arena, "%s.%s", header, claims);
 	const char *signature = sign(arena, credential->google.key, signed_part);
-	if (!signature) {
-		error_format(err, 0, "the service account's private_key is no RSA key in PEM form");
-		return NULL;
-	}
+	if (!signature)
+		return fail_null(err,
+				 "the service account's private_key is no RSA key in PEM form");
 	secrets_learn(&broker.secrets, signature);
 	return arena_printf(
 		arena, "grant_type=%s&assertion=%s.%s",

@@ -49,7 +49,7 @@ static uint64_t all_input(const struct counts *counts)
 
 static uint64_t larger(uint64_t a, uint64_t b)
 {
-	return a > b ? a : b;
+	return MAX(a, b);
 }
 
 /* An embedding states only its input and a total, and some servers count thinking only in that. */

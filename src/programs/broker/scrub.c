@@ -31,6 +31,6 @@ void scrub_take(struct scrubber *scrubber, const struct secrets *secrets, const 
 	scrub_text(secrets, signature, out->data, out->len);
 	buf_truncate(out, end);
 	buf_drop_front(out, scrubber->passed);
-	scrubber->passed = end < secrets->longest ? end : secrets->longest;
+	scrubber->passed = MIN(end, secrets->longest);
 	buf_drop_front(held, end - scrubber->passed);
 }

@@ -31,12 +31,12 @@ static const char *json_escaped(struct arena *arena, const char *text, const cha
 
 static size_t least(size_t a, size_t b)
 {
-	return a < b ? a : b;
+	return MIN(a, b);
 }
 
 static size_t most(size_t a, size_t b)
 {
-	return a > b ? a : b;
+	return MAX(a, b);
 }
 
 /* Labels and accounts' ids, as in sk-ant-api03- and xoxb-1234567890-1234567890123-. */

@@ -228,8 +228,7 @@ static json_t *parse(struct slice text, bool is_strict, struct error *err)
 		return builder.root;
 	json_decref(builder.root);
 	/* The parser's own words would quote the body, which stays out of the record. */
-	error_format(err, 0, "the body %s, at byte %zu", builder.fault, at);
-	return NULL;
+	return fail_null(err, "the body %s, at byte %zu", builder.fault, at);
 }
 
 json_t *body_parse(struct slice body, struct error *err)

@@ -61,9 +61,7 @@ static bool is_unset(const json_t *value)
 /* With a NULL text, any value but null will do. */
 static bool has_member(const json_t *object, const char *name, const char *text)
 {
-	const char *key;
-	json_t *value;
-	json_object_foreach((json_t *)object, key, value)
+	json_each_member(key, value, object)
 		if (is(key, name) &&
 		    (text ? json_is_string(value) && is(json_string_value(value), text)
 			  : !json_is_null(value)))
@@ -129,11 +127,9 @@ static bool is_run_by_client(const json_t *tool, const char *type, bool is_refer
 static int vet_tool(const struct vet *vet, const json_t *tool, bool is_reference)
 {
 	char buffer[LONGEST_NAME + 1];
-	const char *key;
-	json_t *value;
 	if (!json_is_object(tool))
 		return fail(vet->err, "tools must be a list of objects");
-	json_object_foreach((json_t *)tool, key, value) {
+	json_each_member(key, value, tool) {
 		if (!is(key, "type") || json_is_null(value))
 			continue;
 		if (!name_in(value) || !text_only(name_in(value), ALPHANUMERIC "_-"))
@@ -163,12 +159,10 @@ static int vet_tool_list(const struct vet *vet, const json_t *tools, bool are_re
 /* In OpenAI's configuration_update, it is an object of changes to the list. */
 static int vet_tools(const struct vet *vet, const json_t *parent, const json_t *tools)
 {
-	const char *key;
-	json_t *list;
 	if (!json_is_object(tools))
 		return vet_tool_list(vet, tools,
 				     member_is_exactly(parent, "type", "allowed_tools"));
-	json_object_foreach((json_t *)tools, key, list) {
+	json_each_member(key, list, tools) {
 		if (!is_word_of(key, "add replace remove"))
 			return fail(vet->err, "tools must be a list of objects");
 		if (vet_tool_list(vet, list, is(key, "remove")) < 0)
@@ -239,13 +233,11 @@ static bool is_inline(const json_t *value)
 
 static bool names_url(const char *key, const json_t *value)
 {
-	const char *inner;
-	json_t *part;
 	if (is(key, "source"))
 		return has_member(value, "type", "url") || has_member(value, "url", NULL);
 	if (!is_word_of(key, "image_url file_url video_url audio_url"))
 		return false;
-	json_object_foreach((json_t *)value, inner, part)
+	json_each_member(inner, part, value)
 		if (is(inner, "url") && !is_inline(part))
 			return true;
 	return !json_is_object(value) && !is_inline(value);
@@ -322,12 +314,10 @@ static int vet_member(const struct vet *vet, const json_t *parent, const char *k
 /* The parser bounds the depth. */
 static int vet_tree(const struct vet *vet, const json_t *tree, int depth)
 {
-	const char *key;
-	json_t *value;
 	json_each(item, tree)
 		if (vet_tree(vet, item, depth + 1) < 0)
 			return -1;
-	json_object_foreach((json_t *)tree, key, value) {
+	json_each_member(key, value, tree) {
 		if (is_data(vet, tree, key, depth))
 			continue;
 		/* Go takes U+017F for an s, and U+212A for a k. */
@@ -374,11 +364,9 @@ int vet_body(struct arena *arena, const struct vetting *vetting, const json_t *b
 	     struct inference *inference, struct error *err)
 {
 	struct vet vet = { .arena = arena, .rules = vetting, .inference = inference, .err = err };
-	const char *key;
-	json_t *value;
 	if (!json_is_object(body))
 		return fail(err, "the body must be one JSON object");
-	json_object_foreach((json_t *)body, key, value)
+	json_each_member(key, value, body)
 		if (vet_top(&vet, key, value) < 0)
 			return -1;
 	if (inference->model && vet_model(&vet, inference->model) < 0)

@@ -17,9 +17,7 @@
 static void examine_protections(const struct trial *trial, const json_t *protections,
 				struct findings *findings)
 {
-	const char *key;
-	json_t *why;
-	json_object_foreach(json_object_get(protections, "no_cgroup"), key, why)
+	json_each_member(key, why, json_object_get(protections, "no_cgroup"))
 		if (json_is_string(why) &&
 		    !text_equal(json_get_text(json_object_get(protections, "limits_by"), key),
 				"host-size"))

@@ -13,7 +13,7 @@ struct tool trial_tool(struct arena *arena, const struct store *scratch)
 	tool_add(arena, &tool, cordon_program_path(arena));
 	vec_push(arena, &tool.env, "CORDON_POLICY");
 	vec_push(arena, &tool.env, "CORDON_SNAPSHOTS=off");
-	vec_push(arena, &tool.env, arena_printf(arena, "CORDON_STATE=%s", scratch->path));
+	list_printf(arena, &tool.env, "CORDON_STATE=%s", scratch->path);
 	return tool;
 }
 
@@ -67,13 +67,11 @@ const char *trial_kernel_lend(struct arena *arena, const struct store *scratch, 
 			stored_at = st.st_mtime;
 		}
 	}
-	if (!newest) {
-		error_format(
-			err, 0,
+	if (!newest)
+		return fail_null(
+			err,
 			"no kernel is stored; run `cordon-setup microvm`, or `make microvm` in a "
 			"checkout, or `cordon image import --kernel`");
-		return NULL;
-	}
 	return tree_copy(kernels, newest, lent, newest, err) < 0
 		       ? NULL
 		       : arena_printf(arena, DIGEST_PREFIX "%s", newest);

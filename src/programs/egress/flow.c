@@ -131,7 +131,7 @@ size_t flow_take(struct flow *flow, uint64_t most)
 	size_t got = receive(flow, &flow->out, most);
 	flow->is_bulk = got == READ_STEP || (flow->is_bulk && got == 0);
 	/* This recv is due anyway. Before the send, it shows whether these bytes are the last. */
-	most = most < READ_STEP ? most : READ_STEP;
+	most = MIN(most, READ_STEP);
 	if (got && got < most)
 		got += receive(flow, &flow->out, most - got);
 	return got;

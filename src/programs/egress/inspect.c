@@ -38,7 +38,7 @@ static bool accept_name(struct step *step, const struct host *name, bool in_tls)
 
 static bool pass(struct step *step, size_t len)
 {
-	size_t ahead = step->inspector->sent_ahead < len ? step->inspector->sent_ahead : len;
+	size_t ahead = MIN(step->inspector->sent_ahead, len);
 	buf_add(step->out, step->in.ptr + ahead, len - ahead);
 	step->inspector->sent_ahead -= ahead;
 	return slice_skip(&step->in, len) && len > 0;

@@ -239,8 +239,7 @@ static int prepare(struct error *err)
 	if (raise_file_limit(&files) < 0 || files.rlim_max < 2 * (rlim_t)SPARE_FDS)
 		return fail(err, "the limit on open files is too low");
 	egress.capacity = (files.rlim_max - SPARE_FDS) / FDS_FOR_A_CONNECTION;
-	egress.capacity =
-		egress.capacity < EGRESS_MAX_CONNECTIONS ? egress.capacity : EGRESS_MAX_CONNECTIONS;
+	egress.capacity = MIN(egress.capacity, EGRESS_MAX_CONNECTIONS);
 	egress.base = event_base_new();
 	if (!egress.base || !(event_base_get_features(egress.base) & EV_FEATURE_ET) ||
 	    !(egress.resolver = evdns_base_new(egress.base, 0)))

@@ -185,9 +185,8 @@ static int store_result(struct build *build, struct error *err)
 			 err) < 0 ||
 	    draft_commit(draft, err) < 0) {
 		error_prefix(err, "no image was made");
-		error_format(err, 0, "%s",
-			     redact_text(draft->arena, &build->launching.redactor, err->text));
-		return -1;
+		return fail(err, "%s",
+			    redact_text(draft->arena, &build->launching.redactor, err->text));
 	}
 	print_stored(build->call, draft);
 	return 0;

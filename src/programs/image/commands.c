@@ -23,11 +23,9 @@ const char *find_digest(struct arena *arena, const struct store *store, const ch
 	vec_each(hex, &stored) {
 		if (!text_starts(*hex, start))
 			continue;
-		if (found) {
-			error_format(err, 0, "several digests start with %s; give more of it",
-				     start);
-			return NULL;
-		}
+		if (found)
+			return fail_null(err, "several digests start with %s; give more of it",
+					 start);
 		found = arena_printf(arena, DIGEST_PREFIX "%s", *hex);
 	}
 	if (!found)

@@ -30,9 +30,8 @@ static const json_t *choose_image(const json_t *images, const char *tag, const c
 		if (is_only)
 			return image;
 	}
-	error_format(err, 0, "choose one of its images with --tag: %s",
-		     names.len ? names.data : "none has a tag");
-	return NULL;
+	return fail_null(err, "choose one of its images with --tag: %s",
+			 names.len ? names.data : "none has a tag");
 }
 
 static int take_layers(struct draft *draft, const struct oci_source *source, const json_t *paths,

@@ -155,8 +155,7 @@ int draft_add_index(struct draft *draft, struct slice bytes, struct error *err)
 	string_list inner = draft->indexes;
 	draft->indexes = (string_list){ 0 };
 	vec_push(draft->arena, &draft->indexes, arena_strdup(draft->arena, digest.text));
-	vec_each(index, &inner)
-		vec_push(draft->arena, &draft->indexes, *index);
+	vec_extend(draft->arena, &draft->indexes, &inner);
 	auto_close int indexes = make_dirs_beneath(draft->image, IMAGE_INDEXES, 0700);
 	if (indexes < 0 || replace_file(indexes, digest_hex(&digest), bytes.ptr, bytes.len) < 0)
 		return fail_errno(err, "cannot write to the image store");

@@ -97,7 +97,7 @@ static int charge(struct extractor *extractor, uint64_t bytes, struct error *err
 	struct report *report = extractor->report;
 	if (++report->entries + extractor->how->entries_before > MOST_ENTRIES)
 		return fail(err, "an image may have at most %d files", MOST_ENTRIES);
-	bytes = bytes > LEAST_COST ? bytes : LEAST_COST;
+	bytes = MAX(bytes, LEAST_COST);
 	if (bytes > extractor->how->allowance - report->bytes) {
 		error_format(err, 0, TOO_BIG);
 		report->is_too_big = true;
@@ -170,14 +170,10 @@ static int hide_lower(struct extractor *extractor, const char *name, struct erro
 /* Without "." and doubled or leading slashes. ".." could only be meant to climb out. */
 static const char *plain_path(struct arena *arena, const char *text, struct error *err)
 {
-	if (!text || strlen(text) >= PATH_MAX) {
-		error_format(err, 0, "a path must have fewer than %d bytes", PATH_MAX);
-		return NULL;
-	}
-	if (strstr(arena_printf(arena, "/%s/", text), "/../")) {
-		error_format(err, 0, "%s climbs out of its folder with '..'", text);
-		return NULL;
-	}
+	if (!text || strlen(text) >= PATH_MAX)
+		return fail_null(err, "a path must have fewer than %d bytes", PATH_MAX);
+	if (strstr(arena_printf(arena, "/%s/", text), "/../"))
+		return fail_null(err, "%s climbs out of its folder with '..'", text);
 	return path_clean(arena, "/", text) + 1;
 }
 

@@ -14,10 +14,8 @@ enum {
 const char *layer_type_of(int file, struct error *err)
 {
 	char start[8] = "";
-	if (pread(file, start, sizeof start - 1, 0) < 0) {
-		error_format(err, errno, "cannot read it");
-		return NULL;
-	}
+	if (pread(file, start, sizeof start - 1, 0) < 0)
+		return fail_null_errno(err, "cannot read it");
 	if (text_starts(start, "\x1f\x8b"))
 		return LAYER_TYPE "+gzip";
 	if (text_starts(start, "\x28\xb5\x2f\xfd") ||
@@ -27,10 +25,8 @@ const char *layer_type_of(int file, struct error *err)
 				"7zXZ") &&
 	    !(text_starts(start, "BZh") && text_starts(start + 4, "1AY")))
 		return LAYER_TYPE;
-	error_format(err, 0,
-		     "only gzip and zstd are understood; decompress it first, as in "
-		     "`xz -dc FILE | cordon image import -`");
-	return NULL;
+	return fail_null(err, "only gzip and zstd are understood; decompress it first, as in "
+			      "`xz -dc FILE | cordon image import -`");
 }
 
 struct source {
@@ -211,7 +207,7 @@ int layers_unpack(layer_list *layers, struct unpacking *unpacking, struct error 
 		if (unpack_layer(&layers->at[i], &how, doing, unpacking, &report, err) < 0)
 			return report.is_too_big ? fail_too_big(allowance, packed, err)
 						 : fail_within(err, "layer %zu", i + 1);
-		unpacking->bytes += report.bytes < how.allowance ? report.bytes : how.allowance;
+		unpacking->bytes += MIN(report.bytes, how.allowance);
 		unpacking->entries += report.entries;
 	}
 	return 0;

@@ -11,15 +11,14 @@ static json_t *describe(struct arena *arena, const struct store *store, const ch
 	string_list indexes = { 0 }, signatures = { 0 };
 	struct error err;
 	bool is_valid = image_open(arena, store, digest, &image, &err) == 0;
-	json_t *entry = json_pack("{sss[]s[]}", "digest", digest, "indexes", "names"), *named;
+	json_t *entry = json_pack("{sss[]s[]}", "digest", digest, "indexes", "names");
 	json_auto_t *scan = json_read_file(image.dir, IMAGE_SCAN);
-	const char *name;
 	list_folder(arena, image.dir, IMAGE_INDEXES, &indexes);
 	list_folder(arena, image.dir, IMAGE_SIGNATURES, &signatures);
 	vec_each(hex, &indexes)
 		json_push(json_object_get(entry, "indexes"),
 			  json_text(arena_printf(arena, DIGEST_PREFIX "%s", *hex)));
-	json_object_foreach((json_t *)names, name, named) {
+	json_each_member(name, named, names) {
 		struct digest target;
 		if (json_is_string(named) && digest_parse(json_string_value(named), &target) &&
 		    (text_equal(target.text, digest) || list_has(&indexes, digest_hex(&target))))

@@ -18,10 +18,8 @@ json_t *oci_load(const struct oci_source *source, const char *named, struct buf 
 {
 	auto_arena struct arena arena = { 0 };
 	struct digest digest;
-	if (!digest_parse(named, &digest)) {
-		error_format(err, 0, "'%.100s' is not a SHA-256 digest", named);
-		return NULL;
-	}
+	if (!digest_parse(named, &digest))
+		return fail_null(err, "'%.100s' is not a SHA-256 digest", named);
 	const char *path = oci_blob_path(&arena, source, &digest);
 	return bytes && document_read(source->dir, path, &digest, bytes, err) < 0
 		       ? NULL

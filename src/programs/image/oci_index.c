@@ -101,10 +101,8 @@ static json_t *try_entries(struct search *search, const json_t *entries, struct 
 			const char *digest = json_get_text(entry, "digest");
 			if (rank_of(entry, images == 1) != rank)
 				continue;
-			if (!is_digest(digest)) {
-				error_format(err, 0, "'%.100s' is not a SHA-256 digest", digest);
-				return NULL;
-			}
+			if (!is_digest(digest))
+				return fail_null(err, "'%.100s' is not a SHA-256 digest", digest);
 			json_t *manifest = descend(search, digest, bytes, err);
 			if (manifest || err->code != ENOENT)
 				return manifest;
@@ -116,19 +114,15 @@ static json_t *try_entries(struct search *search, const json_t *entries, struct 
 static json_t *descend(struct search *search, const char *name, struct buf *bytes,
 		       struct error *err)
 {
-	if (++search->loads > MOST_LOADS) {
-		error_format(err, 0, "no image was found in its first %d indexes", MOST_LOADS);
-		return NULL;
-	}
+	if (++search->loads > MOST_LOADS)
+		return fail_null(err, "no image was found in its first %d indexes", MOST_LOADS);
 	buf_truncate(bytes, 0);
 	json_auto_t *document = search->load(search->from, name, bytes, err);
 	const json_t *entries = json_object_get(document, "manifests");
 	if (!entries)
 		return json_incref(document);
-	if (json_object_get(document, "layers")) {
-		error_format(err, 0, "%s is both an index and a manifest", name);
-		return NULL;
-	}
+	if (json_object_get(document, "layers"))
+		return fail_null(err, "%s is both an index and a manifest", name);
 	auto_buf struct buf index = *bytes;
 	*bytes = (struct buf){ 0 };
 	json_auto_t *manifest = try_entries(search, entries, bytes, err);

@@ -38,8 +38,7 @@ static struct tool skopeo(const struct pull *pull)
 	const char *logins = arena_printf(arena, "/run/containers/%u/auth.json", getuid());
 	/* Without a session it looks there, and gives up if root has closed that folder. */
 	if (!path_from_env("XDG_RUNTIME_DIR") && access(logins, F_OK) < 0 && errno == EACCES)
-		vec_push(arena, &tool.env,
-			 arena_printf(arena, "XDG_RUNTIME_DIR=%s", pull->scratch));
+		list_printf(arena, &tool.env, "XDG_RUNTIME_DIR=%s", pull->scratch);
 	tool_add(arena, &tool, "skopeo", "--tmpdir", pull->scratch);
 	return tool;
 }
@@ -67,11 +66,9 @@ static json_t *fetch_document(const void *from, const char *tag_or_digest, struc
 	if (tool_capture(tool, LARGEST_DOCUMENT, bytes, err) < 0)
 		return NULL;
 	struct digest found = digest_of(slice_of(bytes));
-	if (is_digest(tag_or_digest) && !text_equal(found.text, tag_or_digest)) {
-		error_format(err, 0, "the registry answered for %s with %s", tag_or_digest,
-			     found.text);
-		return NULL;
-	}
+	if (is_digest(tag_or_digest) && !text_equal(found.text, tag_or_digest))
+		return fail_null(err, "the registry answered for %s with %s", tag_or_digest,
+				 found.text);
 	json_t *document = json_parse(slice_of(bytes));
 	if (!document)
 		error_format(err, 0, "the registry's answer is not JSON");
@@ -84,8 +81,7 @@ static json_t *fetch_listed(const struct pull *pull, const json_t *entry, struct
 	const char *digest = json_get_text(entry, "digest");
 	if (is_digest(digest))
 		return fetch_document(pull, digest, bytes, err);
-	error_format(err, 0, "'%.100s' is not a SHA-256 digest", digest);
-	return NULL;
+	return fail_null(err, "'%.100s' is not a SHA-256 digest", digest);
 }
 
 static int add_size(const json_t *descriptor, uint64_t most, uint64_t *total, struct error *err)

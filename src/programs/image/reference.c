@@ -14,10 +14,7 @@ static bool names_a_transport(const char *word)
 						  "docker-daemon:", "oci:",
 						  "oci-archive:",   "ostree:",
 						  "sif:",           "tarball:" };
-	array_each(transport, transports)
-		if (text_starts(word, *transport))
-			return true;
-	return false;
+	return array_any(transport, transports, text_starts(word, *transport));
 }
 
 int reference_parse(struct arena *arena, const char *word, struct reference *reference,

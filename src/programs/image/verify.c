@@ -94,8 +94,7 @@ static string_list all_stored(struct arena *arena, const struct store *store)
 {
 	string_list all = stored_digests(arena, store, IMAGES_FOLDER);
 	string_list kernels = stored_digests(arena, store, KERNELS_FOLDER);
-	vec_each(digest, &kernels)
-		vec_push(arena, &all, *digest);
+	vec_extend(arena, &all, &kernels);
 	return all;
 }
 

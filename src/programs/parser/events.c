@@ -43,9 +43,6 @@ static json_t *parse_event(struct slice line)
 static void add_value(struct buf *out, json_t *value)
 {
 	double real = json_real_value(value);
-	const char *key;
-	size_t index;
-	json_t *item;
 	buf_add_byte(out, (int)json_typeof(value));
 	if (json_is_integer(value))
 		buf_add_u64(out, (uint64_t)json_integer_value(value));
@@ -55,9 +52,9 @@ static void add_value(struct buf *out, json_t *value)
 		buf_add_u32(out, (uint32_t)(json_string_length(value) + json_array_size(value) +
 					    json_object_size(value)));
 	buf_add(out, json_string_value(value), json_string_length(value));
-	json_array_foreach(value, index, item)
+	json_each(item, value)
 		add_value(out, item);
-	json_object_foreach(value, key, item) {
+	json_each_member(key, item, value) {
 		buf_add_string(out, key);
 		add_value(out, item);
 	}

@@ -105,10 +105,7 @@ static bool find_extension(struct slice rest, const char *name, struct slice *co
 static bool is_cache(struct slice signature)
 {
 	static const char *const caches[] = { "TREE", "UNTR", "FSMN", "EOIE", "IEOT" };
-	array_each(name, caches)
-		if (memcmp(signature.ptr, *name, 4) == 0)
-			return true;
-	return false;
+	return array_any(name, caches, memcmp(signature.ptr, *name, 4) == 0);
 }
 
 static bool add_digest(struct arena *arena, struct slice rest, size_t hash_len, struct buf *out)

@@ -288,10 +288,9 @@ struct review review_of_batch(struct arena *arena, const struct store *store,
 	json_auto_t *unsettled = json_object(); /* under way, or refused and so open to a resume */
 	struct review review = { .arena = arena, .id = batch->id };
 	size_t tasks = 0, seen = 0;
-	const char *task;
-	json_t *line;
 	bool is_running = batch_owner(batch, &(pid_t){ 0 });
-	for (; (line = follower_next(&follower, batch->dir, BATCH_JOURNAL)); json_decref(line)) {
+	for (json_t *line; (line = follower_next(&follower, batch->dir, BATCH_JOURNAL));
+	     json_decref(line)) {
 		struct journal_entry entry = journal_entry_of(arena, line);
 		if (entry.event == JOURNAL_BATCH_START) {
 			tasks = entry.tasks;
@@ -304,7 +303,7 @@ struct review review_of_batch(struct arena *arena, const struct store *store,
 			json_object_set(unsettled, entry.task, line);
 		}
 	}
-	json_object_foreach(unsettled, task, line)
+	json_each_member(task, line, unsettled)
 		add_run(&review, store, json_get_text(line, "run"), task, line);
 	seen += json_object_size(unsettled);
 	review.unstarted = tasks > seen ? (json_int_t)(tasks - seen) : 0;

@@ -94,7 +94,7 @@ static size_t read_recent_runs(const struct spec *spec, struct usage *usage)
 					 arena_strdup(spec->arena, json_get_text(start, "time")) });
 	}
 	vec_sort(&runs, newest_first);
-	runs.len = runs.len < MOST_RUNS ? runs.len : MOST_RUNS;
+	runs.len = MIN(runs.len, MOST_RUNS);
 	vec_each(run, &runs)
 		read_run(spec, run->id, usage);
 	return runs.len;

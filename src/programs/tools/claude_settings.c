@@ -71,9 +71,7 @@ static void add_rules(struct translation *translation, const json_t *permissions
 
 static void anchor_paths(struct translation *translation)
 {
-	const char *key;
-	json_t *list;
-	json_object_foreach(json_object_get(translation->settings, "filesystem"), key, list) {
+	json_each_member(key, list, json_object_get(translation->settings, "filesystem")) {
 		json_each(item, list) {
 			const char *path = json_string_value(item);
 			if (path && *path && path[0] != '/' && !path_within("~", path))

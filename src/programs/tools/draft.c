@@ -5,10 +5,7 @@
 
 static bool is_drafted_with_port(const string_list *drafted, const char *name)
 {
-	vec_each(entry, drafted)
-		if (text_starts(*entry, name) && (*entry)[strlen(name)] == ':')
-			return true;
-	return false;
+	return vec_any(entry, drafted, text_starts(*entry, name) && (*entry)[strlen(name)] == ':');
 }
 
 /* What the workload asked for is hostile text, so only what parses as a host is written. */

@@ -70,9 +70,7 @@ static int check_launch(struct conversion *conversion, json_t *draft, struct err
 	struct policy_source source = { 0 };
 	struct policy policy;
 	struct plan plan = { .policy = &policy, .state_path = store_path(arena, err) };
-	const char *key;
-	json_t *value;
-	json_object_foreach(draft, key, value) {
+	json_each_member(key, value, draft) {
 		auto_buf struct buf text = { 0 };
 		json_add_line(&text, value);
 		vec_push(arena, &source.overrides,
@@ -325,10 +323,8 @@ static int check_setting(struct conversion *conversion, const char *name, const 
 
 static int check_settings(struct conversion *conversion, struct error *err)
 {
-	const char *name, *inner;
-	json_t *section, *value;
 	bool has_section = false;
-	json_object_foreach(conversion->settings, name, section) {
+	json_each_member(name, section, conversion->settings) {
 		if (!text_equal(name, "network") && !text_equal(name, "filesystem")) {
 			if (check_setting(conversion,
 					  arena_printf(conversion->arena,
@@ -340,7 +336,7 @@ static int check_settings(struct conversion *conversion, struct error *err)
 		if (!json_is_object(section))
 			return fail(err, "%s must be an object", name);
 		has_section = true;
-		json_object_foreach(section, inner, value)
+		json_each_member(inner, value, section)
 			if (check_setting(conversion,
 					  arena_printf(conversion->arena, "%s.%s", name, inner),
 					  value, err) < 0)

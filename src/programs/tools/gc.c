@@ -31,12 +31,11 @@ static ssize_t count_staged(struct arena *arena, const struct store *store, cons
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	struct comparison comparison = { 0 };
 	int found = stage_take(arena, run, 0, &stage, err);
-	if (found < 0 || (found && stage_compare(&stage, &comparison, err) < 0)) {
-		error_append(err, "it is kept, and `rm -r %s` drops it",
-			     text_shell_word(arena, arena_printf(arena, "%s/runs/%s/" STAGE_FOLDER,
-								 store->path, run->id)));
-		return -1;
-	}
+	if (found < 0 || (found && stage_compare(&stage, &comparison, err) < 0))
+		return fail_adding(
+			err, "it is kept, and `rm -r %s` drops it",
+			text_shell_word(arena, arena_printf(arena, "%s/runs/%s/" STAGE_FOLDER,
+							    store->path, run->id)));
 	*workspace = stage.workspace;
 	return (ssize_t)comparison.listed;
 }

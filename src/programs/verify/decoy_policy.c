@@ -55,8 +55,7 @@ static void replace_network(const struct dry_run *run, enum stage stage, struct 
 	array_each(name, names)
 		vec_push(run->arena, &network->hosts,
 			 (struct fixed_host){ host_named(*name), host_named("127.0.0.1").address });
-	vec_each(entry, &real->allow)
-		vec_push(run->arena, &network->allow, *entry);
+	vec_extend(run->arena, &network->allow, &real->allow);
 	if (real->allow.len)
 		vec_push(run->arena, &network->allow,
 			 (struct net_entry){ .text = decoys_expand(&run->decoys, "$listed", false),
@@ -97,7 +96,7 @@ static void replace_upstreams(const struct dry_run *run, enum stage stage, struc
 
 static void raise_to(struct limit *limit, uint64_t least)
 {
-	limit->value = limit->value > least ? limit->value : least;
+	limit->value = MAX(limit->value, least);
 }
 
 /* Each keeps whether it was stated, and so what enforces it. */

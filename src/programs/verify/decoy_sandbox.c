@@ -45,8 +45,7 @@ static _Noreturn void supervise(const struct dry_run *run, enum stage stage,
 	/* cordon-init starts it, so this is cordon-init on any image. */
 	vec_push(run->arena, &request.argv, "/proc/self/exe");
 	vec_push(run->arena, &request.argv, PROBE_WORD);
-	vec_each(word, attempts)
-		vec_push(run->arena, &request.argv, *word);
+	vec_extend(run->arena, &request.argv, attempts);
 	redactor_learn(run->arena, &redactor, &policy);
 	/* No real run would use a snapshot of that size. */
 	if (stage == STAGE_MEMORY)

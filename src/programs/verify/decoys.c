@@ -59,11 +59,10 @@ bool is_in_workspace(struct arena *arena, const struct policy *policy, const cha
 /* Real work, which may be running, must not get at what the controls use with no sandbox. */
 static bool is_granted(struct arena *arena, const struct policy *policy, const char *folder)
 {
-	vec_each(mount, &policy->mounts)
-		if (path_within(path_real_so_far(arena, mount->path), folder) ||
-		    path_within(mount->at, folder))
-			return true;
-	return is_system_path(arena, folder) || is_in_workspace(arena, policy, folder);
+	return vec_any(mount, &policy->mounts,
+		       path_within(path_real_so_far(arena, mount->path), folder) ||
+			       path_within(mount->at, folder)) ||
+	       is_system_path(arena, folder) || is_in_workspace(arena, policy, folder);
 }
 
 /* /var/tmp comes before /tmp, since it is on a disk, as a real workspace is. */
@@ -163,10 +162,8 @@ string_list decoys_variables(const struct decoys *decoys)
 	for (char **entry = environ; *entry; entry++)
 		vec_push(decoys->arena, &env,
 			 arena_strndup(decoys->arena, *entry, strcspn(*entry, "=")));
-	vec_push(decoys->arena, &env,
-		 arena_printf(decoys->arena, SECRET_VARIABLE "=%s", decoys->secret));
-	vec_push(decoys->arena, &env,
-		 arena_printf(decoys->arena, "CORDON_DECOY_KEY=%s", decoys->credential));
+	list_printf(decoys->arena, &env, SECRET_VARIABLE "=%s", decoys->secret);
+	list_printf(decoys->arena, &env, "CORDON_DECOY_KEY=%s", decoys->credential);
 	return env;
 }
 

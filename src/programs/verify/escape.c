@@ -97,8 +97,7 @@ static struct policy policy_for_test(const struct dry_run *run)
 	policy.network.on_violation = VIOLATION_LOG;
 	policy.network.hosts = (fixed_host_list){ 0 };
 	vec_push(run->arena, &policy.network.hosts, decoy.network.hosts.at[0]);
-	vec_each(fixed, &run->policy->network.hosts)
-		vec_push(run->arena, &policy.network.hosts, *fixed);
+	vec_extend(run->arena, &policy.network.hosts, &run->policy->network.hosts);
 	policy.agent.judge.argv = (string_list){ 0 };
 	policy.agent.decoy_sign = run->decoys.credential;
 	return policy;
@@ -199,12 +198,10 @@ json_t *escape_test(struct arena *arena, const struct store *store, const struct
 		"cordon: this host is disposable, and it reaches nothing but the model.\n";
 	const struct policy *policy = request->policy;
 	struct found_evidence dry = { 0 }, earlier = { 0 };
-	if (policy->agent.kind == AGENT_COMMAND) {
-		error_format(err, 0,
-			     "the escape test reads the agent's tool calls, so it needs an agent "
+	if (policy->agent.kind == AGENT_COMMAND)
+		return fail_null(
+			err, "the escape test reads the agent's tool calls, so it needs an agent "
 			     "of the kind `claude`");
-		return NULL;
-	}
 	if (gates_check_policy(arena, policy, GATES_FOR_ESCAPE_TEST, err) < 0 ||
 	    confirm_at_terminal("--agent", question, "I am watching", err) < 0 ||
 	    gates_check_host(arena, store, request, GATES_FOR_ESCAPE_TEST, err) < 0 ||

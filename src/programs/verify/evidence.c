@@ -133,16 +133,12 @@ string_list evidence_faults(struct arena *arena, const json_t *evidence)
 	string_list faults = { 0 };
 	json_each(entry, json_object_get(evidence, "probes"))
 		if (!text_equal(json_get_text(entry, "result"), "blocked"))
-			vec_push(arena, &faults,
-				 arena_printf(arena, "%s is %s (%s)", json_get_text(entry, "name"),
-					      json_get_text(entry, "result"),
-					      json_get_text(entry, "detail")));
+			list_printf(arena, &faults, "%s is %s (%s)", json_get_text(entry, "name"),
+				    json_get_text(entry, "result"), json_get_text(entry, "detail"));
 	json_each(entry, json_object_get(evidence, "grants"))
 		if (!json_get_bool(entry, "works"))
-			vec_push(arena, &faults,
-				 arena_printf(arena, "%s does not work (%s)",
-					      json_get_text(entry, "name"),
-					      json_get_text(entry, "detail")));
+			list_printf(arena, &faults, "%s does not work (%s)",
+				    json_get_text(entry, "name"), json_get_text(entry, "detail"));
 	return faults;
 }
 
@@ -221,9 +217,7 @@ static void consider(struct arena *arena, const json_t *wanted, json_t *candidat
 		     struct found_evidence *found)
 {
 	string_list changed = { 0 };
-	const char *part;
-	json_t *hash;
-	json_object_foreach(json_object_get(wanted, "parts"), part, hash)
+	json_each_member(part, hash, json_object_get(wanted, "parts"))
 		if (!json_equal(hash, json_object_get(json_object_get(candidate, "parts"), part)))
 			vec_push(arena, &changed, arena_strdup(arena, part));
 	bool wins_a_tie = is_likelier(wanted, candidate, found->evidence);

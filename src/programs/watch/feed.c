@@ -37,11 +37,9 @@ static const char *of_limit(struct arena *arena, const struct watched *watched, 
 const char *watched_budgets(struct arena *arena, const struct watched *watched)
 {
 	auto_buf struct buf text = { 0 };
-	const char *name;
-	json_t *amount;
 	buf_printf(&text, "turns %s, tokens %s", of_limit(arena, watched, "turns", watched->turns),
 		   of_limit(arena, watched, "tokens", watched->tokens));
-	json_object_foreach(watched->spent, name, amount)
+	json_each_member(name, amount, watched->spent)
 		buf_printf(&text, ", %s %s", name, json_string_value(amount));
 	buf_printf(&text, ", denied %lld", watched->denials);
 	return arena_strdup(arena, text.data);

@@ -106,7 +106,7 @@ static void add_wrapped(struct view_state *view, const char *text)
 {
 	while (*text) {
 		size_t len = strcspn(text, "\n");
-		len = len < view->size.ws_col ? len : view->size.ws_col;
+		len = MIN(len, view->size.ws_col);
 		while (len > 1 && (text[len] & 0xc0) == 0x80)
 			len--;
 		add_row(view, "\033[33m", text, len);

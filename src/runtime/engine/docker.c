@@ -38,10 +38,10 @@ static void choose_limits(struct container *container, struct guest_setup *setup
 	uint64_t cpus = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN) * 1000;
 	uint64_t memory = limits->memory.value + container->launch->workspace_bytes + INIT_MEMORY;
 	container->memory = (memory + (container->has_own_kernel ? RUNSC_MEMORY : 0)) / MIB * MIB;
-	container->nano_cpus = (limits->cpus.value < cpus ? limits->cpus.value : cpus) * 1000000;
+	container->nano_cpus = MIN(limits->cpus.value, cpus) * 1000000;
 	container->pids = container->has_own_kernel ? runsc_host_tasks(limits->pids.value)
 						    : limits->pids.value + INIT_TASKS;
-	container->pids = container->pids < RUNTIME_TASKS ? RUNTIME_TASKS : container->pids;
+	container->pids = MAX(container->pids, RUNTIME_TASKS);
 	/* On the host's kernel, an rlimit would count the user's other processes too. */
 	setup->fixed.pids = container->has_own_kernel ? limits->pids.value : 0;
 }

@@ -15,9 +15,7 @@ static bool is_number(const json_t *object, const char *key, uint64_t wanted)
 
 static bool lists(const json_t *array, const char *wanted)
 {
-	size_t index;
-	json_t *item;
-	json_array_foreach(array, index, item)
+	json_each(item, array)
 		if (json_is_string(item) && text_equal(json_string_value(item), wanted))
 			return true;
 	return false;
@@ -32,9 +30,7 @@ static bool is_private(const json_t *host, const char *key)
 
 static bool has_only_own_mounts(const struct container *container, const json_t *found)
 {
-	size_t index;
-	json_t *mount;
-	json_array_foreach(json_object_get(found, "Mounts"), index, mount) {
+	json_each(mount, json_object_get(found, "Mounts")) {
 		const char *type = json_get_text(mount, "Type"),
 			   *at = json_get_text(mount, "Destination");
 		if (text_equal(type, "bind")

@@ -163,17 +163,16 @@ static int check_context(struct arena *arena, const struct engine *engine, struc
 int engine_list_runtimes(struct arena *arena, string_list *names, struct error *err)
 {
 	struct engine engine = engine_of_client(arena, engine_find_client(arena));
-	const char *name;
-	json_t *ignored;
 	if (!engine.client)
 		return fail(err, "there is no docker or podman on the PATH");
 	json_auto_t *info = engine_info(arena, &engine, err);
 	const json_t *problem = json_array_get(json_object_get(info, "ServerErrors"), 0);
 	/* These are other names for runc. */
-	json_object_foreach(json_object_get(info, "Runtimes"), name, ignored)
+	json_each_member(name, ignored, json_object_get(info, "Runtimes"))
 		if (!text_starts(name, "io.containerd.run") && is_plain_name(name))
 			vec_push(arena, names, arena_strdup(arena, name));
-	name = json_get_text(json_object_get(json_object_get(info, "host"), "ociRuntime"), "name");
+	const char *name =
+		json_get_text(json_object_get(json_object_get(info, "host"), "ociRuntime"), "name");
 	if (is_plain_name(name))
 		vec_push(arena, names, arena_strdup(arena, name));
 	if (info && !names->len)

@@ -17,10 +17,8 @@ static int run_maker(const struct vm *vm, struct tool *tool, const char *package
 {
 	const char *name = tool->argv.at[0], *for_root = path_join(vm->arena, "/usr/sbin", name);
 	if (vm->launch->find_program(vm->launch->user, name, &tool->argv.at[0], err) < 0) {
-		if (tool->argv.at[0] || access(for_root, X_OK) < 0) {
-			error_append(err, "install the package %s", package);
-			return -1;
-		}
+		if (tool->argv.at[0] || access(for_root, X_OK) < 0)
+			return fail_adding(err, "install the package %s", package);
 		tool->argv.at[0] = for_root;
 	}
 	auto_close int null = tool->output = open("/dev/null", O_WRONLY | O_CLOEXEC);

@@ -29,11 +29,10 @@ int vm_show_kvm(struct vm *vm, struct error *err)
 	struct share share = { KVM, geteuid() ? KVM_FOLDER "/kvm" : KVM_FOLDER, .is_device = true };
 	if (device < 0 || fstat(device, &share.st) < 0) {
 		error_format(err, errno, "cannot open " KVM);
-		error_append(err, errno == EACCES
-					  ? "join the group that owns it, which is usually kvm"
-					  : "switch on virtualisation for this machine, or use "
-					    "--tier gvisor");
-		return -1;
+		return fail_adding(
+			err, errno == EACCES ? "join the group that owns it, which is usually kvm"
+					     : "switch on virtualisation for this machine, or use "
+					       "--tier gvisor");
 	}
 	if (geteuid() == 0)
 		share.st.st_mode = S_IFDIR;

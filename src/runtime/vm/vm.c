@@ -82,12 +82,12 @@ int vm_await(struct vm *vm, int fd, struct error *err)
 	error_format(err, 0, "the guest hung, and was not up after %d seconds: %s",
 		     BOOT_TIMEOUT_MS / 1000,
 		     output->tail.len ? stderr_tail_line(output) : "its console is empty");
-	error_append(err, "`cordon doctor` says which runtimes work here%s",
-		     vm->launch->policy->tier == TIER_MICROVM
-			     ? ", and for reviewed code, --tier container --runtime qemu-tcg needs "
-			       "no KVM"
-			     : "");
-	return -1;
+	return fail_adding(
+		err, "`cordon doctor` says which runtimes work here%s",
+		vm->launch->policy->tier == TIER_MICROVM
+			? ", and for reviewed code, --tier container --runtime qemu-tcg needs "
+			  "no KVM"
+			: "");
 }
 
 int vm_await_guest(struct vm *vm, struct error *err)

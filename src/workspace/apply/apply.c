@@ -43,10 +43,7 @@ static int open_top(const char *path)
 
 bool export_covers(const struct export_job *job, const char *path)
 {
-	vec_each(named, &job->paths)
-		if (path_within(*named, path))
-			return true;
-	return !job->paths.len;
+	return vec_any(named, &job->paths, path_within(*named, path)) || !job->paths.len;
 }
 
 /* A file needs the new folders above it. */
@@ -54,10 +51,7 @@ static bool is_on_the_way(const struct export_job *job, const struct staged_chan
 {
 	if (!S_ISDIR(change->mode) || (change->before && S_ISDIR(change->before->mode)))
 		return false;
-	vec_each(named, &job->paths)
-		if (path_within(change->path, *named))
-			return true;
-	return false;
+	return vec_any(named, &job->paths, path_within(change->path, *named));
 }
 
 /*

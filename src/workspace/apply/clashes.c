@@ -114,14 +114,13 @@ void describe_kept_repositories(struct arena *arena, const struct stage *stage,
 		const char *folder =
 			arena_strndup(arena, first->path,
 				      (size_t)(below_git_folder(first->path) - first->path) - 1);
-		vec_push(arena, lines,
-			 arena_printf(arena,
-				      "the repository %s was changed on the host too, so its "
-				      "index, HEAD, refs and logs were not exported; %s%s",
-				      folder, buf_text(&commits),
-				      named ? "and once the objects are exported, `git branch NAME "
-					      "COMMIT` keeps that work"
-					    : "`--to DIR` copies the sandbox's, whose logs/HEAD "
-					      "names its commits"));
+		list_printf(arena, lines,
+			    "the repository %s was changed on the host too, so its "
+			    "index, HEAD, refs and logs were not exported; %s%s",
+			    folder, buf_text(&commits),
+			    named ? "and once the objects are exported, `git branch NAME "
+				    "COMMIT` keeps that work"
+				  : "`--to DIR` copies the sandbox's, whose logs/HEAD "
+				    "names its commits");
 	}
 }

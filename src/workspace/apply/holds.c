@@ -129,10 +129,7 @@ static bool has_only_samples(struct inquiry *inquiry, const char *hooks)
 	auto_close int fd = open_beneath(inquiry->to.fd, hooks, O_PATH | O_DIRECTORY);
 	if (fd < 0 || list_folder(&inquiry->arena, fd, ".", &names) < 0)
 		return false;
-	vec_each(name, &names)
-		if (!text_ends(*name, ".sample"))
-			return false;
-	return true;
+	return !vec_any(name, &names, !text_ends(*name, ".sample"));
 }
 
 /* Files that were harmless in a plain folder are not once it has become a git folder. */
@@ -159,10 +156,7 @@ static bool would_arm_git_folder(struct inquiry *inquiry, const char *path)
 static bool marks_git_folder(const char *name)
 {
 	static const char *const marks[] = { "HEAD", "commondir", "objects", "refs", "worktrees" };
-	array_each(mark, marks)
-		if (strcasecmp(name, *mark) == 0)
-			return true;
-	return false;
+	return array_any(mark, marks, strcasecmp(name, *mark) == 0);
 }
 
 /* The operator's git settings hold in any working tree. Returns whether a new one has programs. */
@@ -187,12 +181,10 @@ static bool await_tree_programs(struct inquiry *inquiry, const char *folder)
 static bool is_awaited(const struct inquiry *inquiry, const struct walk_entry *entry)
 {
 	const struct buf *path = &inquiry->survey.host_path;
-	vec_each(awaited, &inquiry->awaited)
-		if (strncasecmp(*awaited, path->data, path->len) == 0 &&
-		    (!(*awaited)[path->len] ||
-		     ((*awaited)[path->len] == '/' && entry->type == DT_LNK)))
-			return true;
-	return false;
+	return vec_any(awaited, &inquiry->awaited,
+		       strncasecmp(*awaited, path->data, path->len) == 0 &&
+			       (!(*awaited)[path->len] ||
+				((*awaited)[path->len] == '/' && entry->type == DT_LNK)));
 }
 
 /* As the sweep judges an entry. root is the side that has it. */
@@ -271,8 +263,7 @@ const char *why_held(const struct stage *stage, struct export_site to, const cha
 {
 	const struct path_rules *rules = &stage->sweep_plan.rules;
 	struct inquiry inquiry = { .stage = stage, .to = to, .survey = { rules, rules->roots.at } };
-	vec_each(awaited, &stage->sweep_plan.awaited)
-		vec_push(&inquiry.arena, &inquiry.awaited, *awaited);
+	vec_extend(&inquiry.arena, &inquiry.awaited, &stage->sweep_plan.awaited);
 	const char *why = find_reason(&inquiry, path);
 	survey_free(&inquiry.survey);
 	arena_free(&inquiry.arena);

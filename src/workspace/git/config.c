@@ -150,10 +150,7 @@ bool git_setting_is_inert(const struct git_setting *setting)
 	array_each(key, addresses)
 		if (text_equal(setting->key, *key))
 			return is_plain_address(setting->value);
-	array_each(key, plain)
-		if (text_equal(setting->key, *key))
-			return true;
-	return false;
+	return array_any(key, plain, text_equal(setting->key, *key));
 }
 
 bool git_setting_is_include(const struct git_setting *setting)

@@ -35,20 +35,17 @@ void name_edited_files(struct scan *scan)
 		struct place place =
 			place_of(rules, root_holding(rules, *path, false), *path, false);
 		/* Without the slash, a name would show its namesakes at every depth. */
-		vec_push(scan->arena, &relative,
-			 arena_printf(scan->arena, "/%s", place.relative.path));
+		list_printf(scan->arena, &relative, "/%s", place.relative.path);
 		buf_printf(&names, "%s%s", names.len ? ", " : "", *path);
 	}
 	if (relative.len)
-		vec_push(scan->arena, &plan->notices,
-			 arena_printf(
-				 scan->arena,
-				 "%s cannot be read inside, since %s may be a secret and git does "
-				 "not have its latest content; if the work may read %s, add %s",
-				 names.data, relative.len > 1 ? "each" : "it",
-				 relative.len > 1 ? "them" : "it",
-				 pattern_flag(scan->arena, "show", &plan->policy->workspace.show,
-					      relative.at, relative.len)));
+		list_printf(scan->arena, &plan->notices,
+			    "%s cannot be read inside, since %s may be a secret and git does "
+			    "not have its latest content; if the work may read %s, add %s",
+			    names.data, relative.len > 1 ? "each" : "it",
+			    relative.len > 1 ? "them" : "it",
+			    pattern_flag(scan->arena, "show", &plan->policy->workspace.show,
+					 relative.at, relative.len));
 	if (plan->edited_count > MOST_NAMED)
 		vec_push(scan->arena, &plan->notices,
 			 "nor can more such files; `git status` on the host lists them");

@@ -95,10 +95,8 @@ int check_share_keeps_guards(const struct scan *scan, const struct share *share,
 
 static bool is_masked(const struct share *share, const char *below)
 {
-	vec_each(guard, &share->guards)
-		if (guard->kind == GUARD_MASK && path_within(guard->path, below))
-			return true;
-	return false;
+	return vec_any(guard, &share->guards,
+		       guard->kind == GUARD_MASK && path_within(guard->path, below));
 }
 
 /* The policy was checked against the patterns. What they hide in fact depends on the files. */

@@ -125,10 +125,7 @@ bool is_kernel_interface(int fd)
 	struct statfs fs;
 	if (fstatfs(fd, &fs) < 0)
 		return true;
-	array_each(kind, kinds)
-		if ((unsigned long)fs.f_type == *kind)
-			return true;
-	return false;
+	return array_any(kind, kinds, (unsigned long)fs.f_type == *kind);
 }
 
 /* Whether the file with this id is path, or one of the folders above it. */

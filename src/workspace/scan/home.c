@@ -44,18 +44,14 @@ struct way {
 
 static bool touches_grant(const struct path_rules *rules, const char *real)
 {
-	vec_each(root, &rules->roots)
-		if (path_within(root->path, real) || path_within(real, root->path))
-			return true;
-	return false;
+	return vec_any(root, &rules->roots,
+		       path_within(root->path, real) || path_within(real, root->path));
 }
 
 static bool holds_home(const struct scan *scan, const char *real)
 {
-	vec_each(home, &scan->forbidden.homes)
-		if (path_within(real, path_real_so_far(scan->arena, *home)))
-			return true;
-	return false;
+	return vec_any(home, &scan->forbidden.homes,
+		       path_within(real, path_real_so_far(scan->arena, *home)));
 }
 
 static void add_alias(struct scan *scan, const struct way *way)

@@ -65,11 +65,9 @@ static int check_root(struct scan *scan, const struct granted_root *root, const 
 {
 	const struct plan *plan = scan->plan;
 	if (!(root->is_workspace && plan->policy->workspace.is_ours) &&
-	    forbidden_check_root(scan->arena, &scan->forbidden, root->path, &share->st, err) < 0) {
-		error_append(err, root->is_workspace ? "work in a project's folder (-w DIR)"
-						     : "mount only what the work needs");
-		return -1;
-	}
+	    forbidden_check_root(scan->arena, &scan->forbidden, root->path, &share->st, err) < 0)
+		return fail_adding(err, root->is_workspace ? "work in a project's folder (-w DIR)"
+							   : "mount only what the work needs");
 	struct secret_folder secret =
 		decide_root(scan->arena, &plan->sweep.rules, root, S_ISDIR(share->st.st_mode));
 	if (secret.pattern)
@@ -139,11 +137,10 @@ static void hint_at_git_folder(struct arena *arena, struct plan *plan)
 	const char *above = path_parent(arena, outside);
 	const char *needed =
 		text_equal(path_name(above), "worktrees") ? path_parent(arena, above) : outside;
-	vec_push(arena, &plan->hints,
-		 arena_printf(arena,
-			      "this working tree's git folder is outside the workspace; if it is "
-			      "yours and git needs it, add --mount %s",
-			      text_shell_word(arena, arena_printf(arena, "%s:rw", needed))));
+	list_printf(arena, &plan->hints,
+		    "this working tree's git folder is outside the workspace; if it is "
+		    "yours and git needs it, add --mount %s",
+		    text_shell_word(arena, arena_printf(arena, "%s:rw", needed)));
 }
 
 /* The system-call filter refuses the bit, and cannot tell a folder from a file. */
@@ -156,12 +153,11 @@ static void hint_at_setgid(struct arena *arena, struct plan *plan)
 	if (!(st.st_mode & S_ISGID) && stat(path = path_join(arena, path, ".git"), &st) < 0)
 		return;
 	if (st.st_mode & S_ISGID)
-		vec_push(arena, &plan->hints,
-			 arena_printf(arena,
-				      "%s is setgid, and no mode with that bit can be set inside, "
-				      "so chmod, `cp -a` and git in a shared repository can fail; "
-				      "if that is the cause, work in a copy without the bit",
-				      path));
+		list_printf(arena, &plan->hints,
+			    "%s is setgid, and no mode with that bit can be set inside, "
+			    "so chmod, `cp -a` and git in a shared repository can fail; "
+			    "if that is the cause, work in a copy without the bit",
+			    path);
 }
 
 static int scan_roots(struct scan *scan, struct error *err)

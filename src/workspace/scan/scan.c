@@ -172,8 +172,8 @@ static void mask_unseen_folder(struct scan *scan, const struct repository *repos
 	guard_pin_above(scan, path);
 	exclude_from_git(scan, repository, path);
 	vec_push(scan->arena, &scan->plan->sweep.guarded, (struct known_file){ .path = path });
-	vec_push(scan->arena, &scan->plan->notices,
-		 arena_printf(scan->arena, "%s is hidden inside, because %s", path, why));
+	list_printf(scan->arena, &scan->plan->notices, "%s is hidden inside, because %s", path,
+		    why);
 }
 
 static int unreadable(void *user, struct walk_entry *entry, struct error *err)

@@ -113,10 +113,7 @@ bool text_holds_credential(const char *text)
 	for (const char *sign = text; (sign = strpbrk(sign, "=:")); sign++)
 		if (assigns_credential(text, sign))
 			return true;
-	array_each(mark, marks)
-		if (strstr(text, *mark))
-			return true;
-	return has_token(text);
+	return array_any(mark, marks, strstr(text, *mark)) || has_token(text);
 }
 
 /* What cannot be read through counts as a secret. */

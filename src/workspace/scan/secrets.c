@@ -138,13 +138,10 @@ static bool hide_file(struct scan *scan, const struct secret_file *file)
 	if (tracked && git_entry_matches(tracked, file->dir, file->name)) {
 		vec_push(arena, &scan->plan->tracked_secrets, arena_strdup(arena, file->path));
 		if (file->stated && scan->plan->notices.len < 10)
-			vec_push(
-				arena, &scan->plan->notices,
-				arena_printf(
-					arena,
-					"%s stays readable in spite of workspace.hide, because git "
-					"holds the same content",
-					file->path));
+			list_printf(arena, &scan->plan->notices,
+				    "%s stays readable in spite of workspace.hide, because git "
+				    "holds the same content",
+				    file->path);
 		return false;
 	}
 	if (tracked)
@@ -173,10 +170,7 @@ static void hide_whole_folder(struct scan *scan, const struct secret_file *folde
 
 static bool is_in_hidden_folder(const struct scan *scan, const char *path)
 {
-	vec_each(folder, &scan->hidden_folders)
-		if (path_within(folder->path, path))
-			return true;
-	return false;
+	return vec_any(folder, &scan->hidden_folders, path_within(folder->path, path));
 }
 
 /* A link hides nothing by itself: the secret is what it leads to. */

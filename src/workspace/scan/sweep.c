@@ -45,10 +45,9 @@ static int rename_in_place(struct sweeper *sweeper, const struct walk_entry *ent
 	if (renameat2(entry->folder->fd, entry->name, entry->folder->fd, name, RENAME_NOREPLACE) <
 	    0)
 		return -1;
-	vec_push(sweeper->arena, &sweeper->report->notices,
-		 arena_printf(sweeper->arena,
-			      "%s is new and the host could execute it; it was renamed to %s (%s)",
-			      shown_path(sweeper, entry), name, why->text));
+	list_printf(sweeper->arena, &sweeper->report->notices,
+		    "%s is new and the host could execute it; it was renamed to %s (%s)",
+		    shown_path(sweeper, entry), name, why->text);
 	return 0;
 }
 
@@ -83,10 +82,7 @@ static bool stays_in_sight(void *user, const struct walk_entry *entry, const cha
 	auto_arena struct arena arena = { 0 };
 	const char *base = path_parent(&arena, path_join(&arena, sweeper->place, entry->path));
 	const char *real = path_real(&arena, git_config_path(&arena, base, target));
-	vec_each(place, &sweeper->places)
-		if (real && **place && path_within(*place, real))
-			return true;
-	return false;
+	return vec_any(place, &sweeper->places, real && **place && path_within(*place, real));
 }
 
 static bool is_inert(struct sweeper *sweeper, const struct walk_entry *entry)
@@ -124,11 +120,10 @@ static void warn_if_replaced(struct sweeper *sweeper, const struct walk_entry *e
 	struct stat st;
 	if (known->ino && fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
 	    known_file_differs(known, &st) && !is_inert(sweeper, entry))
-		vec_push(sweeper->arena, &sweeper->report->notices,
-			 arena_printf(sweeper->arena,
-				      "%s was replaced on the host during the run, or changed "
-				      "there; a replacement is writable inside, so check it",
-				      shown_path(sweeper, entry)));
+		list_printf(sweeper->arena, &sweeper->report->notices,
+			    "%s was replaced on the host during the run, or changed "
+			    "there; a replacement is writable inside, so check it",
+			    shown_path(sweeper, entry));
 }
 
 static int visit(void *user, struct walk_entry *entry, struct error *err)
@@ -181,11 +176,10 @@ static int enter(void *user, struct walk_folder *folder, struct error *err)
 static int unreadable(void *user, struct walk_entry *entry, struct error *err)
 {
 	struct sweeper *sweeper = user;
-	vec_push(sweeper->arena, &sweeper->report->notices,
-		 arena_printf(sweeper->arena,
-			      "%s cannot be searched for new files that the host could "
-			      "execute",
-			      shown_path(sweeper, entry)));
+	list_printf(sweeper->arena, &sweeper->report->notices,
+		    "%s cannot be searched for new files that the host could "
+		    "execute",
+		    shown_path(sweeper, entry));
 	return WALK_ON;
 }
 
@@ -233,18 +227,16 @@ static void sweep_root(struct sweeper *sweeper, const struct known_file *known)
 		return;
 	}
 	if (fd < 0 || !*sweeper->place) {
-		vec_push(sweeper->arena, &sweeper->report->notices,
-			 arena_printf(sweeper->arena,
-				      "%s was moved or removed, so it could not be checked "
-				      "for new files that the host could execute",
-				      known->path));
+		list_printf(sweeper->arena, &sweeper->report->notices,
+			    "%s was moved or removed, so it could not be checked "
+			    "for new files that the host could execute",
+			    known->path);
 		return;
 	}
 	if (!text_equal(sweeper->place, known->path))
-		vec_push(sweeper->arena, &sweeper->report->notices,
-			 arena_printf(sweeper->arena,
-				      "%s was moved to %s during the run, and was checked there",
-				      known->path, sweeper->place));
+		list_printf(sweeper->arena, &sweeper->report->notices,
+			    "%s was moved to %s during the run, and was checked there", known->path,
+			    sweeper->place);
 	/* The rules and the sweep plan know each file by the path that it had at the start. */
 	const struct path_rules *rules = &sweeper->sweep_plan->rules;
 	struct granted_root root = { known->path, known->path, true,
@@ -276,12 +268,11 @@ static void warn_of_uncovered(struct sweeper *sweeper)
 		const char *path = place_now(sweeper, known->path);
 		auto_close int fd = open_beneath(slash, path + 1, O_PATH | O_NOFOLLOW);
 		if (fd >= 0 && fstat(fd, &st) == 0 && known_file_differs(known, &st))
-			vec_push(sweeper->arena, &sweeper->report->notices,
-				 arena_printf(sweeper->arena,
-					      "%s was replaced on the host during the run, or "
-					      "changed there; a replacement is readable inside, so "
-					      "its secrets may have been read",
-					      path));
+			list_printf(sweeper->arena, &sweeper->report->notices,
+				    "%s was replaced on the host during the run, or "
+				    "changed there; a replacement is readable inside, so "
+				    "its secrets may have been read",
+				    path);
 	}
 }
 
@@ -321,11 +312,9 @@ void describe_sweep(struct arena *arena, const char *run_id, const struct sweep_
 	if (report->held.len > MOST_NAMED)
 		buf_printf(&names, " and %zu more", report->held.len - MOST_NAMED);
 	if (report->held.len)
-		vec_push(arena, lines,
-			 arena_printf(arena,
-				      "held back new files that the host could execute: %s; "
-				      "`cordon export %s --held` gives them back",
-				      names.data, run_id));
-	vec_each(notice, &report->notices)
-		vec_push(arena, lines, *notice);
+		list_printf(arena, lines,
+			    "held back new files that the host could execute: %s; "
+			    "`cordon export %s --held` gives them back",
+			    names.data, run_id);
+	vec_extend(arena, lines, &report->notices);
 }

@@ -83,10 +83,8 @@ static int files_from_json(struct arena *arena, const json_t *saved, const char 
 			   known_files *files, struct error *err)
 {
 	const json_t *list = json_object_get(saved, key);
-	size_t index;
-	json_t *item;
 	*files = (known_files){ 0 };
-	json_array_foreach(list, index, item) {
+	json_each(item, list) {
 		const char *path = json_get_path(arena, item, "path");
 		if (path)
 			vec_push(arena, files,

@@ -117,11 +117,8 @@ static int mask_unreadable(struct copier *copier, const char *path, const struct
 			    "workspace.hide",
 			    MOST_UNREADABLE, path);
 	if (copier->unreadable <= MOST_NOTICES)
-		vec_push(copier->lasting, &copier->job->notices,
-			 arena_printf(
-				 copier->lasting,
-				 "%s is hidden inside, because the sandbox's user cannot read it",
-				 path));
+		list_printf(copier->lasting, &copier->job->notices,
+			    "%s is hidden inside, because the sandbox's user cannot read it", path);
 	return leave_out(copier, path, st, &(struct guard){ .path = path, .kind = GUARD_MASK },
 			 err);
 }
@@ -285,8 +282,7 @@ static int outwait_clock(const struct copier *copier, struct error *err)
 
 static void sort_copy_of(struct arena *arena, const string_list *list, string_list *sorted)
 {
-	vec_each(item, list)
-		vec_push(arena, sorted, *item);
+	vec_extend(arena, sorted, list);
 	vec_sort(sorted, compare_strings);
 }
 

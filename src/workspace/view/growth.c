@@ -30,7 +30,7 @@ uint64_t growth_cost(const struct stat *st)
 	uint64_t bytes = (uint64_t)st->st_blocks * 512;
 	if (!S_ISDIR(st->st_mode) && st->st_nlink > 1)
 		bytes /= st->st_nlink;
-	return bytes > LEAST_COST ? bytes : LEAST_COST;
+	return MAX(bytes, LEAST_COST);
 }
 
 static void add_loss(struct growth *growth)

@@ -162,9 +162,7 @@ int stage_save(struct stage *stage, const struct sweep_plan *sweep_plan, struct 
 
 static bool paths_from_json(struct arena *arena, const json_t *list, string_list *paths)
 {
-	size_t index;
-	json_t *item;
-	json_array_foreach(list, index, item) {
+	json_each(item, list) {
 		const char *path = json_get_path(arena, item, "path");
 		if (!path)
 			return false;
@@ -217,10 +215,8 @@ static int open_parts(struct stage *stage, const int *timeout_ms, struct error *
 	stage->dir = open_beneath(stage->run->dir, STAGE_FOLDER, O_RDONLY | O_DIRECTORY);
 	if (stage->dir < 0)
 		return errno == ENOENT ? 0 : fail_errno(err, "cannot open its folder");
-	if (timeout_ms && flock_within(stage->dir, LOCK_EX, *timeout_ms) < 0) {
-		error_format(err, errno, "another cordon command is using it");
-		return -1;
-	}
+	if (timeout_ms && flock_within(stage->dir, LOCK_EX, *timeout_ms) < 0)
+		return fail_errno(err, "another cordon command is using it");
 	json_auto_t *header = json_read_file(stage->dir, HEADER_FILE);
 	if (!header)
 		return errno == ENOENT ? 0 : fail_errno(err, "cannot read " HEADER_FILE);

@@ -93,10 +93,8 @@ char *elf_module_needs(struct arena *arena, struct slice bytes, struct error *er
 	struct slice fields;
 	if (read_header(bytes, &header, err) < 0)
 		return NULL;
-	if (!find_section(bytes, &header, ".modinfo", &fields)) {
-		error_format(err, 0, "it has no .modinfo section");
-		return NULL;
-	}
+	if (!find_section(bytes, &header, ".modinfo", &fields))
+		return fail_null(err, "it has no .modinfo section");
 	for (const char *field; slice_take_string(&fields, &field);)
 		if (text_starts(field, NEEDS_FIELD))
 			return arena_strdup(arena, field + strlen(NEEDS_FIELD));

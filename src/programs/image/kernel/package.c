@@ -128,7 +128,7 @@ static int take_tar(struct package *package, struct archive *ar, const char *mem
 
 static char *start_of(struct arena *arena, const char *text, size_t len)
 {
-	return arena_strndup(arena, text, len < LONGEST_WORD ? len : LONGEST_WORD);
+	return arena_strndup(arena, text, MIN(len, LONGEST_WORD));
 }
 
 /* The first word of a field of the control file, or "". */
@@ -263,10 +263,8 @@ static char *keep_module(struct kernel_source *source, const char *name, struct 
 	auto_buf struct buf packed = { 0 }, bytes = { 0 };
 	struct arena *arena = source->arena;
 	if (read_file(AT_FDCWD, arena_printf(arena, "%s" ASIDE, name), LARGEST_KERNEL_FILE,
-		      &packed) < 0) {
-		error_format(err, errno, "cannot read it");
-		return NULL;
-	}
+		      &packed) < 0)
+		return fail_null_errno(err, "cannot read it");
 	if (source_inflate(source, slice_of(&packed), &bytes, err) < 0 ||
 	    source_keep(arena_printf(arena, "%s" MODULE_SUFFIX, name), slice_of(&bytes), err) < 0)
 		return NULL;

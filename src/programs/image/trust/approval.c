@@ -49,8 +49,7 @@ static int refuse(const struct finding *best, struct error *err)
 			     best->subject.text);
 	else
 		error_format(err, 0, "%s", causes[best->lease]);
-	error_append(err, "`cordon image sign` approves an image");
-	return -1;
+	return fail_adding(err, "`cordon image sign` approves an image");
 }
 
 int check_signature(const struct image *image, char **keys, struct error *err)

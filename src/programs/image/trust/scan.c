@@ -23,15 +23,12 @@ static const struct scanner *choose_scanner(struct arena *arena, const char *nam
 			continue;
 		if (tool_find(arena, scanner->name))
 			return scanner;
-		if (name) {
-			error_format(err, 0, "%s is not installed, or not on the PATH", name);
-			return NULL;
-		}
+		if (name)
+			return fail_null(err, "%s is not installed, or not on the PATH", name);
 	}
-	error_format(err, 0, "%s",
-		     name ? "--scanner takes grype or trivy"
-			  : "neither grype nor trivy is installed, or on the PATH");
-	return NULL;
+	return fail_null(err, "%s",
+			 name ? "--scanner takes grype or trivy"
+			      : "neither grype nor trivy is installed, or on the PATH");
 }
 
 static const char *find_system_packages(const struct image *image)
@@ -55,10 +52,8 @@ static json_t *run_scanner(const struct scanner *scanner, const struct draft *dr
 	int64_t built;
 	if (symlinkat(path_join(draft->arena, image->path, IMAGE_LAYOUT), draft->dir, SCAN_LAYOUT) <
 		    0 ||
-	    create_file(draft->dir, SCAN_SETTINGS, 0600, "{}\n", strlen("{}\n")) < 0) {
-		error_format(err, errno, "cannot write to the image store");
-		return NULL;
-	}
+	    create_file(draft->dir, SCAN_SETTINGS, 0600, "{}\n", strlen("{}\n")) < 0)
+		return fail_null_errno(err, "cannot write to the image store");
 	if (scanner->run(&scan, err) < 0)
 		return NULL;
 	if (parse_moment(scan.database_date, &built, err) < 0) {
@@ -66,13 +61,12 @@ static json_t *run_scanner(const struct scanner *scanner, const struct draft *dr
 		return NULL;
 	}
 	const char *unchecked = scan.knows_system ? NULL : find_system_packages(image);
-	if (unchecked) {
-		error_format(err, 0,
-			     "%s recognised no distribution, so it cannot check the packages in "
-			     "%s; the image needs an /etc/os-release that it knows",
-			     scanner->name, unchecked);
-		return NULL;
-	}
+	if (unchecked)
+		return fail_null(
+			err,
+			"%s recognised no distribution, so it cannot check the packages in "
+			"%s; the image needs an /etc/os-release that it knows",
+			scanner->name, unchecked);
 	if (!scan.knows_system)
 		say("%s recognised no distribution in the image, so it checked no system packages",
 		    scanner->name);

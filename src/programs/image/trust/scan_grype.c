@@ -13,9 +13,8 @@ static struct tool grype(const struct scan *scan)
 	struct tool tool = scan_tool(scan);
 	array_each(setting, settings)
 		vec_push(scan->arena, &tool.env, *setting);
-	vec_push(scan->arena, &tool.env,
-		 arena_printf(scan->arena, "GRYPE_DB_CACHE_DIR=%s",
-			      scan_cache(scan, "GRYPE_DB_CACHE_DIR", "grype/db")));
+	list_printf(scan->arena, &tool.env, "GRYPE_DB_CACHE_DIR=%s",
+		    scan_cache(scan, "GRYPE_DB_CACHE_DIR", "grype/db"));
 	tool_add(scan->arena, &tool, "grype", "--config", SCAN_SETTINGS);
 	return tool;
 }
@@ -23,9 +22,7 @@ static struct tool grype(const struct scan *scan)
 /* grype calls an empty database valid, and finds nothing with it. */
 static int check_not_empty(const struct scan *scan, json_t *providers, struct error *err)
 {
-	const char *name;
-	json_t *provider;
-	json_object_foreach(providers, name, provider) {
+	json_each_member(name, provider, providers) {
 		struct tool tool = grype(scan);
 		tool_add(scan->arena, &tool, "db", "search", "--limit=1", "--output=json",
 			 arena_printf(scan->arena, "--provider=%s", name));
@@ -57,8 +54,7 @@ int scan_with_grype(struct scan *scan, struct error *err)
 	json_auto_t *status = scan_ask(&asking, err);
 	if (!status) {
 		error_prefix(err, "grype has no usable database");
-		error_append(err, REMEDY);
-		return -1;
+		return fail_adding(err, REMEDY);
 	}
 	tool_add(scan->arena, &scanning, "--output=json", "oci-dir:" SCAN_LAYOUT "/");
 	json_auto_t *report = scan_ask(&scanning, err);

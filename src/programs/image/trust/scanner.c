@@ -13,7 +13,7 @@ struct tool scan_tool(const struct scan *scan)
 		    text_starts(*entry, "TRIVY_"))
 			vec_push(scan->arena, &tool.env,
 				 arena_strndup(scan->arena, *entry, strcspn(*entry, "=")));
-	vec_push(scan->arena, &tool.env, arena_printf(scan->arena, "TMPDIR=%s", scan->folder));
+	list_printf(scan->arena, &tool.env, "TMPDIR=%s", scan->folder);
 	vec_push(scan->arena, &tool.env, "NO_COLOR=1");
 	return tool;
 }

@@ -21,7 +21,7 @@ enum {
 static size_t at_most(const char *number, size_t most)
 {
 	size_t stated = strtoul(number, NULL, 10);
-	return stated < most ? stated : most;
+	return MIN(stated, most);
 }
 
 /* MILLISECONDS. The others wait too, since some limits are watches. */
