@@ -3,7 +3,8 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
-#include <sys/mman.h>
+
+#include "base/file.h"
 
 static int spawn(const struct host_program *host, int input, pid_t *pid)
 {
@@ -35,9 +36,6 @@ pid_t host_program_start(const struct host_program *host, const json_t *input)
 	auto_buf struct buf line = { 0 };
 	pid_t pid;
 	json_add_line(&line, input);
-	auto_close int fd = memfd_create("input", MFD_CLOEXEC);
-	if (fd < 0 || pwrite(fd, line.data, line.len, 0) != (ssize_t)line.len ||
-	    spawn(host, fd, &pid) < 0)
-		return -1;
-	return pid;
+	auto_close int fd = memory_file(slice_of(&line));
+	return fd < 0 || spawn(host, fd, &pid) < 0 ? -1 : pid;
 }

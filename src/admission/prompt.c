@@ -69,15 +69,15 @@ void approval_add_text(struct buf *out, const json_t *approval)
 	add_field(out, "command", json_get_text(approval, "command"));
 	add_fields(&arena, out, "ref", json_object_get(approval, "refs"));
 	add_field(out, "body", json_get_text(approval, "body"));
-	if (json_is_true(json_object_get(approval, "body_is_cut")))
+	if (json_get_bool(approval, "body_is_cut"))
 		add_field(out, "body",
 			  arena_printf(&arena, "that is only the start of %lld bytes",
-				       json_integer_value(json_object_get(approval, "size"))));
+				       json_get_int(approval, "size")));
 	add_word(&arena, out, "program", json_get_text(approval, "program"));
 	add_word(&arena, out, "folder", json_get_text(approval, "cwd"));
 	add_fields(&arena, out, "env", json_object_get(approval, "env"));
 	add_fields(&arena, out, "script", json_object_get(approval, "scripts"));
-	if (json_is_true(json_object_get(approval, "stdin")))
+	if (json_get_bool(approval, "stdin"))
 		add_field(out, "stdin", "the caller may send input, which is not shown");
 }
 

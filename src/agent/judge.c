@@ -119,7 +119,7 @@ int judge_run(struct arena *arena, const struct store *store, const struct run_s
 		return refuse(result, &err);
 	json_t *verdict = ask_judge(arena, store, agent, sandbox),
 	       *fields = json_pack("{so}", "judge", verdict);
-	if (outcome == OUTCOME_OK && json_is_true(json_object_get(verdict, "passed"))) {
+	if (outcome == OUTCOME_OK && json_get_bool(verdict, "passed")) {
 		json_object_update_new(fields, ending("ok", NULL));
 	} else if (outcome == OUTCOME_OK) {
 		const char *reason = arena_printf(arena, "the judge failed it: %s",

@@ -77,7 +77,7 @@ static bool may_write(struct arena *arena, const json_t *start, const char *path
 	array_each(folder, scratch_folders)
 		may |= path_within(*folder, clean) != NULL;
 	json_each(mount, json_object_get(start, "mounts"))
-		may |= json_is_true(json_object_get(mount, "write")) &&
+		may |= json_get_bool(mount, "write") &&
 		       path_within(json_get_text(mount, "at"), clean);
 	return may;
 }

@@ -50,7 +50,6 @@ json_t *agent_run_in_view(struct arena *arena, const struct store *store, struct
 {
 	string_list notices = { 0 };
 	int ends[2] = { -1, -1 };
-	auto_close int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
 	fflush(stdout);
 	pid_t viewer = shows && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0
 			       ? fork()
@@ -62,7 +61,7 @@ json_t *agent_run_in_view(struct arena *arena, const struct store *store, struct
 	close_fd(&ends[1]);
 	auto_close int lifeline = ends[0];
 	/* What is typed is an answer to an approval, and never the agent's input. */
-	dup2(null, STDIN_FILENO);
+	redirect_to_null(STDIN_FILENO);
 	request.created = viewer > 0 ? notify_viewer : NULL;
 	request.listener = &lifeline;
 	json_t *result = agent_run(arena, store, request, prompt, status, &notices);

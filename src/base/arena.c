@@ -102,3 +102,8 @@ int compare_strings(const void *left, const void *right)
 {
 	return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
+
+int compare_folded(const void *left, const void *right)
+{
+	return strcasecmp(*(const char *const *)left, *(const char *const *)right);
+}

@@ -55,3 +55,4 @@ void list_add_once(struct arena *arena, string_list *list, const char *text);
 /* Appends a text that is made as by printf. */
 void list_printf(struct arena *arena, string_list *list, const char *format, ...) PRINTF_LIKE(3, 4);
 int compare_strings(const void *left, const void *right);
+int compare_folded(const void *left, const void *right); /* in any case */

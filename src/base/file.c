@@ -5,9 +5,25 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "base/arena.h"
+
+int compare_file_ids(const void *left, const void *right)
+{
+	const struct file_id *a = left, *b = right;
+	if (a->dev != b->dev)
+		return a->dev < b->dev ? -1 : 1;
+	return (a->ino > b->ino) - (a->ino < b->ino);
+}
+
+bool same_open_file(int left, int right)
+{
+	struct stat a, b;
+	return fstat(left, &a) == 0 && fstat(right, &b) == 0 &&
+	       same_file(file_id_of(&a), file_id_of(&b));
+}
 
 int write_all(int fd, const void *bytes, size_t len)
 {
@@ -71,6 +87,14 @@ int create_file(int dir, const char *path, mode_t mode, const void *bytes, size_
 {
 	auto_close int fd = openat(dir, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 	return fd < 0 ? -1 : write_all(fd, bytes, len);
+}
+
+int memory_file(struct slice content)
+{
+	auto_close int fd = memfd_create("cordon", MFD_CLOEXEC);
+	if (fd < 0 || write_all(fd, content.ptr, content.len) < 0 || lseek(fd, 0, SEEK_SET) < 0)
+		return -1;
+	return take_fd(&fd);
 }
 
 int replace_file(int dir, const char *name, const void *bytes, size_t len)
@@ -180,6 +204,12 @@ int set_nonblocking(int fd)
 {
 	int flags = fcntl(fd, F_GETFL);
 	return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+}
+
+int redirect_to_null(int fd)
+{
+	auto_close int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	return null < 0 ? -1 : dup2(null, fd);
 }
 
 bool have_same_bytes(int left, int right)

@@ -25,6 +25,11 @@ static inline bool same_file(struct file_id left, struct file_id right)
 	return left.dev == right.dev && left.ino == right.ino;
 }
 
+/* False also if either cannot be examined. */
+bool same_open_file(int left, int right);
+/* For sorting anything that starts with a struct file_id. */
+int compare_file_ids(const void *left, const void *right);
+
 /* Waits when the descriptor is non-blocking. */
 int write_all(int fd, const void *bytes, size_t len);
 /* Appends to out. More than limit bytes is EFBIG. */
@@ -36,6 +41,8 @@ bool have_same_bytes(int left, int right);
 /* For the kernel's control files: one write to a file that exists. */
 int write_control(int dir, const char *path, const char *text);
 int create_file(int dir, const char *path, mode_t mode, const void *bytes, size_t len);
+/* A file with no name, positioned at its start. */
+int memory_file(struct slice content);
 /* Readers see the old content or the new, never a part. */
 int replace_file(int dir, const char *name, const void *bytes, size_t len);
 
@@ -52,6 +59,7 @@ struct fd_path {
 };
 struct fd_path fd_path(int fd);
 int set_nonblocking(int fd);
+int redirect_to_null(int fd);
 
 /* Writes a uid_map or gid_map of one id. */
 int write_id_map(const char *path, unsigned inside, unsigned outside);

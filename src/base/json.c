@@ -1,13 +1,12 @@
 #include "base/json.h"
 
-#include <sodium.h>
 #include <stdio.h>
 
+#include "base/base64.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
 
-#define BASE64 sodium_base64_VARIANT_ORIGINAL
 #define LARGEST_FILE (2 * GIB)
 
 json_t *json_text(const char *text)
@@ -45,24 +44,19 @@ void json_put_bytes(json_t *object, const char *key, const char *bytes, size_t l
 	if (exact)
 		return;
 	auto_arena struct arena arena = { 0 };
-	size_t size = sodium_base64_encoded_len(len, BASE64);
-	char *encoded = arena_alloc(&arena, size);
-	sodium_bin2base64(encoded, size, (const uint8_t *)bytes, len, BASE64);
+	const char *encoded =
+		base64_of(&arena, (struct slice){ (const uint8_t *)bytes, len }, false);
 	json_put(object, arena_printf(&arena, "%s_base64", key), json_string(encoded));
 }
 
 const char *json_get_path(struct arena *arena, const json_t *object, const char *key)
 {
+	auto_buf struct buf exact = { 0 };
 	const char *encoded = json_get_text(object, arena_printf(arena, "%s_base64", key));
-	size_t size = strlen(encoded), len;
-	if (size == 0) {
-		const char *plain = json_string_value(json_object_get(object, key));
-		return plain ? arena_strdup(arena, plain) : NULL;
-	}
-	char *path = arena_alloc(arena, size + 1);
-	if (sodium_base642bin((uint8_t *)path, size, encoded, size, NULL, &len, NULL, BASE64) < 0)
-		return NULL;
-	return path;
+	const char *path = json_string_value(json_object_get(object, key));
+	if (*encoded)
+		path = base64_read(encoded, &exact) ? exact.data : NULL;
+	return path ? arena_strdup(arena, path) : NULL;
 }
 
 const char *json_get_text(const json_t *object, const char *key)

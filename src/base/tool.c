@@ -162,3 +162,14 @@ int tool_capture(struct tool tool, size_t limit, struct buf *out, struct error *
 				  tool.argv.at[0], format_size(limit).text);
 	return 0;
 }
+
+json_t *tool_ask(const struct tool *tool, size_t limit, struct error *err)
+{
+	auto_buf struct buf text = { 0 };
+	if (tool_capture(*tool, limit, &text, err) < 0)
+		return NULL;
+	json_t *answer = json_parse(slice_of(&text));
+	if (!answer)
+		error_format(err, 0, "the answer of %s is not JSON", tool->argv.at[0]);
+	return answer;
+}

@@ -225,3 +225,8 @@ int64_t steady_clock_ms(void)
 {
 	return read_clock(CLOCK_BOOTTIME);
 }
+
+struct timespec timespec_of(int64_t ms)
+{
+	return (struct timespec){ ms / 1000, ms % 1000 * 1000000 };
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <time.h>
 
 #include "base/error.h"
 
@@ -25,5 +26,6 @@ struct short_text format_size(uint64_t bytes);
 struct short_text format_duration(uint64_t ms);
 struct short_text format_moment(int64_t epoch_ms);
 
+struct timespec timespec_of(int64_t ms);
 int64_t wall_clock_ms(void);
 int64_t steady_clock_ms(void); /* keeps counting while the machine is suspended */

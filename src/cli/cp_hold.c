@@ -57,11 +57,6 @@ static void add_if_below(const struct stage *stage, string_list *list, const cha
 		vec_push(stage->arena, list, below);
 }
 
-static int compare_folded(const void *left, const void *right)
-{
-	return strcasecmp(*(const char *const *)left, *(const char *const *)right);
-}
-
 /* What the run's opening scan found, for a target that has some of its workspace. */
 static int add_findings(struct stage *stage, const struct run *run, struct error *err)
 {

@@ -195,12 +195,11 @@ static int follow(struct conversation *talk, struct error *err)
 
 static void describe_streams(struct order *order, int input, int output)
 {
-	struct stat in, out, errors;
+	struct stat in;
 	order->has_input = input >= 0 && fstat(input, &in) == 0 &&
 			   !(S_ISCHR(in.st_mode) && in.st_rdev == makedev(1, 3));
 	order->joins_output = order->kind == OPERATION_COMMAND && !order->capture_size &&
-			      fstat(output, &out) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
-			      same_file(file_id_of(&out), file_id_of(&errors));
+			      same_open_file(output, STDERR_FILENO);
 }
 
 int converse(struct call *call, const struct run *run, struct order *order, int input, int output,

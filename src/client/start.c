@@ -29,18 +29,11 @@ void report_ending(struct arena *arena, const struct run_spec *request, const st
 		say("%s", redact_text(arena, request->redactor, result->reason));
 }
 
-static void point_at_nothing(int fd)
-{
-	auto_close int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-	if (null < 0 || dup2(null, fd) < 0)
-		_exit(EXIT_REFUSED);
-}
-
 static bool notify_parent(const char *id, void *listener)
 {
 	struct readiness *readiness = listener;
-	if (readiness->is_detached)
-		point_at_nothing(STDERR_FILENO);
+	if (readiness->is_detached && redirect_to_null(STDERR_FILENO) < 0)
+		_exit(EXIT_REFUSED);
 	readiness->is_told = true;
 	bool is_received = send(readiness->socket, id, RUN_ID_LEN, MSG_NOSIGNAL) == RUN_ID_LEN;
 	close_fd(&readiness->socket);
@@ -60,13 +53,11 @@ static _Noreturn void become_supervisor(struct arena *arena, const struct store 
 					struct run_spec *spec, int socket, int lifeline)
 {
 	struct readiness readiness = { .socket = socket, .is_detached = !spec->is_attached };
-	if (readiness.is_detached) {
-		setsid();
-		point_at_nothing(STDIN_FILENO);
-		point_at_nothing(STDOUT_FILENO);
-	} else if (dup2(lifeline, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) {
+	if (readiness.is_detached
+		    ? setsid() < 0 || redirect_to_null(STDIN_FILENO) < 0 ||
+			      redirect_to_null(STDOUT_FILENO) < 0
+		    : dup2(lifeline, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
 		_exit(EXIT_REFUSED);
-	}
 	close_inherited(store->fd, socket);
 	spec->announce = notify_parent;
 	spec->listener = &readiness;

@@ -24,10 +24,9 @@ pid_t supervisor_fork(struct supervisor *supervisor)
 void supervisor_stand_apart(const struct supervisor *supervisor)
 {
 	sigset_t blocked = SIGNAL_SET(STOP_SIGNAL);
-	auto_close int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, STOP_SIGNAL) < 0 ||
-	    getppid() != supervisor->parent || dup2(null, STDIN_FILENO) < 0 ||
-	    dup2(null, STDOUT_FILENO) < 0 || sigprocmask(SIG_SETMASK, &blocked, NULL) < 0)
+	    getppid() != supervisor->parent || redirect_to_null(STDIN_FILENO) < 0 ||
+	    redirect_to_null(STDOUT_FILENO) < 0 || sigprocmask(SIG_SETMASK, &blocked, NULL) < 0)
 		_exit(EXIT_REFUSED);
 }
 
@@ -80,8 +79,7 @@ json_t *supervise_in_child(struct arena *arena, const struct store *store,
 	if (pid < 0)
 		return fail_null_errno(err, "cannot start a supervisor");
 	if (pid == 0) {
-		int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
-		if (dup2(null, STDIN_FILENO) < 0 || prctl(PR_SET_PDEATHSIG, SIGTERM) < 0)
+		if (redirect_to_null(STDIN_FILENO) < 0 || prctl(PR_SET_PDEATHSIG, SIGTERM) < 0)
 			_exit(EXIT_REFUSED);
 		supervisor_report(&child, supervise_here(arena, store, spec));
 		_exit(0);

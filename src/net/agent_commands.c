@@ -101,7 +101,7 @@ static const struct action_type agent_command_type = {
 void agent_commands_handle(struct agent_commands *commands, uint32_t id, const json_t *message)
 {
 	struct agent_command *command = commands->waiting;
-	if (json_is_true(json_object_get(message, "withdrawn"))) {
+	if (json_get_bool(message, "withdrawn")) {
 		while (command && command->id != id)
 			command = command->next;
 		if (command)

@@ -36,7 +36,7 @@ struct brokered_call {
 
 static uint64_t count_in(const json_t *message, const char *key)
 {
-	return (uint64_t)json_integer_value(json_object_get(message, key)) & (UINT64_MAX >> 16);
+	return (uint64_t)json_get_int(message, key) & (UINT64_MAX >> 16);
 }
 
 static struct call_facts facts_of(json_t *message)
@@ -56,8 +56,8 @@ static struct call_facts facts_of(json_t *message)
 		.status = count_in(message, "status"),
 		.most_tokens = count_in(message, "most_tokens"),
 		.tokens = count_in(message, "input_tokens") + count_in(message, "output_tokens"),
-		.is_turn = json_is_true(json_object_get(message, "turn")),
-		.is_listing = json_is_true(json_object_get(message, "listing")),
+		.is_turn = json_get_bool(message, "turn"),
+		.is_listing = json_get_bool(message, "listing"),
 		.is_unspent = json_is_false(json_object_get(message, "spent")),
 	};
 }
@@ -312,7 +312,7 @@ static void end_call(struct brokered_call *call, json_t *message)
 static struct brokered_call *begin_call(struct calls *calls, uint32_t id, json_t *message)
 {
 	const struct policy *policy = calls->admission->context->policy;
-	size_t route = (size_t)json_integer_value(json_object_get(message, "route"));
+	size_t route = (size_t)json_get_int(message, "route");
 	if (route > policy->services.len ||
 	    (route == MODEL_ROUTE && policy->model.provider == PROVIDER_NONE))
 		return NULL;

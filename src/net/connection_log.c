@@ -41,8 +41,7 @@ json_t *connection_log_open(struct connection_log *log, struct connection_entry 
 
 static void add_to(json_t *object, const char *key, uint64_t amount)
 {
-	uint64_t sum = (uint64_t)json_integer_value(json_object_get(object, key)) +
-		       (amount & (UINT64_MAX >> 8));
+	uint64_t sum = (uint64_t)json_get_int(object, key) + (amount & (UINT64_MAX >> 8));
 	json_put(object, key, json_integer((json_int_t)(sum & INT64_MAX)));
 }
 

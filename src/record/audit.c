@@ -141,8 +141,7 @@ static int check_line(const struct audit_reader *reader, const struct run *run,
 		      const struct audit_check *check, struct error *err)
 {
 	json_auto_t *entry = parse_line(reader);
-	json_int_t number = check->lines + 1,
-		   seq = json_integer_value(json_object_get(entry, "seq"));
+	json_int_t number = check->lines + 1, seq = json_get_int(entry, "seq");
 	if (reader->line[reader->len - 1] != '\n')
 		return fail(err, "line %lld is cut short", number);
 	if (!json_is_object(entry))

@@ -75,8 +75,8 @@ struct journal_entry journal_entry_of(struct arena *arena, const json_t *line)
 		.task = json_get_text(line, "task"),
 		.run = json_get_text(line, "run"),
 		.outcome = json_get_text(line, "outcome"),
-		.number = (size_t)json_integer_value(json_object_get(line, "number")),
-		.tasks = (size_t)json_integer_value(json_object_get(line, "tasks")),
+		.number = (size_t)json_get_int(line, "number"),
+		.tasks = (size_t)json_get_int(line, "tasks"),
 		.output = output ? output : "",
 	};
 }

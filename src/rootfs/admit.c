@@ -106,7 +106,7 @@ static int check_scan(const struct policy *policy, const struct image *image, js
 	if (!scan && errno == ENOENT)
 		return fail(err, "it has no scan; run `cordon image scan %s`", image->named.text);
 	const json_t *findings = json_object_get(scan, "findings");
-	if (json_integer_value(json_object_get(scan, "v")) != IMAGE_STORE_VERSION ||
+	if (json_get_int(scan, "v") != IMAGE_STORE_VERSION ||
 	    !text_equal(json_get_text(scan, "digest"), image->digest.text) ||
 	    !json_is_array(findings) ||
 	    parse_moment(json_get_text(scan, "database_date"), &built, err) < 0)

@@ -143,7 +143,7 @@ int image_open(struct arena *arena, const struct store *store, const char *diges
 	if (image->dir < 0 || flock(image->dir, LOCK_SH) < 0)
 		return fail_errno(err, "cannot open the image %s", digest);
 	int status = read_image(arena, image, err);
-	if (json_integer_value(json_object_get(image->about, "v")) > IMAGE_STORE_VERSION)
+	if (json_get_int(image->about, "v") > IMAGE_STORE_VERSION)
 		return fail(err, "a newer version of cordon stored the image %s", digest);
 	if (status == 0)
 		return 0;

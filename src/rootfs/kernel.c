@@ -109,7 +109,7 @@ static int open_with(struct arena *arena, const struct store *store, const char 
 	if (kernel->dir < 0 || flock(kernel->dir, LOCK_SH) < 0)
 		return fail_errno(err, "cannot open the kernel %s", digest);
 	json_auto_t *manifest = document_load(kernel->dir, KERNEL_MANIFEST, &kernel->digest, err);
-	if (json_integer_value(json_object_get(manifest, "v")) > KERNEL_STORE_VERSION)
+	if (json_get_int(manifest, "v") > KERNEL_STORE_VERSION)
 		return fail(err, "a newer version of cordon stored the kernel %s", digest);
 	if (manifest &&
 	    open_files(&(struct opening){ arena, store, hasher, kernel }, manifest, err) == 0)

@@ -92,7 +92,7 @@ static int store_sample(int dir, const struct sealer *sealer)
 	array_each(rank, sealer->ranks)
 		vec_each(path, rank)
 			if (count++ < SAMPLE_SIZE)
-				buf_add(&sample, *path, strlen(*path) + 1);
+				buf_add_string(&sample, *path);
 	if (replace_file(dir, SAMPLE_FILE, sample.data, sample.len) < 0)
 		return -1;
 	for (int waited = 0; waited < COARSEST_CLOCK_MS; waited++) {
@@ -142,8 +142,7 @@ static int check_entry(void *user, struct walk_entry *entry, struct error *err)
 
 static int64_t sealed_at(const struct image *image)
 {
-	return json_integer_value(
-		json_object_get(json_object_get(image->about, "seal"), "newest_change"));
+	return json_get_int(json_object_get(image->about, "seal"), "newest_change");
 }
 
 int seal_inspect(const struct image *image, struct error *err)

@@ -1,6 +1,7 @@
 /* The limits that the supervisor itself enforces: the deadline, and those that it has to poll. */
 #include <signal.h>
 
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "sandbox/sandbox.h"
@@ -13,11 +14,6 @@ enum {
 	INTERRUPT_PERIOD_MS = 50,
 	INTERRUPT_SIGNAL = SIGURG /* which is otherwise ignored */
 };
-
-static struct timespec timespec_of(int64_t ms)
-{
-	return (struct timespec){ ms / 1000, ms % 1000 * 1000000 };
-}
 
 static int add_alarm(struct timers *timers, int number, int64_t first_at, int64_t period_ms)
 {
@@ -43,9 +39,7 @@ static void do_nothing(int number)
 static int interrupt_when_overdue(struct timers *timers)
 {
 	struct sigaction action = { .sa_handler = do_nothing, .sa_flags = SA_RESTART };
-	sigset_t set;
-	sigemptyset(&set);
-	sigaddset(&set, INTERRUPT_SIGNAL);
+	sigset_t set = SIGNAL_SET(INTERRUPT_SIGNAL);
 	if (sigaction(INTERRUPT_SIGNAL, &action, NULL) < 0 ||
 	    sigprocmask(SIG_UNBLOCK, &set, NULL) < 0)
 		return -1;

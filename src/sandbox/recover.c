@@ -33,7 +33,7 @@ static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 	const json_t *saved_sweep_plan = json_object_get(notes, "watch"),
 		     *init = json_object_get(notes, "init_pid");
 	struct sweep_plan sweep_plan;
-	if (json_integer_value(json_object_get(notes, "v")) > RECORD_VERSION)
+	if (json_get_int(notes, "v") > RECORD_VERSION)
 		return fail(err, "a newer version of cordon started it");
 	await_death(arena, (pid_t)json_integer_value(init));
 	unlinkat(run->dir, CONTROL_SOCKET, 0);
@@ -46,7 +46,7 @@ static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 		    cgroup_remove(json_string_value(path), err) < 0)
 			status = -1;
 	/* Without a process nothing ran, and what appeared between requests is the operator's. */
-	if (!init || !saved_sweep_plan || json_is_true(json_object_get(notes, "idle")))
+	if (!init || !saved_sweep_plan || json_get_bool(notes, "idle"))
 		return status;
 	/* A cgroup that stays is no reason to leave a new hook in place. */
 	if (sweep_plan_from_json(arena, saved_sweep_plan, &sweep_plan, err) < 0)

@@ -9,17 +9,9 @@
 
 int signals_catch(struct sandbox *sandbox, struct error *err)
 {
-	const int caught[] = { SIGINT,  SIGTERM,  SIGHUP,  SIGQUIT, SIGUSR1,
-			       SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT, STOP_SIGNAL };
-	sigset_t set;
-	sigemptyset(&set);
-	array_each(number, caught) {
-		/* One that nohup or a shell's & has us ignore stays ignored. */
-		struct sigaction action;
-		if (sigaction(*number, NULL, &action) < 0 || action.sa_handler != SIG_IGN ||
-		    *number == STOP_SIGNAL)
-			sigaddset(&set, *number);
-	}
+	sigset_t set = signals_not_ignored(SIGNAL_SET(SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1,
+						      SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT));
+	sigaddset(&set, STOP_SIGNAL);
 	sandbox->signals.fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
 	sigaddset(&set, SIGTTIN);
 	sigaddset(&set, SIGTTOU);
@@ -50,9 +42,7 @@ static void send_size(struct sandbox *sandbox)
 /* At the deadline a timer wakes the supervisor, whatever the shell does. */
 void signals_suspend(struct sandbox *sandbox, bool whole_job)
 {
-	sigset_t stop;
-	sigemptyset(&stop);
-	sigaddset(&stop, SIGTSTP);
+	sigset_t stop = SIGNAL_SET(SIGTSTP);
 	send_to_init(sandbox, MESSAGE_PAUSE, 0, 0);
 	console_restore(&sandbox->streams.console);
 	kill(whole_job ? 0 : getpid(), SIGTSTP);

@@ -42,11 +42,7 @@ static _Noreturn void become_command(const struct run_spec *request, const sigse
 
 static int execute(const struct run_spec *request, struct result *result, struct error *err)
 {
-	const int awaited[] = { SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGHUP, STOP_SIGNAL };
-	sigset_t set, before;
-	sigemptyset(&set);
-	array_each(number, awaited)
-		sigaddset(&set, *number);
+	sigset_t set = SIGNAL_SET(SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGHUP, STOP_SIGNAL), before;
 	sigprocmask(SIG_BLOCK, &set, &before);
 	int64_t start = steady_clock_ms(),
 		end = start + (int64_t)request->policy->limits.timeout.value;
@@ -59,10 +55,8 @@ static int execute(const struct run_spec *request, struct result *result, struct
 	int status = 0;
 	while (waitpid(pid, &status, WNOHANG) == 0) {
 		int64_t left = end - steady_clock_ms();
-		int number =
-			sigtimedwait(&set, NULL,
-				     &(struct timespec){ left > 0 ? left / 1000 : 1,
-							 left > 0 ? left % 1000 * 1000000 : 0 });
+		struct timespec wait = timespec_of(left > 0 ? left : 1000);
+		int number = sigtimedwait(&set, NULL, &wait);
 		interrupt_note(number);
 		if (steady_clock_ms() >= end)
 			*result = (struct result){
@@ -83,9 +77,7 @@ static int execute(const struct run_spec *request, struct result *result, struct
 	result->signal = WIFEXITED(status) ? 0 : WTERMSIG(status);
 	interrupt_settle(result->signal);
 	if (!result->reason)
-		result->outcome = result->signal ? OUTCOME_SIGNALLED
-				  : status       ? OUTCOME_FAILED
-						 : OUTCOME_OK;
+		result->outcome = result_own_outcome(result);
 	return 0;
 }
 

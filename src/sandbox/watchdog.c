@@ -33,14 +33,6 @@ struct tally {
 	VEC(struct memory_file) memfds; /* sorted */
 };
 
-static int compare_ids(const void *left, const void *right)
-{
-	const struct file_id *a = left, *b = right;
-	if (a->dev != b->dev)
-		return a->dev < b->dev ? -1 : 1;
-	return (a->ino > b->ino) - (a->ino < b->ino);
-}
-
 static void find_memfds(struct tally *tally, const char *pid)
 {
 	auto_arena struct arena arena = { 0 };
@@ -71,7 +63,7 @@ static uint64_t file_bytes(struct tally *tally, const string_list *pids)
 	}
 	vec_each(pid, pids)
 		find_memfds(tally, *pid);
-	vec_sort(&tally->memfds, compare_ids);
+	vec_sort(&tally->memfds, compare_file_ids);
 	vec_each(file, &tally->memfds)
 		if (file == tally->memfds.at || !same_file(file->id, file[-1].id))
 			total += file->bytes;
@@ -90,7 +82,7 @@ static bool maps_counted_file(const struct tally *tally, char *line)
 	struct file_id id = { makedev(major, minor), strtoull(line, NULL, 10) };
 	return id.dev == tally->scratch ||
 	       (tally->memfds.len && bsearch(&id, tally->memfds.at, tally->memfds.len,
-					     sizeof *tally->memfds.at, compare_ids));
+					     sizeof *tally->memfds.at, compare_file_ids));
 }
 
 /* The process's share of the pages that file_bytes has counted. */

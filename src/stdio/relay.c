@@ -230,12 +230,9 @@ static void *pump_output(void *argument)
 /* One pipe for both keeps their order, as with 2>&1. */
 static bool outputs_are_one(const struct relay_settings *settings)
 {
-	struct stat out, errors;
 	uint32_t both = 1 << STDOUT_FILENO | 1 << STDERR_FILENO;
-	return !settings->capture_size &&
-	       ((settings->terminal_fds & both) == both ||
-		(fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
-		 same_file(file_id_of(&out), file_id_of(&errors))));
+	return !settings->capture_size && ((settings->terminal_fds & both) == both ||
+					   same_open_file(STDOUT_FILENO, STDERR_FILENO));
 }
 
 static bool input_is_empty(void)

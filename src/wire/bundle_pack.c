@@ -27,10 +27,10 @@ static int flush(struct packer *packer, size_t from_len, struct error *err)
 static void add_header(struct packer *packer, enum bundle_kind kind, mode_t mode, const char *path,
 		       uint64_t size)
 {
-	const uint32_t words[] = { kind, mode & 0777, (uint32_t)strlen(path),
-				   (uint32_t)(size >> 32), (uint32_t)size };
-	array_each(word, words)
-		buf_add_u32(&packer->waiting, *word);
+	buf_add_u32(&packer->waiting, kind);
+	buf_add_u32(&packer->waiting, mode & 0777);
+	buf_add_u32(&packer->waiting, (uint32_t)strlen(path));
+	buf_add_u64(&packer->waiting, size);
 	buf_add_text(&packer->waiting, path);
 }
 

@@ -14,12 +14,9 @@ enum {
 
 bool bundle_header_decode(struct slice bytes, struct bundle_header *header)
 {
-	uint32_t high, low;
 	if (!slice_take_u32(&bytes, &header->kind) || !slice_take_u32(&bytes, &header->mode) ||
-	    !slice_take_u32(&bytes, &header->path_len) || !slice_take_u32(&bytes, &high) ||
-	    !slice_take_u32(&bytes, &low))
+	    !slice_take_u32(&bytes, &header->path_len) || !slice_take_u64(&bytes, &header->size))
 		return false;
-	header->size = (uint64_t)high << 32 | low;
 	uint64_t largest = header->kind == BUNDLE_FILE   ? INT64_MAX
 			   : header->kind == BUNDLE_LINK ? PATH_MAX - 1
 							 : 0;

@@ -33,8 +33,7 @@ void order_encode(const struct order *order, struct buf *out)
 				   (uint32_t)order->steps.len };
 	array_each(word, words)
 		buf_add_u32(out, *word);
-	buf_add_text(out, order->cwd ? order->cwd : "");
-	buf_add_byte(out, '\0');
+	buf_add_string(out, order->cwd ? order->cwd : "");
 	list_encode(&order->env, out);
 	vec_each(step, &order->steps)
 		list_encode(step, out);
@@ -53,7 +52,7 @@ static bool has_its_words(const struct order *order, const string_list *words)
 
 int order_decode(struct arena *arena, struct slice payload, struct order *order, struct error *err)
 {
-	uint32_t version, high, low, flags, steps;
+	uint32_t version, flags, steps;
 	struct slice in = { memcpy(arena_alloc(arena, payload.len + 1), payload.ptr, payload.len),
 			    payload.len };
 	*order = (struct order){ 0 };
@@ -62,8 +61,8 @@ int order_decode(struct arena *arena, struct slice payload, struct order *order,
 				 "start a new sandbox");
 	bool is_whole = slice_take_u32(&in, &order->kind) && order->kind < REQUEST_KIND_COUNT &&
 			slice_take_u32(&in, &order->capture_size) &&
-			order->capture_size <= REQUEST_MAX_CAPTURE && slice_take_u32(&in, &high) &&
-			slice_take_u32(&in, &low) && slice_take_u32(&in, &flags) &&
+			order->capture_size <= REQUEST_MAX_CAPTURE &&
+			slice_take_u64(&in, &order->timeout_ms) && slice_take_u32(&in, &flags) &&
 			slice_take_u32(&in, &steps) && steps > 0 &&
 			steps <= (order->kind == OPERATION_COMMAND ? REQUEST_MAX_STEPS : 1) &&
 			slice_take_string(&in, &order->cwd) && list_decode(arena, &in, &order->env);
@@ -77,7 +76,6 @@ int order_decode(struct arena *arena, struct slice payload, struct order *order,
 	vec_each(variable, &order->env)
 		if (!strchr(*variable, '=') || **variable == '=')
 			return fail(err, "'%s' is not a variable like NAME=VALUE", *variable);
-	order->timeout_ms = (uint64_t)high << 32 | low;
 	order->has_input = flags & HAS_INPUT;
 	order->joins_output = flags & JOINS_OUTPUT;
 	order->lists_steps = flags & LISTS_STEPS;

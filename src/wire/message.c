@@ -6,7 +6,7 @@ void list_encode(const string_list *list, struct buf *out)
 {
 	buf_add_u32(out, (uint32_t)list->len);
 	vec_each(text, list)
-		buf_add(out, *text, strlen(*text) + 1);
+		buf_add_string(out, *text);
 }
 
 void spawn_encode(const struct spawn *spawn, struct buf *out)
@@ -16,9 +16,8 @@ void spawn_encode(const struct spawn *spawn, struct buf *out)
 	buf_add_u32(out, spawn->columns);
 	buf_add(out, &spawn->modes, sizeof spawn->modes);
 	buf_add_u32(out, spawn->operation);
-	buf_add_text(out, spawn->program ? spawn->program : "");
-	buf_add_byte(out, '\0');
-	buf_add(out, spawn->cwd, strlen(spawn->cwd) + 1);
+	buf_add_string(out, spawn->program ? spawn->program : "");
+	buf_add_string(out, spawn->cwd);
 	list_encode(&spawn->argv, out);
 	list_encode(&spawn->env, out);
 }

@@ -27,8 +27,8 @@ static int send_header(const struct sync_sender *sender, const char *path, const
 	buf_add_u64(&payload, (uint64_t)st->st_size);
 	buf_add_u64(&payload, (uint64_t)st->st_mtim.tv_sec);
 	buf_add_u32(&payload, (uint32_t)st->st_mtim.tv_nsec);
-	buf_add(&payload, path, strlen(path) + 1);
-	buf_add(&payload, target, strlen(target) + 1);
+	buf_add_string(&payload, path);
+	buf_add_string(&payload, target);
 	return post(sender, SYNC_ENTRY, &payload, err);
 }
 

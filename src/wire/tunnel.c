@@ -51,19 +51,12 @@ void tunnel_add_sync(struct tunnel *tunnel, int socket)
 	stream_add(tunnel, socket_stream(SYNC_STREAM, socket));
 }
 
-static bool are_one_pipe(int left, int right)
-{
-	struct stat a, b;
-	return fstat(left, &a) == 0 && fstat(right, &b) == 0 &&
-	       same_file(file_id_of(&a), file_id_of(&b));
-}
-
 /* A stream that cannot be added has number 0, and the other end gets nothing for it. */
 static void wrap(struct tunnel *tunnel, struct frame *frame, struct buf *wrapped)
 {
 	bool is_spawn = frame->type == MESSAGE_SPAWN;
 	bool is_joined =
-		is_spawn && frame->fd_count == 3 && are_one_pipe(frame->fds[1], frame->fds[2]);
+		is_spawn && frame->fd_count == 3 && same_open_file(frame->fds[1], frame->fds[2]);
 	uint32_t id = 0;
 	buf_add_u32(wrapped, frame->type);
 	buf_add_u32(wrapped, (uint32_t)frame->fd_count);

@@ -177,11 +177,10 @@ static int run_here(struct batch *batch, size_t jobs, bool prints_json, struct e
 static int leave_caller(const struct batch *batch, struct error *err)
 {
 	string_list open_fds = { 0 };
-	auto_close int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	auto_close int messages = openat(batch->folder.dir, BATCH_MESSAGES,
 					 O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 	if (setsid() < 0 || list_folder(batch->arena, AT_FDCWD, "/proc/self/fd", &open_fds) < 0 ||
-	    dup2(null, STDIN_FILENO) < 0 || dup2(messages, STDOUT_FILENO) < 0 ||
+	    redirect_to_null(STDIN_FILENO) < 0 || dup2(messages, STDOUT_FILENO) < 0 ||
 	    dup2(messages, STDERR_FILENO) < 0)
 		return fail_errno(err, "cannot detach");
 	vec_each(name, &open_fds) {

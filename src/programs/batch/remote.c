@@ -113,7 +113,7 @@ static int follow(struct remote *remote, const sigset_t *stopping)
 	remote->received_at = steady_clock_ms();
 	remote->deadline = remote->received_at + QUEUE_TIMEOUT_MS;
 	for (long pause_ms = FIRST_PAUSE_MS;;) {
-		struct timespec pause = { pause_ms / 1000, pause_ms % 1000 * 1000000 };
+		struct timespec pause = timespec_of(pause_ms);
 		if (sigtimedwait(stopping, NULL, &pause) > 0 && !remote->is_halting) {
 			remote->is_halting = true;
 			remote->deadline = steady_clock_ms() + SILENCE_TIMEOUT_MS;

@@ -1,5 +1,4 @@
 /* One task, in a process of its own. */
-#include <sys/mman.h>
 
 #include "base/path.h"
 #include "base/text.h"
@@ -9,11 +8,8 @@
 
 static int file_holding(struct slice text)
 {
-	auto_close int file = memfd_create("task", MFD_CLOEXEC);
-	if (file < 0 || write_all(file, text.ptr, text.len) < 0 || lseek(file, 0, SEEK_SET) < 0 ||
-	    fchmod(file, 0644) < 0)
-		return -1;
-	return take_fd(&file);
+	auto_close int file = memory_file(text);
+	return file < 0 || fchmod(file, 0644) < 0 ? -1 : take_fd(&file);
 }
 
 static int write_below(struct arena *arena, int top, const char *path, struct slice text)

@@ -125,10 +125,8 @@ static int end_filling(struct error *err)
 /* A folder above a mount can be renamed, and the host would then decide by the wrong files. */
 static bool has_moved(const struct copy *copy)
 {
-	struct stat held, named;
 	auto_close int place = open_beneath(syncing.guest->root, copy->at + 1, O_PATH);
-	return place < 0 || fstat(place, &named) < 0 || fstat(copy->top, &held) < 0 ||
-	       !same_file(file_id_of(&held), file_id_of(&named));
+	return !same_open_file(place, copy->top);
 }
 
 static int pull(const struct message *message, struct error *err)

@@ -397,7 +397,7 @@ static int stop(struct boundary *boundary, bool has_command_failed, struct error
 		return 0;
 	if (boundary->sync.kernel && (is_suspect || boundary->sync.channel.fd < 0)) {
 		json_auto_t *found = inspect(container, err);
-		if (json_is_true(json_object_get(json_object_get(found, "State"), "OOMKilled")))
+		if (json_get_bool(json_object_get(found, "State"), "OOMKilled"))
 			boundary->sync.state |= GUEST_OUT_OF_MEMORY;
 	}
 	int status = engine_remove_container(&container->engine, container->name, err);

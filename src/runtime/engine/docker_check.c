@@ -10,7 +10,7 @@ static bool is_empty(const json_t *value)
 
 static bool is_number(const json_t *object, const char *key, uint64_t wanted)
 {
-	return json_integer_value(json_object_get(object, key)) == (json_int_t)wanted;
+	return json_get_int(object, key) == (json_int_t)wanted;
 }
 
 static bool lists(const json_t *array, const char *wanted)
@@ -71,7 +71,7 @@ int container_check(const struct container *container, const json_t *found, stru
 		  "runtime" },
 		{ strlen(image) >= 64 && text_ends(container->image, image), "image" },
 		{ text_equal(json_get_text(host, "NetworkMode"), "none"), "network" },
-		{ json_is_true(json_object_get(host, "ReadonlyRootfs")), "read-only root" },
+		{ json_get_bool(host, "ReadonlyRootfs"), "read-only root" },
 		{ json_is_false(json_object_get(host, "Privileged")), "privileged mode" },
 		{ drops_capabilities(found, host), "capabilities" },
 		{ lists(json_object_get(host, "SecurityOpt"), "no-new-privileges"),

@@ -100,14 +100,8 @@ json_t *engine_ask(struct arena *arena, const struct engine *engine, const char 
 		   struct error *err)
 {
 	struct tool tool = engine_tool(arena, engine);
-	auto_buf struct buf text = { 0 };
 	tool_add_words(arena, &tool, words);
-	if (tool_capture(tool, 16 * MIB, &text, err) < 0)
-		return NULL;
-	json_t *answer = json_parse(slice_of(&text));
-	if (!answer)
-		error_format(err, 0, "the answer of %s is not JSON", tool.argv.at[0]);
-	return answer;
+	return tool_ask(&tool, 16 * MIB, err);
 }
 
 json_t *engine_info(struct arena *arena, const struct engine *engine, struct error *err)

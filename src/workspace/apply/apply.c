@@ -122,7 +122,7 @@ static void tidy_up(const struct applier *applier)
 		return;
 	struct error ignored;
 	tree_remove(folder, applier->draft, &ignored);
-	mode_t mode = (mode_t)json_integer_value(json_object_get(trace, "mode")) & 07777;
+	mode_t mode = (mode_t)json_get_int(trace, "mode") & 07777;
 	if ((st.st_mode & 07777) != mode && (st.st_mode & 07777) == (mode | S_IRWXU))
 		chmod(fd_path(folder).text, mode);
 }

@@ -1,7 +1,6 @@
 #include "workspace/apply/patch.h"
 
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "base/text.h"
@@ -88,22 +87,13 @@ static void add_whole(struct buf *out, const char *old_name, const char *new_nam
 	add_lines(out, is_new ? "+" : "-", buf_text(&side->text));
 }
 
-static int memory_file(const struct buf *content)
-{
-	auto_close int fd = memfd_create("side", MFD_CLOEXEC);
-	return fd < 0 || write_all(fd, content->data, content->len) < 0 ||
-			       lseek(fd, 0, SEEK_SET) < 0
-		       ? -1
-		       : take_fd(&fd);
-}
-
 /* diff gets two files in memory, and never sees a path of the workspace. */
 static int run_diff(const struct side *old, const struct side *new, struct buf *hunks,
 		    struct error *err)
 {
-	auto_close int left = memory_file(&old->text);
-	auto_close int right = memory_file(&new->text);
-	auto_close int output = memory_file(hunks);
+	auto_close int left = memory_file(slice_of(&old->text));
+	auto_close int right = memory_file(slice_of(&new->text));
+	auto_close int output = memory_file(slice_of(hunks));
 	if (left < 0 || right < 0 || output < 0)
 		return fail_errno(err, "cannot make a file in memory");
 	struct fd_path other = fd_path(right);

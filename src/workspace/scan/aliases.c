@@ -58,18 +58,10 @@ static int visit_hidden(void *user, struct walk_entry *entry, struct error *err)
 	return guards_check_size(scan, err);
 }
 
-static int compare_ids(const void *left, const void *right)
-{
-	const struct file_id *a = left, *b = right;
-	if (a->dev != b->dev)
-		return a->dev < b->dev ? -1 : 1;
-	return (a->ino > b->ino) - (a->ino < b->ino);
-}
-
 static bool is_wanted(const struct search *search, const struct stat *st)
 {
 	struct file_id id = file_id_of(st);
-	return bsearch(&id, search->wanted.at, search->wanted.len, sizeof id, compare_ids);
+	return bsearch(&id, search->wanted.at, search->wanted.len, sizeof id, compare_file_ids);
 }
 
 static int visit_read_only(void *user, struct walk_entry *entry, struct error *err)
@@ -97,7 +89,7 @@ int find_aliases(struct scan *scan, struct error *err)
 			vec_push(scan->arena, &search.wanted, link->id);
 	if (!search.wanted.len)
 		return 0;
-	vec_sort(&search.wanted, compare_ids);
+	vec_sort(&search.wanted, compare_file_ids);
 	vec_each(share, &scan->plan->shares) {
 		if (S_ISREG(share->st.st_mode) && is_wanted(&search, &share->st))
 			add_name(scan, share->source, &share->st, false);

@@ -41,7 +41,7 @@ int held_take(const struct run *run, int dir, const char *name, const char *root
 static void add_newest(struct arena *arena, json_t *places, held_list *files, struct held_file file)
 {
 	const char *whole = path_join(arena, file.root, file.path);
-	size_t place = (size_t)json_integer_value(json_object_get(places, whole));
+	size_t place = (size_t)json_get_int(places, whole);
 	if (place) {
 		file.earlier = files->at[place - 1].earlier + 1;
 		files->at[place - 1] = file;

@@ -88,10 +88,8 @@ static int files_from_json(struct arena *arena, const json_t *saved, const char 
 		const char *path = json_get_path(arena, item, "path");
 		if (path)
 			vec_push(arena, files,
-				 (struct known_file){
-					 path,
-					 (ino_t)json_integer_value(json_object_get(item, "ino")),
-					 json_integer_value(json_object_get(item, "changed")) });
+				 (struct known_file){ path, (ino_t)json_get_int(item, "ino"),
+						      json_get_int(item, "changed") });
 	}
 	if (!json_is_array(list) || files->len != json_array_size(list))
 		return fail(err, "the saved list '%s' is damaged", key);

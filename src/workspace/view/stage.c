@@ -26,12 +26,6 @@ int compare_paths(const void *left, const void *right)
 	return path_compare(*(const char *const *)left, *(const char *const *)right);
 }
 
-/* The host's file system may ignore case where the copy's does not. */
-static int compare_folded(const void *left, const void *right)
-{
-	return strcasecmp(*(const char *const *)left, *(const char *const *)right);
-}
-
 bool paths_have(const string_list *sorted, const char *path)
 {
 	return sorted->len && bsearch(&path, sorted->at, sorted->len, sizeof path, compare_folded);
@@ -176,11 +170,11 @@ static int read_header(struct stage *stage, const json_t *header, struct error *
 {
 	struct arena *arena = stage->arena;
 	const json_t *sweep_plan = json_object_get(header, "watch");
-	if (json_integer_value(json_object_get(header, "v")) > STAGE_VERSION)
+	if (json_get_int(header, "v") > STAGE_VERSION)
 		return fail(err, "a newer version of cordon made it");
 	stage->workspace = json_get_path(arena, sweep_plan, "workspace");
-	stage->owner = (uid_t)json_integer_value(json_object_get(header, "owner"));
-	stage->group = (gid_t)json_integer_value(json_object_get(header, "group"));
+	stage->owner = (uid_t)json_get_int(header, "owner");
+	stage->group = (gid_t)json_get_int(header, "group");
 	if (!stage->workspace || stage->workspace[0] != '/' ||
 	    !paths_from_json(arena, json_object_get(header, "hidden"), &stage->hidden) ||
 	    !paths_from_json(arena, json_object_get(header, "pinned"), &stage->pinned))

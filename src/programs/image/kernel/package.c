@@ -340,7 +340,7 @@ static int take_package(struct kernel_source *source, struct buf *order, struct 
 	if (choose_modules(&package, err) < 0)
 		return -1;
 	vec_each(name, &package.chosen)
-		buf_add(order, *name, strlen(*name) + 1);
+		buf_add_string(order, *name);
 	return 0;
 }
 

@@ -26,7 +26,7 @@ static int check_not_empty(const struct scan *scan, json_t *providers, struct er
 		struct tool tool = grype(scan);
 		tool_add(scan->arena, &tool, "db", "search", "--limit=1", "--output=json",
 			 arena_printf(scan->arena, "--provider=%s", name));
-		json_auto_t *found = scan_ask(&tool, err);
+		json_auto_t *found = tool_ask(&tool, LARGEST_REPORT, err);
 		/* It counts reaching the limit as a failure. */
 		if (found ? json_array_size(found) > 0 : strstr(err->text, "limit reached") != NULL)
 			return 0;
@@ -51,13 +51,13 @@ int scan_with_grype(struct scan *scan, struct error *err)
 {
 	struct tool asking = grype(scan), scanning = grype(scan);
 	tool_add(scan->arena, &asking, "db", "status", "--output=json");
-	json_auto_t *status = scan_ask(&asking, err);
+	json_auto_t *status = tool_ask(&asking, LARGEST_REPORT, err);
 	if (!status) {
 		error_prefix(err, "grype has no usable database");
 		return fail_adding(err, REMEDY);
 	}
 	tool_add(scan->arena, &scanning, "--output=json", "oci-dir:" SCAN_LAYOUT "/");
-	json_auto_t *report = scan_ask(&scanning, err);
+	json_auto_t *report = tool_ask(&scanning, LARGEST_REPORT, err);
 	const json_t *about = json_object_get(report, "descriptor"),
 		     *database = json_object_get(about, "db"),
 		     *matches = json_object_get(report, "matches"),

@@ -83,7 +83,7 @@ static int read_database(struct scan *scan, const char *cache, struct error *err
 		return fail(err, "trivy has no usable database in %s; " REMEDY, cache);
 	if (!has_flaws(file))
 		return fail(err, "trivy's database is empty, or damaged; " REMEDY);
-	json_auto_t *about = scan_ask(&tool, err);
+	json_auto_t *about = tool_ask(&tool, LARGEST_REPORT, err);
 	if (!about)
 		return -1;
 	scan->version = arena_strdup(scan->arena, json_get_text(about, "Version"));
@@ -112,7 +112,7 @@ int scan_with_trivy(struct scan *scan, struct error *err)
 		 "--disable-telemetry", "--offline-scan", "--scanners=vuln",
 		 "--cache-backend=memory", "--ignorefile=/dev/null", "--module-dir=modules",
 		 "--list-all-pkgs=false", "--timeout=1h", "--quiet", "--input", SCAN_LAYOUT);
-	json_auto_t *report = scan_ask(&tool, err);
+	json_auto_t *report = tool_ask(&tool, LARGEST_REPORT, err);
 	const json_t *about = json_object_get(report, "Metadata");
 	if (!report || scan_check_subject(scan, json_get_text(about, "ImageID"), err) < 0)
 		return -1;

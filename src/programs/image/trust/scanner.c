@@ -18,17 +18,6 @@ struct tool scan_tool(const struct scan *scan)
 	return tool;
 }
 
-json_t *scan_ask(const struct tool *tool, struct error *err)
-{
-	auto_buf struct buf text = { 0 };
-	if (tool_capture(*tool, LARGEST_REPORT, &text, err) < 0)
-		return NULL;
-	json_t *answer = json_parse(slice_of(&text));
-	if (!answer)
-		error_format(err, 0, "the answer of %s is not JSON", tool->argv.at[0]);
-	return answer;
-}
-
 const char *scan_cache(const struct scan *scan, const char *variable, const char *usual)
 {
 	const char *given = getenv(variable), *here = path_current(scan->arena),

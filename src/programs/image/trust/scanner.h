@@ -25,8 +25,6 @@ int scan_with_trivy(struct scan *scan, struct error *err);
 
 /* Runs in the scan's folder, without the operator's variables for any scanner. */
 struct tool scan_tool(const struct scan *scan);
-/* What the tool prints, or NULL. */
-json_t *scan_ask(const struct tool *tool, struct error *err);
 /* The absolute path in the variable, or else this one below the user's cache folder. */
 const char *scan_cache(const struct scan *scan, const char *variable, const char *usual);
 /* Fails unless the report's image id is the digest of the image's configuration. */
