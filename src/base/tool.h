@@ -32,8 +32,8 @@ int tool_run(const struct tool *tool, struct error *err);
 /* Does not wait. errors is for its stderr. Returns its pid, or -1. */
 pid_t tool_start(const struct tool *tool, int errors, struct error *err);
 /* Like tool_run, keeping its stdout. More than limit bytes end it. */
-int tool_capture(struct tool tool, size_t limit, struct buf *out,
-		 struct error *err); /* The same for output in JSON. NULL on failure. */
+int tool_capture(struct tool tool, size_t limit, struct buf *out, struct error *err);
+/* The same for output in JSON. NULL on failure. */
 json_t *tool_ask(const struct tool *tool, size_t limit, struct error *err);
 
 #define tool_add(arena, tool, ...) \

@@ -95,6 +95,9 @@ static enum call_event take_frame(struct call *call, const struct frame *frame, 
 		return frame->stream ? CALL_ASKS : CALL_CONGESTED;
 	case CONTROL_ANSWERED:
 		return CALL_ANSWERED;
+	case CONTROL_QUEUED:
+		call->is_queued = true;
+		return CALL_IDLE;
 	case CONTROL_WANT_INPUT:
 		call->wants_input = true;
 		return CALL_IDLE;
@@ -106,7 +109,7 @@ static enum call_event take_frame(struct call *call, const struct frame *frame, 
 		return CALL_IDLE;
 	case CONTROL_DONE:
 		call->status = (int)frame->stream;
-		call->wants_input = false;
+		call->wants_input = call->is_queued = false;
 		json_decref(call->reply);
 		call->reply = json_parse(slice_of(&call->reply_text));
 		buf_free(&call->reply_text);
@@ -168,7 +171,7 @@ int call_briefly(struct call *call, const struct run *run, const struct order *o
 		struct pollfd ready = { call->channel.fd, channel_events(&call->channel) };
 		if (event == CALL_FAILED)
 			return -1;
-		if (event == CALL_IDLE && poll(&ready, 1, TIMEOUT_MS) == 0)
+		if (event == CALL_IDLE && poll(&ready, 1, call->is_queued ? -1 : TIMEOUT_MS) == 0)
 			return fail(err, "the supervisor does not answer; it may be suspended");
 	}
 	return call->status ? fail(err, "%s", json_get_text(call->reply, "reason")) : 0;

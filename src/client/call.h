@@ -7,8 +7,9 @@
 struct call {
 	struct channel channel;
 	bool is_announced_elsewhere; /* its supervisor shares the caller's stderr, and asks there */
-	bool wants_input;            /* call_send_input may be called once */
-	uint64_t input_read;         /* inside: after the first chunk, and once it is done */
+	bool is_queued;
+	bool wants_input;    /* call_send_input may be called once */
+	uint64_t input_read; /* inside: after the first chunk, and once it is done */
 	struct buf reply_text;
 	json_t *reply; /* once it is done: the result, or what else was asked for */
 	int status;    /* what `cordon exec` would exit with */

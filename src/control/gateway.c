@@ -89,7 +89,11 @@ static int take_export_lock(struct request *request, struct error *err)
 {
 	struct gateway *gateway = request->gateway;
 	const struct context *context = gateway->context;
+	if (context_is_over(context))
+		return fail(err, "run %s is ending; export it once it has ended", context->run.id);
 	if (workspace_is_busy(gateway->workspace) && gateway->takes_work) {
+		if (request->state != REQUEST_QUEUED)
+			channel_post(&request->channel, &(struct frame){ CONTROL_QUEUED });
 		request->state = REQUEST_QUEUED;
 		return 0;
 	}
@@ -319,10 +323,13 @@ int gateway_handle(struct gateway *gateway, const struct frame *frame,
 
 void gateway_finish(struct gateway *gateway)
 {
+	struct error err;
 	close_fd(&gateway->listener);
 	each_request(request, gateway)
 		if (request->state == REQUEST_RUNNING)
 			request_cut_off(request);
+		else if (request->state == REQUEST_QUEUED && take_export_lock(request, &err) < 0)
+			refuse(request, err.text);
 }
 
 bool gateway_is_drained(const struct gateway *gateway)

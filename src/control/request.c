@@ -38,9 +38,11 @@ static void kill_step(struct request *request)
 	request->step.is_killed = true;
 }
 
+/* For one that has ended. */
 static bool is_last_step(const struct request *request)
 {
-	return request->step_index + 1 == request->order.steps.len;
+	return request->step_index + 1 == request->order.steps.len ||
+	       result_own_outcome(&request->result) != OUTCOME_OK;
 }
 
 /* What a step that has started has spent stays spent. */
@@ -102,12 +104,21 @@ void request_tick(struct request *request, struct loop *loop)
 		pipes_tick(&request->pipes, loop);
 }
 
+/* A stop that comes first keeps a limit that the sync reveals from becoming the run's outcome. */
+static bool is_unaffected_by_stop(const struct request *request)
+{
+	const struct gateway *gateway = request->gateway;
+	return request->step.ended_unasked && request->update.is_whole && is_last_step(request) &&
+	       !gateway->workspace->is_over_disk &&
+	       !(gateway->boundary->sync.state & (GUEST_OVER_DISK | GUEST_OUT_OF_MEMORY));
+}
+
 /* What ends the sandbox is the true cause of whatever the step made of it. */
 static void adopt_ending(struct request *request)
 {
 	const struct context *context = request->gateway->context;
 	const struct result *whole = &context->result;
-	bool is_unaffected = request->step.ended_unasked && request->update.is_whole;
+	bool is_unaffected = is_unaffected_by_stop(request);
 	if (whole->outcome != OUTCOME_OK && !(whole->outcome == OUTCOME_STOPPED && is_unaffected))
 		result_conclude(
 			&request->arena, &request->result,
@@ -122,7 +133,8 @@ static void adopt_ending(struct request *request)
 			(struct ending){ RANK_OVERRULING, OUTCOME_ERROR, context->runtime_error });
 	/* A command may answer SIGTERM with status 0, though its work is not done. */
 	else if (context->phase >= PHASE_STOPPING && !is_unaffected &&
-		 (request_is_command(request) || request->result.exit_code != 0))
+		 (request_is_command(request) || request->result.exit_code != 0 ||
+		  !request->update.is_whole))
 		conclude(request, OUTCOME_STOPPED, "the sandbox was stopped");
 }
 

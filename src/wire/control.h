@@ -35,6 +35,7 @@ enum control_message {
 	CONTROL_REPLY,      /* a part of the reply's JSON */
 	CONTROL_INPUT_READ, /* a message: how many bytes of the input were read inside */
 	CONTROL_DONE,       /* the stream is the exit status */
+	CONTROL_QUEUED,     /* behind a sync, which can take minutes */
 };
 
 /* The first kinds are those of enum task, with the same words. */

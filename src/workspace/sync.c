@@ -62,7 +62,9 @@ static int check_wanted(const struct workspace *workspace, struct error *err)
 		return fail(err, "%s", workspace->sync.fault);
 	if (!context_is_over(workspace->context))
 		return 0;
-	if (!workspace->sync.is_last && !workspace->sync.is_for_result)
+	enum outcome outcome = workspace->context->result.outcome;
+	bool is_stop = outcome == OUTCOME_STOPPED || outcome == OUTCOME_OK;
+	if (!workspace->sync.is_last && !(workspace->sync.is_for_result && is_stop))
 		return fail(err, "the sandbox is ending");
 	if (workspace->sync.interrupts > 1)
 		return fail(err, "the wait for them was interrupted");
@@ -74,11 +76,11 @@ static int ask(struct workspace *workspace, uint32_t type, struct message messag
 	       struct error *err)
 {
 	struct sync *sync = &workspace->boundary->sync;
+	int silence_ms = workspace->sync.is_last ? LAST_SILENCE_MS : SILENCE_MS;
 	if (check_wanted(workspace, err) < 0)
 		return -1;
 	channel_post_message(&sync->channel, type, 0, message, -1);
 	for (int64_t asked_at = guest_sync_expect(sync); sync->unanswered;) {
-		int silence_ms = context_is_over(workspace->context) ? LAST_SILENCE_MS : SILENCE_MS;
 		if (guest_sync_check_time(sync, asked_at, silence_ms, err) < 0)
 			lose(workspace, err);
 		if (check_wanted(workspace, err) < 0)
@@ -126,7 +128,7 @@ static bool request(struct workspace *workspace, uint32_t type, struct message m
 
 bool sync_pull(struct workspace *workspace)
 {
-	workspace->sync.is_for_result = true;
+	workspace->sync.is_for_result = !context_is_over(workspace->context);
 	bool is_whole = request(workspace, SYNC_PULL, (struct message){ 0 });
 	workspace->sync.is_for_result = false;
 	return is_whole;

@@ -18,8 +18,8 @@ struct sync_state {
 	const char *fault;  /* once the guest can no longer be asked; or NULL */
 	uint64_t pulled_in; /* the serial of the coroutine that pulled last */
 	bool is_settled;    /* nothing has run since */
-	/* These two waits outlast the run. Any other is given up at its end. */
-	bool is_last, is_for_result;
+	bool is_last;
+	bool is_for_result;  /* a request's, which a stop lets finish if it is under way */
 	unsigned interrupts; /* of the wait for the last changes; the second gives it up */
 };
 

@@ -6,6 +6,7 @@ import queue
 import signal
 import subprocess
 import threading
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -156,10 +157,12 @@ def stalled_sync(supervisor):
 
 
 @contextmanager
-def syncing_request(op, box):
+def syncing_request(op, box, last="exit 3", then=None):
     """A command that has ended, and whose changes are held up on their way back."""
-    script = "echo new > made; echo ready; read line; exit 3"
-    request = box.begin("sh", "-c", script, stdin=subprocess.PIPE)
+    words = ["sh", "-c", f"echo new > made; echo ready; read line; {last}"]
+    steps = op.home / "steps.json"
+    steps.write_text(json.dumps([words, then] if then else [words]))
+    request = op.popen([op.program, "exec", box.id, "--steps", steps], stdin=subprocess.PIPE)
     assert request.stdout.readline() == b"ready\n"
     with stalled_sync(box.supervisor()):
         request.stdin.close()
@@ -182,9 +185,23 @@ def test_a_stop_is_acted_on_while_files_are_syncing_and_loses_none(op):
     assert op.read("made") == "new\n"
 
 
-def test_a_hang_up_while_files_are_syncing_leaves_the_outcome_of_the_command(op):
+@pytest.mark.parametrize(
+    ("last", "then"), [("true", ["true"]), ("head -c 3M /dev/urandom > large", None)]
+)
+def test_a_stop_during_a_sync_is_the_outcome_if_a_step_or_a_limit_remains(op, last, then):
+    box = op.unruled_sandbox("--staged", "--set", "limits.disk=2MiB")
+    with syncing_request(op, box, last, then) as request:
+        stop = Terminal(op, op.program, "stop", box.id)
+        stop.expect("still coming back from the guest")
+    assert request.wait(60) not in (0, 125)
+    stop.finish()
+    assert [end["outcome"] for end in box.events("exec.end")] in (["stopped"], ["limit"])
+
+
+@pytest.mark.parametrize("then", [None, ["true"]])
+def test_a_hang_up_while_files_are_syncing_leaves_the_outcome_of_the_command(op, then):
     box = op.unruled_sandbox("--staged")
-    with syncing_request(op, box) as request:
+    with syncing_request(op, box, then=then) as request:
         request.kill()
         request.wait()
         op.cordon("approvals")  # which is served after the hang-up
@@ -192,14 +209,29 @@ def test_a_hang_up_while_files_are_syncing_leaves_the_outcome_of_the_command(op)
     assert box.events("exec.end")[0]["outcome"] == "failed"
 
 
-def test_an_export_waits_for_a_sync(op):
+def queued_export(op, box):
+    export = op.popen([op.program, "export", box.id])
+    wait_for(lambda: "poll" in Path(f"/proc/{export.pid}/wchan").read_text(), "its call")
+    op.cordon("approvals")  # which is served after that call
+    return export
+
+
+# Any other call is given up after 30 seconds.
+@pytest.mark.parametrize("seconds", [0, pytest.param(33, marks=pytest.mark.extended)])
+def test_an_export_waits_for_a_sync(op, seconds):
     box = op.unruled_sandbox("--staged")
     with syncing_request(op, box):
-        export = op.popen([op.program, "export", box.id])
-        wait_for(lambda: "poll" in Path(f"/proc/{export.pid}/wchan").read_text(), "its call")
-        op.cordon("approvals")  # which is served after that call
+        export = queued_export(op, box)
+        time.sleep(seconds)
     assert export.wait(60) == 0
     assert op.read("made") == "new\n"
+
+
+def test_an_export_that_waits_is_refused_if_the_sandbox_ends(op):
+    box = op.unruled_sandbox("--staged", "--set", "commands.on_failure=stop")
+    with syncing_request(op, box):
+        export = queued_export(op, box)
+    assert export.wait(60) == 125 and b"once it has ended" in export.stderr.read()
 
 
 def test_only_a_second_interrupt_gives_up_the_last_changes(op):
