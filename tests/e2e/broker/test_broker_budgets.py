@@ -276,6 +276,7 @@ def test_of_a_batchs_parallel_calls_at_most_one_overshoots(user, providers):
     post = f"curl -s --json '{{}}' $ANTHROPIC_BASE_URL{MESSAGES}"
     tasks = [shell(name, f"{post} & {post}/count_tokens; wait") for name in "abc"]
     flags = [*model_flags(providers, "anthropic", {"limits.turns": 9}), "-j", "3"]
+    flags += ["--memory", "256MiB"]  # so that all three fit a small host
     env = credential(user, providers, "anthropic")
     results = run_batch(user, tasks, *flags, "--total-tokens", "1", status=None, env=env)
     assert sorted(outcomes(results).values()) == ["limit", "limit", "ok"]
