@@ -255,11 +255,13 @@ def test_parallel_runs_cannot_see_each_other(user):
 
 
 def test_many_runs_at_once_all_leave_a_record(user):
-    runs = [user.popen([user.program, "run", "echo", str(n)]) for n in range(24)]
+    # An emulated guest needs five seconds of a core to boot, and gets a minute.
+    count = min(24, 3 * os.cpu_count()) if user.runtime == "qemu-tcg" else 24
+    runs = [user.popen([user.program, "run", "echo", str(n)]) for n in range(count)]
     said = [tuple(map(without_lock_notice, run.communicate(timeout=120))) for run in runs]
-    assert said == [(b"%d\n" % n, b"") for n in range(24)]
+    assert said == [(b"%d\n" % n, b"") for n in range(count)]
     rows = json.loads(user.cordon("ps", "--all", "--json").stdout)
-    assert [row["outcome"] for row in rows] == ["ok"] * 24
+    assert [row["outcome"] for row in rows] == ["ok"] * count
 
 
 def test_the_operators_umask_and_folder_apply(op):

@@ -130,7 +130,8 @@ def test_too_few_descriptors_for_the_broker(op):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_supervisor_that_runs_out_of_descriptors_later(op, mode):
-    for most in range(1, 64):
+    """It has about 20 open, so this starts below what it holds already."""
+    for most in range(12, 64):
         with FaultScenario(op, mode, f"{most} descriptors") as scenario:
             box = begin(op, scenario)
             op.call(["prlimit", f"--pid={box.supervisor()}", f"--nofile={most}:"])

@@ -9,7 +9,7 @@ import signal
 import stat
 
 import pytest
-from support.harness import ORDINARY_UID, PYTHON, STORED, need, wait_for
+from support.harness import ORDINARY_UID, PYTHON, STORED, need, time_to_start, wait_for
 from support.workspaces import (
     SECRET,
     WORKFLOW,
@@ -156,7 +156,8 @@ def test_mounts_stay_direct_and_only_they_are_swept(op):
 
 def test_changes_survive_a_timeout_and_a_killed_supervisor(op):
     op.write("same")
-    done = staged(op, "touch one; sleep 60", "--timeout", "1", status=124)
+    seconds = str(1 + time_to_start(op))
+    done = staged(op, "touch one; sleep 60", "--timeout", seconds, status=124)
     assert "1 staged change waits" in done.stderr
     process = op.start("touch two; echo ready; sleep 60", "--staged")
     if op.works_on_copies:
