@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/sock_diag.h>
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
 
 #include "base/text.h"
@@ -51,6 +52,9 @@ int network_start(struct channel *channel)
 			return -1;
 	}
 	network.proxy.fd = listen_at(&address, PROXY_PORT);
+	/* A proxy's client speaks first. Where its handshake and its request each complete the
+	 * connection, on two CPUs at once, Linux can find neither socket and reset it. */
+	setsockopt(network.proxy.fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){ 1 }, sizeof(int));
 	return watch(&network.proxy) < 0 ? -1 : network.epoll;
 }
 
