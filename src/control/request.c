@@ -104,7 +104,10 @@ void request_tick(struct request *request, struct loop *loop)
 		pipes_tick(&request->pipes, loop);
 }
 
-/* A stop that comes first keeps a limit that the sync reveals from becoming the run's outcome. */
+/*
+ * Whether the request's work was all done, and came back, before the stop. The limits are read here
+ * because a run that was stopped first does not record one that the sync then reveals.
+ */
 static bool is_unaffected_by_stop(const struct request *request)
 {
 	const struct gateway *gateway = request->gateway;

@@ -31,6 +31,6 @@ extern const struct workspace_ops staged_mode;
 /* sync.c. Where the sandbox shares the host's folders, none of these is needed. */
 int sync_attach(struct workspace *workspace, struct error *err);
 /* In a coroutine: brings back what has changed. Returns whether all came. */
-bool sync_pull(struct workspace *workspace);
+bool sync_pull(struct workspace *workspace, bool outlasts_stop);
 void sync_pull_last(struct workspace *workspace);
 void sync_tick(struct workspace *workspace, struct loop *loop);

@@ -64,7 +64,7 @@ static int check_wanted(const struct workspace *workspace, struct error *err)
 		return 0;
 	enum outcome outcome = workspace->context->result.outcome;
 	bool is_stop = outcome == OUTCOME_STOPPED || outcome == OUTCOME_OK;
-	if (!workspace->sync.is_last && !(workspace->sync.is_for_result && is_stop))
+	if (!workspace->sync.is_last && !(workspace->sync.outlasts_stop && is_stop))
 		return fail(err, "the sandbox is ending");
 	if (workspace->sync.interrupts > 1)
 		return fail(err, "the wait for them was interrupted");
@@ -80,8 +80,12 @@ static int ask(struct workspace *workspace, uint32_t type, struct message messag
 	if (check_wanted(workspace, err) < 0)
 		return -1;
 	channel_post_message(&sync->channel, type, 0, message, -1);
-	for (int64_t asked_at = guest_sync_expect(sync); sync->unanswered;) {
-		if (guest_sync_check_time(sync, asked_at, silence_ms, err) < 0)
+	int64_t now = guest_sync_expect(sync);
+	/* The pulls that outlast a stop share one's time, or a guest could put it off for each. */
+	if (workspace->sync.is_last || !context_is_over(workspace->context))
+		workspace->sync.asked_at = now;
+	while (sync->unanswered) {
+		if (guest_sync_check_time(sync, workspace->sync.asked_at, silence_ms, err) < 0)
 			lose(workspace, err);
 		if (check_wanted(workspace, err) < 0)
 			return -1;
@@ -126,11 +130,11 @@ static bool request(struct workspace *workspace, uint32_t type, struct message m
 	return false;
 }
 
-bool sync_pull(struct workspace *workspace)
+bool sync_pull(struct workspace *workspace, bool outlasts_stop)
 {
-	workspace->sync.is_for_result = !context_is_over(workspace->context);
+	workspace->sync.outlasts_stop = outlasts_stop;
 	bool is_whole = request(workspace, SYNC_PULL, (struct message){ 0 });
-	workspace->sync.is_for_result = false;
+	workspace->sync.outlasts_stop = false;
 	return is_whole;
 }
 

@@ -83,7 +83,8 @@ static void pull_for_update(void *user)
 	struct workspace_update *update = user;
 	struct workspace *workspace = update->workspace;
 	workspace->context->processes -= update->ended;
-	update->is_whole = !workspace->boundary->needs_sync || sync_pull(workspace);
+	update->is_whole =
+		!workspace->boundary->needs_sync || sync_pull(workspace, update->outlasts_stop);
 }
 
 static void end_update(void *user)
@@ -106,6 +107,7 @@ static void end_update(void *user)
 void workspace_update(struct workspace *workspace, struct workspace_update *update)
 {
 	update->workspace = workspace;
+	update->outlasts_stop = !context_is_over(workspace->context);
 	update->coroutine =
 		(struct coroutine){ .work = pull_for_update, .done = end_update, .user = update };
 	coroutine_start(&workspace->scheduler, &update->coroutine);

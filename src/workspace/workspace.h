@@ -19,7 +19,8 @@ struct sync_state {
 	uint64_t pulled_in; /* the serial of the coroutine that pulled last */
 	bool is_settled;    /* nothing has run since */
 	bool is_last;
-	bool is_for_result;  /* a request's, which a stop lets finish if it is under way */
+	bool outlasts_stop;  /* the pull is for an update that was asked for before it */
+	int64_t asked_at;    /* when the time for the answer began */
 	unsigned interrupts; /* of the wait for the last changes; the second gives it up */
 };
 
@@ -61,6 +62,7 @@ struct workspace_update {
 
 	struct workspace *workspace;
 	struct coroutine coroutine;
+	bool outlasts_stop;
 	bool is_whole;
 };
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from support.harness import PYTHON, client, descendants, network, process_named, wait_for
+from support.harness import PYTHON, Sandbox, client, descendants, network, process_named, wait_for
 from support.servers import echo
 from support.terminal import Terminal
 
@@ -183,6 +183,42 @@ def test_a_stop_is_acted_on_while_files_are_syncing_and_loses_none(op):
     assert box.events("exec.end")[0]["outcome"] == "failed"
     assert "incomplete" not in op.cordon("export", box.id).stderr
     assert op.read("made") == "new\n"
+
+
+def test_a_command_whose_sync_is_queued_behind_another_keeps_its_outcome_too(op):
+    box = op.unruled_sandbox("--staged")
+    # The denied look-up follows the command's exit on the same channel.
+    sign = "(while kill -0 $$; do sleep .1; done; getent hosts a.example) > /dev/null 2>&1"
+    script = f"echo ready; read line; echo late > late; {sign} & exit 4"
+    second = box.begin("sh", "-c", script, stdin=subprocess.PIPE)
+    assert second.stdout.readline() == b"ready\n"
+    with syncing_request(op, box) as first:
+        second.stdin.close()
+        wait_for(lambda: box.events("net.deny"), "the second command's end")
+        stop = Terminal(op, op.program, "stop", box.id)
+        stop.expect("still coming back from the guest")
+    assert (first.wait(60), second.wait(60), stop.finish()) == (3, 4, 0)
+    assert [end["outcome"] for end in box.events("exec.end")] == ["failed", "failed"]
+    assert (staged_tree(op) / "late").read_text() == "late\n"
+
+
+def test_a_write_whose_sync_is_given_up_after_a_stop_does_not_pass_for_done(op):
+    # Only the end of an attached sandbox's input is a stop that leaves the run's outcome `ok`.
+    argv = [op.program, "start", "--attached", "--trust", "reviewed", "--staged", *ASK]
+    start = op.popen(argv, stdin=subprocess.PIPE)
+    box = Sandbox(op, start.stdout.readline().decode().strip())
+    asking = box.begin("sh", "job.sh")
+    op.approvals()
+    write = op.popen([op.program, "cp", "-", f"{box.id}:made"], stdin=subprocess.PIPE)
+    wait_for(lambda: box.events("file.start"), "the write")
+    supervisor = box.supervisor()
+    with stalled_sync(supervisor):
+        write.stdin.close()
+        wait_for((op.run_folder() / "staged/incomplete").exists, "the sync")
+        start.stdin.close()
+        assert asking.wait(60) == 126
+        wait_for(lambda: box.events("file.end") or os.kill(supervisor, signal.SIGINT), "its end")
+    assert write.wait(60) != 0 and box.events("file.end")[0]["outcome"] == "stopped"
 
 
 @pytest.mark.parametrize(
