@@ -80,12 +80,8 @@ static int ask(struct workspace *workspace, uint32_t type, struct message messag
 	if (check_wanted(workspace, err) < 0)
 		return -1;
 	channel_post_message(&sync->channel, type, 0, message, -1);
-	int64_t now = guest_sync_expect(sync);
-	/* The pulls that outlast a stop share one's time, or a guest could put it off for each. */
-	if (workspace->sync.is_last || !context_is_over(workspace->context))
-		workspace->sync.asked_at = now;
-	while (sync->unanswered) {
-		if (guest_sync_check_time(sync, workspace->sync.asked_at, silence_ms, err) < 0)
+	for (int64_t asked_at = guest_sync_expect(sync); sync->unanswered;) {
+		if (guest_sync_check_time(sync, asked_at, silence_ms, err) < 0)
 			lose(workspace, err);
 		if (check_wanted(workspace, err) < 0)
 			return -1;
@@ -132,9 +128,15 @@ static bool request(struct workspace *workspace, uint32_t type, struct message m
 
 bool sync_pull(struct workspace *workspace, bool outlasts_stop)
 {
-	workspace->sync.outlasts_stop = outlasts_stop;
+	struct sync_state *sync = &workspace->sync;
+	bool is_after_stop = context_is_over(workspace->context);
+	/* One pull serves all that were queued, or a guest could put the stop off for each. */
+	if (outlasts_stop && sync->has_pulled_since_stop)
+		return true;
+	sync->outlasts_stop = outlasts_stop;
 	bool is_whole = request(workspace, SYNC_PULL, (struct message){ 0 });
-	workspace->sync.outlasts_stop = false;
+	sync->outlasts_stop = false;
+	sync->has_pulled_since_stop |= is_after_stop && is_whole;
 	return is_whole;
 }
 

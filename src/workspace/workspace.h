@@ -19,8 +19,8 @@ struct sync_state {
 	uint64_t pulled_in; /* the serial of the coroutine that pulled last */
 	bool is_settled;    /* nothing has run since */
 	bool is_last;
-	bool outlasts_stop;  /* the pull is for an update that was asked for before it */
-	int64_t asked_at;    /* when the time for the answer began */
+	bool outlasts_stop; /* the pull is for an update that was asked for before it */
+	bool has_pulled_since_stop;
 	unsigned interrupts; /* of the wait for the last changes; the second gives it up */
 };
 

@@ -185,21 +185,23 @@ def test_a_stop_is_acted_on_while_files_are_syncing_and_loses_none(op):
     assert op.read("made") == "new\n"
 
 
-def test_a_command_whose_sync_is_queued_behind_another_keeps_its_outcome_too(op):
+def test_commands_whose_syncs_are_queued_behind_another_keep_their_outcomes_too(op):
     box = op.unruled_sandbox("--staged")
     # The denied look-up follows the command's exit on the same channel.
-    sign = "(while kill -0 $$; do sleep .1; done; getent hosts a.example) > /dev/null 2>&1"
-    script = f"echo ready; read line; echo late > late; {sign} & exit 4"
-    second = box.begin("sh", "-c", script, stdin=subprocess.PIPE)
-    assert second.stdout.readline() == b"ready\n"
+    sign = "(while kill -0 $$; do sleep .1; done; getent hosts $0.example) > /dev/null 2>&1"
+    script = f"echo ready; read line; echo late > $0; {sign} & exit 4"
+    queued = {name: box.begin("sh", "-c", script, name, stdin=subprocess.PIPE) for name in "ab"}
+    assert [request.stdout.readline() for request in queued.values()] == [b"ready\n"] * 2
     with syncing_request(op, box) as first:
-        second.stdin.close()
-        wait_for(lambda: box.events("net.deny"), "the second command's end")
+        for request in queued.values():
+            request.stdin.close()
+        wait_for(lambda: {e["host"][0] for e in box.events("net.deny")} == {*queued}, "their ends")
         stop = Terminal(op, op.program, "stop", box.id)
         stop.expect("still coming back from the guest")
-    assert (first.wait(60), second.wait(60), stop.finish()) == (3, 4, 0)
-    assert [end["outcome"] for end in box.events("exec.end")] == ["failed", "failed"]
-    assert (staged_tree(op) / "late").read_text() == "late\n"
+    assert [request.wait(60) for request in (first, *queued.values())] == [3, 4, 4]
+    assert stop.finish() == 0
+    assert [end["outcome"] for end in box.events("exec.end")] == ["failed"] * 3
+    assert [(staged_tree(op) / name).read_text() for name in queued] == ["late\n"] * 2
 
 
 def test_a_write_whose_sync_is_given_up_after_a_stop_does_not_pass_for_done(op):
