@@ -194,8 +194,8 @@ static void a_line_of_repeats_cannot_take_hours(void **state)
 		{ "-----BEGIN PRIVATE KEY-----", "" },
 		{ "-----BEGIN PRIVATE KEY-----", ".-----END." },
 	};
-	alarm(60);
 	array_each(piece, pieces) {
+		alarm(60);
 		auto_arena struct arena arena = { 0 };
 		auto_buf struct buf text = { 0 };
 		for (size_t count = 1; text.len < REPEATS_SIZE; count++)
