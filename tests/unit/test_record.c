@@ -176,8 +176,11 @@ static void a_capture_keeps_both_ends_within_its_size(void **state)
 	}
 }
 
-/* ASan checks all the rest of the text at each memmem, which is quadratic by itself. */
-#ifdef __SANITIZE_ADDRESS__
+/*
+ * ASan checks all the rest of the text at each memmem, which is quadratic by itself. arm64 is
+ * tested under emulation, where the full size takes minutes.
+ */
+#if defined __SANITIZE_ADDRESS__ || defined __aarch64__
 #define REPEATS_SIZE (64 << 10)
 #else
 #define REPEATS_SIZE (16 << 20)
@@ -194,8 +197,8 @@ static void a_line_of_repeats_cannot_take_hours(void **state)
 		{ "-----BEGIN PRIVATE KEY-----", "" },
 		{ "-----BEGIN PRIVATE KEY-----", ".-----END." },
 	};
+	alarm(60);
 	array_each(piece, pieces) {
-		alarm(60);
 		auto_arena struct arena arena = { 0 };
 		auto_buf struct buf text = { 0 };
 		for (size_t count = 1; text.len < REPEATS_SIZE; count++)
