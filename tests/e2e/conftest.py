@@ -102,6 +102,7 @@ def program(request):
         "test_doctor",
         "test_microvm",
         "test_docker",
+        "test_podman",
         "test_verify",
         "test_agent",
         "test_review",
