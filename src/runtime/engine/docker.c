@@ -243,6 +243,7 @@ static void drop_attempt(struct container *container, struct boundary *boundary)
 {
 	jail_end(&boundary->process);
 	channel_close(&boundary->channel);
+	channel_close(&boundary->sync.channel);
 	end_client(container, boundary, false);
 }
 
