@@ -187,7 +187,7 @@ def test_a_stop_is_acted_on_while_files_are_syncing_and_loses_none(op):
 
 def test_commands_whose_syncs_are_queued_behind_another_keep_their_outcomes_too(op):
     box = op.unruled_sandbox("--staged")
-    # The denied look-up follows the command's exit on the same channel.
+    # With the sync stalled, the denied look-up is the only sign that the command has ended.
     sign = "(while kill -0 $$; do sleep .1; done; getent hosts $0.example) > /dev/null 2>&1"
     script = f"echo ready; read line; echo late > $0; {sign} & exit 4"
     queued = {name: box.begin("sh", "-c", script, name, stdin=subprocess.PIPE) for name in "ab"}
