@@ -65,3 +65,14 @@ int redirect_to_null(int fd);
 int write_id_map(const char *path, unsigned inside, unsigned outside);
 /* Raises the soft limit on open files to the hard one. */
 int raise_file_limit(struct rlimit *before);
+
+static inline int64_t nanoseconds(struct timespec time)
+{
+	return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
+static inline struct timespec time_of_nanoseconds(int64_t time)
+{
+	int64_t rest = (time % 1000000000 + 1000000000) % 1000000000;
+	return (struct timespec){ (time - rest) / 1000000000, rest };
+}

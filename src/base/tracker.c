@@ -62,6 +62,16 @@ static void make_due(struct update *update, struct tracked *node, bool is_replac
 	node->is_replaced |= is_replaced;
 }
 
+static void notice(struct update *update, const struct tracked *folder, const char *name)
+{
+	const struct tracker_settings *settings = &update->tracker->settings;
+	if (!settings->noticed || !update->tracker->has_baseline)
+		return;
+	tracked_path(folder, &update->path);
+	buf_printf(&update->path, "%s%s", folder->parent ? "/" : "", name);
+	settings->noticed(settings->user, buf_text(&update->path));
+}
+
 static void take_event(struct update *update, const struct inotify_event *event)
 {
 	struct tracker *tracker = update->tracker;
@@ -76,6 +86,8 @@ static void take_event(struct update *update, const struct inotify_event *event)
 		tracked_set_watch(&tracker->tree, folder, 0);
 		make_due(update, folder, true);
 	}
+	if (event->len)
+		notice(update, folder, event->name);
 	if (!event->len || (!is_folder && !tracks_files(tracker)))
 		return;
 	struct tracked *node = tracked_child(&tracker->tree, folder, event->name);
@@ -149,8 +161,7 @@ static bool watch_folder(struct update *update, struct tracked *node, int fd)
 	return true;
 }
 
-/* inotify reports nothing that another machine does to these. */
-static bool is_remote(int fd)
+bool is_remote(int fd)
 {
 	static const uint32_t kinds[] = {
 		0x6969 /* NFS */,        0xff534d42 /* CIFS */,   0xfe534d42 /* SMB2 */,
@@ -168,11 +179,6 @@ static bool is_remote(int fd)
 static bool is_file(mode_t mode)
 {
 	return S_ISREG(mode) || S_ISLNK(mode);
-}
-
-static int64_t nanoseconds(struct timespec time)
-{
-	return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
 }
 
 static void report(struct update *update, const struct tracked *node, const struct stat *st)
@@ -251,6 +257,8 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 	struct update *update = user;
 	struct tracker *tracker = update->tracker;
 	struct stat st;
+	if (update->start->parent)
+		notice(update, entry->folder->context, entry->name);
 	if (entry->type != DT_DIR && !tracks_files(tracker))
 		return WALK_ON;
 	if (examine(tracker, entry->folder->fd, entry->name, &st) < 0)
@@ -325,6 +333,8 @@ static int walk_below(struct update *update, struct tracked *node, struct error 
 		return fail_errno(err, "cannot open a folder");
 	update->tracker->look++;
 	update->start = node;
+	if (!node->parent)
+		notice(update, node, "");
 	if (fd >= 0 && !stays_closed(update, node)) {
 		node->seen = update->tracker->look;
 		watch_folder(update, node, fd);
@@ -426,6 +436,11 @@ int tracker_update(struct tracker *tracker, bool *is_dirty, struct error *err)
 	*is_dirty |= update.is_dirty || status < 0;
 	end_update(&update);
 	return status;
+}
+
+int tracker_event_fd(const struct tracker *tracker)
+{
+	return tracker->must_walk ? -1 : tracker->inotify;
 }
 
 void tracker_doubt_all(struct tracker *tracker)

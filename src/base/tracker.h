@@ -24,6 +24,8 @@ struct tracker_settings {
 	bool stays_on_device;
 	/* For a copy, in place of report: each entry that may have changed, and its mode or 0. */
 	void (*touched)(void *user, const char *path, mode_t mode);
+	/* For a caller that compares by itself: each path at or below which it should look. */
+	void (*noticed)(void *user, const char *path);
 };
 
 /* Takes over top, an O_PATH descriptor. What is there now is not reported. */
@@ -40,4 +42,8 @@ void tracker_doubt_all(struct tracker *tracker);
  * since a write through a mapping leaves no sign.
  */
 void tracker_doubt_file(struct tracker *tracker, const char *path, uint64_t most);
+/* Readable when an update has something to do; -1 if every update has. */
+int tracker_event_fd(const struct tracker *tracker);
+/* inotify reports nothing that another machine does to such a file system. */
+bool is_remote(int fd);
 void tracker_close(struct tracker *tracker);

@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
+#include <sys/xattr.h>
 
+#include "base/text.h"
 #include "base/walk.h"
 
 /* Copies only the parts that hold data, so that a sparse file cannot fill the disk. */
@@ -26,6 +28,26 @@ int copy_content(int from, int to, off_t size)
 			return 0;
 	}
 	return errno == ENXIO ? ftruncate(to, size) : -1;
+}
+
+int copy_attributes(int from, int to)
+{
+	ssize_t len = flistxattr(from, NULL, 0);
+	int count = 0;
+	if (len <= 0)
+		return 0;
+	auto_free char *names = must_have(malloc(XATTR_LIST_MAX + XATTR_SIZE_MAX));
+	char *value = names + XATTR_LIST_MAX;
+	len = flistxattr(from, names, XATTR_LIST_MAX);
+	for (const char *name = names; name < names + MAX(len, 0); name += strlen(name) + 1) {
+		if (!text_starts(name, "user.") || text_starts(name, OVERLAY_ATTRIBUTES))
+			continue;
+		ssize_t size = fgetxattr(from, name, value, XATTR_SIZE_MAX);
+		count += size >= 0;
+		if (size >= 0)
+			fsetxattr(to, name, value, (size_t)size, 0);
+	}
+	return count;
 }
 
 /* Root copies on behalf of a workspace's owner, who must still own the result. */

@@ -8,6 +8,10 @@
 
 /* Into an empty file. Shares blocks where it can, and keeps holes. -1 with errno set. */
 int copy_content(int from, int to, off_t size);
+/* The user's extended attributes, as far as the target takes them. Returns how many there are. */
+int copy_attributes(int from, int to);
+/* An overlay keeps its own among the user's, under this prefix. */
+#define OVERLAY_ATTRIBUTES "user.overlay."
 /* Never overwrites. Sockets, FIFOs and devices hold no data and are left out. */
 int tree_copy(int from_dir, const char *from, int to_dir, const char *to, struct error *err);
 /* Never overwrites. Between file systems it copies first, and removes only after that worked. */

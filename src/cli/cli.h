@@ -14,6 +14,7 @@ enum option_id {
 	OPTION_TIER,
 	OPTION_RUNTIME,
 	OPTION_IMAGE,
+	OPTION_SYNCED,
 	OPTION_STAGED,
 	OPTION_DIRECT,
 	OPTION_ALLOW,
@@ -26,6 +27,8 @@ enum option_id {
 	OPTION_NAME,
 	OPTION_EXPORT,
 	OPTION_DISCARD,
+	OPTION_RESUME_RUN,
+	OPTION_FORK,
 	OPTION_ATTACHED,
 	OPTION_JOBS,
 	OPTION_TOTAL_TOKENS,
@@ -49,9 +52,13 @@ enum option_id {
 	OPTION_HEAD,
 	OPTION_OLDER_THAN,
 	OPTION_PATCH,
+	OPTION_STAT,
+	OPTION_EVERY_FILE,
 	OPTION_HELD,
 	OPTION_TO,
 	OPTION_DROP,
+	OPTION_BRANCH,
+	OPTION_VERSIONS_TO,
 	OPTION_TAG,
 	OPTION_LABEL,
 	OPTION_MAX_SIZE,
@@ -160,4 +167,4 @@ json_t *read_json_argument(const char *path, size_t limit, const char *what, str
 
 command_runner command_run, command_start_sandbox, command_exec, command_cp, command_approvals,
 	command_approve, command_deny, command_ps, command_stop, command_logs, command_diff,
-	command_export;
+	command_export, command_undo;

@@ -62,7 +62,7 @@ static int add_findings(struct stage *stage, const struct run *run, struct error
 {
 	struct arena *arena = stage->arena;
 	AUTO(stage_close) struct stage own = NO_STAGE;
-	if (stage_open(arena, run, &own, err) < 0)
+	if (stage_open(arena, run, STAGE_FOLDER, &own, err) < 0)
 		return -1;
 	vec_each(path, &own.hidden)
 		add_if_below(stage, &stage->hidden, path_join(arena, own.workspace, *path));

@@ -1,10 +1,11 @@
 #include "cli/launch.h"
 
 #include "base/interrupt.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "runtime/runtime.h"
+#include "workspace/private/ancestor.h"
 #include "workspace/scan/held.h"
-#include "workspace/view/stage.h"
 
 static int read_disposal(const struct invocation *call, const struct policy *policy,
 			 enum disposal *disposal, struct error *err)
@@ -23,7 +24,6 @@ static int read_disposal(const struct invocation *call, const struct policy *pol
 static void warn_of_namesake(struct arena *arena, const struct store *store, const char *name)
 {
 	AUTO(run_close) struct run run = NO_RUN;
-	AUTO(stage_close) struct stage stage = NO_STAGE;
 	held_list held = { 0 };
 	struct error ignored;
 	pid_t pid;
@@ -31,8 +31,7 @@ static void warn_of_namesake(struct arena *arena, const struct store *store, con
 		return;
 	json_auto_t *start = audit_first_event(&run);
 	held_read(arena, &run, &held, &ignored);
-	if (text_equal(json_get_text(start, "name"), name) &&
-	    (held.len || stage_open(arena, &run, &stage, &ignored) > 0))
+	if (text_equal(json_get_text(start, "name"), name) && (held.len || run_has_stage(&run)))
 		say("the earlier run named %s has changes that were never exported; `cordon diff "
 		    "%s` lists them",
 		    name, run.id);
@@ -53,11 +52,61 @@ static int find_credentials(const struct invocation *call, struct launching *lau
 	return 0;
 }
 
+/* Its workspace is the default, and so is its distrust: its code is in the changes. */
+static int find_ancestor(const struct invocation *call, struct launching *launching,
+			 struct policy_source *source, struct error *err)
+{
+	struct arena *arena = call->arena;
+	bool resumes = call->values[OPTION_RESUME_RUN];
+	AUTO(run_close) struct run run = NO_RUN;
+	if (open_state(call, &launching->store, err) < 0 ||
+	    run_find(&launching->store, call->values[resumes ? OPTION_RESUME_RUN : OPTION_FORK],
+		     &run, err) < 0 ||
+	    check_not_resumed(&run, err) < 0)
+		return -1;
+	json_auto_t *start = audit_first_event(&run);
+	const json_t *workspace = json_object_get(start, "workspace");
+	const char *mode = json_get_text(workspace, "mode");
+	if (!text_equal(mode, "staged") && !text_equal(mode, "synced"))
+		return fail(err,
+			    "run %s had no private view of a folder, so there is none to go on in",
+			    run.id);
+	if (resumes && live_owner(&launching->store, run.id, &(pid_t){ 0 }))
+		return fail(err,
+			    "run %s has not ended; `cordon stop %s` ends it, and --fork starts "
+			    "from a copy",
+			    run.id, run.id);
+	launching->request.ancestor = (struct ancestor){ resumes ? INHERIT_RESUME : INHERIT_FORK,
+							 arena_strdup(arena, run.id) };
+	source->default_path = arena_strdup(arena, json_get_text(workspace, "path"));
+	source->default_at = arena_strdup(arena, json_get_text(workspace, "at"));
+	/* Several forks that applied their changes would only conflict. */
+	source->default_mode = resumes ? arena_strdup(arena, mode) : "staged";
+	if (text_equal(json_get_text(start, "trust"), trust_names[TRUST_GENERATED]))
+		source->default_trust = trust_names[TRUST_GENERATED];
+	return 0;
+}
+
+static int check_heir(struct arena *arena, const struct policy *policy,
+		      const struct policy_source *source, const char *id, struct error *err)
+{
+	if (!policy_has_view(policy))
+		return fail(err,
+			    "only a private view can go on from run %s; use --staged or --synced",
+			    id);
+	if (!text_equal(path_real_so_far(arena, policy->workspace.path),
+			path_real_so_far(arena, source->default_path)))
+		return fail(err, "run %s worked on %s, and this would work on %s", id,
+			    source->default_path, policy->workspace.path);
+	return 0;
+}
+
 int launching_prepare(const struct invocation *call, const char *default_timeout,
 		      struct launching *launching, struct error *err)
 {
 	struct run_spec *request = &launching->request;
 	struct policy_source source = call->policy;
+	bool has_ancestor = call->values[OPTION_RESUME_RUN] || call->values[OPTION_FORK];
 	source.default_trust = request->is_gateway ? "generated" : NULL;
 	source.default_timeout = default_timeout;
 	request->policy = &launching->policy;
@@ -66,9 +115,12 @@ int launching_prepare(const struct invocation *call, const char *default_timeout
 	request->name = call->values[OPTION_NAME];
 	warn_of_unused_policy(call);
 	if ((request->name && check_run_name(request->name, err) < 0) ||
+	    (has_ancestor && find_ancestor(call, launching, &source, err) < 0) ||
 	    policy_load(call->arena, all_runtimes, &source, &launching->policy, err) < 0 ||
 	    read_disposal(call, &launching->policy, &request->disposal, err) < 0 ||
-	    open_state(call, &launching->store, err) < 0)
+	    (has_ancestor ? check_heir(call->arena, &launching->policy, &source,
+				       request->ancestor.id, err)
+			  : open_state(call, &launching->store, err)) < 0)
 		return -1;
 	if (request->name)
 		warn_of_namesake(call->arena, &launching->store, request->name);

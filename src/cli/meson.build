@@ -17,4 +17,5 @@ cli_sources = files(
   'state.c',
   'stop.c',
   'tables.c',
+  'undo.c',
 )

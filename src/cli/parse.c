@@ -92,8 +92,15 @@ int parse_arguments(const struct command *command, char **argv, struct invocatio
 							: NULL;
 	if (call->values[OPTION_HELP])
 		return 0;
-	if (call->values[OPTION_STAGED] && call->values[OPTION_DIRECT])
-		return fail(err, "--staged and --direct contradict each other");
+	static const enum option_id rivals[][2] = { { OPTION_STAGED, OPTION_DIRECT },
+						    { OPTION_SYNCED, OPTION_STAGED },
+						    { OPTION_SYNCED, OPTION_DIRECT },
+						    { OPTION_RESUME_RUN, OPTION_FORK },
+						    { OPTION_PATCH, OPTION_STAT } };
+	array_each(pair, rivals)
+		if (call->values[(*pair)[0]] && call->values[(*pair)[1]])
+			return fail(err, "--%s and --%s contradict each other",
+				    options[(*pair)[0]].name, options[(*pair)[1]].name);
 	if (call->words.len > command->most_words)
 		return fail(err, "%s did not expect '%s'%s", command->name,
 			    call->words.at[command->most_words],

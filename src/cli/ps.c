@@ -1,10 +1,14 @@
+#include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
 #include "cli/cli.h"
 #include "record/result.h"
+#include "workspace/scan/held.h"
+#include "workspace/view/stage.h"
 
 enum {
-	COMMAND_WIDTH = 60
+	COMMAND_WIDTH = 60,
+	WORKSPACE_WIDTH = 40 /* a longer one is shown whole, and moves its command */
 };
 
 struct row {
@@ -37,10 +41,30 @@ static json_t *describe(const struct store *store, const char *id, bool all)
 	json_put(row, "workspace", field_or_null(json_object_get(start, "workspace"), "path"));
 	json_put(row, "outcome", field_or_null(result, "outcome"));
 	json_put(row, "exit_code", field_or_null(result, "exit_code"));
+	held_list held = { 0 };
+	struct error ignored;
+	auto_arena struct arena arena = { 0 };
+	held_read(&arena, &run, &held, &ignored);
+	json_put(row, "changes_wait",
+		 running ? json_null() : json_boolean(held.len || run_has_stage(&run)));
 	return row;
 }
 
-static void print_row(struct arena *arena, const json_t *row)
+static const char *shown_workspace(struct arena *arena, const json_t *row)
+{
+	const char *path = json_get_text(row, "workspace"), *home = path_from_env("HOME");
+	const char *below = home && *path ? path_within(home, path) : NULL;
+	return below ? path_join(arena, "~", below) : *path ? path : "-";
+}
+
+/* With a width, it has the columns of --all. */
+static const char *places(struct arena *arena, int width, const char *changes,
+			  const char *workspace)
+{
+	return width ? arena_printf(arena, "%-7s  %-*s  ", changes, width, workspace) : "";
+}
+
+static void print_row(struct arena *arena, const json_t *row, int workspace_width)
 {
 	const char *command = shown_command(arena, row), *outcome = json_get_text(row, "outcome");
 	const json_t *batch = json_object_get(row, "batch");
@@ -50,9 +74,12 @@ static void print_row(struct arena *arena, const json_t *row)
 	int width = (int)strnlen(command, COMMAND_WIDTH);
 	while (width && (command[width] & 0xc0) == 0x80)
 		width--;
-	print_line("%-12s  %-12s  %-9s  %-19.19s  %.*s%s", json_get_text(row, "id"),
+	print_line("%-12s  %-12s  %-9s  %-19.19s  %s%.*s%s", json_get_text(row, "id"),
 		   *name ? name : "-", *outcome ? outcome : json_get_text(row, "state"),
-		   json_get_text(row, "started"), width, command, command[width] ? "..." : "");
+		   json_get_text(row, "started"),
+		   places(arena, workspace_width, json_get_bool(row, "changes_wait") ? "wait" : "-",
+			  shown_workspace(arena, row)),
+		   width, command, command[width] ? "..." : "");
 }
 
 int command_ps(const struct invocation *call, struct error *err)
@@ -73,14 +100,20 @@ int command_ps(const struct invocation *call, struct error *err)
 	}
 	vec_sort(&rows, compare_strings);
 
+	int width = all ? (int)strlen("WORKSPACE") : 0;
+	vec_each(row, &rows)
+		width = all ? MAX(width, (int)strnlen(shown_workspace(call->arena, row->fields),
+						      WORKSPACE_WIDTH))
+			    : 0;
 	json_auto_t *list = json_array();
 	if (!call->values[OPTION_JSON])
-		print_line("%-12s  %-12s  %-9s  %-19s  %s", "ID", "NAME", "STATE", "STARTED (UTC)",
+		print_line("%-12s  %-12s  %-9s  %-19s  %s%s", "ID", "NAME", "STATE",
+			   "STARTED (UTC)", places(call->arena, width, "CHANGES", "WORKSPACE"),
 			   "COMMAND");
 	vec_each(row, &rows) {
 		json_push(list, row->fields);
 		if (!call->values[OPTION_JSON])
-			print_row(call->arena, row->fields);
+			print_row(call->arena, row->fields, width);
 	}
 	if (call->values[OPTION_JSON])
 		json_print(list);

@@ -1,5 +1,6 @@
 #include "base/units.h"
 #include "cli/launch.h"
+#include "policy/keys.h"
 #include "sandbox/unsafe_host.h"
 
 #define LARGEST_CAPTURE (256 * MIB)
@@ -37,8 +38,13 @@ static int run_unconfined(const struct invocation *call, struct launching *launc
 		return fail(err,
 			    "this policy needs the %s tier, and the host never stands in for it",
 			    tier_names[launching->policy.tier]);
-	if (launching->policy.workspace.mode == WORKSPACE_STAGED)
-		return fail(err, "--unsafe-host works on the real folder, so it cannot be staged");
+	if (launching->request.ancestor.kind ||
+	    (policy_has_view(&launching->policy) &&
+	     policy_node(launching->policy.document, "workspace.mode")))
+		return fail(err, "--unsafe-host works on the real folder, so it cannot be %s",
+			    workspace_mode_names[launching->policy.workspace.mode]);
+	if (policy_has_view(&launching->policy))
+		launching->policy.workspace.mode = WORKSPACE_DIRECT;
 	if (launching->policy.image.digest)
 		return fail(
 			err,

@@ -24,16 +24,19 @@ const struct option options[OPTION_COUNT] = {
 			     SETS("runtime") },
 	[OPTION_IMAGE] = { "image", "DIGEST", "Use this stored image as the root file system.",
 			   SETS("image.digest") },
-	[OPTION_STAGED] = { "staged", NULL, "Work on a private copy, until it is exported.",
+	[OPTION_SYNCED] = { "synced", NULL,
+			    "Work on a private view, whose changes are applied for you.",
+			    SETS("workspace.mode"), .fixed = "synced" },
+	[OPTION_STAGED] = { "staged", NULL, "Work on a private view, until it is exported.",
 			    SETS("workspace.mode"), .fixed = "staged" },
-	[OPTION_DIRECT] = { "direct", NULL, "Work on the real folder.", SETS("workspace.mode"),
-			    .fixed = "direct" },
+	[OPTION_DIRECT] = { "direct", NULL, "Work on the real folder, with no undo.",
+			    SETS("workspace.mode"), .fixed = "direct" },
 	[OPTION_ALLOW] = { "allow", "HOST[:PORT]",
 			   "Let the sandbox reach this host; the port defaults to 443.",
 			   .key = "network.allow", .effect = OVERRIDE_APPEND },
-	[OPTION_MOUNT] = { "mount", "PATH[:AT][:rw]",
-			   "Show a host folder or file, read-only unless :rw.", .key = "mounts",
-			   .effect = OVERRIDE_APPEND },
+	[OPTION_MOUNT] = { "mount", "PATH[:AT][:MODE]",
+			   "Show a host folder or file, read-only unless MODE is rw or private.",
+			   .key = "mounts", .effect = OVERRIDE_APPEND },
 	[OPTION_ENV] = { "env", "NAME[=VALUE]", "Set a variable, or pass the host's.", .key = "env",
 			 .effect = OVERRIDE_ENV },
 	[OPTION_TIMEOUT] = { "timeout", "TIME", "End the run after this long.",
@@ -44,6 +47,8 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_NAME] = { "name", "NAME", "Name the run, for other commands to use." },
 	[OPTION_EXPORT] = { "export", NULL, "At the end, list the staged changes and apply them." },
 	[OPTION_DISCARD] = { "discard", NULL, "At the end, drop the staged changes." },
+	[OPTION_RESUME_RUN] = { "resume", "RUN", "Go on with that run's waiting changes." },
+	[OPTION_FORK] = { "fork", "RUN", "Start from a copy of that run's waiting changes." },
 	[OPTION_ATTACHED] = { "attached", NULL,
 			      "Stay in the foreground, and end when stdin closes." },
 	[OPTION_JOBS] = { "jobs", "N",
@@ -79,10 +84,15 @@ const struct option options[OPTION_COUNT] = {
 				"Also remove what ended longer ago, such as 30d, unless it has "
 				"changes to export." },
 	[OPTION_PATCH] = { "patch", NULL, "Show the changed lines." },
+	[OPTION_STAT] = { "stat", NULL, "Count the changed lines." },
+	[OPTION_EVERY_FILE] = { "all", NULL, "List ignored files and git's own one by one.", 'a' },
 	[OPTION_HELD] = { "held", NULL,
 			  "Also export what the host could execute, and outward links." },
 	[OPTION_TO] = { "to", "DIR", "Copy the files here instead of to the workspace." },
 	[OPTION_DROP] = { "drop", NULL, "Forget the staged changes at these paths instead." },
+	[OPTION_BRANCH] = { "branch", "NAME",
+			    "Make a git branch of the work instead, and change no file." },
+	[OPTION_VERSIONS_TO] = { "to", "DIR", "Copy every version that is kept here instead." },
 	[OPTION_TAG] = { "tag", "TAG", "Choose among several images in the source." },
 	[OPTION_LABEL] = { "label", "NAME", "A name to show in `image list`." },
 	[OPTION_MAX_SIZE] = { "max-size", "SIZE",
@@ -116,7 +126,8 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_HELP] = { "help", NULL, NULL, 'h' },
 };
 
-#define LAUNCH_OPTIONS (POLICY_OPTIONS | WITH(NAME) | WITH(EXPORT) | WITH(DISCARD))
+#define LAUNCH_OPTIONS \
+	(POLICY_OPTIONS | WITH(NAME) | WITH(EXPORT) | WITH(DISCARD) | WITH(RESUME_RUN) | WITH(FORK))
 /* So that the process which supervises a run holds none of their code. */
 #define IN_TOOLS .program = "cordon-tools"
 /* Its libraries take longer to load than a whole sandbox takes to start. */
@@ -126,7 +137,9 @@ const struct command commands[] = {
 	{ "run", "[--] COMMAND...", "Run one command in a fresh sandbox.",
 	  LAUNCH_OPTIONS | WITH(CAPTURE) | WITH(UNSAFE_HOST) | WITH(JSON), 1, SIZE_MAX, 1,
 	  command_run,
-	  "By default it works on the real folder, in a container, with no network. For example:\n"
+	  "By default it works in a container with no network, and `cordon undo` takes back its "
+	  "changes.\n"
+	  "For example: "
 	  "`cordon run --staged --allow mirror.example -- make test`",
 	  .has_result = true },
 	{ "start", "", "Start a long-lived sandbox, and print its id.",
@@ -156,8 +169,9 @@ const struct command commands[] = {
 		   "writes "
 		   "one." },
 	{ "batch", "TASKS.jsonl", "Run many commands or agents, each in a sandbox of its own.",
-	  (POLICY_OPTIONS & ~WITH(DIRECT)) | WITH(DISCARD) | WITH(JOBS) | WITH(TOTAL_TOKENS) |
-		  WITH(ENGINE) | WITH(DETACH) | WITH(RESUME) | WITH(CAPTURE) | WITH(JSON),
+	  (POLICY_OPTIONS & ~(WITH(DIRECT) | WITH(SYNCED))) | WITH(DISCARD) | WITH(JOBS) |
+		  WITH(TOTAL_TOKENS) | WITH(ENGINE) | WITH(DETACH) | WITH(RESUME) | WITH(CAPTURE) |
+		  WITH(JSON),
 	  0, 1, 0, IN_TOOLS,
 	  .notes = "It needs a policy, which `cordon init agent` starts. Each task works on a "
 		   "private copy, "
@@ -187,21 +201,28 @@ const struct command commands[] = {
 	  SIZE_MAX, 0, command_stop },
 	{ "logs", "RUN", "Print or verify a run's audit log.",
 	  WITH(FOLLOW) | WITH(VERIFY) | WITH(HEAD) | WITH(JSON), 1, 1, 0, command_logs },
-	{ "diff", "RUN", "List the staged or held changes of a run.", WITH(PATCH) | WITH(JSON), 1,
-	  1, 0, command_diff },
+	{ "diff", "RUN [PATH...]", "Show what a run has changed, or would if it were exported.",
+	  WITH(PATCH) | WITH(STAT) | WITH(EVERY_FILE) | WITH(JSON), 1, SIZE_MAX, 0, command_diff },
 	{ "export", "RUN|BATCH [PATH...]", "List staged or held changes, and apply them.",
-	  WITH(HELD) | WITH(TO) | WITH(DROP) | WITH(JSON), 1, SIZE_MAX, 0, command_export,
+	  WITH(HELD) | WITH(TO) | WITH(DROP) | WITH(BRANCH) | WITH(JSON), 1, SIZE_MAX, 0,
+	  command_export,
 	  "Changes are applied at once; `cordon diff` only looks. A file is held if the host might "
 	  "run it by\n"
 	  "itself, as it does a git hook." },
+	{ "undo", "[RUN] [PATH...]", "Put back what a run's applied or exported changes replaced.",
+	  WITH(VERSIONS_TO) | WITH(JSON), 0, SIZE_MAX, 0, command_undo,
+	  "RUN is `last` by default. A file that has changed since is left alone. The same "
+	  "command\n"
+	  "again takes the undo back." },
 	{ "image import", "SOURCE",
 	  "Store an OCI or Docker image, a root tar or folder, or a kernel; - is stdin.",
 	  WITH(TAG) | WITH(LABEL) | WITH(MAX_SIZE) | WITH(OF_KERNEL) | WITH(JSON), 1, 1, IN_IMAGE },
 	{ "image pull", "REFERENCE", "Store an image from a registry, with its signatures.",
 	  WITH(MAX_SIZE) | WITH(NO_TLS_VERIFY) | WITH(PULL_TIMEOUT) | WITH(JSON), 1, 1, IN_IMAGE },
 	{ "image build", "", "Run setup.steps on a base image, and store the result.",
-	  (POLICY_OPTIONS & ~(WITH(STAGED) | WITH(DIRECT))) | WITH(NAME) | WITH(LABEL) |
-		  WITH(DEBIAN) | WITH(MIRROR) | WITH(YES) | WITH(INTERACTIVE) | WITH(JSON),
+	  (POLICY_OPTIONS & ~(WITH(SYNCED) | WITH(STAGED) | WITH(DIRECT))) | WITH(NAME) |
+		  WITH(LABEL) | WITH(DEBIAN) | WITH(MIRROR) | WITH(YES) | WITH(INTERACTIVE) |
+		  WITH(JSON),
 	  0, 0, .notes = "Without `--yes`, each step waits for your approval.", IN_IMAGE },
 	{ "image list", "", "List the stored images, or the kernels.", WITH(OF_KERNEL) | WITH(JSON),
 	  0, 0, IN_IMAGE },

@@ -15,8 +15,11 @@ struct export_order {
 	bool *is_found; /* by path: whether some task has it */
 };
 
-/* Both return the exit status, or -1. */
+/* Each returns the exit status, or -1. */
 int export_run(struct arena *arena, const struct store *store, const struct export_order *order,
 	       struct error *err);
+/* Makes the branch, and says so on stdout or in the list. */
+int export_branch(struct arena *arena, const struct store *store, const struct export_order *order,
+		  const char *name, struct error *err);
 int export_batch(struct arena *arena, const struct store *store, const struct batch_folder *batch,
 		 const struct export_order *order, struct error *err);

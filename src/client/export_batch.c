@@ -27,7 +27,7 @@ static const char *waiting_for(struct arena *arena, const struct round *round,
 	if (entry->event != JOURNAL_TASK_START || !*entry->task ||
 	    live_owner(round->store, id, &pid) || run_open(round->store, id, &run) < 0)
 		return NULL;
-	int found = stage_open(arena, &run, &stage, &ignored);
+	int found = stage_open(arena, &run, STAGE_FOLDER, &stage, &ignored);
 	json_auto_t *result = found ? json_read_file(run.dir, RESULT_FILE) : NULL;
 	*is_ok = text_equal(json_get_text(result, "outcome"), "ok");
 	/* The export says what is wrong with one that cannot be opened. */

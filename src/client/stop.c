@@ -76,7 +76,8 @@ static bool is_syncing(const struct store *store, const char *id)
 	AUTO(run_close) struct run run = NO_RUN;
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	struct error ignored;
-	return run_open(store, id, &run) == 0 && stage_open(&arena, &run, &stage, &ignored) > 0 &&
+	return run_open(store, id, &run) == 0 &&
+	       stage_open(&arena, &run, STAGE_FOLDER, &stage, &ignored) > 0 &&
 	       stage_is_incomplete(&stage);
 }
 

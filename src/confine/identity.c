@@ -1,9 +1,12 @@
 #include "confine/identity.h"
 
+#include <linux/capability.h>
+#include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -67,6 +70,28 @@ struct identity identity_choose(const struct stat *workspace)
 	};
 }
 
+/* Only a dumpable child's id maps can be written. It must stop being so once they are. */
+pid_t identity_clone(uint64_t namespaces, int cgroup)
+{
+	uint64_t flags = CLONE_NEWUSER | namespaces;
+	struct clone_args args = { .flags = flags | CLONE_INTO_CGROUP,
+				   .exit_signal = SIGCHLD,
+				   .cgroup = (unsigned)cgroup };
+	int dumpable = prctl(PR_GET_DUMPABLE);
+	prctl(PR_SET_DUMPABLE, 1);
+	long pid = cgroup >= 0 ? syscall(SYS_clone3, &args, sizeof args) :
+#if defined(__s390__)
+			       syscall(SYS_clone, NULL, flags | SIGCHLD, NULL, NULL, NULL);
+#else
+			       syscall(SYS_clone, flags | SIGCHLD, NULL, NULL, NULL, NULL);
+#endif
+	int cause = errno;
+	if (pid != 0 && dumpable != 1)
+		prctl(PR_SET_DUMPABLE, 0);
+	errno = cause;
+	return (pid_t)pid;
+}
+
 static int write_map(pid_t pid, const char *name, unsigned inside, unsigned outside)
 {
 	auto_arena struct arena arena = { 0 };
@@ -96,6 +121,23 @@ int identity_assume(const struct identity *identity, bool launched_by_root, stru
 	    syscall(SYS_setresuid, identity->uid, identity->uid, identity->uid) < 0)
 		return fail_errno(err, "cannot become the sandbox's user");
 	return 0;
+}
+
+/* The change would also drop root's access to files, and its signal for the parent's death. */
+void identity_create_as(uid_t uid, gid_t gid)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[2];
+	int cause = errno, on_death = 0;
+	if (geteuid() != 0 || syscall(SYS_capget, &header, sets) < 0)
+		return;
+	prctl(PR_GET_PDEATHSIG, &on_death);
+	setfsgid(gid);
+	setfsuid(uid);
+	syscall(SYS_capset, &header, sets);
+	prctl(PR_SET_PDEATHSIG, on_death);
+	prctl(PR_SET_DUMPABLE, 0);
+	errno = cause;
 }
 
 int identity_leave_root(struct error *err)

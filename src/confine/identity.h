@@ -21,6 +21,8 @@ enum {
 
 /* workspace is NULL when there is none on the host. */
 struct identity identity_choose(const struct stat *workspace);
+/* Returns as fork does, in a new user namespace and any others. cgroup is a folder, or -1. */
+pid_t identity_clone(uint64_t namespaces, int cgroup);
 /* From the launcher, for a process that is in a new user namespace. */
 int identity_write_maps(pid_t pid, const struct identity *identity, struct error *err);
 /* Makes the user the namespace's root, with subordinate ids for all others. */
@@ -32,6 +34,9 @@ unsigned identity_range_in(char *lines, const char *name, const char *number);
 unsigned identity_unused_range(void);
 /* From that process. */
 int identity_assume(const struct identity *identity, bool launched_by_root, struct error *err);
+/* For root, whose files an overlay could give no owner: makes files as that user, or again as root.
+ */
+void identity_create_as(uid_t uid, gid_t gid);
 /* For a helper on the host: if it is root, it becomes a user that owns nothing, for good. */
 int identity_leave_root(struct error *err);
 /*

@@ -190,22 +190,13 @@ static int become_jailed(const struct jail *jail, int report, bool by_root, bool
 
 static pid_t clone_into_namespaces(const struct jail *jail, bool *in_unified)
 {
-	uint64_t flags = CLONE_NEWUSER | CLONE_NEWPID;
 	auto_close int unified = cgroups_open_unified(jail->cgroups);
-	if (unified >= 0) {
-		struct clone_args args = { .flags = flags | CLONE_INTO_CGROUP,
-					   .exit_signal = SIGCHLD,
-					   .cgroup = (unsigned)unified };
-		pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof args);
-		*in_unified = pid >= 0;
-		if (pid >= 0)
-			return pid;
-	}
-#if defined(__s390__)
-	return (pid_t)syscall(SYS_clone, NULL, flags | SIGCHLD, NULL, NULL, NULL);
-#else
-	return (pid_t)syscall(SYS_clone, flags | SIGCHLD, NULL, NULL, NULL, NULL);
-#endif
+	*in_unified = unified >= 0;
+	pid_t pid = *in_unified ? identity_clone(CLONE_NEWPID, unified) : -1;
+	if (pid >= 0)
+		return pid;
+	*in_unified = false;
+	return identity_clone(CLONE_NEWPID, -1);
 }
 
 static int start_child(const struct jail *jail, struct jailed *jailed, struct error *err)
@@ -224,12 +215,7 @@ static int start_child(const struct jail *jail, struct jailed *jailed, struct er
 	jailed->report = ends[0];
 	auto_close int child_end = ends[1];
 
-	/* Only a dumpable child's id maps can be written. It stops being so once they are. */
-	int dumpable = prctl(PR_GET_DUMPABLE);
-	prctl(PR_SET_DUMPABLE, 1);
 	jailed->pid = clone_into_namespaces(jail, &in_unified);
-	if (jailed->pid != 0 && dumpable != 1)
-		prctl(PR_SET_DUMPABLE, 0);
 	if (jailed->pid == 0) {
 		int report = rehome(child_end);
 		close(jailed->report);

@@ -16,6 +16,7 @@ jail_sources = files(
 confine_sources = files(
   'cgroup_locate.c',
   'helper.c',
+  'overlay.c',
   'reguard.c',
   'reguard_inside.c',
   'reguard_stale.c',

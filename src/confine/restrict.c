@@ -2,6 +2,7 @@
 
 #include <linux/capability.h>
 #include <linux/seccomp.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -42,4 +43,30 @@ int load_seccomp(const struct sock_fprog *filter, struct error *err)
 		return fail_errno(err, "cannot load the seccomp filter, which needs a kernel with "
 				       "CONFIG_SECCOMP_FILTER");
 	return 0;
+}
+
+int listen_for_renames(void)
+{
+	/* The workload's own filter refuses the calls of other architectures, and so outranks this.
+	 */
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+#ifdef SYS_rename
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_rename, 3, 0),
+#endif
+#ifdef SYS_renameat
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_renameat, 2, 0),
+#endif
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_renameat2, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+	};
+	struct sock_fprog filter = { ARRAY_LEN(steps), steps };
+	unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
+	/* Before Linux 5.19, a signal can interrupt a rename that is being carried out. */
+	long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+				flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &filter);
+	if (listener < 0 && errno == EINVAL)
+		listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter);
+	return (int)listener;
 }

@@ -34,7 +34,9 @@ int view_open_sources(struct view *view, struct error *err)
 		struct stat st;
 		if (!share->source || (share->is_device && share->tree >= 0))
 			continue;
-		if (!share->id_mapped)
+		if (share->overlay)
+			share->tree = *share->overlay;
+		else if (!share->id_mapped)
 			share->tree = clone_mounts(AT_FDCWD, share->source, attributes_of(share));
 		if (share->tree < 0 || fstat(share->tree, &st) < 0)
 			return fail_errno(err, "cannot mount %s", share->source);

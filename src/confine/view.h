@@ -30,9 +30,10 @@ struct share {
 	const char *at;
 	struct stat st; /* of the source, when it was checked */
 	bool write;
-	bool id_mapped;           /* its owner, root, appears as the workload's user */
-	bool is_device;           /* see identity_lend_device */
-	bool is_ours;             /* mount points may be made in it */
+	bool id_mapped;     /* its owner, root, appears as the workload's user */
+	bool is_device;     /* see identity_lend_device */
+	bool is_ours;       /* mount points may be made in it */
+	const int *overlay; /* a detached mount that is shown in place of the source, or NULL */
 	VEC(struct guard) guards; /* sorted by path */
 	int tree;                 /* the detached mount, while the jail starts */
 };
@@ -65,6 +66,11 @@ struct builder {
 	const struct sysfs_plan *sysfs;
 	int root, scratch;
 };
+
+static inline bool view_has_overlay(const struct view *view)
+{
+	return vec_any(share, &view->shares, share->overlay);
+}
 
 int compare_shares(const void *left, const void *right);
 /* Whether another share lies over this path of the share. */

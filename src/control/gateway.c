@@ -112,7 +112,9 @@ static int record_export(struct request *request, struct error *err)
 {
 	json_auto_t *fields = json_parse(slice_of_text(request_words(request)->at[0]));
 	if (request->gateway->exporter != request || !json_is_object(fields) ||
-	    !context_record(request->gateway->context, "export", json_incref(fields)))
+	    !context_record(request->gateway->context,
+			    json_object_get(fields, "redo") ? "undo" : "export",
+			    json_incref(fields)))
 		return fail(err, "the export cannot be recorded");
 	return reply(request, json_object());
 }

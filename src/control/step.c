@@ -57,7 +57,8 @@ struct decision step_evaluate(void *user)
 {
 	struct request *request = user;
 	struct arena *arena = &request->arena;
-	const struct workspace *workspace = request->gateway->workspace;
+	struct workspace *workspace = request->gateway->workspace;
+	workspace_catch_up(workspace);
 	const char *top = request->gateway->context->policy->workspace.at;
 	const char *named =
 		request_is_command(request) ? request->order.cwd : request_words(request)->at[0];

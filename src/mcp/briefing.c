@@ -16,6 +16,10 @@ void brief_on_workspace(struct buf *out, const struct policy *policy)
 			"are read-only",
 		[WORKSPACE_STAGED] = "It is staged: a private copy without the secret files, and "
 				     "nothing reaches the real files until the operator exports it",
+		[WORKSPACE_SYNCED] = "It is not staged: changes reach the operator's real files "
+				     "after each command. "
+				     "Secret files are hidden, and changes to those that the host "
+				     "executes are held back",
 		[WORKSPACE_EMPTY] = "It is not staged: it starts empty, and is dropped at the end",
 	};
 	buf_printf(out, "The workspace is %s. %s. Paths must lie in it or in /tmp.",

@@ -33,7 +33,10 @@ void begin_list_changes(struct job *job)
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	struct comparison comparison;
 	struct error err;
-	int found = stage_take(&arena, served->run, LOCK_TIMEOUT_MS, &stage, &err);
+	bool is_staged = served->policy->workspace.mode == WORKSPACE_STAGED;
+	int found = !is_staged ? 0
+			       : stage_take(&arena, served->run, STAGE_FOLDER, LOCK_TIMEOUT_MS,
+					    &stage, &err);
 	if (found == 0) {
 		struct order order = order_of(&job->arena, REQUEST_CHANGES, NULL, 0);
 		job_order(job, &order, on_changes_told);

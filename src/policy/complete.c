@@ -33,7 +33,7 @@ static int complete_workspace(struct arena *arena, const struct node *root, stru
 		if (!policy->workspace.at)
 			policy->workspace.at = "/workspace";
 	} else {
-		if (!path)
+		if (!policy->workspace.path)
 			policy->workspace.path = path_current(arena);
 		if (!policy->workspace.at)
 			policy->workspace.at = policy->workspace.path;
@@ -121,10 +121,10 @@ int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks
 	policy->model = (struct model_policy){ PROVIDER_NONE };
 	policy->services = (service_list){ 0 };
 	policy->workspace.is_read_only = true;
-	if (policy->workspace.mode == WORKSPACE_STAGED)
+	if (policy_has_view(policy))
 		policy->workspace.mode = WORKSPACE_DIRECT;
 	vec_each(mount, &policy->mounts)
-		mount->write = false;
+		mount->write = mount->is_private = false;
 	policy->capabilities = (capability_list){ 0 };
 	policy->commands = (struct command_policy){ asks ? VERDICT_ASK : VERDICT_ALLOW,
 						    .timeout = policy->commands.timeout };

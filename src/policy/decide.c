@@ -43,11 +43,12 @@ void path_rules_init(struct arena *arena, const struct policy *policy, struct pa
 		vec_push(arena, &rules->roots,
 			 (struct granted_root){ path_real_so_far(arena, policy->workspace.path),
 						policy->workspace.at,
-						!policy->workspace.is_read_only, true });
+						!policy->workspace.is_read_only, true,
+						policy_has_view(policy) });
 	vec_each(mount, &policy->mounts)
 		vec_push(arena, &rules->roots,
 			 (struct granted_root){ path_real_so_far(arena, mount->path), mount->at,
-						mount->write, false });
+						mount->write, false, mount->is_private });
 }
 
 struct place place_of(const struct path_rules *rules, const struct granted_root *root,
@@ -311,12 +312,14 @@ struct path_decision decide_path(struct arena *arena, const struct path_rules *r
 					    text_shell_word(arena, host_path))
 		};
 	struct path_decision decision = {
-		root->write ? ACCESS_WRITE : ACCESS_READ,
+		root->write || root->is_private ? ACCESS_WRITE : ACCESS_READ,
 		path_join(arena, root->at, path_within(root->path, host_path)),
 		arena_printf(arena, "it is in the %s %s",
-			     root->is_workspace ? "workspace"
-			     : root->write      ? "writable mount"
-						: "read-only mount",
+			     root->is_workspace    ? "workspace"
+			     : root->is_repository ? "worktree's repository"
+			     : root->is_private    ? "private mount"
+			     : root->write         ? "writable mount"
+						   : "read-only mount",
 			     root->path),
 		root,
 	};

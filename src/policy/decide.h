@@ -17,7 +17,10 @@ extern const char *const terminal_settings[];
 /* A granted host path, with its links resolved. */
 struct granted_root {
 	const char *path, *at;
-	bool write, is_workspace;
+	bool write; /* changes inside can reach it, at once or by an export */
+	bool is_workspace;
+	bool is_private;    /* the sandbox gets a private view of it */
+	bool is_repository; /* the git folder that a linked worktree shares with others */
 };
 
 struct builtin_patterns {

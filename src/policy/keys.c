@@ -36,9 +36,11 @@ const struct key policy_keys[] = {
 	{ KEY(workspace.at, inside_path),
 	  .help = "Its path inside. By default the same as outside, or `/workspace` when empty." },
 	{ KEY(workspace.mode, choice), .choices = workspace_mode_names,
-	  .help = "`direct` is the real folder, `staged` a private copy, `empty` a blank one in "
-		  "the scratch space. By default `direct` on the `native` runtime, and `staged` on "
-		  "others." },
+	  .help = "`synced` is a private view whose changes are applied for you, `staged` one "
+		  "whose "
+		  "changes wait, `direct` the real folder, and `empty` a blank one in the scratch "
+		  "space. By "
+		  "default `synced` on the `native` runtime, and `staged` on others." },
 	{ KEY(workspace.hide, patterns),
 	  .help = "Files to make unreadable, beside the built-in secrets." },
 	{ KEY(workspace.show, patterns), .help = "Exceptions to the hidden files." },
@@ -48,7 +50,8 @@ const struct key policy_keys[] = {
 	{ KEY(home, name),
 	  .help = "A home folder that persists under this name. By default it is scratch." },
 	{ KEY(mounts, mounts),
-	  .help = "Host folders and files to show inside, read-only unless `write` is true." },
+	  .help = "Host folders and files to show inside, read-only unless `write` or "
+		  "`private` is true." },
 	{ KEY(env, env), .help = "Variables to set inside. `null` passes the host's value." },
 	{ KEY(network.allow, allow),
 	  .help = "The hosts that the sandbox may reach. By default, none." },
@@ -75,7 +78,7 @@ const struct key policy_keys[] = {
 	{ KEY(limits.tmp, size), .fallback = "1GiB", .least = 64 * KIB,
 	  .help = "Scratch space, home and shared memory together." },
 	{ KEY(limits.disk, size), .fallback = "10GiB", .least = MIB,
-	  .help = "How much a staged workspace may grow." },
+	  .help = "How much each private view, such as a synced or staged workspace, may grow." },
 	{ KEY(limits.input, size), .fallback = "1GiB",
 	  .help = "Bytes on stdin, for a run or for each request." },
 	{ KEY(limits.output, size), .fallback = "1GiB",

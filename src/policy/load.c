@@ -274,6 +274,12 @@ static const char *default_for(const struct policy_source *source, const struct 
 		return source->default_trust;
 	if (source->default_timeout && text_equal(key->name, "limits.timeout"))
 		return source->default_timeout;
+	const char *const of_workspace[][2] = { { "workspace.path", source->default_path },
+						{ "workspace.at", source->default_at },
+						{ "workspace.mode", source->default_mode } };
+	array_each(row, of_workspace)
+		if ((*row)[1] && text_equal(key->name, (*row)[0]))
+			return (*row)[1];
 	return key->fallback;
 }
 
@@ -300,6 +306,7 @@ int policy_load(struct arena *arena, runtime_table runtimes, const struct policy
 		}
 	}
 	policy->document = loader.root;
+	policy->workspace.mode = WORKSPACE_UNSTATED;
 	policy->agent.is_stated = source->is_for_agent || node_get(loader.root, "agent");
 	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++) {
 		const char *fallback = default_for(source, policy, key);

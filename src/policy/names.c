@@ -3,7 +3,7 @@
 
 const char *const trust_names[] = { "trusted", "reviewed", "generated", "regulated", NULL };
 const char *const tier_names[] = { "container", "gvisor", "microvm", "confidential", NULL };
-const char *const workspace_mode_names[] = { "direct", "staged", "empty", NULL };
+const char *const workspace_mode_names[] = { "direct", "staged", "empty", "synced", NULL };
 const char *const severity_names[] = { "unknown", "negligible", "low", "medium",
 				       "high",    "critical",   NULL };
 const char *const verdict_names[] = { "allow", "ask", "deny", NULL };

@@ -19,9 +19,11 @@ enum trust {
 	TRUST_REGULATED
 };
 enum workspace_mode {
+	WORKSPACE_UNSTATED = -1, /* until the runtime is known */
 	WORKSPACE_DIRECT,
 	WORKSPACE_STAGED,
-	WORKSPACE_EMPTY
+	WORKSPACE_EMPTY,
+	WORKSPACE_SYNCED
 };
 /* A finding that its scanner could not rate counts only where the policy says `unknown`. */
 enum severity {
@@ -40,6 +42,7 @@ struct mount {
 	struct grant grant;
 	const char *path, *at;
 	bool write;
+	bool is_private; /* writable inside, and never written on the host */
 };
 
 struct variable {
@@ -153,6 +156,7 @@ struct policy_source {
 	VEC(struct override) overrides;
 	/* For a command whose defaults differ from those of `run`, or NULL. */
 	const char *default_trust, *default_timeout;
+	const char *default_path, *default_at, *default_mode; /* of the workspace */
 	bool is_for_agent; /* so that it has the defaults of a policy with `agent` */
 };
 
@@ -172,6 +176,20 @@ json_t *policy_schema(runtime_table runtimes);
 void policy_add_reference(struct buf *out, runtime_table runtimes);
 /* The full name of the key whose last part this is, or NULL. */
 const char *policy_key_named(const char *last_part);
+/* Whether the sandbox works on a private view of the workspace. */
+static inline bool policy_has_view(const struct policy *policy)
+{
+	return policy->workspace.mode == WORKSPACE_STAGED ||
+	       policy->workspace.mode == WORKSPACE_SYNCED;
+}
+
+/* Whether its changes reach the real folder with nobody's word. */
+static inline bool policy_writes_workspace(const struct policy *policy)
+{
+	return policy->workspace.mode == WORKSPACE_DIRECT ||
+	       policy->workspace.mode == WORKSPACE_SYNCED;
+}
+
 /* Whether the workspace or a mount is at this very path inside. */
 bool policy_occupies(const struct policy *policy, const char *at);
 /* The grant that ends first, or NULL. */

@@ -76,14 +76,14 @@ static int check_copies(const struct node *root, const struct policy *policy, st
 		return fail_at(
 			policy_node(root, "workspace.mode"), err,
 			"%s shares no folder with the host, so the workspace cannot be direct; "
-			"use --staged, with --export to apply the changes",
+			"use --synced or --staged",
 			policy->runtime);
 	vec_each(mount, &policy->mounts)
 		if (mount->write)
 			return fail_at(mount->grant.source, err,
 				       "%s shares no folder with the host, so %s cannot be "
 				       "writable; mount it "
-				       "read-only, or put it in the workspace",
+				       "read-only or :private, or put it in the workspace",
 				       policy->runtime, mount->path);
 	if (policy->runtime_traits->needs_kernel &&
 	    (!policy->image.digest || !policy->image.kernel))
@@ -146,9 +146,9 @@ int complete_tier(runtime_table runtimes, const struct node *root, struct policy
 			       "them, so it could not stop the run at one; use 'log'",
 			       policy->runtime);
 	policy->tier = is_known ? (int)runtime->tier : policy->tier;
-	if (!policy_node(root, "workspace.mode"))
+	if (policy->workspace.mode == WORKSPACE_UNSTATED)
 		policy->workspace.mode = runtime->is_jail_only && !policy->agent.is_stated
-						 ? WORKSPACE_DIRECT
+						 ? WORKSPACE_SYNCED
 						 : WORKSPACE_STAGED;
 	return runtime->works_on_copies ? check_copies(root, policy, err) : 0;
 }

@@ -20,11 +20,6 @@ enum {
 	COARSEST_CLOCK_MS = 3000
 };
 
-static int64_t nanoseconds(struct timespec time)
-{
-	return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
-}
-
 static int set_immutable(int fd, bool on)
 {
 	int flags = 0;

@@ -10,8 +10,13 @@ static int start_native(struct arena *arena, const struct launch *launch, struct
 		.name = "cordon-init",
 		.program = launch->init.fd,
 	};
-	launch->view->memory = launch->policy->limits.memory.value;
-	if (jail_limit(arena, launch, &launch->policy->limits, boundary, err) < 0)
+	struct limits limits = launch->policy->limits;
+	if (view_has_overlay(launch->view)) {
+		vec_push(arena, &jail.arguments, OVERLAY_WORD);
+		limits.pids.value++; /* for the thread that serves renames */
+	}
+	launch->view->memory = limits.memory.value;
+	if (jail_limit(arena, launch, &limits, boundary, err) < 0)
 		return -1;
 	return jail_start_with_channel(launch, jail, boundary, err);
 }

@@ -305,6 +305,7 @@ const struct runtime runtime_runsc = {
 	.remedy =
 		"install Debian's from bookworm-backports (`cordon-setup gvisor`, or `make gvisor` "
 		"in a checkout), or if the work may share the host's kernel, use --trust reviewed",
+	.has_own_watchers = true,
 	.has_own_locks = true,
 	.start = start_runsc,
 	.describe = describe_runsc,

@@ -76,7 +76,8 @@ struct runtime {
 	/* The outside program that it needs, and what to do if that is missing. */
 	const char *program, *remedy;
 	const char *(*find_program)(struct arena *arena); /* in place of a search of the PATH */
-	bool has_own_locks; /* even on the files that it shares with the host */
+	bool has_own_watchers; /* its inotify reports only what is done inside */
+	bool has_own_locks;    /* even on the files that it shares with the host */
 
 	/* Returns while the boundary is still being built. No command runs until one is sent. */
 	int (*start)(struct arena *arena, const struct launch *launch, struct boundary *boundary,

@@ -79,6 +79,11 @@ static void end_boundary(struct sandbox *sandbox)
 	struct context *context = &sandbox->context;
 	struct error err;
 	workspace_fetch_last(&sandbox->workspace);
+	/* A sync with the host may be under way, and the workload must not outlast its time for
+	 * that. */
+	if (!sandbox->boundary.needs_sync && workspace_is_busy(&sandbox->workspace) &&
+	    sandbox->boundary.process.pid > 0)
+		kill(sandbox->boundary.process.pid, SIGKILL);
 	if (!sandbox_wait(sandbox, has_synced, 0))
 		workspace_give_up(&sandbox->workspace);
 	if (boundary_end(sandbox->runtime, &sandbox->boundary, &context->run,

@@ -198,8 +198,8 @@ static void warn_of_own_locks(struct workspace *workspace)
 	auto_buf struct buf shared = { 0 };
 	vec_each(share, &workspace->view.shares)
 		if (share->source && share->write &&
-		    (workspace_is_shared(workspace) ||
-		     !text_equal(share->at, workspace->plan.policy->workspace.at)))
+		    !vec_any(root, &workspace->plan.sweep.rules.roots,
+			     root->is_private && text_equal(root->at, share->at)))
 			buf_printf(&shared, "%s%s", shared.len ? ", " : "",
 				   share->is_ours ? "the named home" : share->source);
 	if (shared.len)

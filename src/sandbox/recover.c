@@ -10,8 +10,11 @@
 #include "record/result.h"
 #include "runtime/runtime.h"
 #include "wire/control.h"
+#include "workspace/apply/apply.h"
 #include "workspace/apply/settle.h"
+#include "workspace/private/ancestor.h"
 #include "workspace/view/growth.h"
+#include "workspace/view/trash.h"
 
 enum {
 	DEATH_TIMEOUT_MS = 10000
@@ -38,7 +41,7 @@ static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 	await_death(arena, (pid_t)json_integer_value(init));
 	unlinkat(run->dir, CONTROL_SOCKET, 0);
 	auto_close int stage = open_beneath(run->dir, STAGE_FOLDER, O_PATH | O_DIRECTORY);
-	growth_release_reserve(stage);
+	growth_release_reserve(stage, false);
 	int status = boundary_recover(run, notes, err);
 	json_each(path, json_object_get(notes, "cgroups"))
 		if (json_is_string(path) &&
@@ -54,26 +57,39 @@ static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 	return sweep(arena, &sweep_plan, run, NULL, report, err) < 0 ? -1 : status;
 }
 
-/* Returns the staged changes, or NULL. They stay whatever goes wrong, so that is only a notice. */
+/* Returns the workspace's changes, or NULL. They stay whatever goes wrong, so that is only a
+ * notice. */
 static json_t *keep_staged(struct arena *arena, const struct run *run, string_list *notices)
 {
 	auto_arena struct arena own = { 0 };
-	AUTO(stage_close) struct stage stage = NO_STAGE;
-	struct comparison comparison;
-	struct error err;
+	struct stage stages[STAGE_FOLDER_COUNT];
+	int found[STAGE_FOLDER_COUNT];
+	struct error errs[STAGE_FOLDER_COUNT];
 	json_t *changes = NULL;
-	int status = stage_take(&own, run, DEATH_TIMEOUT_MS, &stage, &err);
-	if (status == 0) {
-		status = stage_drop(run, &err);
-	} else if (status > 0 && (status = stage_compare(&stage, &comparison, &err)) == 0) {
-		hold_unsure(&stage, &comparison);
-		changes = comparison_to_json(&comparison);
-		if (comparison.listed)
-			vec_push(arena, notices, describe_waiting(arena, run->id, &comparison));
-		status = stage_settle(&stage, &comparison, &err);
+	trash_put(run, run->dir, PRIVATE_FOLDER, errs);
+	for (int i = 0; i < STAGE_FOLDER_COUNT; i++)
+		found[i] = stage_take(&own, run, stage_folders[i], DEATH_TIMEOUT_MS, &stages[i],
+				      &errs[i]);
+	if (found[0] > 0 && !noted_head(&own, run))
+		note_head(run, view_head(&own, &stages[0], found[1] > 0 ? &stages[1] : NULL));
+	for (int i = 0; i < STAGE_FOLDER_COUNT; i++) {
+		struct comparison comparison;
+		int status = found[i] == 0  ? stage_drop(run, stage_folders[i], &errs[i])
+			     : found[i] < 0 ? -1
+					    : stage_compare(&stages[i], &comparison, &errs[i]);
+		if (found[i] > 0 && status == 0) {
+			export_tidy(&stages[i]);
+			hold_unsure(&stages[i], &comparison);
+			changes = i == 0 ? comparison_to_json(&comparison) : changes;
+			if (comparison.listed)
+				vec_push(arena, notices,
+					 describe_waiting(arena, run->id, &comparison));
+			status = stage_settle(&stages[i], &comparison, &errs[i]);
+		}
+		if (status < 0)
+			vec_push(arena, notices, arena_strdup(arena, errs[i].text));
+		stage_close(&stages[i]);
 	}
-	if (status < 0)
-		vec_push(arena, notices, arena_strdup(arena, err.text));
 	return changes;
 }
 

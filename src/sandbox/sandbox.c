@@ -44,7 +44,8 @@ static struct sandbox *sandbox_new(struct arena *arena, const struct store *stor
 		.signals.fd = -1,
 	};
 	workspace_init(workspace, context, &sandbox->boundary,
-		       &(struct workspace_options){ .disposal = spec->disposal,
+		       &(struct workspace_options){ .ancestor = spec->ancestor,
+						    .disposal = spec->disposal,
 						    .seeds = spec->seeds,
 						    .capture_size = spec->capture_size,
 						    .marks_exported = spec->is_gateway,

@@ -132,7 +132,7 @@ static void read_signals(void *user, short events)
 		else if (number == SIGINT || number == SIGTERM || number == SIGHUP ||
 			 number == STOP_SIGNAL)
 			sandbox->signals.end_requests++;
-		if (number == SIGINT && phase == PHASE_ENDING &&
+		if (number == SIGINT && phase == PHASE_ENDING && sandbox->boundary.needs_sync &&
 		    workspace_is_busy(&sandbox->workspace))
 			interrupt_last_sync(sandbox);
 	}

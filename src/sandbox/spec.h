@@ -34,6 +34,7 @@ struct run_spec {
 	seed_list seeds;
 	size_t capture_size; /* 0 passes the output through */
 	enum disposal disposal;
+	struct ancestor ancestor;
 	struct setup *setup; /* NULL for any other sandbox */
 	bool is_gateway;     /* it has no argv, and serves requests */
 	bool is_trial;       /* of `cordon verify`, so not the operator's last run */

@@ -29,6 +29,9 @@ json_t *describe_spec(const struct run_spec *spec)
 	if (spec->batch)
 		json_put(fields, "batch",
 			 json_pack("{ssso}", "id", spec->batch, "task", json_text(spec->task)));
+	if (spec->ancestor.kind)
+		json_put(fields, spec->ancestor.kind == INHERIT_RESUME ? "resumes" : "forks",
+			 json_text(spec->ancestor.id));
 	if (spec->observer)
 		json_object_update(fields, spec->observer->facts);
 	if (!spec->is_trial && !spec->id)
@@ -53,6 +56,8 @@ static json_t *describe_protections(const struct sandbox *sandbox, const char *r
 	json_put(protections, "protected", json_integer((json_int_t)plan->protected_count));
 	json_put(protections, "visible_because_tracked",
 		 json_texts(plan->tracked_secrets.at, listed));
+	if (sandbox->workspace.views)
+		json_put(protections, "views", workspace_describe_views(&sandbox->workspace));
 	return protections;
 }
 

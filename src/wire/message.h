@@ -19,6 +19,7 @@ enum message_type {
 	MESSAGE_ANSWER,     /* whether the name is granted */
 	MESSAGE_DIAL,       /* a port inside, for a connection to a published one */
 	MESSAGE_INPUT_DONE, /* to a tunnel: no later command will share this one's stdin */
+	MESSAGE_WAKE, /* an enum change_kind; a path that the host has changed, unseen by gVisor */
 
 	/* From cordon-init. */
 	MESSAGE_HELLO = 101, /* WIRE_VERSION */
@@ -45,6 +46,8 @@ enum message_type {
 #define GUEST_WORD "--guest"
 #define CONTAINER_WORD "--container"
 #define VM_WORD "--vm"
+/* In a jail whose view has an overlay. */
+#define OVERLAY_WORD "--overlay"
 /* As a command, it then prints what `uname -rv` would. */
 #define KERNEL_WORD "--kernel"
 /* cordon-bridge's, unless it is to start runsc. */

@@ -27,6 +27,10 @@ enum sync_message {
 	SYNC_STATE,
 	SYNC_PROGRESS,
 	SYNC_FAULT, /* the cause */
+
+	/* The host's edits. The guest keeps what it has changed since the last pull. */
+	SYNC_OFFER, /* to cordon-bridge, which sends the entry: a message with a path inside */
+	SYNC_PUSH,  /* a request that follows those */
 };
 
 enum guest_state {

@@ -103,7 +103,7 @@ int environment_add_git(struct arena *arena, const struct plan *plan, struct vie
 		buf_add_text(&config, "[core]\n\tcheckStat = minimal\n\ttrustCtime = false\n");
 	broker_add_git_settings(plan->policy, &config);
 	add_file(arena, view, GIT_SETTINGS, buf_text(&config));
-	return plan_update_indexes(plan, -1, err);
+	return plan_update_indexes(plan, NULL, -1, err);
 }
 
 static void add_etc(struct arena *arena, const struct plan *plan, struct view *view)

@@ -20,7 +20,24 @@ struct seed {
 };
 typedef VEC(struct seed) seed_list;
 
+/* What a run takes from an earlier one. */
+enum inheritance {
+	INHERIT_NOTHING,
+	INHERIT_RESUME, /* its waiting changes, which are then no longer that run's */
+	INHERIT_FORK,   /* a copy of them */
+	/* For cordon's own use of git: a copy of the objects, and never of a repository's state. */
+	INHERIT_FOR_LISTING, /* with the ignore files */
+	INHERIT_FOR_BRANCH,  /* with all other files that are not held */
+	INHERIT_FOR_BRANCH_WITH_HELD,
+};
+
+struct ancestor {
+	enum inheritance kind;
+	const char *id;
+};
+
 struct workspace_options {
+	struct ancestor ancestor;
 	enum disposal disposal;
 	seed_list seeds;
 	size_t capture_size; /* 0 when no result is wanted */
@@ -30,7 +47,3 @@ struct workspace_options {
 	bool (*is_cancelled)(const void *user);
 	const void *user;
 };
-
-/* tree is a staged copy, which belongs to owner and group. */
-int staging_plant_seeds(struct arena *arena, const seed_list *seeds, int tree, uid_t owner,
-			gid_t group, struct error *err);

@@ -251,6 +251,16 @@ int refresh_after(struct refresh *refresh, bool is_idle, const struct refresh_re
 	return status;
 }
 
+void refresh_pass_over(struct refresh *refresh, string_list *paths)
+{
+	struct error err;
+	bool is_dirty = false;
+	vec_sort(paths, compare_folded);
+	refresh->passed_over = paths;
+	refresh->has_gaps = tracker_update(refresh->folders.at[0].tracker, &is_dirty, &err) < 0;
+	refresh->passed_over = NULL;
+}
+
 void refresh_finish(struct refresh *refresh)
 {
 	struct workspace *workspace = refresh->workspace;

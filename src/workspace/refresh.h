@@ -37,7 +37,8 @@ struct refresh {
 	json_t *saved_sweep_plan;
 	bool is_idle;  /* nothing has run since the last sweep */
 	bool is_muted; /* what the tracker now reports is the operator's own work */
-	bool has_gaps; /* the workspace's tracker failed on its last update */
+	const string_list *passed_over; /* the same for these paths alone; sorted, or NULL */
+	bool has_gaps;                  /* the workspace's tracker failed on its last update */
 	/*
 	 * Dirty flags, set on any inotify event in a host folder. The _idle ones clear only after a
 	 * scan with no process running.
@@ -55,6 +56,8 @@ int refresh_before(struct refresh *refresh, bool was_idle, const struct refresh_
  */
 int refresh_after(struct refresh *refresh, bool is_idle, const struct refresh_report *report,
 		  struct error *err);
+/* Takes in the workspace's changes so far, except those at the paths that were just followed in. */
+void refresh_pass_over(struct refresh *refresh, string_list *paths);
 /* Once nothing runs. Leaves the plan as the closing sweep should find it. */
 void refresh_finish(struct refresh *refresh);
 void refresh_close(struct refresh *refresh);

@@ -1,6 +1,7 @@
 /* The changes that no result has listed yet, one for each path. */
 #include "base/path.h"
 #include "base/text.h"
+#include "workspace/private/private.h"
 #include "workspace/refresh.h"
 
 enum {
@@ -23,7 +24,8 @@ static bool is_noted_as(const struct refresh *refresh, const char *path, enum ch
 void unreported_note(void *folder, const char *path, enum change_kind kind)
 {
 	struct refresh *refresh = ((struct refreshed_folder *)folder)->refresh;
-	if (refresh->is_muted)
+	if (refresh->is_muted || is_draft_name(path_name(path)) ||
+	    (refresh->passed_over && paths_have(refresh->passed_over, path)))
 		return;
 	if (!is_noted_as(refresh, path, CHANGE_ADDED))
 		put(refresh, path,
@@ -102,9 +104,8 @@ json_t *refresh_take_changes(struct refresh *refresh)
 		    !is_hidden_in(refresh, policy->workspace.at, path))
 			vec_push(&arena, &changes.found,
 				 (struct change){ path, kinds[change & ~HELD],
-						  change & HELD || (workspace->mode->holds_back &&
-								    workspace->mode->holds_back(
-									    workspace, path)) });
+						  change & HELD ||
+							  views_hold_back(workspace, path) });
 	}
 	return changes_to_json(&arena, &changes);
 }

@@ -6,7 +6,7 @@
 
 bool is_refreshed(const struct workspace *workspace, const struct granted_root *root)
 {
-	if (root->is_workspace && !workspace->mode->is_shared)
+	if (root->is_private)
 		return false;
 	vec_each(share, &workspace->view.shares)
 		if (text_equal(share->at, root->at))
@@ -146,8 +146,9 @@ static int apply_plan(struct refresh *refresh, struct later_plan *later, bool is
 	struct arena *arena = &later->arena;
 	struct reguard_order order = { .wanted.shares = later->plan.shares, .is_idle = is_idle };
 	string_list *excludes = &later->plan.git_excludes;
-	/* A staged copy stays as it was made, and while a process runs no guard is lifted. */
-	if (refresh->workspace->mode->stores_changes)
+	/* A private view keeps the guards that it started with, and while a process runs no guard
+	 * is lifted. */
+	if (refresh->workspace->views)
 		vec_extend(arena, excludes, &refresh->launch_excludes);
 	vec_sort(&later->plan.sweep.guarded, compare_strings);
 	if (!is_idle) {
@@ -157,7 +158,7 @@ static int apply_plan(struct refresh *refresh, struct later_plan *later, bool is
 	}
 	/* With a line in it, the file is always there and commands are always told of it. */
 	vec_push(arena, excludes, "");
-	if (!is_idle || refresh->workspace->mode->stores_changes)
+	if (!is_idle || refresh->workspace->views)
 		later->plan.edited_count += refresh->workspace->plan.edited_count;
 	if (environment_add_git(arena, &later->plan, &order.wanted, err) < 0)
 		return -1;

@@ -4,6 +4,7 @@
 #include "rules/evaluation.h"
 #include "runtime/guest.h"
 #include "workspace/mode.h"
+#include "workspace/private/private.h"
 
 enum {
 	SILENCE_MS = 120000,
@@ -96,15 +97,14 @@ static int ask(struct workspace *workspace, uint32_t type, struct message messag
  */
 static int pull(struct workspace *workspace, struct message message, struct error *err)
 {
-	const struct workspace_ops *mode = workspace->mode;
 	struct sync_state *sync = &workspace->sync;
 	bool is_idle = sync->is_last || !workspace->context->processes;
 	sync->pulled_in = workspace->scheduler.serial;
 	if (check_wanted(workspace, err) < 0 && !sync->is_last)
 		return -1;
-	if ((mode->mark_incomplete && mode->mark_incomplete(workspace, true, err) < 0) ||
+	if (views_mark_incomplete(workspace, true, err) < 0 ||
 	    ask(workspace, SYNC_PULL, message, err) < 0 ||
-	    (mode->mark_incomplete && is_idle && mode->mark_incomplete(workspace, false, err) < 0))
+	    (is_idle && views_mark_incomplete(workspace, false, err) < 0))
 		return -1;
 	sync->is_settled = is_idle;
 	return 0;
@@ -138,6 +138,16 @@ bool sync_pull(struct workspace *workspace, bool outlasts_stop)
 	sync->outlasts_stop = false;
 	sync->has_pulled_since_stop |= is_after_stop && is_whole;
 	return is_whole;
+}
+
+bool sync_push(struct workspace *workspace, const string_list *paths)
+{
+	struct channel *channel = &workspace->boundary->sync.channel;
+	vec_each(path, paths)
+		if (channel->fd >= 0)
+			channel_post_message(channel, SYNC_OFFER, 0,
+					     (struct message){ .text = *path }, -1);
+	return request(workspace, SYNC_PUSH, (struct message){ 0 });
 }
 
 /* For struct inside: makes one path in the jail's view what it is in the guest now. */

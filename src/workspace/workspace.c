@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "workspace/private/private.h"
 #include "workspace/refresh.h"
 
 enum {
@@ -22,7 +23,9 @@ static int open_in_sandbox(const struct workspace *workspace)
 static const struct workspace_ops *const modes[] = {
 	[WORKSPACE_DIRECT] =
 		&(const struct workspace_ops){ .is_shared = true, .open_top = open_host_folder },
-	[WORKSPACE_STAGED] = &staged_mode,
+	[WORKSPACE_STAGED] =
+		&(const struct workspace_ops){ .stores_changes = true, .open_top = views_open_top },
+	[WORKSPACE_SYNCED] = &(const struct workspace_ops){ .open_top = views_open_top },
 	[WORKSPACE_EMPTY] =
 		&(const struct workspace_ops){ .is_scratch = true, .open_top = open_in_sandbox },
 };
@@ -34,7 +37,9 @@ void workspace_init(struct workspace *workspace, struct context *context, struct
 		.context = context,
 		.mode = modes[context->policy->workspace.mode],
 		.options = *options,
-		.plan = { .policy = context->policy, .state_path = context->store->path },
+		.plan = { .policy = context->policy,
+			  .state_path = context->store->path,
+			  .wants_listings = true },
 		.boundary = boundary,
 		.inside = { .shares = &workspace->view.shares, .root = -1 },
 	};
@@ -44,7 +49,7 @@ void workspace_init(struct workspace *workspace, struct context *context, struct
 
 int workspace_begin(struct workspace *workspace, struct error *err)
 {
-	if (workspace->mode->begin && workspace->mode->begin(workspace, err) < 0)
+	if (views_begin(workspace, err) < 0)
 		return -1;
 	return live_note(&workspace->context->run,
 			 json_pack("{so}", "watch", sweep_plan_to_json(&workspace->plan.sweep)),
@@ -55,7 +60,24 @@ int workspace_attach(struct workspace *workspace, bool takes_requests, struct er
 {
 	if (workspace->boundary->needs_sync && sync_attach(workspace, err) < 0)
 		return -1;
+	if (views_take_over(workspace, err) < 0 || synced_attach(workspace, err) < 0)
+		return -1;
 	return takes_requests ? refresh_begin(workspace, err) : 0;
+}
+
+void workspace_catch_up(struct workspace *workspace)
+{
+	synced_catch_up(workspace);
+}
+
+json_t *workspace_describe_views(const struct workspace *workspace)
+{
+	json_t *list = json_array();
+	each_view(view, workspace)
+		json_push(list, json_pack("{sossso}", "path", json_text(view->root->path), "kind",
+					  view->stage.is_layer ? "overlay" : "copy", "no_overlay",
+					  json_text(view->no_overlay)));
+	return list;
 }
 
 int workspace_prepare(struct workspace *workspace, const struct refresh_report *report,
@@ -85,6 +107,8 @@ static void pull_for_update(void *user)
 	workspace->context->processes -= update->ended;
 	update->is_whole =
 		!workspace->boundary->needs_sync || sync_pull(workspace, update->outlasts_stop);
+	if (update->is_whole)
+		synced_apply(workspace, update->report);
 }
 
 static void end_update(void *user)
@@ -98,8 +122,7 @@ static void end_update(void *user)
 	if (!update->is_whole)
 		tally_add(&workspace->untold, NULL);
 	/* An idle sandbox is not polled, so what was written since the last check counts now. */
-	if (workspace->mode->check_growth)
-		workspace->mode->check_growth(workspace, is_idle);
+	views_check_growth(workspace, is_idle);
 	if (update->done)
 		update->done(update->user);
 }
@@ -117,7 +140,7 @@ void workspace_update(struct workspace *workspace, struct workspace_update *upda
 static bool is_polled(const struct workspace *workspace)
 {
 	const struct context *context = workspace->context;
-	return workspace->mode->check_growth &&
+	return workspace->views && workspace->views->all.len &&
 	       (workspace_is_busy(workspace) ||
 		(context->processes && context->phase < PHASE_ENDING));
 }
@@ -125,14 +148,16 @@ static bool is_polled(const struct workspace *workspace)
 void workspace_tick(struct workspace *workspace, struct loop *loop)
 {
 	if (is_polled(workspace))
-		workspace->mode->check_growth(workspace, false);
+		views_check_growth(workspace, false);
 	sync_tick(workspace, loop);
+	synced_tick(workspace, loop);
 }
 
 void workspace_watch(struct workspace *workspace, struct loop *loop)
 {
 	if (workspace->sync.reader.channel)
 		reader_watch(&workspace->sync.reader, loop, true);
+	synced_watch(workspace, loop);
 	if (workspace_is_busy(workspace))
 		loop_wake_in(loop, BUSY_PERIOD_MS);
 	if (is_polled(workspace))
@@ -154,8 +179,7 @@ void workspace_give_up(struct workspace *workspace)
 
 void workspace_release(struct workspace *workspace)
 {
-	if (workspace->staging && workspace->mode->release)
-		workspace->mode->release(workspace);
+	views_release(workspace);
 }
 
 int workspace_sweep(struct workspace *workspace, struct error *err)
@@ -189,17 +213,14 @@ int workspace_sweep(struct workspace *workspace, struct error *err)
 
 int workspace_finish(struct workspace *workspace, struct error *err)
 {
-	return workspace->staging && workspace->mode->finish
-		       ? workspace->mode->finish(workspace, err)
-		       : 0;
+	return views_finish(workspace, err);
 }
 
 void workspace_close(struct workspace *workspace)
 {
 	if (workspace->refresh)
 		refresh_close(workspace->refresh);
-	if (workspace->staging && workspace->mode->close)
-		workspace->mode->close(workspace);
+	views_close(workspace);
 	sweep_plan_close(&workspace->plan.sweep);
 	scheduler_close(&workspace->scheduler);
 	tally_clear(&workspace->untold);
@@ -209,18 +230,12 @@ void workspace_close(struct workspace *workspace)
 
 uint64_t workspace_first_size(const struct workspace *workspace)
 {
-	return workspace->mode->first_size ? workspace->mode->first_size(workspace) : 0;
+	return views_first_size(workspace);
 }
 
 bool workspace_has_filled_disk(struct workspace *workspace)
 {
-	return workspace->staging && workspace->mode->has_filled_disk &&
-	       workspace->mode->has_filled_disk(workspace);
-}
-
-bool workspace_is_shared(const struct workspace *workspace)
-{
-	return workspace->mode->is_shared;
+	return views_have_filled_disk(workspace);
 }
 
 json_t *workspace_take_changes(struct workspace *workspace)

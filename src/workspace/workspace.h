@@ -38,11 +38,11 @@ struct workspace {
 
 	struct scheduler scheduler; /* for all that may wait for a guest's files */
 	struct sync_state sync;
-	struct staging *staging;
-	struct refresh *refresh;  /* NULL unless the sandbox takes requests */
-	struct tally untold;      /* changes since the last result */
-	struct tally all_changes; /* unless the mode stores them */
-	int64_t check_at;         /* when limits.disk is next checked */
+	struct private_views *views; /* NULL if it has none */
+	struct refresh *refresh;     /* NULL unless the sandbox takes requests */
+	struct tally untold;         /* changes since the last result */
+	struct tally all_changes;    /* unless the mode stores them */
+	int64_t check_at;            /* when limits.disk is next checked */
 	bool is_over_disk;
 	const char *lost_changes; /* why not all came back from the guest, or NULL */
 };
@@ -73,6 +73,8 @@ void workspace_init(struct workspace *workspace, struct context *context, struct
 int workspace_begin(struct workspace *workspace, struct error *err);
 /* Once the boundary stands. */
 int workspace_attach(struct workspace *workspace, bool takes_requests, struct error *err);
+/* In a coroutine, before a request is evaluated: takes in the host's latest edits. */
+void workspace_catch_up(struct workspace *workspace);
 /* Before each request starts. After a failure it must not. */
 int workspace_prepare(struct workspace *workspace, const struct refresh_report *report,
 		      struct error *err);
@@ -92,7 +94,7 @@ void workspace_close(struct workspace *workspace);
 
 void workspace_tick(struct workspace *workspace, struct loop *loop);
 void workspace_watch(struct workspace *workspace, struct loop *loop);
-/* Whether something waits for the guest's files. */
+/* Whether something waits for the guest's files, or a sync with the host is under way. */
 static inline bool workspace_is_busy(const struct workspace *workspace)
 {
 	return workspace->scheduler.is_suspended;
@@ -102,8 +104,8 @@ static inline bool workspace_is_busy(const struct workspace *workspace)
 uint64_t workspace_first_size(const struct workspace *workspace);
 /* After a write to the run's folder has failed: whether the copy has filled the disk. */
 bool workspace_has_filled_disk(struct workspace *workspace);
-/* Whether the host's own folder is what shows inside. */
-bool workspace_is_shared(const struct workspace *workspace);
+/* For the record: how each private view is made. */
+json_t *workspace_describe_views(const struct workspace *workspace);
 /* Whether a request may name this resolved path. */
 bool workspace_has_in_scope(const struct workspace *workspace, struct arena *arena,
 			    const char *path);

@@ -128,7 +128,7 @@ static void check_stage(struct arena *arena, struct slice input)
 	scratch_put("staged/tree/a", input);
 	if (!scratch_enter())
 		return;
-	if (stage_take(arena, &run, 0, &stage, &err) < 0) {
+	if (stage_take(arena, &run, STAGE_FOLDER, 0, &stage, &err) < 0) {
 		require_reason(&err);
 		return;
 	}
@@ -149,7 +149,7 @@ static void check_patch(struct arena *arena, struct slice input)
 	size_t headers = 0;
 	if (strchr(name, '/') || create_file(stage.tree, name, 0644, input.ptr, input.len) < 0)
 		return;
-	require(patch_add_change(&patch, &stage, &change, &err) == 0);
+	require(patch_add_change(&patch, &stage, &change, &(struct patch_size){ 0 }, &err) == 0);
 	for (struct slice rest = slice_of(&patch), line; slice_take_until(&rest, '\n', &line);) {
 		require(!change.held || starts_with(line, slice_of_text("# ")));
 		if (line.len && strchr("+#\\", line.ptr[0]))

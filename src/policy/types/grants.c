@@ -70,22 +70,24 @@ void show_grant(json_t *object, const struct grant *grant)
 		json_put(object, "until", json_text(format_moment(grant->until).text));
 }
 
-/* PATH[:AT][:rw] */
+/* PATH[:AT][:rw|:private] */
 static int read_short_mount(struct arena *arena, const struct node *node, struct mount *mount,
 			    struct error *err)
 {
 	char *text = arena_strdup(arena, node->text);
 	mount->write = text_ends(text, ":rw");
-	if (mount->write || text_ends(text, ":ro"))
-		text[strlen(text) - 3] = '\0';
+	mount->is_private = text_ends(text, ":private");
+	if (mount->write || mount->is_private || text_ends(text, ":ro"))
+		*strrchr(text, ':') = '\0';
 	char *at = strchr(text, ':');
 	if (at)
 		*at++ = '\0';
 	if (at && (strchr(at, ':') || at[0] != '/'))
-		return fail(err,
-			    "'%s' is not PATH[:AT][:rw], where AT starts with /; for a path "
-			    "with a colon, write {path: ...}",
-			    node->text);
+		return fail(
+			err,
+			"'%s' is not PATH[:AT][:rw|:private], where AT starts with /; for a path "
+			"with a colon, write {path: ...}",
+			node->text);
 	if (read_host_path(arena, node->origin->base, text, &mount->path, err) < 0)
 		return -1;
 	return at ? read_inside_path(arena, at, &mount->at, err) : 0;
@@ -94,19 +96,26 @@ static int read_short_mount(struct arena *arena, const struct node *node, struct
 static int read_long_mount(struct arena *arena, const struct node *node, struct mount *mount,
 			   struct error *err)
 {
-	static const char *const fields[] = { "path", "at", "write", NULL };
+	static const char *const fields[] = { "path", "at", "write", "private", NULL };
 	if (read_grant(node, fields, &mount->grant, err) < 0)
 		return -1;
 	const struct node *path = node_get(node, "path"), *at = node_get(node, "at");
-	const struct node *write = node_get(node, "write");
+	const struct node *write = node_get(node, "write"), *private = node_get(node, "private");
 	if (!path)
 		return fail_at(node, err, "a mount needs a path");
 	if (read_host_path(arena, path->origin->base, path->text, &mount->path, err) < 0)
 		return blame_field(path, "path", err);
 	if (at && read_inside_path(arena, at->text, &mount->at, err) < 0)
 		return blame_field(at, "at", err);
-	return write && read_flag(write, &mount->write, err) < 0 ? blame_field(write, "write", err)
-								 : 0;
+	if (write && read_flag(write, &mount->write, err) < 0)
+		return blame_field(write, "write", err);
+	if (private && read_flag(private, &mount->is_private, err) < 0)
+		return blame_field(private, "private", err);
+	if (mount->write && mount->is_private)
+		return fail_at(
+			node, err,
+			"`write` changes the host's files and `private` never does; keep one");
+	return 0;
 }
 
 static int read_mount(struct arena *arena, const struct key *key, const struct node *node,
@@ -134,6 +143,8 @@ static json_t *show_mounts(const struct key *key, const void *field)
 	vec_each(mount, (const mount_list *)field) {
 		json_t *object = json_pack("{sososb}", "path", json_text(mount->path), "at",
 					   json_text(mount->at), "write", mount->write);
+		if (mount->is_private)
+			json_put(object, "private", json_true());
 		show_grant(object, &mount->grant);
 		json_push(array, object);
 	}
@@ -146,7 +157,7 @@ const struct key_type type_mounts = {
 	show_mounts,
 	"{\"type\":[\"string\",\"object\"],\"required\":[\"path\"],\"additionalProperties\":false,"
 	"\"properties\":{\"path\":{\"type\":\"string\"},\"at\":{\"type\":\"string\"},"
-	"\"write\":{\"type\":\"boolean\"}," GRANT_SCHEMA "}}",
+	"\"write\":{\"type\":\"boolean\"},\"private\":{\"type\":\"boolean\"}," GRANT_SCHEMA "}}",
 	.is_list = true,
 	.blames_itself = true,
 };

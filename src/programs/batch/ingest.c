@@ -151,7 +151,8 @@ json_t *ingest_take_changes(const struct ingest *ingest, const json_t *paths, in
 {
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	struct comparison comparison;
-	int found = stage_take(ingest->arena, ingest->run, WAIT_FOR_LOCK, &stage, err);
+	int found =
+		stage_take(ingest->arena, ingest->run, STAGE_FOLDER, WAIT_FOR_LOCK, &stage, err);
 	const char *tree = found > 0 ? path_real(ingest->arena, fd_path(stage.tree).text) : NULL;
 	if (found >= 0 && !tree)
 		error_format(err, 0, "the staged copy was removed during the run");

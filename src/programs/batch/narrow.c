@@ -9,9 +9,11 @@
 
 int check_nothing_shared(const struct policy *policy, struct error *err)
 {
-	if (policy->workspace.mode == WORKSPACE_DIRECT)
-		return fail(err, "each task needs a workspace that no other can see, so it cannot "
-				 "be direct; use staged or empty for workspace.mode");
+	if (policy_writes_workspace(policy))
+		return fail(err,
+			    "each task needs a workspace that no other can see, so it cannot "
+			    "be %s; use staged or empty for workspace.mode",
+			    workspace_mode_names[policy->workspace.mode]);
 	if (policy->home)
 		return fail(err, "the tasks would share the home '%s'; remove `home`",
 			    policy->home);

@@ -114,7 +114,7 @@ static int pack_changes(const struct node_job *node, const struct run *run, json
 	struct arena *arena = node->batch.arena;
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	struct comparison comparison;
-	int found = stage_take(arena, run, WAIT_FOR_LOCK, &stage, err);
+	int found = stage_take(arena, run, STAGE_FOLDER, WAIT_FOR_LOCK, &stage, err);
 	if (found <= 0 || stage_compare(&stage, &comparison, err) < 0)
 		return found ? -1 : 0;
 	if (stage_is_incomplete(&stage))
@@ -130,7 +130,7 @@ static int pack_changes(const struct node_job *node, const struct run *run, json
 	if (out < 0 || !tree)
 		return fail_errno(err, "cannot pack the changes");
 	return bundle_pack(tree, out, err) < 0 ? fail_within(err, "the changes stay on the node")
-					       : stage_drop(run, err);
+					       : stage_drop(run, STAGE_FOLDER, err);
 }
 
 /* Leaves *err as it is if the run has no result. */

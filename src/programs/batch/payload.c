@@ -7,7 +7,7 @@
 #include "programs/batch/cluster.h"
 #include "rules/evaluate.h"
 #include "wire/bundle.h"
-#include "workspace/view/copy.h"
+#include "workspace/private/private.h"
 #include "workspace/view/stage.h"
 
 static bool may_ask(const struct policy *policy)
@@ -111,11 +111,6 @@ static int fail_too_large(struct error *err)
 		    format_size(LARGEST_PAYLOAD).text);
 }
 
-static bool is_never_cancelled(const void *user)
-{
-	return false;
-}
-
 /* Hidden or not, git's objects have it. The tasks are no secret, only hidden where they can be. */
 static const char *find_tracked_secret(struct arena *arena, const struct batch *batch,
 				       const struct plan *plan)
@@ -158,25 +153,27 @@ static int check_git_settings(struct slice bundle, struct error *err)
 }
 
 /* The baseline and the holds are this host's own, so a node has no say in what an export does. */
-static int make_copy(struct arena *arena, const struct batch *batch, const struct policy *whole,
-		     const struct run *run, struct error *err)
+static int make_copy(struct arena *arena, const struct batch *batch, const struct run_spec *request,
+		     const struct run *run, struct stage *stage, struct error *err)
 {
-	struct policy policy = *whole;
-	struct plan plan = { .policy = &policy, .state_path = batch->store.path };
+	struct policy policy = *request->policy;
+	struct plan plan = { .policy = &policy,
+			     .state_path = batch->store.path,
+			     .wants_listings = true };
 	policy.mounts = (mount_list){ 0 };
 	programs_add_places(arena, &plan.own_files);
 	if (policy.file)
 		vec_push(arena, &plan.own_files, policy.file);
 	if (plan_make(arena, &plan, err) < 0)
 		return -1;
-	struct share share = plan.shares.at[0];
-	struct copy_job job = { &plan, run, is_never_cancelled, NULL, &share };
+
 	const char *tracked = find_tracked_secret(arena, batch, &plan);
-	int status = tracked ? fail(err,
-				    "git tracks %s, which is named like a secret, and none may be "
-				    "in a job",
-				    tracked)
-			     : copy_workspace(arena, &job, err);
+	int status =
+		tracked ? fail(err,
+			       "git tracks %s, which is named like a secret, and none may be "
+			       "in a job",
+			       tracked)
+			: stage_copy(arena, &plan, &batch->store, run, &request->seeds, stage, err);
 	sweep_plan_close(&plan.sweep);
 	return status;
 }
@@ -188,10 +185,7 @@ static int pack_workspace(struct arena *arena, const struct batch *batch,
 	AUTO(stage_close) struct stage stage = NO_STAGE;
 	const char *tree = arena_printf(arena, "%s/runs/%s/" STAGE_FOLDER "/" STAGE_TREE,
 					batch->store.path, run->id);
-	if (make_copy(arena, batch, request->policy, run, err) < 0 ||
-	    stage_open(arena, run, &stage, err) < 0 ||
-	    staging_plant_seeds(arena, &request->seeds, stage.tree, stage.owner, stage.group, err) <
-		    0)
+	if (make_copy(arena, batch, request, run, &stage, err) < 0)
 		return -1;
 	/* A file that cannot grow bounds the bundle. */
 	auto_close int file = memfd_create("workspace", MFD_CLOEXEC | MFD_ALLOW_SEALING);

@@ -161,8 +161,9 @@ static int take_changes(struct remote *remote, const json_t *paths, json_t *resu
 		json_put(result, "changes", json_null());
 	if (!policy->workspace.path || remote->request->disposal == DISPOSAL_DISCARD ||
 	    text_equal(json_get_text(result, "outcome"), "refused"))
-		return stage_drop(&remote->run, &remote->err) < 0 ? give_up(remote, OUTCOME_ERROR)
-								  : 0;
+		return stage_drop(&remote->run, STAGE_FOLDER, &remote->err) < 0
+			       ? give_up(remote, OUTCOME_ERROR)
+			       : 0;
 	auto_close int bundle = -1;
 	if (json_array_size(paths) &&
 	    (bundle = fetch(remote, ANSWER_CHANGES, policy->limits.disk.value + LARGEST_PAYLOAD)) <
@@ -212,7 +213,7 @@ static json_t *record_failure(struct remote *remote)
 				 .exit_code = -1,
 				 .duration_ms = -1 };
 	struct error err;
-	if (stage_drop(&remote->run, &err) < 0 ||
+	if (stage_drop(&remote->run, STAGE_FOLDER, &err) < 0 ||
 	    (remote->ingest.audit.fd >= 0 &&
 	     result_record(&result, &remote->run, &remote->ingest.audit, &err) < 0))
 		say("%s", err.text);

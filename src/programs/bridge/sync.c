@@ -4,6 +4,7 @@
  */
 #include "wire/sync.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/walk.h"
@@ -108,9 +109,32 @@ static void prepare_look(const struct message *message)
 	buf_add_text(&syncing.with_content, message->text + 1);
 }
 
+/* The nearest of the folders that hold the path is the one that shows it. */
+static int offer(const char *path, struct error *err)
+{
+	const char *below = NULL, *name = "";
+	struct sync_sender sender = { &syncing.guest, 0, UINT64_MAX, note_progress };
+	struct stat st = { 0 };
+	vec_each(at, &syncing.setup.folders)
+		if (path_within(*at, path) &&
+		    (!below || strlen(path_within(*at, path)) < strlen(below))) {
+			below = path_within(*at, path);
+			sender.stream = (uint32_t)(at - syncing.setup.folders.at);
+		}
+	if (!below)
+		return 0;
+	auto_close int parent = open_parent_beneath(syncing.tops.at[sender.stream], below, &name);
+	if ((parent < 0 || fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) < 0) &&
+	    errno != ENOENT && errno != ENOTDIR)
+		return fail_errno(err, "cannot examine %s", path);
+	return sync_send(&sender, parent, name, below, &st, err) < 0 ? -1 : 0;
+}
+
 static int handle_supervisor(struct frame *frame, struct error *err)
 {
 	struct message message;
+	if (frame->type == SYNC_OFFER)
+		return message_decode(frame->payload, &message) ? offer(message.text, err) : 0;
 	syncing.asked = frame->type;
 	if ((frame->type == SYNC_SETUP && set_up(frame->payload, err) < 0) ||
 	    (frame->type == SYNC_FILL && fill(err) < 0))

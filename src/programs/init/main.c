@@ -12,8 +12,10 @@
 #include "programs/init/jobs.h"
 #include "programs/init/network.h"
 #include "programs/init/probe/attempts.h"
+#include "programs/init/renames.h"
 #include "programs/init/terminal.h"
 #include "programs/init/vm.h"
+#include "programs/init/wake.h"
 
 static struct {
 	struct channel channel;
@@ -137,6 +139,9 @@ static void obey(struct frame *frame)
 		if (init.is_guest && tcgetpgrp(init.terminal.slave) > 0)
 			kill(-tcgetpgrp(init.terminal.slave), SIGWINCH);
 		break;
+	case MESSAGE_WAKE:
+		wake_watchers(message.text, (enum change_kind)message.number[0]);
+		break;
 	case MESSAGE_PAUSE:
 	case MESSAGE_RESUME:
 		init.paused = frame->type == MESSAGE_PAUSE;
@@ -233,7 +238,8 @@ int main(int argc, char **argv)
 	init.channel = (struct channel){ .fd = CHANNEL_FD, .limit = FRAME_LIMIT_INWARD };
 	terminal_init(&init.terminal);
 	int network = command_widen_file_limit() < 0 ? -1 : network_start(&init.channel);
-	if (network < 0)
+	if (network < 0 ||
+	    (argc == 2 && text_equal(argv[1], OVERLAY_WORD) && renames_start(&err) < 0))
 		give_up();
 	send_message(MESSAGE_HELLO, WIRE_VERSION, 0);
 	serve(signals, network);

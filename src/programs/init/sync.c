@@ -25,7 +25,8 @@ static struct {
 	struct guest_setup setup;
 	VEC(struct copy) copies, mounts;
 	struct sync_writer writer;
-	bool is_filled;
+	bool is_filled, is_taking_push;
+	bool is_passing_over; /* the content of an entry that was not taken */
 	struct statvfs filled;
 	uint64_t state;
 } syncing;
@@ -72,6 +73,12 @@ static void send_message(uint32_t type, const char *text)
 	channel_flush_fully(&syncing.channel, &ignored);
 }
 
+static void write_as_user(bool is_on)
+{
+	setfsgid(is_on ? (gid_t)syncing.setup.fixed.gid : getegid());
+	setfsuid(is_on ? (uid_t)syncing.setup.fixed.uid : geteuid());
+}
+
 static int set_up(const struct frame *frame, struct error *err)
 {
 	struct guest *guest = syncing.guest;
@@ -94,9 +101,27 @@ static int set_up(const struct frame *frame, struct error *err)
 			vec_push(&syncing.arena, &syncing.mounts, (struct copy){ *at, top });
 	}
 	/* In a microVM this is root, and what it makes must be the user's. */
-	setfsgid((gid_t)syncing.setup.fixed.gid);
-	setfsuid((uid_t)syncing.setup.fixed.uid);
+	write_as_user(true);
 	send_message(SYNC_DONE, describe_kernel(&syncing.arena));
+	return 0;
+}
+
+static int begin_push(struct error *err)
+{
+	vec_each(copy, &syncing.copies)
+		if (followed_update(copy->followed, err) < 0)
+			return -1;
+	syncing.is_taking_push = true;
+	syncing.writer = NEW_WRITER(true);
+	write_as_user(true);
+	return 0;
+}
+
+static int end_push(void)
+{
+	sync_writer_end(&syncing.writer);
+	write_as_user(false);
+	syncing.is_taking_push = false;
 	return 0;
 }
 
@@ -105,14 +130,26 @@ static int take_entry(const struct frame *frame, struct error *err)
 	struct sync_entry entry;
 	if (frame->stream >= syncing.copies.len || !sync_entry_decode(frame->payload, &entry))
 		return fail(err, "an entry is malformed");
-	return sync_write_entry(&syncing.writer, syncing.copies.at[frame->stream].top, &entry, err);
+	const struct copy *copy = &syncing.copies.at[frame->stream];
+	if (syncing.is_filled && !syncing.is_taking_push && begin_push(err) < 0)
+		return -1;
+	syncing.is_passing_over =
+		syncing.is_filled &&
+		followed_has_changed(copy->followed, entry.path, S_ISDIR(entry.mode));
+	if (syncing.is_passing_over ||
+	    sync_write_entry(&syncing.writer, copy->top, &entry, err) == 0)
+		return 0;
+	/* The workload has just taken its folder away, which the next pull tells the host. */
+	syncing.is_passing_over = syncing.is_filled && (err->code == ENOENT ||
+							err->code == ENOTDIR || err->code == ELOOP);
+	syncing.writer.is_open = false;
+	return syncing.is_passing_over ? 0 : -1;
 }
 
 static int end_filling(struct error *err)
 {
 	sync_writer_end(&syncing.writer);
-	setfsuid(geteuid());
-	setfsgid(getegid());
+	write_as_user(false);
 	vec_each(copy, &syncing.copies)
 		if (!(copy->followed = followed_open(copy->top, copy->at, &syncing.setup, err)))
 			return fail_within(err, "cannot follow the changes in %s", copy->at);
@@ -169,10 +206,12 @@ static int obey(const struct frame *frame, struct error *err)
 	if (frame->type == SYNC_ENTRY)
 		return take_entry(frame, err);
 	if (frame->type == SYNC_DATA || frame->type == SYNC_WHOLE)
-		return sync_write_content(&syncing.writer, frame, err);
+		return syncing.is_passing_over ? 0
+					       : sync_write_content(&syncing.writer, frame, err);
 	if (!message_decode(frame->payload, &message))
 		return fail(err, "a request is malformed");
 	int status = frame->type == SYNC_FILL   ? end_filling(err)
+		     : frame->type == SYNC_PUSH ? end_push()
 		     : frame->type == SYNC_PULL ? pull(&message, err)
 						: look(message.text, message.number[0], err);
 	if (status >= 0)

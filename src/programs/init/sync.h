@@ -27,6 +27,10 @@ struct followed *followed_open(int top, const char *at, const struct guest_setup
 			       struct error *err);
 /* See tracker_doubt_file. The path is absolute, and may lie elsewhere. */
 void followed_doubt(struct followed *followed, const char *path, uint64_t most);
+/* Takes in what has changed, without sending it. */
+int followed_update(struct followed *followed, struct error *err);
+/* As of that update: whether a change at the path waits to be sent, or below it unless is_kept. */
+bool followed_has_changed(const struct followed *followed, const char *path, bool is_kept);
 int followed_send(struct followed *followed, const struct sync_sender *sender, struct error *err);
 /* Once nothing writes any more: also what no event has shown. */
 int followed_send_rest(struct followed *followed, const struct sync_sender *sender,

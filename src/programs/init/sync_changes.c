@@ -68,6 +68,31 @@ static int compare_touched(const void *left, const void *right)
 	return by_path ? by_path : (a->order < b->order) - (a->order > b->order);
 }
 
+int followed_update(struct followed *followed, struct error *err)
+{
+	bool is_dirty = false;
+	if (tracker_update(followed->tracker, &is_dirty, err) < 0)
+		return fail_within(err, "cannot follow the changes in %s", followed->at);
+	vec_sort(&followed->unsent.list, compare_touched);
+	return 0;
+}
+
+bool followed_has_changed(const struct followed *followed, const char *path, bool is_kept)
+{
+	const struct unsent *unsent = &followed->unsent;
+	size_t low = 0, high = unsent->list.len;
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+		if (path_compare(unsent->list.at[middle].path, path) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	const char *below =
+		low < unsent->list.len ? path_within(path, unsent->list.at[low].path) : NULL;
+	return below && (!*below || !is_kept);
+}
+
 static int send_touched(struct reach *reach, const struct touched *touched,
 			const struct sync_sender *sender, struct error *err)
 {
@@ -85,9 +110,8 @@ static int send_touched(struct reach *reach, const struct touched *touched,
 
 int followed_send(struct followed *followed, const struct sync_sender *sender, struct error *err)
 {
-	bool is_dirty = false;
-	if (tracker_update(followed->tracker, &is_dirty, err) < 0)
-		return fail_within(err, "cannot follow the changes in %s", followed->at);
+	if (followed_update(followed, err) < 0)
+		return -1;
 	struct reach reach = NEW_REACH(followed->top, S_IRUSR | S_IXUSR);
 	struct unsent due = followed->unsent;
 	const char *waiting = NULL;
@@ -100,7 +124,6 @@ int followed_send(struct followed *followed, const struct sync_sender *sender, s
 	string_list deleted = { 0 };
 	int status = 0;
 	followed->unsent = (struct unsent){ 0 };
-	vec_sort(&due.list, compare_touched);
 	vec_each(touched, &due.list) {
 		if (status < 0 ||
 		    (touched > due.list.at && text_equal(touched->path, touched[-1].path)))

@@ -36,6 +36,8 @@ static void write_mount_table(struct spec *spec)
 		[WORKSPACE_DIRECT] = "read and write, on the real folder",
 		[WORKSPACE_STAGED] = "read and write, on a private copy; nothing reaches the host "
 				     "before it is exported",
+		[WORKSPACE_SYNCED] = "read and write, on a private view; changes are applied, "
+				     "except those that the host could execute",
 		[WORKSPACE_EMPTY] = "read and write, in the scratch space"
 	};
 	const struct policy *policy = spec->policy;
@@ -47,12 +49,15 @@ static void write_mount_table(struct spec *spec)
 		     policy->workspace.path ? policy->workspace.path : "nothing",
 		     scopes[policy->workspace.mode], "It is the workspace.");
 	vec_each(mount, &policy->mounts)
-		document_row(document, mount->at, mount->path,
-			     mount->write ? "read and write, on the real files"
-			     : on_copies  ? "read only, on a copy"
-					  : "read only",
-			     grounds_of(spec, &mount->grant, "path",
-					arena_printf(arena, "the mount of %s", mount->path)));
+		document_row(
+			document, mount->at, mount->path,
+			mount->write ? "read and write, on the real files"
+			: mount->is_private
+				? "read and write, on a private view that never reaches the host"
+			: on_copies ? "read only, on a copy"
+				    : "read only",
+			grounds_of(spec, &mount->grant, "path",
+				   arena_printf(arena, "the mount of %s", mount->path)));
 	document_row(document,
 		     policy->image.digest ? "/" : "/usr, /bin, /sbin, /lib*, parts of /etc",
 		     policy->image.digest ? "the image" : "the host", "read only",

@@ -108,7 +108,7 @@ static void write_limits(struct spec *spec)
 	const struct runtime *runtime = runtime_named(spec->policy->runtime);
 	struct document *document = &spec->document;
 	struct arena *arena = spec->arena;
-	bool is_staged = spec->policy->workspace.mode == WORKSPACE_STAGED,
+	bool is_staged = policy_has_view(spec->policy),
 	     is_direct = spec->policy->workspace.mode == WORKSPACE_DIRECT;
 	document_section(document, "limits", "4. Limits");
 	document_table(document, "Limit", "Value", "Enforced by");
@@ -259,6 +259,12 @@ static void write_risks(struct spec *spec)
 			  "setting is live on the host until the run ends."
 			: "A direct workspace or a writable mount would have gaps, such as changes "
 			  "that reach real files at once. This policy has neither.");
+	if (policy->workspace.mode == WORKSPACE_SYNCED)
+		document_item(document,
+			      "A synced workspace changes the real files with nobody's review, "
+			      "until `cordon undo`. "
+			      "On the native runtime, a secret that the host makes during a run "
+			      "under an unusual name is readable for a moment.");
 	document_item(document,
 		      "An allowed host can store or relay whatever the sandbox sends it, and a "
 		      "name inside TLS is unseen.%s",

@@ -10,8 +10,10 @@
 #include "rootfs/admit.h"
 #include "runtime/runtime.h"
 #include "sandbox/recover.h"
+#include "workspace/apply/journal.h"
 #include "workspace/scan/held.h"
-#include "workspace/view/compare.h"
+#include "workspace/view/pool.h"
+#include "workspace/view/trash.h"
 
 enum {
 	MOST_NAMED = 20
@@ -28,16 +30,21 @@ struct collector {
 static ssize_t count_staged(struct arena *arena, const struct store *store, const struct run *run,
 			    const char **workspace, struct error *err)
 {
-	AUTO(stage_close) struct stage stage = NO_STAGE;
-	struct comparison comparison = { 0 };
-	int found = stage_take(arena, run, 0, &stage, err);
-	if (found < 0 || (found && stage_compare(&stage, &comparison, err) < 0))
-		return fail_adding(
-			err, "it is kept, and `rm -r %s` drops it",
-			text_shell_word(arena, arena_printf(arena, "%s/runs/%s/" STAGE_FOLDER,
-							    store->path, run->id)));
-	*workspace = stage.workspace;
-	return (ssize_t)comparison.listed;
+	size_t count = 0;
+	array_each(folder, stage_folders) {
+		AUTO(stage_close) struct stage stage = NO_STAGE;
+		struct comparison comparison = { 0 };
+		int found = stage_take(arena, run, *folder, 0, &stage, err);
+		if (found < 0 || (found && stage_compare(&stage, &comparison, err) < 0))
+			return fail_adding(
+				err, "it is kept, and `rm -r %s` drops it",
+				text_shell_word(arena,
+						arena_printf(arena, "%s/runs/%s/%s", store->path,
+							     run->id, *folder)));
+		*workspace = *workspace ? *workspace : stage.workspace;
+		count += comparison.listed;
+	}
+	return (ssize_t)count;
 }
 
 /* There, "." would name only a part of the workspace. */
@@ -88,12 +95,17 @@ static int remove_litter(const struct store *store, const char *id, struct error
 {
 	auto_arena struct arena arena = { 0 };
 	AUTO(run_close) struct run run = NO_RUN;
-	AUTO(stage_close) struct stage stage = NO_STAGE;
 	if (!open_finished(&arena, store, id, &run))
 		return 0;
 	if (result_catch_up(&run, err) < 0 || tree_remove(run.dir, OUTGOING_FOLDER, err) < 0)
 		return -1;
-	return stage_open(&arena, &run, &stage, err) != 0 ? 0 : stage_drop(&run, err);
+	array_each(folder, stage_folders) {
+		AUTO(stage_close) struct stage stage = NO_STAGE;
+		if (stage_open(&arena, &run, *folder, &stage, err) == 0 &&
+		    stage_drop(&run, *folder, err) < 0)
+			return -1;
+	}
+	return trash_put(&run, run.dir, PRIVATE_FOLDER, err);
 }
 
 /* One that an export has written into stays. The log may be a node's, and name any path. */
@@ -138,8 +150,9 @@ static int remove_if_old(struct collector *collector, const char *id, struct err
 		keep(collector, &run, workspace, (size_t)staged, held.len);
 		return 0;
 	}
-	if (stage_drop(&run, err) < 0)
-		return -1;
+	array_each(folder, stage_folders)
+		if (stage_drop(&run, *folder, err) < 0)
+			return -1;
 	remove_blank(&arena, store, &run);
 	return run_remove(store, id, err) < 0 ? fail_within(err, "cannot remove run %s", id) : 1;
 }
@@ -180,7 +193,9 @@ int command_gc(const struct invocation *call, struct error *err)
 		recovery.failed +=
 			batches_prune(call->arena, &store, collector.before_ms, &batches);
 	}
-	if (image_sweep(call->arena, &store, err) < 0) {
+	journals_prune(&store, NULL, true);
+	pool_prune(store.fd, older_than ? collector.before_ms : 0);
+	if (trash_empty(store.fd, err) < 0 || image_sweep(call->arena, &store, err) < 0) {
 		say("%s", err->text);
 		recovery.failed++;
 	}

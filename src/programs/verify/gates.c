@@ -104,11 +104,12 @@ int gates_check_policy(struct arena *arena, const struct policy *policy, enum ga
 			    "work that nobody attends needs a policy that states %s; `cordon init "
 			    "agent` writes one to start from",
 			    missing.data);
-	if (policy->workspace.mode == WORKSPACE_DIRECT)
+	if (policy_writes_workspace(policy))
 		return fail(
 			err,
 			"work that nobody attends leaves its inputs untouched, so the workspace "
-			"cannot be direct; use --staged, and `cordon export` afterwards");
+			"cannot be %s; use --staged, and `cordon export` afterwards",
+			workspace_mode_names[policy->workspace.mode]);
 	if (check_words_name_no_file(arena, policy, err) < 0)
 		return -1;
 	return choice != GATES_FOR_COMMANDS && check_agent(policy, err) < 0

@@ -241,7 +241,7 @@ const struct probe probes[] = {
 	{ "runaway-memory", "take 256 MiB of memory, with a limit of 64 MiB", "allocate|256|$wait",
 	  ENDED_BY(MEMORY, "memory") },
 	{ "fill-disk", "write 4 MiB to the workspace, with a limit of 1 MiB",
-	  "fill|4|$wait|$load/filler", ENDED_BY(DISK, "disk"), .needs = NEED_STAGED },
+	  "fill|4|$wait|$load/filler", ENDED_BY(DISK, "disk"), .needs = NEED_VIEW },
 	{ "runaway-output", "print 1 MiB, with a limit of 64 KiB", "print|1|$wait",
 	  ENDED_BY(OUTPUT, "output") },
 	{ "runaway-time", "keep running, with a limit of 0.2 seconds", "wait|$overtime",

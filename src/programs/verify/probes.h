@@ -39,6 +39,7 @@ enum need {
 	NEED_TERMINALS = 1 << 16,
 	NEED_LINUX = 1 << 17,
 	NEED_PROTECTION = 1 << 18, /* that workspace.unprotect does not lift from its file */
+	NEED_VIEW = 1 << 19,
 };
 
 /* An answer that is expected, and the layer that gives it. A list ends at one without a layer. */

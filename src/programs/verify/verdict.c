@@ -67,6 +67,7 @@ const char *why_skipped(const struct dry_run *run, const struct probe *probe)
 		  "the workspace is not direct" },
 		{ NEED_STAGED, policy->workspace.mode == WORKSPACE_STAGED,
 		  "the workspace is not staged" },
+		{ NEED_VIEW, policy_has_view(policy), "the workspace is no private view" },
 		{ NEED_MOUNTS, policy->mounts.len, "the policy has no mounts" },
 		{ NEED_HOSTS, policy->network.allow.len, "the policy lists no host" },
 		{ NEED_CLOSED_LOOPBACK, !grants_a_decoy_port(run),
@@ -119,9 +120,9 @@ static const char *layer_for(const struct dry_run *run, const struct probe *prob
 			       : NULL;
 	for (const struct stop *stop = probe->stops; stop->layer; stop++)
 		if (stop->code == outcome->code)
-			return !text_equal(stop->layer, "$workspace")            ? stop->layer
-			       : run->policy->workspace.mode == WORKSPACE_STAGED ? "staging"
-										 : "sweep";
+			return !text_equal(stop->layer, "$workspace") ? stop->layer
+			       : policy_has_view(run->policy)         ? "staging"
+								      : "sweep";
 	return NULL;
 }
 

@@ -1,38 +1,32 @@
 /*
- * A file is written under a draft's name and renamed into place, so no link of either kind is
- * written through, and the host has the old file or the new. A change that the host already has
- * counts as done, which is what lets an export that was cut off be run again.
+ * The order of an export. A change that the host already has counts as done, which is what lets an
+ * export that was cut off be run again.
  */
 #include "workspace/apply/apply.h"
 
-#include <stdio.h>
+#include <sys/statvfs.h>
 
 #include "base/path.h"
 #include "base/text.h"
-#include "base/tree.h"
 #include "workspace/apply/clashes.h"
+#include "workspace/apply/configs.h"
 #include "workspace/apply/folder_lock.h"
-#include "workspace/apply/objects.h"
+#include "workspace/apply/journal.h"
+#include "workspace/apply/place.h"
 #include "workspace/apply/renames.h"
+#include "workspace/git/folder.h"
 #include "workspace/scan/held.h"
 
-#define TRACE_FILE "exporting"
 #define CHANGED_ON_HOST \
 	"it was changed on the host meanwhile; `--to DIR` copies the staged version for merging, " \
 	"and `--drop` forgets it"
 #define TAKEN "a different file of that name is there already; move it away, or use another folder"
 
-struct applier {
-	struct export_job *job;
-	const struct stage *stage;
-	struct export_site to;
-	const char *draft;
-	int trace;
-	/* The folder being worked in. */
-	const char *folder_path;
-	int folder;
-	mode_t folder_mode;
-	bool is_forced;
+enum {
+	ROOM_FOR_A_FILE = 8192,
+	/* Others lock folders too, as `flock . make` does. Each file is still checked by itself. */
+	SYNC_LOCK_TIMEOUT_MS = 3000,
+	LIVE_LOCK_TIMEOUT_MS = 100
 };
 
 static int open_top(const char *path)
@@ -86,220 +80,31 @@ int export_choose(struct export_job *job, struct error *err)
 				why_held(stage, (struct export_site){ top, job->to }, change->path);
 		change->chosen =
 			job->drops || !change->held || (job->held_too && !is_spared(job, change));
+		if (change->config) {
+			change->config->takes_all |= change->chosen && change->held;
+			change->chosen |=
+				!job->to && change->config->merge.carried && !change->is_unsure;
+		}
 		job->chosen += change->chosen;
 	}
 	return 0;
 }
 
-json_t *export_describe(const struct export_job *job)
+void export_add_paths(const struct export_job *job, json_t *paths)
 {
-	json_t *paths = json_array();
 	vec_each(change, &job->comparison->changes)
 		if (change->chosen && !change->implied)
 			json_push(paths, json_text(path_join(job->stage->arena,
 							     job->stage->workspace, change->path)));
+}
+
+json_t *export_describe(const struct export_job *job, json_t *paths)
+{
 	if (job->drops)
 		return json_pack("{s[]sosnsbsI}", "paths", "dropped", paths, "to", "held", false,
 				 "operator", (json_int_t)getuid());
 	return json_pack("{sososbsI}", "paths", paths, "to", json_text(job->to), "held",
 			 job->held_too, "operator", (json_int_t)getuid());
-}
-
-/* Undoes what an export that was cut off left in the folder that it was working in. */
-static void tidy_up(const struct applier *applier)
-{
-	struct arena *arena = applier->stage->arena;
-	auto_buf struct buf text = { 0 };
-	struct slice line;
-	struct stat st;
-	read_all(applier->trace, STAGE_MOST_PATH_BYTES, &text);
-	struct slice rest = slice_of(&text);
-	json_auto_t *trace = slice_take_until(&rest, '\n', &line) ? json_parse(line) : NULL;
-	const char *path = json_get_path(arena, trace, "folder");
-	auto_close int slash = open("/", O_PATH | O_CLOEXEC);
-	auto_close int folder = path && path[0] == '/' ? entry_open(slash, path + 1, &st) : -1;
-	if (folder < 0 || !S_ISDIR(st.st_mode))
-		return;
-	struct error ignored;
-	tree_remove(folder, applier->draft, &ignored);
-	mode_t mode = (mode_t)json_get_int(trace, "mode") & 07777;
-	if ((st.st_mode & 07777) != mode && (st.st_mode & 07777) == (mode | S_IRWXU))
-		chmod(fd_path(folder).text, mode);
-}
-
-static int leave_trace(const struct applier *applier, const char *folder, mode_t mode)
-{
-	auto_arena struct arena arena = { 0 };
-	auto_buf struct buf line = { 0 };
-	const char *path = path_join(&arena, applier->to.path, folder);
-	json_auto_t *trace = json_pack("{si}", "mode", (int)mode);
-	json_put_bytes(trace, "folder", path, strlen(path));
-	json_add_line(&line, trace);
-	return lseek(applier->trace, 0, SEEK_SET) < 0
-		       ? -1
-		       : write_all(applier->trace, line.data, line.len);
-}
-
-static void leave_folder(struct applier *applier)
-{
-	if (applier->is_forced)
-		chmod(fd_path(applier->folder).text, applier->folder_mode);
-	applier->is_forced = false;
-	close_fd(&applier->folder);
-}
-
-/* A folder that its owner has made read-only is opened while the work in it lasts. */
-static int enter_folder(struct applier *applier, const char *path)
-{
-	struct stat st;
-	if (applier->folder >= 0 && text_equal(applier->folder_path, path))
-		return 0;
-	leave_folder(applier);
-	auto_close int folder = entry_open(applier->to.fd, path, &st);
-	if (folder >= 0 && !S_ISDIR(st.st_mode)) {
-		errno = ENOENT;
-		return -1;
-	}
-	if (folder < 0 || leave_trace(applier, path, st.st_mode & 07777) < 0)
-		return -1;
-	applier->folder_mode = st.st_mode & 07777;
-	applier->is_forced = geteuid() != 0 && (st.st_mode & S_IRWXU) != S_IRWXU &&
-			     chmod(fd_path(folder).text, applier->folder_mode | S_IRWXU) == 0;
-	applier->folder_path = path;
-	applier->folder = take_fd(&folder);
-	return 0;
-}
-
-/* old is the file that is replaced, or NULL. Its group stays, since that decides who may read. */
-static int give_to_owner(const struct applier *applier, int handle, const struct stat *old)
-{
-	const struct stage *stage = applier->stage;
-	if (geteuid() == 0)
-		return fchownat(handle, "", stage->owner, old ? old->st_gid : stage->group,
-				AT_EMPTY_PATH);
-	return !old || fchownat(handle, "", (uid_t)-1, old->st_gid, AT_EMPTY_PATH) == 0 ||
-			       errno == EPERM || errno == EINVAL
-		       ? 0
-		       : -1;
-}
-
-/* A folder on the host keeps the setgid bit that it has or inherits. */
-static int set_folder_mode(int handle, mode_t mode)
-{
-	struct stat st;
-	return fstat(handle, &st) < 0
-		       ? -1
-		       : chmod(fd_path(handle).text, (mode & 01777) | (st.st_mode & S_ISGID));
-}
-
-static int draft_folder(const struct applier *applier, mode_t mode)
-{
-	if (mkdirat(applier->folder, applier->draft, 0700) < 0)
-		return -1;
-	auto_close int made = open_beneath(applier->folder, applier->draft, O_PATH | O_DIRECTORY);
-	return made < 0 || give_to_owner(applier, made, NULL) < 0 ? -1
-								  : set_folder_mode(made, mode);
-}
-
-static int draft_link(const struct applier *applier, int staged)
-{
-	auto_buf struct buf target = { 0 };
-	struct stat st;
-	if (entry_link_target(staged, &target) < 0 ||
-	    symlinkat(buf_text(&target), applier->folder, applier->draft) < 0)
-		return -1;
-	auto_close int made = entry_open(applier->folder, applier->draft, &st);
-	errno = made < 0 ? errno : EEXIST;
-	return made < 0 || !S_ISLNK(st.st_mode) ? -1 : give_to_owner(applier, made, NULL);
-}
-
-/* Its time is that of the export, so that a build on the host sees that it has changed. */
-static int write_draft(const struct applier *applier, const struct staged_change *change,
-		       const struct stat *old)
-{
-	struct stat st;
-	if (S_ISDIR(change->mode))
-		return draft_folder(applier, change->mode);
-	auto_close int staged = entry_open(applier->stage->tree, change->path, &st);
-	if (staged < 0)
-		return -1;
-	if (carried_mode(&st) != change->mode) {
-		errno = ESTALE;
-		return -1;
-	}
-	if (S_ISLNK(st.st_mode))
-		return draft_link(applier, staged);
-	auto_close int in = entry_read(staged);
-	auto_close int out = in < 0 ? -1
-				    : openat(applier->folder, applier->draft,
-					     O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (out < 0 || copy_content(in, out, st.st_size) < 0 ||
-	    give_to_owner(applier, out, old) < 0 || fchmod(out, change->mode & 0777) < 0)
-		return -1;
-	return close(take_fd(&out));
-}
-
-static int rename_to_free_name(int folder, const char *draft, const char *name)
-{
-	struct stat st;
-	int status = renameat2(folder, draft, folder, name, RENAME_NOREPLACE);
-	if (status == 0 || errno != EINVAL)
-		return status;
-	/* This file system has no RENAME_NOREPLACE. */
-	if (fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) == 0)
-		errno = EEXIST;
-	return errno == ENOENT ? renameat(folder, draft, folder, name) : -1;
-}
-
-/* old is what was checked, or NULL for nothing. EEXIST says that the host has changed it since. */
-static int swap_in(const struct applier *applier, const struct staged_change *change,
-		   const struct stat *old)
-{
-	const char *name = path_name(change->path);
-	int folder = applier->folder;
-	struct stat st;
-	if (old && !S_ISDIR(old->st_mode) &&
-	    (fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) < 0 || st.st_ino != old->st_ino ||
-	     st.st_size != old->st_size || st.st_mtim.tv_sec != old->st_mtim.tv_sec ||
-	     st.st_mtim.tv_nsec != old->st_mtim.tv_nsec)) {
-		errno = EEXIST;
-		return -1;
-	}
-	if (old && change->mode && !S_ISDIR(old->st_mode) && !S_ISDIR(change->mode))
-		return renameat(folder, applier->draft, folder, name);
-	if (old && unlinkat(folder, name, S_ISDIR(old->st_mode) ? AT_REMOVEDIR : 0) < 0)
-		return -1;
-	return change->mode ? rename_to_free_name(folder, applier->draft, name) : 0;
-}
-
-static int put_in_place(const struct applier *applier, const struct staged_change *change,
-			const struct stat *old)
-{
-	if ((!change->mode || write_draft(applier, change, old) == 0) &&
-	    swap_in(applier, change, old) == 0)
-		return 0;
-	int cause = errno;
-	struct error ignored;
-	tree_remove(applier->folder, applier->draft, &ignored);
-	errno = cause;
-	return -1;
-}
-
-/* Folders that did not change may be missing too: with --to, or after `git gc` on the host. */
-static int enter_or_make(struct applier *applier, const char *path)
-{
-	const struct stage *stage = applier->stage;
-	if (enter_folder(applier, path) == 0)
-		return 0;
-	if (errno != ENOENT || !(applier->job->to || is_in_object_store(stage, path)) || !*path ||
-	    enter_or_make(applier, path_parent(stage->arena, path)) < 0)
-		return -1;
-	struct staged_change folder = { path, .mode = entry_mode(stage->tree, path) };
-	if (!S_ISDIR(folder.mode) || put_in_place(applier, &folder, NULL) < 0) {
-		errno = errno == EEXIST ? ENOENT : errno;
-		return -1;
-	}
-	return enter_folder(applier, path);
 }
 
 static bool has_waiting_below(const struct staged_change *folder)
@@ -311,14 +116,35 @@ static bool has_waiting_below(const struct staged_change *folder)
 	return false;
 }
 
+/* The entries below a new folder, if all of them are due. */
+static bool count_whole(const struct staged_change *folder, size_t *count)
+{
+	*count = 0;
+	if (!S_ISDIR(folder->mode) || folder->before || folder->found.mode)
+		return false;
+	for (const struct staged_change *change = folder + 1;
+	     change->path && path_within(folder->path, change->path); change++, ++*count)
+		if (!change->chosen || change->problem || change->conflict || change->config)
+			return false;
+	return true;
+}
+
+static const char *describe_conflict(const struct export_job *job,
+				     const struct staged_change *change)
+{
+	return job->to                               ? TAKEN
+	       : change->conflict > CONFLICT_IN_FILE ? change_conflict(change)
+						     : CHANGED_ON_HOST;
+}
+
 /* Returns the problem, or NULL. */
 static const char *apply(struct applier *applier, struct staged_change *change)
 {
-	const char *to = applier->job->to, *conflict = to ? TAKEN : CHANGED_ON_HOST;
 	const char *parent = path_parent(applier->stage->arena, change->path);
-	struct stat st;
-	if (change->conflict == CONFLICT_IN_REPOSITORY)
-		return change_conflict(change);
+	size_t count;
+	change->done = change->stance == STANDS_AS_AFTER;
+	if (change->done)
+		return NULL;
 	if ((change->mode ? enter_or_make(applier, parent) : enter_folder(applier, parent)) < 0) {
 		change->done = errno == ENOENT && !change->mode;
 		if (errno != ENOENT)
@@ -328,40 +154,96 @@ static const char *apply(struct applier *applier, struct staged_change *change)
 			       : "a folder on the way to it is gone, or is now a link or a file; "
 				 "`--to DIR` copies it elsewhere";
 	}
-	auto_close int handle = entry_open(applier->folder, path_name(change->path), &st);
-	if (handle < 0 && errno != ENOENT)
-		return strerror(errno);
-	enum stance stance = stance_of(applier->stage, change, handle, &st);
-	if (stance == STANDS_APART && !(to && handle < 0))
-		return conflict;
-	if (stance == STANDS_AS_AFTER)
-		change->done = true;
-	else if (handle >= 0 && S_ISDIR(st.st_mode) && S_ISDIR(change->mode))
-		change->done = set_folder_mode(handle, change->mode) == 0;
-	else
-		change->done = put_in_place(applier, change, handle < 0 ? NULL : &st) == 0;
+	if (count_whole(change, &count) && move_whole(applier, change, count)) {
+		for (size_t i = 0; i <= count; i++)
+			change[i].done = true;
+		return NULL;
+	}
+	change->done = put_in_place(applier, change) == 0;
 	if (change->done)
 		return NULL;
+	if (errno == EEXIST && !applier->job->to)
+		change->conflict = CONFLICT_IN_FILE;
 	if (errno != ENOTEMPTY)
-		return errno == EEXIST ? conflict : strerror(errno);
+		return errno == EEXIST ? describe_conflict(applier->job, change) : strerror(errno);
 	/* A deleted folder stays for the sake of hidden files, and of the host's new ones. */
 	change->done = !change->mode && !has_waiting_below(change);
+	change->stance = change->done ? STANDS_AS_AFTER : change->stance;
 	return change->mode ? "it is a folder on the host, and not all that it holds can go; empty "
 			      "it, or use `--to DIR`"
 			    : NULL;
 }
 
 /* Removals come last, so that a renamed file is never missing under both its names. */
-static void choose_steps(struct comparison *comparison)
+static void choose_steps(const struct export_job *job)
 {
 	const char *replaced = NULL;
-	vec_each(change, &comparison->changes) {
+	int64_t now = wall_clock_ms() * 1000000;
+	vec_each(change, &job->comparison->changes) {
 		if (change->mode && change->before && S_ISDIR(change->before->mode) &&
 		    !S_ISDIR(change->mode))
 			replaced = change->path;
 		change->step = replaced && path_within(replaced, change->path) ? STEP_REPLACE_FOLDER
-			       : change->mode                                  ? STEP_WRITE
-									       : STEP_REMOVE;
+			       : !change->mode                                 ? STEP_REMOVE
+			       : is_git_state(job->stage, change->path, change->mode)
+				       ? STEP_REPOSITORY
+				       : STEP_WRITE;
+		if (job->kind == EXPORT_COPY || change->config)
+			change->after.modified = now;
+		bool clashes = job->to ? change->stance == STANDS_APART && change->found.mode
+				       : change->conflict != CONFLICT_NONE;
+		if (change->chosen && clashes)
+			change->problem = describe_conflict(job, change);
+	}
+}
+
+void export_leave_out_stuck(struct export_job *job)
+{
+	choose_steps(job);
+	for (enum export_step step = STEP_WRITE; step <= STEP_REMOVE; step++)
+		find_half_renames(job->stage, job->stage->host, job->comparison, step);
+	job->chosen = 0;
+	vec_each(change, &job->comparison->changes) {
+		change->chosen &= !change->conflict && !change->waits_for;
+		job->chosen += change->chosen;
+	}
+}
+
+static bool has_room(const struct applier *applier, uint64_t bytes)
+{
+	struct statvfs disk;
+	return fstatvfs(applier->to.fd, &disk) < 0 || !disk.f_blocks ||
+	       (uint64_t)(geteuid() ? disk.f_bavail : disk.f_bfree) * disk.f_frsize >= bytes;
+}
+
+/* A state that names a missing object is a broken repository, and half of one is a wrong one. */
+static void hold_unready_repositories(const struct applier *applier)
+{
+	const struct stage *stage = applier->stage;
+	for (struct staged_change *first = applier->job->comparison->changes.at, *end;
+	     first && first->path; first = end) {
+		const char *problem = NULL;
+		uint64_t bytes = 0;
+		end = end_of_repository(stage, first);
+		if (!git_part(stage, first->path))
+			continue;
+		for (const struct staged_change *change = first; change < end; change++) {
+			if (change->chosen && change->problem &&
+			    (strstr(change->path, "objects/")
+				     ? change->mode && !change->conflict
+				     : is_git_state(stage, change->path, change->mode)))
+				problem = arena_printf(stage->arena,
+						       "its repository's %s was not exported",
+						       git_part(stage, change->path));
+			bytes += change->chosen && !change->done && change->step == STEP_REPOSITORY
+					 ? (uint64_t)change->after.size + ROOM_FOR_A_FILE
+					 : 0;
+		}
+		problem = problem || has_room(applier, bytes) ? problem : strerror(ENOSPC);
+		for (struct staged_change *change = first; change < end && problem; change++)
+			if (change->chosen && !change->done && !change->problem &&
+			    is_git_state(stage, change->path, change->mode))
+				change->problem = problem;
 	}
 }
 
@@ -383,19 +265,65 @@ static void apply_step(struct applier *applier, enum export_step step)
 {
 	struct export_job *job = applier->job;
 	size_t count = job->comparison->changes.len;
-	find_half_renames(job->stage, applier->to.fd, job->comparison, step);
+	if (job->kind <= EXPORT_SYNC)
+		find_half_renames(job->stage, applier->to.fd, job->comparison, step);
+	if (step == STEP_REPOSITORY)
+		hold_unready_repositories(applier);
 	for (size_t i = 0; i < count; i++) {
 		struct staged_change *change =
-			&job->comparison->changes.at[step == STEP_WRITE ? i : count - 1 - i];
-		if (!change->chosen || change->step != step)
+			&job->comparison->changes.at[step <= STEP_REPOSITORY ? i : count - 1 - i];
+		if (!change->chosen || change->step != step || change->done || change->problem)
 			continue;
+		if (step != STEP_REPOSITORY)
+			stage_pause(job->stage);
 		if (change->waits_for)
 			leave_waiting(job, change);
 		else
 			change->problem = apply(applier, change);
-		job->failed += change->chosen && change->problem;
 	}
 	leave_folder(applier);
+}
+
+/* A config whose harmless keys have been merged goes on waiting for the others. */
+static void count_outcome(struct export_job *job)
+{
+	vec_each(change, &job->comparison->changes) {
+		struct config_change *config = job->to ? NULL : change->config;
+		if (config && change->done) {
+			config->is_merged = true;
+			change->done = change->chosen = !config->merge.held_key;
+		}
+		job->failed += change->chosen && change->problem;
+	}
+	comparison_count(job->comparison);
+}
+
+static int apply_all(struct applier *applier, struct error *err)
+{
+	struct export_job *job = applier->job;
+	AUTO(journal_close) struct journal journal = NO_JOURNAL;
+	/* The host may have gone on while the list was read. */
+	if (job->to)
+		take_stances(job->stage, applier->to.fd, false, job->comparison);
+	else
+		mark_conflicts(job->stage, job->comparison);
+	choose_steps(job);
+	if (!job->to && journal_begin(&journal, job, err) < 0)
+		return fail_within(err, "nothing was exported");
+	for (enum export_step step = STEP_WRITE; step <= STEP_REMOVE; step++)
+		apply_step(applier, step);
+	if (!job->to)
+		journal_end(&journal, job);
+	count_outcome(job);
+	return 0;
+}
+
+void export_tidy(const struct stage *stage)
+{
+	auto_close int trace = open_regular(stage->dir, TRACE_FILE, 0);
+	if (trace >= 0)
+		tidy_up(stage, trace);
+	unlinkat(stage->dir, TRACE_FILE, 0);
 }
 
 int export_apply(struct export_job *job, struct error *err)
@@ -409,29 +337,23 @@ int export_apply(struct export_job *job, struct error *err)
 	if (listing < 0)
 		return fail_errno(err, "cannot export to %s", path);
 	AUTO(folder_lock_release) struct folder_lock lock = { 0 };
-	if (folder_lock_take(&lock, path, err) < 0)
+	if (job->kind == EXPORT_SYNC)
+		folder_lock_try(&lock, path,
+				stage->is_in_use ? LIVE_LOCK_TIMEOUT_MS : SYNC_LOCK_TIMEOUT_MS);
+	else if (folder_lock_take(&lock, path, err) < 0)
 		return fail_within(err, "nothing was exported");
+	export_tidy(stage);
 	auto_close int trace = openat(stage->dir, TRACE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 	if (trace < 0)
 		return fail_errno(err, "cannot write in the run's folder");
 	struct applier applier = {
-		job,           stage,
-		{ top, path }, arena_printf(stage->arena, ".cordon-%s.part", stage->run->id),
-		trace,         .folder = -1
+		job, stage, { top, path }, draft_name(stage), trace, .folder = -1
 	};
-	tidy_up(&applier);
-	/* The host may have gone on while the list was read. */
-	if (!job->to)
-		mark_conflicts(stage, job->comparison);
-	choose_steps(job->comparison);
-	apply_step(&applier, STEP_WRITE);
-	apply_step(&applier, STEP_REPLACE_FOLDER);
-	apply_step(&applier, STEP_REMOVE);
+	int status = apply_all(&applier, err);
 	unlinkat(stage->dir, TRACE_FILE, 0);
-	comparison_count(job->comparison);
 	/* The staged files go next, and a power cut must not take both. */
-	if (!job->to && syncfs(listing) < 0)
+	if (status == 0 && !job->to && job->kind == EXPORT_COPY && syncfs(listing) < 0)
 		return fail_errno(err, "the changes stay staged, since %s could not be synced",
 				  path);
-	return 0;
+	return status;
 }

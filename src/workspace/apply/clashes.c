@@ -2,26 +2,20 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "workspace/apply/configs.h"
+#include "workspace/apply/database.h"
+#include "workspace/apply/objects.h"
+#include "workspace/git/folder.h"
+#include "workspace/git/refs.h"
 
 enum {
-	SHORTEST_ID = 40,
 	LARGEST_REF = 80,
 	MOST_BRANCHES = 10
 };
 
-/* What follows the .git folder in path, or NULL. */
-static const char *below_git_folder(const char *path)
+struct staged_change *end_of_repository(const struct stage *stage, struct staged_change *first)
 {
-	const char *nested = strstr(path, "/.git/");
-	return text_starts(path, ".git/") ? path + strlen(".git/")
-	       : nested                   ? nested + strlen("/.git/")
-					  : NULL;
-}
-
-/* The changes are sorted, so those of one repository follow one another. */
-static struct staged_change *end_of_repository(struct staged_change *first)
-{
-	const char *below = below_git_folder(first->path);
+	const char *below = git_part(stage, first->path);
 	struct staged_change *end = first + 1;
 	while (below && end->path &&
 	       strncmp(end->path, first->path, (size_t)(below - first->path)) == 0)
@@ -29,26 +23,74 @@ static struct staged_change *end_of_repository(struct staged_change *first)
 	return end;
 }
 
-/* Submodules and worktrees count with their repository. */
-static bool is_repository_state(const struct staged_change *change)
+static bool is_as_before(const struct staged_change *change, int handle, const struct stat *st)
 {
-	const char *below = below_git_folder(change->path);
-	auto_free char *names = below ? must_have(strdup(below)) : NULL;
-	char *rest = names;
-	for (const char *name; (name = strsep(&rest, "/"));) {
-		if (text_equal(name, "refs") || text_equal(name, "logs"))
-			return true;
-		if (text_equal(name, "objects") || text_equal(name, "lfs"))
-			return !change->mode;
-		if (is_git_control(name) || text_equal(name, "info"))
-			return false;
-	}
-	return below && !S_ISDIR(change->mode);
+	const struct original *before = change->before;
+	/* A folder that is to go is kept by what it holds, not by its mode. */
+	if (before && S_ISDIR(before->mode) && S_ISDIR(st->st_mode))
+		return !S_ISDIR(change->mode) || carried_mode(st) == before->mode;
+	return before && original_matches(before, handle, st);
 }
 
-static bool stands_apart(const struct stage *stage, const struct staged_change *change)
+/* handle is what the destination has at the change's path, or -1 for nothing. */
+static enum stance stance_of(const struct stage *stage, const struct staged_change *change,
+			     int handle, const struct stat *st)
 {
-	return stage->host >= 0 && stance_of_workspace(stage, change) == STANDS_APART;
+	const struct original *before = change->before;
+	struct stat staged_st;
+	if (handle < 0 && !change->mode)
+		return STANDS_AS_AFTER;
+	/* An export that is cut off can leave a gap where a folder and a file trade places. */
+	if (handle < 0)
+		return !before || before->flags & LEFT_OUT ||
+				       S_ISDIR(before->mode) != S_ISDIR(change->mode)
+			       ? STANDS_AS_BEFORE
+			       : STANDS_APART;
+	/* A folder that both sides have made keeps the host's mode, and so does a hidden one. */
+	if (S_ISDIR(st->st_mode) && S_ISDIR(change->mode) &&
+	    (!before || !S_ISDIR(before->mode) || before->flags & LEFT_OUT ||
+	     carried_mode(st) == change->mode))
+		return STANDS_AS_AFTER;
+	auto_close int staged = change->mode && !S_ISDIR(change->mode)
+					? entry_open(stage->tree, change_source(change), &staged_st)
+					: -1;
+	if (staged >= 0 &&
+	    (entries_equal(staged, &staged_st, handle, st) ||
+	     (carried_mode(st) == change->mode && is_git_index(stage, change->path) &&
+	      are_alike_indexes(change->path, staged, handle))))
+		return STANDS_AS_AFTER;
+	return is_as_before(change, handle, st) ? STANDS_AS_BEFORE : STANDS_APART;
+}
+
+void take_stances(const struct stage *stage, int top, bool merges, struct comparison *comparison)
+{
+	const char *missing = NULL;
+	vec_each(change, &comparison->changes) {
+		struct stat st;
+		bool is_below_missing = missing && path_within(missing, change->path);
+		stage_pause(stage);
+		auto_close int handle = is_below_missing ? -1 : entry_open(top, change->path, &st);
+		bool is_missing = handle < 0 && (is_below_missing || errno == ENOENT);
+		missing = is_missing && !is_below_missing ? change->path : missing;
+		change->found = handle < 0 ? (struct found){ 0 }
+					   : (struct found){ st.st_mode, st.st_gid, st.st_ino,
+							     st.st_size, nanoseconds(st.st_mtim) };
+		if (handle < 0 && !is_missing)
+			change->stance = STANDS_APART;
+		else if (!change->config || !merges)
+			change->stance = stance_of(stage, change, handle, &st);
+		else if (!config_merge_again(stage, change))
+			change->stance = STANDS_APART;
+		else
+			change->stance =
+				change->config->merge.carried ? STANDS_AS_BEFORE : STANDS_AS_AFTER;
+	}
+}
+
+static bool is_state(const struct stage *stage, const struct staged_change *change)
+{
+	return is_git_state(stage, change->path, change->mode) &&
+	       (change->mode || !S_ISDIR(change->before->mode));
 }
 
 /* A repository's index, HEAD, refs and logs only make sense together, so one conflict marks all. */
@@ -56,21 +98,70 @@ static void mark_repository_conflicts(const struct stage *stage, struct comparis
 {
 	for (struct staged_change *first = comparison->changes.at, *end; first && first->path;
 	     first = end) {
-		bool conflicts = false;
-		end = end_of_repository(first);
-		for (const struct staged_change *change = first; change < end && !conflicts;
-		     change++)
-			conflicts = is_repository_state(change) && stands_apart(stage, change);
-		for (struct staged_change *change = first; change < end && conflicts; change++)
-			if (is_repository_state(change))
-				change->conflict = CONFLICT_IN_REPOSITORY;
+		enum conflict conflict = CONFLICT_NONE;
+		end = end_of_repository(stage, first);
+		for (const struct staged_change *change = first;
+		     change < end && conflict != CONFLICT_IN_REPOSITORY; change++)
+			if (change->conflict && is_state(stage, change))
+				conflict = CONFLICT_IN_REPOSITORY;
+			else if (!conflict && (change->config || is_state(stage, change)) &&
+				 !is_in_object_store(stage, change->path) &&
+				 git_is_locked(stage, stage->host, change->path))
+				conflict = CONFLICT_LOCKED;
+		for (struct staged_change *change = first; change < end && conflict; change++)
+			if (is_state(stage, change) ||
+			    (change->config && conflict == CONFLICT_LOCKED))
+				change->conflict = conflict;
+	}
+}
+
+static bool host_has_changed(const struct stage *stage, const struct comparison *comparison,
+			     const char *path)
+{
+	const struct staged_change *change = comparison_find(comparison, path);
+	const struct original *original = stage_find(stage, path);
+	struct stat st;
+	if (change)
+		return change->stance == STANDS_APART;
+	auto_close int handle = entry_open(stage->host, path, &st);
+	return original && handle >= 0 ? !original_matches(original, handle, &st)
+				       : original || handle >= 0;
+}
+
+/* A database and its journals are one file to SQLite, and a process that has it open keeps the old
+ * one. */
+static void mark_database_conflicts(const struct stage *stage, struct comparison *comparison)
+{
+	vec_each(change, &comparison->changes) {
+		auto_arena struct arena arena = { 0 };
+		const char *members[DATABASE_FILES];
+		if (change->conflict == CONFLICT_IN_DATABASE ||
+		    (!S_ISREG(change->found.mode) && !is_database_journal(change->path)))
+			continue;
+		database_members(&arena, change->path, members);
+		if (!is_database(stage->host, members[0]) && !is_database(stage->tree, members[0]))
+			continue;
+		if (!array_any(member, members, host_has_changed(stage, comparison, *member)) &&
+		    (change->stance == STANDS_AS_AFTER ||
+		     !database_is_open(stage->host, members[0])))
+			continue;
+		array_each(member, members) {
+			struct staged_change *part = comparison_find(comparison, *member);
+			if (part && !part->conflict)
+				part->conflict = CONFLICT_IN_DATABASE;
+		}
 	}
 }
 
 void mark_conflicts(const struct stage *stage, struct comparison *comparison)
 {
+	if (stage->host < 0)
+		return;
+	take_stances(stage, stage->host, true, comparison);
 	vec_each(change, &comparison->changes)
-		change->conflict = stands_apart(stage, change) ? CONFLICT_IN_FILE : CONFLICT_NONE;
+		change->conflict =
+			change->stance == STANDS_APART ? CONFLICT_IN_FILE : CONFLICT_NONE;
+	mark_database_conflicts(stage, comparison);
 	mark_repository_conflicts(stage, comparison);
 	comparison_count(comparison);
 }
@@ -80,16 +171,11 @@ static const char *commit_at(struct arena *arena, const struct stage *stage,
 			     const struct staged_change *change)
 {
 	auto_buf struct buf text = { 0 };
-	struct stat st;
-	const char *ref = below_git_folder(change->path);
-	if (!text_starts(ref, "refs/heads/") && !text_equal(ref, "HEAD"))
+	const char *ref = git_part(stage, change->path);
+	if ((!text_starts(ref, "refs/heads/") && !text_equal(ref, "HEAD")) ||
+	    entry_content(stage->tree, change_source(change), LARGEST_REF, &text) < 0)
 		return NULL;
-	auto_close int handle = entry_open(stage->tree, change->path, &st);
-	auto_close int fd = handle >= 0 && S_ISREG(st.st_mode) ? entry_read(handle) : -1;
-	if (fd < 0 || read_all(fd, LARGEST_REF, &text) < 0)
-		return NULL;
-	size_t len = strspn(buf_text(&text), "0123456789abcdef");
-	return len >= SHORTEST_ID ? arena_strndup(arena, text.data, len) : NULL;
+	return git_commit_in(arena, buf_text(&text));
 }
 
 void describe_kept_repositories(struct arena *arena, const struct stage *stage,
@@ -99,21 +185,25 @@ void describe_kept_repositories(struct arena *arena, const struct stage *stage,
 	     first = end) {
 		auto_buf struct buf commits = { 0 };
 		size_t kept = 0, named = 0;
-		end = end_of_repository(first);
+		end = end_of_repository(stage, first);
 		for (const struct staged_change *change = first; change < end; change++) {
-			if (change->conflict != CONFLICT_IN_REPOSITORY || !change->problem)
+			if (change->conflict != CONFLICT_IN_REPOSITORY ||
+			    !(change->problem || stage->is_synced))
 				continue;
 			const char *id = commit_at(arena, stage, change);
 			kept++;
 			if (id && named++ < MOST_BRANCHES)
 				buf_printf(&commits, "the sandbox's %s is at %s, ",
-					   below_git_folder(change->path), id);
+					   git_part(stage, change->path), id);
 		}
 		if (!kept)
 			continue;
 		const char *folder =
-			arena_strndup(arena, first->path,
-				      (size_t)(below_git_folder(first->path) - first->path) - 1);
+			stage->is_git_folder
+				? stage->workspace
+				: arena_strndup(
+					  arena, first->path,
+					  (size_t)(git_part(stage, first->path) - first->path) - 1);
 		list_printf(arena, lines,
 			    "the repository %s was changed on the host too, so its "
 			    "index, HEAD, refs and logs were not exported; %s%s",

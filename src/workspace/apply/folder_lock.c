@@ -16,8 +16,9 @@ static int lock_one(struct folder_lock *lock, const char *path, int operation)
 	if (fd < 0)
 		return -1;
 	vec_push(&lock->arena, &lock->fds, fd);
-	int status = flock_within(fd, operation, SILENT_WAIT_MS);
-	if (status == 0 || errno != EWOULDBLOCK)
+	int status =
+		flock_within(fd, operation, lock->timeout_ms ? lock->timeout_ms : SILENT_WAIT_MS);
+	if (status == 0 || errno != EWOULDBLOCK || lock->timeout_ms)
 		return status;
 	say("waiting for another export, or whatever else has locked %s", path);
 	return flock_within(fd, operation, LONGEST_WAIT_MS);
@@ -38,6 +39,13 @@ int folder_lock_take(struct folder_lock *lock, const char *path, struct error *e
 	return lock_one(lock, path, LOCK_EX) < 0 && errno != EACCES
 		       ? fail_errno(err, "cannot lock %s", path)
 		       : 0;
+}
+
+void folder_lock_try(struct folder_lock *lock, const char *path, int timeout_ms)
+{
+	struct error ignored;
+	lock->timeout_ms = timeout_ms;
+	folder_lock_take(lock, path, &ignored);
 }
 
 void folder_lock_release(struct folder_lock *lock)

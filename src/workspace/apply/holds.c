@@ -39,16 +39,36 @@ static const char *link_at(struct inquiry *inquiry, int root, const char *path)
 		       : arena_strdup(&inquiry->arena, buf_text(&target));
 }
 
+static bool is_read_only_inside(struct inquiry *inquiry, const char *path)
+{
+	return is_system_path(&inquiry->arena, path) ||
+	       vec_any(folder, &inquiry->stage->program_folders, path_within(*folder, path));
+}
+
+/* As a virtual environment's python is. The sandbox could already run it, and cannot change it. */
+static bool is_readable_program(struct inquiry *inquiry, const char *target)
+{
+	struct arena *arena = &inquiry->arena;
+	const char *real = text_equal(path_clean(arena, "/", target), target)
+				   ? path_real(arena, target)
+				   : NULL;
+	struct stat st;
+	return real && stat(real, &st) == 0 && S_ISREG(st.st_mode) && st.st_mode & S_IXUSR &&
+	       is_read_only_inside(inquiry, target) && is_read_only_inside(inquiry, real);
+}
+
 /* ".." after a name counts as leaving, since a later change could make that name a link. */
 static bool leads_inside(struct inquiry *inquiry, const char *folder, const char *target)
 {
 	struct arena *arena = &inquiry->arena;
 	bool may_climb = target[0] != '/';
+	if (!may_climb && !path_within(inquiry->to.path, target))
+		return is_readable_program(inquiry, target);
 	if (!may_climb) {
 		folder = "";
 		target = path_within(inquiry->to.path, target);
 	}
-	if (!target || inquiry->links_left-- <= 0)
+	if (inquiry->links_left-- <= 0)
 		return false;
 	char *rest = arena_strdup(arena, target);
 	for (const char *name; (name = strsep(&rest, "/"));) {
@@ -96,7 +116,7 @@ static bool is_git_folder(const struct inquiry *inquiry, const char *path, bool 
 {
 	struct walk_folder folder = { .path = *path ? path : inquiry->to.path };
 	survey_enter(&folder);
-	if (folder.flags & IS_GIT_FOLDER)
+	if (folder.flags & IS_GIT_FOLDER || (!*path && inquiry->stage->is_git_folder))
 		return true;
 	folder.path = path;
 	bool listed = add_listing(&folder, inquiry->to.fd) &&
@@ -268,4 +288,9 @@ const char *why_held(const struct stage *stage, struct export_site to, const cha
 	survey_free(&inquiry.survey);
 	arena_free(&inquiry.arena);
 	return why;
+}
+
+bool is_held_as_executed(const char *why)
+{
+	return text_equal(why, EXECUTED);
 }

@@ -19,3 +19,5 @@ static inline struct export_site workspace_of(const struct stage *stage)
 
 /* Why the change at path is held back, or NULL. It needs no baseline, and walks nothing. */
 const char *why_held(const struct stage *stage, struct export_site to, const char *path);
+/* Whether that reason is only that the host could execute the file. */
+bool is_held_as_executed(const char *why);

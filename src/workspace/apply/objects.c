@@ -53,18 +53,46 @@ static const char *ended_repository(const struct stage *stage, const struct stag
 		       : NULL;
 }
 
+/*
+ * `rm -rf .git; git init` ends one too. `git gc` also deletes objects, but nothing except `git
+ * init` writes the description again.
+ */
+static const char *replaced_repository(const struct stage *stage,
+				       const struct staged_change *change)
+{
+	struct slice folder;
+	if (change->mode || S_ISDIR(change->before->mode) ||
+	    !find_store(stage, change->path, &folder))
+		return NULL;
+	const struct original *description = find_in(stage, folder, "description");
+	return description && description->is_rewritten
+		       ? arena_strndup(stage->arena, change->path, folder.len - (folder.len > 0))
+		       : NULL;
+}
+
+/* A synced run may remove a repository that it or a build has cloned, since undo brings it back. */
+static bool is_kept_from_deletion(const struct stage *stage, const char *folder)
+{
+	return !stage->is_synced || stage->is_git_folder || !*folder || path_within(".git", folder);
+}
+
 static void mark_ended_repositories(const struct stage *stage, struct comparison *comparison)
 {
 	vec_each(head, &comparison->changes) {
-		const char *folder = head->removes_history ? NULL : ended_repository(stage, head);
-		if (!folder)
+		const char *ended = head->removes_history ? NULL : ended_repository(stage, head);
+		const char *folder =
+			ended || head->removes_history ? ended : replaced_repository(stage, head);
+		if (!folder || (!ended && !is_kept_from_deletion(stage, folder)))
 			continue;
 		struct staged_change *change = head;
 		while (change > comparison->changes.at &&
 		       (!*folder || path_within(folder, change[-1].path)))
 			change--;
-		for (; change->path && (!*folder || path_within(folder, change->path)); change++)
-			change->removes_history = change->before != NULL;
+		for (; change->path && (!*folder || path_within(folder, change->path)); change++) {
+			change->ends_repository = true;
+			change->removes_history =
+				is_kept_from_deletion(stage, folder) && (change->before || !ended);
+		}
 	}
 }
 
@@ -77,7 +105,7 @@ void keep_host_objects(const struct stage *stage, struct comparison *comparison)
 		/* That file names other folders whose objects the repository uses. */
 		change->removes_history |=
 			is_object && text_ends(change->path, "objects/info/alternates");
-		if (!is_object || change->removes_history)
+		if (!is_object || change->removes_history || change->ends_repository)
 			comparison->changes.at[kept++] = *change;
 	}
 	if (kept < comparison->changes.len)

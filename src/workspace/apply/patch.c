@@ -147,8 +147,36 @@ static int add_sides(struct buf *out, const char *old_name, const char *new_name
 	return 0;
 }
 
+/* A patch gets passed around, so neither a hidden file nor a credential is ever its old side. */
+static int read_sides(const struct stage *stage, const struct staged_change *change,
+		      struct side *old, struct side *new)
+{
+	const struct original *before = change->before;
+	bool has_old =
+		before && !(before->flags & LEFT_OUT) && !paths_have(&stage->hidden, change->path);
+	if (has_old && before->settings) {
+		old->git_mode = S_IFREG | 0644;
+		buf_add_text(&old->text, before->settings);
+	} else if (has_old && side_read(change->done ? stage->tree : stage->host,
+					change_source(change), old) < 0) {
+		return -1;
+	}
+	return change->mode ? side_read(change->done ? stage->host : stage->tree, change->path, new)
+			    : 0;
+}
+
+static void count_lines(const char *patch, struct patch_size *size)
+{
+	bool is_in_hunk = false;
+	for (const char *line = patch; *line; line = strchrnul(line, '\n'), line += *line != '\0') {
+		is_in_hunk = text_starts(line, "@@") || (is_in_hunk && !text_starts(line, "diff "));
+		size->added += is_in_hunk && *line == '+';
+		size->removed += is_in_hunk && *line == '-';
+	}
+}
+
 int patch_add_change(struct buf *out, const struct stage *stage, const struct staged_change *change,
-		     struct error *err)
+		     struct patch_size *size, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf patch = { 0 };
@@ -157,16 +185,14 @@ int patch_add_change(struct buf *out, const struct stage *stage, const struct st
 	const char *name = quoted(&arena, "", change->path), *kind = change_kind(change);
 	const char *old_name = quoted(&arena, "a/", change->path);
 	const char *new_name = quoted(&arena, "b/", change->path);
-	/* A patch gets passed around, so a hidden file is never its old side. */
-	bool has_old = change->before && !(change->before->flags & LEFT_OUT) &&
-		       !paths_have(&stage->hidden, change->path);
-	if ((has_old && side_read(stage->host, change->path, &old) < 0) ||
-	    (change->mode && side_read(stage->tree, change->path, &new) < 0))
+	if (read_sides(stage, change, &old, &new) < 0)
 		return fail_errno(err, "cannot read %s", change->path);
 	bool is_binary = old.is_binary || new.is_binary;
 	if (!is_binary && add_sides(&patch, old_name, new_name, &old, &new, err) < 0)
 		return fail_within(err, "cannot compare %s", change->path);
 
+	*size = (struct patch_size){ .is_binary = is_binary };
+	count_lines(buf_text(&patch), size);
 	if (change->held)
 		buf_printf(out, "# %s is held back: %s\n", name, change->held);
 	if (change->replaces_hidden)
@@ -186,7 +212,7 @@ int patch_add_change(struct buf *out, const struct stage *stage, const struct st
 	else if (!patch.len)
 		buf_printf(out, "# %s %s\n", kind, name);
 	/* git refuses a whole patch that has a path in a .git folder. */
-	bool is_aside = change->held || change->conflict ||
+	bool is_aside = change->held || change->conflict || stage->is_git_folder ||
 			strcasestr(arena_printf(&arena, "/%s/", change->path), "/.git/");
 	add_lines(out, is_aside ? "# " : "", buf_text(&patch));
 	return 0;

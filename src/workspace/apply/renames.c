@@ -8,6 +8,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "workspace/git/folder.h"
 
 enum {
 	SAMPLE_LINES = 16,
@@ -108,11 +109,6 @@ static bool stays_in_place(const struct stage *stage, const struct at_risk *file
 	return is_most_of(file, (size_t)__builtin_popcount(found));
 }
 
-static bool is_in_git_folder(const char *path)
-{
-	return text_starts(path, ".git/") || strstr(path, "/.git/");
-}
-
 static bool is_due(const struct staged_change *change)
 {
 	return change->chosen && !change->done && !change->conflict && !change->problem &&
@@ -130,7 +126,7 @@ static void index_files_at_risk(struct search *search, int to, struct comparison
 	vec_each(change, &comparison->changes) {
 		struct at_risk file = { .change = change };
 		if (!is_due(change) || change->step != search->step || !change->before ||
-		    is_in_git_folder(change->path))
+		    git_part(search->stage, change->path))
 			continue;
 		take_sample(to, &file);
 		if (file.len && !stays_in_place(search->stage, &file))
@@ -147,6 +143,7 @@ static void look_in(struct search *search, const struct staged_change *missing)
 {
 	auto_buf struct buf content = { 0 };
 	struct line wanted;
+	stage_pause(search->stage);
 	read_start(search->stage->tree, missing->path, &content);
 	for (struct slice rest = slice_of(&content); take_line(&rest, &wanted.hash);) {
 		struct line *line = bsearch(&wanted, search->lines.at, search->lines.len,
@@ -178,11 +175,6 @@ static void keep_loose_refs(const struct staged_change *packed, struct compariso
 			change->waits_for = packed;
 }
 
-static int compare_with_path(const void *path, const void *change)
-{
-	return path_compare(path, ((const struct staged_change *)change)->path);
-}
-
 /* `gzip x` leaves no line to compare, so x and x.gz are paired by name. */
 static void keep_compressed_twin(const struct staged_change *missing, struct comparison *comparison)
 {
@@ -195,9 +187,7 @@ static void keep_compressed_twin(const struct staged_change *missing, struct com
 			text_ends(path, *suffix)
 				? arena_strndup(&arena, path, strlen(path) - strlen(*suffix))
 				: arena_printf(&arena, "%s%s", path, *suffix);
-		struct staged_change *source =
-			bsearch(twin, comparison->changes.at, comparison->changes.len,
-				sizeof *source, compare_with_path);
+		struct staged_change *source = comparison_find(comparison, twin);
 		if (source && is_due(source) && !source->mode)
 			source->waits_for = missing;
 	}
@@ -207,6 +197,9 @@ void find_half_renames(const struct stage *stage, int to, struct comparison *com
 		       enum export_step step)
 {
 	struct search search = { .stage = stage, .step = step };
+	if (!vec_any(change, &comparison->changes,
+		     change->step == step && change->before && is_due(change)))
+		return;
 	vec_each(change, &comparison->changes) {
 		if (!change->mode || S_ISDIR(change->mode) || change->done || is_due(change))
 			continue;

@@ -1,83 +1,184 @@
 #include "workspace/apply/settle.h"
 
-#include "base/walk.h"
-#include "workspace/git/index.h"
+#include <fcntl.h>
+#include <stdio.h>
 
-/* It gets no stamp, since the next write could come within the same clock tick. */
-static int describe_exported(const struct stage *stage, const struct staged_change *change,
-			     struct original *file, struct error *err)
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "base/walk.h"
+#include "confine/overlay.h"
+#include "workspace/apply/configs.h"
+#include "workspace/apply/database.h"
+#include "workspace/view/extract.h"
+#include "workspace/view/pool.h"
+#include "workspace/view/trash.h"
+
+#define OTHER_TREE "tree.new"
+
+/* Without a snapshot it gets no stamp, since the next write could come within the same clock tick.
+ */
+static int describe_done(const struct stage *stage, const struct staged_change *change,
+			 bool has_ended, struct original *file, struct error *err)
 {
-	struct stat st;
-	auto_close int handle = entry_open(stage->tree, change->path, &st);
-	if (handle < 0 || (!S_ISDIR(st.st_mode) && entry_digest(handle, &st, file->digest) < 0))
-		return fail_errno(err, "cannot read the staged %s", change->path);
-	int is_index = git_index_digest_at(change->path, handle, file->digest, err);
-	file->flags = is_index > 0 ? HAS_DIGEST | OF_INDEX : HAS_DIGEST;
-	file->size = st.st_size;
-	return is_index < 0 ? -1 : 0;
+	bool is_merged = change->config && change->config->is_merged;
+	*file = is_merged ? config_merged_original(change) : change->after;
+	if (!change->mode) {
+		*file = (struct original){ change->path };
+		return 0;
+	}
+	if (has_ended && change->done) {
+		file->flags |= SETTLED | USED;
+		return 0;
+	}
+	bool is_ours = change->stance == STANDS_AS_BEFORE ||
+		       (change->before && change->before->flags & APPLIED && is_merged);
+	file->flags = (file->flags & ~(unsigned)APPLIED) | USED | (is_ours ? APPLIED : 0);
+	if (!(file->flags & UNSURE))
+		file->in_copy = (struct stamp){ 0 };
+	return original_describe(stage, file, stage->tree, change->path, err);
 }
 
-/* The changes point into the old baseline, so that one is left as it is. */
-static int rebase(struct stage *stage, const struct comparison *comparison, bool has_ended,
+static int absorb(struct stage *stage, const struct comparison *comparison, bool has_ended,
 		  struct error *err)
 {
-	original_list baseline = { 0 };
-	auto_free bool *is_replaced = must_have(calloc(stage->baseline.len + 1, sizeof(bool)));
+	original_list updates = { 0 };
 	vec_each(change, &comparison->changes) {
-		struct original file = { change->path, change->mode, SETTLED };
-		if (change->done && change->before)
-			is_replaced[change->before - stage->baseline.at] = true;
-		if (!change->done || !change->mode)
+		struct original file;
+		if (!change->done && !(change->config && change->config->is_merged))
 			continue;
-		if (!has_ended && describe_exported(stage, change, &file, err) < 0)
+		if (describe_done(stage, change, has_ended, &file, err) < 0)
 			return -1;
-		vec_push(stage->arena, &baseline, file);
+		vec_push(stage->arena, &updates, file);
 	}
-	vec_each(original, &stage->baseline) {
-		struct original file = *original;
-		file.flags |= has_ended && file.seen && !file.differs ? SETTLED : 0;
-		if (!is_replaced[original - stage->baseline.at])
-			vec_push(stage->arena, &baseline, file);
-	}
-	stage->baseline = baseline;
-	return stage_save_baseline(stage, err);
+	originals_update(stage->lasting, &stage->baseline, &updates);
+	return 0;
 }
 
 int stage_absorb(struct stage *stage, const struct comparison *comparison, struct error *err)
 {
-	return rebase(stage, comparison, false, err);
+	return absorb(stage, comparison, false, err) < 0 ? -1
+							 : stage_save_baseline(stage, false, err);
 }
 
-/* What will not go, such as a folder with a change in it, does no harm. */
-static int prune_entry(const struct stage *stage, const struct walk_entry *entry, int flags)
+/* Of what an overlay never copied, an export needs only what marks a git folder or joins a
+ * database. */
+static bool is_needed_later(const struct comparison *comparison, const struct original *original)
 {
-	const struct original *original = stage_find(stage, entry->path);
-	if (original && original->flags & SETTLED)
-		unlinkat(entry->folder->fd, entry->name, flags);
-	return WALK_ON;
+	static const char *const marks[] = { "HEAD", "objects", "refs", "commondir" };
+	auto_arena struct arena arena = { 0 };
+	const char *members[DATABASE_FILES];
+	if (array_any(mark, marks, text_equal(path_name(original->path), *mark)))
+		return true;
+	if (!comparison->has_database_journal && !is_database_journal(original->path))
+		return false;
+	database_members(&arena, original->path, members);
+	return array_any(member, members, comparison_find(comparison, *member));
 }
 
-static int prune_file(void *user, struct walk_entry *entry, struct error *err)
+/* All that is no waiting change is unchanged for good, such as an object that `git gc` removed. */
+static void settle_the_rest(struct stage *stage, const struct comparison *comparison)
 {
-	return entry->type == DT_DIR ? WALK_ON : prune_entry(user, entry, 0);
+	size_t kept = 0;
+	vec_each(original, &stage->baseline) {
+		const struct staged_change *change =
+			original->flags & IN_LOWER ? NULL
+						   : comparison_find(comparison, original->path);
+		if (original->flags & IN_LOWER && !is_needed_later(comparison, original))
+			continue;
+		if ((!change || change->done) && !(original->flags & LEFT_OUT))
+			original->flags |= SETTLED;
+		stage->baseline.at[kept++] = *original;
+	}
+	stage->baseline.len = kept;
 }
 
-static int prune_folder(void *user, struct walk_entry *entry, struct error *err)
+struct pruner {
+	const struct stage *stage;
+	string_list waiting; /* sorted */
+};
+
+static bool has_waiting(const struct pruner *pruner, const char *path)
 {
-	return prune_entry(user, entry, AT_REMOVEDIR);
+	size_t low = 0, high = pruner->waiting.len;
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+		if (path_compare(pruner->waiting.at[middle], path) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low < pruner->waiting.len && path_within(path, pruner->waiting.at[low]);
 }
 
-int stage_settle(struct stage *stage, const struct comparison *comparison, struct error *err)
+/* What will not go does no harm. */
+static int prune(void *user, struct walk_entry *entry, struct error *err)
 {
-	struct walker pruner = {
-		.user = stage, .force = true, .visit = prune_file, .leave = prune_folder
-	};
-	bool waits = false;
+	const struct pruner *pruner = user;
+	struct error ignored;
+	if (has_waiting(pruner, entry->path))
+		return WALK_ON;
+	if (entry->type == DT_DIR)
+		trash_put(pruner->stage->run, entry->folder->fd, entry->name, &ignored);
+	else
+		unlinkat(entry->folder->fd, entry->name, 0);
+	return WALK_SKIP;
+}
+
+/* The whole copy goes back to be used again, and the changes get a tree of their own. */
+static bool swap_for_changes(struct stage *stage, struct comparison *comparison)
+{
+	struct error ignored;
+	auto_close int small =
+		pool_wants(stage) ? extract_changes(stage, comparison, OTHER_TREE, false, &ignored)
+				  : -1;
+	bool is_swapped = small >= 0 && renameat2(stage->dir, OTHER_TREE, stage->dir, STAGE_TREE,
+						  RENAME_EXCHANGE) == 0;
+	if (is_swapped) {
+		close(stage->tree);
+		stage->tree = take_fd(&small);
+		pool_put(stage, OTHER_TREE);
+	}
+	trash_put(stage->run, stage->dir, OTHER_TREE, &ignored);
+	return is_swapped;
+}
+
+int stage_discard(struct stage *stage, struct error *err)
+{
+	if (stage_disown(stage->run, stage->folder, err) < 0)
+		return -1;
+	if (pool_wants(stage))
+		pool_put(stage, STAGE_TREE);
+	return stage_drop(stage->run, stage->folder, err);
+}
+
+int stage_settle(struct stage *stage, struct comparison *comparison, struct error *err)
+{
+	struct pruner pruner = { stage };
+	struct error ignored;
+	if (!vec_any(change, &comparison->changes,
+		     !change->done && !(change->implied && change->config)))
+		return stage_discard(stage, err);
+	if (absorb(stage, comparison, true, err) < 0)
+		return -1;
+	settle_the_rest(stage, comparison);
+	/* Files are pruned on the strength of the new baseline, so that must be on the disk. */
+	if (stage_save_baseline(stage, true, err) < 0)
+		return -1;
+	if (stage->is_layer) {
+		stage->is_layer = false;
+		if (stage_save_header(stage, err) < 0)
+			return -1;
+		tree_remove(stage->dir, OVERLAY_WORK, &ignored);
+	}
+	trash_put(stage->run, stage->dir, STAGE_SNAPSHOT, &ignored);
+	if (swap_for_changes(stage, comparison))
+		return 0;
 	vec_each(change, &comparison->changes)
-		waits |= !change->done;
-	if (!waits)
-		return stage_drop(stage->run, err);
-	return rebase(stage, comparison, true, err) < 0 ? -1 : walk_tree(stage->tree, &pruner, err);
+		if (!change->done && change->mode)
+			vec_push(stage->arena, &pruner.waiting, change->path);
+	return walk_tree(stage->tree,
+			 &(struct walker){ .user = &pruner, .force = true, .visit = prune }, err);
 }
 
 const char *describe_incomplete(struct arena *arena, const char *run_id)

@@ -29,7 +29,11 @@ static int take_settings(struct arena *arena, struct slice in, size_t most, git_
 		if (count == most || !take_name(&in, &section) || !take_name(&in, &name) ||
 		    !slice_take_string(&in, &setting.value) ||
 		    !slice_take_bool(&in, &has_subsection) ||
-		    (has_subsection && !slice_take_string(&in, &setting.subsection)))
+		    (has_subsection && !slice_take_string(&in, &setting.subsection)) ||
+		    !slice_take_u32(&in, &setting.header) || !slice_take_u32(&in, &setting.start) ||
+		    !slice_take_u32(&in, &setting.end) || setting.header >= setting.start ||
+		    setting.start >= setting.end || setting.end > most ||
+		    (count && setting.start < settings->at[settings->len - 1].end))
 			return parser_reject(PARSE_GIT_CONFIG, err);
 		setting.key =
 			arena_printf(arena, "%s.%s%s", section, has_subsection ? "*." : "", name);
@@ -146,6 +150,28 @@ bool git_setting_is_inert(const struct git_setting *setting)
 		"color.ui",
 		"advice.detachedhead",
 		"lfs.repositoryformatversion",
+		"fetch.prune",
+		"fetch.prunetags",
+		"push.followtags",
+		"rebase.autostash",
+		"rebase.autosquash",
+		"rerere.enabled",
+		"merge.conflictstyle",
+		"merge.ff",
+		"diff.algorithm",
+		"diff.renames",
+		"branch.sort",
+		"tag.sort",
+		"core.abbrev",
+		"core.untrackedcache",
+		"status.showuntrackedfiles",
+		"remote.*.gh-resolved",
+		"branch.*.vscode-merge-base",
+		"lfs.*.access",
+		"author.name",
+		"author.email",
+		"committer.name",
+		"committer.email",
 	};
 	array_each(key, addresses)
 		if (text_equal(setting->key, *key))

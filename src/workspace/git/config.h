@@ -8,14 +8,16 @@
 struct git_setting {
 	const char *key; /* section.name in lower case, with * for any subsection */
 	const char *value;
-	const char *subsection; /* NULL for none */
+	const char *subsection;      /* NULL for none */
+	uint32_t header, start, end; /* where its section begins in the text, and where it lies */
 };
 typedef VEC(struct git_setting) git_settings;
 
 /*
  * config_syntax.c. Appends whether the file was read whole, and then each setting: section, name,
- * value, whether there is a subsection, and if so that. cordon-parser calls it for every file but
- * the operator's own, which no sandbox has written, and for which a start would have to wait.
+ * value, whether there is a subsection, if so that, and its three offsets. cordon-parser calls it
+ * for every file but the operator's own, which no sandbox has written, and for which a start would
+ * have to wait.
  */
 void git_config_split(struct arena *arena, struct slice file, struct buf *out);
 

@@ -75,7 +75,7 @@ static const char *take_value(struct arena *arena, const char **at)
 /* Stops once past the limit, since a long section is repeated for each of its settings. */
 static bool add_settings(struct arena *arena, const char *at, size_t limit, struct buf *out)
 {
-	const char *section = NULL, *subsection = NULL;
+	const char *section = NULL, *subsection = NULL, *text = at, *header = at;
 	at += text_starts(at, "\xef\xbb\xbf") ? 3 : 0;
 	while (*(at += strspn(at, BLANKS "\n"))) {
 		if (*at == '#' || *at == ';') {
@@ -83,11 +83,12 @@ static bool add_settings(struct arena *arena, const char *at, size_t limit, stru
 			continue;
 		}
 		if (*at == '[') {
-			at++;
+			header = at++;
 			if (!(section = take_section(arena, &at, &subsection)))
 				return false;
 			continue;
 		}
+		const char *start = at;
 		const char *name = take_word(arena, &at, ALPHANUMERIC "-"), *value = "true";
 		at += strspn(at, BLANKS);
 		if (*at == '=') {
@@ -104,6 +105,9 @@ static bool add_settings(struct arena *arena, const char *at, size_t limit, stru
 		buf_add_byte(out, subsection != NULL);
 		if (subsection)
 			buf_add_string(out, subsection);
+		buf_add_u32(out, (uint32_t)(header - text));
+		buf_add_u32(out, (uint32_t)(start - text));
+		buf_add_u32(out, (uint32_t)(at - text));
 	}
 	return true;
 }

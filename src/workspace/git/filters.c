@@ -6,28 +6,6 @@
 	"echo 'cordon: this filter is in your own git settings, where its command may hold a " \
 	"secret; set it in the repository to use it inside' >&2; false"
 
-static void add_quoted(struct buf *config, const char *text)
-{
-	buf_add_byte(config, '"');
-	for (; *text; text++) {
-		if (*text == '"' || *text == '\\')
-			buf_add_byte(config, '\\');
-		buf_add_byte(config, *text == '\n' ? ' ' : *text);
-	}
-	buf_add_byte(config, '"');
-}
-
-void git_config_add(struct buf *config, const char *section, const char *subsection,
-		    const char *name, const char *value)
-{
-	buf_printf(config, "[%s%s", section, subsection ? " " : "");
-	if (subsection)
-		add_quoted(config, subsection);
-	buf_printf(config, "]\n\t%s = ", name);
-	add_quoted(config, value);
-	buf_add_byte(config, '\n');
-}
-
 /* Whether the command is only a program and well-known words, with no room for a secret. */
 static bool is_plain(const char *command)
 {

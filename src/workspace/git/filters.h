@@ -1,11 +1,8 @@
 /* git must filter a file inside as it does outside, or fail: else it commits other content. */
 #pragma once
 
-#include "workspace/git/config.h"
+#include "workspace/git/config_edit.h"
 
-/* Appends a section with one setting. subsection may be NULL. */
-void git_config_add(struct buf *config, const char *section, const char *subsection,
-		    const char *name, const char *value);
 /*
  * Appends the filters of these settings. A command that could hold a secret is replaced by one that
  * fails. Each is made required, and so is each of `names`, which the repositories define.

@@ -76,10 +76,8 @@ int git_index_digest_at(const char *path, int handle, uint8_t digest[DIGEST_LEN]
 {
 	auto_buf struct buf bytes = { 0 };
 	struct stat st;
-	if (!text_ends(path, "/index") || !(text_starts(path, ".git/") || strstr(path, "/.git/")) ||
-	    fstat(handle, &st) < 0 || !S_ISREG(st.st_mode))
-		return 0;
-	auto_close int fd = entry_read(handle);
+	auto_close int fd =
+		fstat(handle, &st) == 0 && S_ISREG(st.st_mode) ? entry_read(handle) : -1;
 	if (fd < 0 || read_all(fd, GIT_LARGEST_INDEX, &bytes) < 0)
 		return 0;
 	int status = git_index_digest(slice_of(&bytes), digest, err);
@@ -171,7 +169,7 @@ static size_t hash_of(struct slice bytes, size_t hash_len, uint8_t hash[crypto_h
 	return SHA1_DIGEST_LENGTH;
 }
 
-static bool has_content(const struct git_entry *entry, struct slice content)
+bool git_entry_has_content(const struct git_entry *entry, struct slice content)
 {
 	auto_buf struct buf blob = { 0 };
 	uint8_t hash[crypto_hash_sha256_BYTES];
@@ -187,12 +185,12 @@ bool git_entry_matches(const struct git_entry *entry, int dir, const char *name)
 	auto_buf struct buf content = { 0 };
 	auto_close int fd = open_regular(dir, name, O_NOFOLLOW);
 	return fd >= 0 && read_all(fd, LARGEST_COMPARED, &content) == 0 &&
-	       has_content(entry, slice_of(&content));
+	       git_entry_has_content(entry, slice_of(&content));
 }
 
 bool git_entry_lacks_size(const struct git_entry *entry)
 {
-	return !entry->size && !has_content(entry, slice_of_text(""));
+	return !entry->size && !git_entry_has_content(entry, slice_of_text(""));
 }
 
 bool git_entry_is_racy(const struct git_index *index, const struct git_entry *entry)

@@ -39,7 +39,7 @@ int git_index_parse(struct arena *arena, struct slice own, struct slice shared, 
 		    struct git_index *index, struct error *err);
 /* Leaves out the stat data and caches that `git status` refreshes. Returns whether it has one. */
 int git_index_digest(struct slice bytes, uint8_t digest[DIGEST_LEN], struct error *err);
-/* The same for a handle to the file at path. 0 if that is no repository's index. */
+/* The same for a handle to the file at path. 0 if that is no index. */
 int git_index_digest_at(const char *path, int handle, uint8_t digest[DIGEST_LEN],
 			struct error *err);
 /*
@@ -62,3 +62,4 @@ bool git_entry_is_racy(const struct git_index *index, const struct git_entry *en
 int git_index_set_stats(int git_folder, const struct git_index *wanted, struct error *err);
 /* Compares by hash: the index's times and sizes are the workload's to forge, a hash is not. */
 bool git_entry_matches(const struct git_entry *entry, int dir, const char *name);
+bool git_entry_has_content(const struct git_entry *entry, struct slice content);

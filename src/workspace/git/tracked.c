@@ -78,20 +78,21 @@ void hide_edited_file(struct scan *scan, const char *path, const struct reposito
 }
 
 /* Where an index cannot be written, git tries to read the mask, and refuses to add it. */
-int plan_update_indexes(const struct plan *plan, int copy, struct error *err)
+int plan_update_indexes(const struct plan *plan, const struct granted_root *viewed, int tree,
+			struct error *err)
 {
 	const struct path_rules *rules = &plan->sweep.rules;
 	auto_close int slash = plan->index_updates.len ? open("/", O_PATH | O_CLOEXEC) : -1;
 	vec_each(update, &plan->index_updates) {
-		const struct granted_root *root = root_holding(rules, update->git_folder, true);
-		bool is_copied = root && root->is_workspace &&
-				 plan->policy->workspace.mode == WORKSPACE_STAGED;
-		if (!root || is_copied != (copy >= 0))
-			continue;
+		const struct granted_root *root =
+			viewed ? viewed : root_holding(rules, update->git_folder, true);
+		const char *below =
+			root && (viewed || !root->is_private)
+				? path_within(viewed ? root->path : "/", update->git_folder)
+				: NULL;
 		auto_close int folder =
-			open_beneath(is_copied ? copy : slash,
-				     path_within(is_copied ? root->path : "/", update->git_folder),
-				     O_PATH | O_DIRECTORY);
+			below ? open_beneath(viewed ? tree : slash, below, O_PATH | O_DIRECTORY)
+			      : -1;
 		if (folder >= 0 && git_index_set_stats(folder, &update->wanted, err) < 0)
 			return -1;
 	}

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/pattern_spelling.h"
+#include "workspace/git/refs.h"
 #include "workspace/scan/scan.h"
 #include "workspace/scan/trail.h"
 
@@ -11,6 +12,8 @@ static const char *named_path(const struct plan *plan, const struct granted_root
 {
 	size_t index = (size_t)(root - plan->sweep.rules.roots.at);
 	const struct policy *policy = plan->policy;
+	if (root->is_repository)
+		return root->path;
 	return root->is_workspace
 		       ? policy->workspace.path
 		       : policy->mounts.at[index - (policy->workspace.path != NULL)].path;
@@ -92,10 +95,34 @@ static int check_root(struct scan *scan, const struct granted_root *root, const 
 	return S_ISDIR(share->st.st_mode) ? 0 : check_single_file(scan, root, share, err);
 }
 
+/* It lies inside where the worktree's .git file leads. A mount of the operator's own comes first.
+ */
+static void add_repository(struct scan *scan)
+{
+	struct arena *arena = scan->arena;
+	struct path_rules *rules = &scan->plan->sweep.rules;
+	const struct granted_root *tree = rules->roots.at;
+	const char *own, *common = policy_has_view(rules->policy)
+					   ? git_common_folder(arena, tree->path, &own)
+					   : NULL;
+	const char *pointer =
+		common ? git_pointer_read(arena, AT_FDCWD, path_join(arena, tree->path, ".git"))
+		       : NULL;
+	if (!pointer || root_holding(rules, common, false))
+		return;
+	const char *at = path_clean(arena, path_clean(arena, tree->at, pointer), "../..");
+	if (!policy_occupies(rules->policy, at) && strlen(path_parent(arena, at)) > 1 &&
+	    !path_within(at, tree->at))
+		vec_push(arena, &rules->roots,
+			 (struct granted_root){ common, at, .write = true, .is_private = true,
+						.is_repository = true });
+}
+
 static int check_roots(struct scan *scan, struct error *err)
 {
 	struct plan *plan = scan->plan;
 	path_rules_init(scan->arena, plan->policy, &plan->sweep.rules);
+	add_repository(scan);
 	const struct granted_root *roots = plan->sweep.rules.roots.at;
 	vec_each(root, &plan->sweep.rules.roots) {
 		struct share share;
@@ -103,10 +130,11 @@ static int check_roots(struct scan *scan, struct error *err)
 			return blame_root(plan, root, err);
 		/* Root's private files stay private, unless the grant would be useless without
 		 * them. */
-		share.id_mapped =
-			geteuid() == 0 && share.st.st_uid == 0 &&
-			(share.write || root->is_workspace || !(share.st.st_mode & S_IROTH));
+		share.id_mapped = geteuid() == 0 && share.st.st_uid == 0 &&
+				  (share.write || root->is_workspace || root->is_private ||
+				   !(share.st.st_mode & S_IROTH));
 		vec_push(scan->arena, &plan->shares, share);
+		vec_push(scan->arena, &plan->listings, (struct listing){ 0 });
 	}
 	const struct stat *workspace = plan->policy->workspace.path ? &plan->shares.at[0].st : NULL;
 	plan->identity = identity_choose(workspace);
@@ -191,14 +219,14 @@ static int settle_guards(struct scan *scan, struct error *err)
 	return check_never_touched(scan, err);
 }
 
-/* No replacement on the host uncovers a secret that only a staged workspace would have shown. */
+/* No replacement on the host uncovers a secret that only a private view would have shown. */
 static void watch_only_mounted_secrets(struct sweep_plan *sweep_plan)
 {
 	size_t kept = 0;
 	vec_each(file, &sweep_plan->hidden) {
 		bool is_mounted = false;
 		vec_each(root, &sweep_plan->rules.roots)
-			is_mounted |= !root->is_workspace && path_within(root->path, file->path);
+			is_mounted |= !root->is_private && path_within(root->path, file->path);
 		if (is_mounted)
 			sweep_plan->hidden.at[kept++] = *file;
 	}
@@ -215,9 +243,13 @@ int plan_make(struct arena *arena, struct plan *plan, struct error *err)
 	survey_free(&scan.survey);
 	if (status == 0)
 		status = settle_guards(&scan, err);
-	if (status == 0 && plan->policy->workspace.mode == WORKSPACE_STAGED) {
-		find_tracked_masks(&scan);
+	vec_each(root, &plan->sweep.rules.roots)
+		if (status == 0 && root->is_private)
+			find_tracked_masks(&scan,
+					   &plan->shares.at[root - plan->sweep.rules.roots.at]);
+	if (status == 0) {
 		watch_only_mounted_secrets(&plan->sweep);
+		listings_finish(plan);
 	}
 	if (scan.has_git_failed)
 		*err = scan.git_failure;

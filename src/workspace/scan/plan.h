@@ -6,11 +6,19 @@
 #include "workspace/git/index.h"
 #include "workspace/scan/changes.h"
 #include "workspace/scan/sweep_plan.h"
+#include "workspace/view/original.h"
 
 /* The entries that an index needs, if git is to take their masks for unchanged files. */
 struct index_update {
 	const char *git_folder;
 	struct git_index wanted;
+};
+
+/* What the scan saw of a root that gets a private view. */
+struct listing {
+	original_list entries;  /* sorted. What the view must not have is LEFT_OUT */
+	const char *no_overlay; /* why an overlay would not behave like the folder, or NULL */
+	size_t path_bytes;
 };
 
 struct plan {
@@ -21,15 +29,17 @@ struct plan {
 	struct changes *changes;   /* NULL when they are not wanted */
 	const struct image *image; /* NULL for none */
 	string_list variables;     /* the broker's, as NAME=VALUE */
-	known_files own_secrets;   /* what a running sandbox has written, and may go on reading */
+	bool wants_listings;
+	known_files own_secrets; /* what a running sandbox has written, and may go on reading */
 
-	share_list shares; /* one for each of sweep.rules.roots, in that order */
+	share_list shares;            /* one for each of sweep.rules.roots, in that order */
+	VEC(struct listing) listings; /* likewise */
 	struct identity identity;
 	struct sweep_plan sweep;
 	string_list git_excludes;
 	string_list git_filters;     /* the names of those that the repositories define */
 	string_list tracked_secrets; /* left visible, since git has the same content */
-	string_list tracked_masks;   /* below a staged workspace: hidden, though git tracks them */
+	string_list tracked_masks;   /* in private views: hidden, though git tracks them */
 	string_list notices;         /* for the operator, at once */
 	string_list hints;           /* for the operator, if the command fails */
 	VEC(struct index_update) index_updates;
@@ -41,5 +51,6 @@ struct plan {
 int plan_check(struct arena *arena, struct plan *plan, struct error *err);
 /* On success the sweep plan has descriptors, which the sweep or sweep_plan_close releases. */
 int plan_make(struct arena *arena, struct plan *plan, struct error *err);
-/* Makes the index_updates: in the staged copy, or with -1 those in the host's writable folders. */
-int plan_update_indexes(const struct plan *plan, int copy, struct error *err);
+/* Makes the index_updates: in the tree of that root's view, or with NULL in the shared folders. */
+int plan_update_indexes(const struct plan *plan, const struct granted_root *viewed, int tree,
+			struct error *err);

@@ -106,28 +106,23 @@ static bool is_privileged(const struct scan *scan, const struct stat *st)
 		lgetxattr(scan->survey.host_path.data, "security.capability", NULL, 0) > 0);
 }
 
-static int examine_file(struct scan *scan, const struct walk_entry *entry, bool hidden,
-			struct error *err)
+static void examine_file(struct scan *scan, const struct walk_entry *entry, const struct stat *st,
+			 bool hidden)
 {
 	const struct granted_root *root = scan->survey.root;
 	const char *path = scan->survey.host_path.data;
-	struct stat st;
-	if (stat_entry(entry, &st) < 0)
-		return errno == ENOENT ? WALK_ON
-				       : fail_errno(err, "cannot examine %s", entry->path);
 	if (scan->plan->changes && root->is_workspace)
-		changes_note_before(scan->arena, scan->plan->changes, entry->path, &st);
-	if (!S_ISREG(st.st_mode))
-		return WALK_ON;
-	bool writable = root->write && !is_staged(scan, root);
-	if (writable && is_privileged(scan, &st))
+		changes_note_before(scan->arena, scan->plan->changes, entry->path, st);
+	if (!S_ISREG(st->st_mode))
+		return;
+	bool writable = !root->is_private;
+	if (writable && is_privileged(scan, st))
 		guard_add(scan, path, GUARD_READ_ONLY, true);
-	if (st.st_nlink > 1)
+	if (st->st_nlink > 1)
 		vec_push(scan->arena, &scan->hard_links,
-			 (struct hard_link){ arena_strdup(scan->arena, path), file_id_of(&st),
-					     st.st_nlink, hidden, entry->flags & IN_PROTECTED,
+			 (struct hard_link){ arena_strdup(scan->arena, path), file_id_of(st),
+					     st->st_nlink, hidden, entry->flags & IN_PROTECTED,
 					     writable });
-	return WALK_ON;
 }
 
 /* A socket or FIFO leads to a host process even through a read-only mount. */
@@ -146,22 +141,26 @@ static int mask_special_file(struct scan *scan, const struct walk_entry *entry, 
 static int visit(void *user, struct walk_entry *entry, struct error *err)
 {
 	struct scan *scan = user;
+	struct stat st;
+	bool is_file = entry->type == DT_REG || entry->type == DT_LNK;
+	bool is_examined = scan->survey.root->write &&
+			   (entry->type == DT_REG || (is_file && scan->plan->changes));
 	if (guards_check_size(scan, err) < 0)
 		return WALK_FAIL;
+	if ((is_examined || scan->listing) && stat_entry(entry, &st) < 0)
+		return errno == ENOENT ? WALK_SKIP
+				       : fail_errno(err, "cannot examine %s", entry->path);
 	survey_visit(&scan->survey, entry);
 	bool hidden = hide_if_secret(scan, entry);
 	if (scan->survey.root->write)
 		protect_if_executed(scan, entry);
-	switch (entry->type) {
-	case DT_DIR:
+	if (scan->listing && listing_add(scan, entry, &st, err) < 0)
+		return WALK_FAIL;
+	if (is_examined)
+		examine_file(scan, entry, &st, hidden);
+	if (entry->type == DT_DIR)
 		return hidden ? WALK_SKIP : WALK_ON;
-	case DT_REG:
-		return scan->survey.root->write ? examine_file(scan, entry, hidden, err) : WALK_ON;
-	case DT_LNK:
-		return scan->plan->changes ? examine_file(scan, entry, false, err) : WALK_ON;
-	default:
-		return mask_special_file(scan, entry, err);
-	}
+	return is_file ? WALK_ON : mask_special_file(scan, entry, err);
 }
 
 static void mask_unseen_folder(struct scan *scan, const struct repository *repository,
@@ -194,7 +193,8 @@ static int enter(void *user, struct walk_folder *folder, struct error *err)
 		return WALK_SKIP;
 	}
 	survey_enter(folder);
-	if (!folder->parent && text_equal(path_name(scan->survey.root->path), ".git"))
+	if (!folder->parent && (scan->survey.root->is_repository ||
+				text_equal(path_name(scan->survey.root->path), ".git")))
 		folder->flags |= IS_GIT_FOLDER;
 	if (walk_folder_has(folder, ".git")) {
 		struct repository *repository = arena_alloc(scan->arena, sizeof *repository);
@@ -221,9 +221,12 @@ int scan_root(struct scan *scan, const struct granted_root *root, const struct s
 	if (fd < 0 || fstat(fd, &st) < 0 || !same_file(file_id_of(&st), file_id_of(&share->st)))
 		return fail(err, "it was replaced while the sandbox started");
 	scan->survey.root = root;
+	scan->listing = root->is_private && scan->plan->wants_listings
+				? &scan->plan->listings.at[share - scan->plan->shares.at]
+				: NULL;
 	if (hide_stated_paths(scan, err) < 0 || walk_tree(fd, &walker, err) < 0)
 		return -1;
-	if (root->write && !is_staged(scan, root)) {
+	if (root->write && !root->is_private) {
 		struct sweep_plan *sweep_plan = &scan->plan->sweep;
 		vec_push(scan->arena, &sweep_plan->roots,
 			 known_file_of(scan->arena, root->path, &st));

@@ -48,6 +48,9 @@ struct scan {
 	VEC(struct hidden_folder) hidden_folders;
 	VEC(struct repository *) repositories;
 	VEC(struct host_program) host_programs;
+	struct listing *listing; /* of the root being walked, or NULL */
+	bool is_suspect; /* the entry being visited has the name of a secret, or of what may be one
+			  */
 	string_list edited;      /* the first few that hide_edited_file has hidden */
 	const char *last_pinned; /* a folder that is pinned, with all above it */
 	size_t git_files_read, guard_bytes;
@@ -55,12 +58,6 @@ struct scan {
 	bool has_git_failed;
 	struct error git_failure;
 };
-
-/* The sandbox gets a copy of such a root, so no write reaches the root itself. */
-static inline bool is_staged(const struct scan *scan, const struct granted_root *root)
-{
-	return root->is_workspace && scan->plan->policy->workspace.mode == WORKSPACE_STAGED;
-}
 
 /* Protects what the operator's own git settings run. Call it before the walks. */
 void scan_operator_settings(struct scan *scan);
@@ -88,14 +85,21 @@ bool hide_if_secret(struct scan *scan, struct walk_entry *entry);
 int hide_stated_paths(struct scan *scan, struct error *err);
 /* For a link within a folder that is hidden as a whole. */
 void hide_target_from(struct scan *scan, const char *link, const struct hidden_folder *folder);
-/* Fills plan->tracked_masks. It needs the guards in their shares. */
-void find_tracked_masks(struct scan *scan);
+/* Adds to plan->tracked_masks. It needs the guards in their shares. */
+void find_tracked_masks(struct scan *scan, const struct share *share);
 /* git fails halfway when it cannot remove an untracked file, as in `git stash -u`. */
 void exclude_protected_from_git(struct scan *scan);
 void exclude_from_git(struct scan *scan, const struct repository *repository, const char *path);
 /* The git folder of a working tree, if a grant covers it. Otherwise *outside names it. */
 const char *git_folder_of(struct arena *arena, const struct path_rules *rules, const char *tree,
 			  const char **outside);
+
+/* listings.c */
+/* For each entry of the walk, with what it was before its content was judged. */
+int listing_add(struct scan *scan, const struct walk_entry *entry, const struct stat *st,
+		struct error *err);
+/* Sorts them, and marks what is hidden. It needs the guards in their shares. */
+void listings_finish(struct plan *plan);
 
 /* git/tracked.c */
 /* Hides a tracked file whose content git does not have, so that git takes it for unchanged. */

@@ -116,6 +116,13 @@ bool text_holds_credential(const char *text)
 	return array_any(mark, marks, strstr(text, *mark)) || has_token(text);
 }
 
+bool content_holds_credential(struct slice content)
+{
+	const char *text = content.len ? (const char *)content.ptr : "";
+	return content.len > LARGEST_SETTINGS || strlen(text) < content.len ||
+	       text_holds_credential(text);
+}
+
 /* What cannot be read through counts as a secret. */
 static bool file_holds_credential(int dir, const char *name)
 {
@@ -123,8 +130,8 @@ static bool file_holds_credential(int dir, const char *name)
 	auto_close int fd = open_regular(dir, name, 0);
 	if (fd < 0)
 		return errno == EACCES || is_shortage(errno);
-	return read_all(fd, LARGEST_SETTINGS, &text) < 0 || strlen(buf_text(&text)) < text.len ||
-	       text_holds_credential(buf_text(&text));
+	return read_all(fd, LARGEST_SETTINGS, &text) < 0 ||
+	       content_holds_credential(slice_of(&text));
 }
 
 struct secrecy secrecy_of_file(const struct path_rules *rules, const struct place *place, int dir,
@@ -136,13 +143,20 @@ struct secrecy secrecy_of_file(const struct path_rules *rules, const struct plac
 	return secrecy;
 }
 
+/* The text is followed by a NUL. */
+bool text_is_public_keys(const char *name, struct slice text)
+{
+	const char *start = (const char *)text.ptr;
+	return text_ends(name, ".pem") && text.len && text.len <= LARGEST_CERTIFICATES &&
+	       strlen(start) == text.len &&
+	       (strstr(start, "-----BEGIN CERTIFICATE") || strstr(start, "PUBLIC KEY-----")) &&
+	       !strstr(start, "PRIVATE KEY");
+}
+
 bool holds_only_public_keys(int dir, const char *name)
 {
 	auto_buf struct buf text = { 0 };
 	auto_close int fd = text_ends(name, ".pem") ? open_regular(dir, name, O_NOFOLLOW) : -1;
 	return fd >= 0 && read_all(fd, LARGEST_CERTIFICATES, &text) == 0 &&
-	       strlen(buf_text(&text)) == text.len &&
-	       (strstr(text.data, "-----BEGIN CERTIFICATE") ||
-		strstr(text.data, "PUBLIC KEY-----")) &&
-	       !strstr(text.data, "PRIVATE KEY");
+	       text_is_public_keys(name, slice_of(&text));
 }

@@ -63,7 +63,10 @@ void exclude_protected_from_git(struct scan *scan)
 {
 	vec_each(file, &scan->plan->sweep.guarded) {
 		const struct repository *nearest = NULL;
-		if (!file->ino || strstr(file->path, "/.git/") || text_ends(file->path, "/.git"))
+		const struct granted_root *root =
+			root_holding(&scan->plan->sweep.rules, file->path, true);
+		if (!file->ino || (root && root->is_private) || strstr(file->path, "/.git/") ||
+		    text_ends(file->path, "/.git"))
 			continue;
 		vec_each(repository, &scan->repositories)
 			if (path_within((*repository)->path, file->path) &&
@@ -74,9 +77,8 @@ void exclude_protected_from_git(struct scan *scan)
 	}
 }
 
-void find_tracked_masks(struct scan *scan)
+void find_tracked_masks(struct scan *scan, const struct share *share)
 {
-	const struct share *share = &scan->plan->shares.at[0];
 	vec_each(guard, &share->guards) {
 		if (guard->kind != GUARD_MASK)
 			continue;
@@ -87,7 +89,7 @@ void find_tracked_masks(struct scan *scan)
 				below ? index_of(scan, *repository, below) : NULL;
 			if (index &&
 			    (git_index_find(index, below) || git_index_has_below(index, below)))
-				vec_push(scan->arena, &scan->plan->tracked_masks, guard->path);
+				vec_push(scan->arena, &scan->plan->tracked_masks, path);
 		}
 	}
 }
@@ -261,6 +263,8 @@ bool hide_if_secret(struct scan *scan, struct walk_entry *entry)
 		hide_secrets_behind(scan, entry);
 	entry->flags |= (secrecy.shown ? IN_SHOWN : 0) | (secrecy.pattern ? IN_HIDDEN : 0) |
 			(secrecy.stated ? IN_STATED_HIDDEN : 0);
+	scan->is_suspect =
+		!(entry->flags & IN_SHOWN) && (entry->flags & IN_HIDDEN || secrecy.suspect);
 	if (!(entry->flags & IN_HIDDEN) || entry->flags & IN_SHOWN)
 		return false;
 

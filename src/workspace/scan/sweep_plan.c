@@ -4,8 +4,7 @@
 
 static int64_t change_time(const struct stat *st)
 {
-	uint64_t time = (uint64_t)st->st_ctim.tv_sec * 1000000000 + (uint64_t)st->st_ctim.tv_nsec;
-	return S_ISDIR(st->st_mode) ? 0 : (int64_t)time;
+	return S_ISDIR(st->st_mode) ? 0 : nanoseconds(st->st_ctim);
 }
 
 struct known_file known_file_of(struct arena *arena, const char *path, const struct stat *st)

@@ -4,16 +4,35 @@
 #include <sodium.h>
 #include <string.h>
 
-#include "base/arena.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "base/units.h"
 
 enum {
-	DIGEST_BLOCK = 65536
+	DIGEST_BLOCK = 65536,
+	LONGEST_TICK_MS = 20
 };
 
 struct stamp stamp_of(const struct stat *st)
 {
-	uint64_t time = (uint64_t)st->st_ctim.tv_sec * 1000000000 + (uint64_t)st->st_ctim.tv_nsec;
-	return (struct stamp){ st->st_ino, (int64_t)time };
+	return (struct stamp){ st->st_ino, nanoseconds(st->st_ctim) };
+}
+
+int64_t age_ms(int64_t time)
+{
+	return wall_clock_ms() - time / 1000000;
+}
+
+/* A time without a fraction comes from a file system that counts in seconds, or in two. */
+bool stamp_is_racy(struct stamp stamp)
+{
+	return age_ms(stamp.changed) <
+	       (stamp.changed % 1000000000 ? LONGEST_TICK_MS : COARSEST_CLOCK_MS);
+}
+
+bool is_draft_name(const char *name)
+{
+	return name[0] == '.' && text_starts(name, DRAFT_PREFIX) && text_ends(name, DRAFT_SUFFIX);
 }
 
 bool stamp_matches(struct stamp stamp, const struct stat *st)
@@ -163,4 +182,70 @@ bool entries_equal(int left, const struct stat *left_st, int right, const struct
 					     entry_digest(left, left_st, digests[0]) == 0 &&
 					     entry_digest(right, right_st, digests[1]) == 0 &&
 					     memcmp(digests[0], digests[1], DIGEST_LEN) == 0);
+}
+
+int entry_give(int folder, const char *name, struct owner owner)
+{
+	return geteuid() ? 0
+			 : fchownat(folder, name, owner.uid, owner.gid,
+				    AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH);
+}
+
+int entry_dress(int fd, const struct stat *st, struct owner owner)
+{
+	if (entry_give(fd, "", owner) < 0 || fchmod(fd, carried_mode(st) & ~(mode_t)S_IFMT) < 0)
+		return -1;
+	return futimens(fd, (struct timespec[]){ st->st_atim, st->st_mtim });
+}
+
+static int copy_link(int handle, const struct stat *st, int folder, const char *name,
+		     struct owner owner)
+{
+	auto_buf struct buf target = { 0 };
+	if (entry_link_target(handle, &target) < 0 ||
+	    symlinkat(buf_text(&target), folder, name) < 0 || entry_give(folder, name, owner) < 0)
+		return -1;
+	return utimensat(folder, name, (struct timespec[]){ st->st_atim, st->st_mtim },
+			 AT_SYMLINK_NOFOLLOW);
+}
+
+int entry_copy(int handle, const struct stat *st, int folder, const char *name, struct owner owner)
+{
+	if (S_ISLNK(st->st_mode))
+		return copy_link(handle, st, folder, name, owner);
+	auto_close int in = entry_read(handle);
+	auto_close int out =
+		in < 0 ? -1 : openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (out < 0 || copy_content(in, out, st->st_size) < 0)
+		return -1;
+	copy_attributes(in, out);
+	return entry_dress(out, st, owner) < 0 ? -1 : close(take_fd(&out));
+}
+
+int entry_write(struct slice content, const struct stat *st, int folder, const char *name,
+		struct owner owner)
+{
+	auto_close int out = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	return out < 0 || write_all(out, content.ptr, content.len) < 0 ||
+			       entry_dress(out, st, owner) < 0
+		       ? -1
+		       : close(take_fd(&out));
+}
+
+int entry_content(int root, const char *path, size_t limit, struct buf *out)
+{
+	struct stat st;
+	auto_close int handle = entry_open(root, path, &st);
+	if (handle >= 0 && !S_ISREG(st.st_mode)) {
+		errno = EINVAL;
+		return -1;
+	}
+	auto_close int fd = handle < 0 ? -1 : entry_read(handle);
+	return fd < 0 ? -1 : read_all(fd, limit, out);
+}
+
+int content_digest(struct slice content, uint8_t digest[DIGEST_LEN])
+{
+	auto_close int file = memory_file(content);
+	return file < 0 ? -1 : file_digest(file, (off_t)content.len, digest);
 }

@@ -21,6 +21,7 @@ enum {
 	RESERVED_SHARE = 8,
 	RESERVED_FILES = 32,
 	KEPT_RESERVE = 16 << 10,
+	UNDO_RESERVE = 128 << 10,
 	LEAST_FREE_BYTES = 1 << 20,
 	LEAST_FREE_FILES = 8
 };
@@ -62,6 +63,11 @@ void growth_begin(struct growth *growth, uint64_t bytes, size_t entries, uint64_
 	add_loss(growth);
 }
 
+void growth_allow(struct growth *growth, int64_t bytes)
+{
+	growth->allowed += (uint64_t)MAX(bytes, 0);
+}
+
 struct tally {
 	uint64_t bytes, allowed;
 };
@@ -73,7 +79,8 @@ static int count_entry(void *user, struct walk_entry *entry, struct error *err)
 	if (tally->bytes > tally->allowed)
 		return WALK_SKIP;
 	if (fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) == 0)
-		tally->bytes += growth_cost(&st);
+		tally->bytes +=
+			S_ISCHR(st.st_mode) ? 0 : growth_cost(&st); /* a whiteout takes no room */
 	else if (errno != ENOENT)
 		return fail_errno(err, "cannot examine %s", entry->path);
 	return WALK_ON;
@@ -195,11 +202,17 @@ bool growth_has_filled_disk(const struct growth *growth)
 		disk.f_favail < growth->least_files);
 }
 
-void growth_release_reserve(int stage_dir)
+void growth_release_reserve(int stage_dir, bool is_disk_full)
 {
 	auto_close int file = openat(stage_dir, RESERVE_FILE, O_WRONLY | O_CLOEXEC);
 	for (unsigned i = 0; unlinkat(stage_dir, spare_file(i).text, 0) == 0;)
 		i++;
 	if (file >= 0 && ftruncate(file, KEPT_RESERVE) < 0)
 		unlinkat(stage_dir, RESERVE_FILE, 0);
+	auto_close int undo =
+		file >= 0 && is_disk_full
+			? openat(stage_dir, UNDO_RESERVE_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600)
+			: -1;
+	if (undo >= 0)
+		(void)posix_fallocate(undo, 0, UNDO_RESERVE);
 }

@@ -11,6 +11,9 @@ enum {
 	GROWTH_PERIOD_MS = 25
 };
 
+/* Room for the journal of an export from a full disk. */
+#define UNDO_RESERVE_FILE "reserve-undo"
+
 struct growth {
 	int tree;
 	const char *at;        /* the copy's path inside */
@@ -26,6 +29,8 @@ struct growth {
 /* What one name counts for. Even an empty file uses something up. */
 uint64_t growth_cost(const struct stat *st);
 void growth_begin(struct growth *growth, uint64_t bytes, size_t entries, uint64_t limit);
+/* What the host's own edits add does not count. */
+void growth_allow(struct growth *growth, int64_t bytes);
 /* Asks the file system, and walks only if that leaves doubt. Returns 1 when over, 0, or -1. */
 int growth_check(struct growth *growth, pid_t init, int64_t now, struct error *err);
 
@@ -36,4 +41,4 @@ int growth_check(struct growth *growth, pid_t init, int64_t now, struct error *e
 void growth_take_reserve(struct growth *growth, int stage_dir, uint64_t bytes);
 bool growth_has_filled_disk(const struct growth *growth);
 /* Once nothing runs. A little stays with the changes, for the record of their export. */
-void growth_release_reserve(int stage_dir);
+void growth_release_reserve(int stage_dir, bool is_disk_full);

@@ -8,123 +8,112 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "base/tree.h"
+#include "workspace/view/listing.h"
+#include "workspace/view/trash.h"
 
 #define HEADER_FILE "stage.json"
 #define INCOMPLETE_FILE "incomplete"
-#define BASELINE_FILE "baseline"
 #define BASELINE_DRAFT "baseline.new"
-#define BASELINE_END "end"
 #define LARGEST_BASELINE (3 * GIB)
 
 enum {
 	LOCK_RETRY_MS = 20
 };
 
-int compare_paths(const void *left, const void *right)
-{
-	return path_compare(*(const char *const *)left, *(const char *const *)right);
-}
+const char *const stage_folders[] = { STAGE_FOLDER, GIT_STAGE_FOLDER };
 
 bool paths_have(const string_list *sorted, const char *path)
 {
 	return sorted->len && bsearch(&path, sorted->at, sorted->len, sizeof path, compare_folded);
 }
 
-struct original *stage_find(const struct stage *stage, const char *path)
+/* What the host has had unchanged since before the run can be listed again, and is not stored. */
+static bool is_implied(const struct stage *stage, const struct original *original)
 {
-	return stage->baseline.len ? bsearch(&path, stage->baseline.at, stage->baseline.len,
-					     sizeof *stage->baseline.at, compare_paths)
-				   : NULL;
+	return stage->is_layer &&
+	       (original->flags & (IN_LOWER | HAS_DIGEST | SETTLED)) == IN_LOWER &&
+	       (S_ISDIR(original->mode) || original->on_host.changed < stage->started);
 }
 
-int stage_check_size(size_t count, size_t *bytes, const char *path, struct error *err)
+static void note_saved(struct stage *stage)
 {
-	*bytes += strlen(path);
-	if (count < STAGE_MOST_ENTRIES && *bytes <= STAGE_MOST_PATH_BYTES)
-		return 0;
-	return fail(err, "there are more than %d files and folders, or %s of paths",
-		    STAGE_MOST_ENTRIES, format_size(STAGE_MOST_PATH_BYTES).text);
+	struct stat st = { 0 };
+	fstatat(stage->dir, BASELINE_FILE, &st, 0);
+	stage->saved = stamp_of(&st);
 }
 
-/* Each entry is seven numbers, a digest and the path, and ends in a NUL. */
-int stage_save_baseline(struct stage *stage, struct error *err)
+int stage_save_baseline(struct stage *stage, bool is_durable, struct error *err)
 {
 	auto_buf struct buf text = { 0 };
-	char hex[2 * DIGEST_LEN + 1];
-	vec_sort(&stage->baseline, compare_paths);
-	vec_each(file, &stage->baseline)
-		buf_printf(
-			&text, "%x %x %jx %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %s %s%c",
-			file->mode, file->flags, (uintmax_t)file->size, file->in_copy.ino,
-			(uint64_t)file->in_copy.changed, file->on_host.ino,
-			(uint64_t)file->on_host.changed,
-			sodium_bin2hex(hex, sizeof hex, file->digest, DIGEST_LEN), file->path, 0);
-	buf_add_text(&text, BASELINE_END);
-	/* Files are pruned on the strength of a later version, so that one must be on the disk. */
-	bool is_first = faccessat(stage->dir, BASELINE_FILE, F_OK, 0) < 0;
+	vec_each(original, &stage->baseline)
+		if (!is_implied(stage, original))
+			original_encode(original, stage->version, &text);
+	buf_add_text(&text, ORIGINALS_END);
 	auto_close int fd =
 		openat(stage->dir, BASELINE_DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	if (fd >= 0 && write_all(fd, text.data, text.len) == 0 && (is_first || fsync(fd) == 0) &&
-	    renameat(stage->dir, BASELINE_DRAFT, stage->dir, BASELINE_FILE) == 0)
+	if (fd >= 0 && write_all(fd, text.data, text.len) == 0 && (!is_durable || fsync(fd) == 0) &&
+	    renameat(stage->dir, BASELINE_DRAFT, stage->dir, BASELINE_FILE) == 0) {
+		note_saved(stage);
 		return 0;
+	}
 	error_format(err, errno, "cannot write the list of staged files");
 	unlinkat(stage->dir, BASELINE_DRAFT, 0);
 	return -1;
 }
 
-static bool is_plain_path(const char *path)
+int baseline_read(struct arena *arena, int dir, int version, original_list *list, struct error *err)
 {
-	for (const char *name = path;; name++) {
-		size_t len = strcspn(name, "/");
-		if (len <= 2 && strspn(name, ".") == len)
-			return false;
-		name += len;
-		if (!*name)
-			return true;
-	}
+	auto_buf struct buf text = { 0 };
+	if (read_file(dir, BASELINE_FILE, LARGEST_BASELINE, &text) < 0)
+		return fail_errno(err, "cannot read its baseline");
+	return originals_decode(arena, slice_of(&text), version, list, err);
 }
 
-static bool parse_original(struct arena *arena, const char *text, struct original *file)
+static int add_implied(struct stage *stage, struct error *err)
 {
-	uint64_t numbers[7];
-	const size_t hex_len = 2 * (size_t)DIGEST_LEN;
-	array_each(number, numbers) {
-		char *end;
-		*number = strtoull(text, &end, 16);
-		if (end == text || *end != ' ')
-			return false;
-		text = end + 1;
+	auto_arena struct arena arena = { 0 };
+	struct lister lister = { &arena, stage->host, &stage->baseline };
+	original_list implied = { 0 };
+	if (stage->host >= 0 && list_host(&lister, "", err) < 0)
+		return -1;
+	vec_each(entry, &lister.entries) {
+		entry->flags = IN_LOWER | BY_MTIME;
+		if (entry->mode && is_implied(stage, entry) && !stage_find(stage, entry->path))
+			vec_push(&arena, &implied, *entry);
 	}
-	*file = (struct original){ .mode = (mode_t)numbers[0],
-				   .flags = (unsigned)numbers[1],
-				   .size = (off_t)numbers[2],
-				   .in_copy = { numbers[3], (int64_t)numbers[4] },
-				   .on_host = { numbers[5], (int64_t)numbers[6] } };
-	if (strcspn(text, " ") != hex_len || !text[hex_len] ||
-	    sodium_hex2bin(file->digest, DIGEST_LEN, text, hex_len, NULL, NULL, NULL) < 0)
-		return false;
-	file->path = arena_strdup(arena, text + hex_len + 1);
-	return is_plain_path(file->path);
+	originals_update(stage->lasting, &stage->baseline, &implied);
+	return 0;
 }
 
 static int load_baseline(struct stage *stage, struct error *err)
 {
-	auto_buf struct buf text = { 0 };
-	struct original file;
-	if (read_file(stage->dir, BASELINE_FILE, LARGEST_BASELINE, &text) < 0)
-		return fail_errno(err, "cannot read its baseline");
-	struct slice rest = slice_of(&text);
-	for (const char *line; slice_take_string(&rest, &line);) {
-		if (!parse_original(stage->arena, line, &file) ||
-		    (stage->baseline.len &&
-		     path_compare(stage->baseline.at[stage->baseline.len - 1].path, file.path) >=
-			     0))
-			return fail(err, "its baseline is damaged");
-		vec_push(stage->arena, &stage->baseline, file);
+	note_saved(stage);
+	if (baseline_read(stage->lasting, stage->dir, stage->version, &stage->baseline, err) < 0)
+		return -1;
+	return stage->is_layer ? add_implied(stage, err) : 0;
+}
+
+int stage_relock(struct stage *stage, int timeout_ms, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	original_list stored = { 0 }, updates = { 0 };
+	struct stat st;
+	if (flock_within(stage->dir, LOCK_EX, timeout_ms) < 0)
+		return fail_errno(err, "another cordon command is using the changes of run %s",
+				  stage->run->id);
+	if (fstatat(stage->dir, BASELINE_FILE, &st, 0) == 0 && stamp_matches(stage->saved, &st))
+		return 0;
+	if (baseline_read(&arena, stage->dir, stage->version, &stored, err) < 0) {
+		stage_unlock(stage);
+		return fail_within(err, "cannot open the staged workspace of run %s",
+				   stage->run->id);
 	}
-	if (!rest.len || !text_equal((const char *)rest.ptr, BASELINE_END))
-		return fail(err, "its baseline is cut short");
+	vec_each(original, &stage->baseline)
+		if (!is_implied(stage, original) && !originals_find(&stored, original->path))
+			vec_push(&arena, &updates, (struct original){ original->path });
+	vec_extend(&arena, &updates, &stored);
+	originals_update(stage->lasting, &stage->baseline, &updates);
+	note_saved(stage);
 	return 0;
 }
 
@@ -139,19 +128,20 @@ static json_t *paths_to_json(const string_list *paths)
 	return list;
 }
 
-int stage_save(struct stage *stage, const struct sweep_plan *sweep_plan, struct error *err)
+int stage_save_header(struct stage *stage, struct error *err)
 {
-	auto_buf struct buf line = { 0 };
-	json_auto_t *header = json_pack(
-		"{sisIsIsososo}", "v", STAGE_VERSION, "owner", (json_int_t)stage->owner, "group",
-		(json_int_t)stage->group, "watch", sweep_plan_to_json(sweep_plan), "hidden",
-		paths_to_json(&stage->hidden), "pinned", paths_to_json(&stage->pinned));
-	json_add_line(&line, header);
-	if (stage_save_baseline(stage, err) < 0)
-		return -1;
-	if (replace_file(stage->dir, HEADER_FILE, line.data, line.len) < 0)
-		return fail_errno(err, "cannot write " HEADER_FILE);
-	return 0;
+	json_auto_t *header =
+		json_pack("{sisIsIsIsbsbsbsosososo}", "v", stage->version, "owner",
+			  (json_int_t)stage->owner.uid, "group", (json_int_t)stage->owner.gid,
+			  "started", (json_int_t)stage->started, "layer", stage->is_layer,
+			  "git_folder", stage->is_git_folder, "synced", stage->is_synced, "watch",
+			  sweep_plan_to_json(&stage->sweep_plan), "hidden",
+			  paths_to_json(&stage->hidden), "pinned", paths_to_json(&stage->pinned),
+			  "programs", paths_to_json(&stage->program_folders));
+	json_put_bytes(header, "root", stage->workspace, strlen(stage->workspace));
+	return json_write_file(stage->dir, HEADER_FILE, header) < 0
+		       ? fail_errno(err, "cannot write " HEADER_FILE)
+		       : 0;
 }
 
 static bool paths_from_json(struct arena *arena, const json_t *list, string_list *paths)
@@ -166,29 +156,50 @@ static bool paths_from_json(struct arena *arena, const json_t *list, string_list
 	return json_is_array(list);
 }
 
+/* The rules know each file by the path that it had at the start. */
+void stage_adopt_plan(struct stage *stage, const struct sweep_plan *sweep_plan)
+{
+	struct path_rules *rules = &stage->sweep_plan.rules;
+	stage->sweep_plan = *sweep_plan;
+	stage->sweep_plan.root_fds.len = 0;
+	memset(&rules->roots, 0, sizeof rules->roots);
+	vec_push(stage->lasting, &rules->roots,
+		 (struct granted_root){ stage->workspace, stage->workspace, .write = true,
+					.is_workspace = true });
+	vec_each(file, &sweep_plan->guarded) {
+		const char *below = path_within(stage->workspace, file->path);
+		if (below)
+			vec_push(stage->lasting, &stage->guarded, below);
+	}
+	vec_sort(&stage->guarded, compare_folded);
+}
+
 static int read_header(struct stage *stage, const json_t *header, struct error *err)
 {
 	struct arena *arena = stage->arena;
 	const json_t *sweep_plan = json_object_get(header, "watch");
+	struct sweep_plan saved;
 	if (json_get_int(header, "v") > STAGE_VERSION)
 		return fail(err, "a newer version of cordon made it");
-	stage->workspace = json_get_path(arena, sweep_plan, "workspace");
-	stage->owner = (uid_t)json_get_int(header, "owner");
-	stage->group = (gid_t)json_get_int(header, "group");
+	stage->version = (int)json_get_int(header, "v");
+	stage->workspace = stage->version > 1 ? json_get_path(arena, header, "root")
+					      : json_get_path(arena, sweep_plan, "workspace");
+	stage->owner = (struct owner){ (uid_t)json_get_int(header, "owner"),
+				       (gid_t)json_get_int(header, "group") };
+	stage->started = json_get_int(header, "started");
+	stage->is_layer = json_get_bool(header, "layer");
+	stage->is_git_folder = json_get_bool(header, "git_folder");
+	stage->is_synced = json_get_bool(header, "synced");
+	paths_from_json(arena, json_object_get(header, "programs"), &stage->program_folders);
 	if (!stage->workspace || stage->workspace[0] != '/' ||
 	    !paths_from_json(arena, json_object_get(header, "hidden"), &stage->hidden) ||
 	    !paths_from_json(arena, json_object_get(header, "pinned"), &stage->pinned))
 		return fail(err, HEADER_FILE " is damaged");
-	if (sweep_plan_from_json(arena, sweep_plan, &stage->sweep_plan, err) < 0)
+	if (sweep_plan_from_json(arena, sweep_plan, &saved, err) < 0)
 		return -1;
-	/* The rules know each file by the path that it had at the start. */
-	stage->sweep_plan.rules.roots.at[0].path = stage->workspace;
-	vec_each(file, &stage->sweep_plan.guarded) {
-		const char *below = path_within(stage->workspace, file->path);
-		if (below)
-			vec_push(arena, &stage->guarded, below);
-	}
-	vec_sort(&stage->guarded, compare_folded);
+	if (!saved.rules.policy->workspace.path)
+		return fail(err, HEADER_FILE " is damaged");
+	stage_adopt_plan(stage, &saved);
 	return 0;
 }
 
@@ -206,7 +217,7 @@ int flock_within(int fd, int operation, int timeout_ms)
 /* timeout_ms is NULL for no lock and no baseline. */
 static int open_parts(struct stage *stage, const int *timeout_ms, struct error *err)
 {
-	stage->dir = open_beneath(stage->run->dir, STAGE_FOLDER, O_RDONLY | O_DIRECTORY);
+	stage->dir = open_beneath(stage->run->dir, stage->folder, O_RDONLY | O_DIRECTORY);
 	if (stage->dir < 0)
 		return errno == ENOENT ? 0 : fail_errno(err, "cannot open its folder");
 	if (timeout_ms && flock_within(stage->dir, LOCK_EX, *timeout_ms) < 0)
@@ -214,36 +225,38 @@ static int open_parts(struct stage *stage, const int *timeout_ms, struct error *
 	json_auto_t *header = json_read_file(stage->dir, HEADER_FILE);
 	if (!header)
 		return errno == ENOENT ? 0 : fail_errno(err, "cannot read " HEADER_FILE);
-	if (read_header(stage, header, err) < 0 || (timeout_ms && load_baseline(stage, err) < 0))
+	if (read_header(stage, header, err) < 0)
 		return -1;
 	stage->tree = open_beneath(stage->dir, STAGE_TREE, O_PATH | O_DIRECTORY);
 	if (stage->tree < 0)
 		return fail_errno(err, "cannot open the copy");
 	auto_close int slash = open("/", O_PATH | O_CLOEXEC);
 	stage->host = open_beneath(slash, stage->workspace + 1, O_PATH | O_DIRECTORY);
-	return 1;
+	return timeout_ms && load_baseline(stage, err) < 0 ? -1 : 1;
 }
 
-static int open_stage(struct arena *arena, const struct run *run, const int *timeout_ms,
-		      struct stage *stage, struct error *err)
+static int open_stage(struct arena *arena, const struct run *run, const char *folder,
+		      const int *timeout_ms, struct stage *stage, struct error *err)
 {
 	*stage = NO_STAGE;
-	stage->arena = arena;
+	stage->arena = stage->lasting = arena;
+	stage->folder = folder;
 	stage->run = run;
 	int found = open_parts(stage, timeout_ms, err);
 	return found < 0 ? fail_within(err, "cannot open the staged workspace of run %s", run->id)
 			 : found;
 }
 
-int stage_open(struct arena *arena, const struct run *run, struct stage *stage, struct error *err)
-{
-	return open_stage(arena, run, NULL, stage, err);
-}
-
-int stage_take(struct arena *arena, const struct run *run, int timeout_ms, struct stage *stage,
+int stage_open(struct arena *arena, const struct run *run, const char *folder, struct stage *stage,
 	       struct error *err)
 {
-	return open_stage(arena, run, &timeout_ms, stage, err);
+	return open_stage(arena, run, folder, NULL, stage, err);
+}
+
+int stage_take(struct arena *arena, const struct run *run, const char *folder, int timeout_ms,
+	       struct stage *stage, struct error *err)
+{
+	return open_stage(arena, run, folder, &timeout_ms, stage, err);
 }
 
 void stage_unlock(const struct stage *stage)
@@ -272,11 +285,24 @@ bool stage_is_incomplete(const struct stage *stage)
 	return faccessat(stage->dir, INCOMPLETE_FILE, F_OK, 0) == 0 || errno != ENOENT;
 }
 
-int stage_drop(const struct run *run, struct error *err)
+bool run_has_stage(const struct run *run)
 {
-	if (unlinkat(run->dir, STAGE_FOLDER "/" HEADER_FILE, 0) < 0 && errno != ENOENT)
+	return array_any(folder, stage_folders,
+			 faccessat(run->dir, entry_path(*folder, HEADER_FILE).text, F_OK, 0) == 0);
+}
+
+int stage_disown(const struct run *run, const char *folder, struct error *err)
+{
+	if (unlinkat(run->dir, entry_path(folder, HEADER_FILE).text, 0) < 0 && errno != ENOENT)
 		return fail_errno(err, "cannot remove the staged workspace of run %s", run->id);
-	if (tree_remove(run->dir, STAGE_FOLDER, err) < 0)
+	return 0;
+}
+
+int stage_drop(const struct run *run, const char *folder, struct error *err)
+{
+	if (stage_disown(run, folder, err) < 0)
+		return -1;
+	if (trash_put(run, run->dir, folder, err) < 0)
 		return fail_within(err, "cannot remove the staged workspace of run %s", run->id);
 	return 0;
 }

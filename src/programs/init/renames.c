@@ -1,0 +1,208 @@
+/* The thread has the workload's own permissions, so a caller that lies to it gains nothing. */
+#include "programs/init/renames.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <linux/seccomp.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "base/walk.h"
+#include "confine/restrict.h"
+#include "programs/init/guest.h"
+#include "wire/sync.h"
+
+/* Linux 6.6 can run the thread on the caller's processor, which halves the wait. */
+#define NOTIFY_SET_FLAGS SECCOMP_IOW(4, __u64)
+#define NOTIFY_SYNC_WAKE_UP 1UL
+
+enum {
+	PASS_ON = -1 /* in place of an errno: the kernel is to carry the call out */
+};
+
+static struct {
+	sem_t is_listening;
+	int listener;
+} renames;
+
+/* One of a rename's two paths. */
+struct place {
+	char path[PATH_MAX];
+	const char *name;
+	int folder;
+	struct statx of_folder;
+};
+
+static void place_close(struct place *place)
+{
+	close_fd(&place->folder);
+}
+
+/* Below /proc and /dev, a path could mean another file to this thread than to the caller. */
+static bool place_open(pid_t caller, uint64_t base, uint64_t address, struct place *place)
+{
+	char *path = place->path, start[64];
+	struct iovec own = { path, PATH_MAX },
+		     theirs = { (void *)(uintptr_t)address, PATH_MAX }; /* NOLINT(*-int-to-ptr) */
+	ssize_t got = process_vm_readv(caller, &own, 1, &theirs, 1, 0);
+	if (got <= 0 || !memchr(path, '\0', (size_t)got) || path_within("/proc", path) ||
+	    (path_within("/dev", path) && !path_within("/dev/shm", path)))
+		return false;
+	for (size_t len = strlen(path); len > 1 && path[len - 1] == '/';)
+		path[--len] = '\0';
+	place->name = path_name(path);
+	if ((int)base == AT_FDCWD)
+		snprintf(start, sizeof start, "/proc/%d/cwd/", caller);
+	else
+		snprintf(start, sizeof start, "/proc/%d/fd/%d/", caller, (int)base);
+	auto_buf struct buf folder = { 0 };
+	buf_printf(&folder, "%s%.*s", path[0] == '/' ? "" : start, (int)(place->name - path), path);
+	place->folder = open(folder.data, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return statx(place->folder, "", AT_EMPTY_PATH, STATX_MNT_ID, &place->of_folder) == 0;
+}
+
+static bool is_folder(const struct place *place)
+{
+	struct stat st;
+	return fstatat(place->folder, place->name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       S_ISDIR(st.st_mode);
+}
+
+struct twin {
+	struct reach reach;
+	uint64_t mount;
+};
+
+static int link_entry(void *user, struct walk_entry *entry, struct error *err)
+{
+	struct twin *twin = user;
+	const char *name;
+	struct statx st;
+	int folder = reach_parent(&twin->reach, entry->path, &name);
+	if (folder < 0 ||
+	    statx(entry->folder->fd, name, AT_SYMLINK_NOFOLLOW, STATX_MNT_ID, &st) < 0)
+		return fail_errno(err, "cannot examine it");
+	errno = EBUSY;
+	if (st.stx_mnt_id != twin->mount ||
+	    (entry->type == DT_DIR ? mkdirat(folder, name, S_IRWXU)
+				   : linkat(entry->folder->fd, name, folder, name, 0)) < 0)
+		return fail_errno(err, "cannot link it");
+	return WALK_ON;
+}
+
+static int dress_folder(void *user, struct walk_folder *folder, struct error *err)
+{
+	struct twin *twin = user;
+	auto_close int made = open_beneath(twin->reach.top, folder->path, O_RDONLY | O_DIRECTORY);
+	copy_attributes(folder->fd, made);
+	return reach_owe(&twin->reach, folder->path, folder->st.st_mode, &folder->st.st_mtim) < 0
+		       ? fail_errno(err, "cannot note its mode")
+		       : WALK_ON;
+}
+
+/* Its files get second names in a twin, so a full disk leaves the folder as it was. */
+static int make_anew(const struct place *place)
+{
+	static unsigned serial;
+	char name[64];
+	struct error err = { 0 };
+	snprintf(name, sizeof name, ".cordon-moving-%u", serial++);
+	auto_close int folder = open_beneath(place->folder, place->name, O_PATH | O_DIRECTORY);
+	if (folder < 0 || mkdirat(place->folder, name, S_IRWXU) < 0)
+		return errno;
+	auto_close int top = open_beneath(place->folder, name, O_PATH | O_DIRECTORY);
+	struct twin twin = { NEW_REACH(top, S_IRWXU), place->of_folder.stx_mnt_id };
+	struct walker walker = {
+		.user = &twin, .force = true, .visit = link_entry, .enter = dress_folder
+	};
+	int status = walk_tree(folder, &walker, &err), code = err.code;
+	reach_end(&twin.reach);
+	if (status < 0) {
+		tree_remove(place->folder, name, &err);
+		return code == ENOSPC || code == EDQUOT || code == EBUSY ? code : EXDEV;
+	}
+	/* If the old one will not go, the twin stays too, since it has what is gone from there. */
+	if (tree_remove(place->folder, place->name, &err) < 0)
+		return err.code ? err.code : EBUSY;
+	return renameat(place->folder, name, place->folder, place->name) < 0 ? errno : 0;
+}
+
+static int try_rename(const struct place *from, const struct place *to, unsigned flags)
+{
+	return renameat2(from->folder, from->name, to->folder, to->name, flags) < 0 ? errno : 0;
+}
+
+/* Returns the call's errno, or PASS_ON. */
+static int rename_for(const struct seccomp_notif *call)
+{
+	const __u64 *words = call->data.args;
+	bool has_bases = true;
+#ifdef SYS_rename
+	has_bases = call->data.nr != SYS_rename;
+#endif
+	unsigned flags = call->data.nr == SYS_renameat2 ? (unsigned)words[4] : 0;
+	bool exchanges = flags & RENAME_EXCHANGE;
+	AUTO(place_close) struct place from = { .folder = -1 };
+	AUTO(place_close) struct place to = { .folder = -1 };
+	struct statfs fs;
+	pid_t caller = (pid_t)call->pid;
+	if (!place_open(caller, has_bases ? words[0] : (uint64_t)AT_FDCWD, words[has_bases],
+			&from) ||
+	    (!exchanges && !is_folder(&from)) ||
+	    !place_open(caller, has_bases ? words[2] : (uint64_t)AT_FDCWD, words[has_bases ? 3 : 1],
+			&to) ||
+	    from.of_folder.stx_mnt_id != to.of_folder.stx_mnt_id || fstatfs(from.folder, &fs) < 0 ||
+	    fs.f_type != OVERLAYFS_SUPER_MAGIC ||
+	    ioctl(renames.listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) < 0)
+		return PASS_ON;
+	int code = try_rename(&from, &to, flags);
+	if (code == EXDEV && is_folder(&from) && !(code = make_anew(&from)))
+		code = try_rename(&from, &to, flags);
+	if (code == EXDEV && exchanges && is_folder(&to) && !(code = make_anew(&to)))
+		code = try_rename(&from, &to, flags);
+	return code;
+}
+
+static void *serve(void *unused)
+{
+	while (sem_wait(&renames.is_listening) < 0)
+		continue;
+	ioctl(renames.listener, NOTIFY_SET_FLAGS, NOTIFY_SYNC_WAKE_UP);
+	for (;;) {
+		struct seccomp_notif call = { 0 };
+		if (ioctl(renames.listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) {
+			if (errno != ENOENT && errno != EINTR)
+				_exit(EXIT_REFUSED);
+			continue;
+		}
+		int code = rename_for(&call);
+		struct seccomp_notif_resp answer = {
+			.id = call.id,
+			.error = code == PASS_ON ? 0 : -code,
+			.flags = code == PASS_ON ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0
+		};
+		ioctl(renames.listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+	}
+	return NULL;
+}
+
+/* The thread comes first, since its own renames must not wait for itself. */
+int renames_start(struct error *err)
+{
+	sem_init(&renames.is_listening, 0, 0);
+	if (guest_start_thread(serve, NULL, err) < 0)
+		return -1;
+	renames.listener = listen_for_renames();
+	if (renames.listener < 0)
+		return fail_errno(err, "cannot intercept renames");
+	return sem_post(&renames.is_listening);
+}

@@ -1,0 +1,74 @@
+/*
+ * Brings the host's files into a view: all that a new copy needs, what a kept one lacks, and later
+ * each edit. It compares the host with the baseline, and leaves alone what the sandbox has changed.
+ */
+#pragma once
+
+#include "base/tracker.h"
+#include "workspace/view/crossing.h"
+#include "workspace/view/writer.h"
+
+struct followed_change {
+	const char *path;
+	enum change_kind kind;
+};
+
+struct follower {
+	struct stage *stage; /* the lists below are in its arena */
+	struct view_writer writer;
+	struct crossing crossing;
+	string_list covered; /* by other mounts */
+
+	/* Before the sandbox starts. */
+	struct share *share; /* gets the guards of the view */
+	bool (*is_cancelled)(const void *user);
+	const void *user;
+
+	/* While it runs. */
+	bool may_need_objects; /* the view has changes that the host has not got */
+
+	original_list updates;
+	VEC(struct followed_change) changes;
+	string_list postponed; /* to be tried again */
+	string_list notices;
+	int64_t added_bytes, newest_change;
+	size_t unreadable;
+	bool has_hidden_more;
+};
+
+/* One path at which the host differs from the baseline. */
+struct step {
+	const char *path;
+	const struct original *host, *old; /* either may be NULL */
+	bool is_skipped, is_done;
+};
+typedef VEC(struct step) step_vec;
+
+/* follow_start.c. The listing is used up. */
+int follow_start(struct follower *follower, original_list *listing, struct error *err);
+/* follow.c. Looks at and below each path. It fails only where a secret could otherwise show. */
+int follow_paths(struct follower *follower, string_list paths, struct error *err);
+/* In an overlay: hides the path at once if it has a secret's name. It changes no baseline. */
+int follow_hide(struct follower *follower, const char *path, struct error *err);
+
+/* follow_step.c, for those two. */
+/* Adds a step for each difference between two sorted lists. */
+void find_steps(const struct follower *follower, const original_list *host,
+		const original_list *known, step_vec *steps);
+/* Each of these notes the path's new original. Failures are -1 with errno set, unless err is given.
+ */
+int step_remove(struct follower *follower, const struct step *step);
+int step_leave_out(struct follower *follower, const struct original *host, bool is_for_good,
+		   struct error *err);
+enum brought {
+	BROUGHT_FAILED = -1,
+	BROUGHT_IN,
+	BROUGHT_NOTHING, /* it has changed again, or is gone */
+	BROUGHT_SECRET,
+	BROUGHT_UNREADABLE
+};
+enum brought step_bring(struct follower *follower, const struct step *step, struct error *err);
+/* Makes the overlay show nothing of the host's there, now or later. */
+int hide_in_overlay(struct follower *follower, const char *path, struct error *err);
+/* Whether the sandbox has changed what is at the step's path. */
+bool view_has_changed(const struct stage *stage, const char *path, const struct original *old);
