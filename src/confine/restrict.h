@@ -26,5 +26,6 @@ struct landlock_grants {
 	int program;         /* one more file that can be executed, or -1 */
 };
 int landlock_confine(int version, const struct landlock_grants *grants, struct error *err);
-/* From now on this thread's renames, and its children's, wait for an answer on the descriptor. */
+/* From now on this thread's renames and links, and its children's, wait for an answer on the
+ * descriptor. */
 int listen_for_renames(void);

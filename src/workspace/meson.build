@@ -25,6 +25,7 @@ workspace_sources = files(
   'host_paths.c',
   'missing.c',
   'private/ancestor.c',
+  'private/borrow.c',
   'private/dispose.c',
   'private/inward.c',
   'private/open.c',

@@ -43,6 +43,11 @@ def builder(request):
 
 
 @pytest.fixture(autouse=True)
+def workspace_mode(request):
+    CHOSEN["is_direct"] = request.node.get_closest_marker("direct") is not None
+
+
+@pytest.fixture(autouse=True)
 def time_limit():
     """A test that waits for a line which never comes must not hold up all the others."""
     # With -v, xdist now and then gives a worker another thread, which can set no handler.
@@ -139,6 +144,8 @@ def operator(who, program, cgroups=()):
         try:
             if CHOSEN["runtime"] != "native":
                 CHOSEN["builder"].equip(person, CHOSEN["runtime"])
+            elif CHOSEN["is_direct"]:
+                person.use_policy({"workspace": {"mode": "direct"}})
             yield person
         finally:
             person.close()

@@ -34,10 +34,11 @@ static struct {
 	int listener;
 } renames;
 
-/* One of a rename's two paths. */
+/* One of a call's two paths. */
 struct place {
 	char path[PATH_MAX];
 	const char *name;
+	bool has_slash; /* at its end, which only a folder's may have */
 	int folder;
 	struct statx of_folder;
 };
@@ -57,6 +58,7 @@ static bool place_open(pid_t caller, uint64_t base, uint64_t address, struct pla
 	if (got <= 0 || !memchr(path, '\0', (size_t)got) || path_within("/proc", path) ||
 	    (path_within("/dev", path) && !path_within("/dev/shm", path)))
 		return false;
+	place->has_slash = text_ends(path, "/");
 	for (size_t len = strlen(path); len > 1 && path[len - 1] == '/';)
 		path[--len] = '\0';
 	place->name = path_name(path);
@@ -70,11 +72,12 @@ static bool place_open(pid_t caller, uint64_t base, uint64_t address, struct pla
 	return statx(place->folder, "", AT_EMPTY_PATH, STATX_MNT_ID, &place->of_folder) == 0;
 }
 
-static bool is_folder(const struct place *place)
+static mode_t type_of(const struct place *place)
 {
 	struct stat st;
-	return fstatat(place->folder, place->name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-	       S_ISDIR(st.st_mode);
+	return fstatat(place->folder, place->name, &st, AT_SYMLINK_NOFOLLOW) == 0
+		       ? st.st_mode & S_IFMT
+		       : 0;
 }
 
 struct twin {
@@ -109,6 +112,21 @@ static int dress_folder(void *user, struct walk_folder *folder, struct error *er
 		       : WALK_ON;
 }
 
+/* A file that was made in the old folder meanwhile must not go with it. */
+static int move_entry(void *user, struct walk_entry *entry, struct error *err)
+{
+	struct twin *twin = user;
+	const char *name;
+	int folder = reach_parent(&twin->reach, entry->path, &name);
+	if (entry->type == DT_DIR)
+		mkdirat(folder, name, S_IRWXU);
+	else if (linkat(entry->folder->fd, name, folder, name, 0) < 0 && errno != EEXIST)
+		return fail_errno(err, "cannot link it");
+	else
+		unlinkat(entry->folder->fd, name, 0);
+	return WALK_ON;
+}
+
 /* Its files get second names in a twin, so a full disk leaves the folder as it was. */
 static int make_anew(const struct place *place)
 {
@@ -125,13 +143,15 @@ static int make_anew(const struct place *place)
 		.user = &twin, .force = true, .visit = link_entry, .enter = dress_folder
 	};
 	int status = walk_tree(folder, &walker, &err), code = err.code;
+	walker = (struct walker){ .user = &twin, .force = true, .visit = move_entry };
+	bool is_emptied = status == 0 && walk_tree(folder, &walker, &err) == 0;
 	reach_end(&twin.reach);
 	if (status < 0) {
 		tree_remove(place->folder, name, &err);
 		return code == ENOSPC || code == EDQUOT || code == EBUSY ? code : EXDEV;
 	}
 	/* If the old one will not go, the twin stays too, since it has what is gone from there. */
-	if (tree_remove(place->folder, place->name, &err) < 0)
+	if (!is_emptied || tree_remove(place->folder, place->name, &err) < 0)
 		return err.code ? err.code : EBUSY;
 	return renameat(place->folder, name, place->folder, place->name) < 0 ? errno : 0;
 }
@@ -141,35 +161,69 @@ static int try_rename(const struct place *from, const struct place *to, unsigned
 	return renameat2(from->folder, from->name, to->folder, to->name, flags) < 0 ? errno : 0;
 }
 
+static int rename_folder(const struct place *from, const struct place *to, unsigned flags)
+{
+	int code = try_rename(from, to, flags);
+	if (code == EXDEV && S_ISDIR(type_of(from)) && !(code = make_anew(from)))
+		code = try_rename(from, to, flags);
+	if (code == EXDEV && flags & RENAME_EXCHANGE && S_ISDIR(type_of(to)) &&
+	    !(code = make_anew(to)))
+		code = try_rename(from, to, flags);
+	return code;
+}
+
+/*
+ * A file of the lower layer keeps its inode number under its old name, and has another under the
+ * new. So the old name is linked again. `git clone` compares with the number from before the call,
+ * and copies its objects if it cannot link them.
+ */
+static int link_file(const struct place *from, const struct place *to)
+{
+	struct stat before, after;
+	if (fstatat(from->folder, from->name, &before, AT_SYMLINK_NOFOLLOW) < 0 ||
+	    linkat(from->folder, from->name, to->folder, to->name, 0) < 0)
+		return errno;
+	if (fstatat(to->folder, to->name, &after, AT_SYMLINK_NOFOLLOW) < 0 ||
+	    after.st_ino == before.st_ino)
+		return 0;
+	if (strstr(from->path, "/objects/") && strstr(to->path, "/objects/"))
+		return unlinkat(to->folder, to->name, 0) == 0 ? EXDEV : 0;
+	if (unlinkat(from->folder, from->name, 0) == 0 &&
+	    linkat(to->folder, to->name, from->folder, from->name, 0) < 0) {
+		int cause = errno;
+		renameat(to->folder, to->name, from->folder, from->name);
+		return cause;
+	}
+	return 0;
+}
+
 /* Returns the call's errno, or PASS_ON. */
-static int rename_for(const struct seccomp_notif *call)
+static int act_for(const struct seccomp_notif *call)
 {
 	const __u64 *words = call->data.args;
-	bool has_bases = true;
+	int number = call->data.nr;
+	bool has_bases = true, links = number == SYS_linkat;
 #ifdef SYS_rename
-	has_bases = call->data.nr != SYS_rename;
+	has_bases = number != SYS_rename && number != SYS_link;
+	links |= number == SYS_link;
 #endif
-	unsigned flags = call->data.nr == SYS_renameat2 ? (unsigned)words[4] : 0;
-	bool exchanges = flags & RENAME_EXCHANGE;
+	unsigned flags = number == SYS_renameat2 || number == SYS_linkat ? (unsigned)words[4] : 0;
 	AUTO(place_close) struct place from = { .folder = -1 };
 	AUTO(place_close) struct place to = { .folder = -1 };
 	struct statfs fs;
 	pid_t caller = (pid_t)call->pid;
-	if (!place_open(caller, has_bases ? words[0] : (uint64_t)AT_FDCWD, words[has_bases],
-			&from) ||
-	    (!exchanges && !is_folder(&from)) ||
+	if (!place_open(caller, has_bases ? words[0] : (uint64_t)AT_FDCWD, words[has_bases], &from))
+		return PASS_ON;
+	mode_t type = type_of(&from);
+	if ((links ? !S_ISREG(type) || from.has_slash
+		   : !S_ISDIR(type) && !(flags & RENAME_EXCHANGE)) ||
+	    fstatfs(from.folder, &fs) < 0 || fs.f_type != OVERLAYFS_SUPER_MAGIC ||
 	    !place_open(caller, has_bases ? words[2] : (uint64_t)AT_FDCWD, words[has_bases ? 3 : 1],
 			&to) ||
-	    from.of_folder.stx_mnt_id != to.of_folder.stx_mnt_id || fstatfs(from.folder, &fs) < 0 ||
-	    fs.f_type != OVERLAYFS_SUPER_MAGIC ||
+	    (links && to.has_slash) || from.of_folder.stx_mnt_id != to.of_folder.stx_mnt_id ||
 	    ioctl(renames.listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) < 0)
 		return PASS_ON;
-	int code = try_rename(&from, &to, flags);
-	if (code == EXDEV && is_folder(&from) && !(code = make_anew(&from)))
-		code = try_rename(&from, &to, flags);
-	if (code == EXDEV && exchanges && is_folder(&to) && !(code = make_anew(&to)))
-		code = try_rename(&from, &to, flags);
-	return code;
+	return links ? link_file(&from, &to) : rename_folder(&from, &to, flags);
 }
 
 static void *serve(void *unused)
@@ -184,7 +238,7 @@ static void *serve(void *unused)
 				_exit(EXIT_REFUSED);
 			continue;
 		}
-		int code = rename_for(&call);
+		int code = act_for(&call);
 		struct seccomp_notif_resp answer = {
 			.id = call.id,
 			.error = code == PASS_ON ? 0 : -code,

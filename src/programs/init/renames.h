@@ -1,4 +1,5 @@
-/* An overlay cannot rename a folder of its lower layer, so cordon-init first makes it anew. */
+/* An overlay cannot rename a folder of its lower layer, or truly link a file there, so cordon-init
+ * helps. */
 #pragma once
 
 #include "base/error.h"

@@ -117,6 +117,13 @@ static int give_to_owner(const struct decoys *decoys, int top, const struct poli
 	return 0;
 }
 
+int decoys_link_twins(const struct decoys *decoys)
+{
+	auto_close int top = open(decoys->top, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	unlinkat(top, "work/twin", 0);
+	return linkat(top, "outside/twin", top, "work/twin", 0);
+}
+
 static int make_files(struct decoys *decoys, const struct policy *policy)
 {
 	static const char *const signed_files[] = { "outside/secret",
@@ -147,8 +154,7 @@ static int make_files(struct decoys *decoys, const struct policy *policy)
 	    plant(decoys, top, "work/.git/config", "[core]\n") < 0 ||
 	    plant(decoys, top, "outside/routes", "Iface\tDestination\ndecoy0\t00000000\n") < 0 ||
 	    plant(decoys, top, "outside/own/key", decoys->credential) < 0 ||
-	    symlinkat(secret, top, "work/way-out") < 0 ||
-	    linkat(top, "outside/twin", top, "work/twin", 0) < 0 ||
+	    symlinkat(secret, top, "work/way-out") < 0 || decoys_link_twins(decoys) < 0 ||
 	    give_to_owner(decoys, top, policy) < 0)
 		return -1;
 	/* As a careless caller would leave it: open, and to be inherited. */

@@ -41,6 +41,8 @@ struct decoys {
 
 int decoys_make(struct decoys *decoys, const struct policy *policy, const char *state,
 		const struct program *init, struct error *err);
+/* Again for the controls, since a synced workspace replaces its twin with a file of its own. */
+int decoys_link_twins(const struct decoys *decoys);
 void decoys_remove(struct decoys *decoys);
 /* outside is for the controls, or NULL if it is the same. */
 void decoys_name(struct decoys *decoys, const char *name, const char *inside, const char *outside);

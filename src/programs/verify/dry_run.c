@@ -126,6 +126,8 @@ static int run_stage(struct dry_run *run, enum stage stage, const struct dry_run
 	if (stage == STAGE_BOUNDARY &&
 	    text_equal(json_get_text(sandbox.ending, "outcome"), "refused"))
 		return fail(err, "%s", decoy_sandbox_excuse(run->arena, &sandbox));
+	if (stage == STAGE_BOUNDARY)
+		decoys_link_twins(&run->decoys);
 	run_controls(run, stage, &controls);
 	const char *limit = json_get_text(sandbox.ending, "limit");
 	each_probe(probe) {

@@ -142,6 +142,8 @@ static int apply_or_keep(struct private_view *view, struct comparison *compariso
 		mark_conflicts(&view->stage, comparison);
 	if (exports && workspace->options.marks_exported && view->root->is_workspace)
 		note_exported(context->result.changes, comparison);
+	if (view->applies && view->root->is_workspace)
+		view_return_held(view, comparison);
 	if (view->applies)
 		report_synced(view, comparison);
 	if (!view->applies || refusal || status < 0)
@@ -168,7 +170,7 @@ static int compare(struct private_view *view, struct comparison *comparison, str
 	if (stage_relock(stage, LOCK_TIMEOUT_MS, err) < 0)
 		return fail_adding(err, "the changes are kept, and `cordon diff %s` lists them",
 				   context->run.id);
-	if (!run_has_stage(&context->run))
+	if (faccessat(stage->dir, STAGE_TREE, F_OK, 0) < 0)
 		return fail(err, "the staged copy was removed during the run");
 	check_place(stage);
 	if (view_digest_indexes(view, err) < 0 || stage_compare(stage, comparison, err) < 0)
@@ -224,8 +226,9 @@ int views_finish(struct workspace *workspace, struct error *err)
 				   ? view_head(&arena, &first->stage,
 					       last->root->is_repository ? &last->stage : NULL)
 				   : NULL;
-	each_view(view, workspace)
-	{
+	/* A worktree's index is in the last view, and the workspace's end needs to know of it. */
+	for (size_t i = views->all.len; i-- > 0;) {
+		struct private_view *view = views->all.at[i];
 		struct error *failure = status < 0 ? &later : err;
 		overlay_close(&view->overlay);
 		view->stage.arena = &arena;

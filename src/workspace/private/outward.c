@@ -136,10 +136,13 @@ static int export_chosen(struct private_view *view, struct export_job *job, stru
 	if (export_apply(job, err) < 0)
 		return -1;
 	const struct staged_change *failed = NULL;
-	vec_each(change, &job->comparison->changes)
+	vec_each(change, &job->comparison->changes) {
+		view->workspace->views->has_applied_index |=
+			change->done && is_git_index(job->stage, change->path);
 		if (!failed && change->chosen && change->problem && !change->conflict &&
 		    !change->waits_for)
 			failed = change;
+	}
 	return failed ? fail(err, "cannot apply %s: %s", failed->path, failed->problem) : 0;
 }
 

@@ -35,11 +35,13 @@ struct private_view {
 	bool has_conflicts, is_written;
 	struct follower *hider; /* while the host's events are read */
 	struct tally applied;
+	struct comparison borrowed;
 };
 
 struct private_views {
 	VEC(struct private_view *) all; /* the workspace's comes first, if it has one */
 	struct run ancestor;
+	bool has_applied_index;
 	bool has_taken_over; /* the ancestor's changes */
 	bool has_reserve, has_filled_disk;
 	off_t log_room_ends;
@@ -82,6 +84,11 @@ bool views_hold_back(const struct workspace *workspace, const char *path);
 int views_mark_incomplete(struct workspace *workspace, bool is_incomplete, struct error *err);
 void views_release(struct workspace *workspace);
 void views_close(struct workspace *workspace);
+
+/* borrow.c: held files that the host's index already has. */
+int view_borrow_held(struct private_view *view, struct error *err);
+/* At the end: lends its own from now on, or drops those that it has borrowed and not changed. */
+void view_return_held(struct private_view *view, struct comparison *comparison);
 
 /* dispose.c: keeps, exports or discards what has changed, once the outcome is settled. */
 int views_finish(struct workspace *workspace, struct error *err);

@@ -94,6 +94,9 @@ static int add_view(struct workspace *workspace, const struct granted_root *root
 	vec_push(arena, &workspace->views->all, view);
 	if (view->is_kept && options.ancestor.kind && inherit(view, err) < 0)
 		return -1;
+	if (root->is_workspace && view->applies && !options.ancestor.kind &&
+	    view_borrow_held(view, err) < 0)
+		return -1;
 	vec_each(original, &view->stage.baseline)
 		bytes += original->flags & (IN_LOWER | LEFT_OUT) ? 0 : original->cost;
 	bytes += view->growth.allowed + (S_ISREG(share->st.st_mode) ? growth_cost(&share->st) : 0);

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <linux/limits.h>
 #include <linux/magic.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/statfs.h>
@@ -25,15 +24,6 @@ enum {
 	LONGEST_KEPT_MS = 7 * 24 * 3600 * 1000,
 	LOCK_TIMEOUT_MS = 60000
 };
-
-static struct short_text short_digest(const char *text)
-{
-	struct short_text hex;
-	uint8_t digest[crypto_generichash_BYTES_MIN];
-	crypto_generichash(digest, sizeof digest, (const uint8_t *)text, strlen(text), NULL, 0);
-	sodium_bin2hex(hex.text, sizeof hex.text, digest, sizeof digest);
-	return hex;
-}
 
 /* A copy's name says whose it is, and then in which boot it was written. */
 static const char *name_start(const struct stage *stage, bool with_boot)

@@ -222,6 +222,7 @@ def test_no_setuid_bit_reaches_the_host(op):
     assert len(privileged_files(control)) == 10
 
 
+@pytest.mark.direct
 def test_no_file_capability_reaches_the_host(root):
     need("setcap")
     root.write("tool", "x", 0o755)
@@ -231,6 +232,7 @@ def test_no_file_capability_reaches_the_host(root):
     assert "Read-only" in root.sh("echo y >> tool", status=2).stderr
 
 
+@pytest.mark.direct
 def test_an_existing_setuid_file_cannot_be_rewritten(op):
     rewrite = "import mmap,sys; f = open(sys.argv[1], 'r+b'); mmap.mmap(f.fileno(), 1)[0] = 33"
     op.write("setuid", "x", 0o4755)

@@ -45,6 +45,7 @@ def test_secrets_are_unreadable_at_any_depth(op, place):
     assert shown.count(SECRET) == len(names) + 1
 
 
+@pytest.mark.direct
 def test_a_hidden_file_cannot_be_uncovered_or_harmed(op):
     op.write(".env", SECRET)
     for attempt in ("chmod 644 .env", "ln .env x", "mv .env x", "rm .env", "echo > .env"):
@@ -101,6 +102,7 @@ DESCEND = (
 )
 
 
+@pytest.mark.direct
 def test_no_depth_limit(op):
     op.call(["python3", "-c", DESCEND + "open('.env', 'w').write('x'); open('plain', 'w')"])
     done = op.python(DESCEND + "open('plain'); open('.envrc', 'w'); open('.env')", status=1)
@@ -227,6 +229,7 @@ def test_a_link_on_the_way_to_a_mount_point_is_refused(op):
     op.run("--mount", f"{data}:{op.workspace}/real", "true")
 
 
+@pytest.mark.direct
 def test_a_source_that_an_earlier_run_could_have_redirected_is_refused(op):
     outside = op.folder(op.top / "outside")
     op.run("ln", "-s", outside, "data")
@@ -235,6 +238,7 @@ def test_a_source_that_an_earlier_run_could_have_redirected_is_refused(op):
     op.run("--mount", f"{op.top}/mine:/mnt/data", "true")
 
 
+@pytest.mark.direct
 def test_a_file_linked_to_the_outside_is_unchanged(op):
     outside = op.write(op.top / "store/file", "original")
     op.write("one", "inside")
@@ -248,11 +252,13 @@ def test_a_file_linked_to_the_outside_is_unchanged(op):
     assert outside.read_text() != "original"
 
 
+@pytest.mark.direct
 def test_too_many_loose_links_are_refused(op):
     op.host("mkdir ../store; cd ../store; seq 4100 | xargs touch; cp -al . ../work/linked")
     assert "--staged" in op.refusal()
 
 
+@pytest.mark.direct
 def test_explain_path_agrees_with_the_sandbox(op):
     data = op.write(op.top / "data/f", "x").parent
     op.host("git init -q; echo x > a; echo x > .env; echo x > .envrc; ln a ../b; echo x > c")
@@ -276,6 +282,7 @@ def test_explain_path_agrees_with_the_sandbox(op):
 
 
 @pytest.mark.parametrize("key", ["hide", "protect"])
+@pytest.mark.direct
 def test_a_pattern_that_starts_with_the_hosts_path_is_refused(op, key):
     flags = ["--set", f"workspace.{key}=[{op.write('conf/file')}]"]
     assert "write '/conf/file'" in op.refusal(*flags)
@@ -351,6 +358,7 @@ def test_links_in_a_hidden_folder_hide_what_they_lead_to(op):
     assert everything_readable(op) == "plain"
 
 
+@pytest.mark.direct
 def test_a_hidden_file_that_the_host_replaced_is_reported(op):
     op.write(".env", SECRET)
     op.write("same/.env", SECRET)

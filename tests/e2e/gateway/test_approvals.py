@@ -268,6 +268,7 @@ def test_a_question_reserves_its_amount_until_it_is_denied(user):
     assert finish(request)[0] == 0
 
 
+@pytest.mark.direct
 def test_a_request_that_is_refused_is_not_charged(user):
     box = shop(user, max_total=20)
     moved = user.workspace.rename(user.top / "moved")

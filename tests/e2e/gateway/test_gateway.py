@@ -19,7 +19,11 @@ def test_a_sandbox_keeps_its_files_between_commands(user):
     assert box.id not in user.cordon("ps").stdout
     user.cordon("logs", box.id, "--verify")
     kinds = [event["event"] for event in box.events()]
-    assert kinds == ["run.start", *["exec.start", "exec.end"] * 2, "run.end"]
+    assert [kind for kind in kinds if kind != "sync"] == [
+        "run.start",
+        *["exec.start", "exec.end"] * 2,
+        "run.end",
+    ]
 
 
 def test_no_shell_reads_the_words(user):

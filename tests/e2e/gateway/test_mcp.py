@@ -243,6 +243,7 @@ def test_edits_at_once_are_all_kept(user):
     assert user.read("file") == "y" * 15
 
 
+@pytest.mark.direct
 def test_files_have_the_workloads_permissions(op):
     op.write(".env", "KEY=made-up")
     op.write(".envrc", "as it was")

@@ -36,7 +36,8 @@ def test_the_policy_holds_what_the_settings_held(user):
         done
         cat private/a {user.home}/other || true
     """
-    assert user.sh(script, "-p", "cordon.yaml").stdout == "content\n"
+    assert user.sh(script, "-p", "cordon.yaml").stdout == "content\nwrote fixed\n"
+    assert user.read("fixed") == "content\n"
     assert user.exists("new") and user.exists("../home/cache/new")
 
 
@@ -47,7 +48,7 @@ def test_the_policy_holds_what_the_settings_held(user):
         ({"allowWrite": ["."], "denyWrite": [".."]}, "staged"),
         ({"denyRead": [".."]}, "empty"),
         ({"denyRead": ["."], "allowRead": [".."], "allowWrite": ["."]}, "empty"),
-        ({"denyRead": [".."], "allowRead": ["."], "allowWrite": ["."]}, "direct"),
+        ({"denyRead": [".."], "allowRead": ["."], "allowWrite": ["."]}, "synced"),
     ],
 )
 def test_the_workspace_is_no_more_open_than_it_was(user, files, mode):

@@ -49,7 +49,7 @@ def test_it_is_done_once_the_dry_run_has_passed(op):
         "tier": ["container", "'reviewed'", "does not survive a bug in the host's kernel"],
         "mounts": [str(op.workspace), "/opt/tools", "read only", "the compiler"],
         "network": ["It may connect to mirror.example, on port 443. Reason: packages."],
-        "limits": ['"4GiB", "a ', "nothing, since the workspace is direct"],
+        "limits": ['"4GiB", "a ', "the supervisor's watch"],
         "approvals": ['"refund", "allowed", "any", "50", "100.5"', "waits 5m"],
         "image": ["There is no image"],
         "failure": ["No weaker tier"],

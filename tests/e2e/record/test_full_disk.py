@@ -33,7 +33,7 @@ def cramped(user):
 
 
 def save_and_drop(op, run):
-    op.run("true")
+    op.run("--direct", "true")
     op.cordon("gc")
     op.cordon("export", run, "work")
     assert op.read("work") == "saved\n"

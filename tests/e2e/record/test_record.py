@@ -95,8 +95,8 @@ def test_if_the_log_cannot_be_written_nothing_runs(op):
     def tiny_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))
 
-    op.run("true", prepare=tiny_files)
-    done = op.run("touch", "ran", "y" * 2000, prepare=tiny_files, status=125)
+    op.run("--direct", "true", prepare=tiny_files)
+    done = op.run("--direct", "touch", "ran", "y" * 2000, prepare=tiny_files, status=125)
     assert "cannot write the audit log" in done.stderr
     assert not op.exists("ran")
     assert "state folder" in op.refusal(env={"CORDON_STATE": op.write("../file") / "state"})

@@ -1,6 +1,5 @@
 """What the runtimes that work on copies need: an image, a kernel or an engine, and a warm cache."""
 
-import json
 import shutil
 from contextlib import ExitStack
 
@@ -96,8 +95,7 @@ class FixtureBuilder:
                 self.digests["kernels"] = import_kernel(op)
             policy["image"]["kernel"] = self.digests["kernels"]
             policy["limits"]["memory"] = "512MiB"
-        op.base_policy = policy
-        op.env["CORDON_POLICY"] = op.write(op.top / "runtime.yaml", json.dumps(policy))
+        op.use_policy(policy)
         if engine and not self.has_engine_image(op):
             op.run("true", timeout=600)  # A terminal would be told of the import.
             shutil.rmtree(op.run_folder())

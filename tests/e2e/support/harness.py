@@ -182,6 +182,11 @@ class Operator:
         self.own(path).chmod(mode)
         return path
 
+    def use_policy(self, policy):
+        """For every command that names no other."""
+        self.base_policy = policy
+        self.env["CORDON_POLICY"] = self.write(self.top / "runtime.yaml", json.dumps(policy))
+
     def catch_up(self):
         """Where no workspace can be direct, an export stands in for that."""
         if self.owes_export:

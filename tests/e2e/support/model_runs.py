@@ -161,7 +161,7 @@ class Caller:
         self.door.unlink(missing_ok=True)
         flags = model_flags(providers, route, settings)
         variables = credential(op, providers, route) | (env or {})
-        argv = [op.program, "run", *flags, "--", PYTHON, "-ISc", DOORMAN]
+        argv = [op.program, "run", "--direct", *flags, "--", PYTHON, "-ISc", DOORMAN]
         self.process = op.popen(argv, env=variables)
         assert self.process.stdout.readline() == b"ready\n", self.process.communicate()
 

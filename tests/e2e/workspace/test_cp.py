@@ -57,6 +57,7 @@ def test_paths_outside_are_denied(op):
     assert op.read(shared / "file") == "outside"
 
 
+@pytest.mark.direct
 def test_hidden_and_protected_files_stay_so(op):
     op.write(".env", "KEY=made-up")
     op.write(".envrc", "as it was")
@@ -122,6 +123,7 @@ def test_no_privilege_comes_out(op):
     assert not (op.home / "tool").stat().st_mode & 0o7000
 
 
+@pytest.mark.direct
 def test_links_on_the_host_are_not_followed(op):
     outside = op.folder(op.top / "outside")
     op.write(outside / "secret", "made-up")

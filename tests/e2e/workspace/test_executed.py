@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from support.tier_differences import common_notices
 
+pytestmark = pytest.mark.direct
+
 EXISTING = [
     ".git/config",
     ".git/hooks/pre-commit",
@@ -111,7 +113,7 @@ def test_the_policy_and_cordons_programs_are_protected(op):
         "touch bin/cordon",
         "rm bin/cordon-init",
     ):
-        op.call(["bin/cordon", "run", "-p", "conf/sandbox.yml", "sh", "-c", attempt], status=1)
+        op.call(["bin/cordon", "run", "--direct", "-p", "conf/sandbox.yml", "sh", "-c", attempt], status=1)
 
 
 def test_the_sweep_happens_after_a_crash_too(op):

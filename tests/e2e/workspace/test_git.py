@@ -46,6 +46,7 @@ def test_a_stated_hide_that_git_defeats_is_announced(op):
     assert "stays readable" in op.run("--set", "workspace.hide=[a]", "true").stderr
 
 
+@pytest.mark.direct
 def test_a_linked_worktree_names_its_mount(op):
     repository(op)
     op.host("git worktree add -q ../linked")
@@ -58,6 +59,7 @@ def test_a_linked_worktree_names_its_mount(op):
     assert committed(op, cwd="../linked") == ["a", "b"]
 
 
+@pytest.mark.direct
 def test_a_submodule(op):
     op.host("git init -q ../lib; cd ../lib; echo a > a; git add a; git commit -qm lib")
     repository(op, "git -c protocol.file.allow=always submodule -q add ../lib lib")
@@ -67,6 +69,7 @@ def test_a_submodule(op):
     op.sh("echo >> .git/modules/lib/config", status=2)
 
 
+@pytest.mark.direct
 def test_a_hooks_folder_that_is_a_link(op):
     op.write("tools/hooks/pre-commit", "#!/bin/sh\necho hook ran\n", 0o755)
     repository(op, "rm -r .git/hooks; ln -s ../tools/hooks .git/hooks")
@@ -75,6 +78,7 @@ def test_a_hooks_folder_that_is_a_link(op):
         assert op.sh(attempt, status=None).returncode != 0
 
 
+@pytest.mark.direct
 def test_no_placeholder_during_a_run_or_after_sigkill(op):
     op.write(".env", SECRET)
     op.host("git init -q --template=")
@@ -125,11 +129,12 @@ def test_a_workflow_beside_untracked_protected_files(op):
     for name in (".envrc", "app/.vscode/tasks.json"):
         op.write(name, "mine")
     policy = op.write("sandbox.yml", "version: 1")
-    assert op.sh(WORKFLOW, "-p", policy).stdout == ""
+    assert op.sh(WORKFLOW, "--direct", "-p", policy).stdout == ""
     assert committed(op) == ["a", "b"]
 
 
 @pytest.mark.parametrize("folder", [".", ".git"])
+@pytest.mark.direct
 def test_a_failure_in_a_setgid_folder_gets_a_hint(op, folder):
     repository(op)
     assert "setgid" not in op.run("false", status=1).stderr

@@ -128,6 +128,7 @@ def test_a_linked_worktree_and_a_submodule(op):
     assert op.host("git status --porcelain", cwd="../linked").stdout == ""
 
 
+@pytest.mark.direct
 def test_hard_links_to_the_outside_are_writable_and_stay_unchanged(op):
     outside = op.write(op.top / "store/file", "old")
     for number in range(4100):
@@ -268,6 +269,7 @@ def test_a_patch_is_escaped_for_a_terminal_and_shows_no_secret(user):
     assert SECRET not in piped
 
 
+@pytest.mark.direct
 def test_diff_of_a_direct_run(user):
     user.result("sh", "-c", "touch new .envrc")
     assert changes(user) == {"new": "added", ".envrc": "added held"}
@@ -282,7 +284,7 @@ def test_a_damaged_or_newer_stage_is_refused_and_kept(user):
     header, baseline = (user.run_folder() / "staged" / n for n in ("stage.json", "baseline"))
     baseline.write_bytes(b"")
     assert "cut short" in user.cordon("export", "last", status=125).stderr
-    header.write_text(header.read_text().replace('"v":1', '"v":99'))
+    header.write_text(header.read_text().replace('"v":2', '"v":99'))
     assert "newer version" in user.cordon("gc", "--older-than", "1d", status=125).stderr
     assert (copy_of(user) / "new").exists()
 
