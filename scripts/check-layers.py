@@ -36,7 +36,7 @@ INCLUDES = {
         "base policy record wire confine rootfs rules runtime admission credentials workspace "
         "stdio net control"
     ),
-    "client": "base record wire admission workspace stdio sandbox",
+    "client": "base record wire runtime admission workspace stdio sandbox",
     "mcp": "base policy record rules admission workspace client",
     "agent/clients": "base providers",
     "agent": "base policy record wire workspace stdio sandbox client agent/clients",

@@ -13,7 +13,8 @@ static int read_disposal(const struct invocation *call, const struct policy *pol
 	bool exports = call->values[OPTION_EXPORT], discards = call->values[OPTION_DISCARD];
 	if (exports && discards)
 		return fail(err, "--export and --discard contradict each other");
-	if ((exports || discards) && policy->workspace.mode != WORKSPACE_STAGED)
+	if ((exports && policy->workspace.mode != WORKSPACE_STAGED) ||
+	    (discards && !policy_has_view(policy)))
 		return fail(err, "--%s is for a staged workspace; add --staged",
 			    exports ? "export" : "discard");
 	*disposal = exports ? DISPOSAL_EXPORT : discards ? DISPOSAL_DISCARD : DISPOSAL_KEEP;

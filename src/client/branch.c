@@ -37,6 +37,10 @@ static const char script_text[] =
 	"git update-ref -m \"$3\" \"$ref\" $commit ''\n"
 	"echo $commit\n";
 
+enum {
+	MOST_NAMED = 10
+};
+
 struct brancher {
 	struct arena *arena;
 	const struct export_order *order;
@@ -44,7 +48,7 @@ struct brancher {
 	struct export_job filter; /* only its paths */
 	struct buf paths;
 	const char *base;
-	size_t held;
+	string_list held;
 };
 
 static void brancher_close(struct brancher *brancher)
@@ -61,7 +65,7 @@ static void add_paths(struct brancher *brancher, const struct stage *stage,
 		    !export_covers(&brancher->filter, change->path))
 			continue;
 		if (change->replaces_hidden || (change->held && !brancher->order->held_too))
-			brancher->held++;
+			vec_push(brancher->arena, &brancher->held, change->path);
 		else
 			buf_add_string(&brancher->paths, change->path);
 	}
@@ -170,10 +174,13 @@ int export_branch(struct arena *arena, const struct store *store, const struct e
 						 json_text(commit), "root", json_text(workspace)));
 	else
 		print_line("branch %s at %.12s", name, commit ? commit : "");
-	if (brancher.held)
-		say("%zu held back, and on the branch only as far as the run committed them "
-		    "itself; `--held` adds those that the host could execute",
-		    brancher.held);
+	for (size_t i = 0; i < MIN(brancher.held.len, MOST_NAMED); i++)
+		say("%s is held back", brancher.held.at[i]);
+	if (brancher.held.len)
+		say("the branch has the %zu held back only as far as the run committed them "
+		    "itself, so read them before you merge; `--held` adds those that the host "
+		    "could execute",
+		    brancher.held.len);
 	if (run_has_stage(run) && !order->list)
 		say("the changes also stay staged; `cordon export %s %s --drop` forgets them",
 		    run->id, text_shell_word(arena, workspace));

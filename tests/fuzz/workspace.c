@@ -5,9 +5,12 @@
 #include "policy/pattern_spelling.h"
 #include "scratch.h"
 #include "workspace/apply/clashes.h"
+#include "workspace/apply/journal.h"
 #include "workspace/apply/patch.h"
+#include "workspace/git/config_edit.h"
 #include "workspace/git/filters.h"
 #include "workspace/git/index.h"
+#include "workspace/git/refs.h"
 #include "workspace/scan/held.h"
 #include "workspace/scan/secret_content.h"
 
@@ -78,6 +81,41 @@ static void check_config(struct arena *arena, struct slice input)
 	}
 }
 
+static bool has_setting(const git_settings *settings, const struct git_setting *setting)
+{
+	return vec_any(other, settings,
+		       text_equal(other->key, setting->key) &&
+			       text_equal(other->value, setting->value) &&
+			       text_equal(other->subsection ? other->subsection : "",
+					  setting->subsection ? setting->subsection : ""));
+}
+
+/* Whatever the sandbox writes, the host's config gains and loses only harmless settings. */
+static void check_merge(struct arena *arena, struct slice input)
+{
+	struct config_merge merge = { .only_harmless = true };
+	git_settings before = { 0 }, after = { 0 }, shown = { 0 };
+	struct error err;
+	merge.target = next_text(arena, &input);
+	merge.changed = next_text(arena, &input);
+	merge.base = merge.compared = git_config_without_credentials(arena, merge.target, &err);
+	require(merge.base);
+	int status = git_config_merge(arena, &merge, &err);
+	require(status >= 0);
+	if (!status)
+		return;
+	require(parse_config(arena, slice_of_text(merge.target), &before));
+	require(parse_config(arena, slice_of_text(merge.merged), &after));
+	require(parse_config(arena, slice_of_text(merge.base), &shown));
+	vec_each(setting, &after)
+		require(git_setting_is_inert(setting) || has_setting(&before, setting));
+	vec_each(setting, &before)
+		require(git_setting_is_inert(setting) || has_setting(&after, setting));
+	vec_each(setting, &shown)
+		require(!text_ends(setting->key, ".extraheader"));
+	require(merge.carried || text_equal(merge.merged, merge.target));
+}
+
 /* Whatever sizes and times are written, the index says the same. */
 static void check_new_stats(struct slice bytes, struct git_index index, const uint8_t *digest)
 {
@@ -135,6 +173,42 @@ static void check_stage(struct arena *arena, struct slice input)
 	vec_each(file, &stage.baseline)
 		require(stage_find(&stage, file->path) == file &&
 			text_equal(path_clean(arena, "/", file->path) + 1, file->path));
+}
+
+/* No path in a journal leads out of its folder. */
+static void check_journal(struct arena *arena, struct slice input)
+{
+	struct run run = scratch_run();
+	history_list histories = { 0 };
+	struct error err = { 0 };
+	scratch_put(UNDO_FOLDER "/1.list", next_part(&input));
+	scratch_put(UNDO_FOLDER "/2.list", input);
+	if (journal_read_all(arena, &run, &histories, &err) < 0) {
+		require_reason(&err);
+		return;
+	}
+	vec_each(history, &histories)
+		vec_each(record, &history->records) {
+			const char *path = record->version.path;
+			require(text_equal(path_clean(arena, "/", path) + 1, path));
+			require(text_equal(journal_chain_start(history, record)->version.path,
+					   path));
+		}
+}
+
+static const char *read_ref(void *user, const char *path)
+{
+	const char *const *texts = user;
+	return text_equal(path, "HEAD")          ? texts[0]
+	       : text_equal(path, "packed-refs") ? texts[1]
+						 : NULL;
+}
+
+static void check_head(struct arena *arena, struct slice input)
+{
+	const char *head = next_text(arena, &input), *texts[] = { head, next_text(arena, &input) };
+	const char *commit = git_resolve(arena, "HEAD", read_ref, texts);
+	require(!commit || (text_only(commit, DIGITS "abcdef") && strlen(commit) >= 40));
 }
 
 /* Neither a name nor a content can add a header of its own. */
@@ -226,6 +300,9 @@ static void check_workspace(struct slice input)
 	check_one_of((struct parser[]){ { 'c', check_config },
 					{ 'i', check_index },
 					{ 's', check_stage },
+					{ 'm', check_merge },
+					{ 'j', check_journal },
+					{ 'f', check_head },
 					{ 'p', check_patch },
 					{ 'h', check_held },
 					{ 'r', check_ref },
@@ -256,6 +333,13 @@ const struct target workspace_target = {
 		"DIRC\0\0\0\2\0\0\0\1" ENTRY "\0\1a\0" HASH),
 	  BYTES("s" STAGE_HEADER AND "81a4 1 5 1 2 3 4 " ZEROS_64 " a\0"
 		"41ed 0 0 1 2 3 4 " ZEROS_64 " b/c\0end"),
+	  BYTES("m[core]\nbare=false ;c\npager=p\n[remote "
+		"\"o\"]\nurl=https://u:p@h/r\n[http]\nextraheader=t\n" AND
+		"[core]\neditor=e\n[remote \"o\"]\nurl=x\n[user]name=\"a\\n[b]\"\n[branch "
+		"\"m\"]\nremote=o\n"),
+	  BYTES("j{\"v\":1,\"root\":\"/w\"}\n81a4 1 5 1 2 3 4 5 81a4 " ZEROS_64 " a/b\0end" AND
+		"{\"v\":1,\"root\":\"/w\"}\n0 0 0 0 0 0 0 0 81a4 " ZEROS_64 " a/b\0end"),
+	  BYTES("fref: refs/heads/m\n" AND "# p\n" HASH HASH " refs/heads/m\n"),
 	  BYTES("pa \"b\n" AND "diff --git a/x b/x\n--- a\nlast") },
 	.weight = 5,
 };

@@ -149,6 +149,8 @@ static const char *apply(struct applier *applier, struct staged_change *change)
 		change->done = errno == ENOENT && !change->mode;
 		if (errno != ENOENT)
 			return strerror(errno);
+		change->conflict =
+			change->done || applier->job->to ? CONFLICT_NONE : CONFLICT_IN_FILE;
 		return change->done
 			       ? NULL
 			       : "a folder on the way to it is gone, or is now a link or a file; "
@@ -162,7 +164,7 @@ static const char *apply(struct applier *applier, struct staged_change *change)
 	change->done = put_in_place(applier, change) == 0;
 	if (change->done)
 		return NULL;
-	if (errno == EEXIST && !applier->job->to)
+	if ((errno == EEXIST || (errno == ENOTEMPTY && change->mode)) && !applier->job->to)
 		change->conflict = CONFLICT_IN_FILE;
 	if (errno != ENOTEMPTY)
 		return errno == EEXIST ? describe_conflict(applier->job, change) : strerror(errno);

@@ -121,6 +121,7 @@ static struct original describe_new(const struct export_job *job, struct staged_
 				    .old_mode = carried_mode(
 					    &(struct stat){ .st_mode = change->found.mode }) };
 	memcpy(version.digest, change->after.digest, DIGEST_LEN);
+	version.old_mode |= S_ISDIR(change->found.mode) ? change->found.mode & S_ISGID : 0;
 	version.flags |= is_superseding(change) ? APPLIED : 0;
 	if (change->config) {
 		struct slice text = slice_of_text(change->config->merge.merged);
@@ -339,15 +340,20 @@ const char *journal_old_path(struct arena *arena, const struct journal_record *r
 	return arena_printf(arena, "%u/%s", record->number, record->version.path);
 }
 
+/* A folder or a deletion has no content, so its mode tells whether the host has changed it. */
+static bool replaces_own(const struct original *version, const struct original *previous)
+{
+	return version->flags & APPLIED ||
+	       ((!previous->mode || S_ISDIR(previous->mode)) &&
+		(version->old_mode & ~(uint64_t)S_ISGID) == previous->mode);
+}
+
 const struct journal_record *journal_chain_start(const struct history *history,
 						 const struct journal_record *record)
 {
-	/* Nothing marks a deletion as the run's own, but the next record then had nothing before
-	 * it. */
 	while (!record->is_undo && record > history->records.at && !record[-1].is_undo &&
 	       text_equal(record[-1].version.path, record->version.path) &&
-	       (record->version.flags & APPLIED ||
-		(!record->version.old_mode && !record[-1].version.mode)))
+	       replaces_own(&record->version, &record[-1].version))
 		record--;
 	return record;
 }

@@ -106,7 +106,7 @@ static int set_folder_mode(int handle, mode_t mode)
 	struct stat st;
 	return fstat(handle, &st) < 0
 		       ? -1
-		       : chmod(fd_path(handle).text, (mode & 01777) | (st.st_mode & S_ISGID));
+		       : chmod(fd_path(handle).text, (mode & 03777) | (st.st_mode & S_ISGID));
 }
 
 static int draft_folder(const struct applier *applier, mode_t mode)
@@ -184,7 +184,8 @@ static int write_draft(struct applier *applier, const struct staged_change *chan
 	struct owner owner = applier->stage->owner;
 	struct stat st, made;
 	if (S_ISDIR(change->mode))
-		return draft_folder(applier, change->mode);
+		return draft_folder(applier,
+				    change->mode | (change->restores_setgid ? S_ISGID : 0));
 	bool is_merged = change->config && !applier->job->to;
 	auto_close int staged =
 		is_merged ? -1 : entry_open(applier->stage->tree, change_source(change), &st);

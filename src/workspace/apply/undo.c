@@ -89,9 +89,11 @@ static void plan_path(struct reversal *reversal, const struct journal_record *fi
 		return;
 	const struct journal_record *start =
 		journal_chain_start(reversal->history, current ? current : end - 1);
-	struct staged_change change = { path, as_original(stage, path, current),
-					(mode_t)start->version.old_mode,
+	struct staged_change change = { path,
+					as_original(stage, path, current),
+					(mode_t)start->version.old_mode & ~(mode_t)S_ISGID,
 					.source = journal_old_path(stage->arena, start),
+					.restores_setgid = start->version.old_mode & S_ISGID,
 					.chosen = true };
 	change.after = (struct original){ path, change.mode };
 	auto_close int old = change.mode && !S_ISDIR(change.mode)

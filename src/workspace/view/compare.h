@@ -52,7 +52,8 @@ struct staged_change {
 	/* For an export. */
 	enum stance stance;
 	struct found found;
-	bool is_busy; /* the sandbox may still be writing it */
+	bool is_busy;         /* the sandbox may still be writing it */
+	bool restores_setgid; /* of a folder, in an undo */
 	bool chosen, done;
 	enum export_step step;
 	const char *problem;

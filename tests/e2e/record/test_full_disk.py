@@ -3,11 +3,10 @@
 import json
 import os
 import signal
-from contextlib import chdir
 
 import pytest
-from support.fault_scenario import check_call, small_disk
-from support.harness import CLONE_NEWNS, IS_ROOT, LIBC, MS_PRIVATE, MS_REC, wait_for
+from support.fault_scenario import own_mounts, small_disk
+from support.harness import wait_for
 
 FILLERS = {
     "one write": "fallocate -l $(($(stat -f -c '%a * %S' .))) big",
@@ -19,17 +18,9 @@ FILLERS = {
 @pytest.fixture
 def cramped(user):
     """A user whose state folder is a disk of its own, in a mount namespace for this test."""
-    if not IS_ROOT:
-        pytest.skip("needs root")
-    with open("/proc/thread-self/ns/mnt", "rb") as before, chdir("."):
-        check_call(LIBC.unshare(CLONE_NEWNS))
-        try:
-            check_call(LIBC.mount(None, b"/", None, MS_REC | MS_PRIVATE, None))
-            with small_disk(user, user.state, "size=16m,nr_inodes=1000"):
-                yield user
-                user.close()
-        finally:
-            check_call(LIBC.setns(before.fileno(), CLONE_NEWNS))
+    with own_mounts(), small_disk(user, user.state, "size=16m,nr_inodes=1000"):
+        yield user
+        user.close()
 
 
 def save_and_drop(op, run):

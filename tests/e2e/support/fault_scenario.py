@@ -8,7 +8,7 @@ import shutil
 import signal
 import socket
 import stat
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -65,6 +65,20 @@ def set_apart():
     for propagation in (MS_PRIVATE, MS_SHARED):
         check_call(LIBC.mount(None, b"/", None, MS_REC | propagation, None))
     check_call(LIBC.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+
+
+@contextmanager
+def own_mounts():
+    """A mount namespace for one test."""
+    if not IS_ROOT:
+        pytest.skip("needs root")
+    with open("/proc/thread-self/ns/mnt", "rb") as before, chdir("."):
+        check_call(LIBC.unshare(CLONE_NEWNS))
+        try:
+            check_call(LIBC.mount(None, b"/", None, MS_REC | MS_PRIVATE, None))
+            yield
+        finally:
+            check_call(LIBC.setns(before.fileno(), CLONE_NEWNS))
 
 
 @contextmanager

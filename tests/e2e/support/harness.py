@@ -241,7 +241,8 @@ class Operator:
         launches = self.works_on_copies and list(argv[1:2]) in (["run"], ["start"], ["mcp"])
         if launches or argv[0] != self.program:
             self.catch_up()
-        self.owes_export = "--staged" not in argv if launches else self.owes_export
+        if launches and self.base_policy.get("workspace") != {"mode": "synced"}:
+            self.owes_export = "--staged" not in argv
         streams = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,

@@ -2,9 +2,15 @@
 
 import json
 import os
+import re
 import stat
+import subprocess
+
+from support.harness import wait_for
 
 SECRET = "made-up-secret"
+# A setgid folder, which rules an overlay out.
+NO_OVERLAY = ".setgid"
 WORKFLOW = """echo more >> a; echo new > b; git stash -qu; git stash pop -q
     git add -A; git commit -qm inside; git status --porcelain"""
 
@@ -46,3 +52,64 @@ def copy_of(op):
 
 def everything_readable(op, *flags, folder="."):
     return op.sh(f"find -L {folder} -type f -exec cat {{}} + 2>/dev/null || true", *flags).stdout
+
+
+def waiting(op, run="last"):
+    """Of a synced run: what it has not applied."""
+    listed = json.loads(op.cordon("diff", run, "--json").stdout)
+    return {
+        item["path"]: item["kind"] + " held" * item["held"]
+        for item in listed
+        if not item.get("applied")
+    }
+
+
+def arrives(op, path, content):
+    """Waits until the host's file has that content, or for None, until it is gone."""
+    file = op.workspace / path
+
+    def is_there():
+        try:
+            return file.read_text() == content
+        except FileNotFoundError:
+            return content is None
+
+    wait_for(is_there, f"{path} on the host")
+
+
+class Shell:
+    """One long `cordon run`, which takes a line of shell at a time."""
+
+    SERVER = """echo ready; set +e
+        while IFS= read -r line; do (set -e; eval "$line") </dev/null 2>&1; echo "@$?"; done"""
+
+    def __init__(self, op, *flags, **options):
+        self.process = op.start(self.SERVER, *flags, stdin=subprocess.PIPE, **options)
+
+    def attempt(self, line):
+        self.process.stdin.write(line.encode() + b"\n")
+        self.process.stdin.flush()
+        output = ""
+        while not re.search(r"@\d+\n\Z", output):
+            more = self.process.stdout.readline().decode()
+            assert more, self.process.communicate()
+            output += more
+        text, _, status = output.rpartition("@")
+        return int(status), text
+
+    def __call__(self, line):
+        status, text = self.attempt(line)
+        assert status == 0, text
+        return text
+
+    def sees(self, path, content):
+        """Waits until the file inside has that content, or for None, until it is gone."""
+        wanted = (0, "") if content is None else (0, content)
+        line = f"test ! -e {path}" if content is None else f"cat {path}"
+        wait_for(lambda: self.attempt(line) == wanted, f"{path} inside")
+
+    def end(self):
+        """Returns what cordon has said."""
+        said = self.process.communicate()[1].decode()
+        assert self.process.returncode == 0, said
+        return said

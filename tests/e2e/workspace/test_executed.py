@@ -113,7 +113,10 @@ def test_the_policy_and_cordons_programs_are_protected(op):
         "touch bin/cordon",
         "rm bin/cordon-init",
     ):
-        op.call(["bin/cordon", "run", "--direct", "-p", "conf/sandbox.yml", "sh", "-c", attempt], status=1)
+        op.call(
+            ["bin/cordon", "run", "--direct", "-p", "conf/sandbox.yml", "sh", "-c", attempt],
+            status=1,
+        )
 
 
 def test_the_sweep_happens_after_a_crash_too(op):

@@ -1,0 +1,144 @@
+"""The host's edits during a synced run: they follow inward, but for secrets, and they win."""
+
+import shlex
+
+import pytest
+from support.harness import PYTHON, wait_for
+from support.workspaces import SECRET, Shell, arrives, committed, repository, snapshot, waiting
+
+WATCHER = """
+import ctypes, os, struct, sys
+libc = ctypes.CDLL(None)
+events = libc.inotify_init()
+assert libc.inotify_add_watch(events, sys.argv[1].encode(), 0x7CE) >= 0
+open("/tmp/watching", "w").close()
+os.read(events, 4096)
+open("/tmp/woken", "w").close()
+"""
+
+
+def catch_up(op, shell):
+    """Returns once the view has followed all that the host has done so far."""
+    mark = op.workspace / "mark"
+    text = (mark.read_text() if mark.exists() else "") + "."
+    op.write("mark", text)
+    shell.sees("mark", text)
+
+
+def test_each_kind_of_edit_follows(synced):
+    synced.host("mkdir old; echo 1 | tee edited saved removed old/f mode retyped")
+    shell = Shell(synced)
+    shell("cat edited saved removed old/f; ls . old; ! cat added")
+    synced.host("""echo 2 >> edited; sed -i s/1/2/ saved; rm removed retyped; mv old new
+        chmod 755 mode; mkdir retyped; echo 2 | tee added retyped/f; ln -s added link""")
+    expected = {"edited": "1\n2\n", "saved": "2\n", "removed": None, "old": None, "new/f": "1\n"}
+    for path, content in (expected | dict.fromkeys(["link", "retyped/f"], "2\n")).items():
+        shell.sees(path, content)
+    wait_for(lambda: shell("stat -c %a mode") == "755\n")
+    before = snapshot(synced.workspace)
+    shell.end()
+    assert snapshot(synced.workspace) == before and not synced.events(event="sync")
+
+
+def test_a_file_goes_back_and_forth(synced):
+    shell = Shell(synced)
+    shell("mkdir d; echo 1 > d/f")
+    arrives(synced, "d/f", "1\n")
+    synced.host("echo 2 >> d/f; echo new > d/g")
+    shell.sees("d/f", "1\n2\n")
+    shell.sees("d/g", "new\n")
+    shell("echo 3 >> d/f; rm d/g")
+    assert "conflict" not in shell.end()
+    assert synced.read("d/f") == "1\n2\n3\n" and not synced.exists("d/g")
+
+
+@pytest.mark.parametrize(
+    ("watched", "edit"),
+    [
+        ("src", "echo 2 >> src/f"),
+        ("src", "echo 2 > src/new"),
+        ("src", "rm src/f"),
+        ("src/f", "echo 2 >> src/f"),
+    ],
+)
+def test_an_edit_wakes_a_watcher_inside(synced, watched, edit):
+    synced.write("src/f", "1\n")
+    shell = Shell(synced)
+    catch_up(synced, shell)
+    shell(f"{PYTHON} -c {shlex.quote(f'exec({WATCHER!r})')} {watched} >/dev/null 2>&1 &")
+    shell.sees("/tmp/watching", "")
+    synced.host(edit)
+    shell.sees("/tmp/woken", "")
+
+
+def test_a_secret_that_the_host_saves_is_neither_read_nor_overwritten(synced):
+    synced.write(".env", "old")
+    shell = Shell(synced)
+    names = [".env", ".env.local", "deep/new/.env", "deep/id_rsa"]
+    synced.host(f"sed -i s/old/{SECRET}/ .env")
+    for name in names[1:]:
+        synced.write(name, SECRET)
+    # The usual names at the top are hidden before they exist.
+    assert SECRET not in shell("cat .env .env.local || true")
+    catch_up(synced, shell)
+    assert SECRET not in shell(f"cat {' '.join(names)} || true; grep -r made-up . || true")
+    shell(f"mkdir -p deep/new; echo mine | tee {' '.join(names)}")
+    shell.end()
+    assert [synced.read(name) for name in names] == [SECRET] * len(names)
+
+
+def test_credentials_that_the_host_adds_to_gits_config_stay_outside(synced):
+    repository(synced)
+    shell = Shell(synced)
+    synced.host(f"git remote add origin https://me:{SECRET}@a.example/r")
+    assert SECRET not in shell("cat .git/config")
+    wait_for(lambda: shell("git remote -v"), "the remote")
+    assert SECRET not in shell("cat .git/config")
+    shell("git config core.editor evil; git config user.name Inside")
+    assert "held back" in shell.end()
+    config = synced.read(".git/config")
+    assert SECRET in config and "Inside" in config and "evil" not in config
+
+
+def test_protected_files_that_the_host_makes_stay_untouched(synced):
+    repository(synced, init="-b main")
+    synced.host("git switch -qc other; mkdir .idea; echo 1 > .idea/x; git add .; git commit -qm 2")
+    synced.host("git switch -q main")
+    shell = Shell(synced)
+    synced.host("git switch -q other; mkdir .vscode; echo mine > .vscode/tasks.json")
+    shell.sees(".vscode/tasks.json", "mine\n")
+    shell.sees(".git/HEAD", "ref: refs/heads/other\n")
+    before = snapshot(synced.workspace)
+    assert "held" not in shell.end()
+    assert snapshot(synced.workspace) == before
+
+
+def test_if_both_sides_change_a_file_the_hosts_stays_and_the_sandboxs_waits(synced):
+    synced.write("a", "old")
+    shell = Shell(synced)
+    # The view is never quiet, so nothing is applied before the host's edit.
+    shell("(while sleep 0.1; do echo x > busy; done) >/dev/null 2>&1 & echo sandbox > a")
+    synced.write("a", "host")
+    catch_up(synced, shell)
+    assert shell("cat a; echo 1 > other") == "sandbox\n"
+    assert "conflict: the host has changed or is using a too" in shell.end()
+    assert (synced.read("a"), synced.read("other")) == ("host", "1\n")
+    assert waiting(synced) == {"a": "modified"}
+    synced.cordon("export", "last", "--to", "../theirs")
+    assert synced.read("../theirs/a") == "sandbox\n"
+
+
+def test_both_sides_take_turns_to_commit(synced):
+    repository(synced)
+    shell = Shell(synced)
+    for turn in range(2):
+        shell(f"echo 1 > in{turn}; git add in{turn}; git commit -qm in")
+        wait_for(lambda name=f"in{turn}": name in committed(synced), "the commit")
+        arrives(synced, f"in{turn}", "1\n")
+        synced.host(f"git status; echo 1 > out{turn}; git add out{turn}; git commit -qm out")
+        head = synced.host("git rev-parse HEAD").stdout
+        wait_for(lambda head=head: shell.attempt("git rev-parse HEAD") == (0, head), "the commit")
+        catch_up(synced, shell)
+    assert "conflict" not in shell.end()
+    assert committed(synced) == ["a", "in0", "in1", "out0", "out1"]
+    assert synced.host("git fsck --no-dangling; git status -s").stdout == "?? mark\n"

@@ -1,0 +1,93 @@
+"""Runs that go on from another's changes, and the copies that are kept between runs."""
+
+import json
+
+from support.harness import unavailable, wait_for
+from support.workspaces import SECRET, changes, repository, snapshot, staged, waiting
+
+
+def test_resume_has_yesterdays_changes_on_todays_files(op):
+    op.host("echo old | tee theirs mine gone both")
+    staged(op, "echo sandbox | tee theirs both; rm gone", "--name", "monday")
+    op.host(f"echo host | tee mine both new; echo {SECRET} > .env")
+    done = op.sh("cat theirs mine both new; ls -A; echo 2 > more", "--resume", "monday", cwd="/")
+    assert done.stdout.split()[:4] == ["sandbox", "host", "sandbox", "host"]
+    assert done.stdout.split()[4:] == ["both", "mine", "new", "theirs"]
+    assert set(changes(op)) == {"theirs", "both", "gone", "more"}
+    assert "was resumed as" in op.refusal("--resume", "monday")
+    op.cordon("export", "last", status=125)
+    assert op.host("cat theirs both more; ! test -e gone").stdout == "sandbox\nhost\n2\n"
+
+
+def test_a_resumed_synced_run_still_has_its_held_files(synced):
+    synced.sh("echo held > .envrc; echo 1 > a")
+    assert synced.sh("cat .envrc a; echo 2 > a", "--resume", "last").stdout == "held\n1\n"
+    assert (synced.read("a"), waiting(synced)) == ("2\n", {".envrc": "added held"})
+    assert not synced.exists(".envrc")
+
+
+def test_a_resume_that_is_refused_takes_nothing(user):
+    staged(user, "echo 1 > a", "--name", "first")
+    user.refusal("--resume", "first", "--mount", "/nowhere")
+    user.refusal("--resume", "first", "--direct")
+    user.refusal("--resume", "first", "-w", user.folder("../elsewhere"))
+    assert changes(user, "first") == {"a": "added"}
+
+
+def test_forks_are_apart_from_each_other_and_from_their_origin(op):
+    staged(op, "echo base > a", "--name", "base")
+    forks = [op.start(f"echo {n} >> a; echo ready", "--fork", "base", "--name", n) for n in "xyz"]
+    assert [fork.wait() for fork in forks] == [0, 0, 0]
+    for name, expected in {"base": "", "x": "x\n", "y": "y\n", "z": "z\n"}.items():
+        op.cordon("export", name, "--to", f"../{name}")
+        assert op.read(f"../{name}/a") == "base\n" + expected
+    assert snapshot(op.workspace) == {}
+
+
+def test_ps_shows_the_workspace_and_whether_changes_wait(user):
+    user.sh("echo 1 > a")
+    staged(user, "echo 2 > a")
+    runs = json.loads(user.cordon("ps", "--all", "--json").stdout)
+    assert [run["changes_wait"] for run in runs] == [False, True]
+    lines = user.cordon("ps", "--all").stdout.splitlines()[1:]
+    assert [(" wait " in line, str(user.workspace) in line) for line in lines] == [
+        (False, True),
+        (True, True),
+    ]
+
+
+def kept_copy(op):
+    """Fills the workspace, and has a copy kept. Returns the inode and birth of its d/9."""
+    repository(op, "mkdir d; (cd d; seq 300 | xargs touch); echo 1111 | tee edited tampered")
+    identity = staged(op, "stat -c '%i %w' d/9").stdout.strip()
+    if not (op.state / "copies-v1").exists():
+        unavailable("no copy is kept in memory or on a disk that is nearly full")
+    return identity
+
+
+def rest(op):
+    wait_for(lambda: not list(op.state.glob("trash/*")), "the clean-up")
+
+
+def test_a_kept_copy_is_used_again_and_shows_only_todays_files(user):
+    identity = kept_copy(user)
+    rest(user)
+    script = """touch -r tampered /tmp/time; echo 2222 > tampered; touch -r /tmp/time tampered
+        rm d/1; mv d/2 d/3; chmod 0 d/4; mkfifo pipe; mkdir -p left/over; ln d/8 twin
+        echo x > .git/hooks/post-commit; echo x > .env; git config core.editor x; chmod 500 d"""
+    staged(user, script, "--discard")
+    rest(user)
+    user.host(f"echo 3333 > edited; rm d/5; echo {SECRET} > id_rsa")
+    listing = "find . ! -name id_rsa -printf '%p %m %y\\n' | sort; cat tampered edited .git/config"
+    inside = staged(user, f"! cat id_rsa; stat -c '%i %w %h' d/9; {listing}").stdout.split("\n", 1)
+    assert inside == [f"{identity} 1", user.host(listing).stdout]
+    assert changes(user) == {}
+
+
+def test_a_file_that_a_later_policy_hides_is_gone_from_the_kept_copy(user):
+    kept_copy(user)
+    user.write("private/notes", SECRET)
+    assert staged(user, "cat private/notes").stdout == SECRET
+    rest(user)
+    hidden = staged(user, "grep -r made-up . || true", "--set", "workspace.hide=[private]")
+    assert hidden.stdout == ""
