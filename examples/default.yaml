@@ -7,10 +7,11 @@ task:
   never_touch: [~/.ssh, production data]
 
 workspace:
+  # mode: staged   # changes then wait for `cordon export`
   hide: []      # secrets beside the built-in patterns, such as "*.tfstate"
   protect: []   # files that the host later runs, such as Jenkinsfile
 
-# Host folders to show inside, read-only unless write is true:
+# Host folders to show inside, read-only unless write or private is true:
 # mounts:
 #   - {path: ~/toolchain, at: /opt/toolchain, reason: the compiler}
 
