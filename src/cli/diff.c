@@ -169,6 +169,8 @@ static int show_part(struct printer *printer, const struct diff_part *part, stru
 		    show_change(printer, part, change, err) < 0)
 			return -1;
 	}
+	vec_each(line, &part->sums)
+		print_row(printer, "", *line);
 	return 0;
 }
 
@@ -210,8 +212,6 @@ static int show(struct printer *printer, const struct run *run, struct error *er
 	vec_each(part, &diff->parts)
 		if (show_part(printer, *part, err) < 0)
 			return -1;
-	vec_each(line, &diff->sums)
-		print_row(printer, "", *line);
 	vec_each(line, &diff->commits)
 		print_row(printer, CYAN, *line);
 	if (diff->is_direct && show_direct(printer, run, err) < 0)

@@ -88,6 +88,27 @@ static int find_ancestor(const struct invocation *call, struct launching *launch
 	return 0;
 }
 
+/* What the earlier run kept from its sandbox, or held back, stays so. */
+static int inherit_patterns(struct arena *arena, struct launching *launching, struct error *err)
+{
+	AUTO(run_close) struct run run = NO_RUN;
+	if (run_open(&launching->store, launching->request.ancestor.id, &run) < 0)
+		return fail_errno(err, "cannot open run %s", launching->request.ancestor.id);
+	json_auto_t *start = audit_first_event(&run);
+	for (int hides = 0; hides < 2; hides++) {
+		pattern_list *own = hides ? &launching->policy.workspace.hide
+					  : &launching->policy.workspace.protect;
+		json_each(item, json_object_get(json_object_get(start, "workspace"),
+						hides ? "hide" : "protect")) {
+			const char *text = json_string_value(item);
+			if (text && !vec_any(pattern, own, text_equal(pattern->text, text)) &&
+			    patterns_add(arena, own, arena_strdup(arena, text), err) < 0)
+				return -1;
+		}
+	}
+	return 0;
+}
+
 static int check_heir(struct arena *arena, const struct policy *policy,
 		      const struct policy_source *source, const char *id, struct error *err)
 {
@@ -118,6 +139,7 @@ int launching_prepare(const struct invocation *call, const char *default_timeout
 	if ((request->name && check_run_name(request->name, err) < 0) ||
 	    (has_ancestor && find_ancestor(call, launching, &source, err) < 0) ||
 	    policy_load(call->arena, all_runtimes, &source, &launching->policy, err) < 0 ||
+	    (has_ancestor && inherit_patterns(call->arena, launching, err) < 0) ||
 	    read_disposal(call, &launching->policy, &request->disposal, err) < 0 ||
 	    (has_ancestor ? check_heir(call->arena, &launching->policy, &source,
 				       request->ancestor.id, err)

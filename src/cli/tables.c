@@ -211,9 +211,8 @@ const struct command commands[] = {
 	  "itself, as it does a git hook." },
 	{ "undo", "[RUN] [PATH...]", "Put back what a run's applied or exported changes replaced.",
 	  WITH(VERSIONS_TO) | WITH(JSON), 0, SIZE_MAX, 0, command_undo,
-	  "RUN is `last` by default. A file that has changed since is left alone. The same "
-	  "command\n"
-	  "again takes the undo back." },
+	  "RUN is `last` by default. A file that has changed since is left alone, and the exit\n"
+	  "status is then 125. The same command again takes the undo back." },
 	{ "image import", "SOURCE",
 	  "Store an OCI or Docker image, a root tar or folder, or a kernel; - is stdin.",
 	  WITH(TAG) | WITH(LABEL) | WITH(MAX_SIZE) | WITH(OF_KERNEL) | WITH(JSON), 1, 1, IN_IMAGE },

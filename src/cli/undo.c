@@ -75,8 +75,12 @@ static int open_reversals(struct undoing *undoing, struct error *err)
 	history_list histories = { 0 };
 	if (journal_read_all(arena, &access->run, &histories, err) < 0)
 		return -1;
-	if (!histories.len || journal_has_expired(&access->run))
+	if (!histories.len)
 		return explain_no_journal(undoing, err);
+	if (journal_has_expired(&access->run))
+		say("what run %s applied earlier is no longer kept, so this covers only its later "
+		    "exports",
+		    access->run.id);
 	vec_each(word, &undoing->words)
 		if (!vec_any(history, &histories,
 			     has_record_within(history, named_below(arena, access->workspace,

@@ -9,7 +9,8 @@ struct diff_part {
 	struct stage stage; /* open but not locked, so that a pager holds nothing up */
 	struct comparison comparison;
 	bool is_applied;
-	bool *is_summed; /* for each change, once run_diff_sum_up has run; or NULL */
+	bool *is_summed;  /* for each change, once run_diff_sum_up has run; or NULL */
+	string_list sums; /* the lines that stand for those */
 };
 
 struct run_diff {
@@ -20,7 +21,7 @@ struct run_diff {
 	bool has_changes;          /* in that list, or held */
 	VEC(struct change) direct; /* without those that are still held */
 	VEC(struct change) held;   /* the files that the sweep moved aside */
-	string_list commits, sums; /* the lines that stand for the changes that are summed up */
+	string_list commits;
 };
 
 int run_diff_take(struct arena *arena, const struct store *store, const struct run *run,

@@ -180,8 +180,8 @@ static void sum_up_ignored(struct summary *summary, struct diff_part *part)
 			buf_printf(&places, "%s%.100s", places.len ? ", " : "", place);
 	}
 	if (count)
-		list_printf(summary->arena, &summary->diff->sums, "%-13s %zu file%s: %s%s",
-			    "ignored", count, count == 1 ? "" : "s", places.data,
+		list_printf(summary->arena, &part->sums, "%-13s %zu file%s: %s%s", "ignored", count,
+			    count == 1 ? "" : "s", places.data,
 			    place_count > MOST_PLACES ? " and more" : "");
 }
 
@@ -203,9 +203,8 @@ static void sum_up_repositories(struct summary *summary, struct diff_part *part)
 			why = change->held ? change->held : why ? why : change_conflict(change);
 		}
 		if (count)
-			list_printf(summary->arena, &summary->diff->sums,
-				    "%-4s %-8s %zu file%s: %.*s%s%s%s", "git", mark, count,
-				    count == 1 ? "" : "s",
+			list_printf(summary->arena, &part->sums, "%-4s %-8s %zu file%s: %.*s%s%s%s",
+				    "git", mark, count, count == 1 ? "" : "s",
 				    stage->is_git_folder ? (int)strlen(stage->workspace)
 							 : (int)(below - first->path),
 				    stage->is_git_folder ? stage->workspace : first->path,

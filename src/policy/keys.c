@@ -42,7 +42,7 @@ const struct key policy_keys[] = {
 		  "space. By "
 		  "default `synced` on the `native` runtime, and `staged` on others." },
 	{ KEY(workspace.hide, patterns),
-	  .help = "Files to make unreadable, beside the built-in secrets." },
+	  .help = "Files to keep from the sandbox, beside the built-in secrets." },
 	{ KEY(workspace.show, patterns), .help = "Exceptions to the hidden files." },
 	{ KEY(workspace.protect, patterns),
 	  .help = "Files that the host may later execute, beside the built-in ones." },

@@ -23,7 +23,10 @@ const char *describe_limit(struct arena *arena, const struct policy *policy, con
 			(unsigned long long)limits->pids.value);
 	if (text_equal(name, "disk"))
 		return arena_printf(arena, "the %s grew by more than %s (limits.disk)",
-				    policy->workspace.is_read_only ? "image" : "staged workspace",
+				    policy->workspace.is_read_only ? "image"
+				    : policy->workspace.mode == WORKSPACE_SYNCED
+					    ? "workspace"
+					    : "staged workspace",
 				    format_size(limits->disk.value).text);
 	if (text_equal(name, "turns") || text_equal(name, "tokens"))
 		return arena_printf(arena, "the budget of %llu is spent (limits.%s)",

@@ -67,11 +67,13 @@ static int explain_path(const struct invocation *call, const struct policy *poli
 		json_pack("{sosssssoso}", "path", json_text(path), "decision",
 			  allowed ? "allow" : "deny", "access", access_names[decision.access],
 			  "inside", json_text(decision.inside), "reason", json_text(decision.why));
+	bool is_held = decision.access == ACCESS_PROTECTED && decision.root->is_private;
 	if (call->values[OPTION_JSON])
 		json_print(answer);
 	else
-		print_line("%s %s%s%s: %s", path, verdicts[decision.access], moved ? " at " : "",
-			   moved ? decision.inside : "", decision.why);
+		print_line("%s %s%s%s: %s", path,
+			   is_held ? "is protected (changes are held)" : verdicts[decision.access],
+			   moved ? " at " : "", moved ? decision.inside : "", decision.why);
 	return allowed ? 0 : EXIT_ANSWER_NO;
 }
 

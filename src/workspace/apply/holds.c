@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
+#include "workspace/git/folder.h"
 #include "workspace/scan/inert.h"
 
 #define EXECUTED "the host could execute it"
@@ -12,7 +13,8 @@
 #define OUTWARD "the link could lead outside, or to a hidden file"
 
 enum {
-	MOST_LINKS = 40
+	MOST_LINKS = 40,
+	LARGEST_TODO = 16 << 20
 };
 
 /* One path, followed from the top as a walk would meet it. */
@@ -261,6 +263,29 @@ static const char *judge_path(struct inquiry *inquiry, int root, const char *pat
 	}
 }
 
+/* `git rebase --continue` runs the `exec` lines of its list, and the program of its strategy. */
+static bool steers_rebase(const struct stage *stage, const char *path, mode_t mode)
+{
+	auto_buf struct buf text = { 0 };
+	const char *name = path_name(path);
+	bool is_list = text_equal(name, "git-rebase-todo");
+	if (!mode || !(strstr(path, "rebase-merge") || strstr(path, "sequencer")) ||
+	    !git_part(stage, path))
+		return false;
+	if (!S_ISREG(mode) ||
+	    (!is_list && !text_equal(name, "strategy") && !text_equal(name, "opts")))
+		return S_ISLNK(mode);
+	if (entry_content(stage->tree, path, LARGEST_TODO, &text) < 0 ||
+	    strlen(buf_text(&text)) != text.len)
+		return true;
+	for (const char *line = buf_text(&text); is_list && *line; line = strchrnul(line, '\n')) {
+		line += strspn(line, " \t\r\n");
+		if (*line == 'x' || text_starts(line, "exec"))
+			return true;
+	}
+	return !is_list && strchr(buf_text(&text), '/');
+}
+
 static const char *find_reason(struct inquiry *inquiry, const char *path)
 {
 	const struct stage *stage = inquiry->stage;
@@ -271,6 +296,8 @@ static const char *find_reason(struct inquiry *inquiry, const char *path)
 		why = judge_path(inquiry, inquiry->to.fd, path, present ? present : S_IFREG);
 	if (why)
 		return why;
+	if (steers_rebase(stage, path, staged))
+		return EXECUTED;
 	if (paths_have(&stage->pinned, path) && (S_ISLNK(present) || (staged && !S_ISDIR(staged))))
 		return PINNED;
 	const char *target = S_ISLNK(staged) ? link_at(inquiry, stage->tree, path) : NULL;

@@ -128,7 +128,6 @@ static struct original describe_new(const struct export_job *job, struct staged_
 		version.mode = change->found.mode ? (mode_t)version.old_mode : change->mode;
 		version.size = (off_t)text.len;
 		version.flags = content_digest(text, version.digest) == 0 ? HAS_DIGEST : 0;
-		version.flags |= change->before && change->before->flags & APPLIED ? APPLIED : 0;
 	}
 	version.flags |= change->replaces_hidden || change->config ? LEFT_OUT : 0;
 	return version;
@@ -316,6 +315,23 @@ static int compare_records(const void *left, const void *right)
 	return order ? order : (a->number > b->number) - (a->number < b->number);
 }
 
+/* A config is merged into whatever the host has, so only its old text shows whose that was. */
+static void link_merges(int dir, struct history *history)
+{
+	vec_each(record, &history->records) {
+		auto_arena struct arena arena = { 0 };
+		struct stat st;
+		auto_close int old =
+			record->version.flags & LEFT_OUT && record > history->records.at &&
+					text_equal(record[-1].version.path, record->version.path) &&
+					record[-1].version.flags & HAS_DIGEST
+				? entry_open(dir, journal_old_path(&arena, record), &st)
+				: -1;
+		if (old >= 0 && original_matches(&record[-1].version, old, &st))
+			record->version.flags |= APPLIED;
+	}
+}
+
 int journal_read_all(struct arena *arena, const struct run *run, history_list *histories,
 		     struct error *err)
 {
@@ -330,8 +346,10 @@ int journal_read_all(struct arena *arena, const struct run *run, history_list *h
 		    read_list(arena, dir, *name, histories, err) < 0)
 			return fail_within(err, "runs/%s/" UNDO_FOLDER "/%s of the state folder",
 					   run->id, *name);
-	vec_each(history, histories)
+	vec_each(history, histories) {
 		vec_sort(&history->records, compare_records);
+		link_merges(dir, history);
+	}
 	return 0;
 }
 

@@ -3,4 +3,4 @@
 
 #include "workspace/view/compare.h"
 
-void judge_changes(const struct stage *stage, struct comparison *comparison);
+int judge_changes(struct stage *stage, struct comparison *comparison, struct error *err);

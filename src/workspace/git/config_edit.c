@@ -188,16 +188,33 @@ static bool are_same(git_settings left, git_settings right)
 	       !vec_any(one, &left, !text_equal(one->value, right.at[one - left.at].value));
 }
 
-/* Another address for a remote that the host has would send its next push somewhere else. */
+/* Another address, or another remote for a branch, would send the host's next push elsewhere. */
+static bool redirects_push(git_settings is, const struct config *target,
+			   const struct git_setting *key)
+{
+	static const char *const of_remote[] = { "remote.*.url", "remote.*.pushurl",
+						 "remote.*.push", "remote.*.mirror" };
+	struct git_setting address = { .key = "remote.*.url", .subsection = key->subsection };
+	if (array_any(name, of_remote, text_equal(key->key, *name)))
+		return values_of(&target->by_key, &address).len;
+	if ((!text_equal(key->key, "branch.*.remote") &&
+	     !text_equal(key->key, "branch.*.pushremote")) ||
+	    !vec_any(setting, &target->in_order, text_equal(setting->key, address.key)))
+		return false;
+	vec_each(remote, &is)
+		if (!text_equal(remote->value, ".") && !text_equal(remote->value, "origin") &&
+		    !vec_any(setting, &target->in_order,
+			     text_equal(setting->key, key->key) &&
+				     text_equal(setting->value, remote->value)))
+			return true;
+	return false;
+}
+
 static bool is_harmless(git_settings was, git_settings is, const struct config *target,
 			const struct git_setting *key)
 {
-	struct git_setting address = { .key = "remote.*.url", .subsection = key->subsection };
-	bool is_address =
-		text_equal(key->key, address.key) || text_equal(key->key, "remote.*.pushurl");
 	return !vec_any(one, &was, !git_setting_is_inert(one)) &&
-	       !vec_any(one, &is, !git_setting_is_inert(one)) &&
-	       !(is_address && is.len && values_of(&target->by_key, &address).len);
+	       !vec_any(one, &is, !git_setting_is_inert(one)) && !redirects_push(is, target, key);
 }
 
 /* Returns where the text goes on: after the setting's line, if nothing else is on it. */

@@ -65,7 +65,8 @@ bool is_git_config(int root, const char *path)
 {
 	auto_arena struct arena arena = { 0 };
 	const char *name = path_name(path);
-	if (!text_equal(name, "config") && !text_equal(name, "config.worktree"))
+	static const char *const endings[] = { ".inc", ".cfg", ".conf" };
+	if (!strstr(name, "config") && !array_any(ending, endings, text_ends(name, *ending)))
 		return false;
 	const char *folder = path_parent(&arena, path);
 	return text_equal(path_name(folder), ".git") ||

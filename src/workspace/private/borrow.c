@@ -28,8 +28,7 @@ static struct entry_path lender_link(const struct private_view *view)
 static bool is_held_file(const struct stage *stage, const struct staged_change *change)
 {
 	return change->held && !change->done && is_held_as_executed(change->held) &&
-	       S_ISREG(change->mode ? change->mode : change->before->mode) &&
-	       !git_part(stage, change->path);
+	       S_ISREG(change->mode) && !git_part(stage, change->path);
 }
 
 static bool index_agrees(struct crossing *crossing, const struct stage *stage,
@@ -38,12 +37,10 @@ static bool index_agrees(struct crossing *crossing, const struct stage *stage,
 	auto_buf struct buf content = { 0 };
 	struct error err;
 	if (!is_held_file(stage, change) || change->stance != STANDS_AS_BEFORE ||
-	    (change->mode &&
-	     entry_content(stage->tree, change->path, LARGEST_BORROWED, &content) < 0))
+	    entry_content(stage->tree, change->path, LARGEST_BORROWED, &content) < 0)
 		return false;
 	struct slice text = slice_of(&content);
-	return crossing_is_tracked(crossing, change->path, change->mode ? &text : NULL, &err) ==
-	       (change->mode != 0);
+	return crossing_is_tracked(crossing, change->path, text, &err) > 0;
 }
 
 int view_borrow_held(struct private_view *view, struct error *err)

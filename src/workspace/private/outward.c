@@ -271,12 +271,11 @@ void view_describe_waiting(const struct private_view *view, const struct compari
 		}
 	}
 	if (held_count)
-		list_printf(
-			arena, report->notices,
-			"held back, since the host could execute %s or has a secret there: %s%s; "
-			"`cordon diff %s` says why, and `cordon export %s --held` applies %s",
-			held_count > 1 ? "them" : "it", held.data, and_more(arena, held_count), id,
-			id, held_count > 1 ? "them" : "it");
+		list_printf(arena, report->notices,
+			    "held back for you to read first: %s%s; "
+			    "`cordon diff %s` says why, and `cordon export %s --held` applies %s",
+			    held.data, and_more(arena, held_count), id, id,
+			    held_count > 1 ? "them" : "it");
 	if (keeps_history)
 		list_printf(arena, report->notices,
 			    "the repository was removed or replaced inside, and stays on the host; "

@@ -5,6 +5,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "workspace/git/config.h"
 
 enum {
@@ -71,6 +72,38 @@ static void protect_what_git_names(struct scan *scan, const char *file, const ch
 		else if (scan->git_files_read == MAX_INCLUDED_FILES + 1)
 			note_unread(scan, target, "is past the first 1,000 included files");
 	}
+}
+
+static void protect_linked_hooks(struct scan *scan, const char *hooks)
+{
+	string_list names = { 0 };
+	guard_protect_trail(scan, hooks);
+	list_folder(scan->arena, AT_FDCWD, hooks, &names);
+	vec_each(name, &names)
+		if (!text_ends(*name, ".sample"))
+			guard_protect_trail(scan, path_join(scan->arena, hooks, *name));
+}
+
+int scan_git_programs(struct arena *arena, const struct path_rules *rules, const char *tree,
+		      string_list *paths, struct error *err)
+{
+	struct plan plan = { .policy = rules->policy, .sweep.rules = *rules };
+	struct scan scan = { .arena = arena, .plan = &plan };
+	const char *file = path_join(arena, tree, ".git"),
+		   *pointer = git_pointer_read(arena, AT_FDCWD, file);
+	const char *own = pointer ? path_clean(arena, tree, pointer) : file;
+	const char *common = access(path_join(arena, own, "commondir"), F_OK) == 0
+				     ? path_clean(arena, own, "../..")
+				     : own;
+	protect_what_git_names(&scan, path_join(arena, common, "config"), tree, 0);
+	protect_what_git_names(&scan, path_join(arena, own, "config.worktree"), tree, 0);
+	protect_linked_hooks(&scan, path_join(arena, common, "hooks"));
+	vec_extend(arena, paths, &plan.sweep.awaited);
+	vec_each(known, &plan.sweep.guarded)
+		vec_push(arena, paths, known->path);
+	if (scan.has_git_failed)
+		*err = scan.git_failure;
+	return scan.has_git_failed ? -1 : 0;
 }
 
 static int stat_entry(const struct walk_entry *entry, struct stat *st)

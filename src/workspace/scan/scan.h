@@ -61,6 +61,9 @@ struct scan {
 
 /* Protects what the operator's own git settings run. Call it before the walks. */
 void scan_operator_settings(struct scan *scan);
+/* Adds what git in this working tree would run or read as settings, as things stand now. */
+int scan_git_programs(struct arena *arena, const struct path_rules *rules, const char *tree,
+		      string_list *paths, struct error *err);
 int scan_root(struct scan *scan, const struct granted_root *root, const struct share *share,
 	      struct error *err);
 

@@ -128,7 +128,8 @@ int stage_compare(struct stage *stage, struct comparison *comparison, struct err
 	stage->added_entries = comparison->changes.len;
 	vec_sort(&comparison->changes, compare_paths);
 	keep_host_objects(stage, comparison);
-	judge_changes(stage, comparison);
+	if (judge_changes(stage, comparison, err) < 0)
+		return -1;
 	comparison_count(comparison);
 	return 0;
 }

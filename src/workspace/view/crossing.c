@@ -45,7 +45,7 @@ enum passage crossing_by_name(struct crossing *crossing, const char *path, bool 
 	return is_folder ? STAYS_OUT : CROSSES_BY_CONTENT;
 }
 
-int crossing_is_tracked(struct crossing *crossing, const char *path, const struct slice *content,
+int crossing_is_tracked(struct crossing *crossing, const char *path, struct slice content,
 			struct error *err)
 {
 	struct arena *arena = &crossing->arena;
@@ -65,7 +65,7 @@ int crossing_is_tracked(struct crossing *crossing, const char *path, const struc
 		return -1;
 	crossing->repository = folder;
 	const struct git_entry *entry = git_index_find(&crossing->index, path_within(tree, whole));
-	return entry && (!content || git_entry_has_content(entry, *content));
+	return entry && git_entry_has_content(entry, content);
 }
 
 /* The same exceptions as the scan makes. */
@@ -77,7 +77,7 @@ int crossing_by_content(struct crossing *crossing, const char *path, struct slic
 	if ((!(flags & IN_HIDDEN) && !content_holds_credential(content)) ||
 	    (!(flags & IN_STATED_HIDDEN) && text_is_public_keys(path, content)))
 		return 1;
-	return crossing_is_tracked(crossing, path, &content, err);
+	return crossing_is_tracked(crossing, path, content, err);
 }
 
 bool is_closed_to_workload(const struct stage *stage, int handle, const struct stat *st)

@@ -26,8 +26,8 @@ enum passage crossing_by_name(struct crossing *crossing, const char *path, bool 
 /* Whether that content, which a NUL follows, lets such a file cross; or -1. */
 int crossing_by_content(struct crossing *crossing, const char *path, struct slice content,
 			struct error *err);
-/* Whether the host's index has that file, with that content unless it is NULL; or -1. */
-int crossing_is_tracked(struct crossing *crossing, const char *path, const struct slice *content,
+/* Whether the host's index has that file with that content, or -1. */
+int crossing_is_tracked(struct crossing *crossing, const char *path, struct slice content,
 			struct error *err);
 /* Root can read more than the workload could, and a copy must not hand that over. */
 bool is_closed_to_workload(const struct stage *stage, int handle, const struct stat *st);

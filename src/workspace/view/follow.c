@@ -144,6 +144,13 @@ static bool is_young(const struct stage *stage, const struct step *step)
 	return age > -YOUNGEST_MS && age < YOUNGEST_MS;
 }
 
+/* What the sandbox wrote to a file after that had been replaced would reach nobody. */
+static bool is_open_for_writing(const struct stage *stage, const struct step *step)
+{
+	return stage->is_in_use && step->old && S_ISREG(step->old->mode) &&
+	       entry_is_open(stage->tree, step->path, F_RDLCK);
+}
+
 static bool has_changed_database(const struct stage *stage, const struct step *step)
 {
 	auto_arena struct arena arena = { 0 };
@@ -185,7 +192,7 @@ static void sort_out(struct follower *follower, struct step *step)
 							   !(step->old->flags & IN_LOWER)));
 	if (step->is_done)
 		vec_push(stage->arena, &follower->updates, (struct original){ step->path });
-	else if (!step->is_skipped && is_young(stage, step))
+	else if (!step->is_skipped && (is_young(stage, step) || is_open_for_writing(stage, step)))
 		postpone(follower, step);
 }
 
@@ -334,9 +341,14 @@ int follow_paths(struct follower *follower, string_list paths, struct error *err
 	     vec_any(step, &steps,
 		     step->old && S_ISDIR(step->old->mode) && step->old->on_host.ino)))
 		overlay_forget_names(follower->writer.overlay);
-	vec_each(step, &steps)
+	vec_each(step, &steps) {
 		if (status == 0)
 			sort_out(follower, step);
+		/* An overlay shows what has to wait, and no event may have told of it. */
+		if (status == 0 && follower->writer.overlay && step->is_skipped && step->host &&
+		    !step->old)
+			status = follow_hide(follower, step->path, err);
+	}
 	sort_out_repositories(follower, &steps);
 	for (enum pass pass = REMOVE_FILES; status == 0 && pass <= BRING_REST; pass++)
 		status = take_pass(follower, &steps, pass, err);

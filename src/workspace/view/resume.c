@@ -67,12 +67,28 @@ static void inherit_original(struct stage *stage, const struct staged_change *ch
 		 !own && !change->mode ? (struct original){ change->path } : original);
 }
 
+/* Its changes would be lost, or would bring along what the file held before. */
+static bool is_now_hidden(const struct stage *stage, const struct staged_change *change)
+{
+	const struct original *own = stage_find(stage, change->path);
+	return own && own->flags & LEFT_OUT && change->mode && !S_ISDIR(change->mode) &&
+	       (own->flags & SETTLED || (change->before && !(change->before->flags & LEFT_OUT)));
+}
+
 int lay_changes(struct stage *stage, struct view_writer *writer, const struct stage *source,
 		const struct comparison *changes, enum inheritance kind, struct error *err)
 {
 	original_list updates = { 0 };
 	size_t count = changes->changes.len;
 	int status = 0;
+	vec_each(change, &changes->changes)
+		if (kind <= INHERIT_FORK && is_now_hidden(stage, change))
+			return fail(err,
+				    "run %s has changed %s, which is now hidden; name it in "
+				    "workspace.show, or save "
+				    "that change with `cordon export %s PATH --held --to DIR` and "
+				    "forget it with `--drop`",
+				    source->run->id, change->path, source->run->id);
 	/* First what is in the way goes, the deepest first, and then all that is new comes. */
 	writer_begin_step(writer);
 	for (size_t i = 0; status == 0 && i < 2 * count; i++) {

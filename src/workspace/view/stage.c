@@ -27,12 +27,12 @@ bool paths_have(const string_list *sorted, const char *path)
 	return sorted->len && bsearch(&path, sorted->at, sorted->len, sizeof path, compare_folded);
 }
 
-/* What the host has had unchanged since before the run can be listed again, and is not stored. */
+/* A file that the host has had since before the run can be listed again, and is not stored. */
 static bool is_implied(const struct stage *stage, const struct original *original)
 {
-	return stage->is_layer &&
+	return stage->is_layer && !S_ISDIR(original->mode) &&
 	       (original->flags & (IN_LOWER | HAS_DIGEST | SETTLED)) == IN_LOWER &&
-	       (S_ISDIR(original->mode) || original->on_host.changed < stage->started);
+	       original->on_host.changed < stage->started;
 }
 
 static void note_saved(struct stage *stage)
@@ -69,6 +69,17 @@ int baseline_read(struct arena *arena, int dir, int version, original_list *list
 	return originals_decode(arena, slice_of(&text), version, list, err);
 }
 
+/* A folder that is moved in keeps the times of its files, which the sandbox has never seen. */
+static bool is_in_known_folder(const struct stage *stage, const original_list *host,
+			       const char *path)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *folder = path_parent(&arena, path);
+	const struct original *known = stage_find(stage, folder),
+			      *now = originals_find(host, folder);
+	return !*folder || (known && now && known->on_host.ino == now->on_host.ino);
+}
+
 static int add_implied(struct stage *stage, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
@@ -76,9 +87,11 @@ static int add_implied(struct stage *stage, struct error *err)
 	original_list implied = { 0 };
 	if (stage->host >= 0 && list_host(&lister, "", err) < 0)
 		return -1;
+	vec_sort(&lister.entries, compare_paths);
 	vec_each(entry, &lister.entries) {
 		entry->flags = IN_LOWER | BY_MTIME;
-		if (entry->mode && is_implied(stage, entry) && !stage_find(stage, entry->path))
+		if (entry->mode && is_implied(stage, entry) && !stage_find(stage, entry->path) &&
+		    is_in_known_folder(stage, &lister.entries, entry->path))
 			vec_push(&arena, &implied, *entry);
 	}
 	originals_update(stage->lasting, &stage->baseline, &implied);
@@ -162,6 +175,8 @@ void stage_adopt_plan(struct stage *stage, const struct sweep_plan *sweep_plan)
 	struct path_rules *rules = &stage->sweep_plan.rules;
 	stage->sweep_plan = *sweep_plan;
 	stage->sweep_plan.root_fds.len = 0;
+	stage->sweep_plan.awaited = (string_list){ 0 };
+	vec_extend(stage->lasting, &stage->sweep_plan.awaited, &sweep_plan->awaited);
 	memset(&rules->roots, 0, sizeof rules->roots);
 	vec_push(stage->lasting, &rules->roots,
 		 (struct granted_root){ stage->workspace, stage->workspace, .write = true,

@@ -5,6 +5,8 @@
  *   staged/stage.json  the format's version, and what an export holds back; without it the rest
  *                      is litter, so it is written last and removed first
  *   staged/incomplete  there while a guest's changes may have come back only in part
+ *   staged/work/       the overlay's own
+ *   staged/outgoing/   what a running sandbox is applying
  *   staged/exporting   the host folder that an export is working in
  * A linked worktree's repository is in staged-git/, and each private mount in private/N/.
  */

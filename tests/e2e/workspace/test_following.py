@@ -4,7 +4,16 @@ import shlex
 
 import pytest
 from support.harness import PYTHON, wait_for
-from support.workspaces import SECRET, Shell, arrives, committed, repository, snapshot, waiting
+from support.workspaces import (
+    SECRET,
+    Shell,
+    arrives,
+    committed,
+    copy_of,
+    repository,
+    snapshot,
+    waiting,
+)
 
 WATCHER = """
 import ctypes, os, struct, sys
@@ -22,6 +31,8 @@ def catch_up(op, shell):
     mark = op.workspace / "mark"
     text = (mark.read_text() if mark.exists() else "") + "."
     op.write("mark", text)
+    # An overlay shows a new file before the supervisor has seen it.
+    arrives(op, copy_of(op) / "mark", text)
     shell.sees("mark", text)
 
 
@@ -142,3 +153,54 @@ def test_both_sides_take_turns_to_commit(synced):
     assert "conflict" not in shell.end()
     assert committed(synced) == ["a", "in0", "in1", "out0", "out1"]
     assert synced.host("git fsck --no-dangling; git status -s").stdout == "?? mark\n"
+
+
+@pytest.mark.parametrize("edit", ["echo host >> a", "touch a"])
+def test_a_file_that_is_open_for_writing_inside_is_not_replaced(synced, edit):
+    synced.write("a", "old\n")
+    shell = Shell(synced)
+    shell("mkfifo /tmp/pipe; (exec 3>>a; : >/tmp/open; cat /tmp/pipe >&3; : >/tmp/done) >&- 2>&- &")
+    shell.sees("/tmp/open", "")
+    synced.host(edit)
+    catch_up(synced, shell)
+    shell("echo inside > /tmp/pipe")
+    shell.sees("/tmp/done", "")
+    shell.end()
+    synced.cordon("export", "last", "--to", "../theirs", status=None)
+    assert "inside" in synced.host("cat a ../theirs/a || true").stdout
+
+
+@pytest.mark.parametrize(
+    "setting", ["git config core.hooksPath tools", "ln -s ../../tools/pre-commit .git/hooks"]
+)
+def test_hooks_that_the_host_sets_up_during_the_run_are_held(synced, setting):
+    repository(synced)
+    shell = Shell(synced)
+    synced.host(setting)
+    shell("mkdir tools; echo x > tools/pre-commit; echo 1 > b")
+    assert "held back" in shell.end()
+    assert synced.exists("b") and not synced.exists("tools/pre-commit")
+
+
+def test_a_secret_folder_does_not_merge_with_the_sandboxs_of_that_name(synced):
+    synced.host("mkdir sub old")
+    shell = Shell(synced)
+    shell("(while sleep 0.1; do echo x > busy; done) >/dev/null 2>&1 & mkdir sub/.aws")
+    synced.write("sub/.aws/credentials", SECRET)
+    synced.host("rmdir old")
+    catch_up(synced, shell)
+    shell("! cat sub/.aws/credentials")
+
+
+def test_the_host_renames_a_folder_in_which_a_process_is(synced):
+    synced.write("sub/.env", SECRET)
+    synced.write("sub/deep/f", "1")
+    shell = Shell(synced)
+    shell("cd sub; sleep 300 >/dev/null 2>&1 &")
+    catch_up(synced, shell)
+    synced.host("mv sub new")
+    before = snapshot(synced.workspace)
+    shell.sees("new/deep/f", "1")
+    shell("! cat new/.env")
+    shell.end()
+    assert snapshot(synced.workspace) == before

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.harness import unavailable, wait_for
 from support.workspaces import SECRET, changes, repository, snapshot, staged, waiting
 
@@ -91,3 +92,22 @@ def test_a_file_that_a_later_policy_hides_is_gone_from_the_kept_copy(user):
     rest(user)
     hidden = staged(user, "grep -r made-up . || true", "--set", "workspace.hide=[private]")
     assert hidden.stdout == ""
+
+
+def test_what_a_run_has_hidden_stays_hidden_from_its_heirs(user):
+    user.write("notes", SECRET)
+    staged(user, "echo 1 > a", "--set", "workspace.hide=[notes]")
+    for flag in ("--fork", "--resume"):
+        user.sh("cat a; ! cat notes", flag, "last")
+    assert user.events()[0]["workspace"]["hide"] == ["notes"]
+
+
+@pytest.mark.parametrize("is_tracked", [True, False])
+def test_a_change_to_a_file_that_is_now_hidden_is_neither_lost_nor_shown(user, is_tracked):
+    user.write(".env", "A=1\n")
+    repository(user, "" if is_tracked else "echo .env > .gitignore")
+    flags = [] if is_tracked else ["--set", "workspace.show=[.env]"]
+    staged(user, "echo WORK=2 >> .env", "--name", "first", *flags)
+    user.host(f"echo TOKEN={SECRET} >> .env")
+    assert ".env, which is now hidden" in user.refusal("--resume", "first")
+    assert list(changes(user, "first")) == [".env"]

@@ -294,3 +294,42 @@ def test_npm_ci_with_a_package_that_ships_a_secrets_name(user):
     assert "dep/.env" in before
     user.sh(f"{npm} ci; cat node_modules/dep/.env")
     assert snapshot(user.workspace / "node_modules") == before
+
+
+def test_copies_of_gits_config_have_no_credentials_either(synced):
+    repository(synced, f"git remote add origin https://me:{SECRET}@a.example/r")
+    synced.host(
+        "cd .git; cp config config.bak; cp config more.inc; git config include.path more.inc"
+    )
+    before = snapshot(synced.workspace)
+    assert SECRET not in synced.sh("cat .git/config.bak; git config -l").stdout
+    assert snapshot(synced.workspace) == before
+
+
+def test_a_rebase_that_stops_reaches_the_host_but_not_its_commands(user):
+    repository(user)
+    todo = ".git/rebase-merge/git-rebase-todo"
+    user.sh("echo b > a; git commit -qam b; ! git rebase -x false -x 'touch ran' HEAD~")
+    assert waiting(user) == {todo: "added held"}
+    user.host("git rebase --abort")
+    user.sh("GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -i HEAD~")
+    user.host("git rebase --continue")
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["remote remove origin", "config branch.b.remote other", "config remote.origin.mirror true"],
+)
+def test_the_hosts_next_push_is_not_redirected(user, command):
+    repository(user, "git remote add origin https://a.example/r")
+    user.sh(f"git remote add other https://other.example/r; git {command}")
+    assert waiting(user) == {".git/config": "modified held"}
+    asked = "git remote get-url origin; ! git config branch.b.remote; ! grep mirror .git/config"
+    assert user.host(asked).stdout == "https://a.example/r\n"
+
+
+def test_a_held_deletion_is_not_shown_to_later_runs(user):
+    repository(user)
+    user.write(".vscode/settings.json", "mine")
+    user.sh("git clean -fdxq; echo b > a; git commit -qam b")
+    assert user.run("cat", ".vscode/settings.json").stdout == "mine"

@@ -127,15 +127,18 @@ def test_a_damaged_journal_is_refused_and_nothing_changes(user):
 
 
 def test_gc_keeps_versions_for_a_week(user):
-    user.write("a", "old")
-    user.sh("echo new > a", "--name", "kept")
+    user.host("echo old | tee a .envrc")
+    user.sh("echo new | tee a .envrc")
     user.cordon("gc")
     assert (user.run_folder() / "undo").exists()
     long_ago = time.time() - 8 * 86400
     for path in [*user.state.glob("undo-v1/*"), *user.run_folder().glob("undo")]:
         os.utime(path, (long_ago, long_ago), follow_symlinks=False)
     user.cordon("gc")
-    assert not (user.run_folder() / "undo").exists()
+    assert "no longer kept" in user.cordon("undo", status=125).stderr
+    user.cordon("export", "last", "--held")
+    user.cordon("undo")
+    assert (user.read("a"), user.read(".envrc")) == ("new\n", "old\n")
 
 
 def test_after_a_killed_supervisor_the_changes_wait(synced):
@@ -161,3 +164,28 @@ def test_an_export_that_cannot_keep_the_old_version_replaces_nothing(user):
     user.write(user.run_folder() / "undo")
     user.cordon("export", "last", status=125)
     assert user.read("a") == "old" and waiting(user) == {"a": "modified"}
+
+
+def test_files_that_the_host_moves_in_after_a_crash_are_no_deletions(user):
+    user.host("mkdir -p ../photos old; echo 1 | tee ../photos/p old/f; cp -a ../photos ../more")
+    shell = Shell(user)
+    shell("mkdir out; echo 1 > out/o")
+    arrives(user, "out/o", "1\n")
+    shell("(while sleep 0.1; do echo x > busy; done) >/dev/null 2>&1 & rm -r old")
+    shell.process.kill()
+    shell.process.wait()
+    user.host("mv ../photos out; mv ../more old")
+    assert set(waiting(user)) - {"busy"} == {"old/f"}
+
+
+def test_the_hosts_own_config_edit_between_two_applies_stays(user):
+    repository(user)
+    sandbox = user.unruled_sandbox()
+    sandbox.sh("git config user.name First")
+    user.host("git config pull.ff only")
+    between = user.read(".git/config")
+    sandbox.sh("git config user.name Second")
+    sandbox.sh("git config user.name Third")
+    sandbox.stop()
+    user.cordon("undo")
+    assert user.read(".git/config") == between
