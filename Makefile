@@ -7,17 +7,17 @@ TEST_PYTHON = $(firstword $(wildcard /usr/bin/python3) python3)
 PYTEST = tests/isolate $(TEST_PYTHON) -m pytest $(PYTEST_OPTIONS)
 test_files = $(wildcard $(patsubst %,tests/e2e/*/test_%.py,$(1)))
 # One file for each main path.
-SMOKE_SUITE = $(call test_files,allowlist boundary broker gateway git policy record running)
+SMOKE_SUITE = $(call test_files,allowlist boundary broker gateway git policy record running undo)
 # Where the C code reads hostile bytes or juggles lifetimes, so that the sanitizers can find more.
 SANITIZED_SUITE = $(call test_files,approvals broker broker_budgets broker_rules \
-	egress false_init faults gateway services violations)
+	egress false_init faults following gateway services undo violations)
 # What must hold on every tier.
 SHARED_SUITE = $(call test_files,allowlist approvals boundary changes clients cp \
-	egress gateway git limits mcp running staged terminal view)
+	egress following gateway git limits mcp running staged synced terminal undo view)
 # And where the host's own folders can be shown.
 DIRECT_SUITE = $(call test_files,direct executed image_run secret_names)
 # The part of those that shows the boundary itself.
-GVISOR_SUITE = $(call test_files,allowlist boundary gateway limits view)
+GVISOR_SUITE = $(call test_files,allowlist boundary following gateway limits view)
 # These have targets of their own.
 SPECIAL_SUITES = $(call test_files,image_chain kvm nomad stress_kills stress_shortage)
 VM_TESTS ?= tests/e2e

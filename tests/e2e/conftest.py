@@ -24,6 +24,7 @@ from support.scratch import copy_of, scratch_folder
 from support.scripted_model import CLAUDE
 from support.servers import Server
 from support.tier_differences import is_left_out
+from support.workspaces import NO_OVERLAY
 
 CHOSEN = {}
 pytest.register_assert_rewrite("support.fault_scenario")
@@ -44,7 +45,8 @@ def builder(request):
 
 @pytest.fixture(autouse=True)
 def workspace_mode(request):
-    CHOSEN["is_direct"] = request.node.get_closest_marker("direct") is not None
+    marks = {mark.name for mark in request.node.iter_markers()}
+    CHOSEN["mode"] = next(iter(marks & {"direct", "synced"}), None)
 
 
 @pytest.fixture(autouse=True)
@@ -59,14 +61,19 @@ def time_limit():
     signal.alarm(0)
 
 
+def parameters_of(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
 def is_run_by(who, item):
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    return parameters.get("op", who) == who or item.get_closest_marker("slow")
+    return parameters_of(item).get("op", who) == who or item.get_closest_marker("slow")
 
 
 def pytest_collection_modifyitems(config, items):
     runtime = config.getoption("runtime")
     items[:] = [item for item in items if not is_left_out(runtime, item)]
+    if runtime != "native":
+        items[:] = [item for item in items if parameters_of(item).get("synced") != "overlay"]
     who = config.getoption("only")
     if who:
         items[:] = [item for item in items if is_run_by(who if IS_ROOT else "user", item)]
@@ -144,8 +151,9 @@ def operator(who, program, cgroups=()):
         try:
             if CHOSEN["runtime"] != "native":
                 CHOSEN["builder"].equip(person, CHOSEN["runtime"])
-            elif CHOSEN["is_direct"]:
-                person.use_policy({"workspace": {"mode": "direct"}})
+            if CHOSEN["mode"] == ("direct" if CHOSEN["runtime"] == "native" else "synced"):
+                mode = {"workspace": {"mode": CHOSEN["mode"]}}
+                person.use_policy((person.base_policy or {}) | mode)
             yield person
         finally:
             person.close()
@@ -169,6 +177,15 @@ def root(program):
 def user(program, delegated_cgroups):
     with operator("user", program, delegated_cgroups) as person:
         yield person
+
+
+@pytest.fixture(params=["overlay", "copy"])
+def synced(request, op):
+    """Like op, once for each kind of private view."""
+    if op.runtime == "native" and request.param == "copy":
+        op.folder(NO_OVERLAY).chmod(0o2755)
+        op.write(f"{NO_OVERLAY}/.gitignore", "*")
+    return op
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 #include "workspace/apply/database.h"
 
 #include <fcntl.h>
+#include <signal.h>
 
 #include "base/text.h"
 #include "workspace/view/entry.h"
@@ -39,14 +40,18 @@ bool is_database(int root, const char *path)
 	       memcmp(start, header, sizeof header) == 0;
 }
 
-/* An idle connection holds no lock, and only a file's owner can see who has it open. */
+/* An idle connection holds no lock, but the kernel grants a lease only to a file's one user. */
 bool database_is_open(int root, const char *path)
 {
 	struct flock lock = { .l_type = F_WRLCK };
-	if (entry_is_open(root, path, F_WRLCK))
-		return true;
 	auto_close int fd = open_file(root, path);
-	return fd >= 0 && fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+	if (fd < 0)
+		return false;
+	if (fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK)
+		return true;
+	/* Whoever opens it meanwhile sends this signal, which is ignored. */
+	return fcntl(fd, F_SETSIG, SIGURG) == 0 && fcntl(fd, F_SETLEASE, F_WRLCK) < 0 &&
+	       errno == EAGAIN;
 }
 
 bool database_has_journal(int root, const char *path)

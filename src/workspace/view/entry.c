@@ -1,7 +1,6 @@
 #include "workspace/view/entry.h"
 
 #include <limits.h>
-#include <signal.h>
 #include <sodium.h>
 #include <string.h>
 
@@ -109,19 +108,6 @@ mode_t entry_mode(int root, const char *path)
 	struct stat st;
 	auto_close int handle = entry_open(root, path, &st);
 	return handle < 0 ? 0 : carried_mode(&st);
-}
-
-/* The kernel refuses a lease that another process's use of the file contradicts. */
-bool entry_is_open(int root, const char *path, int lease)
-{
-	struct stat st;
-	auto_close int handle = entry_open(root, path, &st);
-	auto_close int fd = handle >= 0 && S_ISREG(st.st_mode)
-				    ? open(fd_path(handle).text, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
-				    : -1;
-	/* Whoever opens it meanwhile sends this signal, which is ignored. */
-	return fd >= 0 && fcntl(fd, F_SETSIG, SIGURG) == 0 && fcntl(fd, F_SETLEASE, lease) < 0 &&
-	       errno == EAGAIN;
 }
 
 int entry_read(int handle)

@@ -43,8 +43,6 @@ mode_t carried_mode(const struct stat *st);
 int entry_open(int root, const char *path, struct stat *st);
 /* The carried mode of what is at path, or 0. */
 mode_t entry_mode(int root, const char *path);
-/* Whether a process has it open: for writing with F_RDLCK, and at all with F_WRLCK. */
-bool entry_is_open(int root, const char *path, int lease);
 /* A descriptor to read a file or list a folder. */
 int entry_read(int handle);
 int entry_link_target(int handle, struct buf *target);

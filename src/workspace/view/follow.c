@@ -144,13 +144,6 @@ static bool is_young(const struct stage *stage, const struct step *step)
 	return age > -YOUNGEST_MS && age < YOUNGEST_MS;
 }
 
-/* What the sandbox wrote to a file after that had been replaced would reach nobody. */
-static bool is_open_for_writing(const struct stage *stage, const struct step *step)
-{
-	return stage->is_in_use && step->old && S_ISREG(step->old->mode) &&
-	       entry_is_open(stage->tree, step->path, F_RDLCK);
-}
-
 static bool has_changed_database(const struct stage *stage, const struct step *step)
 {
 	auto_arena struct arena arena = { 0 };
@@ -192,7 +185,7 @@ static void sort_out(struct follower *follower, struct step *step)
 							   !(step->old->flags & IN_LOWER)));
 	if (step->is_done)
 		vec_push(stage->arena, &follower->updates, (struct original){ step->path });
-	else if (!step->is_skipped && (is_young(stage, step) || is_open_for_writing(stage, step)))
+	else if (!step->is_skipped && is_young(stage, step))
 		postpone(follower, step);
 }
 

@@ -1,6 +1,7 @@
 /* Makes one path of a view what it is on the host. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/sendfile.h>
 
 #include "base/path.h"
 #include "base/text.h"
@@ -371,6 +372,34 @@ static bool shows_through(const struct follower *follower, const struct step *st
 	       layer_look(stage->tree, step->path) == SHOWS_HOST;
 }
 
+/*
+ * What the host has edited in place stays the same file inside too, for whoever has it open or
+ * watches it. git replaces its files, often under a reused inode number. Returns 1, 0 or -1.
+ */
+static int edit_in_place(const struct stage *stage, const struct step *step,
+			 const struct incoming *incoming, int folder, const char *name)
+{
+	const struct stat *host = &incoming->st;
+	struct stat st, own;
+	if (!stage->is_in_use || !step->old || step->old->flags & LEFT_OUT ||
+	    !S_ISREG(host->st_mode) || !S_ISREG(step->old->mode) ||
+	    step->old->on_host.ino != host->st_ino || git_part(stage, step->path))
+		return 0;
+	auto_close int draft = open_regular(folder, DRAFT, O_NOFOLLOW),
+		       file = openat(folder, name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	if (fstat(draft, &st) < 0 || fstat(file, &own) < 0 || !S_ISREG(own.st_mode) ||
+	    own.st_nlink > 1)
+		return 0;
+	for (off_t at = 0; at < st.st_size;)
+		if (sendfile(file, draft, &at, (size_t)(st.st_size - at)) <= 0)
+			return -1;
+	return ftruncate(file, st.st_size) < 0 || fchmod(file, host->st_mode & 0777) < 0 ||
+			       futimens(file, (struct timespec[]){ host->st_atim, host->st_mtim }) <
+				       0
+		       ? -1
+		       : 1;
+}
+
 static enum brought bring_file(struct follower *follower, const struct step *step,
 			       struct incoming *incoming, struct error *err)
 {
@@ -397,11 +426,16 @@ static enum brought bring_file(struct follower *follower, const struct step *ste
 	if (brought == BROUGHT_IN && !incoming->version.settings &&
 	    view_has_changed(follower->stage, step->path, is_replaced ? NULL : step->old))
 		brought = BROUGHT_NOTHING;
-	if (brought == BROUGHT_IN && renameat(folder, DRAFT, folder, name) < 0)
+	int edited = brought == BROUGHT_IN
+			     ? edit_in_place(follower->stage, step, incoming, folder, name)
+			     : 0;
+	if (edited < 0)
+		brought = fail_errno(err, "cannot copy %s", step->path);
+	if (brought == BROUGHT_IN && !edited && renameat(folder, DRAFT, folder, name) < 0)
 		brought = errno == EISDIR || errno == ENOTEMPTY || errno == ENOENT
 				  ? BROUGHT_NOTHING
 				  : fail_errno(err, "cannot copy %s", step->path);
-	if (brought != BROUGHT_IN)
+	if (brought != BROUGHT_IN || edited)
 		unlinkat(folder, DRAFT, 0);
 	return brought;
 }

@@ -15,6 +15,8 @@ from support.workspaces import (
     waiting,
 )
 
+pytestmark = pytest.mark.synced
+
 WATCHER = """
 import ctypes, os, struct, sys
 libc = ctypes.CDLL(None)
@@ -166,8 +168,7 @@ def test_a_file_that_is_open_for_writing_inside_is_not_replaced(synced, edit):
     shell("echo inside > /tmp/pipe")
     shell.sees("/tmp/done", "")
     shell.end()
-    synced.cordon("export", "last", "--to", "../theirs", status=None)
-    assert "inside" in synced.host("cat a ../theirs/a || true").stdout
+    assert synced.read("a") == "old\n" + "host\n" * ("host" in edit) + "inside\n"
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ from support.workspaces import (
     waiting,
 )
 
+pytestmark = pytest.mark.synced
+
 
 def test_it_is_the_default_and_the_record_says_which_view_it_had(synced):
     synced.write("a", "old")

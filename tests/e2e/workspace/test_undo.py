@@ -7,6 +7,8 @@ import time
 import pytest
 from support.workspaces import SECRET, Shell, arrives, repository, snapshot, staged, waiting
 
+pytestmark = pytest.mark.synced
+
 
 def project(op):
     repository(op, "mkdir -p src/deep; echo 1 > src/deep/f; ln -s a link; echo build > .gitignore")
