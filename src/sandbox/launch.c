@@ -13,6 +13,7 @@
 #include "wire/parser.h"
 #include "workspace/environment.h"
 #include "workspace/host_paths.h"
+#include "workspace/view/trash.h"
 
 enum {
 	BROKER_TIMEOUT_MS = 90000,
@@ -337,6 +338,7 @@ static bool has_init_answered(void *user)
 static int await_boundary(struct sandbox *sandbox, struct error *err)
 {
 	const char *name = sandbox->runtime->traits.name;
+	trash_tidy(sandbox->context.store->fd);
 	if (jail_await(&sandbox->boundary.process, err) < 0)
 		return -1;
 	if (!sandbox->boundary.is_bridged)

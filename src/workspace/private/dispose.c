@@ -16,7 +16,8 @@ enum {
 	/* An export that holds the lock may itself be waiting for this supervisor. */
 	LOCK_TIMEOUT_MS = 10000,
 	STDERR_TIMEOUT_MS = 10000,
-	MOST_NAMED = 10
+	MOST_NAMED = 10,
+	LARGEST_IDLE_LAYER = 64 << 10
 };
 
 /* A command can pass the limit and end between two checks. Its own status then gives way. */
@@ -203,6 +204,9 @@ static int dispose(struct private_view *view, const char *head, struct error *er
 	int status = apply_or_keep(view, &comparison, is_over, err);
 	if (comparison.listed)
 		note_head(&context->run, head);
+	/* Removing an idle overlay's folders would take a sixth of a short run. */
+	if (status == 0 && stage->is_layer && !comparison.changes.len && comparison.bytes <= LARGEST_IDLE_LAYER)
+		return trash_put_small(stage->run, stage->folder, err);
 	/* On a full disk this fails, and costs only space. */
 	if (stage_settle(stage, &comparison, &unsettled) < 0)
 		context_add_notice(context, arena_strdup(context->arena, unsettled.text));

@@ -10,16 +10,19 @@
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
+#include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
 #include "base/walk.h"
 
 #define TRASH_FOLDER "trash"
+#define SMALL_PREFIX "small-"
 /* With less free, whoever comes next may need the room at once. */
 #define LEAST_FREE_BYTES GIB
 
 enum {
-	MOST_REMOVED_AT_ONCE = 200
+	MOST_REMOVED_AT_ONCE = 200,
+	MOST_TIDIED = 2 /* more than one, so that a backlog shrinks */
 };
 
 int run_open_store(const struct run *run)
@@ -97,16 +100,41 @@ int trash_empty(int store, struct error *err)
 	return trash < 0 ? 0 : remove_all(trash, err);
 }
 
-int trash_put_in(int store, int dir, const char *name, struct error *err)
+static int open_trash(int store)
 {
+	mkdirat(store, TRASH_FOLDER, 0700);
+	return open_beneath(store, TRASH_FOLDER, O_RDONLY | O_DIRECTORY);
+}
+
+int trash_put_small(const struct run *run, const char *name, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	auto_close int store = run_open_store(run), trash = open_trash(store);
+	return renameat(run->dir, name, trash, arena_printf(&arena, SMALL_PREFIX "%s-%s", run->id, name)) < 0
+		? tree_remove(run->dir, name, err) : 0;
+}
+
+void trash_tidy(int store)
+{
+	auto_arena struct arena arena = { 0 };
+	auto_close int trash = open_beneath(store, TRASH_FOLDER, O_RDONLY | O_DIRECTORY);
+	string_list names = { 0 };
+	struct error ignored;
+	size_t count = 0;
+	if (trash < 0 || flock(trash, LOCK_EX | LOCK_NB) < 0 || list_folder(&arena, trash, ".", &names) < 0)
+		return;
+	vec_each(name, &names)
+		if (text_starts(*name, SMALL_PREFIX) && count++ < MOST_TIDIED)
+			tree_remove(trash, *name, &ignored);
+}
+
+int trash_put_in(int store, int dir, const char *name, struct error *err) {
 	uint8_t random[8];
 	char slot[2 * sizeof random + 1];
-	if (!is_worth_leaving(dir, name))
-		return tree_remove(dir, name, err);
+	if (!is_worth_leaving(dir, name)) return tree_remove(dir, name, err);
 	randombytes_buf(random, sizeof random);
 	sodium_bin2hex(slot, sizeof slot, random, sizeof random);
-	mkdirat(store, TRASH_FOLDER, 0700);
-	auto_close int trash = open_beneath(store, TRASH_FOLDER, O_RDONLY | O_DIRECTORY);
+	auto_close int trash = open_trash(store);
 	if (renameat(dir, name, trash, slot) < 0)
 		return tree_remove(dir, name, err);
 	int detached = detach_helper(&trash, 1);

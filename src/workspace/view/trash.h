@@ -15,3 +15,6 @@ int trash_empty(int store, struct error *err);
  * Returns 1 in the caller, or -1.
  */
 int detach_helper(const int *kept, size_t count);
+/* For a few entries in the run's folder, which are not worth a process. trash_tidy removes some. */
+int trash_put_small(const struct run *run, const char *name, struct error *err);
+void trash_tidy(int store);
