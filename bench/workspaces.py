@@ -15,7 +15,7 @@ from bench_run import BenchError, BenchRun, Person
 from report import Table, against
 
 MANY_FILES = 100_000
-STAGED_FILES = 50_000
+STAGED_FILES, STAGED_SIZE = 50_000, 10_000
 INSTALLED_FILES = 25_000
 REPOSITORIES = 100
 FILES_A_FOLDER = 100
@@ -23,13 +23,14 @@ SOURCE = b"module.exports = 1;\n" * 50
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def filled(person: Person, count: int) -> str:
-    """A workspace with that many empty files, made once in a benchmark run."""
-    folder = person.home / f"files-{count}"
+def filled(person: Person, count: int, size: int = 0) -> str:
+    """A workspace with that many files of that size, made once in a benchmark run."""
+    folder = person.home / f"files-{count}-{size}"
+    names = f'seq -f "$folder/%g.c" {min(count, FILES_A_FOLDER)}'
     script = f"""
         mkdir {folder}; cd {folder}
         seq {max(count // FILES_A_FOLDER, 1)} | xargs mkdir
-        for folder in *; do seq -f "$folder/%g.c" {min(count, FILES_A_FOLDER)}; done | xargs touch
+        for folder in *; do yes | head -c {size} | tee $({names}) >/dev/null; done
     """
     if not folder.exists():
         person.call(["sh", "-ec", script])
@@ -125,11 +126,12 @@ def starts(person: Person) -> list[Case]:
 def stagings(person: Person) -> list[Case]:
     cases, copy = [], f"{person.home}/copy"
     for count in (STAGED_FILES, 10 * STAGED_FILES):
-        folder = filled(person, count)
+        folder = filled(person, count, STAGED_SIZE)
         ours = [str(person.cordon), "run", "--staged", "-w", folder, "true"]
         work = f"staged `true`, {count:,} files"
         peer = ["cp", "-a", folder, copy]
-        cases.append(Case(work, ours, "`cp -a`", peer, 3, ["rm", "-rf", copy], True))
+        rounds = 3 if count == STAGED_FILES else 1
+        cases.append(Case(work, ours, "`cp -a`", peer, rounds, ["rm", "-rf", copy], True))
     return cases
 
 

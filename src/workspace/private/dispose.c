@@ -205,7 +205,8 @@ static int dispose(struct private_view *view, const char *head, struct error *er
 	if (comparison.listed)
 		note_head(&context->run, head);
 	/* Removing an idle overlay's folders would take a sixth of a short run. */
-	if (status == 0 && stage->is_layer && !comparison.changes.len && comparison.bytes <= LARGEST_IDLE_LAYER)
+	if (status == 0 && stage->is_layer && !comparison.changes.len &&
+	    comparison.bytes <= LARGEST_IDLE_LAYER)
 		return trash_put_small(stage->run, stage->folder, err);
 	/* On a full disk this fails, and costs only space. */
 	if (stage_settle(stage, &comparison, &unsettled) < 0)

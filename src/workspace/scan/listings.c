@@ -1,10 +1,32 @@
 /* What the scan saw of the roots that get a private view, so that none is walked twice. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
 #include <string.h>
 
 #include "base/path.h"
 #include "workspace/scan/scan.h"
+
+#define FOREIGN "has another owner or group"
+
+enum {
+	EXAMINED_AT_ONCE = 2000, /* fewer entries are not worth a thread */
+	LONGEST_PUT_OFF = 1024,
+	MOST_THREADS = 4,
+	UNEXAMINED = 1 << 30 /* among an entry's flags, until listing_examine */
+};
+
+/* An overlay can change only files whose owner and group its mounter has. */
+static bool is_own(const struct scan *scan, const struct stat *st)
+{
+	const struct plan *plan = scan->plan;
+	const struct share *share =
+		&plan->shares.at[scan->survey.root - plan->sweep.rules.roots.at];
+	return share->id_mapped ? st->st_uid == share->st.st_uid && st->st_gid == share->st.st_gid
+				: st->st_uid == plan->identity.host_uid &&
+					  st->st_gid == plan->identity.host_gid;
+}
 
 static bool is_mount_point(const struct walk_entry *entry)
 {
@@ -14,39 +36,127 @@ static bool is_mount_point(const struct walk_entry *entry)
 	       st.stx_attributes & STATX_ATTR_MOUNT_ROOT;
 }
 
-/* An overlay can change only files whose owner and group its mounter has. */
 static const char *find_obstacle(const struct scan *scan, const struct walk_entry *entry,
 				 const struct stat *st)
 {
-	const struct plan *plan = scan->plan;
-	const struct share *share =
-		&plan->shares.at[scan->survey.root - plan->sweep.rules.roots.at];
 	if (entry->type == DT_DIR && is_mount_point(entry))
 		return "is a mount point";
 	if (entry->type == DT_DIR && st->st_mode & S_ISGID)
 		return "is setgid";
 	if (entry->flags & IN_HIDDEN && !(entry->flags & IN_SHOWN) && entry->type != DT_DIR)
 		return NULL;
-	bool is_own = share->id_mapped
-			      ? st->st_uid == share->st.st_uid && st->st_gid == share->st.st_gid
-			      : st->st_uid == plan->identity.host_uid &&
-					st->st_gid == plan->identity.host_gid;
-	return is_own ? NULL : "has another owner or group";
+	return is_own(scan, st) ? NULL : FOREIGN;
+}
+
+bool listing_can_put_off(const struct scan *scan, const struct walk_entry *entry)
+{
+	return scan->listing && scan->listing->entries.len >= EXAMINED_AT_ONCE &&
+	       entry->type == DT_REG && strlen(entry->path) <= LONGEST_PUT_OFF;
 }
 
 int listing_add(struct scan *scan, const struct walk_entry *entry, const struct stat *st,
 		struct error *err)
 {
 	struct listing *listing = scan->listing;
-	const char *obstacle = listing->no_overlay ? NULL : find_obstacle(scan, entry, st);
-	struct original file = original_of(arena_strdup(scan->arena, entry->path), st);
+	const char *obstacle = listing->no_overlay || !st ? NULL : find_obstacle(scan, entry, st);
+	const char *path = arena_strdup(scan->arena, entry->path);
+	struct original file =
+		st ? original_of(path, st) : (struct original){ path, .flags = UNEXAMINED };
 	if (stage_check_size(listing->entries.len, &listing->path_bytes, entry->path, err) < 0)
 		return fail_adding(err, "leave folders out with workspace.hide, or use --direct");
 	if (obstacle)
 		listing->no_overlay = arena_printf(scan->arena, "%s %s", entry->path, obstacle);
-	file.flags = scan->is_suspect && entry->type == DT_REG ? SUSPECT : 0;
+	file.flags |= scan->is_suspect && entry->type == DT_REG ? SUSPECT : 0;
 	vec_push(scan->arena, &listing->entries, file);
 	return 0;
+}
+
+struct examiner {
+	const struct scan *scan;
+	int root;
+	original_list entries;
+	int folder;
+	const char *last; /* an entry of that folder */
+	pthread_t thread;
+	bool has_thread;
+};
+
+static int examine(struct examiner *examiner, const char *path, struct stat *st)
+{
+	const char *name = path_name(path);
+	size_t len = (size_t)(name - path);
+	if (examiner->folder < 0 || strncmp(examiner->last, path, len) != 0 ||
+	    strchr(examiner->last + len, '/')) {
+		close_fd(&examiner->folder);
+		examiner->folder =
+			open_parent_beneath(examiner->root, examiner->last = path, &name);
+	}
+	return examiner->folder < 0 ? -1 : fstatat(examiner->folder, name, st, AT_SYMLINK_NOFOLLOW);
+}
+
+/* It writes only to its own entries, and so leaves those that the scan must know of. */
+static void *examine_plain_files(void *user)
+{
+	struct examiner *examiner = user;
+	struct stat st;
+	vec_each(entry, &examiner->entries)
+		if (entry->flags == UNEXAMINED && examine(examiner, entry->path, &st) == 0 &&
+		    S_ISREG(st.st_mode) && st.st_nlink == 1 && is_own(examiner->scan, &st))
+			*entry = original_of(entry->path, &st);
+	close_fd(&examiner->folder);
+	return NULL;
+}
+
+static void examine_in_threads(const struct scan *scan, int root)
+{
+	const original_list *all = &scan->listing->entries;
+	struct examiner examiners[MOST_THREADS];
+	cpu_set_t cpus;
+	size_t count = sched_getaffinity(0, sizeof cpus, &cpus) < 0
+			       ? MOST_THREADS
+			       : MIN((size_t)CPU_COUNT(&cpus), MOST_THREADS);
+	for (size_t i = count; i-- > 0;) {
+		size_t first = all->len * i / count, end = all->len * (i + 1) / count;
+		struct examiner *one = &examiners[i];
+		*one = (struct examiner){ scan, root, { all->at + first, end - first }, -1 };
+		one->has_thread =
+			i && pthread_create(&one->thread, NULL, examine_plain_files, one) == 0;
+		if (!one->has_thread)
+			examine_plain_files(one);
+	}
+	for (size_t i = 0; i < count; i++)
+		if (examiners[i].has_thread)
+			pthread_join(examiners[i].thread, NULL);
+}
+
+int listing_examine(struct scan *scan, int root, struct error *err)
+{
+	struct listing *listing = scan->listing;
+	struct examiner examiner = { scan, root, .folder = -1 };
+	struct stat st;
+	int status = 0;
+	if (listing->entries.len <= EXAMINED_AT_ONCE)
+		return 0;
+	examine_in_threads(scan, root);
+	vec_each(entry, &listing->entries) {
+		if (entry->flags != UNEXAMINED || status < 0)
+			continue;
+		int found = examine(&examiner, entry->path, &st);
+		if (found < 0 && errno != ENOENT && errno != ENOTDIR)
+			status = fail_errno(err, "cannot examine %s", entry->path);
+		if (found < 0 || !S_ISREG(st.st_mode))
+			continue;
+		*entry = original_of(entry->path, &st);
+		if (!listing->no_overlay && !is_own(scan, &st))
+			listing->no_overlay = arena_printf(scan->arena, "%s " FOREIGN, entry->path);
+		if (st.st_nlink > 1 && scan->survey.root->write)
+			vec_push(scan->arena, &scan->hard_links,
+				 (struct hard_link){ path_join(scan->arena, scan->survey.root->path,
+							       entry->path),
+						     file_id_of(&st), st.st_nlink });
+	}
+	close_fd(&examiner.folder);
+	return status;
 }
 
 /* The walk may have listed what a link elsewhere then turned out to hide. */
@@ -62,7 +172,7 @@ static void leave_out_hidden(original_list *entries, const struct share *share)
 			entry->flags = LEFT_OUT;
 	}
 	vec_each(entry, entries) {
-		if ((hidden && path_within(hidden, entry->path)) ||
+		if ((hidden && path_within(hidden, entry->path)) || entry->flags == UNEXAMINED ||
 		    is_draft_name(path_name(entry->path)))
 			continue;
 		hidden = entry->flags & LEFT_OUT ? entry->path : NULL;

@@ -171,6 +171,11 @@ static int mask_special_file(struct scan *scan, const struct walk_entry *entry, 
 	return WALK_ON;
 }
 
+static int fail_unless_gone(const struct walk_entry *entry, struct error *err)
+{
+	return errno == ENOENT ? WALK_SKIP : fail_errno(err, "cannot examine %s", entry->path);
+}
+
 static int visit(void *user, struct walk_entry *entry, struct error *err)
 {
 	struct scan *scan = user;
@@ -180,13 +185,21 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 			   (entry->type == DT_REG || (is_file && scan->plan->changes));
 	if (guards_check_size(scan, err) < 0)
 		return WALK_FAIL;
-	if ((is_examined || scan->listing) && stat_entry(entry, &st) < 0)
-		return errno == ENOENT ? WALK_SKIP
-				       : fail_errno(err, "cannot examine %s", entry->path);
+	bool is_put_off = !scan->plan->changes && listing_can_put_off(scan, entry);
+	if ((is_examined || scan->listing) && !is_put_off && stat_entry(entry, &st) < 0)
+		return fail_unless_gone(entry, err);
 	survey_visit(&scan->survey, entry);
 	bool hidden = hide_if_secret(scan, entry);
 	if (scan->survey.root->write)
 		protect_if_executed(scan, entry);
+	if (is_put_off && !hidden && !scan->is_suspect &&
+	    !(entry->flags & (IN_HIDDEN | IN_PROTECTED)))
+		return listing_add(scan, entry, NULL, err) < 0 ? WALK_FAIL : WALK_ON;
+	if (is_put_off && stat_entry(entry, &st) < 0)
+		return fail_unless_gone(entry, err);
+	/* Its content was judged first, so this time does not vouch for it. */
+	if (is_put_off && scan->is_suspect)
+		st.st_ctim = (struct timespec){ 0 };
 	if (scan->listing && listing_add(scan, entry, &st, err) < 0)
 		return WALK_FAIL;
 	if (is_examined)
@@ -257,7 +270,8 @@ int scan_root(struct scan *scan, const struct granted_root *root, const struct s
 	scan->listing = root->is_private && scan->plan->wants_listings
 				? &scan->plan->listings.at[share - scan->plan->shares.at]
 				: NULL;
-	if (hide_stated_paths(scan, err) < 0 || walk_tree(fd, &walker, err) < 0)
+	if (hide_stated_paths(scan, err) < 0 || walk_tree(fd, &walker, err) < 0 ||
+	    (scan->listing && listing_examine(scan, fd, err) < 0))
 		return -1;
 	if (root->write && !root->is_private) {
 		struct sweep_plan *sweep_plan = &scan->plan->sweep;

@@ -110,8 +110,10 @@ int trash_put_small(const struct run *run, const char *name, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	auto_close int store = run_open_store(run), trash = open_trash(store);
-	return renameat(run->dir, name, trash, arena_printf(&arena, SMALL_PREFIX "%s-%s", run->id, name)) < 0
-		? tree_remove(run->dir, name, err) : 0;
+	return renameat(run->dir, name, trash,
+			arena_printf(&arena, SMALL_PREFIX "%s-%s", run->id, name)) < 0
+		       ? tree_remove(run->dir, name, err)
+		       : 0;
 }
 
 void trash_tidy(int store)
@@ -121,17 +123,20 @@ void trash_tidy(int store)
 	string_list names = { 0 };
 	struct error ignored;
 	size_t count = 0;
-	if (trash < 0 || flock(trash, LOCK_EX | LOCK_NB) < 0 || list_folder(&arena, trash, ".", &names) < 0)
+	if (trash < 0 || flock(trash, LOCK_EX | LOCK_NB) < 0 ||
+	    list_folder(&arena, trash, ".", &names) < 0)
 		return;
 	vec_each(name, &names)
 		if (text_starts(*name, SMALL_PREFIX) && count++ < MOST_TIDIED)
 			tree_remove(trash, *name, &ignored);
 }
 
-int trash_put_in(int store, int dir, const char *name, struct error *err) {
+int trash_put_in(int store, int dir, const char *name, struct error *err)
+{
 	uint8_t random[8];
 	char slot[2 * sizeof random + 1];
-	if (!is_worth_leaving(dir, name)) return tree_remove(dir, name, err);
+	if (!is_worth_leaving(dir, name))
+		return tree_remove(dir, name, err);
 	randombytes_buf(random, sizeof random);
 	sodium_bin2hex(slot, sizeof slot, random, sizeof random);
 	auto_close int trash = open_trash(store);

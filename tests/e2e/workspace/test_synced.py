@@ -335,3 +335,10 @@ def test_a_held_deletion_is_not_shown_to_later_runs(user):
     user.write(".vscode/settings.json", "mine")
     user.sh("git clean -fdxq; echo b > a; git commit -qam b")
     assert user.run("cat", ".vscode/settings.json").stdout == "mine"
+
+
+def test_a_large_tree_is_judged_like_a_small_one(synced):
+    synced.host(f"""for d in $(seq 30); do mkdir $d; (cd $d; seq 100 | xargs touch; echo $d > f
+        echo {SECRET} > .env; ln .env twin; echo {{}} > .mcp.json); done""")
+    seen = synced.sh("cat */.env */twin 2>/dev/null || true; cat */f */.mcp.json | wc -l; rm */f")
+    assert seen.stdout == "60\n" and not list(synced.workspace.glob("*/f"))

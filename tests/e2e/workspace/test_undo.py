@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import time
 
 import pytest
+from support.harness import STORED
 from support.workspaces import SECRET, Shell, arrives, repository, snapshot, staged, waiting
 
 pytestmark = pytest.mark.synced
@@ -191,3 +193,19 @@ def test_the_hosts_own_config_edit_between_two_applies_stays(user):
     sandbox.stop()
     user.cordon("undo")
     assert user.read(".git/config") == between
+
+
+def test_a_version_2_stage_and_a_version_1_journal_still_open(user):
+    user.run("true")
+    [stored] = (STORED / "staged-v2").iterdir()
+    folder = shutil.copytree(stored, user.state / "runs" / stored.name)
+    for path in (folder / "staged/stage.json", folder / "undo/1.list"):
+        path.write_bytes(path.read_bytes().replace(b"/srv/project", bytes(user.workspace)))
+    for path in (user.state / "runs").rglob("*"):
+        user.own(path).chmod(0o755 if path.is_dir() else 0o644)
+    user.host("echo new | tee edit added")
+    user.cordon("export", stored.name, "--held")
+    assert user.read(".envrc") == "held\n"
+    user.cordon("undo", stored.name)
+    left = {path: content for path, (_, content) in snapshot(user.workspace).items()}
+    assert left == {"edit": b"old\n", "gone": b"old\n"}
