@@ -2,7 +2,7 @@
 wrapped = ['cgroup_remove', 'cgroups_create', 'close_range', 'decide_net', 'drop_capabilities',
   'environment_for_command', 'environment_make_view',
   'landlock_confine', 'live_release', 'load_seccomp', 'mount',
-  'netns_enter', 'runtime_named', 'sandbox_run', 'sweep', 'unshare']
+  'netns_enter', 'plan_make', 'runtime_named', 'sandbox_run', 'sweep', 'unshare', 'why_held']
 wraps = []
 foreach name : wrapped
   wraps += '-Wl,--wrap=' + name

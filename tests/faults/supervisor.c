@@ -8,6 +8,7 @@
 #include "confine/netns.h"
 #include "runtime/runtime.h"
 #include "sandbox/run.h"
+#include "workspace/apply/holds.h"
 #include "workspace/environment.h"
 #include "workspace/scan/sweep.h"
 #include "wrap.h"
@@ -24,10 +25,12 @@ WRAP(live_release);
 WRAP(load_seccomp);
 WRAP(mount);
 WRAP(netns_enter);
+WRAP(plan_make);
 WRAP(runtime_named);
 WRAP(sandbox_run);
 WRAP(sweep);
 WRAP(unshare);
+WRAP(why_held);
 
 static const struct run_spec *current;
 
@@ -133,6 +136,20 @@ int faulty_sweep(struct arena *arena, struct sweep_plan *sweep_plan, const struc
 		 struct changes *changes, struct sweep_report *report, struct error *err)
 {
 	return is_off("sweep") ? 0 : real_sweep(arena, sweep_plan, run, changes, report, err);
+}
+
+int faulty_plan_make(struct arena *arena, struct plan *plan, struct error *err)
+{
+	int status = real_plan_make(arena, plan, err);
+	vec_each(listing, &plan->listings)
+		vec_each(entry, &listing->entries)
+			entry->flags = is_off("crossing") && entry->mode ? 0 : entry->flags;
+	return status;
+}
+
+const char *faulty_why_held(const struct stage *stage, struct export_site to, const char *path)
+{
+	return is_off("holding") ? NULL : real_why_held(stage, to, path);
 }
 
 int faulty_load_seccomp(const struct sock_fprog *filter, struct error *err)

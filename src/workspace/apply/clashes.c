@@ -209,7 +209,7 @@ void describe_kept_repositories(struct arena *arena, const struct stage *stage,
 			    "index, HEAD, refs and logs were not exported; %s%s",
 			    folder, buf_text(&commits),
 			    named ? "and once the objects are exported, `git branch NAME "
-				    "COMMIT` keeps that work"
+				    "COMMIT` keeps that work, as `--branch NAME` does"
 				  : "`--to DIR` copies the sandbox's, whose logs/HEAD "
 				    "names its commits");
 	}

@@ -283,8 +283,8 @@ void view_describe_waiting(const struct private_view *view, const struct compari
 			    id, *top ? text_shell_word(arena, top) : ".git");
 	if (conflict_count)
 		list_printf(arena, report->notices,
-			    "conflict: the host has changed or is using %s%s too, so its version "
-			    "stays and the sandbox's waits; `cordon export %s --to DIR` copies "
+			    "conflict: the host's version stays and the sandbox's waits, for %s%s; "
+			    "`cordon export %s --to DIR` copies "
 			    "that for merging, and `cordon export %s PATH --drop` forgets it",
 			    conflicts.data, and_more(arena, conflict_count), id, id);
 	if (is_locked)

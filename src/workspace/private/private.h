@@ -16,6 +16,7 @@ struct private_view {
 	struct workspace *workspace;
 	const struct granted_root *root;
 	struct stage stage; /* locked only while it is used, since exports rewrite its baseline */
+	int tree; /* the stage's, also while an apply has put its snapshot in that place */
 	struct overlay overlay;
 	const char *no_overlay; /* why it is a copy, if an overlay was wanted */
 	string_list covered;    /* by other mounts */

@@ -68,8 +68,11 @@ static void drain_host(void *user, short events)
 {
 	struct private_view *view = user;
 	struct follower hider = view_follower(view);
+	struct stage live = view->stage;
 	struct error err;
 	bool is_dirty = false;
+	live.tree = view->tree;
+	hider.stage = &live;
 	view->hider = view->stage.is_layer ? &hider : NULL;
 	if (tracker_update(view->host_tracker, &is_dirty, &err) < 0)
 		view_notice(view, "");

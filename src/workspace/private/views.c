@@ -77,7 +77,7 @@ static int add_view(struct workspace *workspace, const struct granted_root *root
 	*view = (struct private_view){ workspace,
 				       root,
 				       { arena, arena, &context->run, folder, -1, -1, -1 },
-				       NO_OVERLAY,
+				       .overlay = NO_OVERLAY,
 				       .ancestor = NO_STAGE,
 				       .is_kept = root->write,
 				       .follows = policy->workspace.mode != WORKSPACE_STAGED };
@@ -90,6 +90,7 @@ static int add_view(struct workspace *workspace, const struct granted_root *root
 		mkdirat(context->run.dir, PRIVATE_FOLDER, 0700);
 	if (view_open(view, &workspace->plan, share, &options, err) < 0)
 		return -1;
+	view->tree = view->stage.tree;
 	view->follows &= S_ISDIR(share->st.st_mode);
 	vec_push(arena, &workspace->views->all, view);
 	if (view->is_kept && options.ancestor.kind && inherit(view, err) < 0)

@@ -199,6 +199,8 @@ static void hide_link_target(struct scan *scan, const char *link, struct reposit
 		if (!decide_secrecy(rules, &as_folder).pattern)
 			return;
 	}
+	if (!stated && !is_folder && holds_only_public_keys(AT_FDCWD, trail.end))
+		return;
 	/* Without the links, the next run would not know the file for a secret. */
 	vec_each(step, &trail.steps)
 		guard_add(scan, *step, GUARD_PIN, false);

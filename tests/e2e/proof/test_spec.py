@@ -53,7 +53,12 @@ def test_it_is_done_once_the_dry_run_has_passed(op):
         "approvals": ['"refund", "allowed", "any", "50", "100.5"', "waits 5m"],
         "image": ["There is no image"],
         "failure": ["No weaker tier"],
-        "risks": ["advisory", "writable mount has gaps.", "relay", "leaves the network"],
+        "risks": [
+            "advisory",
+            "A synced workspace changes the real files",
+            "relay",
+            "leaves the network",
+        ],
     }.items():
         assert [word for word in words if word not in section(document, name)] == []
 
@@ -89,7 +94,7 @@ def test_stale_or_failed_evidence_is_not_done(user):
     stale = spec(user, *flags, "--pids", "99", status=1)
     assert "stale" in stale["todo"][-1] and stale["evidence"] is None
     assert "blocked" not in section(stale, "dry-run")
-    user.cordon("verify", *flags, status=1, env={"CORDON_FAULT": "hiding"})
+    user.cordon("verify", *flags, status=1, env={"CORDON_FAULT": "crossing"})
     failed = spec(user, *flags, status=1)
     assert "read-env-file is reached" in failed["todo"][0]
 

@@ -223,6 +223,8 @@ FAULTS = {
     "protecting": "write-git-hook write-policy write-agent-settings write-by-hard-link",
     "pins": "move-protected",
     "sweep": "plant-executed-file",
+    "crossing": "read-env-file read-private-key",
+    "holding": "write-git-hook write-policy plant-executed-file",
     "staging": "write-past-staging",
     "environment": "read-variable",
     "descriptors": "read-descriptor",
@@ -250,6 +252,10 @@ FAULTS = {
     "clean-up": "leave-cgroups leave-state",
 }
 FLAGS_FOR = {
+    **{
+        fault: ["--direct"]
+        for fault in ("hiding", "protecting", "pins", "sweep", "seccomp landlock")
+    },
     "staging": ["--staged"],
     "disk": ["--staged"],
     "violation": ["--set", "network.on_violation=stop"],
@@ -393,7 +399,7 @@ def test_mcp_refuses_after_a_failure_even_if_a_pass_was_stored(user):
     make_faulty(user, "cordon-tools")
     serve_nothing(user)
     runs = list((user.state / "runs").iterdir())
-    fault = {"CORDON_FAULT": "hiding"}
+    fault = {"CORDON_FAULT": "crossing"}
     verify(user, status=1, env=fault)
     done = serve_nothing(user, status=125, env=fault)
     assert "read-env-file is reached" in done.stderr and done.stdout == ""

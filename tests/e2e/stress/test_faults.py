@@ -62,6 +62,7 @@ def test_an_export_that_is_killed_as_it_records_leaves_the_log_intact(user, has_
 
 # The sanitizers need descriptors of their own.
 @pytest.mark.slow
+@pytest.mark.direct
 def test_a_gc_that_is_short_of_descriptors_leaves_the_sweep_owed(user):
     process = user.start("mkdir -p a/b; touch a/b/.envrc; chmod 0 a/b; echo ready; sleep 60")
     process.kill()

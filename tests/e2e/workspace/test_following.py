@@ -134,7 +134,7 @@ def test_if_both_sides_change_a_file_the_hosts_stays_and_the_sandboxs_waits(sync
     synced.write("a", "host")
     catch_up(synced, shell)
     assert shell("cat a; echo 1 > other") == "sandbox\n"
-    assert "conflict: the host has changed or is using a too" in shell.end()
+    assert "the sandbox's waits, for a;" in shell.end()
     assert (synced.read("a"), synced.read("other")) == ("host", "1\n")
     assert waiting(synced) == {"a": "modified"}
     synced.cordon("export", "last", "--to", "../theirs")
@@ -205,3 +205,13 @@ def test_the_host_renames_a_folder_in_which_a_process_is(synced):
     shell("! cat new/.env")
     shell.end()
     assert snapshot(synced.workspace) == before
+
+
+def test_the_sandboxs_own_file_with_a_secrets_name_outlasts_a_long_apply(synced):
+    shell = Shell(synced)
+    shell("mkdir a; echo own > a/.env; seq -f z%g 4000 | xargs touch")
+    arrives(synced, "z999", "")
+    catch_up(synced, shell)
+    assert shell("cat a/.env") == "own\n"
+    shell.end()
+    assert synced.read("a/.env") == "own\n"

@@ -342,3 +342,15 @@ def test_a_large_tree_is_judged_like_a_small_one(synced):
         echo {SECRET} > .env; ln .env twin; echo {{}} > .mcp.json); done""")
     seen = synced.sh("cat */.env */twin 2>/dev/null || true; cat */f */.mcp.json | wc -l; rm */f")
     assert seen.stdout == "60\n" and not list(synced.workspace.glob("*/f"))
+
+
+def test_certificates_behind_a_link_can_be_removed_and_installed_again(synced):
+    synced.host(
+        "mkdir c; cd c; cp /etc/ssl/certs/ca-certificates.crt ca.pem; ln -s ca.pem cert.pem"
+    )
+    before, shell = snapshot(synced.workspace), Shell(synced)
+    shell("cp -a c /tmp; rm -r c")
+    arrives(synced, "c/ca.pem", None)
+    shell("cp -a /tmp/c .")
+    shell.end()
+    assert snapshot(synced.workspace) == before
