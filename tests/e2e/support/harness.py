@@ -184,7 +184,7 @@ class Operator:
 
     def use_policy(self, policy):
         """For every command that names no other."""
-        self.base_policy = policy
+        self.base_policy, self.owes_export = policy, False
         self.env["CORDON_POLICY"] = self.write(self.top / "runtime.yaml", json.dumps(policy))
 
     def catch_up(self):

@@ -155,6 +155,17 @@ LEFT_OUT = [
         test_without_gvisor_the_default_trust_is_refused_with_the_remedy
         """,
     ),
+    (
+        COPIES,
+        "a guest has its own files, which the host's replace and a crash takes with it",
+        """
+        test_a_file_that_is_open_for_writing_inside_is_not_replaced
+        test_a_single_file_can_be_private
+        test_after_a_killed_supervisor_the_changes_wait
+        test_files_that_the_host_moves_in_after_a_crash_are_no_deletions
+        test_a_run_without_applied_changes_says_so
+        """,
+    ),
 ]
 
 

@@ -255,16 +255,18 @@ def test_a_repository_that_does_not_point_back_is_not_shown(synced):
 
 
 def test_a_private_mount_is_writable_and_never_written(synced):
-    cache, file = synced.write("../cache/f", "1\n").parent, synced.write("../single", "1\n")
+    cache = synced.write("../cache/f", "1\n").parent
     synced.write("../cache/id_rsa", SECRET)
     before = snapshot(cache)
-    flags = ["--mount", f"{cache}:private", "--mount", f"{file}:private"]
-    script = (
-        f"echo 2 >> {file}; cd {cache}; echo 2 >> f; mkdir d; mv f d; sleep 1.5; cat d/f {file}"
-    )
-    assert synced.sh(f"{script}; ! cat id_rsa", *flags).stdout == "1\n2\n1\n2\n"
-    assert (snapshot(cache), file.read_text()) == (before, "1\n")
-    assert not (synced.run_folder() / "private").exists()
+    script = f"cd {cache}; echo 2 >> f; mkdir d; mv f d; sleep 1.5; cat d/f; ! cat id_rsa"
+    assert synced.sh(script, "--mount", f"{cache}:private").stdout == "1\n2\n"
+    assert snapshot(cache) == before and not (synced.run_folder() / "private").exists()
+
+
+def test_a_single_file_can_be_private(op):
+    file = op.write("../single", "1\n")
+    assert op.sh(f"echo 2 >> {file}; cat {file}", "--mount", f"{file}:private").stdout == "1\n2\n"
+    assert file.read_text() == "1\n"
 
 
 def test_a_request_of_a_long_lived_sandbox_sees_the_host_and_is_applied_when_it_returns(synced):
