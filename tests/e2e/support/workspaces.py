@@ -1,10 +1,12 @@
 """Repositories and staged runs, and ways to look at what they hold."""
 
+import fcntl
 import json
 import os
 import re
 import stat
 import subprocess
+from contextlib import contextmanager
 
 from support.harness import wait_for
 
@@ -75,6 +77,17 @@ def arrives(op, path, content):
             return content is None
 
     wait_for(is_there, f"{path} on the host")
+
+
+@contextmanager
+def nothing_crosses(op):
+    """Holds the view's lock, as a `diff` does, so that the run neither applies nor follows."""
+    folder = os.open(op.run_folder() / "staged", os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
 
 
 class Shell:

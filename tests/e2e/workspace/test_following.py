@@ -10,6 +10,7 @@ from support.workspaces import (
     arrives,
     committed,
     copy_of,
+    nothing_crosses,
     repository,
     snapshot,
     waiting,
@@ -129,9 +130,9 @@ def test_protected_files_that_the_host_makes_stay_untouched(synced):
 def test_if_both_sides_change_a_file_the_hosts_stays_and_the_sandboxs_waits(synced):
     synced.write("a", "old")
     shell = Shell(synced)
-    # The view is never quiet, so nothing is applied before the host's edit.
-    shell("(while sleep 0.1; do echo x > busy; done) >/dev/null 2>&1 & echo sandbox > a")
-    synced.write("a", "host")
+    with nothing_crosses(synced):
+        shell("echo sandbox > a")
+        synced.write("a", "host")
     catch_up(synced, shell)
     assert shell("cat a; echo 1 > other") == "sandbox\n"
     assert "the sandbox's waits, for a;" in shell.end()
@@ -186,8 +187,9 @@ def test_hooks_that_the_host_sets_up_during_the_run_are_held(synced, setting):
 def test_a_secret_folder_does_not_merge_with_the_sandboxs_of_that_name(synced):
     synced.host("mkdir sub old")
     shell = Shell(synced)
-    shell("(while sleep 0.1; do echo x > busy; done) >/dev/null 2>&1 & mkdir sub/.aws")
-    synced.write("sub/.aws/credentials", SECRET)
+    with nothing_crosses(synced):
+        shell("mkdir sub/.aws")
+        synced.write("sub/.aws/credentials", SECRET)
     synced.host("rmdir old")
     catch_up(synced, shell)
     shell("! cat sub/.aws/credentials")

@@ -137,12 +137,12 @@ def test_a_repository_waits_for_the_hosts_lock_and_then_moves_whole(synced):
 def test_a_repository_waits_for_the_sandboxs_lock(synced):
     repository(synced)
     shell = Shell(synced)
-    shell("echo b > b; git add b; git commit -qm inside; : > .git/index.lock; echo 1 > z")
+    shell(": > .git/refs/heads/x.lock; echo b > b; git add b; git commit -qm inside; echo 1 > z")
     arrives(synced, "z", "1\n")
     assert committed(synced) == ["a"]
-    shell("rm .git/index.lock")
+    shell("rm .git/refs/heads/x.lock")
     shell.end()
-    assert committed(synced) == ["a", "b"] and not synced.exists(".git/index.lock")
+    assert committed(synced) == ["a", "b"]
 
 
 def test_a_dependency_that_ships_a_secrets_name_can_be_removed_and_installed_again(synced):

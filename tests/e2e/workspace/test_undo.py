@@ -7,7 +7,16 @@ import time
 
 import pytest
 from support.harness import STORED
-from support.workspaces import SECRET, Shell, arrives, repository, snapshot, staged, waiting
+from support.workspaces import (
+    SECRET,
+    Shell,
+    arrives,
+    nothing_crosses,
+    repository,
+    snapshot,
+    staged,
+    waiting,
+)
 
 pytestmark = pytest.mark.synced
 
@@ -150,9 +159,10 @@ def test_after_a_killed_supervisor_the_changes_wait(synced):
     shell = Shell(synced)
     shell("echo applied > a")
     arrives(synced, "a", "applied\n")
-    shell("(while sleep 0.1; do echo x > busy; done) >/dev/null 2>&1 & echo last > a")
-    shell.process.kill()
-    shell.process.wait()
+    with nothing_crosses(synced):
+        shell("echo last > a")
+        shell.process.kill()
+        shell.process.wait()
     synced.cordon("gc")
     assert waiting(synced)["a"] == "modified"
     assert json.loads(synced.cordon("ps", "--all", "--json").stdout)[0]["changes_wait"]
@@ -175,11 +185,12 @@ def test_files_that_the_host_moves_in_after_a_crash_are_no_deletions(user):
     shell = Shell(user)
     shell("mkdir out; echo 1 > out/o")
     arrives(user, "out/o", "1\n")
-    shell("(while sleep 0.1; do echo x > busy; done) >/dev/null 2>&1 & rm -r old")
-    shell.process.kill()
-    shell.process.wait()
+    with nothing_crosses(user):
+        shell("rm -r old")
+        shell.process.kill()
+        shell.process.wait()
     user.host("mv ../photos out; mv ../more old")
-    assert set(waiting(user)) - {"busy"} == {"old/f"}
+    assert set(waiting(user)) == {"old/f"}
 
 
 def test_the_hosts_own_config_edit_between_two_applies_stays(user):
