@@ -125,8 +125,9 @@ def starts(person: Person) -> list[Case]:
 
 def stagings(person: Person) -> list[Case]:
     cases, copy = [], f"{person.home}/copy"
-    for count in (STAGED_FILES, 10 * STAGED_FILES):
-        folder = filled(person, count, STAGED_SIZE)
+    # The larger has empty files, since copying 5 GB would take most of the benchmarks' time.
+    for count, size in ((STAGED_FILES, STAGED_SIZE), (10 * STAGED_FILES, 0)):
+        folder = filled(person, count, size)
         ours = [str(person.cordon), "run", "--staged", "-w", folder, "true"]
         work = f"staged `true`, {count:,} files"
         peer = ["cp", "-a", folder, copy]
