@@ -67,7 +67,8 @@ static int explain_path(const struct invocation *call, const struct policy *poli
 		json_pack("{sosssssoso}", "path", json_text(path), "decision",
 			  allowed ? "allow" : "deny", "access", access_names[decision.access],
 			  "inside", json_text(decision.inside), "reason", json_text(decision.why));
-	bool is_held = decision.access == ACCESS_PROTECTED && decision.root->is_private;
+	bool is_held =
+		decision.access == ACCESS_PROTECTED && decision.root && decision.root->is_private;
 	if (call->values[OPTION_JSON])
 		json_print(answer);
 	else

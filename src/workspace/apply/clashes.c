@@ -75,12 +75,12 @@ void take_stances(const struct stage *stage, int top, bool merges, struct compar
 		change->found = handle < 0 ? (struct found){ 0 }
 					   : (struct found){ st.st_mode, st.st_gid, st.st_ino,
 							     st.st_size, nanoseconds(st.st_mtim) };
-		if (handle < 0 && !is_missing)
+		bool is_merged = change->config && merges;
+		if ((handle < 0 && !is_missing) ||
+		    (is_merged && !config_merge_again(stage, change)))
 			change->stance = STANDS_APART;
-		else if (!change->config || !merges)
+		else if (!is_merged)
 			change->stance = stance_of(stage, change, handle, &st);
-		else if (!config_merge_again(stage, change))
-			change->stance = STANDS_APART;
 		else
 			change->stance =
 				change->config->merge.carried ? STANDS_AS_BEFORE : STANDS_AS_AFTER;

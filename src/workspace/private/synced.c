@@ -320,13 +320,15 @@ void synced_tick(struct workspace *workspace, struct loop *loop)
 	struct private_views *views = workspace->views;
 	if (!views || !views->is_synced || !is_running(workspace))
 		return;
-	each_view(view, workspace) if (view->view_tracker && has_come(view->drain_at))
-		drain_view(view, 0);
-	if (views->is_round_due ||
-	    (!has_come(views->pull_at) &&
-	     !vec_any(view, &views->all,
-		      has_come((*view)->follow_at) || has_come((*view)->apply_at) ||
-			      has_come(overdue_at(*view)))))
+	bool is_due = has_come(views->pull_at);
+	each_view(view, workspace)
+	{
+		if (view->view_tracker && has_come(view->drain_at))
+			drain_view(view, 0);
+		is_due |= has_come(view->follow_at) || has_come(view->apply_at) ||
+			  has_come(overdue_at(view));
+	}
+	if (views->is_round_due || !is_due)
 		return;
 	views->is_round_due = true;
 	views->round = (struct coroutine){ take_round, end_round, workspace };

@@ -73,9 +73,8 @@ int listing_add(struct scan *scan, const struct walk_entry *entry, const struct 
 
 struct examiner {
 	const struct scan *scan;
-	int root;
 	original_list entries;
-	int folder;
+	int root, folder;
 	const char *last; /* an entry of that folder */
 	pthread_t thread;
 	bool has_thread;
@@ -118,7 +117,7 @@ static void examine_in_threads(const struct scan *scan, int root)
 	for (size_t i = count; i-- > 0;) {
 		size_t first = all->len * i / count, end = all->len * (i + 1) / count;
 		struct examiner *one = &examiners[i];
-		*one = (struct examiner){ scan, root, { all->at + first, end - first }, -1 };
+		*one = (struct examiner){ scan, { all->at + first, end - first }, root, -1 };
 		one->has_thread =
 			i && pthread_create(&one->thread, NULL, examine_plain_files, one) == 0;
 		if (!one->has_thread)
@@ -132,7 +131,7 @@ static void examine_in_threads(const struct scan *scan, int root)
 int listing_examine(struct scan *scan, int root, struct error *err)
 {
 	struct listing *listing = scan->listing;
-	struct examiner examiner = { scan, root, .folder = -1 };
+	struct examiner examiner = { scan, .root = root, .folder = -1 };
 	struct stat st;
 	int status = 0;
 	if (listing->entries.len <= EXAMINED_AT_ONCE)

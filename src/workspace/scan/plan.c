@@ -137,9 +137,9 @@ static int check_roots(struct scan *scan, struct error *err)
 		vec_push(scan->arena, &plan->listings, (struct listing){ 0 });
 	}
 	const struct stat *workspace = plan->policy->workspace.path ? &plan->shares.at[0].st : NULL;
+	uid_t owner = plan->policy->workspace.path ? plan->shares.at[0].st.st_uid : 0;
 	plan->identity = identity_choose(workspace);
-	if (forbidden_collect(scan->arena, plan->state_path, workspace ? workspace->st_uid : 0,
-			      &scan->forbidden, err) < 0)
+	if (forbidden_collect(scan->arena, plan->state_path, owner, &scan->forbidden, err) < 0)
 		return -1;
 	find_home_aliases(scan);
 	find_host_programs(scan);

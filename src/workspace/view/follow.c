@@ -259,7 +259,7 @@ static int take_step(struct follower *follower, struct step *step, bool removes,
 		return 0;
 	}
 	/* The steps before this one took time, in which the sandbox may have written here. */
-	if (removes && !S_ISDIR(step->old->mode) &&
+	if (removes && step->old && !S_ISDIR(step->old->mode) &&
 	    view_has_changed(stage, step->path, step->old)) {
 		step->is_skipped = true;
 		return 0;
