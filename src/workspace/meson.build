@@ -59,6 +59,7 @@ workspace_sources = files(
   'view/compare.c',
   'view/crossing.c',
   'view/entry.c',
+  'view/examine.c',
   'view/extract.c',
   'view/follow.c',
   'view/follow_start.c',

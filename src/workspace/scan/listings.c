@@ -1,19 +1,16 @@
 /* What the scan saw of the roots that get a private view, so that none is walked twice. */
 #include <dirent.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <sched.h>
 #include <string.h>
 
 #include "base/path.h"
 #include "workspace/scan/scan.h"
+#include "workspace/view/examine.h"
 
 #define FOREIGN "has another owner or group"
 
 enum {
-	EXAMINED_AT_ONCE = 2000, /* fewer entries are not worth a thread */
 	LONGEST_PUT_OFF = 1024,
-	MOST_THREADS = 4,
 	UNEXAMINED = 1 << 30 /* among an entry's flags, until listing_examine */
 };
 
@@ -71,72 +68,24 @@ int listing_add(struct scan *scan, const struct walk_entry *entry, const struct 
 	return 0;
 }
 
-struct examiner {
-	const struct scan *scan;
-	original_list entries;
-	int root, folder;
-	const char *last; /* an entry of that folder */
-	pthread_t thread;
-	bool has_thread;
-};
-
-static int examine(struct examiner *examiner, const char *path, struct stat *st)
+/* It leaves those that the scan must know of. */
+static void examine_plain_file(const void *scan, struct examiner *examiner, struct original *entry)
 {
-	const char *name = path_name(path);
-	size_t len = (size_t)(name - path);
-	if (examiner->folder < 0 || strncmp(examiner->last, path, len) != 0 ||
-	    strchr(examiner->last + len, '/')) {
-		close_fd(&examiner->folder);
-		examiner->folder =
-			open_parent_beneath(examiner->root, examiner->last = path, &name);
-	}
-	return examiner->folder < 0 ? -1 : fstatat(examiner->folder, name, st, AT_SYMLINK_NOFOLLOW);
-}
-
-/* It writes only to its own entries, and so leaves those that the scan must know of. */
-static void *examine_plain_files(void *user)
-{
-	struct examiner *examiner = user;
 	struct stat st;
-	vec_each(entry, &examiner->entries)
-		if (entry->flags == UNEXAMINED && examine(examiner, entry->path, &st) == 0 &&
-		    S_ISREG(st.st_mode) && st.st_nlink == 1 && is_own(examiner->scan, &st))
-			*entry = original_of(entry->path, &st);
-	close_fd(&examiner->folder);
-	return NULL;
-}
-
-static void examine_in_threads(const struct scan *scan, int root)
-{
-	const original_list *all = &scan->listing->entries;
-	struct examiner examiners[MOST_THREADS];
-	cpu_set_t cpus;
-	size_t count = sched_getaffinity(0, sizeof cpus, &cpus) < 0
-			       ? MOST_THREADS
-			       : MIN((size_t)CPU_COUNT(&cpus), MOST_THREADS);
-	for (size_t i = count; i-- > 0;) {
-		size_t first = all->len * i / count, end = all->len * (i + 1) / count;
-		struct examiner *one = &examiners[i];
-		*one = (struct examiner){ scan, { all->at + first, end - first }, root, -1 };
-		one->has_thread =
-			i && pthread_create(&one->thread, NULL, examine_plain_files, one) == 0;
-		if (!one->has_thread)
-			examine_plain_files(one);
-	}
-	for (size_t i = 0; i < count; i++)
-		if (examiners[i].has_thread)
-			pthread_join(examiners[i].thread, NULL);
+	if (entry->flags == UNEXAMINED && examine(examiner, entry->path, &st) == 0 &&
+	    S_ISREG(st.st_mode) && st.st_nlink == 1 && is_own(scan, &st))
+		*entry = original_of(entry->path, &st);
 }
 
 int listing_examine(struct scan *scan, int root, struct error *err)
 {
 	struct listing *listing = scan->listing;
-	struct examiner examiner = { scan, .root = root, .folder = -1 };
+	struct examiner examiner = { root, -1 };
 	struct stat st;
 	int status = 0;
 	if (listing->entries.len <= EXAMINED_AT_ONCE)
 		return 0;
-	examine_in_threads(scan, root);
+	examine_all(root, &listing->entries, examine_plain_file, scan);
 	vec_each(entry, &listing->entries) {
 		if (entry->flags != UNEXAMINED || status < 0)
 			continue;

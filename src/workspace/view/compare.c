@@ -6,6 +6,7 @@
 #include "workspace/apply/judge.h"
 #include "workspace/apply/objects.h"
 #include "workspace/git/folder.h"
+#include "workspace/view/examine.h"
 #include "workspace/view/growth.h"
 #include "workspace/view/layer.h"
 
@@ -69,6 +70,12 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 	struct comparison *comparison = comparer->comparison;
 	const struct stage *stage = comparer->stage;
 	struct stat st;
+	struct original *original = stage_find(stage, entry->path);
+	if (original && original->is_untouched) {
+		original->seen = true;
+		comparison->bytes += original->cost;
+		return WALK_ON;
+	}
 	stage_pause(stage);
 	if (fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return errno == ENOENT ? WALK_SKIP
@@ -79,7 +86,6 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 		cut_off_lower(stage, entry->path);
 	if (!carried_mode(&st) || is_draft_name(entry->name))
 		return WALK_SKIP;
-	struct original *original = stage_find(stage, entry->path);
 	if (original) {
 		original->seen = true;
 		original->flags &= ~(unsigned)IN_LOWER;
@@ -105,6 +111,19 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 	return WALK_ON;
 }
 
+/* Most of a copy is as it was made, and several threads can tell that at once. */
+static void note_if_untouched(const void *user, struct examiner *examiner,
+			      struct original *original)
+{
+	struct stat st;
+	original->is_untouched = S_ISREG(original->mode) &&
+				 !(original->flags & (LEFT_OUT | SETTLED | USED | UNSURE)) &&
+				 examine(examiner, original->path, &st) == 0 &&
+				 stamp_matches(original->in_copy, &st) &&
+				 st.st_size == original->size &&
+				 carried_mode(&st) == original->mode;
+}
+
 int stage_compare(struct stage *stage, struct comparison *comparison, struct error *err)
 {
 	struct comparer comparer = { stage, comparison };
@@ -113,7 +132,11 @@ int stage_compare(struct stage *stage, struct comparison *comparison, struct err
 	};
 	*comparison = (struct comparison){ 0 };
 	vec_each(original, &stage->baseline)
-		original->seen = original->differs = original->is_rewritten = false;
+		original->seen = original->differs = original->is_rewritten =
+			original->is_untouched = false;
+	/* Without pauses, the sandbox has ended. */
+	if (stage->is_whole_copy && !stage->pause)
+		examine_all(stage->tree, &stage->baseline, note_if_untouched, NULL);
 	if (walk_tree(stage->tree, &walker, err) < 0)
 		return fail_within(err,
 				   "cannot list the changes in runs/%s/%s/" STAGE_TREE

@@ -41,6 +41,7 @@ struct original {
 	uint8_t digest[DIGEST_LEN];
 	const char *settings;             /* of a git config: its text in the view, for merging */
 	bool seen, differs, is_rewritten; /* in the last comparison */
+	bool is_untouched;                /* it still had the stamp from its copying then */
 };
 typedef VEC(struct original) original_list;
 

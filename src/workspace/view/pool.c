@@ -55,12 +55,21 @@ static int strip_attributes(void *user, struct walk_folder *folder, struct error
 	return WALK_ON;
 }
 
+static int keep(struct scrubber *scrubber, const struct original *original)
+{
+	vec_push(scrubber->arena, scrubber->kept, *original);
+	scrubber->kept->at[scrubber->kept->len - 1].flags &= ~(unsigned)SETTLED;
+	return WALK_ON;
+}
+
 /* A time of change cannot be set back, so what has the one from its copying is untouched. */
 static int scrub_entry(void *user, struct walk_entry *entry, struct error *err)
 {
 	struct scrubber *scrubber = user;
 	const struct original *original = originals_find(scrubber->baseline, entry->path);
 	struct stat st;
+	if (original && original->is_untouched && entry->type == DT_REG)
+		return keep(scrubber, original);
 	if (fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return fail_errno(err, "cannot examine %s", entry->path);
 	bool is_clean =
@@ -71,11 +80,7 @@ static int scrub_entry(void *user, struct walk_entry *entry, struct error *err)
 				   st.st_size == original->size);
 	if (!is_clean)
 		return tree_remove(entry->folder->fd, entry->name, err) < 0 ? WALK_FAIL : WALK_SKIP;
-	if (!S_ISDIR(st.st_mode)) {
-		vec_push(scrubber->arena, scrubber->kept, *original);
-		scrubber->kept->at[scrubber->kept->len - 1].flags &= ~(unsigned)SETTLED;
-	}
-	return WALK_ON;
+	return S_ISDIR(st.st_mode) ? WALK_ON : keep(scrubber, original);
 }
 
 /* A folder is noted as it is now, so that the next refresh sees how it differs from the host's. */
