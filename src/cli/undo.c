@@ -154,6 +154,35 @@ static size_t count_as_one(const struct stage *stage, const struct staged_change
 	return files;
 }
 
+/* So is a repository that stays as a whole. */
+static size_t count_left_as_one(const struct stage *stage, const struct staged_change *first,
+				const struct staged_change **end)
+{
+	size_t files = 0;
+	bool stays_whole = false;
+	for (*end = first; (*end)->path && in_same_repository(stage, first->path, (*end)->path);
+	     ++*end) {
+		if (((*end)->problem && !(*end)->conflict) || ((*end)->done && !(*end)->implied))
+			return 0;
+		files += (*end)->conflict && !(*end)->implied;
+		stays_whole |= (*end)->conflict == CONFLICT_IN_REPOSITORY;
+	}
+	return stays_whole ? files : 0;
+}
+
+static void report_many(const struct stage *stage, const struct staged_change *first, size_t files,
+			bool is_left)
+{
+	const char *part = git_part(stage, first->path);
+	print_line("%-9s %.*s/  (%zu file%s%s)",
+		   is_left               ? "left"
+		   : first->mode || part ? "restored"
+					 : "removed",
+		   part && !stage->is_git_folder ? (int)(part - first->path) - 1 : INT_MAX,
+		   stage->is_git_folder ? stage->workspace : first->path, files,
+		   files == 1 ? "" : "s", is_left ? "; the repository has changed since" : "");
+}
+
 static void report_one(struct undoing *undoing, const struct stage *stage,
 		       const struct staged_change *change)
 {
@@ -185,20 +214,16 @@ static void report(struct undoing *undoing, const struct reversal *reversal)
 		undoing->left += is_left;
 		if (end && change < end)
 			continue;
-		size_t files = undoing->list ? 0 : count_as_one(stage, change, &end);
+		size_t left =
+			undoing->list || !is_in_git ? 0 : count_left_as_one(stage, change, &end);
+		size_t files = undoing->list || left ? left : count_as_one(stage, change, &end);
 		bool is_empty_folder =
 			change->implied && change->done && change->stance != STANDS_AS_AFTER &&
 			!is_in_git &&
 			!(change[1].path && path_within(change->path, change[1].path));
 		end = files ? end : NULL;
 		if (files)
-			print_line("%-9s %.*s%s  (%zu file%s)",
-				   change->mode || is_in_git ? "restored" : "removed",
-				   is_in_git && !stage->is_git_folder
-					   ? (int)(git_part(stage, change->path) - change->path) - 1
-					   : INT_MAX,
-				   stage->is_git_folder ? stage->workspace : change->path, "/",
-				   files, files == 1 ? "" : "s");
+			report_many(stage, change, files, left);
 		else if (is_left || is_empty_folder || (change->done && !change->implied))
 			report_one(undoing, stage, change);
 	}
@@ -230,9 +255,9 @@ static int reverse(struct undoing *undoing, struct error *err)
 		report(undoing, *reversal);
 	fflush(stdout);
 	if (undoing->done)
-		say(redoes ? "the changes of run %s are back, since they had been undone"
-			   : "undid run %s; the same command again brings its changes back",
-		    id);
+		say(redoes ? "%sthe changes of run %s are back, since they had been undone"
+			   : "undid %srun %s; the same command again brings its changes back",
+		    undoing->left ? "some of " : "", id);
 	else if (!undoing->left)
 		say("nothing of run %s is left to undo", id);
 	if (undoing->left)

@@ -342,6 +342,6 @@ int export_run(struct arena *arena, const struct store *store, const struct expo
 	if (!exporter.list && !exporter.files.len &&
 	    !(exporter.part_count && exporter.parts[0].comparison.changes.len) &&
 	    exporter.part_count < 2)
-		say("run %s holds no files", exporter.access.run.id);
+		say("run %s has nothing to export", exporter.access.run.id);
 	return exporter.failed ? EXIT_REFUSED : 0;
 }

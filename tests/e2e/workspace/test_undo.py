@@ -111,7 +111,12 @@ def test_commits_that_the_host_has_built_on_stay_whole(synced):
     repository(synced)
     synced.sh("echo b > b; git add b; git commit -qm inside")
     synced.host("git commit -qm on-top --allow-empty")
-    synced.cordon("undo", status=125)
+    undone = synced.cordon("undo", status=125)
+    assert "undid some of run" in undone.stderr
+    assert [line.split()[:2] for line in undone.stdout.splitlines()] == [
+        ["left", ".git/"],
+        ["removed", "b"],
+    ]
     assert synced.host("git fsck --no-dangling; git show HEAD:b").stdout == "b\n"
 
 
