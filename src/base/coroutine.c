@@ -32,6 +32,17 @@ int scheduler_open(struct scheduler *scheduler, struct error *err)
 		       : 0;
 }
 
+/* This is swapcontext, at which AddressSanitizer would print a warning among the run's output. */
+static void swap(ucontext_t *from, const ucontext_t *to)
+{
+	volatile bool is_back = false;
+	getcontext(from);
+	if (is_back)
+		return;
+	is_back = true;
+	setcontext(to);
+}
+
 static void switch_to_first(struct scheduler *scheduler)
 {
 	struct stack *stack = scheduler->stack;
@@ -44,7 +55,7 @@ static void switch_to_first(struct scheduler *scheduler)
 		scheduler->serial++;
 	}
 	scheduler->is_suspended = false;
-	swapcontext(&stack->outer, &stack->inner);
+	swap(&stack->outer, &stack->inner);
 }
 
 void scheduler_resume(struct scheduler *scheduler)
@@ -90,5 +101,5 @@ void coroutine_start(struct scheduler *scheduler, struct coroutine *coroutine)
 void coroutine_yield(struct scheduler *scheduler)
 {
 	scheduler->is_suspended = true;
-	swapcontext(&scheduler->stack->inner, &scheduler->stack->outer);
+	swap(&scheduler->stack->inner, &scheduler->stack->outer);
 }
