@@ -27,6 +27,8 @@ void unreported_note(void *folder, const char *path, enum change_kind kind)
 	if (refresh->is_muted || is_draft_name(path_name(path)) ||
 	    (refresh->passed_over && paths_have(refresh->passed_over, path)))
 		return;
+	if (kind != CHANGE_DELETED)
+		views_note_written(refresh->workspace, path);
 	if (!is_noted_as(refresh, path, CHANGE_ADDED))
 		put(refresh, path,
 		    is_noted_as(refresh, path, CHANGE_DELETED) ? CHANGE_MODIFIED : kind);

@@ -75,6 +75,8 @@ int views_take_over(struct workspace *workspace, struct error *err);
 /* The top folder of the workspace's view, as the supervisor can follow changes in it. */
 int views_open_top(const struct workspace *workspace);
 uint64_t views_first_size(const struct workspace *workspace);
+/* A request has written to this path of the workspace, so the next check counts it. */
+void views_note_written(struct workspace *workspace, const char *path);
 /* Enforces limits.disk, if check_at has come or is_forced. */
 void views_check_growth(struct workspace *workspace, bool is_forced);
 /* If so, it also ends the run. */

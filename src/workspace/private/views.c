@@ -247,6 +247,15 @@ void views_release(struct workspace *workspace)
 		workspace->views->log_room_ends = 0;
 }
 
+void views_note_written(struct workspace *workspace, const char *path)
+{
+	each_view(view, workspace)
+	{
+		if (view->root->is_workspace)
+			growth_note_written(&view->growth, path);
+	}
+}
+
 void views_check_growth(struct workspace *workspace, bool is_forced)
 {
 	int64_t now = steady_clock_ms();

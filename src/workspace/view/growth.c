@@ -68,6 +68,18 @@ void growth_allow(struct growth *growth, int64_t bytes)
 	growth->allowed += (uint64_t)MAX(bytes, 0);
 }
 
+void growth_note_written(struct growth *growth, const char *path)
+{
+	struct stat st;
+	if (growth->at_most > growth->allowed)
+		return;
+	auto_close int file = open_beneath(growth->tree, path, O_PATH | O_NOFOLLOW);
+	if (file >= 0 && fstat(file, &st) == 0)
+		growth->at_most += growth_cost(&st);
+	else if (errno != ENOENT)
+		growth->walk_by = 0;
+}
+
 struct tally {
 	uint64_t bytes, allowed;
 };

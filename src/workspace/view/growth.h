@@ -19,7 +19,7 @@ struct growth {
 	const char *at;        /* the copy's path inside */
 	bool has_other_mounts; /* a runtime reaches the copy through mounts of its own */
 	uint64_t allowed;      /* its size at the start, and the limit */
-	uint64_t at_most;      /* its size at the last walk, and all that the disk has lost since */
+	uint64_t at_most; /* its size at the last walk, and all that it may have gained since */
 	uint64_t free_bytes, free_files;
 	int64_t rest_until, walk_by;       /* on the steady clock */
 	uint64_t least_bytes, least_files; /* with less than this free, the disk is full */
@@ -31,6 +31,8 @@ uint64_t growth_cost(const struct stat *st);
 void growth_begin(struct growth *growth, uint64_t bytes, size_t entries, uint64_t limit);
 /* What the host's own edits add does not count. */
 void growth_allow(struct growth *growth, int64_t bytes);
+/* Counts a file as if all of it were new: space that others free can hide its growth. */
+void growth_note_written(struct growth *growth, const char *path);
 /* Asks the file system, and walks only if that leaves doubt. Returns 1 when over, 0, or -1. */
 int growth_check(struct growth *growth, pid_t init, int64_t now, struct error *err);
 

@@ -50,6 +50,21 @@ def test_a_request_that_fills_the_disk_is_logged_to_its_end(cramped):
     save_and_drop(cramped, box.id)
 
 
+@pytest.mark.parametrize("mode", [("--staged",), ()], ids=["staged", "synced"])
+def test_space_that_is_freed_elsewhere_does_not_hide_a_requests_growth(user, mode):
+    with own_mounts(), small_disk(user, user.state.with_name("disk")) as disk:
+        user.state = disk / "state"
+        user.env["CORDON_STATE"] = str(user.state)
+        ballast = user.write(disk / "shared/ballast", b"x" * (8 << 20))
+        box = user.unruled_sandbox(
+            *mode, "--mount", f"{ballast.parent}:/shared:rw", "--set", "limits.disk=1M"
+        )
+        box.exec("true")
+        script = "true >/shared/ballast; fallocate -l 2M large"
+        assert box.result("sh", "-c", script, status=124)["limit"] == "disk"
+        user.close()
+
+
 def test_changes_can_be_dropped_after_a_crash_and_when_others_have_filled_the_disk(cramped):
     box = cramped.sandbox("--staged")
     box.sh("head -c 1M /dev/zero >big")
