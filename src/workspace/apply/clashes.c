@@ -73,7 +73,8 @@ void take_stances(const struct stage *stage, int top, bool merges, struct compar
 		bool is_missing = handle < 0 && (is_below_missing || errno == ENOENT);
 		missing = is_missing && !is_below_missing ? change->path : missing;
 		change->found = handle < 0 ? (struct found){ 0 }
-					   : (struct found){ st.st_mode, st.st_gid, st.st_ino,
+					   : (struct found){ st.st_mode, st.st_uid,
+							     st.st_gid,  st.st_ino,
 							     st.st_size, nanoseconds(st.st_mtim) };
 		bool is_merged = change->config && merges;
 		if ((handle < 0 && !is_missing) ||

@@ -306,15 +306,32 @@ static const char *find_reason(struct inquiry *inquiry, const char *path)
 		       : NULL;
 }
 
-const char *why_held(const struct stage *stage, struct export_site to, const char *path)
+static const char *inquire(const struct stage *stage, struct export_site to, const char *path,
+			   const char *(*find)(struct inquiry *inquiry, const char *path))
 {
 	const struct path_rules *rules = &stage->sweep_plan.rules;
 	struct inquiry inquiry = { .stage = stage, .to = to, .survey = { rules, rules->roots.at } };
 	vec_extend(&inquiry.arena, &inquiry.awaited, &stage->sweep_plan.awaited);
-	const char *why = find_reason(&inquiry, path);
+	const char *why = find(&inquiry, path);
 	survey_free(&inquiry.survey);
 	arena_free(&inquiry.arena);
 	return why;
+}
+
+const char *why_held(const struct stage *stage, struct export_site to, const char *path)
+{
+	return inquire(stage, to, path, find_reason);
+}
+
+static const char *judge_hosts_link(struct inquiry *inquiry, const char *path)
+{
+	return judge_path(inquiry, inquiry->to.fd, path, S_IFLNK);
+}
+
+bool is_protected_link(const struct stage *stage, const char *path)
+{
+	return paths_have(&stage->pinned, path) ||
+	       inquire(stage, workspace_of(stage), path, judge_hosts_link);
 }
 
 bool is_held_as_executed(const char *why)

@@ -21,3 +21,5 @@ static inline struct export_site workspace_of(const struct stage *stage)
 const char *why_held(const struct stage *stage, struct export_site to, const char *path);
 /* Whether that reason is only that the host could execute the file. */
 bool is_held_as_executed(const char *why);
+/* Whether the host's link there stands for a protected file, or for a folder on the way to one. */
+bool is_protected_link(const struct stage *stage, const char *path);

@@ -121,7 +121,12 @@ static struct original describe_new(const struct export_job *job, struct staged_
 				    .old_mode = carried_mode(
 					    &(struct stat){ .st_mode = change->found.mode }) };
 	memcpy(version.digest, change->after.digest, DIGEST_LEN);
-	version.old_mode |= S_ISDIR(change->found.mode) ? change->found.mode & S_ISGID : 0;
+	if (S_ISDIR(change->found.mode)) {
+		version.old_mode |= change->found.mode & S_ISGID;
+		version.old_owner.uid = change->found.user;
+		version.old_owner.gid = change->found.group;
+		version.flags |= HAS_OWNER;
+	}
 	version.flags |= is_superseding(change) ? APPLIED : 0;
 	if (change->config) {
 		struct slice text = slice_of_text(change->config->merge.merged);

@@ -1,13 +1,9 @@
 #include "workspace/apply/judge.h"
 
-#include <fcntl.h>
-
 #include "base/path.h"
-#include "base/text.h"
 #include "workspace/apply/configs.h"
 #include "workspace/apply/database.h"
-#include "workspace/git/folder.h"
-#include "workspace/scan/scan.h"
+#include "workspace/apply/programs.h"
 
 static bool makes_folder(const struct staged_change *change)
 {
@@ -23,52 +19,9 @@ static bool replaces_hidden(const struct stage *stage, const struct staged_chang
 	return handle >= 0 && !(S_ISDIR(st.st_mode) && S_ISDIR(change->mode));
 }
 
-static int learn_programs(struct stage *stage, const char *folder, struct error *err)
-{
-	auto_arena struct arena arena = { 0 };
-	string_list paths = { 0 };
-	if (faccessat(stage->host, path_join(&arena, folder, ".git"), F_OK, AT_SYMLINK_NOFOLLOW) <
-	    0)
-		return 0;
-	if (scan_git_programs(&arena, &stage->sweep_plan.rules,
-			      *folder ? path_join(&arena, stage->workspace, folder)
-				      : stage->workspace,
-			      &paths, err) < 0)
-		return -1;
-	vec_each(path, &paths) {
-		const char *below = path_within(stage->workspace, *path);
-		if (below && !git_part(stage, below) && !paths_have(&stage->guarded, below) &&
-		    !list_has(&stage->sweep_plan.awaited, *path))
-			vec_push(stage->lasting, &stage->sweep_plan.awaited,
-				 arena_strdup(stage->lasting, *path));
-	}
-	return 0;
-}
-
-/* Since the launch, the host may have sent git to other hooks in a tree that has changes. */
-static int learn_new_programs(struct stage *stage, const struct comparison *comparison,
-			      struct error *err)
-{
-	const char *previous = NULL;
-	vec_each(change, &comparison->changes) {
-		auto_arena struct arena arena = { 0 };
-		for (const char *folder = change->path; *folder;) {
-			folder = path_parent(&arena, folder);
-			if (previous && path_within(folder, previous) &&
-			    !text_equal(folder, previous))
-				break;
-			if (learn_programs(stage, folder, err) < 0)
-				return -1;
-		}
-		previous = change->path;
-	}
-	return 0;
-}
-
 int judge_changes(struct stage *stage, struct comparison *comparison, struct error *err)
 {
-	if (stage->host >= 0 && !stage->is_git_folder &&
-	    learn_new_programs(stage, comparison, err) < 0)
+	if (learn_new_programs(stage, comparison, err) < 0)
 		return -1;
 	const struct staged_change *held_folder = NULL, *gone_folder = NULL;
 	vec_each(change, &comparison->changes) {

@@ -109,13 +109,26 @@ static int set_folder_mode(int handle, mode_t mode)
 		       : chmod(fd_path(handle).text, (mode & 03777) | (st.st_mode & S_ISGID));
 }
 
-static int draft_folder(const struct applier *applier, mode_t mode)
+/* Only root can give a folder away, and a user only to a group of their own. */
+static int restore_owner(int handle, const struct original *record)
 {
+	return fchownat(handle, "", geteuid() ? (uid_t)-1 : (uid_t)record->old_owner.uid,
+			(gid_t)record->old_owner.gid, AT_EMPTY_PATH) == 0 ||
+			       errno == EPERM || errno == EINVAL
+		       ? 0
+		       : -1;
+}
+
+static int draft_folder(const struct applier *applier, const struct staged_change *change)
+{
+	const struct original *record = change->restores;
 	if (mkdirat(applier->folder, applier->draft, 0700) < 0)
 		return -1;
 	auto_close int made = open_beneath(applier->folder, applier->draft, O_PATH | O_DIRECTORY);
-	return made < 0 || give_to_owner(applier, made, NULL) < 0 ? -1
-								  : set_folder_mode(made, mode);
+	if (made < 0 || give_to_owner(applier, made, NULL) < 0 ||
+	    (record && record->flags & HAS_OWNER && restore_owner(made, record) < 0))
+		return -1;
+	return set_folder_mode(made, change->mode | (record ? record->old_mode & S_ISGID : 0));
 }
 
 static int rename_to_free_name(int folder, const char *draft, const char *name)
@@ -184,8 +197,7 @@ static int write_draft(struct applier *applier, const struct staged_change *chan
 	struct owner owner = applier->stage->owner;
 	struct stat st, made;
 	if (S_ISDIR(change->mode))
-		return draft_folder(applier,
-				    change->mode | (change->restores_setgid ? S_ISGID : 0));
+		return draft_folder(applier, change);
 	bool is_merged = change->config && !applier->job->to;
 	auto_close int staged =
 		is_merged ? -1 : entry_open(applier->stage->tree, change_source(change), &st);

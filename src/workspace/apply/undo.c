@@ -93,7 +93,7 @@ static void plan_path(struct reversal *reversal, const struct journal_record *fi
 					as_original(stage, path, current),
 					(mode_t)start->version.old_mode & ~(mode_t)S_ISGID,
 					.source = journal_old_path(stage->arena, start),
-					.restores_setgid = start->version.old_mode & S_ISGID,
+					.restores = &start->version,
 					.chosen = true };
 	change.after = (struct original){ path, change.mode };
 	auto_close int old = change.mode && !S_ISDIR(change.mode)

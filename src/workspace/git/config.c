@@ -215,6 +215,8 @@ static int read_with_includes(struct operator_reader *reader, const char *path, 
 	git_settings own = { 0 };
 	if (path && read_operators_file(arena, path, &own, err) < 0)
 		return -1;
+	if (path && (own.len || reader->includes))
+		vec_push(arena, reader->settings, (struct git_setting){ "include.path", path });
 	vec_each(setting, &own) {
 		if (git_setting_is_include(setting)) {
 			const char *next =

@@ -43,7 +43,10 @@ bool git_setting_is_include(const struct git_setting *setting);
 bool git_setting_is_filter(const struct git_setting *setting);
 /* A path as git reads it from a setting, made absolute but not cleaned. */
 const char *git_config_path(struct arena *arena, const char *base, const char *value);
-/* The operator's own settings, from the system's file and the home folder. */
+/*
+ * The operator's own settings, from the system's file and the home folder. Each file that they come
+ * from is given as an include.path that is absolute.
+ */
 int git_config_read_operator(struct arena *arena, git_settings *settings, struct error *err);
 /* The target of a .git file, as it is written there, or NULL. */
 const char *git_pointer_read(struct arena *arena, int dir, const char *path);

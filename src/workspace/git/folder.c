@@ -61,18 +61,32 @@ bool is_git_index(const struct stage *stage, const char *path)
 	return text_equal(path_name(path), "index") && git_part(stage, path);
 }
 
-bool is_git_config(int root, const char *path)
+static bool is_git_folder(int root, const char *folder)
 {
 	auto_arena struct arena arena = { 0 };
-	const char *name = path_name(path);
-	static const char *const endings[] = { ".inc", ".cfg", ".conf" };
-	if (!strstr(name, "config") && !array_any(ending, endings, text_ends(name, *ending)))
-		return false;
-	const char *folder = path_parent(&arena, path);
 	return text_equal(path_name(folder), ".git") ||
 	       (entry_mode(root, path_join(&arena, folder, "HEAD")) &&
 		(entry_mode(root, path_join(&arena, folder, "objects")) ||
 		 entry_mode(root, path_join(&arena, folder, "commondir"))));
+}
+
+bool lies_in_git_folder(const struct stage *stage, int root, const char *path)
+{
+	auto_arena struct arena arena = { 0 };
+	return git_part(stage, path) || is_git_folder(root, path_parent(&arena, path));
+}
+
+bool is_git_config(const struct stage *stage, int root, const char *path)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *name = path_name(path);
+	static const char *const endings[] = { ".inc", ".cfg", ".conf" };
+	const struct referral *referral = referrals_find(&stage->referrals, path);
+	if (referral && referral->is_settings)
+		return true;
+	if (!strstr(name, "config") && !array_any(ending, endings, text_ends(name, *ending)))
+		return false;
+	return is_git_folder(root, path_parent(&arena, path));
 }
 
 bool git_is_locked(const struct stage *stage, int root, const char *path)

@@ -12,8 +12,10 @@ bool is_git_state(const struct stage *stage, const char *path, mode_t mode);
 /* A lock, or an object that is being written. Neither ever crosses. */
 bool is_git_transient(const struct stage *stage, const char *path);
 bool is_git_index(const struct stage *stage, const char *path);
-/* Whether it has settings, or a copy of them, in a git folder of any name below root. */
-bool is_git_config(int root, const char *path);
+/* Of any name, below root. */
+bool lies_in_git_folder(const struct stage *stage, int root, const char *path);
+/* Whether git includes it, or it has settings or a copy of them in a git folder below root. */
+bool is_git_config(const struct stage *stage, int root, const char *path);
 /* Whether a lock below root bars a change to this part of a repository's state. */
 bool git_is_locked(const struct stage *stage, int root, const char *path);
 /* The same repository as far as git_part can tell. */

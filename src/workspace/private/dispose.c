@@ -10,6 +10,7 @@
 #include "workspace/apply/settle.h"
 #include "workspace/private/ancestor.h"
 #include "workspace/private/private.h"
+#include "workspace/view/leftovers.h"
 #include "workspace/view/trash.h"
 
 enum {
@@ -147,6 +148,9 @@ static int apply_or_keep(struct private_view *view, struct comparison *compariso
 		view_return_held(view, comparison);
 	if (view->applies)
 		report_synced(view, comparison);
+	else
+		context_add_notice(context,
+				   leftovers_describe(context->arena, &view->stage, comparison));
 	if (!view->applies || refusal || status < 0)
 		context_add_notice(context,
 				   describe_waiting(context->arena, context->run.id, comparison));
@@ -174,6 +178,9 @@ static int compare(struct private_view *view, struct comparison *comparison, str
 	if (faccessat(stage->dir, STAGE_TREE, F_OK, 0) < 0)
 		return fail(err, "the staged copy was removed during the run");
 	check_place(stage);
+	/* The comparison must know of the links that the host has made just now. */
+	if (view->host_tracker && tracker_update(view->host_tracker, &(bool){ false }, err) < 0)
+		view_notice(view, "");
 	if (view_digest_indexes(view, err) < 0 || stage_compare(stage, comparison, err) < 0)
 		return -1;
 	hold_unsure(stage, comparison);

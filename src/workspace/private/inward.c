@@ -20,7 +20,7 @@ struct follower view_follower(struct private_view *view)
 	return (struct follower){ stage,
 				  writer_open(stage, stage->is_layer ? &view->overlay : NULL,
 					      &plan->identity),
-				  { plan, view->root },
+				  { plan, view->root, &stage->referrals },
 				  view->covered,
 				  .may_need_objects = view->has_waiting || view->dirty_since };
 }
@@ -96,6 +96,21 @@ static void tell_once(struct workspace *workspace, const char *notice)
 		context_add_notice(context, arena_strdup(context->arena, notice));
 }
 
+/* The file may lie in another view, as a worktree's does that its repository includes. */
+static void pass_on(struct workspace *workspace, struct referral referral)
+{
+	each_view(view, workspace)
+	{
+		struct stage *stage = &view->stage;
+		const char *path = referrals_add(stage->lasting, &stage->referrals,
+						 stage->workspace, referral);
+		if (path && view->follows) {
+			view_notice(view, path);
+			view->follow_at = steady_clock_ms();
+		}
+	}
+}
+
 int view_follow(struct private_view *view, struct error *err)
 {
 	struct workspace *workspace = view->workspace;
@@ -111,6 +126,8 @@ int view_follow(struct private_view *view, struct error *err)
 	int status = view_digest_indexes(view, err) < 0 ? -1 : follow_paths(&follower, paths, err);
 	vec_each(path, &follower.postponed)
 		view_notice(view, *path);
+	vec_each(referral, &follower.referrals)
+		pass_on(workspace, *referral);
 	vec_each(notice, &follower.notices)
 		tell_once(workspace, *notice);
 	growth_allow(&view->growth, follower.added_bytes);

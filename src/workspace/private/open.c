@@ -89,7 +89,7 @@ static int fill(struct opener *opener, original_list *listing, struct error *err
 	const struct stat *top = &opener->source->st;
 	struct follower follower = { stage,
 				     writer_open(stage, NULL, NULL),
-				     { opener->plan, view->root },
+				     { opener->plan, view->root, &stage->referrals },
 				     view->covered,
 				     opener->share,
 				     opener->options->is_cancelled,
@@ -155,7 +155,7 @@ static int open_overlay(struct opener *opener, struct error *err)
 	/* A copy would need the listing as it is now, and few entries differ from the rest. */
 	original_list marked = { 0 };
 	vec_each(entry, listing)
-		if (entry->flags || is_git_config(stage->host, entry->path) ||
+		if (entry->flags || is_git_config(stage, stage->host, entry->path) ||
 		    is_git_index(stage, entry->path))
 			vec_push(stage->arena, &marked, *entry);
 	if (fill(opener, listing, err) < 0)
@@ -240,6 +240,9 @@ static void read_plan(const struct opener *opener)
 			? (struct owner){ opener->source->st.st_uid, opener->source->st.st_gid }
 			: (struct owner){ identity->host_uid, identity->host_gid };
 	stage_adopt_plan(stage, &plan->sweep);
+	vec_each(path, &plan->git_includes)
+		referrals_add(stage->lasting, &stage->referrals, stage->workspace,
+			      (struct referral){ *path, .is_settings = true });
 	vec_each(guard, &opener->source->guards)
 		if (guard->kind == GUARD_PIN)
 			vec_push(stage->lasting, &stage->pinned, guard->path);

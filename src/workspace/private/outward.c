@@ -12,6 +12,7 @@
 #include "workspace/private/private.h"
 #include "workspace/view/extract.h"
 #include "workspace/view/layer.h"
+#include "workspace/view/leftovers.h"
 #include "workspace/view/trash.h"
 
 enum {
@@ -293,4 +294,7 @@ void view_describe_waiting(const struct private_view *view, const struct compari
 			    "commits wait; `cordon export %s` applies them once it is gone",
 			    id);
 	describe_kept_repositories(arena, stage, comparison, report->notices);
+	const char *leftovers = leftovers_describe(arena, stage, comparison);
+	if (leftovers)
+		vec_push(arena, report->notices, leftovers);
 }

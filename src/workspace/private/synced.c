@@ -127,6 +127,7 @@ static int open_host_tracker(struct private_view *view, struct error *err)
 				   "fs.inotify.max_user_watches and max_user_instances");
 	/* No tracker saw what has changed since the launch's own scan. */
 	view_notice(view, "");
+	view->stage.unfollowed = &view->noticed;
 	return 0;
 }
 
@@ -235,6 +236,8 @@ static void apply(struct private_view *view, enum occasion occasion,
 		return;
 	}
 	view->apply_at = view->dirty_since = 0;
+	if (view->host_tracker)
+		drain_host(view, 0);
 	bool is_compared = view_digest_indexes(view, &err) == 0 &&
 			   stage_compare(&view->stage, &comparison, &err) == 0;
 	int status = !is_compared ? -1

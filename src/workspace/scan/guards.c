@@ -233,3 +233,19 @@ int guards_distribute(struct scan *scan, struct error *err)
 	}
 	return total > MAX_GUARDS ? fail_too_many(err) : 0;
 }
+
+void list_protected(const struct scan *scan, string_list *paths)
+{
+	vec_extend(scan->arena, paths, &scan->plan->sweep.awaited);
+	vec_each(known, &scan->plan->sweep.guarded)
+		vec_push(scan->arena, paths, known->path);
+}
+
+void scan_protected_link(struct arena *arena, const struct path_rules *rules, const char *link,
+			 string_list *paths)
+{
+	struct plan plan = { .policy = rules->policy, .sweep.rules = *rules };
+	struct scan scan = { .arena = arena, .plan = &plan };
+	guard_protect_trail(&scan, link);
+	list_protected(&scan, paths);
+}

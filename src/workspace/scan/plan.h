@@ -37,6 +37,7 @@ struct plan {
 	struct identity identity;
 	struct sweep_plan sweep;
 	string_list git_excludes;
+	string_list git_includes;    /* granted files that git reads as settings, under any name */
 	string_list git_filters;     /* the names of those that the repositories define */
 	string_list tracked_secrets; /* left visible, since git has the same content */
 	string_list tracked_masks;   /* in private views: hidden, though git tracks them */

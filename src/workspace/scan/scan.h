@@ -59,13 +59,20 @@ struct scan {
 	struct error git_failure;
 };
 
+int scan_root(struct scan *scan, const struct granted_root *root, const struct share *share,
+	      struct error *err);
+
+/* git_settings.c */
 /* Protects what the operator's own git settings run. Call it before the walks. */
 void scan_operator_settings(struct scan *scan);
 /* Adds what git in this working tree would run or read as settings, as things stand now. */
 int scan_git_programs(struct arena *arena, const struct path_rules *rules, const char *tree,
 		      string_list *paths, struct error *err);
-int scan_root(struct scan *scan, const struct granted_root *root, const struct share *share,
-	      struct error *err);
+/* For a config in a git folder. Protects what it names, and notes what it includes. */
+void scan_git_config(struct scan *scan, const char *file, bool is_link);
+/* The granted files that git would read by way of that one, as things stand now. */
+int scan_git_includes(struct arena *arena, const struct path_rules *rules, const char *file,
+		      bool is_link, string_list *paths, struct error *err);
 
 /* guards.c */
 void guard_add(struct scan *scan, const char *path, enum guard_kind kind, bool may_vanish);
@@ -75,6 +82,11 @@ void guard_pin_above(struct scan *scan, const char *path);
 void guard_protect(struct scan *scan, const char *path, const struct stat *st);
 /* The same for a path that the host will follow, whether or not it exists yet. */
 void guard_protect_trail(struct scan *scan, const char *path);
+/* Adds all that is protected so far, whether or not it exists yet. */
+void list_protected(const struct scan *scan, string_list *paths);
+/* Outside a scan: adds what a protected link protects, as things stand now. */
+void scan_protected_link(struct arena *arena, const struct path_rules *rules, const char *link,
+			 string_list *paths);
 const struct granted_root *root_holding(const struct path_rules *rules, const char *path,
 					bool writable);
 int guard_hard_links(struct scan *scan, struct error *err);

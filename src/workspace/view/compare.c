@@ -9,6 +9,7 @@
 #include "workspace/view/examine.h"
 #include "workspace/view/growth.h"
 #include "workspace/view/layer.h"
+#include "workspace/view/leftovers.h"
 
 struct comparer {
 	struct stage *stage;
@@ -37,7 +38,7 @@ static int enter(void *user, struct walk_folder *folder, struct error *err)
 
 /* Its content has just been read, and a new stamp spares the next comparison that. */
 static void note_unchanged(const struct comparer *comparer, struct original *original,
-			   const struct stat *st)
+			   const struct walk_entry *entry, const struct stat *st)
 {
 	const struct stage *stage = comparer->stage;
 	struct stamp stamp = stamp_of(st);
@@ -53,7 +54,8 @@ static void note_unchanged(const struct comparer *comparer, struct original *ori
 	if (stamp_matches(original->in_copy, st))
 		return;
 	original->flags |= stage->is_in_use ? USED | UNSURE : USED;
-	original->in_copy = stamp_is_racy(stamp) ? (struct stamp){ 0 } : stamp;
+	bool has_leftovers = leftovers_note_attributes(stage, comparer->comparison, entry);
+	original->in_copy = has_leftovers || stamp_is_racy(stamp) ? (struct stamp){ 0 } : stamp;
 }
 
 /* The baseline may be rewritten while the change is still in use. */
@@ -84,15 +86,18 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 	entry->flags = entry->folder->flags;
 	if (stage->is_layer && !S_ISDIR(st.st_mode))
 		cut_off_lower(stage, entry->path);
+	leftovers_note_special(stage, comparison, entry->path, &st);
 	if (!carried_mode(&st) || is_draft_name(entry->name))
 		return WALK_SKIP;
+	if (S_ISDIR(st.st_mode) && stamp_of(&st).changed >= stage->started)
+		leftovers_note_attributes(stage, comparison, entry);
 	if (original) {
 		original->seen = true;
 		original->flags &= ~(unsigned)IN_LOWER;
 		original->differs =
 			!original_is_in_view(stage, original, entry->folder->fd, entry->name, &st);
 		if (!original->differs) {
-			note_unchanged(comparer, original, &st);
+			note_unchanged(comparer, original, entry, &st);
 			return WALK_ON;
 		}
 	}

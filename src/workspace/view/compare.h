@@ -28,6 +28,7 @@ enum stance {
 /* What a destination had when its stance was taken. A mode of 0 is nothing. */
 struct found {
 	mode_t mode;
+	uid_t user;
 	gid_t group;
 	ino_t ino;
 	off_t size;
@@ -52,8 +53,8 @@ struct staged_change {
 	/* For an export. */
 	enum stance stance;
 	struct found found;
-	bool is_busy;         /* the sandbox may still be writing it */
-	bool restores_setgid; /* of a folder, in an undo */
+	const struct original *restores; /* in an undo: the record with the old folder */
+	bool is_busy;                    /* the sandbox may still be writing it */
 	bool chosen, done;
 	enum export_step step;
 	const char *problem;
@@ -66,6 +67,7 @@ struct comparison {
 	uint64_t bytes;                             /* of the whole copy, as growth.h counts them */
 	original_list touched; /* files whose time of modification alone has changed */
 	string_list git_locks; /* in the view */
+	string_list leftovers; /* see leftovers.h */
 	bool has_database_journal;
 	bool is_incomplete; /* a guest's last changes did not all come back */
 };

@@ -5,20 +5,23 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "workspace/scan/scan.h"
+#include "workspace/scan/trail.h"
 
-static struct secrecy secrecy_at(const struct crossing *crossing, const char *path, bool is_folder)
+/* Beside the flags of survey.h. It is not inherited. */
+#define IS_SUSPECT (1u << 30)
+
+static unsigned flags_at(const struct crossing *crossing, const char *path, bool is_folder)
 {
 	auto_arena struct arena arena = { 0 };
 	const struct path_rules *rules = &crossing->plan->sweep.rules;
+	const struct referral *referral = referrals_find(crossing->referrals, path);
 	struct place place = place_of(rules, crossing->root,
 				      path_join(&arena, crossing->root->path, path), is_folder);
-	return decide_secrecy(rules, &place);
-}
-
-static unsigned flags_of(struct secrecy secrecy)
-{
+	struct secrecy secrecy = decide_secrecy(rules, &place);
+	unsigned referred = !referral ? 0 : is_folder ? referral->as_folder : referral->as_file;
 	return (secrecy.shown ? IN_SHOWN : 0) | (secrecy.pattern ? IN_HIDDEN : 0) |
-	       (secrecy.stated ? IN_STATED_HIDDEN : 0);
+	       (secrecy.stated ? IN_STATED_HIDDEN : 0) | (secrecy.suspect ? IS_SUSPECT : 0) |
+	       referred;
 }
 
 static unsigned inherited_flags(struct crossing *crossing, const char *path)
@@ -32,17 +35,39 @@ static unsigned inherited_flags(struct crossing *crossing, const char *path)
 	crossing->folder = arena_strndup(&crossing->arena, path, len);
 	crossing->folder_flags = 0;
 	for (const char *above = crossing->folder; *above; above = path_parent(&arena, above))
-		crossing->folder_flags |= flags_of(secrecy_at(crossing, above, true));
+		crossing->folder_flags |= flags_at(crossing, above, true) & ~IS_SUSPECT;
 	return crossing->folder_flags;
+}
+
+/* 0 for a name that crosses whatever the file holds. */
+static unsigned secret_flags(struct crossing *crossing, const char *path, bool is_folder)
+{
+	unsigned flags = inherited_flags(crossing, path) | flags_at(crossing, path, is_folder);
+	return flags & IN_SHOWN || !(flags & (IN_HIDDEN | IS_SUSPECT)) ? 0 : flags;
 }
 
 enum passage crossing_by_name(struct crossing *crossing, const char *path, bool is_folder)
 {
-	struct secrecy secrecy = secrecy_at(crossing, path, is_folder);
-	unsigned flags = inherited_flags(crossing, path) | flags_of(secrecy);
-	if (flags & IN_SHOWN || (!(flags & IN_HIDDEN) && !secrecy.suspect))
+	if (!secret_flags(crossing, path, is_folder))
 		return CROSSES;
 	return is_folder ? STAYS_OUT : CROSSES_BY_CONTENT;
+}
+
+struct referral crossing_follow_link(struct crossing *crossing, struct arena *arena,
+				     const char *path)
+{
+	struct referral referral = { .as_file = secret_flags(crossing, path, false),
+				     .as_folder = secret_flags(crossing, path, true) };
+	struct trail trail = { 0 };
+	if (referral.as_file || referral.as_folder)
+		trail_follow(arena, path_join(arena, crossing->root->path, path), &trail);
+	if (!trail.links.len || !trail.end)
+		return referral;
+	struct subject target = subject_of(trail.end, false);
+	if (referral.as_file & IN_STATED_HIDDEN ||
+	    !patterns_match(&crossing->plan->sweep.rules.builtin->samples, &target))
+		referral.path = trail.end;
+	return referral;
 }
 
 int crossing_is_tracked(struct crossing *crossing, const char *path, struct slice content,
@@ -72,8 +97,7 @@ int crossing_is_tracked(struct crossing *crossing, const char *path, struct slic
 int crossing_by_content(struct crossing *crossing, const char *path, struct slice content,
 			struct error *err)
 {
-	unsigned flags =
-		inherited_flags(crossing, path) | flags_of(secrecy_at(crossing, path, false));
+	unsigned flags = secret_flags(crossing, path, false);
 	if ((!(flags & IN_HIDDEN) && !content_holds_credential(content)) ||
 	    (!(flags & IN_STATED_HIDDEN) && text_is_public_keys(path, content)))
 		return 1;
@@ -97,5 +121,5 @@ bool is_closed_to_workload(const struct stage *stage, int handle, const struct s
 void crossing_close(struct crossing *crossing)
 {
 	arena_free(&crossing->arena);
-	*crossing = (struct crossing){ crossing->plan, crossing->root };
+	*crossing = (struct crossing){ crossing->plan, crossing->root, crossing->referrals };
 }

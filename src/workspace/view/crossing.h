@@ -8,6 +8,7 @@
 struct crossing {
 	const struct plan *plan;
 	const struct granted_root *root;
+	const referral_list *referrals;
 	struct arena arena;
 	const char *folder;
 	unsigned folder_flags;
@@ -26,6 +27,9 @@ enum passage crossing_by_name(struct crossing *crossing, const char *path, bool 
 /* Whether that content, which a NUL follows, lets such a file cross; or -1. */
 int crossing_by_content(struct crossing *crossing, const char *path, struct slice content,
 			struct error *err);
+/* For a link below the root. The path is NULL unless the link makes a secret of its target. */
+struct referral crossing_follow_link(struct crossing *crossing, struct arena *arena,
+				     const char *path);
 /* Whether the host's index has that file with that content, or -1. */
 int crossing_is_tracked(struct crossing *crossing, const char *path, struct slice content,
 			struct error *err);

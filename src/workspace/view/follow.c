@@ -52,7 +52,7 @@ int follow_hide(struct follower *follower, const char *path, struct error *err)
 	if (handle < 0 || fstat(handle, &st) < 0 || S_ISLNK(st.st_mode) ||
 	    (!known &&
 	     crossing_by_name(&follower->crossing, path, S_ISDIR(st.st_mode)) == CROSSES &&
-	     !is_git_config(stage->host, path)))
+	     !is_git_config(stage, stage->host, path)))
 		return 0;
 	writer_begin_step(&follower->writer);
 	int status = hide_in_overlay(follower, path, err);
@@ -100,6 +100,9 @@ static int list_steps(struct follower *follower, string_list paths, step_vec *st
 			return -1;
 		original_list known = originals_within(&stage->baseline, *path);
 		vec_sort(&lister.entries, compare_paths);
+		vec_each(entry, &lister.entries)
+			if (S_ISLNK(entry->mode))
+				learn_from_link(follower, entry);
 		find_steps(follower, &lister.entries, &known, steps);
 		*has_stale_folders |= !**path;
 		done = *path;
@@ -113,7 +116,7 @@ static bool has_same_content(struct follower *follower, const struct step *step)
 	const struct stage *stage = follower->stage;
 	struct stat st;
 	if (!step->host || !step->old || is_left_out(step->old) || S_ISDIR(step->host->mode) ||
-	    !(step->old->flags & HAS_DIGEST) ||
+	    is_due(follower, step->old) || !(step->old->flags & HAS_DIGEST) ||
 	    (step->host->modified != step->old->modified && !git_part(stage, step->path)))
 		return false;
 	auto_close int handle = open_beneath(stage->host, step->path, O_PATH | O_NOFOLLOW);
@@ -334,6 +337,10 @@ int follow_paths(struct follower *follower, string_list paths, struct error *err
 	     vec_any(step, &steps,
 		     step->old && S_ISDIR(step->old->mode) && step->old->on_host.ino)))
 		overlay_forget_names(follower->writer.overlay);
+	vec_each(step, &steps)
+		if (status == 0 && step->host && !S_ISDIR(step->host->mode) &&
+		    is_git_config(stage, stage->host, step->path))
+			status = learn_from_config(follower, step->host, err);
 	vec_each(step, &steps) {
 		if (status == 0)
 			sort_out(follower, step);

@@ -29,7 +29,8 @@ struct follower {
 
 	original_list updates;
 	VEC(struct followed_change) changes;
-	string_list postponed; /* to be tried again */
+	string_list postponed;   /* to be tried again */
+	referral_list referrals; /* new ones, by their paths on the host, and unsorted */
 	string_list notices;
 	int64_t added_bytes, newest_change;
 	size_t unreadable;
@@ -51,7 +52,13 @@ int follow_paths(struct follower *follower, string_list paths, struct error *err
 /* In an overlay: hides the path at once if it has a secret's name. It changes no baseline. */
 int follow_hide(struct follower *follower, const char *path, struct error *err);
 
-/* follow_step.c, for those two. */
+/* follow_learn.c: what the host's links and git's config now say of other files. */
+void learn_from_link(struct follower *follower, const struct original *link);
+int learn_from_config(struct follower *follower, const struct original *config, struct error *err);
+
+/* follow_step.c, for follow_start.c and follow.c. */
+/* Whether the file must be judged again, though it has not changed. */
+bool is_due(const struct follower *follower, const struct original *old);
 /* Adds a step for each difference between two sorted lists. */
 void find_steps(const struct follower *follower, const original_list *host,
 		const original_list *known, step_vec *steps);

@@ -145,7 +145,8 @@ static bool needs_own_copy(const struct follower *follower, const struct origina
 	if (text_equal(name, "index"))
 		return follower->crossing.plan->index_updates.len &&
 		       is_git_index(follower->stage, entry->path);
-	return S_ISREG(entry->mode) && is_git_config(follower->stage->host, entry->path);
+	return !S_ISDIR(entry->mode) &&
+	       is_git_config(follower->stage, follower->stage->host, entry->path);
 }
 
 static void find_layer_steps(struct follower *follower, original_list *listing, step_vec *steps)
@@ -186,16 +187,30 @@ static void sort_guards(struct share *share)
 	share->guards.len = kept;
 }
 
+/* The masks have a .git too, whose owner would show if the layer had none. */
+static int cover_git_folder(struct follower *follower, const original_list *listing,
+			    struct error *err)
+{
+	const struct original *git = originals_find(listing, ".git");
+	const char *name;
+	return git && S_ISDIR(git->mode) && !(git->flags & LEFT_OUT) &&
+			       writer_enter(&follower->writer, ".git/HEAD", &name) < 0
+		       ? fail_errno(err, "cannot copy .git")
+		       : 0;
+}
+
 int follow_start(struct follower *follower, original_list *listing, struct error *err)
 {
 	struct stage *stage = follower->stage;
 	step_vec steps = { 0 };
 	follower->writer.keeps_times = true;
+	int status = stage->is_layer ? cover_git_folder(follower, listing, err) : 0;
 	if (stage->is_layer)
 		find_layer_steps(follower, listing, &steps);
 	else
 		find_steps(follower, listing, &stage->baseline, &steps);
-	int status = take_steps(follower, &steps, err);
+	if (status == 0)
+		status = take_steps(follower, &steps, err);
 	if (status == 0)
 		status = plan_update_indexes(follower->crossing.plan, follower->crossing.root,
 					     stage->tree, err);

@@ -25,6 +25,15 @@ static bool is_starting(const struct follower *follower)
 	return follower->share != NULL;
 }
 
+/* What a link makes a secret, only an overlay goes on showing by itself. */
+bool is_due(const struct follower *follower, const struct original *old)
+{
+	const struct referral *referral = referrals_find(&follower->stage->referrals, old->path);
+	if (is_starting(follower))
+		return referral || old->flags & ALTERED;
+	return referral && referral->is_due && (referral->is_settings || old->flags & IN_LOWER);
+}
+
 static bool differs(const struct follower *follower, const struct original *host,
 		    const struct original *old)
 {
@@ -35,6 +44,8 @@ static bool differs(const struct follower *follower, const struct original *host
 		return true;
 	if (old->flags & LEFT_OUT)
 		return old->flags & SUSPECT;
+	if (S_ISREG(host->mode) && is_due(follower, old))
+		return true;
 	return !original_is_on_host(old, host) ||
 	       (follower->stage->is_layer && old->on_host.ino != host->on_host.ino);
 }
@@ -305,10 +316,18 @@ static enum brought prepare_settings(struct follower *follower, const struct ste
 	struct original *version = &incoming->version;
 	if (!incoming->has_content && !read_content(incoming, GIT_LARGEST_CONFIG))
 		return BROUGHT_UNREADABLE;
-	const char *text = git_config_without_credentials(
-		arena, arena_strdup(arena, buf_text(&incoming->content)), err);
+	const char *whole = arena_strdup(arena, buf_text(&incoming->content));
+	const char *text = git_config_without_credentials(arena, whole, err);
 	if (!text)
 		return BROUGHT_FAILED;
+	/* git has what it tracks anyway, and a commit inside must not change that. */
+	int is_tracked = text_equal(text, whole) || git_part(follower->stage, step->path)
+				 ? 0
+				 : crossing_is_tracked(&follower->crossing, step->path,
+						       slice_of(&incoming->content), err);
+	if (is_tracked < 0)
+		return BROUGHT_FAILED;
+	text = is_tracked ? whole : text;
 	if (content_digest(slice_of_text(text), version->digest) < 0)
 		return fail_errno(err, "cannot read %s", step->path);
 	version->settings = text;
@@ -488,12 +507,15 @@ enum brought step_bring(struct follower *follower, const struct step *step, stru
 		incoming.version.on_host.changed = 0;
 	enum brought brought = judge(follower, step, &incoming, err);
 	if (brought == BROUGHT_IN && S_ISREG(incoming.st.st_mode) &&
-	    is_git_config(stage->host, step->path))
+	    is_git_config(stage, stage->host, step->path))
 		brought = prepare_settings(follower, step, &incoming, err);
 	if (brought == BROUGHT_IN)
 		brought = (S_ISDIR(incoming.st.st_mode) ? bring_folder : bring_file)(
 			follower, step, &incoming, err);
 	if (brought == BROUGHT_IN)
 		note(follower, step, incoming.version);
+	struct referral *referral = referrals_find(&stage->referrals, step->path);
+	if (referral && brought != BROUGHT_NOTHING && brought != BROUGHT_FAILED)
+		referral->is_due = false;
 	return brought;
 }

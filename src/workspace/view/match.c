@@ -88,8 +88,8 @@ int original_describe(const struct stage *stage, struct original *original, int 
 	original->flags |= is_index ? HAS_DIGEST | OF_INDEX : HAS_DIGEST;
 	original->size = st.st_size;
 	if (!original->settings &&
-	    (is_git_config(stage->tree, original->path) ||
-	     is_git_config(stage->host, original->path)) &&
+	    (is_git_config(stage, stage->tree, original->path) ||
+	     is_git_config(stage, stage->host, original->path)) &&
 	    entry_content(root, source, GIT_LARGEST_CONFIG, &text) == 0)
 		original->settings = arena_strdup(stage->arena, buf_text(&text));
 	return 0;

@@ -25,6 +25,7 @@ enum {
 	UNSURE = 1 << 9,   /* in_copy may miss a write through a mapping */
 	SUSPECT = 1 << 10, /* it has a secret's name, and its content lets it cross */
 	HAS_SETTINGS = 1 << 11,
+	HAS_OWNER = 1 << 12,
 };
 
 struct original {
@@ -37,7 +38,13 @@ struct original {
 		uint64_t cost;     /* as growth.h counts it */
 		uint64_t old_mode; /* in the undo journal: of what this version replaced */
 	};
-	struct stamp in_copy, on_host;
+	union {
+		struct stamp in_copy;
+		struct {
+			uint64_t uid, gid;
+		} old_owner; /* in the undo journal: of a folder that it replaced, with HAS_OWNER */
+	};
+	struct stamp on_host;
 	uint8_t digest[DIGEST_LEN];
 	const char *settings;             /* of a git config: its text in the view, for merging */
 	bool seen, differs, is_rewritten; /* in the last comparison */

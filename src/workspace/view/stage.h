@@ -15,6 +15,7 @@
 #include "record/store.h"
 #include "workspace/scan/sweep_plan.h"
 #include "workspace/view/original.h"
+#include "workspace/view/referrals.h"
 
 #define STAGE_FOLDER "staged"
 #define GIT_STAGE_FOLDER "staged-git"
@@ -53,8 +54,11 @@ struct stage {
 	/* Below the workspace, and sorted without regard to case. */
 	string_list hidden, guarded, pinned;
 	string_list program_folders; /* on the host; the sandbox can read them, and not write */
-	original_list baseline;      /* in the order of path_compare */
-	struct stamp saved;          /* of the baseline's file, as it was last read or written */
+	referral_list referrals;     /* known only to its supervisor */
+	/* Where the host has changed since it was last followed. If NULL, that may be anywhere. */
+	const string_list *unfollowed;
+	original_list baseline; /* in the order of path_compare */
+	struct stamp saved;     /* of the baseline's file, as it was last read or written */
 	/* For a supervisor that has other work: called for each entry, and false once the run ends.
 	 */
 	bool (*pause)(void *user);

@@ -126,3 +126,13 @@ class Shell:
         said = self.process.communicate()[1].decode()
         assert self.process.returncode == 0, said
         return said
+
+
+def catch_up(op, shell):
+    """Returns once the view has followed all that the host has done so far."""
+    mark = op.workspace / "mark"
+    text = (mark.read_text() if mark.exists() else "") + "."
+    op.write("mark", text)
+    # An overlay shows a new file before the supervisor has seen it.
+    arrives(op, copy_of(op) / "mark", text)
+    shell.sees("mark", text)

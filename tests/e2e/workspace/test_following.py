@@ -8,8 +8,8 @@ from support.workspaces import (
     SECRET,
     Shell,
     arrives,
+    catch_up,
     committed,
-    copy_of,
     nothing_crosses,
     repository,
     snapshot,
@@ -27,16 +27,6 @@ open("/tmp/watching", "w").close()
 os.read(events, 4096)
 open("/tmp/woken", "w").close()
 """
-
-
-def catch_up(op, shell):
-    """Returns once the view has followed all that the host has done so far."""
-    mark = op.workspace / "mark"
-    text = (mark.read_text() if mark.exists() else "") + "."
-    op.write("mark", text)
-    # An overlay shows a new file before the supervisor has seen it.
-    arrives(op, copy_of(op) / "mark", text)
-    shell.sees("mark", text)
 
 
 def test_each_kind_of_edit_follows(synced):

@@ -200,6 +200,34 @@ def test_a_secret_in_a_renamed_folder_stays_where_it_is_and_unread(synced):
     assert synced.read("app/.env") == SECRET and not synced.exists("new/.env")
 
 
+def test_a_repository_without_a_config_is_still_the_sandboxs_own(synced):
+    repository(synced)
+    synced.host("rm .git/config")
+    assert synced.sh("git status --porcelain; test -O .git").stdout == ""
+
+
+LEAVES = """import os, socket
+os.mkfifo("pipe")
+socket.socket(socket.AF_UNIX).bind("plug")
+for name in ("a", "d"):
+    os.setxattr(name, "user.tag", b"blue")
+open("tagged", "a").close()
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("--staged",)])
+def test_the_run_names_what_cannot_cross(synced, flags):
+    try:
+        for path in (synced.write("a"), synced.write("tagged"), synced.folder("d")):
+            os.setxattr(path, "user.tag", b"red")
+    except OSError:
+        unavailable("the file system has no user attributes")
+    assert "only --direct" not in synced.sh("touch a d/new", *flags).stderr
+    said = synced.python(LEAVES, *flags).stderr.split("with the host: ")[1].splitlines()[0]
+    attributes = {f"the extended attributes of {name}" for name in "ad"}
+    assert set(said.split(", ")) == {"the FIFO pipe", "the socket plug"} | attributes
+
+
 def test_a_modified_file_keeps_its_attributes_and_times(synced):
     file = synced.write("a", "old")
     try:

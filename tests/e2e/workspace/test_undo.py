@@ -6,7 +6,7 @@ import shutil
 import time
 
 import pytest
-from support.harness import STORED
+from support.harness import ORDINARY_UID, STORED
 from support.workspaces import (
     SECRET,
     Shell,
@@ -225,3 +225,13 @@ def test_a_version_2_stage_and_a_version_1_journal_still_open(user):
     user.cordon("undo", stored.name)
     left = {path: content for path, (_, content) in snapshot(user.workspace).items()}
     assert left == {"edit": b"old\n", "gone": b"old\n"}
+
+
+def test_a_folder_comes_back_with_its_owner_and_group(root):
+    root.write("shared/f")
+    folder = root.workspace / "shared"
+    os.chown(folder, ORDINARY_UID, ORDINARY_UID + 1)
+    root.sh("rm -r shared")
+    assert not folder.exists()
+    root.cordon("undo")
+    assert (folder.stat().st_uid, folder.stat().st_gid) == (ORDINARY_UID, ORDINARY_UID + 1)

@@ -1,0 +1,9 @@
+/* What the host has come to execute since the launch. Changes to those files are held too. */
+#pragma once
+
+#include "workspace/view/compare.h"
+
+/* Looks at git's settings above each change, and for links wherever the host was not followed. */
+int learn_new_programs(struct stage *stage, const struct comparison *comparison, struct error *err);
+/* For one link on the host. */
+void learn_linked_programs(struct stage *stage, const struct original *link);

@@ -1,0 +1,161 @@
+"""Files that another file makes special: git's config includes them, or a link leads to them."""
+
+import pytest
+from support.harness import wait_for
+from support.workspaces import SECRET, Shell, catch_up, nothing_crosses, repository, waiting
+
+pytestmark = pytest.mark.synced
+
+SETTINGS = f'[user]\n\tname = Included\n[http]\n\textraHeader = "Authorization: {SECRET}"\n'
+INCLUDES = {
+    ".git/work": "git config include.path work",
+    "local/git": "git config 'includeIf.gitdir:/**.path' ../local/git",
+    "deep": "git config include.path ../first; git config -f first include.path deep",
+    "target": "ln -s target link; git config include.path ../link",
+    "real": "cat .git/config >> real; ln -sf ../real .git/config",
+}
+
+
+@pytest.mark.parametrize("path", INCLUDES)
+def test_an_included_file_has_no_credentials_inside(synced, path):
+    repository(synced)
+    synced.write(path, SETTINGS)
+    synced.host(INCLUDES[path])
+    seen = synced.sh(f"cat {path}; git config -l").stdout
+    assert "user.name=Included" in seen and SECRET not in seen
+    assert synced.read(path).startswith(SETTINGS) and not waiting(synced)
+
+
+def test_a_private_mounts_included_file_has_none_either(user):
+    user.write("../other/extra", SETTINGS)
+    user.host("cd ../other; git init -q; git config include.path ../extra")
+    other = user.workspace.parent / "other"
+    seen = user.sh(f"cat {other}/extra", "--mount", f"{other}:private").stdout
+    assert "Included" in seen and SECRET not in seen
+
+
+def test_nor_has_one_that_the_operators_own_config_includes(user):
+    user.write("work", SETTINGS)
+    user.host(f"git config --global include.path {user.workspace}/work")
+    seen = user.sh("cat work; git config -f work core.pager evil").stdout
+    assert "Included" in seen and SECRET not in seen
+    assert waiting(user) == {"work": "modified held"}
+
+
+def test_a_kept_copy_goes_by_what_is_included_today(user):
+    repository(user, "seq 300 | xargs touch")
+    user.write("extra", SETTINGS)
+    for change, is_shown in (
+        ("true", True),
+        (INCLUDES["target"].replace("target", "extra"), False),
+        ("git config --unset include.path", True),
+    ):
+        user.host(change)
+        assert (SECRET in user.sh("cat extra", "--staged").stdout) == is_shown
+
+
+def test_a_change_to_an_included_file_keeps_the_hosts_credentials(synced):
+    repository(synced, "git config include.path ../extra")
+    synced.write("extra", SETTINGS)
+    synced.sh("git config -f extra user.name Inside; git config -f extra core.pager evil")
+    assert synced.read("extra") == SETTINGS.replace("Included", "Inside")
+    synced.cordon("export", "last", "--held")
+    assert SECRET in synced.read("extra") and "evil" in synced.read("extra")
+
+
+def test_a_tracked_included_file_crosses_byte_for_byte(synced):
+    synced.write("shared", "# ours\n" + SETTINGS)
+    repository(synced, "git config include.path ../shared")
+    assert synced.sh("git status --porcelain; echo '# more' >> shared").stdout == ""
+    synced.cordon("export", "last", "--held")
+    assert synced.read("shared") == f"# ours\n{SETTINGS}# more\n"
+
+
+@pytest.mark.parametrize("is_written_first", [False, True])
+def test_a_file_that_the_host_includes_during_the_run(synced, is_written_first):
+    repository(synced)
+    if is_written_first:
+        synced.write("extra", SETTINGS)
+    shell = Shell(synced)
+    synced.host("git config include.path ../extra")
+    if not is_written_first:
+        synced.write("extra", SETTINGS)
+    wait_for(lambda: shell.attempt("git config -f extra -l") == (0, "user.name=Included\n"))
+    synced.host("git config -f extra user.name Later")
+    wait_for(lambda: shell("cat extra | tee -a /tmp/seen").count("Later"))
+    assert SECRET not in shell("cat /tmp/seen")
+    shell.end()
+    assert SECRET in synced.read("extra")
+
+
+@pytest.mark.parametrize("is_there_at_start", [False, True])
+@pytest.mark.parametrize(
+    ("link", "target", "file"), [(".env", "prod", "prod"), (".aws", "d", "d/f")]
+)
+def test_a_link_makes_a_secret_of_a_later_file(synced, link, target, file, is_there_at_start):
+    if is_there_at_start:
+        synced.host(f"ln -s {target} {link}")
+    shell = Shell(synced)
+    if not is_there_at_start:
+        synced.host(f"ln -s {target} {link}")
+    synced.write(file, SECRET)
+    catch_up(synced, shell)
+    assert SECRET not in shell(f"cat {file} || true")
+    shell.end()
+
+
+def test_later_edits_of_a_file_that_a_link_has_made_a_secret_stay_outside(synced):
+    synced.write("prod", "public")
+    shell = Shell(synced)
+    synced.host("ln -s prod .env")
+    for _ in range(2):
+        catch_up(synced, shell)
+    synced.host(f"echo {SECRET} >> prod")
+    assert SECRET not in shell("cat prod || true")
+    catch_up(synced, shell)
+    assert SECRET not in shell("cat prod || true")
+    shell.end()
+
+
+def test_a_sample_behind_a_secrets_link_still_follows(synced):
+    shell = Shell(synced)
+    synced.host("ln -s .env.example .env.dev; echo A=1 > .env.example")
+    catch_up(synced, shell)
+    shell.sees(".env.example", "A=1\n")
+    shell.end()
+
+
+LINKS = [
+    "ln -s tools/run .envrc",
+    "mkdir .vscode; ln -s ../tools/run .vscode/tasks.json",
+    "ln -s tools .vscode",
+    "ln -s hop .envrc; ln -s tools/run hop",
+]
+
+
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("is_followed", [False, True])
+def test_what_a_new_protected_link_leads_to_is_held(synced, link, is_followed):
+    synced.write("tools/run", "mine")
+    shell = Shell(synced)
+    catch_up(synced, shell)
+    if is_followed:
+        synced.host(link)
+        catch_up(synced, shell)
+    with nothing_crosses(synced):
+        if not is_followed:
+            synced.host(link)
+        shell("echo theirs | tee tools/run b")
+        shell.process.stdin.close()
+        shell.process.stdin = None
+    assert "held back" in shell.end()
+    assert synced.read("tools/run") == "mine" and synced.exists("b")
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_an_export_holds_what_a_link_of_today_leads_to(user, link):
+    user.write("tools/run", "mine")
+    user.sh("echo theirs | tee tools/run b", "--staged")
+    user.host(f"{link}; ln -s b harmless")
+    user.cordon("export", "last")
+    assert waiting(user) == {"tools/run": "modified held"}
