@@ -338,7 +338,6 @@ static bool has_init_answered(void *user)
 static int await_boundary(struct sandbox *sandbox, struct error *err)
 {
 	const char *name = sandbox->runtime->traits.name;
-	trash_tidy(sandbox->context.store->fd);
 	if (jail_await(&sandbox->boundary.process, err) < 0)
 		return -1;
 	if (!sandbox->boundary.is_bridged)
@@ -395,5 +394,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 	array_each(step, steps)
 		if ((*step)(sandbox, err) < 0)
 			return -1;
+	/* The supervisor has nothing else to do while the command starts. */
+	trash_tidy(sandbox->context.store->fd);
 	return 0;
 }
