@@ -4,8 +4,11 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/error.h"
+
+#define HUGE_PAGE ((size_t)2 << 20)
 
 /* One malloc for each allocation, so that the sanitizers see every boundary. */
 struct arena_block {
@@ -68,12 +71,21 @@ void arena_free(struct arena *arena)
 	}
 }
 
+/* A list as long as a large workspace is slow to fill, fork and free in small pages. */
+static void prefer_huge_pages(char *bytes, size_t size)
+{
+	size_t ahead = -(uintptr_t)bytes % HUGE_PAGE;
+	if (size >= 2 * HUGE_PAGE)
+		madvise(bytes + ahead, (size - ahead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 void *vec_grow(struct arena *arena, void *items, size_t len, size_t *cap, size_t item_size)
 {
 	if (len + 2 <= *cap)
 		return items;
 	*cap = *cap ? *cap * 2 : 8;
 	void *larger = arena_alloc(arena, *cap * item_size);
+	prefer_huge_pages(larger, *cap * item_size);
 	if (len)
 		memcpy(larger, items, len * item_size);
 	return larger;

@@ -74,9 +74,12 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 	struct stat st;
 	struct original *original = stage_find(stage, entry->path);
 	if (original && original->is_untouched) {
-		original->seen = true;
-		comparison->bytes += original->cost;
-		return WALK_ON;
+		original_list all = originals_from(&stage->baseline, original);
+		vec_each(one, &all) {
+			one->seen = true;
+			comparison->bytes += one->cost;
+		}
+		return WALK_SKIP;
 	}
 	stage_pause(stage);
 	if (fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
@@ -121,12 +124,27 @@ static void note_if_untouched(const void *user, struct examiner *examiner,
 			      struct original *original)
 {
 	struct stat st;
-	original->is_untouched = S_ISREG(original->mode) &&
-				 !(original->flags & (LEFT_OUT | SETTLED | USED | UNSURE)) &&
+	original->is_untouched = !(original->flags & (LEFT_OUT | SETTLED | USED | UNSURE)) &&
 				 examine(examiner, original->path, &st) == 0 &&
 				 stamp_matches(original->in_copy, &st) &&
 				 st.st_size == original->size &&
 				 carried_mode(&st) == original->mode;
+}
+
+/* A folder's own stamp tells only that no name has come or gone in it. */
+static void find_untouched(const struct stage *stage)
+{
+	VEC(struct original *) above = { 0 };
+	examine_all(stage->tree, &stage->baseline, note_if_untouched, NULL);
+	vec_each(original, &stage->baseline) {
+		while (above.len && !path_within(above.at[above.len - 1]->path, original->path))
+			above.len--;
+		for (size_t i = above.len;
+		     !original->is_untouched && i-- > 0 && above.at[i]->is_untouched;)
+			above.at[i]->is_untouched = false;
+		if (S_ISDIR(original->mode))
+			vec_push(stage->arena, &above, original);
+	}
 }
 
 int stage_compare(struct stage *stage, struct comparison *comparison, struct error *err)
@@ -141,7 +159,7 @@ int stage_compare(struct stage *stage, struct comparison *comparison, struct err
 			original->is_untouched = false;
 	/* Without pauses, the sandbox has ended. */
 	if (stage->is_whole_copy && !stage->pause)
-		examine_all(stage->tree, &stage->baseline, note_if_untouched, NULL);
+		find_untouched(stage);
 	if (walk_tree(stage->tree, &walker, err) < 0)
 		return fail_within(err,
 				   "cannot list the changes in runs/%s/%s/" STAGE_TREE

@@ -1,6 +1,6 @@
 #include "workspace/view/original.h"
 
-#include <sodium.h>
+#include <string.h>
 
 #include "base/path.h"
 #include "base/text.h"
@@ -74,6 +74,14 @@ original_list originals_within(const original_list *list, const char *path)
 	return (original_list){ end > first ? list->at + first : NULL, end - first };
 }
 
+original_list originals_from(const original_list *list, struct original *first)
+{
+	struct original *end = first + 1;
+	while (end < list->at + list->len && path_within(first->path, end->path))
+		end++;
+	return (original_list){ first, (size_t)(end - first) };
+}
+
 static bool is_removal(const struct original *update)
 {
 	return !update->mode && !update->flags;
@@ -126,21 +134,18 @@ static size_t numbers_in(int version)
 	return version > 1 ? NUMBERS : NUMBERS_IN_VERSION_1;
 }
 
-/* printf would take most of the time that a large baseline needs. */
-static void add_number(struct buf *out, uint64_t number)
+/* printf, or libsodium's constant-time hex, would take most of a large baseline's time. */
+static char *put_hex(char *at, uint64_t number, int digits)
 {
-	char text[17], *at = text + sizeof text;
-	*--at = ' ';
-	do
-		*--at = "0123456789abcdef"[number & 15];
-	while (number >>= 4);
-	buf_add(out, at, (size_t)(text + sizeof text - at));
+	while (digits--)
+		*at++ = "0123456789abcdef"[number >> 4 * digits & 15];
+	return at;
 }
 
 /* Numbers in hex, a digest and the path, with a NUL. Any settings follow, with another. */
 void original_encode(const struct original *original, int version, struct buf *out)
 {
-	char hex[2 * DIGEST_LEN + 1];
+	char text[17 * NUMBERS + 2 * DIGEST_LEN + 1], *at = text;
 	const uint64_t numbers[NUMBERS] = { original->mode,
 					    original->flags |
 						    (original->settings ? HAS_SETTINGS : 0),
@@ -151,10 +156,14 @@ void original_encode(const struct original *original, int version, struct buf *o
 					    (uint64_t)original->on_host.changed,
 					    (uint64_t)original->modified,
 					    original->cost };
-	for (size_t i = 0; i < numbers_in(version); i++)
-		add_number(out, numbers[i]);
-	buf_add_text(out, sodium_bin2hex(hex, sizeof hex, original->digest, DIGEST_LEN));
-	buf_add_byte(out, ' ');
+	for (size_t i = 0; i < numbers_in(version); i++) {
+		at = put_hex(at, numbers[i], 16 - __builtin_clzll(numbers[i] | 1) / 4);
+		*at++ = ' ';
+	}
+	for (size_t i = 0; i < DIGEST_LEN; i++)
+		at = put_hex(at, original->digest[i], 2);
+	*at++ = ' ';
+	buf_add(out, text, (size_t)(at - text));
 	buf_add_string(out, original->path);
 	if (original->settings)
 		buf_add_string(out, original->settings);
@@ -175,11 +184,15 @@ static bool is_plain_path(const char *path)
 /* Returns what follows the digits, or NULL if there are none or too many. */
 static const char *take_hex(const char *text, size_t most, uint64_t *number)
 {
+	/* One more than each digit's value. A test of ranges would be mispredicted half the time.
+	 */
+	static const uint8_t values[256] = { ['0'] = 1, 2,  3,          4,  5,  6,  7,  8,
+					     9,         10, ['a'] = 11, 12, 13, 14, 15, 16 };
 	size_t len = 0;
-	for (*number = 0; len < most && ((text[len] >= '0' && text[len] <= '9') ||
-					 (text[len] >= 'a' && text[len] <= 'f'));
-	     len++)
-		*number = *number << 4 | (uint64_t)((text[len] & 15) + (text[len] > '9' ? 9 : 0));
+	uint64_t sum = 0;
+	for (; len < most && values[(uint8_t)text[len]]; len++)
+		sum = sum << 4 | (values[(uint8_t)text[len]] - 1u);
+	*number = sum;
 	return len ? text + len : NULL;
 }
 

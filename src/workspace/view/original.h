@@ -48,7 +48,7 @@ struct original {
 	uint8_t digest[DIGEST_LEN];
 	const char *settings;             /* of a git config: its text in the view, for merging */
 	bool seen, differs, is_rewritten; /* in the last comparison */
-	bool is_untouched;                /* it still had the stamp from its copying then */
+	bool is_untouched;                /* it, and all below it, still had its in_copy then */
 };
 typedef VEC(struct original) original_list;
 
@@ -63,6 +63,8 @@ int compare_paths(const void *left, const void *right);
 struct original *originals_find(const original_list *list, const char *path);
 /* The path itself and all below it, as a part of the list. */
 original_list originals_within(const original_list *list, const char *path);
+/* The same for one of its elements. */
+original_list originals_from(const original_list *list, struct original *first);
 /* Adds or replaces each. One with neither mode nor flags is removed. The paths are copied. */
 void originals_update(struct arena *arena, original_list *list, original_list *updates);
 

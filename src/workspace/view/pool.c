@@ -36,12 +36,6 @@ static const char *name_start(const struct stage *stage, bool with_boot)
 	return arena_printf(stage->arena, "%s-%.8s", short_digest(whose).text, buf_text(&boot));
 }
 
-struct scrubber {
-	const original_list *baseline;
-	struct arena *arena;
-	original_list *kept;
-};
-
 static int strip_attributes(void *user, struct walk_folder *folder, struct error *err)
 {
 	static char names[XATTR_LIST_MAX];
@@ -55,21 +49,17 @@ static int strip_attributes(void *user, struct walk_folder *folder, struct error
 	return WALK_ON;
 }
 
-static int keep(struct scrubber *scrubber, const struct original *original)
-{
-	vec_push(scrubber->arena, scrubber->kept, *original);
-	scrubber->kept->at[scrubber->kept->len - 1].flags &= ~(unsigned)SETTLED;
-	return WALK_ON;
-}
-
 /* A time of change cannot be set back, so what has the one from its copying is untouched. */
-static int scrub_entry(void *user, struct walk_entry *entry, struct error *err)
+static int scrub_entry(void *baseline, struct walk_entry *entry, struct error *err)
 {
-	struct scrubber *scrubber = user;
-	const struct original *original = originals_find(scrubber->baseline, entry->path);
+	struct original *original = originals_find(baseline, entry->path);
 	struct stat st;
-	if (original && original->is_untouched && entry->type == DT_REG)
-		return keep(scrubber, original);
+	if (original && original->is_untouched) {
+		original_list all = originals_from(baseline, original);
+		vec_each(one, &all)
+			one->seen = true;
+		return WALK_SKIP;
+	}
 	if (fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return fail_errno(err, "cannot examine %s", entry->path);
 	bool is_clean =
@@ -80,36 +70,46 @@ static int scrub_entry(void *user, struct walk_entry *entry, struct error *err)
 				   st.st_size == original->size);
 	if (!is_clean)
 		return tree_remove(entry->folder->fd, entry->name, err) < 0 ? WALK_FAIL : WALK_SKIP;
-	return S_ISDIR(st.st_mode) ? WALK_ON : keep(scrubber, original);
+	original->seen = true;
+	return WALK_ON;
 }
 
 /* A folder is noted as it is now, so that the next refresh sees how it differs from the host's. */
-static int note_folder(void *user, struct walk_entry *entry, struct error *err)
+static int note_folder(void *baseline, struct walk_entry *entry, struct error *err)
 {
-	struct scrubber *scrubber = user;
+	struct original *original = originals_find(baseline, entry->path);
 	struct stat st;
 	if (fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return fail_errno(err, "cannot examine %s", entry->path);
-	vec_push(scrubber->arena, scrubber->kept,
-		 original_of(arena_strdup(scrubber->arena, entry->path), &st));
+	*original = original_of(original->path, &st);
+	original->seen = true;
+	if (!stamp_is_racy(stamp_of(&st)))
+		original->in_copy = stamp_of(&st);
 	return WALK_ON;
 }
 
 /* Leaves only what no sandbox has touched, so that no run can leave anything for the next. */
-static int scrub(struct arena *arena, int copy, original_list *baseline, struct error *err)
+static int scrub(int copy, original_list *baseline, struct error *err)
 {
-	original_list kept = { 0 };
-	struct scrubber scrubber = { baseline, arena, &kept };
-	struct walker walker = { .user = &scrubber,
+	struct walker walker = { .user = baseline,
 				 .force = true,
 				 .visit = scrub_entry,
 				 .enter = strip_attributes,
 				 .leave = note_folder };
+	size_t kept = 0;
+	vec_each(original, baseline)
+		original->seen = false;
 	auto_close int tree = open_beneath(copy, STAGE_TREE, O_PATH | O_DIRECTORY);
 	if (tree < 0 || walk_tree(tree, &walker, err) < 0)
 		return -1;
-	vec_sort(&kept, compare_paths);
-	*baseline = kept;
+	vec_each(original, baseline) {
+		original->flags &= ~(unsigned)SETTLED;
+		if (original->seen)
+			baseline->at[kept++] = *original;
+	}
+	if (kept < baseline->len)
+		memset(baseline->at + kept, 0, (baseline->len - kept) * sizeof *baseline->at);
+	baseline->len = kept;
 	return 0;
 }
 
@@ -123,7 +123,7 @@ static bool take_one(struct stage *stage, int pool, const char *name, int timeou
 	/* After a power cut, its files may be shorter than its baseline says. */
 	if (baseline_read(stage->lasting, copy, ENTRIES_VERSION, &stage->baseline, &err) == 0 &&
 	    (text_starts(name, name_start(stage, true)) ||
-	     scrub(stage->lasting, copy, &stage->baseline, &err) == 0))
+	     scrub(copy, &stage->baseline, &err) == 0))
 		return true;
 	stage->baseline = (original_list){ 0 };
 	trash_put(stage->run, stage->run->dir, stage->folder, &err);
@@ -153,14 +153,12 @@ bool pool_wants(const struct stage *stage)
 	       (uint64_t)disk.f_bavail * (uint64_t)disk.f_frsize >= GIB;
 }
 
-static void finish_copy(const struct stage *stage, int store, int copy)
+static void finish_copy(struct stage *stage, int store, int copy)
 {
-	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf text = { 0 };
-	original_list baseline = stage->baseline;
 	struct error err;
-	int status = scrub(&arena, copy, &baseline, &err);
-	vec_each(original, &baseline)
+	int status = scrub(copy, &stage->baseline, &err);
+	vec_each(original, &stage->baseline)
 		original_encode(original, ENTRIES_VERSION, &text);
 	buf_add_text(&text, ORIGINALS_END);
 	if (status < 0 || replace_file(copy, BASELINE_FILE, text.data, text.len) < 0)
@@ -169,7 +167,7 @@ static void finish_copy(const struct stage *stage, int store, int copy)
 	pool_prune(store, 0);
 }
 
-void pool_put(const struct stage *stage, const char *name)
+void pool_put(struct stage *stage, const char *name)
 {
 	static unsigned serial;
 	const char *own = arena_printf(stage->arena, "%s-%s-%u", name_start(stage, true),

@@ -1,6 +1,7 @@
 """Runs that go on from another's changes, and the copies that are kept between runs."""
 
 import json
+import time
 
 import pytest
 from support.harness import unavailable, wait_for
@@ -83,6 +84,27 @@ def test_a_kept_copy_is_used_again_and_shows_only_todays_files(user):
     inside = staged(user, f"! cat id_rsa; stat -c '%i %w %h' d/9; {listing}").stdout.split("\n", 1)
     assert inside == [f"{identity} 1", user.host(listing).stdout]
     assert changes(user) == {}
+
+
+@pytest.mark.parametrize(
+    ("script", "listed"),
+    [
+        ("touch x/y/z/new", {"x/y/z/new": "added"}),
+        ("echo 2 1<> x/y/z/f", {"x/y/z/f": "modified"}),
+        ("chmod 700 x/y", {"x/y": "modified"}),
+        ("ln -sf other x/y/link", {"x/y/link": "modified"}),
+        ("mkfifo x/y/z/pipe; touch -r x/y x/y/z", {}),
+    ],
+)
+def test_a_change_deep_in_folders_that_had_rested_is_seen_and_not_kept(user, script, listed):
+    user.host("mkdir -p x/y/z; echo 1 > x/y/z/f; ln -s z/f x/y/link")
+    kept_copy(user)
+    time.sleep(0.05)  # a folder gets its stamp only once the clock has moved on
+    staged(user, "true")
+    staged(user, script)
+    assert changes(user) == listed
+    listing = "find x -printf '%p %m %y %l\\n' | sort; cat x/y/z/f"
+    assert staged(user, listing).stdout == user.host(listing).stdout
 
 
 def test_a_file_that_a_later_policy_hides_is_gone_from_the_kept_copy(user):
