@@ -92,6 +92,7 @@ class Case:
 def add_row(table: Table, person: Person, case: Case) -> None:
     """The first round only warms up."""
     costs: list[list[Cost]] = [[], []]
+    os.sync()  # or writing the new workspaces back would take a processor from the first rounds
     for turn in range(case.rounds + 1):
         for side in (turn % 2, 1 - turn % 2):
             costs[side].append(cost_of(person, (case.ours, case.peer)[side], case.with_clean_up))

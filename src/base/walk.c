@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "base/arena.h"
 #include "base/text.h"
 
 /* Deeper folders give up their descriptor while a child is open, and get it back through "..". */
@@ -37,6 +38,28 @@ int walk_folder_list(struct walk_folder *folder, int fd)
 static const struct dirent64 *listing_at(const struct walk_folder *folder, size_t offset)
 {
 	return offset < folder->listing.len ? (void *)(folder->listing.data + offset) : NULL;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+	return strcmp((*(const struct dirent64 *const *)left)->d_name,
+		      (*(const struct dirent64 *const *)right)->d_name);
+}
+
+static void sort_listing(struct walk_folder *folder)
+{
+	auto_arena struct arena arena = { 0 };
+	VEC(const struct dirent64 *) items = { 0 };
+	struct buf sorted = { 0 };
+	const struct dirent64 *item;
+	for (size_t at = 0; (item = listing_at(folder, at)); at += item->d_reclen)
+		vec_push(&arena, &items, item);
+	vec_sort(&items, compare_names);
+	buf_reserve(&sorted, folder->listing.len);
+	vec_each(next, &items)
+		buf_add(&sorted, *next, (*next)->d_reclen);
+	buf_free(&folder->listing);
+	folder->listing = sorted;
 }
 
 bool walk_folder_has(const struct walk_folder *folder, const char *name)
@@ -111,6 +134,8 @@ static int descend(struct walk *walk, int parent, struct walk_entry *entry, stru
 		errno = cause;
 		return fail_errno(err, "cannot list %s", entry ? entry->path : "the folder");
 	}
+	if (walker->sorted)
+		sort_listing(&level->folder);
 	int step = walker->enter ? walker->enter(walker->user, &level->folder, err) : WALK_ON;
 	if (step == WALK_SKIP)
 		drop_level(walk);

@@ -36,6 +36,8 @@ struct walker {
 	bool force;
 	/* Others are changing the tree, so a folder that has become a file is passed over. */
 	bool restless;
+	/* Visits paths in the order of path_compare, which is cheaper than sorting them all. */
+	bool sorted;
 	unsigned root_flags;
 	/* Each returns a walk_step. Only visit is required. */
 	int (*visit)(void *user, struct walk_entry *entry, struct error *err);

@@ -100,10 +100,13 @@ static int fill(struct opener *opener, original_list *listing, struct error *err
 		return -1;
 	opener->notices = follower.notices;
 	futimens(stage->tree, (struct timespec[]){ top->st_atim, top->st_mtim });
-	return !view->is_kept || (stage_save_baseline(stage, false, err) == 0 &&
-				  stage_save_header(stage, err) == 0)
-		       ? 0
-		       : -1;
+	if (!view->is_kept)
+		return 0;
+	/* A kept copy comes with its baseline. */
+	if ((!stage->saved.ino || follower.updates.len) &&
+	    stage_save_baseline(stage, false, err) < 0)
+		return -1;
+	return stage_save_header(stage, err);
 }
 
 /* Both sides rewrite an index without changing it, and only its old content can tell. */
@@ -184,6 +187,7 @@ static int give_up_overlay(struct private_view *view, struct error *err)
 	close_fd(&stage->tree);
 	stage->is_layer = false;
 	stage->baseline = (original_list){ 0 };
+	stage->saved = (struct stamp){ 0 };
 	stage->hidden = (string_list){ 0 };
 	return stage_drop(stage->run, stage->folder, err);
 }

@@ -133,8 +133,6 @@ static void leave_out_hidden(original_list *entries, const struct share *share)
 
 void listings_finish(struct plan *plan)
 {
-	vec_each(listing, &plan->listings) {
-		vec_sort(&listing->entries, compare_paths);
+	vec_each(listing, &plan->listings)
 		leave_out_hidden(&listing->entries, &plan->shares.at[listing - plan->listings.at]);
-	}
 }

@@ -155,9 +155,11 @@ static int enter(void *user, struct walk_folder *folder, struct error *err)
 int scan_root(struct scan *scan, const struct granted_root *root, const struct share *share,
 	      struct error *err)
 {
-	struct walker walker = {
-		.user = scan, .visit = visit, .enter = enter, .unreadable = unreadable
-	};
+	struct walker walker = { .user = scan,
+				 .sorted = root->is_private,
+				 .visit = visit,
+				 .enter = enter,
+				 .unreadable = unreadable };
 	struct stat st;
 	auto_close int fd = open(share->source, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0 && is_shortage(errno))

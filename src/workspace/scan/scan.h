@@ -110,13 +110,13 @@ const char *git_folder_of(struct arena *arena, const struct path_rules *rules, c
 			  const char **outside);
 
 /* listings.c */
-/* For each entry of the walk, with what it was before its content was judged. */
+/* For each entry of a sorted walk, with what it was before its content was judged. */
 int listing_add(struct scan *scan, const struct walk_entry *entry, const struct stat *st,
 		struct error *err);
 /* In a large tree, a plain file's st may be NULL. Several threads then examine those. */
 bool listing_can_put_off(const struct scan *scan, const struct walk_entry *entry);
 int listing_examine(struct scan *scan, int root, struct error *err);
-/* Sorts them, and marks what is hidden. It needs the guards in their shares. */
+/* Marks what is hidden. It needs the guards in their shares. */
 void listings_finish(struct plan *plan);
 
 /* git/tracked.c */

@@ -121,10 +121,15 @@ static bool take_one(struct stage *stage, int pool, const char *name, int timeou
 	    renameat2(pool, name, stage->run->dir, stage->folder, RENAME_NOREPLACE) < 0)
 		return false;
 	/* After a power cut, its files may be shorter than its baseline says. */
+	bool is_of_this_boot = text_starts(name, name_start(stage, true));
+	struct stat st;
 	if (baseline_read(stage->lasting, copy, ENTRIES_VERSION, &stage->baseline, &err) == 0 &&
-	    (text_starts(name, name_start(stage, true)) ||
-	     scrub(copy, &stage->baseline, &err) == 0))
+	    (is_of_this_boot || scrub(copy, &stage->baseline, &err) == 0)) {
+		if (is_of_this_boot && stage->version == ENTRIES_VERSION &&
+		    fstatat(copy, BASELINE_FILE, &st, 0) == 0)
+			stage->saved = stamp_of(&st);
 		return true;
+	}
 	stage->baseline = (original_list){ 0 };
 	trash_put(stage->run, stage->run->dir, stage->folder, &err);
 	return false;
