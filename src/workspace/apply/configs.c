@@ -42,13 +42,13 @@ static bool is_named_by_policy(const struct stage *stage, const char *path)
 void judge_config(const struct stage *stage, struct staged_change *change)
 {
 	const struct original *before = change->before;
-	/* A working file must arrive byte for byte, unless the host's has credentials to keep. */
-	if (before && !(before->flags & ALTERED) &&
-	    !lies_in_git_folder(stage, stage->host, change->path))
-		return;
 	if (!S_ISREG(change->mode) || (change->held && !is_held_as_executed(change->held)) ||
 	    (before ? !before->settings
 		    : !change->held || !is_git_config(stage, stage->tree, change->path)))
+		return;
+	/* A working file must arrive byte for byte, unless the host's has credentials to keep. */
+	if (!(before && before->flags & ALTERED) &&
+	    !lies_in_git_folder(stage, before ? stage->host : stage->tree, change->path))
 		return;
 	struct config_change *config = arena_alloc(stage->arena, sizeof *config);
 	config->merge = (struct config_merge){ before ? before->settings : "",

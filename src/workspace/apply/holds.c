@@ -325,7 +325,11 @@ const char *why_held(const struct stage *stage, struct export_site to, const cha
 
 static const char *judge_hosts_link(struct inquiry *inquiry, const char *path)
 {
-	return judge_path(inquiry, inquiry->to.fd, path, S_IFLNK);
+	const char *why = judge_path(inquiry, inquiry->to.fd, path, S_IFLNK);
+	/* A link in a hidden file's place may be both, as .envrc is. */
+	bool is_in_hidden =
+		why && text_equal(why, HIDDEN) && !paths_have(&inquiry->stage->hidden, path);
+	return is_in_hidden ? NULL : why;
 }
 
 bool is_protected_link(const struct stage *stage, const char *path)

@@ -4,18 +4,9 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "base/walk.h"
 #include "workspace/git/folder.h"
 #include "workspace/scan/scan.h"
-
-static void await(struct stage *stage, const char *path)
-{
-	const char *below = path_within(stage->workspace, path);
-	if (below && !paths_have(&stage->guarded, below) &&
-	    !list_has(&stage->sweep_plan.awaited, path))
-		vec_push(stage->lasting, &stage->sweep_plan.awaited,
-			 arena_strdup(stage->lasting, path));
-}
+#include "workspace/view/listing.h"
 
 static int learn_from_tree(struct stage *stage, const char *folder, struct error *err)
 {
@@ -31,8 +22,10 @@ static int learn_from_tree(struct stage *stage, const char *folder, struct error
 		return -1;
 	vec_each(path, &paths) {
 		const char *below = path_within(stage->workspace, *path);
-		if (below && !git_part(stage, below))
-			await(stage, *path);
+		if (below && !git_part(stage, below) && !paths_have(&stage->guarded, below) &&
+		    !list_has(&stage->sweep_plan.awaited, *path))
+			vec_push(stage->lasting, &stage->sweep_plan.awaited,
+				 arena_strdup(stage->lasting, *path));
 	}
 	return 0;
 }
@@ -56,97 +49,93 @@ static int learn_from_trees(struct stage *stage, const struct comparison *compar
 	return 0;
 }
 
-static bool was_scanned(const struct stage *stage, const struct original *link)
+bool is_new_link(const struct stage *stage, const struct original *link)
 {
 	const struct original *known = stage_find(stage, link->path);
-	return known && known->on_host.ino == link->on_host.ino &&
-	       link->on_host.changed < stage->started;
+	return !known || known->on_host.ino != link->on_host.ino ||
+	       link->on_host.changed >= stage->started;
 }
 
-void learn_linked_programs(struct stage *stage, const struct original *link)
+static void add_sorted(struct arena *arena, string_list *sorted, string_list more)
+{
+	size_t known = sorted->len;
+	vec_sort(&more, compare_folded);
+	vec_each(path, &more)
+		if ((path == more.at || !text_equal(*path, path[-1])) &&
+		    !paths_have(&(string_list){ sorted->at, known }, *path))
+			vec_push(arena, sorted, arena_strdup(arena, *path));
+	vec_sort(sorted, compare_folded);
+}
+
+static void protect(struct arena *arena, struct stage *stage, const string_list *paths)
+{
+	string_list guarded = { 0 }, pinned = { 0 };
+	vec_each(path, paths) {
+		const char *below = path_within(stage->workspace, *path);
+		if (!below)
+			continue;
+		vec_push(arena, &guarded, below);
+		while (*(below = path_parent(arena, below)))
+			vec_push(arena, &pinned, below);
+	}
+	add_sorted(stage->lasting, &stage->guarded, guarded);
+	add_sorted(stage->lasting, &stage->pinned, pinned);
+}
+
+void learn_linked_programs(struct stage *stage, const original_list *links)
 {
 	auto_arena struct arena arena = { 0 };
-	string_list paths = { 0 };
-	if (was_scanned(stage, link) || !is_protected_link(stage, link->path))
-		return;
-	scan_protected_link(&arena, &stage->sweep_plan.rules,
-			    path_join(&arena, stage->workspace, link->path), &paths);
-	vec_each(path, &paths)
-		await(stage, *path);
+	string_list open = { 0 };
+	vec_each(link, links)
+		if (is_new_link(stage, link))
+			vec_push(&arena, &open, link->path);
+	/* What one link protects may be on the way to another. */
+	for (size_t count = 0; count != open.len;) {
+		string_list others = { 0 }, paths = { 0 };
+		count = open.len;
+		vec_each(link, &open) {
+			stage_pause(stage);
+			if (is_protected_link(stage, *link))
+				scan_protected_link(&arena, &stage->sweep_plan.rules,
+						    path_join(&arena, stage->workspace, *link),
+						    &paths);
+			else
+				vec_push(&arena, &others, *link);
+		}
+		if (paths.len)
+			protect(&arena, stage, &paths);
+		open = others;
+	}
 }
 
-struct search {
-	struct stage *stage;
-	const char *top;
-	original_list links;
-};
-
-static void note_link(struct search *search, const char *path, const struct stat *st)
+static bool pause_search(void *stage)
 {
-	struct original link = original_of(path, st);
-	if (S_ISLNK(st->st_mode) && !was_scanned(search->stage, &link))
-		vec_push(search->stage->arena, &search->links, link);
-}
-
-static int visit(void *user, struct walk_entry *entry, struct error *err)
-{
-	struct search *search = user;
-	struct stat st;
-	if (entry->type == DT_DIR)
-		stage_pause(search->stage);
-	if (entry->type == DT_LNK &&
-	    fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) == 0)
-		note_link(search, path_join(search->stage->arena, search->top, entry->path), &st);
-	return WALK_ON;
-}
-
-static int pass_over(void *user, struct walk_entry *entry, struct error *err)
-{
-	return WALK_ON;
-}
-
-static int find_links(struct search *search, struct error *err)
-{
-	struct walker walker = {
-		.user = search, .restless = true, .visit = visit, .unreadable = pass_over
-	};
-	struct stat st;
-	auto_close int top = open_beneath(search->stage->host, search->top, O_PATH | O_NOFOLLOW);
-	if (top < 0 || fstat(top, &st) < 0)
-		return is_shortage(errno) ? fail_errno(err, "cannot examine %s", search->top) : 0;
-	note_link(search, search->top, &st);
-	return !S_ISDIR(st.st_mode) || walk_tree(top, &walker, err) == 0 || err->code == EACCES
-		       ? 0
-		       : fail_within(err, "cannot look for new links in %s",
-				     search->stage->workspace);
+	stage_pause(stage);
+	return true;
 }
 
 static int learn_from_links(struct stage *stage, struct error *err)
 {
-	struct search search = { stage };
+	auto_arena struct arena arena = { 0 };
+	struct lister lister = { &arena,       stage->host, &stage->baseline,
+				 pause_search, stage,       .only_links = true };
 	string_list tops = { 0 };
+	const char *done = NULL;
 	if (!stage->unfollowed)
-		vec_push(stage->arena, &tops, "");
+		vec_push(&arena, &tops, "");
 	else
 		vec_each(path, stage->unfollowed)
-			vec_push(stage->arena, &tops, arena_strdup(stage->arena, *path));
+			vec_push(&arena, &tops, arena_strdup(&arena, *path));
 	vec_sort(&tops, compare_paths);
 	vec_each(top, &tops) {
-		if (search.top && path_within(search.top, *top))
+		if (done && path_within(done, *top))
 			continue;
-		search.top = *top;
 		stage_pause(stage);
-		if (find_links(&search, err) < 0)
-			return -1;
+		if (list_host(&lister, done = *top, err) < 0)
+			return fail_within(err, "cannot look for new links in %s",
+					   stage->workspace);
 	}
-	/* One link may protect the folder that holds another. */
-	for (size_t known = SIZE_MAX; known != stage->sweep_plan.awaited.len;) {
-		known = stage->sweep_plan.awaited.len;
-		vec_each(link, &search.links) {
-			stage_pause(stage);
-			learn_linked_programs(stage, link);
-		}
-	}
+	learn_linked_programs(stage, &lister.entries);
 	return 0;
 }
 

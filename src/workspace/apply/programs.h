@@ -5,5 +5,6 @@
 
 /* Looks at git's settings above each change, and for links wherever the host was not followed. */
 int learn_new_programs(struct stage *stage, const struct comparison *comparison, struct error *err);
-/* For one link on the host. */
-void learn_linked_programs(struct stage *stage, const struct original *link);
+/* For links on the host. A new one is any that the launch's scan may not have seen. */
+bool is_new_link(const struct stage *stage, const struct original *link);
+void learn_linked_programs(struct stage *stage, const original_list *links);

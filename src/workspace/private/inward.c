@@ -124,6 +124,9 @@ int view_follow(struct private_view *view, struct error *err)
 		refresh_pass_over(workspace->refresh, &changed);
 	struct follower follower = view_follower(view);
 	int status = view_digest_indexes(view, err) < 0 ? -1 : follow_paths(&follower, paths, err);
+	/* The end of the run cuts a round short, and must still know where that has not looked. */
+	if (status < 0)
+		view_notice(view, "");
 	vec_each(path, &follower.postponed)
 		view_notice(view, *path);
 	vec_each(referral, &follower.referrals)

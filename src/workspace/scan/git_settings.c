@@ -35,8 +35,8 @@ void scan_operator_settings(struct scan *scan)
 		if (!names_program(setting))
 			continue;
 		if (setting->value[0] == '/' || text_starts(setting->value, "~/"))
-			guard_protect_trail(scan,
-					    git_config_path(scan->arena, "/", setting->value));
+			guard_protect_target(scan,
+					     git_config_path(scan->arena, "/", setting->value));
 		else
 			list_add_once(scan->arena, &scan->plan->sweep.tree_programs,
 				      setting->value);
@@ -74,7 +74,7 @@ static void protect_what_git_names(struct scan *scan, const char *file, const ch
 		const char *target = git_config_path(
 			scan->arena, is_include ? path_parent(scan->arena, file) : tree,
 			setting->value);
-		guard_protect_trail(scan, target);
+		guard_protect_target(scan, target);
 		if (is_include)
 			note_included(scan, target);
 		/* git itself gives up at that depth. */

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "workspace/scan/scan.h"
 #include "workspace/scan/trail.h"
+#include "workspace/view/listing.h"
 
 /* Each guard is a mount, and the kernel allows a namespace 100,000 by default. */
 enum {
@@ -70,7 +71,33 @@ void guard_protect(struct scan *scan, const char *path, const struct stat *st)
 {
 	protect_in_place(scan, path, st);
 	if (S_ISLNK(st->st_mode))
-		guard_protect_trail(scan, path);
+		guard_protect_target(scan, path);
+}
+
+void guard_protect_target(struct scan *scan, const char *path)
+{
+	struct trail trail;
+	struct error err;
+	guard_protect_trail(scan, path);
+	trail_follow(scan->arena, path, &trail);
+	const struct granted_root *root =
+		trail.exists && S_ISDIR(trail.st.st_mode)
+			? root_holding(&scan->plan->sweep.rules, trail.end, true)
+			: NULL;
+	if (!root || text_equal(root->path, trail.end) ||
+	    vec_any(folder, &scan->searched_targets, path_within(*folder, trail.end)))
+		return;
+	vec_push(scan->arena, &scan->searched_targets, trail.end);
+	struct lister lister = { scan->arena, open(trail.end, O_PATH | O_CLOEXEC),
+				 &(original_list){ 0 }, .only_links = true };
+	if (list_host(&lister, "", &err) < 0)
+		list_printf(scan->arena, &scan->plan->notices,
+			    "what the links in %s lead to is not all protected: %s", trail.end,
+			    err.text);
+	close_fd(&lister.host);
+	vec_each(link, &lister.entries)
+		if (!strstr(link->path, "node_modules/"))
+			guard_protect_target(scan, path_join(scan->arena, trail.end, link->path));
 }
 
 void guard_protect_trail(struct scan *scan, const char *path)
@@ -246,6 +273,6 @@ void scan_protected_link(struct arena *arena, const struct path_rules *rules, co
 {
 	struct plan plan = { .policy = rules->policy, .sweep.rules = *rules };
 	struct scan scan = { .arena = arena, .plan = &plan };
-	guard_protect_trail(&scan, link);
+	guard_protect_target(&scan, link);
 	list_protected(&scan, paths);
 }

@@ -18,7 +18,7 @@ static void protect_if_executed(struct scan *scan, struct walk_entry *entry)
 	struct stat st;
 	if (entry->flags & IN_PROTECTED) {
 		if (entry->type == DT_LNK)
-			guard_protect_trail(scan, path);
+			guard_protect_target(scan, path);
 	} else if (survey_is_executed(&scan->survey, entry) && stat_entry(entry, &st) == 0) {
 		guard_protect(scan, path, &st);
 		entry->flags |= IN_PROTECTED;
@@ -146,8 +146,8 @@ static int enter(void *user, struct walk_folder *folder, struct error *err)
 		folder->context = repository;
 		vec_push(scan->arena, &scan->repositories, repository);
 		vec_each(program, &scan->plan->sweep.tree_programs)
-			guard_protect_trail(scan,
-					    path_join(scan->arena, repository->path, *program));
+			guard_protect_target(scan,
+					     path_join(scan->arena, repository->path, *program));
 	}
 	return WALK_ON;
 }

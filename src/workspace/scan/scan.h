@@ -48,7 +48,8 @@ struct scan {
 	VEC(struct hidden_folder) hidden_folders;
 	VEC(struct repository *) repositories;
 	VEC(struct host_program) host_programs;
-	struct listing *listing; /* of the root being walked, or NULL */
+	string_list searched_targets; /* by guard_protect_target */
+	struct listing *listing;      /* of the root being walked, or NULL */
 	bool is_suspect; /* the entry being visited has the name of a secret, or of what may be one
 			  */
 	string_list edited;      /* the first few that hide_edited_file has hidden */
@@ -82,6 +83,8 @@ void guard_pin_above(struct scan *scan, const char *path);
 void guard_protect(struct scan *scan, const char *path, const struct stat *st);
 /* The same for a path that the host will follow, whether or not it exists yet. */
 void guard_protect_trail(struct scan *scan, const char *path);
+/* The same, and if that is a folder, what the links in it lead to. */
+void guard_protect_target(struct scan *scan, const char *path);
 /* Adds all that is protected so far, whether or not it exists yet. */
 void list_protected(const struct scan *scan, string_list *paths);
 /* Outside a scan: adds what a protected link protects, as things stand now. */

@@ -10,18 +10,30 @@
 /* Beside the flags of survey.h. It is not inherited. */
 #define IS_SUSPECT (1u << 30)
 
+static unsigned flags_by_name(const struct crossing *crossing, const char *host_path,
+			      bool is_folder)
+{
+	const struct path_rules *rules = &crossing->plan->sweep.rules;
+	struct place place = place_of(rules, crossing->root, host_path, is_folder);
+	struct secrecy secrecy = decide_secrecy(rules, &place);
+	return (secrecy.shown ? IN_SHOWN : 0) | (secrecy.pattern ? IN_HIDDEN : 0) |
+	       (secrecy.stated ? IN_STATED_HIDDEN : 0) | (secrecy.suspect ? IS_SUSPECT : 0);
+}
+
 static unsigned flags_at(const struct crossing *crossing, const char *path, bool is_folder)
 {
 	auto_arena struct arena arena = { 0 };
-	const struct path_rules *rules = &crossing->plan->sweep.rules;
-	const struct referral *referral = referrals_find(crossing->referrals, path);
-	struct place place = place_of(rules, crossing->root,
-				      path_join(&arena, crossing->root->path, path), is_folder);
-	struct secrecy secrecy = decide_secrecy(rules, &place);
-	unsigned referred = !referral ? 0 : is_folder ? referral->as_folder : referral->as_file;
-	return (secrecy.shown ? IN_SHOWN : 0) | (secrecy.pattern ? IN_HIDDEN : 0) |
-	       (secrecy.stated ? IN_STATED_HIDDEN : 0) | (secrecy.suspect ? IS_SUSPECT : 0) |
-	       referred;
+	const struct referral *own = referrals_find(crossing->referrals, path),
+			      *above = referrals_find_above(crossing->referrals, path);
+	unsigned flags =
+		flags_by_name(crossing, path_join(&arena, crossing->root->path, path), is_folder);
+	if (above && above->other_name)
+		flags |= flags_by_name(crossing,
+				       path_join(&arena, above->other_name,
+						 path_within(above->path, path)),
+				       is_folder) &
+			 ~(unsigned)IN_SHOWN;
+	return flags | (!own ? 0 : is_folder ? own->as_folder : own->as_file);
 }
 
 static unsigned inherited_flags(struct crossing *crossing, const char *path)
@@ -58,10 +70,13 @@ struct referral crossing_follow_link(struct crossing *crossing, struct arena *ar
 {
 	struct referral referral = { .as_file = secret_flags(crossing, path, false),
 				     .as_folder = secret_flags(crossing, path, true) };
+	const char *whole = path_join(arena, crossing->root->path, path);
 	struct trail trail = { 0 };
-	if (referral.as_file || referral.as_folder)
-		trail_follow(arena, path_join(arena, crossing->root->path, path), &trail);
-	if (!trail.links.len || !trail.end)
+	if (leads_to_secret(&crossing->plan->sweep.rules, path))
+		referral.other_name = whole;
+	if (referral.as_file || referral.as_folder || referral.other_name)
+		trail_follow(arena, whole, &trail);
+	if (!trail.links.len || !trail.end || path_within(trail.end, whole))
 		return referral;
 	struct subject target = subject_of(trail.end, false);
 	if (referral.as_file & IN_STATED_HIDDEN ||

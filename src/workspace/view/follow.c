@@ -82,14 +82,20 @@ static int list_steps(struct follower *follower, string_list paths, step_vec *st
 {
 	struct stage *stage = follower->stage;
 	const char *done = NULL;
+	original_list links = { 0 };
 	vec_sort(&paths, compare_paths);
 	vec_each(path, &paths) {
 		struct lister lister = { stage->arena, stage->host, &stage->baseline, stage->pause,
 					 stage->user };
 		bool is_below = done && path_within(done, *path),
 		     is_repeated = path > paths.at && text_equal(*path, path[-1]);
-		if (is_repeated || lies_in_hidden(stage, *path))
+		if (is_repeated)
 			continue;
+		if (lies_in_hidden(stage, *path)) {
+			if (!is_below && learn_from_hidden(follower, done = *path, err) < 0)
+				return -1;
+			continue;
+		}
 		stage_pause(stage);
 		if (follower->writer.overlay && **path && !stage_find(stage, *path) &&
 		    (!entry_mode(stage->host, *path) || is_git_transient(stage, *path)))
@@ -100,14 +106,18 @@ static int list_steps(struct follower *follower, string_list paths, step_vec *st
 			return -1;
 		original_list known = originals_within(&stage->baseline, *path);
 		vec_sort(&lister.entries, compare_paths);
-		vec_each(entry, &lister.entries)
+		vec_each(entry, &lister.entries) {
 			if (S_ISLNK(entry->mode))
-				learn_from_link(follower, entry);
+				vec_push(stage->arena, &links, *entry);
+			if (S_ISDIR(entry->mode) && is_left_out(stage_find(stage, entry->path)) &&
+			    learn_from_hidden(follower, entry->path, err) < 0)
+				return -1;
+		}
 		find_steps(follower, &lister.entries, &known, steps);
 		*has_stale_folders |= !**path;
 		done = *path;
 	}
-	return 0;
+	return learn_from_links(follower, &links, err);
 }
 
 /* As after our own export, or `git status`. A new time alone still goes in, for `make`. */

@@ -53,7 +53,9 @@ int follow_paths(struct follower *follower, string_list paths, struct error *err
 int follow_hide(struct follower *follower, const char *path, struct error *err);
 
 /* follow_learn.c: what the host's links and git's config now say of other files. */
-void learn_from_link(struct follower *follower, const struct original *link);
+int learn_from_links(struct follower *follower, const original_list *links, struct error *err);
+/* For the links at and below a path that is never brought in. */
+int learn_from_hidden(struct follower *follower, const char *path, struct error *err);
 int learn_from_config(struct follower *follower, const struct original *config, struct error *err);
 
 /* follow_step.c, for follow_start.c and follow.c. */

@@ -25,13 +25,18 @@ static bool is_starting(const struct follower *follower)
 	return follower->share != NULL;
 }
 
-/* What a link makes a secret, only an overlay goes on showing by itself. */
+/* What a link makes a secret needs a copy in an overlay, which would show later edits by itself. */
 bool is_due(const struct follower *follower, const struct original *old)
 {
 	const struct referral *referral = referrals_find(&follower->stage->referrals, old->path);
 	if (is_starting(follower))
 		return referral || old->flags & ALTERED;
-	return referral && referral->is_due && (referral->is_settings || old->flags & IN_LOWER);
+	if (referral && referral->is_settings && referral->is_due)
+		return true;
+	if (!(old->flags & IN_LOWER))
+		return false;
+	const struct referral *above = referrals_find_above(&follower->stage->referrals, old->path);
+	return (referral && referral->as_file) || (above && above->as_folder);
 }
 
 static bool differs(const struct follower *follower, const struct original *host,
@@ -284,8 +289,12 @@ static enum brought judge(struct follower *follower, const struct step *step,
 			       : BROUGHT_IN;
 	if (!read_content(incoming, LARGEST_SUSPECT))
 		return BROUGHT_SECRET;
-	if (is_starting(follower) && fstat(incoming->handle, &after) == 0 &&
-	    stamp_matches(step->host->on_host, &after) && !stamp_is_racy(step->host->on_host))
+	/* The scan has passed this version, or the overlay has shown it all along. */
+	const struct original *shown = is_starting(follower)                      ? step->host
+				       : step->old && step->old->flags & IN_LOWER ? step->old
+										  : NULL;
+	if (shown && fstat(incoming->handle, &after) == 0 &&
+	    stamp_matches(shown->on_host, &after) && !stamp_is_racy(shown->on_host))
 		return BROUGHT_IN;
 	int crosses = crossing_by_content(&follower->crossing, step->path,
 					  slice_of(&incoming->content), err);

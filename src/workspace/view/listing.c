@@ -20,7 +20,8 @@ static int add(struct lister *lister, const char *path, const struct stat *st, s
 		return WALK_SKIP;
 	if (stage_check_size(lister->entries.len, &lister->path_bytes, path, err) < 0)
 		return WALK_FAIL;
-	vec_push(lister->arena, &lister->entries, original_of(path, st));
+	if (!lister->only_links || S_ISLNK(st->st_mode))
+		vec_push(lister->arena, &lister->entries, original_of(path, st));
 	return known && known->flags & LEFT_OUT ? WALK_SKIP : WALK_ON;
 }
 
@@ -29,6 +30,8 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 	const struct branch *branch = user;
 	struct lister *lister = branch->lister;
 	struct stat st;
+	if (lister->only_links && entry->type != DT_LNK && entry->type != DT_DIR)
+		return WALK_ON;
 	if (lister->is_wanted && !lister->is_wanted(lister->user))
 		return fail(err, "it was interrupted");
 	if (fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
@@ -42,7 +45,7 @@ static void assume_unchanged(struct lister *lister, const char *path)
 {
 	original_list known = originals_within(lister->baseline, path);
 	vec_each(original, &known)
-		if (strlen(original->path) > strlen(path))
+		if (strlen(original->path) > strlen(path) && !lister->only_links)
 			vec_push(lister->arena, &lister->entries, *original);
 }
 
@@ -64,6 +67,7 @@ int list_host(struct lister *lister, const char *path, struct error *err)
 	auto_close int handle = open_beneath(lister->host, path, O_PATH | O_NOFOLLOW);
 	if (handle < 0 && errno == EACCES) {
 		original_list known = originals_within(lister->baseline, path);
+		known.len = lister->only_links ? 0 : known.len;
 		vec_extend(lister->arena, &lister->entries, &known);
 		return 0;
 	}

@@ -9,6 +9,7 @@ struct lister {
 	const original_list *baseline; /* no folder that it leaves out is entered */
 	bool (*is_wanted)(void *user); /* asked for each entry; may be NULL */
 	void *user;
+	bool only_links;
 	original_list entries; /* not sorted */
 	size_t path_bytes;
 };

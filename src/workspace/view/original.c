@@ -87,6 +87,15 @@ static bool is_removal(const struct original *update)
 	return !update->mode && !update->flags;
 }
 
+/* The view may keep what the list loses, so the folder's stamp no longer vouches for its names. */
+static void forget_stamp_above(const original_list *list, const char *path)
+{
+	auto_arena struct arena arena = { 0 };
+	struct original *folder = originals_find(list, path_parent(&arena, path));
+	if (folder && S_ISDIR(folder->mode))
+		folder->in_copy = (struct stamp){ 0 };
+}
+
 /* Merges from the end, in place. */
 static void insert_all(struct arena *arena, original_list *list, const original_list *added)
 {
@@ -113,6 +122,8 @@ void originals_update(struct arena *arena, original_list *list, original_list *u
 		entry.path = old ? old->path : arena_strdup(arena, update->path);
 		if (entry.settings && !(old && old->settings == entry.settings))
 			entry.settings = arena_strdup(arena, entry.settings);
+		if (is_removal(update))
+			forget_stamp_above(list, update->path);
 		if (old)
 			*old = entry;
 		else

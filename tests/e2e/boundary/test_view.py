@@ -113,6 +113,7 @@ def test_no_depth_limit(op):
 
 @pytest.mark.slow
 @pytest.mark.extended
+@pytest.mark.direct
 def test_a_large_workspace_is_walked_twice_and_nothing_is_skipped(op):
     need("strace")
     make = """

@@ -130,9 +130,9 @@ class Shell:
 
 def catch_up(op, shell):
     """Returns once the view has followed all that the host has done so far."""
-    mark = op.workspace / "mark"
-    text = (mark.read_text() if mark.exists() else "") + "."
-    op.write("mark", text)
+    # It is a new file each time, since those come in later than edits.
+    mark = f"mark{len(list(op.workspace.glob('mark*')))}"
+    op.write(mark, ".")
     # An overlay shows a new file before the supervisor has seen it.
-    arrives(op, copy_of(op) / "mark", text)
-    shell.sees("mark", text)
+    arrives(op, copy_of(op) / mark, ".")
+    shell.sees(mark, ".")

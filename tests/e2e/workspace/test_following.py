@@ -145,7 +145,7 @@ def test_both_sides_take_turns_to_commit(synced):
         catch_up(synced, shell)
     assert "conflict" not in shell.end()
     assert committed(synced) == ["a", "in0", "in1", "out0", "out1"]
-    assert synced.host("git fsck --no-dangling; git status -s").stdout == "?? mark\n"
+    assert synced.host("git fsck --no-dangling; git status -s").stdout == "?? mark0\n?? mark1\n"
 
 
 @pytest.mark.parametrize("edit", ["echo host >> a", "touch a"])

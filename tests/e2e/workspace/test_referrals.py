@@ -1,8 +1,18 @@
 """Files that another file makes special: git's config includes them, or a link leads to them."""
 
+import time
+
 import pytest
 from support.harness import wait_for
-from support.workspaces import SECRET, Shell, catch_up, nothing_crosses, repository, waiting
+from support.workspaces import (
+    SECRET,
+    Shell,
+    catch_up,
+    copy_of,
+    nothing_crosses,
+    repository,
+    waiting,
+)
 
 pytestmark = pytest.mark.synced
 
@@ -71,6 +81,15 @@ def test_a_tracked_included_file_crosses_byte_for_byte(synced):
     assert synced.read("shared") == f"# ours\n{SETTINGS}# more\n"
 
 
+@pytest.mark.parametrize("text", ["# notes\n", "# why\n[pull]\nrebase = true\n"])
+def test_a_new_included_file_is_held_whole(synced, text):
+    repository(synced, "git config include.path ../shared")
+    synced.sh(f"printf '{text}' > shared")
+    assert waiting(synced) == {"shared": "added held"}
+    synced.cordon("export", "last", "--held")
+    assert synced.read("shared") == text
+
+
 @pytest.mark.parametrize("is_written_first", [False, True])
 def test_a_file_that_the_host_includes_during_the_run(synced, is_written_first):
     repository(synced)
@@ -104,16 +123,41 @@ def test_a_link_makes_a_secret_of_a_later_file(synced, link, target, file, is_th
     shell.end()
 
 
-def test_later_edits_of_a_file_that_a_link_has_made_a_secret_stay_outside(synced):
-    synced.write("prod", "public")
+@pytest.mark.parametrize(
+    ("before", "during", "file"),
+    [
+        ("mkdir v1; ln -s v1 cur; ln -s cur/vars .env", "ln -sfn v2 cur", "v2/vars"),
+        ("ln -s one link; git config include.path ../link", "ln -sfn two link", "two"),
+        ("", "ln -s dk .docker", "dk/config.json"),
+        ("mkdir .aws", "ln -s ../prod .aws/credentials", "prod"),
+        ("mkdir .aws; ln -s ../prod .aws/credentials", "true", "prod"),
+    ],
+)
+def test_so_does_a_longer_way(synced, before, during, file):
+    repository(synced)
+    synced.host(before)
     shell = Shell(synced)
-    synced.host("ln -s prod .env")
-    for _ in range(2):
-        catch_up(synced, shell)
-    synced.host(f"echo {SECRET} >> prod")
-    assert SECRET not in shell("cat prod || true")
     catch_up(synced, shell)
-    assert SECRET not in shell("cat prod || true")
+    synced.host(during)
+    synced.write(file, f'[a]\npassword = {SECRET}\n{{"auths": {{"a": {{"auth": "{SECRET}"}}}}}}\n')
+    catch_up(synced, shell)
+    assert SECRET not in shell(f"cat {file} || true")
+    shell.end()
+
+
+@pytest.mark.parametrize("link", ["ln -s d/prod .env", "ln -s d .aws"])
+def test_a_file_that_a_link_has_made_a_secret_stays_as_it_was(synced, link):
+    repository(synced, "mkdir d; echo first > d/prod")
+    synced.write("d/prod", "public")
+    time.sleep(0.05)  # a newer file may still be changing, so its time vouches for nothing
+    shell = Shell(synced)
+    synced.host(link)
+    wait_for((copy_of(synced) / "d/prod").exists, "the view's own copy")
+    catch_up(synced, shell)
+    synced.host(f"echo {SECRET} >> d/prod")
+    assert shell("cat d/prod") == "public"
+    catch_up(synced, shell)
+    assert shell("git commit -qam work; git show HEAD:d/prod") == "public"
     shell.end()
 
 
@@ -159,3 +203,29 @@ def test_an_export_holds_what_a_link_of_today_leads_to(user, link):
     user.host(f"{link}; ln -s b harmless")
     user.cordon("export", "last")
     assert waiting(user) == {"tools/run": "modified held"}
+
+
+@pytest.mark.parametrize("way", ["ln -s cfg .vscode", "git config core.hooksPath cfg"])
+@pytest.mark.parametrize("is_there_at_start", [False, True])
+def test_so_is_what_a_link_in_a_protected_target_leads_to(user, way, is_there_at_start):
+    repository(user, "mkdir cfg; echo mine > run; ln -s ../run cfg/pre-commit; ln -s . cfg/loop")
+    if is_there_at_start:
+        user.host(way)
+    user.sh("echo theirs | tee run b", "--staged")
+    if not is_there_at_start:
+        user.host(way)
+    assert waiting(user) == {"run": "modified held", "b": "added"}
+
+
+def test_a_link_is_found_if_the_run_ends_during_the_first_look_at_a_large_tree(user):
+    user.host("echo mine > run; seq 20000 | xargs mkdir")
+    shell = Shell(user)
+    user.host("ln -s run .envrc")
+    shell("echo theirs > run; sleep 0.05")
+    assert "held back" in shell.end() and user.read("run") == "mine\n"
+
+
+def test_a_link_in_a_hidden_folder_protects_nothing(user):
+    user.host("mkdir data; ln -s ../new data/link")
+    user.sh("touch new", "--set", "workspace.hide=[data]")
+    assert user.exists("new")

@@ -5,7 +5,17 @@ import time
 
 import pytest
 from support.harness import unavailable, wait_for
-from support.workspaces import SECRET, changes, repository, snapshot, staged, waiting
+from support.workspaces import (
+    NO_OVERLAY,
+    SECRET,
+    Shell,
+    catch_up,
+    changes,
+    repository,
+    snapshot,
+    staged,
+    waiting,
+)
 
 
 def test_resume_has_yesterdays_changes_on_todays_files(op):
@@ -105,6 +115,20 @@ def test_a_change_deep_in_folders_that_had_rested_is_seen_and_not_kept(user, scr
     assert changes(user) == listed
     listing = "find x -printf '%p %m %y %l\\n' | sort; cat x/y/z/f"
     assert staged(user, listing).stdout == user.host(listing).stdout
+
+
+def test_work_in_a_folder_that_the_host_removes_is_neither_lost_nor_kept(user):
+    user.host(f"mkdir -p x/y; mkdir -m 2755 {NO_OVERLAY}")
+    kept_copy(user)
+    time.sleep(0.05)
+    user.sh("true")
+    shell = Shell(user)
+    shell("echo work > x/y/.envrc")
+    user.host("rmdir x/y")
+    catch_up(user, shell)
+    shell.end()
+    assert waiting(user) == {"x/y/.envrc": "added held"}
+    assert staged(user, "find x").stdout == user.host("find x").stdout
 
 
 def test_a_file_that_a_later_policy_hides_is_gone_from_the_kept_copy(user):
