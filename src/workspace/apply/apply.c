@@ -132,6 +132,8 @@ static bool count_whole(const struct staged_change *folder, size_t *count)
 static const char *describe_conflict(const struct export_job *job,
 				     const struct staged_change *change)
 {
+	if (change->shortage)
+		return strerror(change->shortage);
 	return job->to                               ? TAKEN
 	       : change->conflict > CONFLICT_IN_FILE ? change_conflict(change)
 						     : CHANGED_ON_HOST;

@@ -69,6 +69,7 @@ void take_stances(const struct stage *stage, int top, bool merges, struct compar
 		struct stat st;
 		bool is_below_missing = missing && path_within(missing, change->path);
 		stage_pause(stage);
+		errno = 0;
 		auto_close int handle = is_below_missing ? -1 : entry_open(top, change->path, &st);
 		bool is_missing = handle < 0 && (is_below_missing || errno == ENOENT);
 		missing = is_missing && !is_below_missing ? change->path : missing;
@@ -85,6 +86,7 @@ void take_stances(const struct stage *stage, int top, bool merges, struct compar
 		else
 			change->stance =
 				change->config->merge.carried ? STANDS_AS_BEFORE : STANDS_AS_AFTER;
+		change->shortage = change->stance == STANDS_APART && is_shortage(errno) ? errno : 0;
 	}
 }
 

@@ -49,7 +49,8 @@ static bool is_superseding(const struct staged_change *change)
 static int open_journal(struct journal *journal, struct arena *arena)
 {
 	string_list names = { 0 };
-	mkdirat(journal->run->dir, UNDO_FOLDER, 0700);
+	if (mkdirat(journal->run->dir, UNDO_FOLDER, 0700) < 0 && errno != EEXIST)
+		return -1;
 	journal->dir = open_beneath(journal->run->dir, UNDO_FOLDER, O_RDONLY | O_DIRECTORY);
 	if (journal->dir < 0 || list_folder(arena, journal->dir, ".", &names) < 0)
 		return -1;

@@ -82,7 +82,7 @@ static void protect(struct arena *arena, struct stage *stage, const string_list 
 	add_sorted(stage->lasting, &stage->pinned, pinned);
 }
 
-void learn_linked_programs(struct stage *stage, const original_list *links)
+int learn_linked_programs(struct stage *stage, const original_list *links, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	string_list open = { 0 };
@@ -95,17 +95,18 @@ void learn_linked_programs(struct stage *stage, const original_list *links)
 		count = open.len;
 		vec_each(link, &open) {
 			stage_pause(stage);
-			if (is_protected_link(stage, *link))
-				scan_protected_link(&arena, &stage->sweep_plan.rules,
-						    path_join(&arena, stage->workspace, *link),
-						    &paths);
-			else
+			if (!is_protected_link(stage, *link))
 				vec_push(&arena, &others, *link);
+			else if (scan_protected_link(&arena, &stage->sweep_plan.rules,
+						     path_join(&arena, stage->workspace, *link),
+						     &paths, err) < 0)
+				return -1;
 		}
 		if (paths.len)
 			protect(&arena, stage, &paths);
 		open = others;
 	}
+	return 0;
 }
 
 static bool pause_search(void *stage)
@@ -135,8 +136,7 @@ static int learn_from_links(struct stage *stage, struct error *err)
 			return fail_within(err, "cannot look for new links in %s",
 					   stage->workspace);
 	}
-	learn_linked_programs(stage, &lister.entries);
-	return 0;
+	return learn_linked_programs(stage, &lister.entries, err);
 }
 
 int learn_new_programs(struct stage *stage, const struct comparison *comparison, struct error *err)

@@ -7,4 +7,4 @@
 int learn_new_programs(struct stage *stage, const struct comparison *comparison, struct error *err);
 /* For links on the host. A new one is any that the launch's scan may not have seen. */
 bool is_new_link(const struct stage *stage, const struct original *link);
-void learn_linked_programs(struct stage *stage, const original_list *links);
+int learn_linked_programs(struct stage *stage, const original_list *links, struct error *err);

@@ -57,12 +57,11 @@ static void protect_what_git_names(struct scan *scan, const char *file, const ch
 {
 	static const char *const names[] = { "hookspath", "fsmonitor", "filter", NULL };
 	git_settings settings = { 0 };
-	if (scan->has_git_failed)
+	if (scan->has_failed)
 		return;
 	errno = 0;
-	int status =
-		git_config_read(scan->arena, AT_FDCWD, file, names, &settings, &scan->git_failure);
-	scan->has_git_failed = status < 0;
+	int status = git_config_read(scan->arena, AT_FDCWD, file, names, &settings, &scan->failure);
+	scan->has_failed = status < 0;
 	if (status == 0 && errno == EFBIG)
 		note_unread(scan, file, "is over 1 MiB");
 	vec_each(setting, &settings) {
@@ -104,9 +103,7 @@ int scan_git_includes(struct arena *arena, const struct path_rules *rules, const
 	struct scan scan = { .arena = arena, .plan = &plan };
 	scan_git_config(&scan, file, is_link);
 	*paths = plan.git_includes;
-	if (scan.has_git_failed)
-		*err = scan.git_failure;
-	return scan.has_git_failed ? -1 : 0;
+	return scan_status(&scan, err);
 }
 
 static void protect_linked_hooks(struct scan *scan, const char *hooks)
@@ -134,7 +131,5 @@ int scan_git_programs(struct arena *arena, const struct path_rules *rules, const
 	protect_what_git_names(&scan, path_join(arena, own, "config.worktree"), tree, 0);
 	protect_linked_hooks(&scan, path_join(arena, common, "hooks"));
 	list_protected(&scan, paths);
-	if (scan.has_git_failed)
-		*err = scan.git_failure;
-	return scan.has_git_failed ? -1 : 0;
+	return scan_status(&scan, err);
 }

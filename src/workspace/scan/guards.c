@@ -77,24 +77,21 @@ void guard_protect(struct scan *scan, const char *path, const struct stat *st)
 void guard_protect_target(struct scan *scan, const char *path)
 {
 	struct trail trail;
-	struct error err;
 	guard_protect_trail(scan, path);
 	trail_follow(scan->arena, path, &trail);
 	const struct granted_root *root =
 		trail.exists && S_ISDIR(trail.st.st_mode)
 			? root_holding(&scan->plan->sweep.rules, trail.end, true)
 			: NULL;
-	if (!root || text_equal(root->path, trail.end) ||
-	    vec_any(folder, &scan->searched_targets, path_within(*folder, trail.end)))
+	if (!root || scan->has_failed || text_equal(root->path, trail.end) ||
+	    vec_any(searched, &scan->searched_targets, path_within(*searched, trail.end)))
 		return;
 	vec_push(scan->arena, &scan->searched_targets, trail.end);
-	struct lister lister = { scan->arena, open(trail.end, O_PATH | O_CLOEXEC),
-				 &(original_list){ 0 }, .only_links = true };
-	if (list_host(&lister, "", &err) < 0)
-		list_printf(scan->arena, &scan->plan->notices,
-			    "what the links in %s lead to is not all protected: %s", trail.end,
-			    err.text);
-	close_fd(&lister.host);
+	auto_close int folder = open(trail.end, O_PATH | O_CLOEXEC);
+	struct lister lister = { scan->arena, folder, &(original_list){ 0 }, .only_links = true };
+	if (folder < 0 ? fail_errno(&scan->failure, "cannot open %s", trail.end)
+		       : list_host(&lister, "", &scan->failure))
+		scan->has_failed = true;
 	vec_each(link, &lister.entries)
 		if (!strstr(link->path, "node_modules/"))
 			guard_protect_target(scan, path_join(scan->arena, trail.end, link->path));
@@ -261,6 +258,13 @@ int guards_distribute(struct scan *scan, struct error *err)
 	return total > MAX_GUARDS ? fail_too_many(err) : 0;
 }
 
+int scan_status(const struct scan *scan, struct error *err)
+{
+	if (scan->has_failed)
+		*err = scan->failure;
+	return scan->has_failed ? -1 : 0;
+}
+
 void list_protected(const struct scan *scan, string_list *paths)
 {
 	vec_extend(scan->arena, paths, &scan->plan->sweep.awaited);
@@ -268,11 +272,12 @@ void list_protected(const struct scan *scan, string_list *paths)
 		vec_push(scan->arena, paths, known->path);
 }
 
-void scan_protected_link(struct arena *arena, const struct path_rules *rules, const char *link,
-			 string_list *paths)
+int scan_protected_link(struct arena *arena, const struct path_rules *rules, const char *link,
+			string_list *paths, struct error *err)
 {
 	struct plan plan = { .policy = rules->policy, .sweep.rules = *rules };
 	struct scan scan = { .arena = arena, .plan = &plan };
 	guard_protect_target(&scan, link);
 	list_protected(&scan, paths);
+	return scan_status(&scan, err);
 }

@@ -251,9 +251,7 @@ int plan_make(struct arena *arena, struct plan *plan, struct error *err)
 		watch_only_mounted_secrets(&plan->sweep);
 		listings_finish(plan);
 	}
-	if (scan.has_git_failed)
-		*err = scan.git_failure;
-	if (status < 0 || scan.has_git_failed) {
+	if (scan_status(&scan, err) < 0 || status < 0) {
 		sweep_plan_close(&plan->sweep);
 		return -1;
 	}

@@ -55,9 +55,10 @@ struct scan {
 	string_list edited;      /* the first few that hide_edited_file has hidden */
 	const char *last_pinned; /* a folder that is pinned, with all above it */
 	size_t git_files_read, guard_bytes;
-	/* Once one of git's files cannot be read, no other is tried, and the plan fails. */
-	bool has_git_failed;
-	struct error git_failure;
+	/* Once a file that guards depend on cannot be read, no other is tried, and the plan fails.
+	 */
+	bool has_failed;
+	struct error failure;
 };
 
 int scan_root(struct scan *scan, const struct granted_root *root, const struct share *share,
@@ -85,11 +86,13 @@ void guard_protect(struct scan *scan, const char *path, const struct stat *st);
 void guard_protect_trail(struct scan *scan, const char *path);
 /* The same, and if that is a folder, what the links in it lead to. */
 void guard_protect_target(struct scan *scan, const char *path);
+/* Gives its failure, if it has one. */
+int scan_status(const struct scan *scan, struct error *err);
 /* Adds all that is protected so far, whether or not it exists yet. */
 void list_protected(const struct scan *scan, string_list *paths);
 /* Outside a scan: adds what a protected link protects, as things stand now. */
-void scan_protected_link(struct arena *arena, const struct path_rules *rules, const char *link,
-			 string_list *paths);
+int scan_protected_link(struct arena *arena, const struct path_rules *rules, const char *link,
+			string_list *paths, struct error *err);
 const struct granted_root *root_holding(const struct path_rules *rules, const char *path,
 					bool writable);
 int guard_hard_links(struct scan *scan, struct error *err);

@@ -34,9 +34,9 @@ static const struct git_index *index_of(struct scan *scan, struct repository *re
 	if (folder && repository->searches++ < MOST_INDEX_SEARCHES &&
 	    !git_index_may_mention(folder, path))
 		return &repository->index;
-	if (folder && !scan->has_git_failed)
-		scan->has_git_failed = git_index_read(scan->arena, folder, &repository->index,
-						      &scan->git_failure) < 0;
+	if (folder && !scan->has_failed)
+		scan->has_failed =
+			git_index_read(scan->arena, folder, &repository->index, &scan->failure) < 0;
 	repository->git_folder = folder;
 	repository->loaded = true;
 	return &repository->index;

@@ -1,4 +1,6 @@
 /* A list of changes: its counts, and its forms for people and programs. */
+#include <string.h>
+
 #include "base/path.h"
 #include "workspace/apply/configs.h"
 #include "workspace/scan/changes.h"
@@ -70,7 +72,8 @@ const char *change_conflict(const struct staged_change *change)
 		[CONFLICT_IN_DATABASE] = "the host has its database open, or has changed it too",
 		[CONFLICT_LOCKED] = "git on the host has a lock in its repository",
 	};
-	return reasons[change->conflict];
+	return change->conflict && change->shortage ? strerror(change->shortage)
+						    : reasons[change->conflict];
 }
 
 const char *change_describe(struct arena *arena, const struct staged_change *change)

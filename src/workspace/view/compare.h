@@ -52,6 +52,7 @@ struct staged_change {
 
 	/* For an export. */
 	enum stance stance;
+	int shortage; /* the errno that kept the stance from being known, or 0 */
 	struct found found;
 	const struct original *restores; /* in an undo: the record with the old folder */
 	bool is_busy;                    /* the sandbox may still be writing it */

@@ -64,7 +64,8 @@ int learn_from_links(struct follower *follower, const original_list *links, stru
 {
 	vec_each(link, links)
 		learn_from_link(follower, link->path);
-	learn_linked_programs(follower->stage, links);
+	if (learn_linked_programs(follower->stage, links, err) < 0)
+		return -1;
 	return vec_any(link, links, is_new_link(follower->stage, link)) ? learn_again(follower, err)
 									: 0;
 }
