@@ -147,17 +147,18 @@ static bool is_among(const string_list *sorted, const char *path)
 	return sorted->len && bsearch(&path, sorted->at, sorted->len, sizeof path, compare_strings);
 }
 
-/* The outermost folder that came or went with it, or else its own. */
+/* The outermost folder that came or went with it, or else the file. */
 static const char *place_of_ignored(struct arena *arena, const struct diff_part *part,
 				    const char *path)
 {
-	const char *place = path_parent(arena, path), *packages = strstr(path, "node_modules/");
-	for (const char *above = place; *above; above = path_parent(arena, above))
+	const char *place = path, *packages = strstr(path, "node_modules/");
+	for (const char *above = path_parent(arena, path); *above;
+	     above = path_parent(arena, above))
 		place = comparison_find(&part->comparison, above) ? above : place;
 	if (packages && strlen(place) > (size_t)(packages - path))
 		return arena_strndup(arena, path,
 				     (size_t)(packages - path) + strlen("node_modules/"));
-	return *place ? arena_printf(arena, "%s/", place) : path;
+	return place != path ? arena_printf(arena, "%s/", place) : path;
 }
 
 static void sum_up_ignored(struct summary *summary, struct diff_part *part)

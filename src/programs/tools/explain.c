@@ -13,8 +13,9 @@ static void apply_plan(const struct plan *plan, const char *path, bool exists,
 		if (guard->kind > strongest &&
 		    path_within(guard->path, path_within(share->source, path)))
 			strongest = guard->kind;
-	enum access access = strongest >= GUARD_COMMITTED   ? ACCESS_HIDDEN
-			     : !share->write                ? ACCESS_READ
+	enum access access = strongest >= GUARD_COMMITTED ? ACCESS_HIDDEN
+			     : !share->write
+				     ? (decision->root->is_private ? ACCESS_WRITE : ACCESS_READ)
 			     : strongest == GUARD_READ_ONLY ? ACCESS_PROTECTED
 							    : ACCESS_WRITE;
 	if (access == decision->access || (!exists && strongest == GUARD_PIN))

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
+#include "workspace/git/config_edit.h"
 #include "workspace/git/folder.h"
 #include "workspace/private/private.h"
 #include "workspace/scan/held.h"
@@ -210,6 +211,25 @@ static int open_copy(struct opener *opener, struct error *err)
 		       : 0;
 }
 
+/* Returns 1 if it has written the file, which is then one of git's settings, or 0, or -1. */
+static int copy_settings(const struct opener *opener, const struct stat *st, struct error *err)
+{
+	const struct stage *stage = &opener->view->stage;
+	auto_buf struct buf whole = { 0 };
+	auto_close int slash = open("/", O_PATH | O_CLOEXEC);
+	if (!list_has(&opener->plan->git_includes, stage->workspace) &&
+	    !is_git_config(stage, slash, stage->workspace + 1))
+		return 0;
+	if (entry_content(stage->host, "", GIT_LARGEST_CONFIG, &whole) < 0)
+		return fail_errno(err, "cannot take the credentials out of it");
+	const char *text = git_config_without_credentials(stage->arena, buf_text(&whole), err);
+	if (!text)
+		return -1;
+	return entry_write(slice_of_text(text), st, stage->tree, "file", stage->owner) < 0
+		       ? fail_errno(err, "cannot copy it")
+		       : 1;
+}
+
 static int copy_single_file(struct opener *opener, struct error *err)
 {
 	struct stage *stage = &opener->view->stage;
@@ -218,9 +238,10 @@ static int copy_single_file(struct opener *opener, struct error *err)
 	if (opener->plan->policy->runtime_traits->works_on_copies)
 		return fail(err, "on this runtime only a folder can be private; mount the folder "
 				 "that holds it");
-	if (open_folders(opener, err) < 0)
+	int is_written = open_folders(opener, err) < 0 ? -1 : copy_settings(opener, &st, err);
+	if (is_written < 0)
 		return -1;
-	if (entry_copy(stage->host, &st, stage->tree, "file", stage->owner) < 0 ||
+	if ((!is_written && entry_copy(stage->host, &st, stage->tree, "file", stage->owner) < 0) ||
 	    fstatat(stage->tree, "file", &opener->share->st, 0) < 0)
 		return fail_errno(err, "cannot copy it");
 	opener->share->source =

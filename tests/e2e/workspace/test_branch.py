@@ -71,6 +71,12 @@ def test_a_workspace_that_is_no_repository_is_refused(user):
     assert "repository" in user.cordon("export", "last", "--branch", "x", status=125).stderr
 
 
+def test_an_ignored_file_in_a_tracked_folder_is_named_itself(user):
+    repository(user, "echo '*.o' > .gitignore; mkdir src; touch src/a.c")
+    user.sh("touch src/a.o")
+    assert user.cordon("diff", "last").stdout.split() == ["ignored", "1", "file:", "src/a.o"]
+
+
 @pytest.mark.parametrize("mode", ["--staged", "--synced"])
 def test_the_diff_names_commits_and_sums_up_what_is_ignored(user, mode):
     repository(user, "echo node_modules > .gitignore", "-b main")

@@ -44,6 +44,16 @@ def test_a_private_mounts_included_file_has_none_either(user):
     assert "Included" in seen and SECRET not in seen
 
 
+@pytest.mark.parametrize("name", ["extra", ".git/config"])
+def test_nor_has_a_single_file_that_is_mounted_privately(user, name):
+    file = user.write(f"../other/{name}", SETTINGS).resolve()
+    repository(user, "git config include.path ../../other/extra")
+    seen = user.sh(f"cat {file}", "--mount", f"{file}:private").stdout
+    assert "Included" in seen and SECRET not in seen
+    explained = user.cordon("explain", "path", "--mount", f"{file}:private", file).stdout
+    assert "is writable: it is in the private mount" in explained
+
+
 def test_nor_has_one_that_the_operators_own_config_includes(user):
     user.write("work", SETTINGS)
     user.host(f"git config --global include.path {user.workspace}/work")
