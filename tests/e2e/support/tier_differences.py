@@ -161,10 +161,16 @@ LEFT_OUT = [
         """
         test_a_file_that_is_open_for_writing_inside_is_not_replaced
         test_a_single_file_can_be_private
+        test_nor_has_a_single_file_that_is_mounted_privately
         test_after_a_killed_supervisor_the_changes_wait
         test_files_that_the_host_moves_in_after_a_crash_are_no_deletions
         test_a_run_without_applied_changes_says_so
         """,
+    ),
+    (
+        ALL,
+        "FIFOs, sockets and attributes stay in the runtime's own kernel",
+        "test_the_run_names_what_cannot_cross",
     ),
 ]
 
