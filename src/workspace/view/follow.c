@@ -81,14 +81,15 @@ static int list_steps(struct follower *follower, string_list paths, step_vec *st
 		      bool *has_stale_folders, struct error *err)
 {
 	struct stage *stage = follower->stage;
-	const char *done = NULL;
+	const char *done = NULL, *previous = NULL;
 	original_list links = { 0 };
 	vec_sort(&paths, compare_paths);
 	vec_each(path, &paths) {
 		struct lister lister = { stage->arena, stage->host, &stage->baseline, stage->pause,
 					 stage->user };
 		bool is_below = done && path_within(done, *path),
-		     is_repeated = path > paths.at && text_equal(*path, path[-1]);
+		     is_repeated = previous && text_equal(*path, previous);
+		previous = *path;
 		if (is_repeated)
 			continue;
 		if (lies_in_hidden(stage, *path)) {
