@@ -89,6 +89,13 @@ static int limit_memory(struct arena *arena, uint64_t bytes, struct cgroups *cgr
 		       : watch_for_oom(arena, control->path, &cgroups->oom_event, err);
 }
 
+int cgroups_limit_pids(struct arena *arena, const struct cgroups *cgroups, uint64_t pids,
+		       struct error *err)
+{
+	/* One more, for cordon-init. */
+	return set_limit(arena, &cgroups->of[CONTROL_PIDS], "pids.max", pids + 1, err);
+}
+
 static int apply(struct arena *arena, enum controller controller, const struct limits *limits,
 		 struct cgroups *cgroups, struct error *err)
 {
@@ -98,9 +105,8 @@ static int apply(struct arena *arena, enum controller controller, const struct l
 				  path_parent(arena, control->path));
 	if (controller == CONTROL_MEMORY)
 		return limit_memory(arena, limits->memory.value, cgroups, err);
-	/* One more, for cordon-init. */
 	if (controller == CONTROL_PIDS)
-		return set_limit(arena, control, "pids.max", limits->pids.value + 1, err);
+		return cgroups_limit_pids(arena, cgroups, limits->pids.value, err);
 	return set_limit(arena, control, control->version == 2 ? "cpu.max" : "cpu.cfs_quota_us",
 			 limits->cpus.value * (CPU_PERIOD_US / 1000), err);
 }

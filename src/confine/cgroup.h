@@ -29,6 +29,9 @@ void cgroups_locate(struct arena *arena, const char *run_id, const struct limits
 		    struct cgroups *cgroups);
 /* Makes them, and reads each limit back. A controller that fails is left with version 0. */
 void cgroups_create(struct arena *arena, const struct limits *limits, struct cgroups *cgroups);
+/* Changes that limit, if its controller has a version. */
+int cgroups_limit_pids(struct arena *arena, const struct cgroups *cgroups, uint64_t pids,
+		       struct error *err);
 /* Every folder that cgroups_create may make. */
 string_list cgroups_paths(struct arena *arena, const struct cgroups *cgroups);
 

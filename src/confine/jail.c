@@ -3,6 +3,7 @@
 #include <linux/sched.h>
 
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 
@@ -14,6 +15,7 @@
 #include <sys/wait.h>
 
 #include "base/text.h"
+#include "confine/contents.h"
 #include "confine/netns.h"
 #include "confine/sysfs.h"
 #include "policy/decide.h"
@@ -145,32 +147,83 @@ static int tie_to_launcher(int report, struct error *err)
 	return 0;
 }
 
+/* A second thread, which keeps the launcher's user and mounts, and ends before the program starts.
+ */
+struct assistant {
+	pthread_t thread;
+	int socket;
+	bool is_joined;
+	struct arena arena;
+	struct netns netns;
+	struct contents contents;
+	int status;
+	struct error err;
+};
+
+/* Making a network namespace is the slowest step, and needs nothing of the others. */
+static void *assist(void *argument)
+{
+	struct assistant *self = argument;
+	if (netns_make(&self->netns, &self->err) < 0)
+		self->status = explain_forbidden(&self->err);
+	else if (contents_receive(&self->arena, self->socket, &self->contents, &self->err) < 0 ||
+		 shares_open(&self->contents.shares, &self->err) < 0)
+		self->status = -1;
+	return NULL;
+}
+
+static int await_contents(struct assistant *assistant, struct jail *jail, struct error *err)
+{
+	const struct contents *contents = &assistant->contents;
+	if (!assistant->is_joined)
+		pthread_join(assistant->thread, NULL);
+	assistant->is_joined = true;
+	if (assistant->status < 0) {
+		*err = assistant->err;
+		return -1;
+	}
+	jail->view->shares = contents->shares;
+	jail->view->files = contents->files;
+	jail->view->home_links = contents->home_links;
+	jail->arguments = contents->arguments;
+	jail->process_rlimit = contents->process_rlimit;
+	return 0;
+}
+
 /* Every step either works or ends the process. The order matters, as the comments say. */
-static int become_jailed(const struct jail *jail, int report, bool by_root, bool in_unified,
+static int become_jailed(struct jail *jail, int report, int contents, bool by_root, bool in_unified,
 			 struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	struct sysfs_plan sysfs = { .cgroups = jail->cgroups };
 	struct builder builder = { .arena = &arena, .view = jail->view, .sysfs = &sysfs };
-	static struct netns netns; /* after a failure, its thread outlives this call */
+	static struct assistant assistant; /* after a failure, it outlives this call */
 	int program = rehome(jail->program);
 
 	/* The cgroups come first, since the cgroup namespace takes its root from them. */
-	if (cgroups_join(jail->cgroups, in_unified, err) < 0 || netns_begin(&netns, err) < 0)
+	if (cgroups_join(jail->cgroups, in_unified, err) < 0)
 		return -1;
+	assistant.socket = contents;
+	if ((errno = pthread_create(&assistant.thread, NULL, assist, &assistant)))
+		return fail_errno(err, "cannot start a thread");
 	sysfs.membership = cgroup_read(&arena, "/proc/self", "cgroup");
 	if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
 	    sethostname("cordon", strlen("cordon")) < 0) {
 		error_format(err, errno, "cannot create the sandbox's namespaces");
 		return explain_forbidden(err);
 	}
-	/* The sources are opened as the launcher's user; all that is made belongs to the
-	 * workload's. */
-	if (wait_for_maps(report, err) < 0 || view_open_sources(jail->view, err) < 0 ||
+	/* The image is opened as the launcher's user; all that is made belongs to the workload's.
+	 */
+	mode_t operator_umask = umask(0);
+	if (wait_for_maps(report, err) < 0 || view_prepare(jail->view, err) < 0 ||
 	    identity_assume(&jail->identity, by_root, err) < 0 ||
-	    tie_to_launcher(report, err) < 0 || view_enter(&builder, err) < 0)
+	    tie_to_launcher(report, err) < 0 ||
+	    (jail->view->image.path && await_contents(&assistant, jail, err) < 0) ||
+	    view_enter(&builder, err) < 0 || await_contents(&assistant, jail, err) < 0 ||
+	    view_furnish(&builder, err) < 0)
 		return -1;
-	if (netns_enter(&netns, err) < 0)
+	umask(operator_umask);
+	if (netns_enter(&assistant.netns, err) < 0)
 		return explain_forbidden(err);
 	/* The filter is last, because it forbids the steps before it. */
 	if (set_process_limits(jail, err) < 0 || confine_files(&arena, jail, program, err) < 0 ||
@@ -178,7 +231,7 @@ static int become_jailed(const struct jail *jail, int report, bool by_root, bool
 		    0 ||
 	    load_seccomp(jail->filter, err) < 0)
 		return -1;
-	if (arrange_descriptors(jail, netns.sockets, err) < 0)
+	if (arrange_descriptors(jail, assistant.netns.sockets, err) < 0)
 		return -1;
 	string_list argv = { 0 };
 	vec_push(&arena, &argv, jail->name);
@@ -199,27 +252,38 @@ static pid_t clone_into_namespaces(const struct jail *jail, bool *in_unified)
 	return identity_clone(CLONE_NEWPID, -1);
 }
 
+/* A new process tends to wait for its parent's processor, even while another is idle. */
+static void move_to_other_processor(pid_t pid)
+{
+	cpu_set_t allowed, others;
+	if (sched_getaffinity(0, sizeof allowed, &allowed) < 0)
+		return;
+	others = allowed;
+	CPU_CLR((size_t)sched_getcpu(), &others);
+	if (CPU_COUNT(&others) && sched_setaffinity(pid, sizeof others, &others) == 0)
+		sched_setaffinity(pid, sizeof allowed, &allowed);
+}
+
 static int start_child(const struct jail *jail, struct jailed *jailed, struct error *err)
 {
-	int ends[2];
+	int reports[2], contents[2];
 	bool by_root = geteuid() == 0, in_unified = false;
-	vec_each(share, &jail->view->shares)
-		if (share->id_mapped && identity_map_share(&jail->identity, share, err) < 0)
-			return explain_forbidden(err);
-	vec_each(share, &jail->view->shares)
-		if (share->is_device && by_root &&
-		    identity_lend_device(&jail->identity, share, err) < 0)
-			return -1;
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, reports) < 0)
 		return fail_errno(err, "cannot make a socket pair");
-	jailed->report = ends[0];
-	auto_close int child_end = ends[1];
+	jailed->report = reports[0];
+	auto_close int child_end = reports[1];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, contents) < 0)
+		return fail_errno(err, "cannot make a socket pair");
+	jailed->contents = contents[0];
+	auto_close int receiving_end = contents[1];
 
 	jailed->pid = clone_into_namespaces(jail, &in_unified);
 	if (jailed->pid == 0) {
 		int report = rehome(child_end);
+		struct jail own = *jail;
 		close(jailed->report);
-		become_jailed(jail, report, by_root, in_unified, err);
+		close(jailed->contents);
+		become_jailed(&own, report, receiving_end, by_root, in_unified, err);
 		send(report, err, sizeof *err, MSG_NOSIGNAL);
 		_exit(EXIT_REFUSED);
 	}
@@ -228,6 +292,7 @@ static int start_child(const struct jail *jail, struct jailed *jailed, struct er
 		error_format(err, errno, "cannot create a user namespace");
 		return explain_forbidden(err);
 	}
+	move_to_other_processor(jailed->pid);
 	jailed->pidfd = pidfd_open(jailed->pid, 0);
 	if (jailed->pidfd < 0)
 		return fail_errno(
@@ -245,17 +310,52 @@ static int start_child(const struct jail *jail, struct jailed *jailed, struct er
 	return 0;
 }
 
-int jail_start(const struct jail *jail, struct jailed *jailed, struct error *err)
+int jail_begin(const struct jail *jail, struct jailed *jailed, struct error *err)
 {
 	*jailed = NOT_JAILED;
-	vec_each(share, &jail->view->shares)
-		share->tree = -1;
 	int status = start_child(jail, jailed, err);
-	vec_each(share, &jail->view->shares)
+	if (status < 0)
+		jail_end(jailed);
+	return status;
+}
+
+/* The jail clones the others itself, as an ordinary user can do only there. */
+static int make_tree(const struct identity *identity, struct share *share, struct error *err)
+{
+	if (share->overlay)
+		return (share->tree = fcntl(*share->overlay, F_DUPFD_CLOEXEC, 0)) < 0
+			       ? fail_errno(err, "cannot mount %s", share->source)
+			       : 0;
+	if (share->id_mapped)
+		return identity_map_share(identity, share, err) < 0 ? explain_forbidden(err) : 0;
+	return share->is_device && geteuid() == 0 ? identity_lend_device(identity, share, err) : 0;
+}
+
+int jail_furnish(const struct jail *jail, struct jailed *jailed, struct error *err)
+{
+	const struct view *view = jail->view;
+	struct contents contents = { view->shares, view->files, view->home_links, jail->arguments,
+				     jail->process_rlimit };
+	int status = 0;
+	vec_each(share, &view->shares) {
+		share->tree = -1;
+		status = status < 0 ? -1 : make_tree(&jail->identity, share, err);
+	}
+	/* A child that has stopped listening has its own reason, which jail_await gives. */
+	if (status == 0 && contents_send(jailed->contents, &contents, err) < 0 &&
+	    err->code != EPIPE && err->code != ECONNRESET)
+		status = -1;
+	close_fd(&jailed->contents);
+	vec_each(share, &view->shares)
 		close_fd(&share->tree);
 	if (status < 0)
 		jail_end(jailed);
 	return status;
+}
+
+int jail_start(const struct jail *jail, struct jailed *jailed, struct error *err)
+{
+	return jail_begin(jail, jailed, err) < 0 ? -1 : jail_furnish(jail, jailed, err);
 }
 
 int jail_await(struct jailed *jailed, struct error *err)
@@ -284,6 +384,7 @@ int jail_end(struct jailed *jailed)
 	}
 	close_fd(&jailed->pidfd);
 	close_fd(&jailed->report);
+	close_fd(&jailed->contents);
 	jailed->pid = 0;
 	return status;
 }

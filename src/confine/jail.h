@@ -27,11 +27,19 @@ struct jail {
 struct jailed {
 	pid_t pid;
 	int pidfd;
-	int report; /* until jail_await */
+	int report;   /* until jail_await */
+	int contents; /* until jail_furnish */
 };
-#define NOT_JAILED ((struct jailed){ .pidfd = -1, .report = -1 })
+#define NOT_JAILED ((struct jailed){ .pidfd = -1, .report = -1, .contents = -1 })
 
-/* Call this while the process has one thread. The jail dies when that thread does. */
+/*
+ * Starts to build it, from all but what struct contents has. Call this while the process has one
+ * thread. The jail dies when that thread does.
+ */
+int jail_begin(const struct jail *jail, struct jailed *jailed, struct error *err);
+/* Hands over the rest. Until then the program does not start. */
+int jail_furnish(const struct jail *jail, struct jailed *jailed, struct error *err);
+/* Both at once. */
 int jail_start(const struct jail *jail, struct jailed *jailed, struct error *err);
 /* Waits until the program runs, or a step of the set-up has failed. It can be repeated. */
 int jail_await(struct jailed *jailed, struct error *err);

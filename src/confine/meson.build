@@ -1,6 +1,7 @@
 jail_sources = files(
   '../policy/system_files.c',
   'cgroup.c',
+  'contents.c',
   'identity.c',
   'image_root.c',
   'jail.c',

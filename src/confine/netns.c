@@ -143,37 +143,20 @@ static int set_up_loopback(int sockets[INIT_SOCKET_COUNT], struct error *err)
 	return 0;
 }
 
-static void *make_namespace(void *argument)
+int netns_make(struct netns *netns, struct error *err)
 {
-	struct netns *netns = argument;
-	/* This sysctl is the new namespace's own. It lets ports like 443 be bound. */
 	if (unshare(CLONE_NEWNET) < 0)
-		netns->status =
-			fail_errno(&netns->err, "cannot create the sandbox's network namespace");
-	else if (write_control(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
-		netns->status = fail_errno(&netns->err,
-					   "cannot open the sandbox's low ports through /proc/sys");
-	else
-		netns->status = set_up_loopback(netns->sockets, &netns->err);
+		return fail_errno(err, "cannot create the sandbox's network namespace");
+	/* This sysctl is the new namespace's own. It lets ports like 443 be bound. */
+	if (write_control(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
+		return fail_errno(err, "cannot open the sandbox's low ports through /proc/sys");
 	/* Loopback has no congestion, and the pacing of a default like BBR halves its speed. */
-	if (netns->status == 0)
-		write_control(AT_FDCWD, "/proc/sys/net/ipv4/tcp_congestion_control", "reno");
-	return NULL;
+	write_control(AT_FDCWD, "/proc/sys/net/ipv4/tcp_congestion_control", "reno");
+	return set_up_loopback(netns->sockets, err);
 }
 
-int netns_begin(struct netns *netns, struct error *err)
+int netns_enter(const struct netns *netns, struct error *err)
 {
-	errno = pthread_create(&netns->thread, NULL, make_namespace, netns);
-	return errno ? fail_errno(err, "cannot start a thread") : 0;
-}
-
-int netns_enter(struct netns *netns, struct error *err)
-{
-	pthread_join(netns->thread, NULL);
-	if (netns->status < 0) {
-		*err = netns->err;
-		return -1;
-	}
 	auto_close int namespace = ioctl(netns->sockets[SOCKET_DNS], SIOCGSKNS);
 	if (namespace < 0 || setns(namespace, CLONE_NEWNET) < 0)
 		return fail_errno(err, "cannot enter the sandbox's network namespace");

@@ -123,17 +123,6 @@ static int map_layers(const struct overlay_plan *plan, int mapped[2], struct err
 	return 0;
 }
 
-/* A new process tends to wait for its parent's processor, even while another is idle. */
-static void move_to_other_processor(pid_t pid)
-{
-	cpu_set_t others;
-	if (sched_getaffinity(0, sizeof others, &others) < 0)
-		return;
-	CPU_CLR((size_t)sched_getcpu(), &others);
-	if (CPU_COUNT(&others))
-		sched_setaffinity(pid, sizeof others, &others);
-}
-
 static int start_mounter(const struct overlay_plan *plan, const int mapped[2],
 			 struct overlay *overlay, struct error *err)
 {
@@ -151,7 +140,6 @@ static int start_mounter(const struct overlay_plan *plan, const int mapped[2],
 	if (pid < 0)
 		return fail_errno(err, "cannot create a user namespace");
 	overlay->mounter = pid;
-	move_to_other_processor(pid);
 	if (identity_write_maps(pid, plan->identity, err) < 0)
 		return -1;
 	send(overlay->report, "", 1, MSG_NOSIGNAL);

@@ -1,4 +1,5 @@
 /* The host's folders in the view, and the guards on files within them. */
+#include <sched.h>
 #include <sys/mount.h>
 
 #include "base/path.h"
@@ -26,17 +27,17 @@ static uint64_t attributes_of(const struct share *share)
 	       (share->write ? 0 : MOUNT_ATTR_RDONLY);
 }
 
-int view_open_sources(struct view *view, struct error *err)
+int shares_open(const share_list *shares, struct error *err)
 {
-	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
-		return fail_errno(err, "cannot make the sandbox's mounts private");
-	vec_each(share, &view->shares) {
+	/* Only mounts of one's own can be cloned, and these must be as the scan has just seen them.
+	 */
+	if (vec_any(share, shares, share->source && share->tree < 0) && unshare(CLONE_NEWNS) < 0)
+		return fail_errno(err, "cannot create a namespace for the sandbox's mounts");
+	vec_each(share, shares) {
 		struct stat st;
 		if (!share->source || (share->is_device && share->tree >= 0))
 			continue;
-		if (share->overlay)
-			share->tree = *share->overlay;
-		else if (!share->id_mapped)
+		if (share->tree < 0)
 			share->tree = clone_mounts(AT_FDCWD, share->source, attributes_of(share));
 		if (share->tree < 0 || fstat(share->tree, &st) < 0)
 			return fail_errno(err, "cannot mount %s", share->source);
@@ -44,7 +45,7 @@ int view_open_sources(struct view *view, struct error *err)
 			return fail(err, "%s was replaced while the sandbox started",
 				    share->source);
 	}
-	return view->image.path ? view_open_image(view, err) : 0;
+	return 0;
 }
 
 /* The host folder in which this share's mount point would lie, or NULL. */
@@ -217,8 +218,6 @@ int view_prepare_masks(const struct builder *builder, struct error *err)
 
 int view_attach_shares(struct builder *builder, struct error *err)
 {
-	if (view_prepare_masks(builder, err) < 0)
-		return -1;
 	vec_each(share, &builder->view->shares) {
 		if (!share->source && mkdirat(builder->scratch, "blank", 0755) == 0)
 			share->tree = clone_mounts(builder->scratch, "blank", 0);

@@ -195,8 +195,7 @@ static int make_scratch(struct builder *builder, struct error *err)
 		    mount(part->source, part->at, NULL, MS_BIND, NULL) < 0)
 			return fail_errno(err, "cannot mount /%s", part->at);
 	}
-	auto_close int home = open_beneath(builder->scratch, "home", O_PATH);
-	return link_into_home(builder->arena, home, &builder->view->home_links, err);
+	return view_prepare_masks(builder, err);
 }
 
 static int make_root(struct builder *builder, struct error *err)
@@ -214,8 +213,7 @@ static int switch_root(bool has_image, struct error *err)
 {
 	struct statx root, above;
 	/* An image leaves its skeleton there too. */
-	if (change_mounts(has_image ? "dev" : ".", 0, MOUNT_ATTR_RDONLY, 0) < 0 ||
-	    syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
+	if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
 	    (has_image && umount2(".", MNT_DETACH) < 0) || chdir("/") < 0 ||
 	    statx(AT_FDCWD, "/", 0, STATX_MNT_ID, &root) < 0 ||
 	    statx(AT_FDCWD, "/..", 0, STATX_MNT_ID, &above) < 0)
@@ -225,21 +223,40 @@ static int switch_root(bool has_image, struct error *err)
 		       : fail(err, "the host's root is still mounted in the sandbox");
 }
 
+int view_prepare(struct view *view, struct error *err)
+{
+	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+		return fail_errno(err, "cannot make the sandbox's mounts private");
+	return view->image.path ? view_open_image(view, err) : 0;
+}
+
+static int show_programs(struct builder *builder, struct error *err)
+{
+	if (builder->view->image.path)
+		return write_generated(builder, err) < 0 ? -1 : view_mount_image(builder, err);
+	return builder->view->is_bare ? 0 : show_system(builder, err);
+}
+
 int view_enter(struct builder *builder, struct error *err)
 {
-	mode_t operator_umask = umask(0);
-	const struct view_image *image = &builder->view->image;
-	if (make_root(builder, err) < 0 ||
-	    (!image->path && !builder->view->is_bare && show_system(builder, err) < 0) ||
-	    write_generated(builder, err) < 0 ||
-	    (image->path && view_mount_image(builder, err) < 0) || make_devices(builder, err) < 0 ||
-	    make_proc(builder->view, err) < 0 ||
+	if (make_root(builder, err) < 0 || show_programs(builder, err) < 0 ||
+	    make_devices(builder, err) < 0 || make_proc(builder->view, err) < 0 ||
 	    (!builder->view->is_bare && sysfs_mount(builder, err) < 0) ||
-	    make_scratch(builder, err) < 0 || view_attach_shares(builder, err) < 0)
+	    make_scratch(builder, err) < 0)
 		return -1;
-	umask(operator_umask);
-	if (switch_root(image->path != NULL, err) < 0)
+	return switch_root(builder->view->image.path != NULL, err);
+}
+
+int view_furnish(struct builder *builder, struct error *err)
+{
+	bool has_image = builder->view->image.path;
+	auto_close int home = open_beneath(builder->scratch, "home", O_PATH);
+	if ((!has_image && write_generated(builder, err) < 0) ||
+	    link_into_home(builder->arena, home, &builder->view->home_links, err) < 0 ||
+	    view_attach_shares(builder, err) < 0)
 		return -1;
+	if (change_mounts(has_image ? "/dev" : "/", 0, MOUNT_ATTR_RDONLY, 0) < 0)
+		return fail_errno(err, "cannot make the sandbox's root read-only");
 	/* Guards that are added later must reach the runtime's namespaces. */
 	if (builder->view->carries_runtime && mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) < 0)
 		return fail_errno(err, "cannot share the sandbox's mounts with its runtime");

@@ -76,10 +76,16 @@ int compare_shares(const void *left, const void *right);
 /* Whether another share lies over this path of the share. */
 bool is_under_other_share(const struct view *view, const struct share *share, const char *inside);
 
+/* Gives each its tree. For a thread that has the launcher's mounts and permissions, and leaves
+ * them.
+ */
+int shares_open(const share_list *shares, struct error *err);
 /* Runs in a new mount namespace, while the process can still reach what its launcher can. */
-int view_open_sources(struct view *view, struct error *err);
-/* Builds the view and makes it the root. */
+int view_prepare(struct view *view, struct error *err);
+/* Builds a root and moves into it. Only an image needs the shares and files to be known by now. */
 int view_enter(struct builder *builder, struct error *err);
+/* Adds the shares, files and links, and makes the root read-only. */
+int view_furnish(struct builder *builder, struct error *err);
 int view_open_image(struct view *view, struct error *err);
 /* Puts the image over the root as it is so far, and makes that the builder's root. */
 int view_mount_image(struct builder *builder, struct error *err);

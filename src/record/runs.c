@@ -56,42 +56,45 @@ static int take_name(const struct store *store, const char *name, const char *id
 	return point_name(store, name, id) < 0 ? fail_errno(err, "cannot record the name") : 0;
 }
 
-static int create(const struct store *store, const char *id, const char *name, bool is_last,
-		  const char *workspace, struct run *run, struct error *err)
+static int fail_to_record(const struct store *store, struct error *err)
+{
+	return fail_errno(err, "cannot write the record in %s, so nothing was run", store->path);
+}
+
+int run_reserve(const struct store *store, const char *id, struct run *run, struct error *err)
 {
 	*run = NO_RUN;
-	int status = live_create(store, id, run);
-	if (status == 0 && name && take_name(store, name, run->id, err) < 0) {
-		status = -1;
-	} else if (status < 0 || mkdirat(store->fd, entry_path("runs", run->id).text, 0700) < 0 ||
-		   run_open(store, run->id, run) < 0 ||
-		   (is_last && last_note(store, run->id, workspace) < 0)) {
-		status = fail_errno(err, "cannot write the record in %s, so nothing was run",
-				    store->path);
-		unlinkat(store->fd, entry_path("runs", run->id).text, AT_REMOVEDIR);
-	}
-	if (status < 0) {
-		live_release(store, run);
-		run_close(run);
-		*run = NO_RUN;
-	}
-	return status;
+	if (live_create(store, id, run) == 0)
+		return 0;
+	fail_to_record(store, err);
+	live_release(store, run);
+	return -1;
+}
+
+int run_establish(const struct store *store, const char *name, bool is_last, const char *workspace,
+		  struct run *run, struct error *err)
+{
+	if (name && take_name(store, name, run->id, err) < 0)
+		return -1;
+	if (mkdirat(store->fd, entry_path("runs", run->id).text, 0700) == 0 &&
+	    run_open(store, run->id, run) == 0 &&
+	    (!is_last || last_note(store, run->id, workspace) == 0))
+		return 0;
+	fail_to_record(store, err);
+	unlinkat(store->fd, entry_path("runs", run->id).text, AT_REMOVEDIR);
+	close_fd(&run->dir);
+	return -1;
 }
 
 int run_create(const struct store *store, const char *name, const char *workspace, struct run *run,
 	       struct error *err)
 {
-	return create(store, NULL, name, true, workspace, run, err);
-}
-
-int run_create_aside(const struct store *store, struct run *run, struct error *err)
-{
-	return create(store, NULL, NULL, false, NULL, run, err);
-}
-
-int run_create_as(const struct store *store, const char *id, struct run *run, struct error *err)
-{
-	return create(store, id, NULL, false, NULL, run, err);
+	if (run_reserve(store, NULL, run, err) == 0 &&
+	    run_establish(store, name, true, workspace, run, err) == 0)
+		return 0;
+	live_release(store, run);
+	*run = NO_RUN;
+	return -1;
 }
 
 int run_find(const struct store *store, const char *reference, struct run *run, struct error *err)

@@ -39,13 +39,14 @@ struct entry_path {
 struct entry_path entry_path(const char *folder, const char *name);
 
 int check_run_name(const char *name, struct error *err);
-/* name and workspace may be NULL. */
+/* Gives it that id, or a random one for NULL, and its live entry. No command lists it yet. */
+int run_reserve(const struct store *store, const char *id, struct run *run, struct error *err);
+/* Then makes its folder. name and workspace may be NULL. is_last lets `last` name it. */
+int run_establish(const struct store *store, const char *name, bool is_last, const char *workspace,
+		  struct run *run, struct error *err);
+/* Both at once. */
 int run_create(const struct store *store, const char *name, const char *workspace, struct run *run,
 	       struct error *err);
-/* One that `last` does not name. */
-int run_create_aside(const struct store *store, struct run *run, struct error *err);
-/* One whose id another host has chosen. */
-int run_create_as(const struct store *store, const char *id, struct run *run, struct error *err);
 /* reference is an id, a unique prefix of one, a name, or "last". */
 int run_find(const struct store *store, const char *reference, struct run *run, struct error *err);
 int run_open(const struct store *store, const char *id, struct run *run);

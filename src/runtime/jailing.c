@@ -43,17 +43,24 @@ int jail_limit(struct arena *arena, const struct launch *launch, const struct li
 	return 0;
 }
 
-int jail_start_within(const struct launch *launch, struct jail jail,
-		      const struct boundary *boundary, struct jailed *jailed, struct error *err)
+static struct jail within(const struct launch *launch, struct jail jail,
+			  const struct boundary *boundary)
 {
 	jail.identity = launch->identity;
 	jail.cgroups = &boundary->cgroups;
 	jail.process_rlimit = boundary->process_rlimit;
 	jail.processor_count = boundary->processor_count;
+	return jail;
+}
+
+int jail_start_within(const struct launch *launch, struct jail jail,
+		      const struct boundary *boundary, struct jailed *jailed, struct error *err)
+{
+	jail = within(launch, jail, boundary);
 	return jail_start(&jail, jailed, err);
 }
 
-int jail_start_with_channel(const struct launch *launch, struct jail jail,
+int jail_begin_with_channel(const struct launch *launch, struct jail jail,
 			    struct boundary *boundary, struct error *err)
 {
 	int ends[2];
@@ -63,9 +70,26 @@ int jail_start_with_channel(const struct launch *launch, struct jail jail,
 	boundary->channel = (struct channel){ .fd = ends[0], .limit = FRAME_LIMIT_OUTWARD };
 	boundary->landlock = jail.landlock;
 	jail.view = launch->view;
-	if (jail_start_within(launch, jail, boundary, &boundary->process, err) < 0)
+	jail = within(launch, jail, boundary);
+	return jail_begin(&jail, &boundary->process, err);
+}
+
+int jail_furnish_with_view(const struct launch *launch, string_list arguments,
+			   struct boundary *boundary, struct error *err)
+{
+	struct jail jail = within(
+		launch, (struct jail){ .view = launch->view, .arguments = arguments }, boundary);
+	if (jail_furnish(&jail, &boundary->process, err) < 0)
 		return -1;
 	return live_note(launch->run, json_pack("{si}", "init_pid", boundary->process.pid), err);
+}
+
+int jail_start_with_channel(const struct launch *launch, struct jail jail,
+			    struct boundary *boundary, struct error *err)
+{
+	return jail_begin_with_channel(launch, jail, boundary, err) < 0
+		       ? -1
+		       : jail_furnish_with_view(launch, jail.arguments, boundary, err);
 }
 
 json_t *describe_jail(const struct boundary *boundary)

@@ -12,4 +12,9 @@ int jail_start_within(const struct launch *launch, struct jail jail,
 /* The same for the jail that has the launch's view and the channel. */
 int jail_start_with_channel(const struct launch *launch, struct jail jail,
 			    struct boundary *boundary, struct error *err);
+/* Its two halves, as jail_begin and jail_furnish are. */
+int jail_begin_with_channel(const struct launch *launch, struct jail jail,
+			    struct boundary *boundary, struct error *err);
+int jail_furnish_with_view(const struct launch *launch, string_list arguments,
+			   struct boundary *boundary, struct error *err);
 json_t *describe_jail(const struct boundary *boundary);

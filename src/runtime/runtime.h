@@ -79,6 +79,12 @@ struct runtime {
 	bool has_own_watchers; /* its inotify reports only what is done inside */
 	bool has_own_locks;    /* even on the files that it shares with the host */
 
+	/*
+	 * Begins what can go on while the workspace is scanned. The run may have only its id and
+	 * live entry, and the view has none of its shares, files or links. start may never follow.
+	 */
+	int (*prepare)(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+		       struct error *err);
 	/* Returns while the boundary is still being built. No command runs until one is sent. */
 	int (*start)(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		     struct error *err);

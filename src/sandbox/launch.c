@@ -34,6 +34,7 @@ static int open_materials(struct sandbox *sandbox, struct error *err)
 	struct context *context = &sandbox->context;
 	struct materials *materials = &sandbox->materials;
 	const struct policy *policy = context->policy;
+	sandbox->workspace.runtime = sandbox->runtime = runtime_named(policy->runtime);
 	if (program_open(context->arena, "cordon-init", &materials->init, err) < 0 ||
 	    program_open(context->arena, "cordon-egress", &sandbox->network.egress.link.program,
 			 err) < 0 ||
@@ -47,13 +48,45 @@ static int open_materials(struct sandbox *sandbox, struct error *err)
 		       : 0;
 }
 
+static int outline_view(struct sandbox *sandbox, struct error *err)
+{
+	struct context *context = &sandbox->context;
+	struct console *console = &sandbox->streams.console;
+	struct view *view = &sandbox->workspace.view;
+	const struct setup *setup = sandbox->spec->setup;
+	const struct image *image = &sandbox->materials.image;
+	struct stat st;
+	if (!sandbox->spec->is_gateway)
+		console_inspect(console, sandbox->spec->capture_size);
+	view->has_terminal = console->interactive;
+	view->scratch_size = context->policy->limits.tmp.value;
+	if (!context->policy->image.digest)
+		return 0;
+	const char *path = setup ? setup->root : path_join(context->arena, image->path, IMAGE_ROOT);
+	if (setup ? stat(path, &st) < 0 : fstat(image->root, &st) < 0)
+		return fail_errno(err, "cannot open the image at %s", path);
+	view->image = (struct view_image){ path, file_id_of(&st), setup != NULL };
+	sandbox->workspace.plan.image = image;
+	return 0;
+}
+
+/* A jail must inherit no credential, so it waits until the helpers have theirs. */
+static void prepare_early(void *user)
+{
+	struct sandbox *sandbox = user;
+	const struct policy *policy = sandbox->context.policy;
+	if (policy_has_broker(policy) || policy->network.parent_proxy.password)
+		return;
+	credentials_forget(&sandbox->spec->credentials);
+	boundary_prepare(sandbox);
+}
+
 static int plan_workspace(struct sandbox *sandbox, struct error *err)
 {
 	struct arena *arena = sandbox->context.arena;
 	const struct run_spec *spec = sandbox->spec;
 	const struct policy *policy = spec->policy;
 	struct plan *plan = &sandbox->workspace.plan;
-	plan->image = policy->image.digest ? &sandbox->materials.image : NULL;
 	plan->variables = broker_variables(arena, policy, &spec->credentials);
 	if (spec->observer)
 		vec_extend(arena, &plan->variables, &spec->observer->variables);
@@ -63,7 +96,11 @@ static int plan_workspace(struct sandbox *sandbox, struct error *err)
 	if (policy->file)
 		vec_push(arena, &plan->own_files, policy->file);
 	vec_extend(arena, &plan->own_files, &policy->image.keys);
-	return plan_make(arena, plan, err);
+	plan->checked = prepare_early;
+	plan->user = sandbox;
+	int status = plan_make(arena, plan, err);
+	plan->checked = NULL;
+	return status;
 }
 
 static bool is_readable_inside(struct arena *arena, const struct plan *plan, const char *file)
@@ -107,30 +144,17 @@ static int prepare_host_commands(struct sandbox *sandbox, struct error *err)
 				    &sandbox->admission.approvals.command, err);
 }
 
-static int find_on_host(void *user, const char *name, const char **path, struct error *err)
-{
-	struct sandbox *sandbox = user;
-	return host_program_find(sandbox->context.arena, &sandbox->workspace.plan, name, path, err);
-}
-
-static int check_on_host(void *user, const char *path, struct error *err)
-{
-	struct sandbox *sandbox = user;
-	return host_program_check(sandbox->context.arena, &sandbox->workspace.plan, path, err);
-}
-
 static int open_runtime(struct sandbox *sandbox, struct error *err)
 {
 	const struct policy *policy = sandbox->context.policy;
-	const struct runtime *runtime = runtime_named(policy->runtime);
+	const struct runtime *runtime = sandbox->runtime;
 	struct program *program = &sandbox->materials.runtime_program;
-	sandbox->runtime = runtime;
-	sandbox->workspace.runtime = runtime;
 	if (!runtime->program)
 		return 0;
 	const char *installed = runtime_find_program(sandbox->context.arena, runtime);
-	if (find_on_host(sandbox, installed ? path_name(installed) : runtime->program,
-			 &program->path, err) < 0) {
+	if (host_program_find(sandbox->context.arena, &sandbox->workspace.plan,
+			      installed ? path_name(installed) : runtime->program, &program->path,
+			      err) < 0) {
 		error_prefix(err, "the %s tier cannot start, and no weaker one stands in",
 			     tier_names[policy->tier]);
 		return fail_adding(err, "%s", runtime->remedy);
@@ -144,25 +168,14 @@ static int open_published_ports(struct sandbox *sandbox, struct error *err)
 	return publish_open(&sandbox->network.publishing, &sandbox->network.routes, err);
 }
 
-static int make_view(struct sandbox *sandbox, struct error *err)
+static int fill_view(struct sandbox *sandbox, struct error *err)
 {
 	struct context *context = &sandbox->context;
 	struct workspace *workspace = &sandbox->workspace;
-	const struct setup *setup = sandbox->spec->setup;
-	const struct image *image = workspace->plan.image;
-	struct stat st;
-	if (setup)
-		workspace->plan.identity = setup->identity;
-	if (environment_make_view(context->arena, &workspace->plan, context->store,
-				  &workspace->view, err) < 0)
-		return -1;
-	if (!image)
-		return 0;
-	const char *path = setup ? setup->root : path_join(context->arena, image->path, IMAGE_ROOT);
-	if (setup ? stat(path, &st) < 0 : fstat(image->root, &st) < 0)
-		return fail_errno(err, "cannot open the image at %s", path);
-	workspace->view.image = (struct view_image){ path, file_id_of(&st), setup != NULL };
-	return 0;
+	if (sandbox->spec->setup)
+		workspace->plan.identity = sandbox->spec->setup->identity;
+	return environment_fill_view(context->arena, &workspace->plan, context->store,
+				     &workspace->view, err);
 }
 
 static bool has_broker_answered(void *user)
@@ -219,11 +232,7 @@ static int hand_on_proxy_password(struct sandbox *sandbox, struct error *err)
 
 static int open_console(struct sandbox *sandbox, struct error *err)
 {
-	struct console *console = &sandbox->streams.console;
-	if (!sandbox->spec->is_gateway)
-		console_inspect(console, sandbox->spec->capture_size);
-	console_describe(console, &sandbox->spawn);
-	sandbox->workspace.view.has_terminal = console->interactive;
+	console_describe(&sandbox->streams.console, &sandbox->spawn);
 	if (sandbox->runtime->has_own_locks)
 		warn_of_own_locks(&sandbox->workspace);
 	vec_each(notice, &sandbox->workspace.plan.notices)
@@ -235,52 +244,16 @@ static int create_run(struct sandbox *sandbox, struct error *err)
 {
 	struct context *context = &sandbox->context;
 	const struct run_spec *spec = sandbox->spec;
-	if ((spec->id         ? run_create_as(context->store, spec->id, &context->run, err)
-	     : spec->is_trial ? run_create_aside(context->store, &context->run, err)
-			      : run_create(context->store, spec->name, spec->policy->workspace.path,
-					   &context->run, err)) < 0)
+	bool is_aside = spec->id || spec->is_trial;
+	if ((context->run.live < 0 &&
+	     run_reserve(context->store, spec->id, &context->run, err) < 0) ||
+	    run_establish(context->store, is_aside ? NULL : spec->name, !is_aside,
+			  spec->policy->workspace.path, &context->run, err) < 0)
 		return -1;
 	context->result.id = context->run.id;
 	if (spec->created && !spec->created(context->run.id, spec->listener))
 		return fail(err, "its start could not be recorded, so nothing was run");
 	return audit_open(&context->audit, &context->run, context->redactor, err);
-}
-
-static int check_wanted(void *sandbox, struct error *err)
-{
-	return signals_ask_to_end(sandbox) ? fail(err, "the run was ended meanwhile") : 0;
-}
-
-static int start_runtime(struct sandbox *sandbox, struct error *err)
-{
-	struct context *context = &sandbox->context;
-	struct launch launch = { .policy = context->policy,
-				 .run = &context->run,
-				 .view = &sandbox->workspace.view,
-				 .identity = sandbox->workspace.plan.identity,
-				 .init = sandbox->materials.init,
-				 .runtime_program = sandbox->materials.runtime_program,
-				 .store = context->store,
-				 .image = &sandbox->materials.image,
-				 .kernel = &sandbox->materials.kernel,
-				 .workspace_bytes = workspace_first_size(&sandbox->workspace),
-				 .check = check_wanted,
-				 .find_program = find_on_host,
-				 .check_program = check_on_host,
-				 .user = sandbox };
-	return sandbox->runtime->start(context->arena, &launch, &sandbox->boundary, err);
-}
-
-static int start_boundary(struct sandbox *sandbox, struct error *err)
-{
-	struct error unrecorded;
-	int status = workspace_begin(&sandbox->workspace, err);
-	/* Most runs have no further use for it. */
-	parser_stop_all();
-	if (status == 0 && start_runtime(sandbox, err) == 0)
-		return record_start(sandbox, true, err);
-	record_start(sandbox, false, &unrecorded);
-	return -1;
 }
 
 static bool is_main_command_ruled(const struct run_spec *spec)
@@ -374,18 +347,19 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		/* These can refuse without leaving a trace. */
 		become_undumpable,
 		open_materials,
-		plan_workspace,
+		outline_view,
+		plan_workspace, /* the boundary may be begun meanwhile */
 		keep_credentials_outside,
 		prepare_host_commands,
 		open_runtime,
 		open_published_ports,
-		make_view,
+		fill_view,
 		start_broker, /* before any fork of a jail, which must inherit no credential */
 		hand_on_proxy_password, /* after the broker has got it, since this wipes it */
 		open_console,
 		signals_catch, /* from here on there is something to clean up */
 		create_run,
-		start_boundary, /* logs run.start, before which no command is sent */
+		boundary_start, /* logs run.start, before which no command is sent */
 		send_ahead,
 		await_boundary,
 		attach,

@@ -1,4 +1,5 @@
 sandbox_sources = files(
+  'boundary.c',
   'events.c',
   'finish.c',
   'frames.c',

@@ -109,6 +109,8 @@ struct sandbox *sandbox_run(struct arena *arena, const struct store *store,
 	}
 	if (context->run.dir >= 0)
 		sandbox_finish(sandbox);
+	else
+		boundary_abandon(sandbox);
 	return sandbox;
 }
 

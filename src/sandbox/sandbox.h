@@ -42,7 +42,9 @@ struct sandbox {
 	struct materials materials;
 	const struct runtime *runtime;
 	struct boundary boundary;
-	struct reader init; /* of the boundary's channel */
+	bool is_prepared;
+	const char *unprepared; /* why that failed, or NULL */
+	struct reader init;     /* of the boundary's channel */
 	bool is_greeted, is_scratch_full;
 	struct workspace workspace;
 	struct admission admission;
@@ -58,6 +60,14 @@ struct sandbox {
 /* launch.c and finish.c: the first and last parts of sandbox_run. */
 int sandbox_launch(struct sandbox *sandbox, struct error *err);
 void sandbox_finish(struct sandbox *sandbox);
+
+/* boundary.c */
+/* It can be repeated. A failure is kept for boundary_start, so that the run's record has it. */
+void boundary_prepare(struct sandbox *sandbox);
+/* Makes the private views, starts the runtime, and logs run.start. */
+int boundary_start(struct sandbox *sandbox, struct error *err);
+/* Undoes boundary_prepare, for a run that was refused before it had a folder. */
+void boundary_abandon(struct sandbox *sandbox);
 
 /* events.c. Runs the loop. False if end_at, which may be 0, came first, or the loop failed. */
 bool sandbox_wait(struct sandbox *sandbox, bool (*is_done)(void *sandbox), int64_t end_at);

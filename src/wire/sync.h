@@ -84,6 +84,9 @@ struct guest_setup {
 };
 
 /* sync_setup.c */
+void generated_encode(const generated_list *files, struct buf *out);
+/* The strings point into `in`. */
+bool generated_decode(struct arena *arena, struct slice *in, generated_list *files);
 void guest_setup_encode(const struct guest_setup *setup, struct buf *out);
 /* The strings are copied. */
 bool guest_setup_decode(struct arena *arena, struct slice payload, struct guest_setup *setup);

@@ -7,7 +7,7 @@
 #include "base/tree.h"
 #include "wire/sync.h"
 
-static void files_encode(const generated_list *files, struct buf *out)
+void generated_encode(const generated_list *files, struct buf *out)
 {
 	buf_add_u32(out, (uint32_t)files->len);
 	vec_each(file, files) {
@@ -17,7 +17,7 @@ static void files_encode(const generated_list *files, struct buf *out)
 	}
 }
 
-static bool files_decode(struct arena *arena, struct slice *in, generated_list *files)
+bool generated_decode(struct arena *arena, struct slice *in, generated_list *files)
 {
 	struct generated file;
 	uint32_t count, is_link;
@@ -37,8 +37,8 @@ void guest_setup_encode(const struct guest_setup *setup, struct buf *out)
 	buf_add(out, &setup->fixed, sizeof setup->fixed);
 	list_encode(&setup->folders, out);
 	list_encode(&setup->mounts, out);
-	files_encode(&setup->files, out);
-	files_encode(&setup->home_links, out);
+	generated_encode(&setup->files, out);
+	generated_encode(&setup->home_links, out);
 }
 
 bool guest_setup_decode(struct arena *arena, struct slice payload, struct guest_setup *setup)
@@ -51,8 +51,8 @@ bool guest_setup_decode(struct arena *arena, struct slice payload, struct guest_
 	memcpy(&setup->fixed, fixed.ptr, fixed.len);
 	return list_decode(arena, &payload, &setup->folders) &&
 	       list_decode(arena, &payload, &setup->mounts) &&
-	       files_decode(arena, &payload, &setup->files) &&
-	       files_decode(arena, &payload, &setup->home_links) && payload.len == 0;
+	       generated_decode(arena, &payload, &setup->files) &&
+	       generated_decode(arena, &payload, &setup->home_links) && payload.len == 0;
 }
 
 static bool lies_under_any(const string_list *places, const char *at, const char *path)

@@ -164,11 +164,10 @@ static void link_mounts_into_home(struct arena *arena, const struct policy *poli
 	}
 }
 
-int environment_make_view(struct arena *arena, const struct plan *plan, const struct store *store,
+int environment_fill_view(struct arena *arena, const struct plan *plan, const struct store *store,
 			  struct view *view, struct error *err)
 {
 	const struct policy *policy = plan->policy;
-	*view = (struct view){ .scratch_size = policy->limits.tmp.value };
 	vec_extend(arena, &view->shares, &plan->shares);
 	if (policy->workspace.mode == WORKSPACE_EMPTY)
 		vec_push(arena, &view->shares,

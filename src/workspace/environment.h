@@ -8,7 +8,8 @@
 #define GIT_EXCLUDES CORDON_FOLDER "/git-excludes"
 #define GIT_SETTINGS CORDON_FOLDER "/gitconfig"
 
-int environment_make_view(struct arena *arena, const struct plan *plan, const struct store *store,
+/* Adds the shares, files and links. */
+int environment_fill_view(struct arena *arena, const struct plan *plan, const struct store *store,
 			  struct view *view, struct error *err);
 /* Adds git's settings to the view's files, and readies its indexes for the plan's masks. */
 int environment_add_git(struct arena *arena, const struct plan *plan, struct view *view,

@@ -15,11 +15,13 @@
 
 WRAP(cgroup_remove);
 WRAP(cgroups_create);
+WRAP(cgroups_limit_pids);
 WRAP(close_range);
 WRAP(decide_net);
 WRAP(drop_capabilities);
 WRAP(environment_for_command);
-WRAP(environment_make_view);
+WRAP(environment_fill_view);
+WRAP(jail_begin);
 WRAP(landlock_confine);
 WRAP(live_release);
 WRAP(load_seccomp);
@@ -97,10 +99,10 @@ static void show(struct arena *arena, struct view *view, const char *path)
 	vec_sort(&view->shares, compare_shares);
 }
 
-int faulty_environment_make_view(struct arena *arena, const struct plan *plan,
+int faulty_environment_fill_view(struct arena *arena, const struct plan *plan,
 				 const struct store *store, struct view *view, struct error *err)
 {
-	int status = real_environment_make_view(arena, plan, store, view, err);
+	int status = real_environment_fill_view(arena, plan, store, view, err);
 	vec_each(share, &view->shares) {
 		share->write |= is_off("read-only");
 		if (is_off("hiding"))
@@ -114,9 +116,14 @@ int faulty_environment_make_view(struct arena *arena, const struct plan *plan,
 		show(arena, view, path_parent(arena, plan->policy->workspace.path));
 		show(arena, view, store->path);
 	}
-	if (is_off("scratch"))
-		view->scratch_size = GIB;
 	return status;
+}
+
+int faulty_jail_begin(const struct jail *jail, struct jailed *jailed, struct error *err)
+{
+	if (is_off("scratch"))
+		jail->view->scratch_size = GIB;
+	return real_jail_begin(jail, jailed, err);
 }
 
 void faulty_environment_for_command(struct arena *arena, const struct plan *plan,
@@ -186,10 +193,10 @@ int faulty_mount(const char *source, const char *target, const char *type, unsig
 }
 
 /* The neighbour keeps its own, since two sandboxes could not have the proxy's port. */
-int faulty_netns_enter(struct netns *netns, struct error *err)
+int faulty_netns_enter(const struct netns *netns, struct error *err)
 {
 	return is_off("network") && !list_has(&current->argv, "stay")
-		       ? pthread_join(netns->thread, NULL)
+		       ? 0
 		       : real_netns_enter(netns, err);
 }
 
@@ -211,6 +218,12 @@ void faulty_cgroups_create(struct arena *arena, const struct limits *limits,
 	wider.memory.value += is_off("memory") ? GIB : 0;
 	wider.pids.value += is_off("pids") ? 1000 : 0;
 	real_cgroups_create(arena, &wider, cgroups);
+}
+
+int faulty_cgroups_limit_pids(struct arena *arena, const struct cgroups *cgroups, uint64_t pids,
+			      struct error *err)
+{
+	return real_cgroups_limit_pids(arena, cgroups, pids + (is_off("pids") ? 1000 : 0), err);
 }
 
 int faulty_cgroup_remove(const char *path, struct error *err)

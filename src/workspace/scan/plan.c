@@ -236,10 +236,13 @@ static void watch_only_mounted_secrets(struct sweep_plan *sweep_plan)
 int plan_make(struct arena *arena, struct plan *plan, struct error *err)
 {
 	struct scan scan = { .arena = arena, .plan = plan, .survey.rules = &plan->sweep.rules };
-	/* This comes first, so that cordon-parser starts during the other steps. */
 	if (git_config_read_operator(arena, &scan.operator_settings, err) < 0)
 		return -1;
-	int status = check_roots(&scan, err) < 0 ? -1 : scan_roots(&scan, err);
+	int status = check_roots(&scan, err);
+	if (status == 0 && plan->checked)
+		plan->checked(plan->user);
+	if (status == 0)
+		status = scan_roots(&scan, err);
 	survey_free(&scan.survey);
 	if (status == 0)
 		status = settle_guards(&scan, err);

@@ -31,6 +31,10 @@ struct plan {
 	string_list variables;     /* the broker's, as NAME=VALUE */
 	bool wants_listings;
 	known_files own_secrets; /* what a running sandbox has written, and may go on reading */
+	/* Or NULL. Called once the grants are accepted and `identity` is known, before their walk.
+	 */
+	void (*checked)(void *user);
+	void *user;
 
 	share_list shares;            /* one for each of sweep.rules.roots, in that order */
 	VEC(struct listing) listings; /* likewise */
