@@ -13,7 +13,8 @@ SANITIZED_SUITE = $(call test_files,approvals broker broker_budgets broker_rules
 	egress false_init faults following gateway services undo violations)
 # What must hold on every tier.
 SHARED_SUITE = $(call test_files,allowlist approvals boundary changes clients cp \
-	egress following gateway git limits mcp referrals running staged synced terminal undo view)
+	egress following gateway git git_identity limits mcp referrals running staged synced terminal \
+	undo view)
 # And where the host's own folders can be shown.
 DIRECT_SUITE = $(call test_files,direct executed image_run secret_names)
 # The part of those that shows the boundary itself.

@@ -72,6 +72,13 @@ static inline bool view_has_overlay(const struct view *view)
 	return vec_any(share, &view->shares, share->overlay);
 }
 
+static inline void view_add_file(struct arena *arena, struct view *view, const char *path,
+				 const char *content)
+{
+	vec_push(arena, &view->files,
+		 (struct generated){ path, arena_strdup(arena, content), false });
+}
+
 int compare_shares(const void *left, const void *right);
 /* Whether another share lies over this path of the share. */
 bool is_under_other_share(const struct view *view, const struct share *share, const char *inside);

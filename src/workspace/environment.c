@@ -4,17 +4,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "credentials/placeholders.h"
-#include "workspace/git/filters.h"
 
-#define GIT_ATTRIBUTES CORDON_FOLDER "/git-attributes"
 #define USER_NAME "sandbox"
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-static void add_file(struct arena *arena, struct view *view, const char *path, const char *content)
-{
-	vec_push(arena, &view->files,
-		 (struct generated){ path, arena_strdup(arena, content), false });
-}
 
 static const char *login_shell(const struct plan *plan)
 {
@@ -35,84 +27,16 @@ static void add_accounts(struct arena *arena, const struct plan *plan, struct vi
 		plan->image ? open_beneath(plan->image->root, path + 1, O_RDONLY | O_NONBLOCK) : -1;
 	if (file >= 0 && read_all(file, MIB, &text) < 0)
 		buf_truncate(&text, 0);
-	add_file(arena, view, path, arena_printf(arena, "%s%s", ours, buf_text(&text)));
-}
-
-/* An image's /etc/gitconfig, which ours covers, is where its filters are. */
-static int read_git_settings(struct arena *arena, const struct plan *plan, git_settings *settings,
-			     struct error *err)
-{
-	auto_buf struct buf text = { 0 };
-	auto_close int file = plan->image ? open_beneath(plan->image->root, "etc/gitconfig",
-							 O_RDONLY | O_NONBLOCK)
-					  : -1;
-	git_settings image = { 0 };
-	if (file >= 0 && read_all(file, MIB, &text) == 0 &&
-	    git_config_parse(arena, slice_of(&text), &image, err) < 0)
-		return fail_within(err, "cannot read the image's /etc/gitconfig");
-	vec_each(setting, &image)
-		if (git_setting_is_filter(setting))
-			vec_push(arena, settings, *setting);
-	return git_config_read_operator(arena, settings, err);
-}
-
-static void add_git_lines(struct arena *arena, const char *path, struct buf *lines)
-{
-	auto_buf struct buf text = { 0 };
-	if (path && read_file(AT_FDCWD, git_config_path(arena, "/", path), 256 * KIB, &text) == 0)
-		buf_printf(lines, "%s\n", buf_text(&text));
-}
-
-/* Of the operator's git settings only these go in: the rest may name helpers or hold tokens. */
-int environment_add_git(struct arena *arena, const struct plan *plan, struct view *view,
-			struct error *err)
-{
-	static const char *const passed[][2] = {
-		{ "user", "name" },     { "user", "email" }, { "init", "defaultbranch" },
-		{ "core", "autocrlf" }, { "core", "eol" },   { "core", "safecrlf" }
-	};
-	auto_buf struct buf config = { 0 };
-	auto_buf struct buf excludes = { 0 };
-	auto_buf struct buf attributes = { 0 };
-	git_settings settings = { 0 };
-	if (read_git_settings(arena, plan, &settings, err) < 0)
-		return -1;
-	array_each(key, passed) {
-		const char *value = git_config_get(
-			&settings, arena_printf(arena, "%s.%s", (*key)[0], (*key)[1]));
-		if (value)
-			git_config_add(&config, (*key)[0], NULL, (*key)[1], value);
-	}
-	git_filters_add(&config, &settings, &plan->git_filters);
-
-	add_git_lines(arena, "/etc/gitattributes", &attributes);
-	add_git_lines(arena, git_config_get(&settings, "core.attributesfile"), &attributes);
-	if (attributes.len) {
-		git_config_add(&config, "core", NULL, "attributesFile", GIT_ATTRIBUTES);
-		add_file(arena, view, GIT_ATTRIBUTES, attributes.data);
-	}
-	add_git_lines(arena, git_config_get(&settings, "core.excludesfile"), &excludes);
-	vec_each(line, &plan->git_excludes)
-		buf_printf(&excludes, "%s\n", *line);
-	if (excludes.len) {
-		git_config_add(&config, "core", NULL, "excludesFile", GIT_EXCLUDES);
-		add_file(arena, view, GIT_EXCLUDES, excludes.data);
-	}
-	/* A mask can have a file's size and time, but not its inode. */
-	if (plan->edited_count)
-		buf_add_text(&config, "[core]\n\tcheckStat = minimal\n\ttrustCtime = false\n");
-	broker_add_git_settings(plan->policy, &config);
-	add_file(arena, view, GIT_SETTINGS, buf_text(&config));
-	return plan_update_indexes(plan, NULL, -1, err);
+	view_add_file(arena, view, path, arena_printf(arena, "%s%s", ours, buf_text(&text)));
 }
 
 static void add_etc(struct arena *arena, const struct plan *plan, struct view *view)
 {
 	const struct identity *identity = &plan->identity;
-	add_file(arena, view, "/etc/hosts",
-		 "127.0.0.1 localhost cordon\n::1 localhost ip6-localhost\n");
-	add_file(arena, view, "/etc/hostname", "cordon\n");
-	add_file(arena, view, "/etc/resolv.conf", "nameserver " RESOLVER_TEXT "\n");
+	view_add_file(arena, view, "/etc/hosts",
+		      "127.0.0.1 localhost cordon\n::1 localhost ip6-localhost\n");
+	view_add_file(arena, view, "/etc/hostname", "cordon\n");
+	view_add_file(arena, view, "/etc/resolv.conf", "nameserver " RESOLVER_TEXT "\n");
 	/* Set-up's root has the image's own files, and may change them. */
 	if (identity->uid == 0)
 		return;
@@ -125,8 +49,8 @@ static void add_etc(struct arena *arena, const struct plan *plan, struct view *v
 	add_accounts(arena, plan, view, "/etc/group",
 		     arena_printf(arena, "root:x:0:\n" USER_NAME ":x:%u:\nnogroup:x:65534:\n",
 				  identity->gid));
-	add_file(arena, view, "/etc/nsswitch.conf",
-		 "passwd: files\ngroup: files\nhosts: files dns\n");
+	view_add_file(arena, view, "/etc/nsswitch.conf",
+		      "passwd: files\ngroup: files\nhosts: files dns\n");
 	vec_push(arena, &view->files, (struct generated){ "/etc/mtab", "/proc/self/mounts", true });
 	vec_push(arena, &view->files, (struct generated){ "/etc/gitconfig", GIT_SETTINGS, true });
 }

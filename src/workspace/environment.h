@@ -11,7 +11,8 @@
 /* Adds the shares, files and links. */
 int environment_fill_view(struct arena *arena, const struct plan *plan, const struct store *store,
 			  struct view *view, struct error *err);
-/* Adds git's settings to the view's files, and readies its indexes for the plan's masks. */
+/* environment_git.c. Adds git's settings to the view's files, and readies its indexes for the
+ * plan's masks. */
 int environment_add_git(struct arena *arena, const struct plan *plan, struct view *view,
 			struct error *err);
 /* Fills in the working folder and the environment. */

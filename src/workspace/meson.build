@@ -15,6 +15,7 @@ workspace_sources = files(
   'apply/settle.c',
   'apply/undo.c',
   'environment.c',
+  'environment_git.c',
   'git/config.c',
   'git/config_edit.c',
   'git/config_syntax.c',

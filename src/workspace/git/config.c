@@ -180,6 +180,26 @@ bool git_setting_is_inert(const struct git_setting *setting)
 	return array_any(key, inert_keys, text_equal(setting->key, *key));
 }
 
+bool git_setting_is_passed(const struct git_setting *setting)
+{
+	static const char *const keys[] = { "user.name",      "user.email",
+					    "author.name",    "author.email",
+					    "committer.name", "committer.email",
+					    "core.autocrlf",  "core.eol",
+					    "core.safecrlf",  "init.defaultbranch" };
+	return array_any(key, keys, text_equal(setting->key, *key));
+}
+
+const struct git_condition *git_condition_of(struct arena *arena, const struct git_setting *include,
+					     const char *file, const struct git_condition *outer)
+{
+	if (!include->subsection)
+		return outer;
+	struct git_condition *condition = arena_alloc(arena, sizeof *condition);
+	*condition = (struct git_condition){ include->subsection, path_parent(arena, file), outer };
+	return condition;
+}
+
 bool git_setting_is_include(const struct git_setting *setting)
 {
 	return text_equal(setting->key, "include.path") ||
@@ -207,9 +227,9 @@ struct operator_reader {
 	int includes;
 };
 
-/* An includeIf's condition is not evaluated. Of such a file, only what names a program is kept. */
-static int read_with_includes(struct operator_reader *reader, const char *path, bool has_condition,
-			      struct error *err)
+/* No condition is evaluated. Below one, only what is passed or names a program is kept. */
+static int read_with_includes(struct operator_reader *reader, const char *path,
+			      const struct git_condition *condition, struct error *err)
 {
 	struct arena *arena = reader->arena;
 	git_settings own = { 0 };
@@ -222,12 +242,15 @@ static int read_with_includes(struct operator_reader *reader, const char *path, 
 			const char *next =
 				git_config_path(arena, path_parent(arena, path), setting->value);
 			if (reader->includes++ < MAX_INCLUDES &&
-			    read_with_includes(reader, next, has_condition || setting->subsection,
+			    read_with_includes(reader, next,
+					       git_condition_of(arena, setting, path, condition),
 					       err) < 0)
 				return -1;
-		} else if (!has_condition || text_equal(setting->key, "core.hookspath") ||
+		} else if (!condition || git_setting_is_passed(setting) ||
+			   text_equal(setting->key, "core.hookspath") ||
 			   text_equal(setting->key, "core.fsmonitor") ||
 			   git_setting_is_filter(setting)) {
+			setting->condition = condition;
 			vec_push(arena, reader->settings, *setting);
 		}
 	}
@@ -252,7 +275,7 @@ int git_config_read_operator(struct arena *arena, git_settings *settings, struct
 					       path_join(arena, folder, "git/attributes") });
 	}
 	array_each(path, paths)
-		if (read_with_includes(&reader, *path, false, err) < 0)
+		if (read_with_includes(&reader, *path, NULL, err) < 0)
 			return -1;
 	return 0;
 }

@@ -5,11 +5,19 @@
 #include "base/buf.h"
 #include "base/error.h"
 
+/* Why a file is included: it counts only where this holds, and each outer one. */
+struct git_condition {
+	const char *text;   /* an includeIf's, or NULL for "in the repository of that git folder" */
+	const char *folder; /* of the file that has the include */
+	const struct git_condition *outer;
+};
+
 struct git_setting {
 	const char *key; /* section.name in lower case, with * for any subsection */
 	const char *value;
 	const char *subsection;      /* NULL for none */
 	uint32_t header, start, end; /* where its section begins in the text, and where it lies */
+	const struct git_condition *condition; /* set only by those who follow includes */
 };
 typedef VEC(struct git_setting) git_settings;
 
@@ -38,7 +46,12 @@ int git_config_read(struct arena *arena, int dir, const char *path, const char *
 const char *git_config_get(const git_settings *settings, const char *key);
 /* Whether the setting can make git run no program and write nowhere new. */
 bool git_setting_is_inert(const struct git_setting *setting);
+/* Whether a sandbox gets it from a file that it cannot see. The rest may name helpers or tokens. */
+bool git_setting_is_passed(const struct git_setting *setting);
 bool git_setting_is_include(const struct git_setting *setting);
+/* That of the file which an include leads to. `file` has the include, and itself has `outer`. */
+const struct git_condition *git_condition_of(struct arena *arena, const struct git_setting *include,
+					     const char *file, const struct git_condition *outer);
 /* Whether it is the command of a filter, such as that of LFS. */
 bool git_setting_is_filter(const struct git_setting *setting);
 /* A path as git reads it from a setting, made absolute but not cleaned. */

@@ -8,7 +8,8 @@
 enum {
 	MAX_INCLUDE_DEPTH = 10,
 	MAX_INCLUDED_FILES = 1000,
-	MAX_FILTERS = 1000
+	MAX_FILTERS = 1000,
+	MAX_PASSED = 1000
 };
 
 static bool names_program(const struct git_setting *setting)
@@ -52,38 +53,79 @@ static void note_unread(struct scan *scan, const char *file, const char *why)
 				   file, why));
 }
 
+/* Where in a repository's chain of includes a file stands. */
+struct reading {
+	const char *tree;
+	int depth;
+	const struct git_condition *condition;
+	bool is_out_of_reach; /* git inside would not find it */
+};
+
+static bool is_out_of_reach(struct scan *scan, const char *target, const char *written,
+			    const struct reading *from)
+{
+	const struct path_rules *rules = &scan->plan->sweep.rules;
+	const char *real = path_real(scan->arena, target);
+	const struct granted_root *root = real ? root_holding(rules, real, false) : NULL;
+	if (!root)
+		return true;
+	return (from->is_out_of_reach || written[0] == '~' ||
+		(written[0] == '/' &&
+		 !(text_equal(written, real) && text_equal(root->at, root->path)))) &&
+	       decide_path(scan->arena, rules, real, false).access > ACCESS_HIDDEN;
+}
+
 /* A git setting can send git to hooks, programs or more settings elsewhere in the workspace. */
-static void protect_what_git_names(struct scan *scan, const char *file, const char *tree, int depth)
+static void follow_settings(struct scan *scan, const char *file, struct reading reading)
 {
 	static const char *const names[] = { "hookspath", "fsmonitor", "filter", NULL };
-	git_settings settings = { 0 };
+	git_settings settings = { 0 }, *passed = &scan->plan->git_passed;
 	if (scan->has_failed)
 		return;
 	errno = 0;
-	int status = git_config_read(scan->arena, AT_FDCWD, file, names, &settings, &scan->failure);
+	int status =
+		git_config_read(scan->arena, AT_FDCWD, file, reading.is_out_of_reach ? NULL : names,
+				&settings, &scan->failure);
 	scan->has_failed = status < 0;
 	if (status == 0 && errno == EFBIG)
 		note_unread(scan, file, "is over 1 MiB");
 	vec_each(setting, &settings) {
 		if (git_setting_is_filter(setting) && scan->plan->git_filters.len < MAX_FILTERS)
 			list_add_once(scan->arena, &scan->plan->git_filters, setting->subsection);
+		setting->condition = reading.condition;
+		if (reading.is_out_of_reach && git_setting_is_passed(setting) &&
+		    passed->len < MAX_PASSED)
+			vec_push(scan->arena, passed, *setting);
 		bool is_include = git_setting_is_include(setting);
 		if (!is_include && !names_program(setting))
 			continue;
 		const char *target = git_config_path(
-			scan->arena, is_include ? path_parent(scan->arena, file) : tree,
+			scan->arena, is_include ? path_parent(scan->arena, file) : reading.tree,
 			setting->value);
 		guard_protect_target(scan, target);
 		if (is_include)
 			note_included(scan, target);
 		/* git itself gives up at that depth. */
-		if (!is_include || depth >= MAX_INCLUDE_DEPTH)
+		if (!is_include || reading.depth >= MAX_INCLUDE_DEPTH)
 			continue;
 		if (scan->git_files_read++ < MAX_INCLUDED_FILES)
-			protect_what_git_names(scan, target, tree, depth + 1);
+			follow_settings(
+				scan, target,
+				(struct reading){
+					reading.tree, reading.depth + 1,
+					git_condition_of(scan->arena, setting, file,
+							 reading.condition),
+					is_out_of_reach(scan, target, setting->value, &reading) });
 		else if (scan->git_files_read == MAX_INCLUDED_FILES + 1)
 			note_unread(scan, target, "is past the first 1,000 included files");
 	}
+}
+
+static void protect_what_git_names(struct scan *scan, const char *file, const char *tree)
+{
+	struct git_condition *repository = arena_alloc(scan->arena, sizeof *repository);
+	repository->folder = path_parent(scan->arena, file);
+	follow_settings(scan, file, (struct reading){ tree, .condition = repository });
 }
 
 void scan_git_config(struct scan *scan, const char *file, bool is_link)
@@ -93,7 +135,7 @@ void scan_git_config(struct scan *scan, const char *file, bool is_link)
 	if (is_link)
 		note_included(scan, file);
 	protect_what_git_names(scan, arena_strdup(scan->arena, file),
-			       has_tree ? path_parent(scan->arena, folder) : folder, 0);
+			       has_tree ? path_parent(scan->arena, folder) : folder);
 }
 
 int scan_git_includes(struct arena *arena, const struct path_rules *rules, const char *file,
@@ -127,8 +169,8 @@ int scan_git_programs(struct arena *arena, const struct path_rules *rules, const
 	const char *common = access(path_join(arena, own, "commondir"), F_OK) == 0
 				     ? path_clean(arena, own, "../..")
 				     : own;
-	protect_what_git_names(&scan, path_join(arena, common, "config"), tree, 0);
-	protect_what_git_names(&scan, path_join(arena, own, "config.worktree"), tree, 0);
+	protect_what_git_names(&scan, path_join(arena, common, "config"), tree);
+	protect_what_git_names(&scan, path_join(arena, own, "config.worktree"), tree);
 	protect_linked_hooks(&scan, path_join(arena, common, "hooks"));
 	list_protected(&scan, paths);
 	return scan_status(&scan, err);

@@ -3,6 +3,7 @@
 
 #include "confine/identity.h"
 #include "rootfs/catalog.h"
+#include "workspace/git/config.h"
 #include "workspace/git/index.h"
 #include "workspace/scan/changes.h"
 #include "workspace/scan/sweep_plan.h"
@@ -42,6 +43,7 @@ struct plan {
 	struct sweep_plan sweep;
 	string_list git_excludes;
 	string_list git_includes;    /* granted files that git reads as settings, under any name */
+	git_settings git_passed;     /* from files that a repository includes, and the view lacks */
 	string_list git_filters;     /* the names of those that the repositories define */
 	string_list tracked_secrets; /* left visible, since git has the same content */
 	string_list tracked_masks;   /* in private views: hidden, though git tracks them */

@@ -84,20 +84,20 @@ def test_a_change_to_an_included_file_keeps_the_hosts_credentials(synced):
 
 
 def test_a_tracked_included_file_crosses_byte_for_byte(synced):
-    synced.write("shared", "# ours\n" + SETTINGS)
-    repository(synced, "git config include.path ../shared")
-    assert synced.sh("git status --porcelain; echo '# more' >> shared").stdout == ""
+    synced.write("team", "# ours\n" + SETTINGS)
+    repository(synced, "git config include.path ../team")
+    assert synced.sh("git status --porcelain; echo '# more' >> team").stdout == ""
     synced.cordon("export", "last", "--held")
-    assert synced.read("shared") == f"# ours\n{SETTINGS}# more\n"
+    assert synced.read("team") == f"# ours\n{SETTINGS}# more\n"
 
 
 @pytest.mark.parametrize("text", ["# notes\n", "# why\n[pull]\nrebase = true\n"])
 def test_a_new_included_file_is_held_whole(synced, text):
-    repository(synced, "git config include.path ../shared")
-    synced.sh(f"printf '{text}' > shared")
-    assert waiting(synced) == {"shared": "added held"}
+    repository(synced, "git config include.path ../team")
+    synced.sh(f"printf '{text}' > team")
+    assert waiting(synced) == {"team": "added held"}
     synced.cordon("export", "last", "--held")
-    assert synced.read("shared") == text
+    assert synced.read("team") == text
 
 
 @pytest.mark.parametrize("is_written_first", [False, True])
