@@ -135,7 +135,7 @@ static void add_number(crypto_generichash_state *state, off_t number)
 /* BLAKE2b of the size, and then of the offset and bytes of each block that is not all zeros. */
 int file_digest(int fd, off_t size, uint8_t digest[DIGEST_LEN])
 {
-	uint8_t block[DIGEST_BLOCK];
+	auto_free uint8_t *block = must_have(malloc(DIGEST_BLOCK));
 	crypto_generichash_state state;
 	crypto_generichash_init(&state, NULL, 0, DIGEST_LEN);
 	add_number(&state, size);
