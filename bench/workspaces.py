@@ -8,7 +8,7 @@ import tarfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from bench_run import BenchError, BenchRun, Person
@@ -111,12 +111,19 @@ def against_direct(
     return Case(work, [*run, *argv], "`--direct`", [*run, "--direct", *argv], rounds, reset)
 
 
+def against_baseline(case: Case) -> list[Case]:
+    """The same command of another build, where BENCH_BASELINE names its `cordon`."""
+    other = os.environ.get("BENCH_BASELINE")
+    return [replace(case, peer_name="the baseline", peer=[other, *case.ours[1:]])] if other else []
+
+
 def starts(person: Person) -> list[Case]:
     small = against_direct(person, "`true`, 20 files", str(person.workspace), ["true"], 200)
     cases = [small]
     for count in (MANY_FILES, 10 * MANY_FILES):
         work = f"`true`, {count:,} files"
         cases.append(against_direct(person, work, filled(person, count), ["true"]))
+    cases += against_baseline(small) + against_baseline(cases[1])
     for count in (REPOSITORIES, 10 * REPOSITORIES):
         folder = f"{person.home}/repositories-{count}"
         person.call(["sh", "-ec", f"seq -f {folder}/%g {count} | xargs -n1 git init -q"])
