@@ -75,8 +75,11 @@ static void prepare_early(void *user)
 {
 	struct sandbox *sandbox = user;
 	const struct policy *policy = sandbox->context.policy;
-	if (policy_has_broker(policy) || policy->network.parent_proxy.password)
+	struct error again_later;
+	if (!sandbox->runtime->prepare || policy_has_broker(policy) ||
+	    policy->network.parent_proxy.password || signals_catch(sandbox, &again_later) < 0)
 		return;
+	sandbox->workspace.plan.is_cancelled = signals_ask_to_end;
 	credentials_forget(&sandbox->spec->credentials);
 	boundary_prepare(sandbox);
 }
@@ -100,6 +103,7 @@ static int plan_workspace(struct sandbox *sandbox, struct error *err)
 	plan->user = sandbox;
 	int status = plan_make(arena, plan, err);
 	plan->checked = NULL;
+	plan->is_cancelled = NULL;
 	return status;
 }
 
@@ -357,7 +361,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		start_broker, /* before any fork of a jail, which must inherit no credential */
 		hand_on_proxy_password, /* after the broker has got it, since this wipes it */
 		open_console,
-		signals_catch, /* from here on there is something to clean up */
+		signals_catch, /* from here on there is always something to clean up */
 		create_run,
 		boundary_start, /* logs run.start, before which no command is sent */
 		send_ahead,

@@ -76,7 +76,7 @@ bool sandbox_wait(struct sandbox *sandbox, bool (*is_done)(void *sandbox), int64
 struct reader frames_reader(struct sandbox *sandbox);
 
 /* signals.c */
-/* From here on a signal no longer ends the supervisor. */
+/* From here on a signal no longer ends the supervisor. It can be repeated. */
 int signals_catch(struct sandbox *sandbox, struct error *err);
 void signals_tick(struct sandbox *sandbox, struct loop *loop);
 void signals_watch(struct sandbox *sandbox, struct loop *loop);

@@ -9,6 +9,8 @@
 
 int signals_catch(struct sandbox *sandbox, struct error *err)
 {
+	if (sandbox->signals.fd >= 0)
+		return 0;
 	sigset_t set = signals_not_ignored(SIGNAL_SET(SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1,
 						      SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT));
 	sigaddset(&set, STOP_SIGNAL);
@@ -130,7 +132,7 @@ static void read_signals(void *user, short events)
 		if (phase > PHASE_LAUNCHING && phase < PHASE_ENDING)
 			handle_while_live(sandbox, number);
 		else if (number == SIGINT || number == SIGTERM || number == SIGHUP ||
-			 number == STOP_SIGNAL)
+			 number == STOP_SIGNAL || (number == SIGQUIT && phase == PHASE_LAUNCHING))
 			sandbox->signals.end_requests++;
 		if (number == SIGINT && phase == PHASE_ENDING && sandbox->boundary.needs_sync &&
 		    workspace_is_busy(&sandbox->workspace))

@@ -35,6 +35,7 @@ struct plan {
 	/* Or NULL. Called once the grants are accepted and `identity` is known, before their walk.
 	 */
 	void (*checked)(void *user);
+	bool (*is_cancelled)(const void *user); /* or NULL; asked now and then during the walk */
 	void *user;
 
 	share_list shares;            /* one for each of sweep.rules.roots, in that order */

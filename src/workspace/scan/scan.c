@@ -70,6 +70,18 @@ static int fail_unless_gone(const struct walk_entry *entry, struct error *err)
 	return errno == ENOENT ? WALK_SKIP : fail_errno(err, "cannot examine %s", entry->path);
 }
 
+static int check_wanted(struct scan *scan, struct error *err)
+{
+	enum {
+		ENTRIES_A_CHECK = 256
+	};
+	const struct plan *plan = scan->plan;
+	return plan->is_cancelled && ++scan->visited % ENTRIES_A_CHECK == 0 &&
+			       plan->is_cancelled(plan->user)
+		       ? fail(err, "its scan was interrupted")
+		       : 0;
+}
+
 static int visit(void *user, struct walk_entry *entry, struct error *err)
 {
 	struct scan *scan = user;
@@ -77,7 +89,7 @@ static int visit(void *user, struct walk_entry *entry, struct error *err)
 	bool is_file = entry->type == DT_REG || entry->type == DT_LNK;
 	bool is_examined = scan->survey.root->write &&
 			   (entry->type == DT_REG || (is_file && scan->plan->changes));
-	if (guards_check_size(scan, err) < 0)
+	if (guards_check_size(scan, err) < 0 || check_wanted(scan, err) < 0)
 		return WALK_FAIL;
 	bool is_put_off = !scan->plan->changes && listing_can_put_off(scan, entry);
 	if ((is_examined || scan->listing) && !is_put_off && stat_entry(entry, &st) < 0)

@@ -42,6 +42,7 @@ struct scan {
 	struct plan *plan;
 	struct forbidden forbidden;
 	struct survey survey;
+	size_t visited;
 	git_settings operator_settings;
 	VEC(struct guard) guards; /* by host path, for every share that shows the file */
 	VEC(struct hard_link) hard_links;

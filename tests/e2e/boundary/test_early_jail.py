@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,18 @@ def test_a_kill_meanwhile_leaves_nothing(limited):
     assert cgroups and limited.cordon("ps").stderr == ""
     assert not any(one.exists() for one in cgroups)
     assert not list(limited.state.glob("live/*"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGQUIT])
+def test_nor_does_an_interrupt_during_the_scan(user, number):
+    user.host("seq 5000 | xargs mkdir")
+    user.cordon("ps")
+    process = user.popen([user.program, "run", "sleep", "60"])
+    while process.poll() is None and not os.listdir(user.state / "live"):
+        continue
+    process.send_signal(number)
+    assert process.wait() == -number
+    assert not os.listdir(user.state / "live")
 
 
 def test_nor_does_a_refusal(limited):
