@@ -13,7 +13,8 @@
 
 /*
  * The commit starts from the run's own HEAD, and takes only the paths on stdin. So it has neither
- * the operator's other edits, nor a reversal of what the host has committed since.
+ * the operator's other edits, nor a reversal of what the host has committed since. After the
+ * commit's line come the repositories within this one, whose files no commit of it can have.
  */
 static const char script_text[] =
 	"ref=refs/heads/$1 base=$2\n"
@@ -35,7 +36,9 @@ static const char script_text[] =
 	"  commit=$(git commit-tree --no-gpg-sign ${base:+-p $base} -m \"$3\" $tree)\n"
 	"git rev-list --quiet --objects $commit --not --all\n"
 	"git update-ref -m \"$3\" \"$ref\" $commit ''\n"
-	"echo $commit\n";
+	"echo $commit\n"
+	"git ls-files -zs | sed -zn 's,^160000 [^\\t]*\\t,,p'\n"
+	"sed -zn 's,/$,,p' \"$GIT_INDEX_FILE.known\"\n";
 
 enum {
 	MOST_NAMED = 10
@@ -49,6 +52,7 @@ struct brancher {
 	struct buf paths;
 	const char *base;
 	string_list held;
+	string_list touched; /* all paths, with a submodule's git folder under its name */
 };
 
 static void brancher_close(struct brancher *brancher)
@@ -61,6 +65,9 @@ static void add_paths(struct brancher *brancher, const struct stage *stage,
 		      const struct comparison *comparison)
 {
 	vec_each(change, &comparison->changes) {
+		const char *in_modules = path_within(".git/modules", change->path);
+		vec_push(brancher->arena, &brancher->touched,
+			 in_modules ? in_modules : change->path);
 		if (change->implied || git_part(stage, change->path) ||
 		    !export_covers(&brancher->filter, change->path))
 			continue;
@@ -124,6 +131,14 @@ static int bring_out(struct brancher *brancher, const struct run *helper, const 
 	array_each(path, wanted)
 		vec_push(arena, &job.paths, path_join(arena, folder, *path));
 	vec_push(arena, &job.paths, ref);
+	/* The branch may record a commit that the run made in a submodule. */
+	vec_each(change, &comparison.changes) {
+		const char *mark = strstr(change->path, "/objects/");
+		if (mark && git_part(&stage, change->path) &&
+		    is_in_object_store(&stage, change->path) && !export_covers(&job, change->path))
+			list_printf(arena, &job.paths, "%.*s/objects", (int)(mark - change->path),
+				    change->path);
+	}
 	if (export_choose(&job, err) < 0)
 		return -1;
 	vec_each(change, &comparison.changes)
@@ -142,6 +157,25 @@ static int bring_out(struct brancher *brancher, const struct run *helper, const 
 		    !made           ? "the repository does not keep its refs in files"
 		    : made->problem ? made->problem
 				    : "its name is that of a hidden or protected file");
+}
+
+/* Returns whether the run has worked in any. git knows the old ones, and the changes the new. */
+static bool name_nested_repositories(const struct brancher *brancher, struct slice output)
+{
+	struct arena *arena = brancher->arena;
+	string_list named = { 0 };
+	struct slice commit;
+	slice_take_until(&output, '\n', &commit);
+	for (const char *folder; named.len < MOST_NAMED && slice_take_string(&output, &folder);)
+		if (vec_any(path, &brancher->touched, path_within(folder, *path)))
+			list_add_once(arena, &named, folder);
+	vec_each(path, &brancher->touched)
+		if (named.len < MOST_NAMED && text_ends(*path, "/.git/HEAD"))
+			list_add_once(arena, &named, path_parent(arena, path_parent(arena, *path)));
+	vec_each(folder, &named)
+		say("%s is a repository of its own, so the branch may lack the run's work in it",
+		    *folder);
+	return named.len;
 }
 
 int export_branch(struct arena *arena, const struct store *store, const struct export_order *order,
@@ -181,7 +215,11 @@ int export_branch(struct arena *arena, const struct store *store, const struct e
 		    "itself, so read them before you merge; `--held` adds those that the host "
 		    "could execute",
 		    brancher.held.len);
-	if (run_has_stage(run) && !order->list)
+	bool lacks_work = name_nested_repositories(&brancher, slice_of(&script.output));
+	if (run_has_stage(run) && lacks_work)
+		say("that work stays staged, and `cordon export %s` applies it with the rest",
+		    run->id);
+	else if (run_has_stage(run) && !order->list)
 		say("the changes also stay staged; `cordon export %s %s --drop` forgets them",
 		    run->id, text_shell_word(arena, workspace));
 	return 0;

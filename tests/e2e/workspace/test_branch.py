@@ -97,3 +97,34 @@ def test_the_diff_has_colour_at_a_terminal(user):
     staged(user, "echo new > a")
     terminal = Terminal(user, user.program, "diff", "last", "--patch")
     assert terminal.finish() == 0 and b"\x1b[32m+new" in terminal.seen
+
+
+SUBMODULE = """git init -q ../lib; cd ../lib; touch code; git add .; git commit -qm lib; cd -
+    git -c protocol.file.allow=always submodule add -q ../lib vendor/lib; git commit -qm vendor"""
+NESTED_WORK = {
+    "an edit": "echo 1 > vendor/lib/code",
+    "a commit": "git -C vendor/lib commit -qm inside --allow-empty",
+    "a new repository": "git init -q vendor/new; echo 1 > vendor/new/code",
+}
+
+
+@pytest.mark.parametrize("work", NESTED_WORK)
+def test_work_in_a_nested_repository_is_named_and_not_offered_for_dropping(user, work):
+    repository(user)
+    user.host(SUBMODULE)
+    staged(user, NESTED_WORK[work], "--name", "nested")
+    staged(user, "git status; echo 1 > b", "--name", "plain")
+    said = user.cordon("export", "nested", "--branch", "nested").stderr
+    assert said.count("is a repository of its own") == 1 and "--drop" not in said
+    said = user.cordon("export", "plain", "--branch", "plain").stderr
+    assert "of its own" not in said and "--drop" in said
+
+
+def test_a_commit_that_the_branch_records_for_a_submodule_comes_with_it(user):
+    repository(user)
+    user.host(SUBMODULE)
+    staged(user, "cd vendor/lib; echo 1 > code; git commit -qam in; cd -; git commit -qam bump")
+    user.cordon("export", "last", "--branch", "work")
+    assert user.read("vendor/lib/code") == ""
+    user.host("git switch -q work; git submodule update --no-fetch")
+    assert user.read("vendor/lib/code") == "1\n"
