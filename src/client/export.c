@@ -9,6 +9,7 @@
 #include "workspace/apply/apply.h"
 #include "workspace/apply/clashes.h"
 #include "workspace/apply/journal.h"
+#include "workspace/apply/objects.h"
 #include "workspace/apply/settle.h"
 #include "workspace/private/ancestor.h"
 #include "workspace/scan/held.h"
@@ -173,7 +174,7 @@ static int record_export(struct exporter *exporter, struct error *err)
 static void report_staged(struct exporter *exporter, const struct part *part)
 {
 	size_t held = 0;
-	bool keeps_history = false;
+	bool keeps_history = false, keeps_worktree = false;
 	string_list lines = { 0 };
 	vec_each(change, &part->comparison.changes) {
 		if (change->problem && change->conflict != CONFLICT_IN_REPOSITORY)
@@ -187,7 +188,9 @@ static void report_staged(struct exporter *exporter, const struct part *part)
 			    change->path);
 		else
 			held += !change->chosen && !change->is_unsure && !change->removes_history;
-		keeps_history |= !change->chosen && change->removes_history;
+		if (!change->chosen && change->removes_history)
+			*(is_of_worktree(&part->stage, change->path) ? &keeps_worktree
+								     : &keeps_history) = true;
 		if (!exporter->list)
 			continue;
 		json_t *item = staged_change_to_json(change);
@@ -208,6 +211,8 @@ static void report_staged(struct exporter *exporter, const struct part *part)
 		say("a repository's history stays on the host; `cordon export %s --held PATH` "
 		    "removes it, if PATH is its folder",
 		    exporter->access.run.id);
+	else if (keeps_worktree)
+		say("%s", KEPT_WORKTREE);
 	if (held && !exporter->list)
 		say("%zu held back; `cordon diff %s --patch` shows them, and `--held` exports them "
 		    "too",

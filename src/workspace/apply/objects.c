@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "workspace/git/folder.h"
 
 static const struct original *find_in(const struct stage *stage, struct slice folder,
 				      const char *name)
@@ -37,6 +38,12 @@ bool is_in_object_store(const struct stage *stage, const char *path)
 {
 	struct slice folder;
 	return find_store(stage, path, &folder);
+}
+
+bool is_of_worktree(const struct stage *stage, const char *path)
+{
+	const char *part = git_part(stage, path);
+	return part && path_within("worktrees", part);
 }
 
 /*

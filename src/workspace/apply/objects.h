@@ -10,3 +10,9 @@ bool is_in_object_store(const struct stage *stage, const char *path);
  * deleted, all of it stays listed, and is marked with removes_history.
  */
 void keep_host_objects(const struct stage *stage, struct comparison *comparison);
+/* Whether it lies in what a repository keeps of its linked worktrees. */
+bool is_of_worktree(const struct stage *stage, const char *path);
+#define KEPT_WORKTREE \
+	"git inside removed a linked worktree, perhaps because it cannot see it; the host keeps " \
+	"it, " \
+	"and `git worktree prune` there removes it if it is really gone"

@@ -7,6 +7,7 @@
 #include "workspace/apply/clashes.h"
 #include "workspace/apply/configs.h"
 #include "workspace/apply/database.h"
+#include "workspace/apply/objects.h"
 #include "workspace/apply/settle.h"
 #include "workspace/git/folder.h"
 #include "workspace/private/private.h"
@@ -256,12 +257,14 @@ void view_describe_waiting(const struct private_view *view, const struct compari
 	const char *id = stage->run->id, *top = view->root->is_workspace ? "" : stage->workspace;
 	auto_buf struct buf held = { 0 }, conflicts = { 0 };
 	size_t held_count = 0, conflict_count = 0;
-	bool keeps_history = false, is_locked = false;
+	bool keeps_history = false, keeps_worktree = false, is_locked = false;
 	vec_each(change, &comparison->changes) {
 		if (change->done || change->implied)
 			continue;
 		const char *path = path_join(arena, top, change->path);
-		keeps_history |= change->removes_history;
+		if (change->removes_history)
+			*(is_of_worktree(stage, change->path) ? &keeps_worktree : &keeps_history) =
+				true;
 		is_locked |= change->conflict == CONFLICT_LOCKED;
 		if (change->held && !change->removes_history) {
 			vec_push(arena, report->held, path);
@@ -282,6 +285,8 @@ void view_describe_waiting(const struct private_view *view, const struct compari
 			    "the repository was removed or replaced inside, and stays on the host; "
 			    "`cordon export %s --held %s` applies that too",
 			    id, *top ? text_shell_word(arena, top) : ".git");
+	else if (keeps_worktree)
+		vec_push(arena, report->notices, KEPT_WORKTREE);
 	if (conflict_count)
 		list_printf(arena, report->notices,
 			    "conflict: the host's version stays and the sandbox's waits, for %s%s; "

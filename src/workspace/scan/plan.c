@@ -162,6 +162,16 @@ static void hint_at_git_folder(struct arena *arena, struct plan *plan)
 			      &outside);
 	if (!outside)
 		return;
+	const char *modules = strstr(outside, "/.git/modules/");
+	const char *parent =
+		modules ? arena_strndup(arena, outside, (size_t)(modules - outside)) : NULL;
+	if (parent && path_within(parent, plan->sweep.rules.roots.at[0].path)) {
+		list_printf(arena, &plan->hints,
+			    "the workspace is a submodule, whose git folder is outside it; if git "
+			    "needs that, add -w %s",
+			    text_shell_word(arena, parent));
+		return;
+	}
 	const char *above = path_parent(arena, outside);
 	const char *needed =
 		text_equal(path_name(above), "worktrees") ? path_parent(arena, above) : outside;
