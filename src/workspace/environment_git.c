@@ -1,15 +1,13 @@
 /* The settings that git has inside, in place of the operator's own files. */
-#include <fnmatch.h>
-
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "credentials/placeholders.h"
 #include "workspace/environment.h"
+#include "workspace/git/conditions.h"
 #include "workspace/git/filters.h"
 
 #define GIT_ATTRIBUTES CORDON_FOLDER "/git-attributes"
-#define WILDCARDS "*?[\\"
 
 /* An image's /etc/gitconfig, which ours covers, is where its filters are. */
 static int read_git_settings(struct arena *arena, const struct plan *plan, git_settings *settings,
@@ -36,91 +34,27 @@ static void add_git_lines(struct arena *arena, const char *path, struct buf *lin
 		buf_printf(lines, "%s\n", buf_text(&text));
 }
 
-/* The condition "gitdir:FOLDER" and then `rest`, with no wildcard in the folder's name. */
-static void add_place(struct arena *arena, string_list *conditions, const char *kind,
-		      const char *folder, const char *rest)
-{
-	auto_buf struct buf literal = { 0 };
-	for (const char *at = text_equal(folder, "/") && *rest ? "" : folder; *at; at++)
-		buf_printf(&literal, "%s%c", strchr(WILDCARDS, *at) ? "\\" : "", *at);
-	list_add_once(arena, conditions,
-		      arena_printf(arena, "%s%s%s", kind, buf_text(&literal), rest));
-}
-
-/* A pattern of the host's folders becomes those of the grants, and none if it is about others. */
-static string_list places_inside(struct arena *arena, const struct plan *plan, const char *kind,
-				 const char *pattern, const char *base)
-{
-	string_list conditions = { 0 };
-	bool folds = text_equal(kind, "gitdir/i:");
-	if (text_starts(pattern, "./") || text_starts(pattern, "~/"))
-		pattern = git_config_path(arena, base, pattern + (*pattern == '.' ? 2 : 0));
-	size_t plain = *pattern == '/' ? strcspn(pattern, WILDCARDS) : 0;
-	while (plain && pattern[plain] != '/' && (pattern[plain] || pattern[plain - 1] == '/'))
-		plain--;
-	const char *rest = pattern + plain;
-	const char *folder =
-		plain ? path_real_so_far(arena, arena_strndup(arena, pattern, plain)) : "";
-	const char *whole = arena_printf(arena, "%s%s%s%s", *pattern == '/' ? "" : "*/", folder,
-					 rest, text_ends(rest, "/") ? "*" : "");
-	vec_each(root, &plan->sweep.rules.roots) {
-		const char *below = plain ? path_within(root->path, folder) : NULL;
-		if (below)
-			add_place(arena, &conditions, kind,
-				  *below ? path_join(arena, root->at, below) : root->at, rest);
-		else if (text_equal(root->at, root->path) &&
-			 (!plain || folds || path_within(folder, root->path)))
-			add_place(arena, &conditions, kind, folder, rest);
-		else if (fnmatch(whole, path_join(arena, root->path, ".git"),
-				 folds ? FNM_CASEFOLD : 0) == 0)
-			add_place(arena, &conditions, kind, root->at, "/");
-	}
-	return conditions;
-}
-
-/* What git inside is to test. Any one of them is enough. */
-static string_list conditions_inside(struct arena *arena, const struct plan *plan,
-				     const struct git_condition *condition)
-{
-	static const char *const kinds[] = { "gitdir:", "gitdir/i:" };
-	string_list conditions = { 0 };
-	const char *repository =
-		condition->text ? NULL : path_inside(arena, plan, condition->folder);
-	if (repository) {
-		add_place(arena, &conditions, kinds[0], repository, "");
-		add_place(arena, &conditions, kinds[0], repository, "/worktrees/*");
-	}
-	if (!condition->text)
-		return conditions;
-	array_each(kind, kinds)
-		if (text_starts(condition->text, *kind))
-			return places_inside(arena, plan, *kind, condition->text + strlen(*kind),
-					     condition->folder);
-	vec_push(arena, &conditions, condition->text);
-	return conditions;
-}
-
 /* Moves the text to a file for each condition. Returns what includes them, or NULL on failure. */
 static const char *put_behind(struct arena *arena, const struct plan *plan, const char *text,
 			      const struct git_condition *condition, struct view *view,
 			      struct error *err)
 {
 	size_t count = view->files.len;
-	for (; condition && text && *text; condition = condition->outer) {
+	for (; condition && *text; condition = condition->outer) {
 		auto_buf struct buf includes = { 0 };
 		const char *path = arena_printf(arena, CORDON_FOLDER "/git-include-%s",
 						short_digest(text).text);
-		string_list conditions = conditions_inside(arena, plan, condition);
+		string_list conditions = { 0 };
+		if (git_conditions_inside(arena, plan, condition, &conditions, err) < 0)
+			return NULL;
 		if (!vec_any(file, &view->files, text_equal(file->path, path)))
 			view_add_file(arena, view, path, text);
 		vec_each(one, &conditions)
 			git_config_add(&includes, "includeIf", *one, "path", path);
-		/* A condition can name a remote's address. */
-		text = git_config_without_credentials(
-			arena, arena_strdup(arena, buf_text(&includes)), err);
+		text = arena_strdup(arena, buf_text(&includes));
 	}
 	/* An address that is for other folders is nothing that the sandbox needs to know. */
-	while (text && !*text && view->files.len > count)
+	while (!*text && view->files.len > count)
 		view->files.at[--view->files.len] = (struct generated){ 0 };
 	return text;
 }
@@ -172,6 +106,8 @@ int environment_add_git(struct arena *arena, const struct plan *plan, struct vie
 		git_config_add(&config, "core", NULL, "excludesFile", GIT_EXCLUDES);
 		view_add_file(arena, view, GIT_EXCLUDES, excludes.data);
 	}
+	/* `git gc` would prune the worktrees that it cannot see. */
+	git_config_add(&config, "gc", NULL, "worktreePruneExpire", "never");
 	/* A mask can have a file's size and time, but not its inode. */
 	if (plan->edited_count)
 		buf_add_text(&config, "[core]\n\tcheckStat = minimal\n\ttrustCtime = false\n");

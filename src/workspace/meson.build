@@ -16,6 +16,7 @@ workspace_sources = files(
   'apply/undo.c',
   'environment.c',
   'environment_git.c',
+  'git/conditions.c',
   'git/config.c',
   'git/config_edit.c',
   'git/config_syntax.c',

@@ -196,7 +196,11 @@ const struct git_condition *git_condition_of(struct arena *arena, const struct g
 	if (!include->subsection)
 		return outer;
 	struct git_condition *condition = arena_alloc(arena, sizeof *condition);
-	*condition = (struct git_condition){ include->subsection, path_parent(arena, file), outer };
+	*condition = (struct git_condition){
+		arena_strndup(arena, include->subsection,
+			      strnlen(include->subsection, GIT_LONGEST_PASSED)),
+		path_parent(arena, path_real_so_far(arena, file)), outer
+	};
 	return condition;
 }
 

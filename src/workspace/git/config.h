@@ -5,11 +5,16 @@
 #include "base/buf.h"
 #include "base/error.h"
 
+enum {
+	GIT_LONGEST_PASSED = 1024 /* of a condition, and of a value from a repository's include */
+};
+
 /* Why a file is included: it counts only where this holds, and each outer one. */
 struct git_condition {
 	const char *text;   /* an includeIf's, or NULL for "in the repository of that git folder" */
 	const char *folder; /* of the file that has the include */
 	const struct git_condition *outer;
+	bool has_worktrees; /* that repository's linked worktrees count too */
 };
 
 struct git_setting {

@@ -75,33 +75,44 @@ static bool is_out_of_reach(struct scan *scan, const char *target, const char *w
 	       decide_path(scan->arena, rules, real, false).access > ACCESS_HIDDEN;
 }
 
+static void keep_for_inside(struct scan *scan, const struct git_setting *setting,
+			    const struct reading *reading)
+{
+	struct arena *arena = scan->arena;
+	struct plan *plan = scan->plan;
+	if (git_setting_is_filter(setting) && plan->git_filters.len < MAX_FILTERS &&
+	    !list_has(&plan->git_filters, setting->subsection))
+		vec_push(arena, &plan->git_filters, arena_strdup(arena, setting->subsection));
+	if (reading->is_out_of_reach && git_setting_is_passed(setting) &&
+	    plan->git_passed.len < MAX_PASSED && strlen(setting->value) <= GIT_LONGEST_PASSED)
+		vec_push(arena, &plan->git_passed,
+			 (struct git_setting){ arena_strdup(arena, setting->key),
+					       arena_strdup(arena, setting->value),
+					       .condition = reading->condition });
+}
+
 /* A git setting can send git to hooks, programs or more settings elsewhere in the workspace. */
 static void follow_settings(struct scan *scan, const char *file, struct reading reading)
 {
 	static const char *const names[] = { "hookspath", "fsmonitor", "filter", NULL };
-	git_settings settings = { 0 }, *passed = &scan->plan->git_passed;
+	auto_arena struct arena own = { 0 };
+	git_settings settings = { 0 };
 	if (scan->has_failed)
 		return;
 	errno = 0;
-	int status =
-		git_config_read(scan->arena, AT_FDCWD, file, reading.is_out_of_reach ? NULL : names,
-				&settings, &scan->failure);
+	int status = git_config_read(&own, AT_FDCWD, file, reading.is_out_of_reach ? NULL : names,
+				     &settings, &scan->failure);
 	scan->has_failed = status < 0;
 	if (status == 0 && errno == EFBIG)
 		note_unread(scan, file, "is over 1 MiB");
 	vec_each(setting, &settings) {
-		if (git_setting_is_filter(setting) && scan->plan->git_filters.len < MAX_FILTERS)
-			list_add_once(scan->arena, &scan->plan->git_filters, setting->subsection);
-		setting->condition = reading.condition;
-		if (reading.is_out_of_reach && git_setting_is_passed(setting) &&
-		    passed->len < MAX_PASSED)
-			vec_push(scan->arena, passed, *setting);
+		keep_for_inside(scan, setting, &reading);
 		bool is_include = git_setting_is_include(setting);
 		if (!is_include && !names_program(setting))
 			continue;
 		const char *target = git_config_path(
 			scan->arena, is_include ? path_parent(scan->arena, file) : reading.tree,
-			setting->value);
+			arena_strdup(scan->arena, setting->value));
 		guard_protect_target(scan, target);
 		if (is_include)
 			note_included(scan, target);
@@ -125,6 +136,9 @@ static void protect_what_git_names(struct scan *scan, const char *file, const ch
 {
 	struct git_condition *repository = arena_alloc(scan->arena, sizeof *repository);
 	repository->folder = path_parent(scan->arena, file);
+	repository->has_worktrees = text_equal(path_name(file), "config");
+	if (repository->has_worktrees)
+		vec_push(scan->arena, &scan->plan->git_folders, repository->folder);
 	follow_settings(scan, file, (struct reading){ tree, .condition = repository });
 }
 

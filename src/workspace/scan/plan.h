@@ -45,6 +45,7 @@ struct plan {
 	string_list git_excludes;
 	string_list git_includes;    /* granted files that git reads as settings, under any name */
 	git_settings git_passed;     /* from files that a repository includes, and the view lacks */
+	string_list git_folders;     /* those in writable or private roots */
 	string_list git_filters;     /* the names of those that the repositories define */
 	string_list tracked_secrets; /* left visible, since git has the same content */
 	string_list tracked_masks;   /* in private views: hidden, though git tracks them */

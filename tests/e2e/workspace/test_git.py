@@ -168,3 +168,30 @@ def test_a_filter_that_cannot_run_inside_makes_git_fail(user):
     done = user.sh(script)
     assert done.stdout.split() == ["2", "ba", "failed", "failed", "failed"]
     assert "set it in the repository" in done.stderr and SECRET not in done.stderr
+
+
+IDLE_WORKTREE = """git init -q; git commit -qm first --allow-empty; git worktree add -q ../idle
+    touch -d '1 year ago' .git/worktrees/idle/*"""
+
+
+def test_gc_inside_prunes_no_worktree_that_is_out_of_sight(op):
+    op.host(IDLE_WORKTREE)
+    assert op.sh("git gc -q; test -f .git/worktrees/idle/gitdir").stderr == ""
+
+
+def test_a_worktree_that_was_pruned_inside_is_not_called_a_removed_repository(user):
+    user.host(IDLE_WORKTREE)
+    synced = user.sh("git worktree prune", "--synced").stderr
+    user.sh("git worktree prune", "--staged")
+    for said in (synced, user.cordon("export", "last").stderr):
+        assert "removed a linked worktree" in said and "--held" not in said
+    user.host("git -C ../idle status")
+
+
+def test_a_start_in_a_submodule_names_the_folder_above_it(user):
+    user.host(
+        "git init -q; mkdir .git/modules; git init -q --separate-git-dir .git/modules/lib lib"
+    )
+    said = user.run("git", "status", cwd="lib", status=128).stderr
+    assert said.rstrip().endswith(f"add -w {user.workspace}")
+    user.run("-w", user.workspace, "git", "status", cwd="lib")

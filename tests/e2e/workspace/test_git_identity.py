@@ -32,6 +32,17 @@ SETUPS = {
     "a wildcard": included_if("gitdir:$PWD/n*/"),
     "a name anywhere": included_if("gitdir:$(basename $PWD)/"),
     "another case": included_if("gitdir/i:$(echo $PWD | tr a-z A-Z)/"),
+    "from a linked config": included_if("gitdir:./work/")
+    + "; mv ~/.gitconfig ../real; ln -s ../real ~/.gitconfig",
+    "any depth": included_if("gitdir:/**/work/"),
+    "the top alone": included_if("gitdir:$(dirname $PWD)/*/.git"),
+    "a nested name": included_if("gitdir:nested/"),
+    "one tree's own": "git config extensions.worktreeConfig true; "
+    "git config --worktree include.path ~/work.inc",
+    "a login": "git remote set-url origin https://work@example.com/app; "
+    "git config -f ~/own user.email own@example.com; "
+    + included_if("hasconfig:remote.*.url:https://work@example.com/**")
+    + "; git config --global 'includeIf.hasconfig:remote.*.url:https://own@example.com/**.path' own",
     "a branch": included_if("onbranch:topic"),
     "a remote": included_if("hasconfig:remote.*.url:git@example.com:firm/**"),
 }
@@ -46,18 +57,26 @@ def test_each_repository_has_the_address_that_it_has_outside(user, name):
     assert inside.startswith(outside) and SECRET not in inside
 
 
-@pytest.mark.parametrize("name", ["the repository's include", "a folder above", "a name anywhere"])
-@pytest.mark.parametrize("flags", [["--direct"], ["--set", "workspace.at=/moved"]])
-def test_so_has_a_commit_in_a_direct_or_moved_workspace(op, name, flags):
+@pytest.mark.parametrize("name", SETUPS)
+def test_also_in_a_workspace_that_has_another_place_inside(user, name):
+    prepare(user, SETUPS[name])
+    ask = ASK.replace(" linked", "")
+    assert user.sh(ask, "--set", "workspace.at=/moved").stdout == user.host(ask).stdout
+
+
+@pytest.mark.parametrize("name", ["the repository's include", "a folder above", "a login"])
+def test_a_commit_gets_it(op, name):
     prepare(op, SETUPS[name])
-    op.sh("git commit -qm work --allow-empty", *flags)
+    op.sh("git commit -qm work --allow-empty")
     assert op.host("git log -1 --format=%ae").stdout == "work@example.com\n"
 
 
-def test_a_condition_can_name_the_workspace_by_a_link(user):
+@pytest.mark.parametrize(("way", "address"), [("~/firm", "work@"), (".", "t@")])
+def test_a_condition_names_a_link_only_for_those_who_come_by_it(user, way, address):
     prepare(user, "ln -s $PWD ~/firm; " + included_if("gitdir:~/firm/"))
-    outside = user.host("cd ~/firm; git config user.email").stdout
-    assert user.sh("git config user.email").stdout == outside == "work@example.com\n"
+    ask = "git config user.email"
+    seen = user.host(f"cd {way}; {ask}; {user.program} run {ask}").stdout
+    assert seen == f"{address}example.com\n" * 2
 
 
 def test_a_later_setting_outranks_an_include(user):
@@ -65,8 +84,9 @@ def test_a_later_setting_outranks_an_include(user):
     assert user.sh(ASK).stdout == user.host(ASK).stdout == "z@z\n" * 3
 
 
-def test_an_address_for_other_folders_stays_outside(user):
-    prepare(user, included_if("gitdir:~/firm/"))
+@pytest.mark.parametrize("kind", ["gitdir", "gitdir/i"])
+def test_an_address_for_other_folders_stays_outside(user, kind):
+    prepare(user, included_if(f"{kind}:~/firm/"))
     seen = user.sh(ALL_SETTINGS).stdout
     assert "t@example.com" in seen and "work@" not in seen and "firm" not in seen
 
@@ -84,3 +104,10 @@ def test_a_hidden_file_gives_nothing(user):
     )
     assert user.sh("git config user.email").stdout == "work@example.com\n"
     assert "work@" not in user.sh(ALL_SETTINGS, "--set", "workspace.hide=[private]").stdout
+
+
+def test_a_huge_value_is_not_passed(user):
+    prepare(user, "git config include.path ~/huge")
+    user.write(user.home / "huge", f"[user]\nname = {'n' * 500_000}\nemail = work@example.com\n")
+    seen = user.sh(ALL_SETTINGS).stdout
+    assert "work@" in seen and len(seen) < 10_000
