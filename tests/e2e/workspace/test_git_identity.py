@@ -15,8 +15,8 @@ def prepare(op, setup):
     op.host(setup)
 
 
-def included_if(condition):
-    return f'git config --global "includeIf.{condition}.path" work.inc'
+def included_if(condition, file="work.inc"):
+    return f'git config --global "includeIf.{condition}.path" {file}'
 
 
 SETUPS = {
@@ -42,7 +42,8 @@ SETUPS = {
     "a login": "git remote set-url origin https://work@example.com/app; "
     "git config -f ~/own user.email own@example.com; "
     + included_if("hasconfig:remote.*.url:https://work@example.com/**")
-    + "; git config --global 'includeIf.hasconfig:remote.*.url:https://own@example.com/**.path' own",
+    + "; "
+    + included_if("hasconfig:remote.*.url:https://own@example.com/**", "own"),
     "a branch": included_if("onbranch:topic"),
     "a remote": included_if("hasconfig:remote.*.url:git@example.com:firm/**"),
 }
