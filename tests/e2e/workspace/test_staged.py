@@ -44,8 +44,9 @@ def test_the_work_stays_in_the_copy_and_is_listed(op):
         "was-empty": "deleted",
     }
     assert result["changes"] == json.loads(op.cordon("diff", "last", "--json").stdout)
-    [leftovers, notice] = result["notices"]
-    assert leftovers.endswith("the FIFO fifo")
+    *leftovers, notice = result["notices"]
+    named = [line.rpartition(": ")[2] for line in leftovers]
+    assert named == (["the FIFO fifo"] if op.runtime == "native" else [])
     assert notice.startswith("8 staged changes wait")
     assert f"cordon diff {result['id']}" in notice
     assert f"cordon export {result['id']}" in notice
