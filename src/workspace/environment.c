@@ -105,17 +105,6 @@ int environment_fill_view(struct arena *arena, const struct plan *plan, const st
 	return environment_add_git(arena, plan, view, err);
 }
 
-const char *path_inside(struct arena *arena, const struct plan *plan, const char *host_path)
-{
-	const char *real = path_real(arena, host_path);
-	vec_each(root, &plan->sweep.rules.roots) {
-		const char *below = real ? path_within(root->path, real) : NULL;
-		if (below)
-			return path_join(arena, root->at, below);
-	}
-	return NULL;
-}
-
 /* The host's entries that lie in a grant, in their order, and then the system's. */
 static const char *search_path(struct arena *arena, const struct plan *plan, const char *system)
 {

@@ -18,7 +18,5 @@ int environment_add_git(struct arena *arena, const struct plan *plan, struct vie
 /* Fills in the working folder and the environment. */
 void environment_for_command(struct arena *arena, const struct plan *plan, const char *run_id,
 			     struct spawn *spawn);
-/* Where a host path shows inside, or NULL. */
-const char *path_inside(struct arena *arena, const struct plan *plan, const char *host_path);
 /* entry is NAME=VALUE, and replaces any other of that name. */
 void environment_put(struct arena *arena, string_list *env, const char *entry);

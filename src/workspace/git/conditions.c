@@ -4,7 +4,6 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "workspace/environment.h"
 
 #define WILDCARDS "*?[\\"
 #define BY_FOLDER "gitdir:"

@@ -273,3 +273,14 @@ int plan_make(struct arena *arena, struct plan *plan, struct error *err)
 	hint_at_setgid(arena, plan);
 	return 0;
 }
+
+const char *path_inside(struct arena *arena, const struct plan *plan, const char *host_path)
+{
+	const char *real = path_real(arena, host_path);
+	vec_each(root, &plan->sweep.rules.roots) {
+		const char *below = real ? path_within(root->path, real) : NULL;
+		if (below)
+			return path_join(arena, root->at, below);
+	}
+	return NULL;
+}

@@ -63,3 +63,5 @@ int plan_make(struct arena *arena, struct plan *plan, struct error *err);
 /* Makes the index_updates: in the tree of that root's view, or with NULL in the shared folders. */
 int plan_update_indexes(const struct plan *plan, const struct granted_root *viewed, int tree,
 			struct error *err);
+/* Where a host path shows inside, or NULL. */
+const char *path_inside(struct arena *arena, const struct plan *plan, const char *host_path);
