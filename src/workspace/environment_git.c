@@ -67,7 +67,8 @@ static int add_passed(struct arena *arena, const struct plan *plan, const git_se
 		const char *name = strchr(setting->key, '.') + 1;
 		if (git_setting_is_passed(setting))
 			git_config_add(&group, setting->key, NULL, name, setting->value);
-		if (setting[1].key && setting[1].condition == setting->condition)
+		if (setting < &settings->at[settings->len - 1] &&
+		    setting[1].condition == setting->condition)
 			continue;
 		const char *text =
 			put_behind(arena, plan, buf_text(&group), setting->condition, view, err);
