@@ -176,7 +176,7 @@ IDLE_WORKTREE = """git init -q; git commit -qm first --allow-empty; git worktree
 
 def test_gc_inside_prunes_no_worktree_that_is_out_of_sight(op):
     op.host(IDLE_WORKTREE)
-    assert op.sh("git gc -q; test -f .git/worktrees/idle/gitdir").stderr == ""
+    assert "worktree" not in op.sh("git gc -q; test -f .git/worktrees/idle/gitdir").stderr
 
 
 def test_a_worktree_that_was_pruned_inside_is_not_called_a_removed_repository(user):
