@@ -15,11 +15,12 @@ struct target {
 };
 
 extern const struct target host_target, dns_target, http_target, chunk_target, tls_target,
-	socks_target, inspect_target, channel_target, spawn_target, terminal_target, shell_target,
-	decimal_target, order_target, bundle_target, tunnel_target, sync_target, url_target,
-	body_target, stream_target, scrub_target, policy_target, values_target, rules_target,
-	workspace_target, record_target, batch_target, mcp_target, credentials_target, image_target,
-	unpack_target, helpers_target, launch_target, answers_target;
+	socks_target, inspect_target, channel_target, spawn_target, contents_target,
+	terminal_target, shell_target, decimal_target, order_target, bundle_target, tunnel_target,
+	sync_target, url_target, body_target, stream_target, scrub_target, policy_target,
+	values_target, rules_target, workspace_target, record_target, batch_target, mcp_target,
+	credentials_target, image_target, unpack_target, helpers_target, launch_target,
+	answers_target;
 /* All of them, up to a NULL. */
 extern const struct target *const all_targets[];
 
