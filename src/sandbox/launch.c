@@ -103,8 +103,9 @@ static int plan_workspace(struct sandbox *sandbox, struct error *err)
 	plan->user = sandbox;
 	int status = plan_make(arena, plan, err);
 	plan->checked = NULL;
+	bool is_ended = status == 0 && plan->is_cancelled && plan->is_cancelled(sandbox);
 	plan->is_cancelled = NULL;
-	return status;
+	return is_ended ? fail(err, "the run was ended while its grants were scanned") : status;
 }
 
 static bool is_readable_inside(struct arena *arena, const struct plan *plan, const char *file)

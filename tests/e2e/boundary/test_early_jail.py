@@ -58,7 +58,16 @@ def test_nor_does_an_interrupt_during_the_scan(user, number):
     assert not os.listdir(user.state / "live")
 
 
-def test_nor_does_a_refusal(limited):
+def test_an_interrupt_during_a_short_scan_starts_nothing(user):
+    def leave_pending():
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        signal.raise_signal(signal.SIGTERM)
+
+    assert "ended while" in user.refusal("--direct", prepare=leave_pending)
+    assert not list(user.state.glob("runs/*"))
+
+
+def test_a_refusal_leaves_nothing(limited):
     process, jail, cgroups, names = hold_before_its_folder(limited)
     shutil.rmtree(limited.state / "runs")
     os.close(names)
