@@ -11,6 +11,7 @@ templates = custom_target('templates', output: 'templates.c', capture: true,
 
 # What needs no library but the C library, and so can go into cordon-init.
 common = static_library('common', seccomp_filters, files(
+  'base/account.c',
   'base/address.c',
   'base/arena.c',
   'base/buf.c',
@@ -107,33 +108,7 @@ tools = static_library('tools', mcp_sources, agent_sources, document_sources, ba
 
 subdir('programs/image')
 subdir('programs/broker')
-
-init = static_library('init', files(
-  'programs/init/command.c',
-  'programs/init/container.c',
-  'programs/init/dns.c',
-  'programs/init/files.c',
-  'programs/init/guest.c',
-  'programs/init/jobs.c',
-  'programs/init/subreaper.c',
-  'programs/init/listeners.c',
-  'programs/init/main.c',
-  'programs/init/sync.c',
-  'programs/init/sync_changes.c',
-  'programs/init/network.c',
-  'programs/init/orphans.c',
-  'programs/init/renames.c',
-  'programs/init/terminal.c',
-  'programs/init/vm.c',
-  'programs/init/vm_devices.c',
-  'programs/init/wake.c',
-  'programs/init/probe/attempts.c',
-  'programs/init/probe/files.c',
-  'programs/init/probe/kernel.c',
-  'programs/init/probe/loads.c',
-  'programs/init/probe/network.c',
-  'programs/init/probe/run.c',
-), include_directories: src, pic: true)
+subdir('programs/init')
 
 bridge_sources = files('programs/bridge/copy.c', 'programs/bridge/main.c',
   'programs/bridge/sync.c', 'programs/bridge/runsc.c')

@@ -14,6 +14,11 @@ enum option_id {
 	OPTION_TIER,
 	OPTION_RUNTIME,
 	OPTION_IMAGE,
+	OPTION_WRITABLE_ROOT,
+	OPTION_USER,
+	OPTION_FIRST_CWD,
+	OPTION_COMPOSE,
+	OPTION_SERVICE,
 	OPTION_SYNCED,
 	OPTION_STAGED,
 	OPTION_DIRECT,
@@ -36,6 +41,8 @@ enum option_id {
 	OPTION_DETACH,
 	OPTION_RESUME,
 	OPTION_CWD,
+	OPTION_COMMAND_USER,
+	OPTION_PEER,
 	OPTION_COMMAND_TIMEOUT,
 	OPTION_COMMAND_ENV,
 	OPTION_STEPS,
@@ -68,6 +75,10 @@ enum option_id {
 	OPTION_PULL_TIMEOUT,
 	OPTION_DEBIAN,
 	OPTION_MIRROR,
+	OPTION_DOCKERFILE,
+	OPTION_BUILD_ARG,
+	OPTION_TARGET,
+	OPTION_NO_CACHE,
 	OPTION_YES,
 	OPTION_INTERACTIVE,
 	OPTION_KEY,
@@ -104,6 +115,7 @@ struct invocation {
 	const char *values[OPTION_COUNT]; /* "" for a switch that was given */
 	struct policy_source policy;
 	string_list words;
+	string_list build_arguments;
 	bool dashes_come_first; /* `--` stood before every word */
 };
 

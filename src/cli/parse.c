@@ -51,6 +51,8 @@ static int take_option(const struct command *command, char ***argv, struct invoc
 	if (option == &options[OPTION_POLICY] && call->values[OPTION_POLICY])
 		return fail(err, "--policy is given twice; policies are not merged");
 	call->values[option - options] = value ? value : "";
+	if (option == &options[OPTION_BUILD_ARG])
+		vec_push(call->arena, &call->build_arguments, value);
 	if (option->key)
 		vec_push(call->arena, &call->policy.overrides,
 			 (struct override){ option->effect,

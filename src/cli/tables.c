@@ -24,6 +24,17 @@ const struct option options[OPTION_COUNT] = {
 			     SETS("runtime") },
 	[OPTION_IMAGE] = { "image", "DIGEST", "Use this stored image as the root file system.",
 			   SETS("image.digest") },
+	[OPTION_WRITABLE_ROOT] = { "writable-root", NULL,
+				   "Give the image a throw-away writable root.",
+				   SETS("image.writable"), .fixed = "true" },
+	[OPTION_USER] = { "user", "USER", "Run as sandbox, root, image, or a user of the image.",
+			  SETS("user") },
+	[OPTION_FIRST_CWD] = { "cwd", "DIR", "Start commands in this folder inside.", SETS("cwd") },
+	[OPTION_COMPOSE] = { "compose", "FILE",
+			     "Run a prepared Compose file or Dockerfile: one service, and its "
+			     "peers." },
+	[OPTION_SERVICE] = { "service", "NAME",
+			     "With --compose: the service that is the sandbox." },
 	[OPTION_SYNCED] = { "synced", NULL,
 			    "Work on a private view, whose changes are applied for you.",
 			    SETS("workspace.mode"), .fixed = "synced" },
@@ -58,7 +69,11 @@ const struct option options[OPTION_COUNT] = {
 			    .choices = "local nomad" },
 	[OPTION_DETACH] = { "detach", NULL, "Print the batch's id, and go on in the background." },
 	[OPTION_RESUME] = { "resume", "BATCH", "Run that batch's tasks that never started." },
-	[OPTION_CWD] = { "cwd", "DIR", "Start in this folder of the workspace or scratch space." },
+	[OPTION_CWD] = { "cwd", "DIR",
+			 "Start in this folder of the workspace, the scratch space or a writable "
+			 "root." },
+	[OPTION_COMMAND_USER] = { "user", "USER", "Act as this user of a writable root." },
+	[OPTION_PEER] = { "peer", "NAME", "Run it in this peer of the sandbox." },
 	[OPTION_COMMAND_TIMEOUT] = { "timeout", "TIME", "Allow less time than commands.timeout." },
 	[OPTION_COMMAND_ENV] = { "env", "NAME=VALUE", "Set a variable for this command.",
 				 .key = "env", .effect = OVERRIDE_ENV },
@@ -106,6 +121,12 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_DEBIAN] = { "debian", "SUITE", "Make the base with mmdebstrap, as in bookworm." },
 	[OPTION_MIRROR] = { "mirror", "URL",
 			    "With --debian: a mirror, or a whole line of sources.list." },
+	[OPTION_DOCKERFILE] = { "file", "DOCKERFILE",
+				"Build this Dockerfile, in place of setup.steps.", 'f' },
+	[OPTION_BUILD_ARG] = { "build-arg", "NAME=VALUE", "Give one of its ARGs a value." },
+	[OPTION_TARGET] = { "target", "STAGE", "Stop at this stage of it." },
+	[OPTION_NO_CACHE] = { "no-cache", NULL,
+			      "Run each instruction again, though its layer is cached." },
 	[OPTION_YES] = { "yes", NULL, "Run each step without asking.", 'y' },
 	[OPTION_INTERACTIVE] = { "interactive", NULL,
 				 "Then take steps from `cordon exec`, until `cordon stop`." },
@@ -128,6 +149,10 @@ const struct option options[OPTION_COUNT] = {
 
 #define LAUNCH_OPTIONS \
 	(POLICY_OPTIONS | WITH(NAME) | WITH(EXPORT) | WITH(DISCARD) | WITH(RESUME_RUN) | WITH(FORK))
+#define SETUP_OPTIONS \
+	((POLICY_OPTIONS & ~(WITH(SYNCED) | WITH(STAGED) | WITH(DIRECT) | WITH(WRITABLE_ROOT) | \
+			     WITH(USER) | WITH(FIRST_CWD) | WITH(COMPOSE) | WITH(SERVICE))) | \
+	 WITH(NO_CACHE) | WITH(NO_TLS_VERIFY) | WITH(YES) | WITH(JSON))
 /* So that the process which supervises a run holds none of their code. */
 #define IN_TOOLS .program = "cordon-tools"
 /* Its libraries take longer to load than a whole sandbox takes to start. */
@@ -150,11 +175,11 @@ const struct command commands[] = {
 	  .has_result = true },
 	{ "exec", "RUN [--] COMMAND...",
 	  "Run one command in it, under the policy's rules and approvals.",
-	  WITH(CWD) | WITH(COMMAND_TIMEOUT) | WITH(COMMAND_ENV) | WITH(STEPS) | WITH(CAPTURE) |
-		  WITH(JSON),
+	  WITH(CWD) | WITH(COMMAND_USER) | WITH(PEER) | WITH(COMMAND_TIMEOUT) | WITH(COMMAND_ENV) |
+		  WITH(STEPS) | WITH(CAPTURE) | WITH(JSON),
 	  1, SIZE_MAX, 2, command_exec, .has_result = true },
 	{ "cp", "SOURCE TARGET", "Copy a file or folder in or out. One is RUN:PATH; - is a stream.",
-	  WITH(HELD), 2, 2, 0, command_cp,
+	  WITH(HELD) | WITH(COMMAND_USER), 2, 2, 0, command_cp,
 	  "A folder needs no option. For example: `cordon cp last:results ./results`" },
 	{ "approvals", "", "List the requests that wait for your answer.", WITH(JSON), 0, 0, 0,
 	  command_approvals },
@@ -218,11 +243,18 @@ const struct command commands[] = {
 	  WITH(TAG) | WITH(LABEL) | WITH(MAX_SIZE) | WITH(OF_KERNEL) | WITH(JSON), 1, 1, IN_IMAGE },
 	{ "image pull", "REFERENCE", "Store an image from a registry, with its signatures.",
 	  WITH(MAX_SIZE) | WITH(NO_TLS_VERIFY) | WITH(PULL_TIMEOUT) | WITH(JSON), 1, 1, IN_IMAGE },
-	{ "image build", "", "Run setup.steps on a base image, and store the result.",
-	  (POLICY_OPTIONS & ~(WITH(SYNCED) | WITH(STAGED) | WITH(DIRECT))) | WITH(NAME) |
-		  WITH(LABEL) | WITH(DEBIAN) | WITH(MIRROR) | WITH(YES) | WITH(INTERACTIVE) |
-		  WITH(JSON),
-	  0, 0, .notes = "Without `--yes`, each step waits for your approval.", IN_IMAGE },
+	{ "image build", "[CONTEXT]", "Build a Dockerfile, or run setup.steps on a base image.",
+	  SETUP_OPTIONS | WITH(NAME) | WITH(LABEL) | WITH(DEBIAN) | WITH(MIRROR) |
+		  WITH(INTERACTIVE) | WITH(DOCKERFILE) | WITH(BUILD_ARG) | WITH(TARGET),
+	  0, 1, .notes = "Without `--yes`, each step waits for your approval.", IN_IMAGE },
+	{ "image prepare", "FILE",
+	  "Pull and build what a Compose file or a Dockerfile needs, and lock it to digests.",
+	  SETUP_OPTIONS, 1, 1,
+	  .notes = "Then `cordon run --compose FILE` runs it. Without `--yes`, each RUN waits for "
+		   "your approval.",
+	  IN_IMAGE },
+	{ "image commit", "RUN", "Store a live sandbox's writable root as a new image.",
+	  WITH(LABEL) | WITH(JSON), 1, 1, IN_IMAGE },
 	{ "image list", "", "List the stored images, or the kernels.", WITH(OF_KERNEL) | WITH(JSON),
 	  0, 0, IN_IMAGE },
 	{ "image sign", "DIGEST", "Sign an image as cosign would.",

@@ -120,7 +120,7 @@ int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks
 	policy->home = NULL;
 	policy->model = (struct model_policy){ PROVIDER_NONE };
 	policy->services = (service_list){ 0 };
-	policy->workspace.is_read_only = true;
+	policy->setup.is_running = true;
 	if (policy_has_view(policy))
 		policy->workspace.mode = WORKSPACE_DIRECT;
 	vec_each(mount, &policy->mounts)

@@ -31,6 +31,14 @@ const struct key policy_keys[] = {
 	  .help = "The image needs a scan that found nothing this severe." },
 	{ KEY(image.max_scan_age, duration), .fallback = "7d",
 	  .help = "How old the database behind that scan may be." },
+	{ KEY(image.writable, quiet_flag),
+	  .help = "A throw-away writable root, with the image's true owners and modes." },
+	{ KEY(user, user),
+	  .help = "Who the work runs as: `sandbox`, which is the default, `root`, `image` for the "
+		  "image's own user, a name or a number, with `:GROUP` if need be." },
+	{ KEY(cwd, inside_path),
+	  .help = "Where commands start. By default the workspace, or with a writable root and an "
+		  "empty workspace, the image's working folder." },
 	{ KEY(workspace.path, host_path),
 	  .help = "The folder to work in. By default, the current folder." },
 	{ KEY(workspace.at, inside_path),
@@ -78,7 +86,8 @@ const struct key policy_keys[] = {
 	{ KEY(limits.tmp, size), .fallback = "1GiB", .least = 64 * KIB,
 	  .help = "Scratch space, home and shared memory together." },
 	{ KEY(limits.disk, size), .fallback = "10GiB", .least = MIB,
-	  .help = "How much each private view, such as a synced or staged workspace, may grow." },
+	  .help = "How much a writable root, and each private view such as a synced or staged "
+		  "workspace, may grow." },
 	{ KEY(limits.input, size), .fallback = "1GiB",
 	  .help = "Bytes on stdin, for a run or for each request." },
 	{ KEY(limits.output, size), .fallback = "1GiB",

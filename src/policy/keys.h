@@ -38,7 +38,8 @@ extern const struct key_type type_text, type_name, type_texts, type_choice, type
 	type_inside_path, type_patterns, type_count, type_size, type_duration, type_cpus,
 	type_mounts, type_env, type_allow, type_deny, type_published, type_hosts, type_parent,
 	type_command, type_flag, type_rules, type_capabilities, type_key_files,
-	type_optional_choice, type_steps, type_url, type_services, type_words, type_argv;
+	type_optional_choice, type_steps, type_url, type_services, type_words, type_argv, type_user,
+	type_quiet_flag;
 
 /* Shared by the types. */
 #define READER(name) \

@@ -12,6 +12,10 @@ enum {
 	MOST_PIDS = 4000000
 };
 
+/* The values of `user` that name no account of the image. */
+#define SANDBOX_USER "sandbox"
+#define IMAGE_USER "image"
+
 enum trust {
 	TRUST_TRUSTED,
 	TRUST_REVIEWED,
@@ -107,13 +111,15 @@ struct policy {
 		string_list keys;
 		int fail_on;
 		struct limit max_scan_age; /* milliseconds */
+		bool writable;
 	} image;
+	const char *user; /* as it was written; NULL for the sandbox's own */
+	const char *cwd;  /* or NULL */
 	struct {
 		const char *path; /* NULL when the mode is empty */
 		const char *at;
 		int mode;
-		bool is_read_only; /* in set-up */
-		bool is_ours;      /* cordon has made it, in its state folder */
+		bool is_ours; /* cordon has made it, in its state folder */
 		pattern_list hide, show, protect, unprotect;
 	} workspace;
 	const char *home;
@@ -133,6 +139,7 @@ struct policy {
 	struct {
 		step_list steps;
 		net_entry_list allow;
+		bool is_running; /* the policy has been narrowed to it */
 	} setup;
 	struct agent_policy agent;
 };
@@ -188,6 +195,24 @@ static inline bool policy_writes_workspace(const struct policy *policy)
 {
 	return policy->workspace.mode == WORKSPACE_DIRECT ||
 	       policy->workspace.mode == WORKSPACE_SYNCED;
+}
+
+/* Whether the sandbox shares no folder with the host. Root inside never does. */
+static inline bool policy_works_on_copies(const struct policy *policy)
+{
+	return policy->runtime_traits->works_on_copies || policy->image.writable;
+}
+
+/* Whether the workload runs directly in the jail that has the host's folders. */
+static inline bool policy_is_jail_only(const struct policy *policy)
+{
+	return policy->runtime_traits->is_jail_only && !policy->image.writable;
+}
+
+/* A writable root needs no blank folder laid over it. */
+static inline bool policy_has_blank_workspace(const struct policy *policy)
+{
+	return policy->workspace.mode == WORKSPACE_EMPTY && !policy->image.writable;
 }
 
 /* Whether the workspace or a mount is at this very path inside. */

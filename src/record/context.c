@@ -23,7 +23,7 @@ const char *describe_limit(struct arena *arena, const struct policy *policy, con
 			(unsigned long long)limits->pids.value);
 	if (text_equal(name, "disk"))
 		return arena_printf(arena, "the %s grew by more than %s (limits.disk)",
-				    policy->workspace.is_read_only ? "image"
+				    policy->setup.is_running ? "image"
 				    : policy->workspace.mode == WORKSPACE_SYNCED
 					    ? "workspace"
 					    : "staged workspace",

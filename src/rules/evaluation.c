@@ -57,7 +57,7 @@ void add_default(struct evaluation *evaluation, const char *target, const char *
 	if (verdict == VERDICT_ALLOW)
 		return;
 	const char *why =
-		evaluation->policy->workspace.is_read_only
+		evaluation->policy->setup.is_running
 			? "each step of set-up asks, unless the build has --yes"
 			: arena_printf(evaluation->arena, "%s, and commands.default is %s", cause,
 				       verdict_names[verdict]);

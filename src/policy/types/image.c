@@ -1,4 +1,5 @@
 /* The kinds of value in the `image` and `setup` sections. */
+#include "base/account.h"
 #include "base/text.h"
 #include "policy/keys.h"
 
@@ -79,3 +80,35 @@ const struct key_type type_steps = { "list of argv lists", read_step, show_steps
 				     "{\"type\":\"array\",\"minItems\":1,\"items\":{\"type\":["
 				     "\"string\",\"number\",\"boolean\"]}}",
 				     .is_list = true };
+
+READER(read_user)
+{
+	if (expect_text(node, err) < 0)
+		return -1;
+	if (!is_user_name(node->text))
+		return fail(err, "a user is " USER_NAME_RULE);
+	*(const char **)field = text_equal(node->text, SANDBOX_USER) ? NULL : node->text;
+	return 0;
+}
+
+static json_t *show_user(const struct key *key, const void *field)
+{
+	return type_text.show(key, field);
+}
+
+const struct key_type type_user = { "text", read_user, show_user,
+				    .schema = "{\"type\":[\"string\",\"integer\"]}" };
+
+READER(read_quiet_flag)
+{
+	return read_flag(node, field, err);
+}
+
+static json_t *show_quiet_flag(const struct key *key, const void *field)
+{
+	return *(const bool *)field ? json_true() : NULL;
+}
+
+/* Like type_flag, but left out of a policy that is shown when it is false. */
+const struct key_type type_quiet_flag = { "true or false", read_quiet_flag, show_quiet_flag,
+					  .schema = "{\"type\":\"boolean\"}" };

@@ -21,6 +21,19 @@ int open_draft_for(const struct invocation *call, const struct store *store, str
 /* Prints the digest of a committed draft. */
 void print_stored(const struct invocation *call, const struct draft *draft);
 
+/* pull.c. The stored image that has this tag or digest; if there is none, it is pulled. */
+int image_obtain(const struct invocation *call, const struct store *store, const char *reference,
+		 struct digest *digest, struct error *err);
+
+struct recipe {
+	const char *file, *context; /* absolute */
+	const char *target, *label; /* or NULL */
+	string_list arguments;      /* NAME=VALUE */
+};
+/* dockerfile/build.c. Under the call's policy. Returns 0, the status of a failed step, or -1. */
+int dockerfile_build(const struct invocation *call, const struct store *store,
+		     const struct recipe *recipe, struct digest *digest, struct error *err);
+
 /* kernels.c */
 int kernel_import(const struct invocation *call, const struct store *store, int source,
 		  struct error *err);
