@@ -1,6 +1,7 @@
 #include "policy/keys.h"
 
 #include "base/units.h"
+#include "policy/peers.h"
 
 static const char *const failure_names[] = { "continue", "stop", NULL };
 static const char *const violation_names[] = { "log", "stop", NULL };
@@ -76,6 +77,23 @@ const struct key policy_keys[] = {
 	  .help = "Further roots, in PEM form, for the broker's TLS to the model and services." },
 	{ KEY(network.on_violation, choice), .choices = violation_names, .fallback = "log",
 	  .help = "With `stop`, the first denied attempt ends the run." },
+	{ KEY(peers, peers),
+	  .help = "Other sandboxes that live as long as this one, and that it reaches by name." },
+	{ KEY(self.name, member_name),
+	  .help = "The name by which peers reach this sandbox. Without one, they cannot." },
+	{ KEY(self.aliases, aliases), .most = MOST_ALIASES, .help = "Further names for it." },
+	{ KEY(self.hostname, member_name), .help = "Its kernel's host name, and an alias." },
+	{ KEY(self.networks, names), .most = MOST_NETWORKS,
+	  .help = "It reaches only the peers on one of these. By default, `[default]`." },
+	{ KEY(self.argv, argv), .is_quiet = true,
+	  .help = "A command that starts with the sandbox, and runs in the background." },
+	{ KEY(self.ready, argv), .is_quiet = true,
+	  .help = "A command that is repeated until it passes. Only then does the work start." },
+	{ KEY(self.ready_timeout, duration),
+	  .help = "How long that may take. By default, 2 minutes." },
+	{ KEY(self.after, names), .most = MOST_MEMBERS,
+	  .help = "The peers that must be ready before `self.argv` starts. By default, all that "
+		  "do not wait for it." },
 	{ KEY(limits.timeout, duration), .fallback = "1h", .help = "The run's wall-clock time." },
 	{ KEY(limits.memory, size), .fallback = "4GiB", .least = 4 * MIB,
 	  .help = "Real memory, with swap and scratch files." },

@@ -13,6 +13,7 @@ struct key_type {
 		    void *field, struct error *err);
 	json_t *(*show)(const struct key *key, const void *field); /* NULL leaves the key out */
 	const char *schema;                                        /* JSON */
+	void (*complete_schema)(json_t *schema);                   /* or NULL */
 	/* For a list: read gets each item in turn, and schema describes one. */
 	bool is_list;
 	bool is_of_words;   /* so a lone value with a space or a comma may be meant as several */
@@ -39,7 +40,14 @@ extern const struct key_type type_text, type_name, type_texts, type_choice, type
 	type_mounts, type_env, type_allow, type_deny, type_published, type_hosts, type_parent,
 	type_command, type_flag, type_rules, type_capabilities, type_key_files,
 	type_optional_choice, type_steps, type_url, type_services, type_words, type_argv, type_user,
-	type_quiet_flag;
+	type_quiet_flag, type_peers, type_member_name, type_names, type_aliases;
+
+/* Whether a key holds a struct limit. */
+static inline bool key_is_limit(const struct key *key)
+{
+	return key->type == &type_count || key->type == &type_size || key->type == &type_cpus ||
+	       key->type == &type_duration;
+}
 
 /* Shared by the types. */
 #define READER(name) \
@@ -73,6 +81,8 @@ int policy_complete(struct arena *arena, const struct node *root, struct policy 
 int complete_tier(runtime_table runtimes, const struct node *root, struct policy *policy,
 		  struct error *err);
 int complete_agent(struct arena *arena, const struct node *root, struct policy *policy,
+		   struct error *err);
+int complete_peers(struct arena *arena, const struct node *root, struct policy *policy,
 		   struct error *err);
 /* Fails if one of the grants, or a service, covers the host that the node names. */
 int check_never_reached(struct arena *arena, const char *key, const struct node *node,

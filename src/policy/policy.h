@@ -66,6 +66,28 @@ typedef VEC(struct mount) mount_list;
 typedef VEC(struct variable) variable_list;
 typedef VEC(string_list) step_list;
 
+struct name_list {
+	string_list names;
+	bool stated; /* so that an empty list is not the default */
+};
+
+/* A peer, or the sandbox's own part among them. See peers.h. */
+struct peer {
+	const struct node *source;
+	const char *name, *hostname; /* either may be NULL, but for a peer's name */
+	struct name_list aliases, networks, after;
+	string_list argv, ready;
+	struct limit ready_timeout; /* milliseconds; 0 for the default */
+	/* The rest is only for a peer. */
+	const char *image, *user, *cwd;
+	bool writable, once;
+	variable_list env;
+	mount_list mounts;
+	net_entry_list allow;
+	struct limits limits; /* 0 for the policy's */
+};
+typedef VEC(struct peer) peer_list;
+
 /* Each is NAME_client in agent/clients/NAME.c. */
 #define AGENT_CLIENTS(row) row(claude)
 
@@ -127,6 +149,8 @@ struct policy {
 	variable_list env;
 	struct limits limits;
 	struct network_policy network;
+	peer_list peers;
+	struct peer self;
 	struct model_policy model;
 	service_list services;
 	string_list credential_files; /* resolved; they are hidden wherever they lie */
