@@ -59,6 +59,14 @@ json_t *policy_to_report(struct arena *arena, const struct policy *policy)
 	vec_each(variable, &policy->env)
 		if (variable->value && is_secret_name(variable->name, strlen(variable->name)))
 			json_put(env, variable->name, json_text(REDACTED));
+	vec_each(peer, &policy->peers) {
+		env = json_object_get(json_object_get(json_object_get(shown, "peers"), peer->name),
+				      "env");
+		redact_json(&redactor, env);
+		vec_each(variable, &peer->env)
+			if (is_secret_name(variable->name, strlen(variable->name)))
+				json_put(env, variable->name, json_text(REDACTED));
+	}
 	return shown;
 }
 

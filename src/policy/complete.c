@@ -66,7 +66,8 @@ int policy_complete(struct arena *arena, const struct node *root, struct policy 
 	if (complete_workspace(arena, root, policy, err) < 0 || check_mounts(policy, err) < 0 ||
 	    check_capability_names(policy, err) < 0 ||
 	    complete_services(arena, root, policy, err) < 0 ||
-	    complete_agent(arena, root, policy, err) < 0)
+	    complete_agent(arena, root, policy, err) < 0 ||
+	    complete_peers(arena, root, policy, err) < 0)
 		return -1;
 	policy->trust_is_stated = policy_node(root, "trust") || policy->agent.is_stated;
 	const struct node *keys = policy_node(root, "image.keys");
@@ -118,6 +119,8 @@ int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks
 	policy->network.allow = policy->setup.allow;
 	policy->network.publish = (published_port_list){ 0 };
 	policy->home = NULL;
+	policy->peers = (peer_list){ 0 };
+	policy->self = (struct peer){ 0 };
 	policy->model = (struct model_policy){ PROVIDER_NONE };
 	policy->services = (service_list){ 0 };
 	policy->setup.is_running = true;

@@ -83,7 +83,8 @@ static int store(struct loader *loader, const char *dotted, struct node *value, 
 	/* Below the second level, dots belong to the name: a variable's, or a host's. */
 	for (int depth = 1; rest && parent; depth++) {
 		bool free_form =
-			text_equal(name, "env") || (depth == 2 && !text_starts(dotted, "agent."));
+			text_equal(name, "env") || (depth == 2 && !text_starts(dotted, "agent.") &&
+						    !text_starts(dotted, "peers."));
 		parent = own_child(loader, parent, name, NODE_MAP, value->origin);
 		name = strsep(&rest, free_form ? "" : ".");
 	}

@@ -144,7 +144,9 @@ int check_never_reached(struct arena *arena, const char *key, const struct node 
 				       "%s names %s, but %s.allow has '%s'; "
 				       "narrow that, or add it to network.deny",
 				       key, node->text,
-				       allowed == &network->allow ? "network" : "setup",
+				       allowed == &network->allow        ? "network"
+				       : allowed == &policy->setup.allow ? "setup"
+									 : "peers.NAME",
 				       grant->text);
 	}
 	return 0;

@@ -72,6 +72,8 @@ json_t *policy_schema(runtime_table runtimes)
 	{
 		json_t *value = must_have(json_loads(key->type->schema, 0, NULL));
 		size_t choices = 0;
+		if (key->type->complete_schema)
+			key->type->complete_schema(value);
 		while (key->choices && key->choices[choices])
 			choices++;
 		if (choices)

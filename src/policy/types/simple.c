@@ -282,7 +282,8 @@ static json_t *show_size(const struct key *key, const void *field)
 
 static json_t *show_duration(const struct key *key, const void *field)
 {
-	return json_text(format_duration(((const struct limit *)field)->value).text);
+	uint64_t ms = ((const struct limit *)field)->value;
+	return ms ? json_text(format_duration(ms).text) : NULL;
 }
 
 static json_t *show_cpus(const struct key *key, const void *field)

@@ -7,11 +7,10 @@
 #include "record/redact.h"
 #include "runtime/runtime.h"
 
-/* Whether a key holds a struct limit, which knows if the operator stated it. */
+/* Such a key knows if the operator stated it. Those of `self` have no default to tell apart. */
 static bool is_limit(const struct key *key)
 {
-	return key->type == &type_count || key->type == &type_size || key->type == &type_cpus ||
-	       key->type == &type_duration;
+	return key_is_limit(key) && !text_starts(key->name, "self.");
 }
 
 static struct limit *limit_of(const struct policy *policy, const struct key *key)

@@ -42,6 +42,8 @@ static int check_policy(const struct batch *batch, struct error *err)
 				    variable->name);
 	if (policy->workspace.show.len)
 		return fail(err, "workspace.show would put secret files into a job; remove it");
+	if (policy->peers.len)
+		return fail(err, "the images of peers are not sent to a node; run this batch here");
 	vec_each(entry, &policy->network.allow)
 		if (covers_loopback(entry))
 			return fail(err,

@@ -28,6 +28,12 @@ static int check_in_scope(struct arena *arena, const struct policy *policy,
 
 static int check_scope(struct arena *arena, const struct policy *policy, struct error *err)
 {
+	vec_each(peer, &policy->peers)
+		vec_each(entry, &peer->allow)
+			if (check_in_scope(arena, policy, entry,
+					   arena_printf(arena, "peers.%s.allow", peer->name),
+					   err) < 0)
+				return -1;
 	vec_each(entry, &policy->network.allow)
 		if (check_in_scope(arena, policy, entry, "network.allow", err) < 0)
 			return -1;
