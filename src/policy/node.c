@@ -44,6 +44,17 @@ void node_put(struct arena *arena, struct node *map, const char *key, struct nod
 		 (struct pair){ node_new_text(arena, value->origin, key), value });
 }
 
+void node_remove(struct node *map, const char *key)
+{
+	size_t kept = 0;
+	vec_each(pair, &map->pairs)
+		if (!text_equal(pair->key->text, key))
+			map->pairs.at[kept++] = *pair;
+	if (kept < map->pairs.len)
+		map->pairs.at[kept] = (struct pair){ 0 };
+	map->pairs.len = kept;
+}
+
 struct node *node_list_of_one(struct arena *arena, struct node *item)
 {
 	struct node *list = node_new(arena, item->origin, NODE_LIST);

@@ -15,6 +15,7 @@ struct origin {
 	const char *name; /* a file, or the flag that gave the value */
 	const char *base; /* where relative paths start */
 	bool is_file;
+	const char *noun; /* what the document is, unless it is a policy */
 };
 
 enum node_kind {
@@ -52,6 +53,7 @@ struct node *node_get(const struct node *map, const char *key);
 const struct node *policy_node(const struct node *root, const char *dotted_key);
 /* Adds the key, or replaces its value. */
 void node_put(struct arena *arena, struct node *map, const char *key, struct node *value);
+void node_remove(struct node *map, const char *key);
 struct node *node_list_of_one(struct arena *arena, struct node *item);
 /* A copy that can be changed without changing what an alias shares with it. */
 struct node *node_unshare(struct arena *arena, const struct node *node);

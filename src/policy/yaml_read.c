@@ -41,6 +41,11 @@ static struct node *here(struct reader *reader, enum node_kind kind)
 	return node_at(reader, reader->event.start_mark, kind);
 }
 
+static const char *noun(const struct reader *reader)
+{
+	return reader->origin->noun ? reader->origin->noun : "policy";
+}
+
 static int fail_encoding(struct reader *reader)
 {
 	yaml_mark_t mark = { 0 };
@@ -51,8 +56,8 @@ static int fail_encoding(struct reader *reader)
 	}
 	return fail_at(
 		node_at(reader, mark, NODE_NULL), reader->err,
-		"%s; a policy is plain text, saved as UTF-8, or as UTF-16 with a byte order mark",
-		reader->parser.problem);
+		"%s; a %s is plain text, saved as UTF-8, or as UTF-16 with a byte order mark",
+		reader->parser.problem, noun(reader));
 }
 
 /* As in [a.{c,h}] and {a,b}.txt, where YAML takes a part of a pattern for its own. */
@@ -94,7 +99,8 @@ static int next_event(struct reader *reader)
 	if (next == '\t' || strstr(problem, "tab character"))
 		hint = "; indent with spaces, not tabs";
 	else if (next == '`')
-		hint = "; remove the ``` lines around the policy";
+		hint = arena_printf(reader->arena, "; remove the ``` lines around the %s",
+				    noun(reader));
 	else if (memmem(reader->text.ptr, reader->text.len, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
 		hint = "; the text has no-break spaces, as a web page's does: retype them";
 	else if (strstr(context, "alias"))
@@ -115,7 +121,7 @@ static int add_weight(struct reader *reader, size_t weight)
 	if (reader->weight <= POLICY_MAX_NODES)
 		return 0;
 	return fail_at(here(reader, NODE_NULL), reader->err,
-		       "the policy has more than %d values once its aliases are expanded",
+		       "the %s has more than %d values once its aliases are expanded", noun(reader),
 		       POLICY_MAX_NODES);
 }
 
@@ -124,7 +130,7 @@ static int check_depth(struct reader *reader, size_t depth)
 	if (depth <= POLICY_MAX_DEPTH)
 		return 0;
 	return fail_at(here(reader, NODE_NULL), reader->err,
-		       "the policy is nested more than %d levels deep", POLICY_MAX_DEPTH);
+		       "the %s is nested more than %d levels deep", noun(reader), POLICY_MAX_DEPTH);
 }
 
 static int read_alias(struct reader *reader, size_t depth, struct node **out)
@@ -192,13 +198,29 @@ static int read_list(struct reader *reader, struct node *list, size_t depth)
 }
 
 /* `<<: *base` supplies the keys that the mapping does not state itself. */
-static int merge(struct reader *reader, struct node *map, const struct node *base)
+static int merge_one(struct reader *reader, struct node *map, const struct node *base)
 {
 	if (base->kind != NODE_MAP)
-		return fail_at(base, reader->err, "<< takes one mapping");
-	vec_each(pair, &base->pairs)
-		if (!node_get(map, pair->key->text))
-			vec_push(reader->arena, &map->pairs, *pair);
+		return fail_at(base, reader->err, "<< takes a mapping, or a list of them");
+	vec_each(pair, &base->pairs) {
+		if (node_get(map, pair->key->text))
+			continue;
+		if (map->pairs.len >= MAX_PAIRS)
+			return fail_at(map, reader->err, "a mapping may have at most %d keys",
+				       MAX_PAIRS);
+		vec_push(reader->arena, &map->pairs, *pair);
+	}
+	return 0;
+}
+
+/* In a list, the earlier mapping wins. */
+static int merge(struct reader *reader, struct node *map, const struct node *base)
+{
+	if (base->kind != NODE_LIST)
+		return merge_one(reader, map, base);
+	vec_each(item, &base->items)
+		if (merge_one(reader, map, *item) < 0)
+			return -1;
 	return 0;
 }
 
@@ -257,7 +279,7 @@ static int read_node(struct reader *reader, size_t depth, struct node **out)
 						 : read_map(reader, node, depth + 1)) < 0)
 		return -1;
 	if (name && reader->anchors.len >= MAX_ANCHORS)
-		return fail_at(node, reader->err, "a policy may have at most %d anchors",
+		return fail_at(node, reader->err, "a %s may have at most %d anchors", noun(reader),
 			       MAX_ANCHORS);
 	if (name)
 		vec_push(reader->arena, &reader->anchors, (struct anchor){ name, node });
@@ -277,7 +299,8 @@ static int read_stream(struct reader *reader, struct node **root)
 			return -1;
 		if (document->kind != NODE_NULL && (*root)->kind != NODE_NULL)
 			return fail_at(document, reader->err,
-				       "a second document starts here; a policy is one document");
+				       "a second document starts here; a %s is one document",
+				       noun(reader));
 		if (document->kind != NODE_NULL)
 			*root = document;
 	} while (reader->event.type != YAML_STREAM_END_EVENT);
