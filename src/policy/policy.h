@@ -182,17 +182,29 @@ struct override {
 	const char *base; /* where its relative paths start; NULL for the current folder */
 };
 
+/*
+ * Changes the document before its keys are read. Of `terms`, only env, mounts, limits,
+ * network.hosts and workspace.path are filled in.
+ */
+typedef int policy_amender(struct arena *arena, const void *amendment, const struct policy *terms,
+			   struct node *root, struct error *err);
+
 struct policy_source {
 	const char *file;
 	VEC(struct override) overrides;
 	/* For a command whose defaults differ from those of `run`, or NULL. */
 	const char *default_trust, *default_timeout;
 	const char *default_path, *default_at, *default_mode; /* of the workspace */
-	bool is_for_agent; /* so that it has the defaults of a policy with `agent` */
+	bool is_for_agent;     /* so that it has the defaults of a policy with `agent` */
+	policy_amender *amend; /* or NULL */
+	const void *amendment;
 };
 
 int policy_load(struct arena *arena, runtime_table runtimes, const struct policy_source *source,
 		struct policy *policy, struct error *err);
+/* Reads only what an amender is told, so the rest may be incomplete. */
+int policy_load_terms(struct arena *arena, const struct policy_source *source, struct policy *terms,
+		      struct error *err);
 /* Turns a policy into the one that its set-up runs under. With asks, so does each command. */
 int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks,
 			   struct error *err);
