@@ -284,37 +284,78 @@ static const char *default_for(const struct policy_source *source, const struct 
 	return key->fallback;
 }
 
-int policy_load(struct arena *arena, runtime_table runtimes, const struct policy_source *source,
-		struct policy *policy, struct error *err)
+static const struct origin defaults = { .base = "/" };
+
+static int read_document(struct loader *loader, const struct policy_source *source)
 {
-	static const struct origin defaults = { .base = "/" };
-	*policy = (struct policy){ .image.fail_on = SEVERITY_UNSTATED,
-				   .model.provider = PROVIDER_NONE,
-				   .agent.kind = AGENT_UNSTATED };
-	struct loader loader = { arena, path_current(arena), policy,
-				 node_new(arena, &defaults, NODE_MAP), err };
-	if (!loader.current)
-		return fail_errno(err, "cannot find the current folder");
-	if (source->file && read_policy_file(&loader, source->file) < 0)
+	loader->root = node_new(loader->arena, &defaults, NODE_MAP);
+	if (!(loader->current = path_current(loader->arena)))
+		return fail_errno(loader->err, "cannot find the current folder");
+	if (source->file && read_policy_file(loader, source->file) < 0)
 		return -1;
 	/* --set replaces a key, so it goes before the flags that add to one. */
 	for (int adding = 0; adding <= 1; adding++) {
 		vec_each(override, &source->overrides) {
 			bool adds =
 				override->kind == OVERRIDE_APPEND || override->kind == OVERRIDE_ENV;
-			if (adds == adding && apply_override(&loader, override) < 0)
+			if (adds == adding && apply_override(loader, override) < 0)
 				return -1;
 		}
 	}
+	return 0;
+}
+
+static int read_default(struct loader *loader, const struct policy_source *source,
+			const struct key *key)
+{
+	const char *fallback = default_for(source, loader->policy, key);
+	return fallback ? read_one(loader, key, node_new_text(loader->arena, &defaults, fallback))
+			: 0;
+}
+
+static int read_terms(struct loader loader, const struct policy_source *source,
+		      struct policy *terms)
+{
+	static const char *const names[] = { "env", "mounts", "limits.", "network.hosts",
+					     "workspace.path" };
+	*terms = (struct policy){ .document = loader.root };
+	loader.policy = terms;
+	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++) {
+		struct pair pair = { .value = (struct node *)policy_node(loader.root, key->name) };
+		if (array_any(name, names, text_starts(key->name, *name)) &&
+		    (pair.value ? read_key(&loader, key, &pair)
+				: read_default(&loader, source, key)) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int policy_load_terms(struct arena *arena, const struct policy_source *source, struct policy *terms,
+		      struct error *err)
+{
+	struct loader loader = { .arena = arena, .policy = terms, .err = err };
+	return read_document(&loader, source) < 0 ? -1 : read_terms(loader, source, terms);
+}
+
+int policy_load(struct arena *arena, runtime_table runtimes, const struct policy_source *source,
+		struct policy *policy, struct error *err)
+{
+	struct loader loader = { .arena = arena, .policy = policy, .err = err };
+	struct policy terms;
+	*policy = (struct policy){ .image.fail_on = SEVERITY_UNSTATED,
+				   .model.provider = PROVIDER_NONE,
+				   .agent.kind = AGENT_UNSTATED };
+	if (read_document(&loader, source) < 0 ||
+	    (source->amend &&
+	     (read_terms(loader, source, &terms) < 0 ||
+	      source->amend(arena, source->amendment, &terms, loader.root, err) < 0)))
+		return -1;
 	policy->document = loader.root;
 	policy->workspace.mode = WORKSPACE_UNSTATED;
 	policy->agent.is_stated = source->is_for_agent || node_get(loader.root, "agent");
-	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++) {
-		const char *fallback = default_for(source, policy, key);
-		if (fallback &&
-		    read_one(&loader, key, node_new_text(arena, &defaults, fallback)) < 0)
+	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++)
+		if (read_default(&loader, source, key) < 0)
 			return -1;
-	}
 	if (read_section(&loader, loader.root, "") < 0 ||
 	    complete_tier(runtimes, loader.root, policy, err) < 0)
 		return -1;
