@@ -43,6 +43,7 @@ common = static_library('common', seccomp_filters, files(
 
 subdir('policy')
 subdir('record')
+subdir('compose')
 subdir('confine')
 subdir('rules')
 subdir('runtime')
@@ -98,7 +99,7 @@ core = static_library('core', policy_sources, record_sources, confine_sources, r
   'wire/parser.c',
 ), include_directories: src, link_with: jail, dependencies: libraries, pic: true)
 
-cli = static_library('cli', templates, cli_sources,
+cli = static_library('cli', templates, cli_sources, compose_sources,
   include_directories: src, dependencies: libraries, pic: true)
 
 # The code of cordon-tools. It is a library of its own so that cordon cannot link any of it.
