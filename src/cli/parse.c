@@ -1,6 +1,7 @@
 /* Options are matched whole: an abbreviation that works today could be ambiguous tomorrow. */
 #include "base/text.h"
 #include "cli/cli.h"
+#include "compose/compose.h"
 
 static size_t option_len(const char *word)
 {
@@ -70,6 +71,17 @@ static bool belongs_to_explained(const struct command *command, const struct inv
 	       text_equal(call->words.at[0], "exec") && !option_in(command, word, &ignored);
 }
 
+static int take_compose(struct invocation *call, struct error *err)
+{
+	if (!call->values[OPTION_COMPOSE])
+		return call->values[OPTION_SERVICE]
+			       ? fail(err, "--service has no use without --compose")
+			       : 0;
+	compose_amend(call->arena, &call->policy, call->values[OPTION_COMPOSE],
+		      call->values[OPTION_SERVICE]);
+	return 0;
+}
+
 int parse_arguments(const struct command *command, char **argv, struct invocation *call,
 		    struct error *err)
 {
@@ -112,5 +124,5 @@ int parse_arguments(const struct command *command, char **argv, struct invocatio
 	if (call->words.len < command->least_words)
 		return fail(err, "something is missing: cordon %s [OPTIONS] %s", command->name,
 			    command->words);
-	return 0;
+	return take_compose(call, err);
 }
