@@ -33,9 +33,8 @@ static void close_stream(FILE **stream)
 }
 
 /* A file that is missing or too large has no entries. */
-static FILE *open_table(int root, const char *path, struct buf *text)
+static FILE *open_table(int file, struct buf *text)
 {
-	auto_close int file = open_in_root(root, path, O_RDONLY | O_NONBLOCK);
 	if (file < 0 || read_all(file, 4 * MIB, text) < 0 || !text->len)
 		return NULL;
 	return fmemopen(text->data, text->len, "r");
@@ -47,11 +46,11 @@ static long long number_of(const char *text)
 	return text_only(text, DIGITS) ? strtoll(text, NULL, 10) : -1;
 }
 
-static int find_user(struct arena *arena, int root, const char *name, struct account *account,
+static int find_user(struct arena *arena, int file, const char *name, struct account *account,
 		     struct error *err)
 {
 	auto_buf struct buf text = { 0 };
-	AUTO(close_stream) FILE *table = open_table(root, "etc/passwd", &text);
+	AUTO(close_stream) FILE *table = open_table(file, &text);
 	bool is_root = text_equal(name, "root");
 	long long number = is_root ? 0 : number_of(name);
 	if (number > HIGHEST_ID)
@@ -79,11 +78,11 @@ static bool is_member(const struct group *group, const char *name)
 }
 
 /* As with Docker, a stated group is the only one. */
-static int find_groups(struct arena *arena, int root, const char *stated, struct account *account,
+static int find_groups(struct arena *arena, int file, const char *stated, struct account *account,
 		       struct error *err)
 {
 	auto_buf struct buf text = { 0 };
-	AUTO(close_stream) FILE *table = open_table(root, "etc/group", &text);
+	AUTO(close_stream) FILE *table = open_table(file, &text);
 	long long number = stated ? number_of(stated) : account->gid;
 	for (const struct group *entry; table && (entry = fgetgrent(table));)
 		if (number < 0 && text_equal(entry->gr_name, stated))
@@ -99,14 +98,14 @@ static int find_groups(struct arena *arena, int root, const char *stated, struct
 	return 0;
 }
 
-int account_find(struct arena *arena, int root, const char *user, struct account *account,
-		 struct error *err)
+int account_find(struct arena *arena, int passwd, int groups, const char *user,
+		 struct account *account, struct error *err)
 {
 	char *group = arena_strdup(arena, user);
 	const char *name = strsep(&group, ":");
 	if (!is_user_name(user))
 		return fail(err, "'%.100s' is not a user, which is " USER_NAME_RULE, user);
-	return find_user(arena, root, name, account, err) < 0
+	return find_user(arena, passwd, name, account, err) < 0
 		       ? -1
-		       : find_groups(arena, root, group, account, err);
+		       : find_groups(arena, groups, group, account, err);
 }

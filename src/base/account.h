@@ -20,6 +20,6 @@ struct account {
 };
 
 bool is_user_name(const char *text);
-/* user is USER[:GROUP]. Numbers and `root` need no entry. root is the folder that holds etc/. */
-int account_find(struct arena *arena, int root, const char *user, struct account *account,
-		 struct error *err);
+/* user is USER[:GROUP]. Numbers and `root` need no entry. Either file may be -1. */
+int account_find(struct arena *arena, int passwd, int groups, const char *user,
+		 struct account *account, struct error *err);

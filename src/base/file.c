@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "base/path.h"
+#include "base/arena.h"
 
 int compare_file_ids(const void *left, const void *right)
 {
@@ -238,30 +238,4 @@ int raise_file_limit(struct rlimit *before)
 	if (getrlimit(RLIMIT_NOFILE, before) < 0)
 		return -1;
 	return setrlimit(RLIMIT_NOFILE, &(struct rlimit){ before->rlim_max, before->rlim_max });
-}
-
-/* By hand, since gVisor and the workload's filter have no openat2. */
-int open_in_root(int root, const char *path, int flags)
-{
-	enum {
-		MOST_LINKS = 40
-	};
-	auto_arena struct arena arena = { 0 };
-	const char *at = "/";
-	char target[PATH_MAX], *rest = arena_strdup(&arena, path);
-	int links = 0;
-	for (const char *name; (name = strsep(&rest, "/"));) {
-		const char *next = path_clean(&arena, at, name);
-		auto_close int entry = open_beneath(root, next + 1, O_PATH | O_NOFOLLOW);
-		ssize_t len = entry < 0 ? 0 : readlinkat(entry, "", target, sizeof target);
-		if (entry < 0 || (len > 0 && ++links > MOST_LINKS && (errno = ELOOP)))
-			return -1;
-		if (len <= 0) {
-			at = next;
-			continue;
-		}
-		at = target[0] == '/' ? "/" : at;
-		rest = arena_printf(&arena, "%.*s/%s", (int)len, target, rest ? rest : "");
-	}
-	return open_beneath(root, at + 1, flags);
 }

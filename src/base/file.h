@@ -48,9 +48,7 @@ int replace_file(int dir, const char *name, const void *bytes, size_t len);
 
 /* Opens a path of any length that stays below root and crosses no link. "" is root itself. */
 int open_beneath(int root, const char *path, int flags);
-/* Follows links as if root were the root. */
-int open_in_root(int root, const char *path, int flags);
-/* Like open_beneath for a folder, making what is missing. Returns an O_PATH descriptor. */
+/* The same for a folder, making what is missing. Returns an O_PATH descriptor. */
 int make_dirs_beneath(int root, const char *path, mode_t mode);
 /* The folder that holds path, and in *name the last component. */
 int open_parent_beneath(int root, const char *path, const char **name);

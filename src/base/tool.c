@@ -44,10 +44,12 @@ static _Noreturn void become(const struct tool *tool, const char *program, int e
 		setsid();
 		sigprocmask(SIG_SETMASK, &(sigset_t){ 0 }, NULL);
 	}
-	if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 &&
-	    dup2(tool->input ? *tool->input : null, STDIN_FILENO) >= 0 &&
-	    dup2(tool->output, STDOUT_FILENO) >= 0 && dup2(errors, STDERR_FILENO) >= 0 &&
-	    chdir(tool->folder ? tool->folder : "/") == 0)
+	if (tool->enter && tool->enter(tool->place) < 0)
+		dprintf(errors, "cannot make its mounts: %s\n", strerror(errno));
+	else if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 &&
+		 dup2(tool->input ? *tool->input : null, STDIN_FILENO) >= 0 &&
+		 dup2(tool->output, STDOUT_FILENO) >= 0 && dup2(errors, STDERR_FILENO) >= 0 &&
+		 chdir(tool->folder ? tool->folder : "/") == 0)
 		execv(program, (char **)tool->argv.at);
 	_exit(EXIT_CANNOT_EXECUTE);
 }

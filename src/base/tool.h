@@ -21,6 +21,9 @@ struct tool {
 	/* Called several times a second while it runs. A failure ends it. */
 	int (*watch)(void *user, struct error *err);
 	void *user;
+	/* Runs in the child, before the program. A failure sets errno. */
+	int (*enter)(const void *place);
+	const void *place;
 	int64_t timeout_ms; /* 0 for TOOL_TIMEOUT_MS. When it passes, the error's code is
 			       ETIMEDOUT. */
 };

@@ -214,11 +214,13 @@ static int copy(const struct invocation *call, struct call *request, const struc
 	if (is_stream) {
 		struct order order =
 			order_of(arena, goes_in ? OPERATION_WRITE : OPERATION_READ, words, 1);
+		order.user = call->values[OPTION_COMMAND_USER];
 		return converse(request, run, &order, goes_in ? STDIN_FILENO : -1, STDOUT_FILENO,
 				err);
 	}
 	struct order order =
 		order_of(arena, goes_in ? OPERATION_UNPACK : OPERATION_PACK, words, 1U + goes_in);
+	order.user = call->values[OPTION_COMMAND_USER];
 	if (find_on_host(arena, run, goes_in ? source : target, &porter, err) < 0)
 		return -1;
 	return goes_in ? copy_bundle(request, run, &order, &porter, err)

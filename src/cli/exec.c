@@ -40,6 +40,7 @@ static int read_order(const struct invocation *call, struct order *order, struct
 		       : order_of(call->arena, OPERATION_COMMAND, call->words.at + 1,
 				  call->words.len - 1);
 	order->cwd = call->values[OPTION_CWD];
+	order->user = call->values[OPTION_COMMAND_USER];
 	if (timeout && parse_duration(timeout, &order->timeout_ms, err) < 0)
 		return fail_within(err, "--timeout");
 	if (read_capture_size(call, REQUEST_MAX_CAPTURE, &capture_size, err) < 0 ||

@@ -207,7 +207,8 @@ int identity_map_share(const struct identity *identity, struct share *share, str
 					      &change, sizeof change) == 0)
 		return 0;
 	return fail(err,
-		    "%s belongs to root, the workload is never root, and an id-mapped mount of it "
+		    "%s belongs to root, the workload is never the host's root, and an id-mapped "
+		    "mount of it "
 		    "failed (%s); give it to an ordinary user with chown -R",
 		    share->source, strerror(errno));
 }

@@ -1,5 +1,4 @@
-/* Who the workload is, inside and on the host. It is never root on the host, and inside only in
- * set-up. */
+/* Who the workload is, inside and on the host. It is never root on the host. */
 #pragma once
 
 #include "confine/view.h"
@@ -7,7 +6,7 @@
 struct identity {
 	uid_t uid, host_uid;
 	gid_t gid, host_gid;
-	/* In set-up, the host's ids for those from 1 up; otherwise 0. */
+	/* Where it has further users, the host's ids for those from 1 up; otherwise 0. */
 	unsigned first_subuid, first_subgid;
 };
 
@@ -16,7 +15,7 @@ enum {
 };
 
 #define SUBORDINATE_REMEDY \
-	"set-up needs subordinate ids: install the uidmap package, and as root run " \
+	"this needs subordinate ids: install the uidmap package, and as root run " \
 	"`usermod --add-subuids 100000-165535 --add-subgids 100000-165535 USER` with a free range"
 
 /* workspace is NULL when there is none on the host. */
@@ -26,12 +25,14 @@ pid_t identity_clone(uint64_t namespaces, int cgroup);
 /* From the launcher, for a process that is in a new user namespace. */
 int identity_write_maps(pid_t pid, const struct identity *identity, struct error *err);
 /* Makes the user the namespace's root, with subordinate ids for all others. */
-int identity_for_setup(struct identity *identity, struct error *err);
+int identity_add_subordinates(struct identity *identity, struct error *err);
 int identity_write_subordinate_maps(pid_t pid, const struct identity *identity, struct error *err);
 /* The start of the user's first usable range in the text of /etc/subuid, which it cuts up, or 0. */
 unsigned identity_range_in(char *lines, const char *name, const char *number);
 /* For root: the start of SUBORDINATE_COUNT ids that nothing on the host has, or 0. */
 unsigned identity_unused_range(void);
+/* Removes a folder that holds files of the user's subordinate ids, or of no such ids. */
+int identity_remove_tree(int dir, const char *name, struct error *err);
 /* From that process. */
 int identity_assume(const struct identity *identity, bool launched_by_root, struct error *err);
 /* For root, whose files an overlay could give no owner: makes files as that user, or again as root.

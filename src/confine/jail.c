@@ -90,14 +90,19 @@ static int set_process_limits(const struct jail *jail, struct error *err)
 static int confine_files(struct arena *arena, const struct jail *jail, int program,
 			 struct error *err)
 {
-	struct landlock_grants grants = { .program = program };
+	struct landlock_grants grants = { .program = program,
+					  .allows_setuid = jail->power != POWER_NONE };
 	if (!jail->landlock)
 		return 0;
-	vec_push(arena, jail->view->image.is_writable ? &grants.writable : &grants.readable, "/");
+	vec_push(arena,
+		 jail->view->image.is_writable || jail->view->is_mirror ? &grants.writable
+									: &grants.readable,
+		 "/");
 	vec_push(arena, &grants.devices, "/dev");
 	vec_push(arena, &grants.devices, "/proc");
 	array_each(folder, scratch_folders)
-		vec_push(arena, &grants.writable, *folder);
+		if (!jail->view->image.is_writable)
+			vec_push(arena, &grants.writable, *folder);
 	vec_each(share, &jail->view->shares)
 		if (share->write)
 			vec_push(arena, &grants.writable, share->at);
@@ -196,7 +201,9 @@ static int become_jailed(struct jail *jail, int report, int contents, bool by_ro
 {
 	auto_arena struct arena arena = { 0 };
 	struct sysfs_plan sysfs = { .cgroups = jail->cgroups };
-	struct builder builder = { .arena = &arena, .view = jail->view, .sysfs = &sysfs };
+	struct builder builder = {
+		.arena = &arena, .view = jail->view, .sysfs = &sysfs, .scratch = -1
+	};
 	static struct assistant assistant; /* after a failure, it outlives this call */
 	int program = rehome(jail->program);
 
@@ -215,10 +222,10 @@ static int become_jailed(struct jail *jail, int report, int contents, bool by_ro
 	/* The image is opened as the launcher's user; all that is made belongs to the workload's.
 	 */
 	mode_t operator_umask = umask(0);
-	if (wait_for_maps(report, err) < 0 || view_prepare(jail->view, err) < 0 ||
+	if (wait_for_maps(report, err) < 0 || view_prepare(&builder, err) < 0 ||
 	    identity_assume(&jail->identity, by_root, err) < 0 ||
 	    tie_to_launcher(report, err) < 0 ||
-	    (jail->view->image.path && await_contents(&assistant, jail, err) < 0) ||
+	    (jail->view->image.folder && await_contents(&assistant, jail, err) < 0) ||
 	    view_enter(&builder, err) < 0 || await_contents(&assistant, jail, err) < 0 ||
 	    view_furnish(&builder, err) < 0)
 		return -1;
@@ -227,10 +234,10 @@ static int become_jailed(struct jail *jail, int report, int contents, bool by_ro
 		return explain_forbidden(err);
 	/* The filter is last, because it forbids the steps before it. */
 	if (set_process_limits(jail, err) < 0 || confine_files(&arena, jail, program, err) < 0 ||
-	    (jail->identity.first_subuid ? keep_setup_capabilities(err) : drop_capabilities(err)) <
-		    0 ||
-	    load_seccomp(jail->filter, err) < 0)
+	    restrict_power(jail->power, jail->filter, err) < 0)
 		return -1;
+	if (view_makes_own_root(jail->view))
+		jail->extra[jail->extra_count++] = builder.upper;
 	if (arrange_descriptors(jail, assistant.netns.sockets, err) < 0)
 		return -1;
 	string_list argv = { 0 };

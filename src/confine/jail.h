@@ -13,6 +13,7 @@ struct jail {
 	/* Where there is no cgroup for them. 0 sets none. */
 	uint64_t process_rlimit, processor_count;
 	int landlock; /* version, or 0 */
+	enum power power;
 	const struct sock_fprog *filter;
 	const char *name;
 	int program;

@@ -65,7 +65,7 @@ int landlock_confine(int version, const struct landlock_grants *grants, struct e
 	    allow_all(ruleset, &grants->devices, ACCESS_DEVICE & handled.files, err) < 0)
 		return -1;
 	if ((grants->program >= 0 && allow(ruleset, grants->program, ACCESS_READ) < 0) ||
-	    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+	    (!grants->allows_setuid && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0) ||
 	    syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
 		return fail_errno(err, "cannot apply the Landlock rules");
 	return 0;

@@ -8,6 +8,7 @@ jail_sources = files(
   'landlock.c',
   'mounts.c',
   'netns.c',
+  'own_root.c',
   'shares.c',
   'subordinate.c',
   'sysfs.c',

@@ -7,10 +7,17 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-static int keep_only(uint32_t kept, struct error *err)
+/* Docker's defaults, without devices, raw sockets and the audit log. */
+#define ROOT_CAPABILITIES \
+	(1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_FSETID | \
+	 1U << CAP_KILL | 1U << CAP_SETGID | 1U << CAP_SETUID | 1U << CAP_SETPCAP | \
+	 1U << CAP_NET_BIND_SERVICE | 1U << CAP_SYS_CHROOT | 1U << CAP_SETFCAP)
+
+/* What it starts can have only those in `kept`. */
+static int keep_only(uint32_t kept, uint32_t for_itself, struct error *err)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct sets[2] = { { .effective = kept, .permitted = kept } };
+	struct __user_cap_data_struct sets[2] = { { kept | for_itself, kept | for_itself } };
 	/* EINVAL marks the end of the capabilities that this kernel knows. */
 	for (unsigned long capability = 0; (capability < 32 && kept >> capability & 1) ||
 					   prctl(PR_CAPBSET_DROP, capability) == 0;)
@@ -18,31 +25,47 @@ static int keep_only(uint32_t kept, struct error *err)
 	if (errno != EINVAL || syscall(SYS_capset, &header, sets) < 0 ||
 	    syscall(SYS_capget, &header, sets) < 0)
 		return fail_errno(err, "cannot drop the capabilities");
-	if (sets[0].permitted != kept || sets[1].permitted || (!kept && geteuid() == 0))
+	if (sets[0].permitted != (kept | for_itself) || sets[1].permitted)
 		return fail(err, "the sandbox still had privileges after dropping them");
 	return 0;
 }
 
 int drop_capabilities(struct error *err)
 {
-	return keep_only(0, err);
+	return keep_only(0, 0, err);
 }
 
-int keep_setup_capabilities(struct error *err)
+int keep_root_capabilities(struct error *err)
 {
-	return keep_only(1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER |
-				 1U << CAP_FSETID | 1U << CAP_KILL | 1U << CAP_SETGID |
-				 1U << CAP_SETUID,
-			 err);
+	return keep_only(ROOT_CAPABILITIES, 0, err);
+}
+
+static int load_filter(const struct sock_fprog *filter, struct error *err)
+{
+	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, filter) < 0)
+		return fail_errno(err, "cannot load the seccomp filter, which needs a kernel with "
+				       "CONFIG_SECCOMP_FILTER");
+	return 0;
 }
 
 int load_seccomp(const struct sock_fprog *filter, struct error *err)
 {
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-	    syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, filter) < 0)
-		return fail_errno(err, "cannot load the seccomp filter, which needs a kernel with "
-				       "CONFIG_SECCOMP_FILTER");
-	return 0;
+	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0
+		       ? fail_errno(err, "cannot forbid new privileges")
+		       : load_filter(filter, err);
+}
+
+/* With CAP_SYS_ADMIN still there, a filter can be loaded without forbidding new privileges. */
+int restrict_power(enum power power, const struct sock_fprog *filter, struct error *err)
+{
+	if (power == POWER_NONE)
+		return drop_capabilities(err) < 0 ? -1 : load_seccomp(filter, err);
+	if (load_filter(filter, err) < 0)
+		return -1;
+	return power == POWER_BUILDER
+		       ? 0
+		       : keep_only(ROOT_CAPABILITIES,
+				   power == POWER_ROOT_KEEPER ? 1U << CAP_SYS_ADMIN : 0, err);
 }
 
 int listen_for_renames(void)

@@ -6,15 +6,25 @@
 #include "base/arena.h"
 #include "base/error.h"
 
-extern const struct sock_fprog workload_filter, gvisor_filter, setup_filter, egress_filter,
-	unpacker_filter, runtime_filter, bridge_filter, sync_filter, broker_filter, parser_filter;
+extern const struct sock_fprog workload_filter, gvisor_filter, root_filter, gvisor_root_filter,
+	builder_filter, egress_filter, unpacker_filter, runtime_filter, bridge_filter, sync_filter,
+	broker_filter, parser_filter;
 
 /* Empties every capability set, for good, and checks that it worked. */
 int drop_capabilities(struct error *err);
-/* The same, but for those that a package manager needs over its namespace's files and users. */
-int keep_setup_capabilities(struct error *err);
+/* The same, but for those that root needs over its namespace's files and users. */
+int keep_root_capabilities(struct error *err);
 /* Also forbids new privileges. */
 int load_seccomp(const struct sock_fprog *filter, struct error *err);
+
+enum power {
+	POWER_NONE,
+	POWER_ROOT,        /* over its namespace's files and users; setuid programs work */
+	POWER_ROOT_KEEPER, /* the same for what it starts. It can also read an overlay's marks */
+	POWER_BUILDER      /* every capability of its namespace */
+};
+/* Loads the filter, and gives up all other power. */
+int restrict_power(enum power power, const struct sock_fprog *filter, struct error *err);
 
 /* The kernel's Landlock version, or 0 if it has none that is of use. */
 int landlock_version(void);
@@ -23,6 +33,7 @@ struct landlock_grants {
 	string_list readable; /* and executable */
 	string_list writable;
 	string_list devices; /* existing files there can be written */
+	bool allows_setuid;  /* which takes CAP_SYS_ADMIN */
 	int program;         /* one more file that can be executed, or -1 */
 };
 int landlock_confine(int version, const struct landlock_grants *grants, struct error *err);

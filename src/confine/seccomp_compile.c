@@ -277,7 +277,7 @@ static void print_search(const struct run *runs, uint32_t count)
 	print_search(runs + half, count - half);
 }
 
-static void print_allowlist(uint32_t arch)
+static void print_allowlist(bool is_root, uint32_t arch)
 {
 	static uint32_t actions[CALL_NUMBERS];
 	static struct run runs[CALL_NUMBERS];
@@ -286,6 +286,9 @@ static void print_allowlist(uint32_t arch)
 		*action = SCMP_ACT_ERRNO(ENOSYS);
 	mark_all(actions, arch, SCMP_ACT_ALLOW, allowed);
 	mark_all(actions, arch, SCMP_ACT_ERRNO(EPERM), forbidden);
+	/* sshd and others drop into an empty folder. It leads nowhere but within the root. */
+	if (is_root)
+		mark_all(actions, arch, SCMP_ACT_ALLOW, "chroot");
 	for (uint32_t number = 0; number < CALL_NUMBERS; number++)
 		if (count == 0 || runs[count - 1].action != actions[number])
 			runs[count++] = (struct run){ number, actions[number] };
@@ -332,6 +335,13 @@ static scmp_filter_ctx new_broker_filter(uint32_t arch)
 	return filter;
 }
 
+static scmp_filter_ctx new_unpacker_filter(uint32_t arch)
+{
+	scmp_filter_ctx filter = new_data_filter(arch, allowed_for_unpacker);
+	add_all(filter, SCMP_ACT_ALLOW, "chdir fchdir fsetxattr getcwd");
+	return filter;
+}
+
 /* The sync has files and its two channels. It masks the modes, as its jail's filter does too. */
 static scmp_filter_ctx new_sync_filter(uint32_t arch)
 {
@@ -348,6 +358,16 @@ static scmp_filter_ctx new_bridge_filter(uint32_t arch)
 	return filter;
 }
 
+/* buildah mounts, and writes layers with all their modes. It runs no code of the build's. */
+static scmp_filter_ctx new_builder_filter(uint32_t arch)
+{
+	scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW, arch);
+	add_all(filter, SCMP_ACT_ERRNO(ENOSYS), "io_uring_setup");
+	add_all(filter, SCMP_ACT_ERRNO(EPERM),
+		"bpf perf_event_open userfaultfd keyctl add_key request_key open_by_handle_at");
+	return filter;
+}
+
 /*
  * A runtime makes namespaces and mounts, and loads tighter filters of its own. It acts for the
  * workload on the host's files, so it too may set no setuid mode. openat2 keeps its mode from any
@@ -358,13 +378,10 @@ static scmp_filter_ctx new_runtime_filter(uint32_t arch)
 	enum {
 		FCHMODAT2 = 452
 	};
-	scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW, arch);
+	scmp_filter_ctx filter = new_builder_filter(arch);
 	refuse_setuid_modes(filter);
-	add_all(filter, SCMP_ACT_ERRNO(ENOSYS), "io_uring_setup");
 	check(seccomp_rule_add_exact(filter, SCMP_ACT_ERRNO(ENOSYS), FCHMODAT2, 0), "fchmodat2");
-	add_all(filter, SCMP_ACT_ERRNO(EPERM),
-		"bpf perf_event_open userfaultfd keyctl add_key request_key open_by_handle_at "
-		"setxattr lsetxattr fsetxattr");
+	add_all(filter, SCMP_ACT_ERRNO(EPERM), "setxattr lsetxattr fsetxattr");
 	return filter;
 }
 
@@ -393,23 +410,22 @@ static void refuse_security_labels(scmp_filter_ctx filter)
 }
 
 enum workload {
-	ON_LINUX,
-	ON_GVISOR,
-	IN_SETUP
+	ON_GVISOR = 1,
+	WITH_OWN_ROOT = 2
 };
 
-static void print_workload_filter(const char *name, enum workload kind, uint32_t arch)
+static void print_workload_filter(const char *name, unsigned kind, uint32_t arch)
 {
 	scmp_filter_ctx exceptions = new_filter(SCMP_ACT_ALLOW, arch);
 	add_exceptions(exceptions, arch);
-	/* Set-up can write no folder of the host's but its own root, where packages need them. */
-	if (kind != IN_SETUP)
+	/* A writable root comes with no folder of the host's, and packages need these modes. */
+	if (!(kind & WITH_OWN_ROOT))
 		refuse_setuid_modes(exceptions);
-	if (kind == ON_GVISOR)
+	if (kind & ON_GVISOR)
 		refuse_security_labels(exceptions);
 	begin_filter(name);
 	print_program(exceptions, true);
-	print_allowlist(arch);
+	print_allowlist(kind & WITH_OWN_ROOT, arch);
 	end_filter(name);
 }
 
@@ -425,15 +441,17 @@ int main(int argc, char **argv)
 	uint32_t arch = argc == 2 ? seccomp_arch_resolve_name(argv[1]) : 0;
 	check(arch ? 0 : -EINVAL, "the one argument names an architecture");
 	puts("#include \"confine/restrict.h\"");
-	print_workload_filter("workload", ON_LINUX, arch);
+	print_workload_filter("workload", 0, arch);
 	print_workload_filter("gvisor", ON_GVISOR, arch);
-	print_workload_filter("setup", IN_SETUP, arch);
+	print_workload_filter("root", WITH_OWN_ROOT, arch);
+	print_workload_filter("gvisor_root", ON_GVISOR | WITH_OWN_ROOT, arch);
+	print_filter("builder", new_builder_filter(arch));
 	print_filter("egress", new_egress_filter(arch));
 	print_filter("bridge", new_bridge_filter(arch));
 	print_filter("broker", new_broker_filter(arch));
 	print_filter("sync", new_sync_filter(arch));
 	print_filter("runtime", new_runtime_filter(arch));
-	print_filter("unpacker", new_data_filter(arch, allowed_for_unpacker));
+	print_filter("unpacker", new_unpacker_filter(arch));
 	print_filter("parser", new_data_filter(arch, allowed_for_parser));
 	return fflush(stdout) != 0;
 }

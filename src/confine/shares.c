@@ -55,7 +55,7 @@ static const char *host_folder_around(const struct view *view, const struct shar
 		if (path_within(outer->at, share->at))
 			return outer->is_ours ? NULL : outer->source;
 	for (const char *const *folder = system_folders;
-	     *folder && !view->image.path && !view->is_bare; folder++)
+	     *folder && !view->image.folder && !view->is_bare; folder++)
 		if (path_within(*folder, share->at))
 			return *folder;
 	return NULL;

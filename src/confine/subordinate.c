@@ -1,4 +1,5 @@
-/* The further users and groups that set-up needs, since packages own files and drop privileges. */
+/* The further users and groups that root inside needs, since packages own files and drop
+ * privileges. */
 #include <spawn.h>
 #include <sys/wait.h>
 
@@ -34,7 +35,7 @@ static int write_map(pid_t pid, const char *name, unsigned own, unsigned first, 
 	if (geteuid() != 0)
 		return call_mapper(arena_printf(&arena, "new%smap", name), pid, own, first, err);
 	if (write_control(AT_FDCWD, arena_printf(&arena, "/proc/%d/%s_map", pid, name), map) < 0)
-		return fail_errno(err, "cannot map the users of set-up");
+		return fail_errno(err, "cannot map the sandbox's further users");
 	return 0;
 }
 

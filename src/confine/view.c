@@ -94,9 +94,10 @@ static int write_generated(struct builder *builder, struct error *err)
 	vec_each(file, &builder->view->files) {
 		const char *path = file->path + 1;
 		if (make_parents(builder, path) < 0 ||
-		    (file->is_link ? symlink(file->content, path)
-				   : create_file(AT_FDCWD, path, 0644, file->content,
-						 strlen(file->content))) < 0)
+		    (text_ends(path, "/") ? ensure_folder(path)
+		     : file->is_link      ? symlink(file->content, path)
+					  : create_file(AT_FDCWD, path, 0644, file->content,
+							strlen(file->content))) < 0)
 			return fail_errno(err, "cannot write %s inside", file->path);
 	}
 	return 0;
@@ -126,7 +127,7 @@ static int make_devices(struct builder *builder, struct error *err)
 
 static int make_proc(const struct view *view, struct error *err)
 {
-	/* Files that only root can read need no mask, since the workload is never root. */
+	/* Other files are for the kernel's own root. Only a microVM's workload can have its id. */
 	static const char *const files[] = {
 		"proc/cmdline",  "proc/keys",       "proc/key-users",
 		"proc/kallsyms", "proc/interrupts", "proc/sched_debug"
@@ -153,6 +154,9 @@ static int make_proc(const struct view *view, struct error *err)
 	array_each(folder, folders)
 		if (mount("none", *folder, "tmpfs", MS_RDONLY, NULL) < 0 && errno != ENOENT)
 			return fail_errno(err, "cannot mask /%s", *folder);
+	if (geteuid() == 0 && mount("/dev/null", "proc/sysrq-trigger", NULL, MS_BIND, NULL) < 0 &&
+	    errno != ENOENT)
+		return fail_errno(err, "cannot mask /proc/sysrq-trigger");
 	if (mount("proc/sys", "proc/sys", NULL, MS_BIND, NULL) < 0 ||
 	    change_mounts("proc/sys", 0, MOUNT_ATTR_RDONLY, 0) < 0)
 		return fail_errno(err, "cannot make /proc/sys read-only");
@@ -185,6 +189,11 @@ static int make_scratch(struct builder *builder, struct error *err)
 	uint64_t size = builder->view->scratch_size;
 	const char *options = arena_printf(builder->arena, "size=%" PRIu64 ",nr_inodes=%" PRIu64,
 					   size, 1024 + size / 2048);
+	if (builder->view->image.is_writable)
+		return mkdir("dev/shm", 0755) < 0 || mount("scratch", "dev/shm", "tmpfs",
+							   MS_NOSUID | MS_NODEV, options) < 0
+			       ? fail_errno(err, "cannot mount /dev/shm")
+			       : 0;
 	if (ensure_folder("tmp") < 0 ||
 	    mount("scratch", "tmp", "tmpfs", MS_NOSUID | MS_NODEV, options) < 0 ||
 	    (builder->scratch = open("tmp", O_PATH | O_CLOEXEC)) < 0)
@@ -200,7 +209,12 @@ static int make_scratch(struct builder *builder, struct error *err)
 
 static int make_root(struct builder *builder, struct error *err)
 {
-	builder->root = new_mount("tmpfs", (const char *[]){ "mode", "0755", NULL }, INERT);
+	/* A mirror holds the content of one file at a time, and must hold no more. */
+	const char *const options[] = {
+		"mode",   "0755", builder->view->is_mirror ? "size" : NULL, "272m", "nr_inodes",
+		"100000", NULL
+	};
+	builder->root = new_mount("tmpfs", options, INERT);
 	if (builder->root < 0 ||
 	    move_mount(builder->root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
 	    fchdir(builder->root) < 0 || mkdir("etc", 0755) < 0 || mkdir("dev", 0755) < 0)
@@ -223,16 +237,16 @@ static int switch_root(bool has_image, struct error *err)
 		       : fail(err, "the host's root is still mounted in the sandbox");
 }
 
-int view_prepare(struct view *view, struct error *err)
+int view_prepare(struct builder *builder, struct error *err)
 {
 	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
 		return fail_errno(err, "cannot make the sandbox's mounts private");
-	return view->image.path ? view_open_image(view, err) : 0;
+	return builder->view->image.folder ? view_open_image(builder, err) : 0;
 }
 
 static int show_programs(struct builder *builder, struct error *err)
 {
-	if (builder->view->image.path)
+	if (builder->view->image.folder)
 		return write_generated(builder, err) < 0 ? -1 : view_mount_image(builder, err);
 	return builder->view->is_bare ? 0 : show_system(builder, err);
 }
@@ -244,18 +258,19 @@ int view_enter(struct builder *builder, struct error *err)
 	    (!builder->view->is_bare && sysfs_mount(builder, err) < 0) ||
 	    make_scratch(builder, err) < 0)
 		return -1;
-	return switch_root(builder->view->image.path != NULL, err);
+	return switch_root(builder->view->image.folder != NULL, err);
 }
 
 int view_furnish(struct builder *builder, struct error *err)
 {
-	bool has_image = builder->view->image.path;
+	bool has_image = builder->view->image.folder;
 	auto_close int home = open_beneath(builder->scratch, "home", O_PATH);
 	if ((!has_image && write_generated(builder, err) < 0) ||
 	    link_into_home(builder->arena, home, &builder->view->home_links, err) < 0 ||
 	    view_attach_shares(builder, err) < 0)
 		return -1;
-	if (change_mounts(has_image ? "/dev" : "/", 0, MOUNT_ATTR_RDONLY, 0) < 0)
+	if (!builder->view->is_mirror &&
+	    change_mounts(has_image ? "/dev" : "/", 0, MOUNT_ATTR_RDONLY, 0) < 0)
 		return fail_errno(err, "cannot make the sandbox's root read-only");
 	/* Guards that are added later must reach the runtime's namespaces. */
 	if (builder->view->carries_runtime && mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) < 0)

@@ -41,10 +41,15 @@ typedef VEC(struct share) share_list;
 
 /* An unpacked image, which takes the place of the host's system folders. */
 struct view_image {
-	const char *path; /* NULL for none */
-	struct file_id id;
-	bool is_writable; /* in set-up, where it is a private copy */
-	int fd;           /* while the jail starts */
+	const char *folder; /* NULL for none */
+	string_list paths;  /* of its trees, below that; the top one first */
+	const int *mount;   /* a detached mount that is shown in place of the folder, or NULL */
+	bool is_writable;   /* by the runtime's own overlay, if the view carries one */
+	const char *owners; /* the list of those, below the folder, or NULL */
+	const char *work;   /* an empty folder for the changes */
+	/* While the jail starts. */
+	tree_list trees;
+	int owners_fd, work_fd;
 };
 
 struct view {
@@ -56,6 +61,7 @@ struct view {
 	uint64_t memory, millicpus; /* for /sys to state, where no cgroup can; or 0 */
 	bool has_terminal;
 	bool is_bare;         /* it has neither an image nor the system folders */
+	bool is_mirror;       /* its bare root takes copies of what a guest has there */
 	bool carries_runtime; /* which makes namespaces of its own, and shows the view from there */
 };
 
@@ -65,7 +71,14 @@ struct builder {
 	struct view *view;
 	const struct sysfs_plan *sysfs;
 	int root, scratch;
+	int upper; /* what a writable root has changed */
 };
+
+/* Whether the jail itself makes a writable root, for a workload with users of its own. */
+static inline bool view_makes_own_root(const struct view *view)
+{
+	return view->image.is_writable && !view->carries_runtime;
+}
 
 static inline bool view_has_overlay(const struct view *view)
 {
@@ -88,16 +101,14 @@ bool is_under_other_share(const struct view *view, const struct share *share, co
  */
 int shares_open(const share_list *shares, struct error *err);
 /* Runs in a new mount namespace, while the process can still reach what its launcher can. */
-int view_prepare(struct view *view, struct error *err);
+int view_prepare(struct builder *builder, struct error *err);
 /* Builds a root and moves into it. Only an image needs the shares and files to be known by now. */
 int view_enter(struct builder *builder, struct error *err);
 /* Adds the shares, files and links, and makes the root read-only. */
 int view_furnish(struct builder *builder, struct error *err);
-int view_open_image(struct view *view, struct error *err);
+int view_open_image(struct builder *builder, struct error *err);
 /* Puts the image over the root as it is so far, and makes that the builder's root. */
 int view_mount_image(struct builder *builder, struct error *err);
-/* The places of the mounts that every view has. Ends in NULL. */
-extern const char *const view_own_folders[];
 /* Makes each link below the folder `home`. */
 int link_into_home(struct arena *arena, int home, const generated_list *links, struct error *err);
 int view_attach_shares(struct builder *builder, struct error *err);

@@ -53,6 +53,9 @@ static int take_work(struct request *request, struct error *err)
 			    "run %s is one command, which takes no requests; `cordon start` makes "
 			    "a sandbox that does",
 			    gateway->context->run.id);
+	if (gateway->takes_only_commit && request->order.kind != OPERATION_COMMIT)
+		return fail(err, "run %s is ending, so nothing more starts",
+			    gateway->context->run.id);
 	if (working >= most)
 		return fail(err, "%zu requests are under way, which is all that a sandbox takes",
 			    most);

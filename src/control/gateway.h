@@ -11,7 +11,8 @@ struct gateway {
 	struct workspace *workspace;
 	struct boundary *boundary;
 	const string_list *env;
-	bool takes_work;  /* otherwise it is there for answers alone */
+	bool takes_work; /* otherwise it is there for answers alone */
+	bool takes_only_commit;
 	bool asks_writes; /* in set-up, where a file such as .npmrc decides what a step runs */
 
 	int listener; /* -1 for a run that can never ask */

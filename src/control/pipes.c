@@ -105,7 +105,11 @@ bool pipes_are_starved(const struct pipes *pipes)
 static size_t pass_output(struct pipes *pipes, int fd, size_t most)
 {
 	static char chunk[CONTROL_CHUNK];
-	uint64_t room = pipes->limits->output.value - pipes->output_given;
+	/* A layer has headers and padding, and stores holes in full. */
+	uint64_t room =
+		(pipes->order->kind == OPERATION_COMMIT ? pipes->limits->disk.value / 4 * 5 + MIB
+							: pipes->limits->output.value) -
+		pipes->output_given;
 	ssize_t got = read(pipes->outer[fd], chunk, MIN(most, sizeof chunk));
 	if (got == 0)
 		close_fd(&pipes->outer[fd]);

@@ -61,7 +61,8 @@ static void hit_limit(struct request *request, const char *limit)
 	uint64_t time = time_allowed(request);
 	const char *reason =
 		!text_equal(limit, "timeout")
-			? describe_limit(&request->arena, policy, limit)
+			? describe_limit(&request->arena, policy,
+					 request->order.kind == OPERATION_COMMIT ? "disk" : limit)
 			: arena_printf(&request->arena, "the time ran out after %s (%s)",
 				       format_duration(time).text,
 				       time < policy->commands.timeout.value
@@ -198,14 +199,16 @@ void request_cut_off(struct request *request)
 static void end_unstarted(struct request *request, int code, enum spawn_step step)
 {
 	admission_refund(&request->step.action);
-	if (step != SPAWN_PREPARE)
+	if (step != SPAWN_PREPARE && step != SPAWN_FIND_USER)
 		request->result.exit_code = code == ENOENT && step != SPAWN_ENTER_FOLDER
 						    ? EXIT_NOT_FOUND
 						    : EXIT_CANNOT_EXECUTE;
 	if (step == SPAWN_PREPARE && code == EAGAIN)
 		hit_limit(request, "pids");
 	else
-		conclude(request, step == SPAWN_PREPARE ? OUTCOME_REFUSED : OUTCOME_FAILED,
+		conclude(request,
+			 step == SPAWN_PREPARE || step == SPAWN_FIND_USER ? OUTCOME_REFUSED
+									  : OUTCOME_FAILED,
 			 explain_not_started(&request->arena, &request->gateway->workspace->plan,
 					     &request->step.spawn, code, step));
 	end_step(request);
@@ -368,7 +371,7 @@ void request_begin(struct request *request)
 	request->steps = order->steps.len > 1 || order->lists_steps ? json_array() : NULL;
 	/* The caller of a read or a listing would not look at the news. */
 	if (order->kind != OPERATION_READ && order->kind != OPERATION_LIST &&
-	    order->kind != OPERATION_PACK)
+	    order->kind != OPERATION_PACK && order->kind != OPERATION_COMMIT)
 		request->report =
 			(struct refresh_report){ &request->arena, &result->held, &result->notices };
 	if (order->timeout_ms > longest)

@@ -1,10 +1,12 @@
 #include "base/text.h"
 #include "control/request.h"
+#include "record/variables.h"
 #include "rules/evaluate.h"
 #include "workspace/environment.h"
 
-static const char *const operation_names[OPERATION_COUNT] = { "exec", "read",     "write",
-							      "list", "copy-out", "copy-in" };
+static const char *const operation_names[OPERATION_COUNT] = { "exec",  "read",     "write",
+							      "list",  "copy-out", "copy-in",
+							      "commit" };
 
 static struct decision decide_alone(struct arena *arena, struct required_capability required)
 {
@@ -37,7 +39,11 @@ static struct decision evaluate_step_command(struct request *request, const char
 	struct arena *arena = &request->arena;
 	struct spawn *spawn = &request->step.spawn;
 	spawn->argv = *request_words(request);
-	vec_extend(arena, &spawn->env, gateway->env);
+	/* The sandbox's own home is not another user's. */
+	vec_each(variable, gateway->env)
+		if (!spawn->user || text_equal(spawn->user, gateway->workspace->plan.login) ||
+		    !text_equal(*variable, "HOME=" SANDBOX_HOME))
+			vec_push(arena, &spawn->env, *variable);
 	environment_put(arena, &spawn->env, arena_printf(arena, "PWD=%s", place));
 	vec_each(variable, &request->order.env)
 		environment_put(arena, &spawn->env, *variable);
@@ -52,31 +58,66 @@ static struct decision evaluate_step_command(struct request *request, const char
 	return decision;
 }
 
+static struct decision deny(struct request *request, const char *capability, const char *target,
+			    const char *why)
+{
+	return decide_alone(&request->arena,
+			    (struct required_capability){ capability, target,
+							  .verdict = VERDICT_DENY, .why = why });
+}
+
+/* Only the operator can ask for it, and the image stays in the operator's store. */
+static struct decision evaluate_commit(struct request *request)
+{
+	const struct policy *policy = request->gateway->context->policy;
+	request->step.action.place = "/";
+	request->step.spawn =
+		(struct spawn){ OPERATION_COMMIT, .cwd = "/", .argv = *request_words(request),
+				.env = policy_secrets(&request->arena, policy) };
+	return policy->image.writable
+		       ? (struct decision){ VERDICT_ALLOW, .why = "" }
+		       : deny(request, "path", "/",
+			      "its root is read-only, so it is the image still; start the sandbox "
+			      "with --writable-root");
+}
+
 /* Also fills in the step's place and spawn, from the sandbox's files as they are now. */
 struct decision step_evaluate(void *user)
 {
 	struct request *request = user;
 	struct arena *arena = &request->arena;
 	struct workspace *workspace = request->gateway->workspace;
+	const struct plan *plan = &workspace->plan;
+	const char *login = *request->order.user ? request->order.user : plan->login;
+	if (request->order.kind == OPERATION_COMMIT)
+		return evaluate_commit(request);
 	workspace_catch_up(workspace);
-	const char *top = request->gateway->context->policy->workspace.at;
+	const char *top = environment_top(arena, plan), *home = environment_home(arena, plan);
 	const char *named =
 		request_is_command(request) ? request->order.cwd : request_words(request)->at[0];
 	if (text_equal(named, "~") || text_starts(named, "~/"))
-		named = arena_printf(arena, SANDBOX_HOME "%s", named + 1);
-	const char *place = *named ? inside_resolve(arena, &workspace->inside, top, named) : top;
+		named = arena_printf(arena, "%s%s", home ? home : plan->account.home, named + 1);
+	const char *place = *named || !text_equal(top, plan->policy->workspace.at) ||
+					    plan->policy->image.writable
+				    ? inside_resolve(arena, &workspace->inside, top, named)
+				    : top;
 	request->step.action.place = place;
-	request->step.spawn = (struct spawn){ .operation = request->order.kind, .cwd = place };
-	if (place && workspace_has_in_scope(workspace, arena, place))
+	request->step.spawn = (struct spawn){ request->order.kind, .cwd = place,
+					      .user = plan->policy->image.writable ? login : NULL };
+	if (!plan->policy->image.writable && !text_equal(login, plan->login))
+		return deny(
+			request, "user", login,
+			arena_printf(
+				arena,
+				"this sandbox has only the user %s; others need --writable-root",
+				plan->login));
+	if (place && (!*named || workspace_has_in_scope(workspace, arena, place)))
 		return request_is_command(request) ? evaluate_step_command(request, place)
 						   : evaluate_file_operation(request, place);
-	const char *why =
-		place ? arena_printf(arena, "%s is outside the workspace and the scratch space",
-				     place)
-		      : arena_printf(arena, "%s cannot be followed to its end", named);
-	return decide_alone(arena,
-			    (struct required_capability){ "path", place ? place : named,
-							  .verdict = VERDICT_DENY, .why = why });
+	return deny(request, "path", place ? place : named,
+		    place ? arena_printf(arena, "%s is outside the workspace and the scratch space",
+					 place)
+			  : arena_printf(arena, "%s cannot be followed to its end", named));
 }
 
 json_t *step_question(void *user)
@@ -88,6 +129,8 @@ json_t *step_question(void *user)
 			? approval_details(request_words(request), place, &request->order.env)
 			: json_pack("{ssso}", "operation", operation_names[request->order.kind],
 				    "path", json_text(place));
+	if (*request->order.user)
+		json_put(details, "user", json_text(request->order.user));
 	json_put(details, "stdin", json_boolean(request->order.has_input));
 	json_put(details, "request", json_integer(request->number));
 	return details;
@@ -114,6 +157,8 @@ json_t *step_describe(const struct request *request)
 		json_put(fields, "operation", json_text(operation_names[request->order.kind]));
 		json_put(fields, "path", json_text(action->place ? action->place : words->at[0]));
 	}
+	if (*request->order.user)
+		json_put(fields, "user", json_text(request->order.user));
 	json_put(fields, "caller", json_integer(request->who.pid));
 	return fields;
 }

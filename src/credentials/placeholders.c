@@ -44,15 +44,14 @@ string_list broker_variables(struct arena *arena, const struct policy *policy,
 }
 
 /* The image's own roots if there is one, since its operator may have chosen them. */
-static void add_system_roots(int image_root, struct buf *out)
+static void add_system_roots(const tree_list *image, struct buf *out)
 {
 	static const char *const bundles[] = { "/etc/ssl/certs/ca-certificates.crt",
 					       "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
 					       "/etc/ssl/cert.pem" };
 	array_each(path, bundles) {
-		auto_close int file =
-			image_root >= 0 ? open_beneath(image_root, *path + 1, O_RDONLY | O_NONBLOCK)
-					: open_regular(AT_FDCWD, *path, 0);
+		auto_close int file = image ? trees_open(image, *path + 1, O_RDONLY | O_NONBLOCK)
+					    : open_regular(AT_FDCWD, *path, 0);
 		if (file >= 0 && read_all(file, 4 * MIB, out) == 0 && out->len)
 			return;
 		buf_truncate(out, 0);
@@ -60,13 +59,13 @@ static void add_system_roots(int image_root, struct buf *out)
 }
 
 void broker_add_files(struct arena *arena, const struct policy *policy, const char *authority,
-		      int image_root, generated_list *files)
+		      const tree_list *image, generated_list *files)
 {
 	static const struct credential_description no_credential;
 	const struct provider *provider = provider_of(policy);
 	auto_buf struct buf roots = { 0 };
 	if (*authority) {
-		add_system_roots(image_root, &roots);
+		add_system_roots(image, &roots);
 		vec_push(arena, files, (struct generated){ AUTHORITY, authority });
 		vec_push(arena, files,
 			 (struct generated){ WGET_SETTINGS, "ca_certificate = " AUTHORITY "\n" });

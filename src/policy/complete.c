@@ -109,10 +109,10 @@ int policy_move_workspace(struct arena *arena, struct policy *policy, const char
 
 int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks, struct error *err)
 {
-	if (!policy->runtime_traits->is_jail_only)
-		return fail(err, "set-up runs only on the container tier, which is weaker than "
-				 "this policy allows; if its steps may share the host's kernel, "
-				 "add --trust reviewed --tier container --runtime native");
+	if (policy->runtime_traits->has_one_user)
+		return fail(err,
+			    "set-up needs a writable root, which %s lacks; add --runtime runsc",
+			    policy->runtime);
 	if (asks && !policy->approvals.enabled)
 		return fail(err, "each step of set-up needs approval, and approvals.enabled is "
 				 "false; pass --yes to run them unasked");
@@ -124,8 +124,10 @@ int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks
 	policy->model = (struct model_policy){ PROVIDER_NONE };
 	policy->services = (service_list){ 0 };
 	policy->setup.is_running = true;
-	if (policy_has_view(policy))
-		policy->workspace.mode = WORKSPACE_DIRECT;
+	policy->image.writable = true;
+	policy->user = "root";
+	if (policy->workspace.path)
+		policy->workspace.mode = WORKSPACE_STAGED;
 	vec_each(mount, &policy->mounts)
 		mount->write = mount->is_private = false;
 	policy->capabilities = (capability_list){ 0 };

@@ -42,8 +42,8 @@ void path_rules_init(struct arena *arena, const struct policy *policy, struct pa
 	if (policy->workspace.path)
 		vec_push(arena, &rules->roots,
 			 (struct granted_root){ path_real_so_far(arena, policy->workspace.path),
-						policy->workspace.at, !policy->setup.is_running,
-						true, policy_has_view(policy) });
+						policy->workspace.at, true, true,
+						policy_has_view(policy) });
 	vec_each(mount, &policy->mounts)
 		vec_push(arena, &rules->roots,
 			 (struct granted_root){ path_real_so_far(arena, mount->path), mount->at,

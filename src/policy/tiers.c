@@ -72,19 +72,27 @@ static int check_copies(const struct node *root, const struct policy *policy, st
 {
 	const struct node *choice =
 		node_get(root, "runtime") ? node_get(root, "runtime") : node_get(root, "tier");
+	const char *what =
+		policy->runtime_traits->works_on_copies ? policy->runtime : "a writable root";
+	choice = policy->runtime_traits->works_on_copies ? choice
+							 : policy_node(root, "image.writable");
+	if (policy->image.writable && policy->runtime_traits->has_one_user)
+		return fail_at(policy_node(root, "image.writable"), err,
+			       "%s has no writable root; use --tier gvisor or --tier microvm",
+			       policy->runtime);
 	if (policy->workspace.mode == WORKSPACE_DIRECT)
 		return fail_at(
 			policy_node(root, "workspace.mode"), err,
 			"%s shares no folder with the host, so the workspace cannot be direct; "
 			"use --synced or --staged",
-			policy->runtime);
+			what);
 	vec_each(mount, &policy->mounts)
 		if (mount->write)
 			return fail_at(mount->grant.source, err,
 				       "%s shares no folder with the host, so %s cannot be "
 				       "writable; mount it "
 				       "read-only or :private, or put it in the workspace",
-				       policy->runtime, mount->path);
+				       what, mount->path);
 	if (policy->runtime_traits->needs_kernel &&
 	    (!policy->image.digest || !policy->image.kernel))
 		return fail_at(
@@ -98,7 +106,7 @@ static int check_copies(const struct node *root, const struct policy *policy, st
 			choice, err,
 			"%s needs an image; `docker save NAME | cordon image import -` prints the "
 			"digest to give to --image",
-			policy->runtime);
+			what);
 	return 0;
 }
 
@@ -150,5 +158,5 @@ int complete_tier(runtime_table runtimes, const struct node *root, struct policy
 		policy->workspace.mode = runtime->is_jail_only && !policy->agent.is_stated
 						 ? WORKSPACE_SYNCED
 						 : WORKSPACE_STAGED;
-	return runtime->works_on_copies ? check_copies(root, policy, err) : 0;
+	return policy_works_on_copies(policy) ? check_copies(root, policy, err) : 0;
 }

@@ -21,6 +21,7 @@ struct runtime_traits {
 	bool sees_direct_attempts;         /* to connect, which every runtime blocks */
 	bool works_on_copies; /* it needs an image, and shares no folder with the host */
 	bool needs_kernel;
+	bool has_one_user; /* who is not root, so it has no writable root */
 };
 
 /* Ends in NULL. The first runtime of each tier is that tier's default. */

@@ -24,6 +24,7 @@ const char *describe_limit(struct arena *arena, const struct policy *policy, con
 	if (text_equal(name, "disk"))
 		return arena_printf(arena, "the %s grew by more than %s (limits.disk)",
 				    policy->setup.is_running ? "image"
+				    : policy->image.writable ? "writable root or the workspace"
 				    : policy->workspace.mode == WORKSPACE_SYNCED
 					    ? "workspace"
 					    : "staged workspace",

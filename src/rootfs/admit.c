@@ -60,6 +60,24 @@ int image_sweep(struct arena *arena, const struct store *store, struct error *er
 	return drafts.len ? ask_cordon_image(arena, &argv, &answer, err) : 0;
 }
 
+/* A folder of version 1 has no true owners, but its layers do. */
+static int unpack_anew(struct arena *arena, const struct store *store, struct image *image,
+		       struct error *err)
+{
+	auto_buf struct buf answer = { 0 };
+	const char *named = arena_strdup(arena, image->named.text);
+	string_list argv = { 0 };
+	vec_push(arena, &argv, "cordon-image");
+	vec_push(arena, &argv, UNPACK_WORD);
+	vec_push(arena, &argv, named);
+	if (ask_cordon_image(arena, &argv, &answer, err) < 0)
+		return fail_within(err, "cannot unpack the image %s with its owners", named);
+	image_close(image);
+	if (image_open(arena, store, named, image, err) < 0)
+		return -1;
+	return image->parts.len ? 0 : fail(err, "the image %s has no layers", named);
+}
+
 static int check_signature(struct arena *arena, const struct policy *policy,
 			   const struct image *image, json_t *facts, struct error *err)
 {
@@ -138,6 +156,8 @@ int image_admit(struct arena *arena, const struct store *store, const struct pol
 					   "there is none; give image.digest or --image")
 			       : 0;
 	if (image_open(arena, store, policy->image.digest, image, err) < 0 ||
+	    (policy->image.writable && !image->parts.len &&
+	     unpack_anew(arena, store, image, err) < 0) ||
 	    seal_check(image, false, err) < 0)
 		return -1;
 	json_auto_t *found = json_pack("{sssssnsn}", "digest", image->named.text, "manifest",

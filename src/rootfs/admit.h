@@ -6,6 +6,7 @@
 
 /* What cordon-image is called with, before a digest and the keys, to check a signature. */
 #define CHECK_SIGNATURE_WORD "--check-signature"
+#define UNPACK_WORD "--unpack" /* before the digest of an image of version 1 */
 #define SWEEP_WORD "--sweep"
 
 /*

@@ -126,8 +126,40 @@ static int read_image(struct arena *arena, struct image *image, struct error *er
 	if (!text_equal(image->named.text, image->digest.text) &&
 	    !image_is_listed_by(image, &image->named))
 		return fail(err, "the stored index does not list it");
-	image->root = open_beneath(image->dir, IMAGE_ROOT, O_PATH | O_DIRECTORY);
-	return image->root < 0 ? fail_errno(err, "cannot open its files") : 0;
+	return 0;
+}
+
+static int add_tree(struct arena *arena, struct image *image, int folder, const char *path,
+		    struct error *err)
+{
+	vec_push(arena, &image->tree_paths, path);
+	vec_push(arena, &image->trees, open_beneath(folder, path, O_PATH | O_DIRECTORY));
+	return image->trees.at[image->trees.len - 1] < 0 ? fail_errno(err, "cannot open its files")
+							 : 0;
+}
+
+static int open_trees(struct arena *arena, const struct store *store, struct image *image,
+		      struct error *err)
+{
+	string_list names = tree_part_names(arena, image->config);
+	auto_close int parts = open_beneath(store->fd, PARTS_FOLDER, O_PATH | O_DIRECTORY);
+	if (json_get_int(image->about, "v") < IMAGE_FOLDER_VERSION &&
+	    (!names.len || faccessat(parts, names.at[names.len - 1], F_OK, 0) < 0)) {
+		image->trees_folder = image->path;
+		return add_tree(arena, image, image->dir, IMAGE_ROOT, err);
+	}
+	image->trees_folder = path_join(arena, store->path, PARTS_FOLDER);
+	for (size_t i = names.len; i-- > 0;) {
+		struct part part;
+		if (part_open(parts, names.at[i], &part) < 0)
+			return fail_errno(err, "cannot open its layer %zu", i + 1);
+		vec_push(arena, &image->parts, part);
+		if (add_tree(arena, image, parts, path_join(arena, part.name, PART_ROOT), err) < 0)
+			return -1;
+		if (part_is_whole(&part))
+			return 0;
+	}
+	return fail(err, "its lowest layer is missing");
 }
 
 int image_open(struct arena *arena, const struct store *store, const char *digest,
@@ -142,8 +174,8 @@ int image_open(struct arena *arena, const struct store *store, const char *diges
 	image->dir = open_beneath(store->fd, below, O_RDONLY | O_DIRECTORY);
 	if (image->dir < 0 || flock(image->dir, LOCK_SH) < 0)
 		return fail_errno(err, "cannot open the image %s", digest);
-	int status = read_image(arena, image, err);
-	if (json_get_int(image->about, "v") > IMAGE_STORE_VERSION)
+	int status = read_image(arena, image, err) < 0 ? -1 : open_trees(arena, store, image, err);
+	if (json_get_int(image->about, "v") > IMAGE_FOLDER_VERSION)
 		return fail(err, "a newer version of cordon stored the image %s", digest);
 	if (status == 0)
 		return 0;
@@ -156,15 +188,21 @@ void image_close(struct image *image)
 	json_decref(image->about);
 	json_decref(image->manifest);
 	json_decref(image->config);
-	close_fd(&image->root);
+	trees_close(&image->trees);
+	parts_close(&image->parts);
 	close_fd(&image->dir);
 	*image = NO_IMAGE;
+}
+
+const json_t *image_settings(const struct image *image)
+{
+	return json_object_get(image->config, "config");
 }
 
 string_list image_variables(struct arena *arena, const struct image *image)
 {
 	string_list variables = { 0 };
-	json_each(entry, json_object_get(json_object_get(image->config, "config"), "Env")) {
+	json_each(entry, json_object_get(image_settings(image), "Env")) {
 		const char *text = json_string_value(entry);
 		if (text && *text != '=' && strchr(text, '='))
 			vec_push(arena, &variables, arena_strdup(arena, text));

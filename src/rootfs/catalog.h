@@ -1,7 +1,8 @@
 /*
  * The image store, in the state folder:
  *   images/HEX/content/oci/    the image as an OCI layout; HEX is its manifest's digest
- *   images/HEX/content/root/   its layers, unpacked
+ *                              Its layers are links into parts/ (see rootfs/part.h)
+ *   images/HEX/content/root/   in version 1 only, which shares nothing: its layers, unpacked
  *   images/HEX/image.json      the format's version, sizes, and the seal on the content
  *   images/HEX/indexes/        indexes that list it; images/INDEX_HEX links to it
  *   images/HEX/signatures/, scan.json
@@ -11,8 +12,8 @@
  */
 #pragma once
 
-#include "record/store.h"
-#include "rootfs/digest.h"
+#include "base/trees.h"
+#include "rootfs/part.h"
 
 #define IMAGES_FOLDER "images"
 #define IMAGE_CONTENT "content"
@@ -32,6 +33,7 @@
 
 enum {
 	IMAGE_STORE_VERSION = 1,
+	IMAGE_FOLDER_VERSION = 2,
 	SHORTEST_DIGEST_START = 6
 };
 
@@ -40,10 +42,14 @@ struct image {
 	struct digest named;  /* as it was asked for: the same, or an index that lists it */
 	const char *path;
 	int dir; /* under a shared lock, so that it cannot be removed */
-	int root;
 	json_t *about, *manifest, *config;
+	/* Its files: these folders below trees_folder, the top one first. */
+	const char *trees_folder;
+	string_list tree_paths;
+	tree_list trees;
+	part_list parts; /* that hold them; none for version 1, whose tree has no true owners */
 };
-#define NO_IMAGE ((struct image){ .dir = -1, .root = -1 })
+#define NO_IMAGE ((struct image){ .dir = -1 })
 
 /* Takes only a whole digest. Checks the manifest and the configuration against it. */
 int image_open(struct arena *arena, const struct store *store, const char *digest,
@@ -57,6 +63,8 @@ bool image_is_listed_by(const struct image *image, const struct digest *index);
 /* The same. next gets the entry by which it does: the image's digest, or a further index's. */
 bool image_listed_through(const struct image *image, const struct digest *index,
 			  struct digest *next);
+/* The member "config" of its configuration: Env, User, WorkingDir and so on. */
+const json_t *image_settings(const struct image *image);
 /* The NAME=VALUE entries of its configuration. */
 string_list image_variables(struct arena *arena, const struct image *image);
 /* An object from name to digest; empty if there is none. */

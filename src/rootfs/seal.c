@@ -14,6 +14,7 @@
 
 enum {
 	SAMPLE_SIZE = 200,
+	SMALLEST_SAMPLE = 16,
 	RANKS = 8,
 	LONGEST_SAMPLED_PATH = 255,
 	WALK_PERIOD_S = 3600,
@@ -33,7 +34,7 @@ static int set_immutable(int fd, bool on)
 
 struct sealer {
 	struct arena arena;
-	bool is_immutable;
+	bool locks, is_immutable;
 	int64_t newest;
 	string_list ranks[RANKS];
 };
@@ -64,7 +65,7 @@ static int seal_entry(void *user, struct walk_entry *entry, struct error *err)
 	struct sealer *sealer = user;
 	struct stat st;
 	int status = fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW);
-	if (status == 0 && entry->type != DT_LNK &&
+	if (status == 0 && sealer->locks && entry->type != DT_LNK &&
 	    (sealer->is_immutable || st.st_mode & WRITE_BITS)) {
 		auto_close int fd = openat(entry->folder->fd, entry->name,
 					   O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -101,14 +102,14 @@ static int store_sample(int dir, const struct sealer *sealer)
 	return 0;
 }
 
-int seal_make(int dir, json_t *about, struct error *err)
+int seal_make(int dir, json_t *about, bool locks, struct error *err)
 {
-	struct sealer sealer = { 0 };
+	struct sealer sealer = { .locks = locks };
 	struct stat st;
 	auto_close int content = open_beneath(dir, IMAGE_CONTENT, O_RDONLY | O_DIRECTORY);
 	if (seal_open_file(&sealer, content, &st) < 0)
 		return fail_errno(err, "cannot make the image read-only");
-	sealer.is_immutable = set_immutable(content, true) == 0;
+	sealer.is_immutable = locks && set_immutable(content, true) == 0;
 	int status = walk_tree(content, &(struct walker){ &sealer, .visit = seal_entry }, err);
 	if (status == 0 && fstat(content, &st) == 0 && nanoseconds(st.st_ctim) > sealer.newest)
 		sealer.newest = nanoseconds(st.st_ctim);
@@ -135,56 +136,92 @@ static int check_entry(void *user, struct walk_entry *entry, struct error *err)
 	return check_path(entry->folder->fd, entry->name, entry->path, *(int64_t *)user, err);
 }
 
-static int64_t sealed_at(const struct image *image)
-{
-	return json_get_int(json_object_get(image->about, "seal"), "newest_change");
-}
+enum depth {
+	DEPTH_USUAL, /* the sample, and all entries when that is due */
+	DEPTH_ALL,
+	DEPTH_ALL_UNNOTED
+};
 
-int seal_inspect(const struct image *image, struct error *err)
+static void doubt(int dir)
 {
-	int64_t newest = sealed_at(image);
-	auto_close int content = open_beneath(image->dir, IMAGE_CONTENT, O_PATH | O_DIRECTORY);
-	if (content < 0 || faccessat(image->dir, SAMPLE_FILE, R_OK, 0) < 0)
-		return fail_errno(err, "cannot read its seal");
-	if (check_path(content, ".", "its folder", newest, err) < 0)
-		return -1;
-	return walk_tree(content, &(struct walker){ &newest, .visit = check_entry }, err);
+	utimensat(dir, SAMPLE_FILE, (struct timespec[2]){ 0 }, 0);
 }
 
 void seal_doubt(const struct image *image)
 {
-	utimensat(image->dir, SAMPLE_FILE, (struct timespec[2]){ 0 }, 0);
+	doubt(image->dir);
+	vec_each(part, &image->parts)
+		doubt(part->dir);
 }
 
-static int check_content(const struct image *image, bool thoroughly, struct error *err)
+static int check_content(int dir, const json_t *about, enum depth depth, size_t most_sampled,
+			 struct error *err)
 {
 	auto_buf struct buf sample = { 0 };
 	struct stat st;
-	int64_t newest = sealed_at(image);
-	auto_close int content = open_beneath(image->dir, IMAGE_CONTENT, O_PATH | O_DIRECTORY);
-	auto_close int file = open_regular(image->dir, SAMPLE_FILE, 0);
+	int64_t newest = json_get_int(json_object_get(about, "seal"), "newest_change");
+	auto_close int content = open_beneath(dir, IMAGE_CONTENT, O_PATH | O_DIRECTORY);
+	auto_close int file = open_regular(dir, SAMPLE_FILE, 0);
 	if (content < 0 || file < 0 || fstat(file, &st) < 0 || read_all(file, MIB, &sample) < 0)
 		return fail_errno(err, "cannot read its seal");
 	if (check_path(content, ".", "its folder", newest, err) < 0)
 		return -1;
 	struct slice rest = slice_of(&sample);
-	for (const char *path; slice_take_string(&rest, &path);)
+	for (const char *path; most_sampled-- && slice_take_string(&rest, &path);)
 		if (check_path(content, path, path, newest, err) < 0)
 			return -1;
 	time_t age = time(NULL) - st.st_mtime;
-	if (!thoroughly && age > -WALK_PERIOD_S && age < WALK_PERIOD_S)
+	if (depth == DEPTH_USUAL && age > -WALK_PERIOD_S && age < WALK_PERIOD_S)
 		return 0;
-	if (walk_tree(content, &(struct walker){ &newest, .visit = check_entry }, err) == 0) {
-		futimens(file, NULL);
-		return 0;
+	int status = walk_tree(content, &(struct walker){ &newest, .visit = check_entry }, err);
+	if (depth != DEPTH_ALL_UNNOTED)
+		futimens(file, status == 0 ? NULL : (struct timespec[2]){ 0 });
+	return status;
+}
+
+int seal_check_part(const struct part *part, struct error *err)
+{
+	return check_content(part->dir, part->about, DEPTH_ALL, 0, err);
+}
+
+/* A launch reads no blob, but a scan does. */
+static int check_blobs(const struct image *image, enum depth depth, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	auto_close int parts = open(image->trees_folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	json_each(layer, json_object_get(image->manifest, "layers")) {
+		AUTO(part_close) struct part part = NO_PART;
+		struct digest blob;
+		if (!digest_parse(json_get_text(layer, "digest"), &blob) ||
+		    part_open(parts, blob_part_name(&arena, &blob), &part) < 0)
+			return fail_errno(err, "cannot open its layer %zu", layer_index + 1);
+		if (check_content(part.dir, part.about, depth, 0, err) < 0)
+			return fail_within(err, "layer %zu", layer_index + 1);
 	}
-	seal_doubt(image);
-	return -1;
+	return 0;
+}
+
+static int check_image(const struct image *image, enum depth depth, struct error *err)
+{
+	if (check_content(image->dir, image->about, depth, SAMPLE_SIZE, err) < 0)
+		return -1;
+	vec_each(part, &image->parts)
+		if (check_content(part->dir, part->about, depth,
+				  MAX(SAMPLE_SIZE / image->parts.len, SMALLEST_SAMPLE), err) < 0)
+			return -1;
+	return depth == DEPTH_USUAL || json_get_int(image->about, "v") < IMAGE_FOLDER_VERSION
+		       ? 0
+		       : check_blobs(image, depth, err);
+}
+
+int seal_inspect(const struct image *image, struct error *err)
+{
+	return check_image(image, DEPTH_ALL_UNNOTED, err);
 }
 
 int seal_check(const struct image *image, bool thoroughly, struct error *err)
 {
-	if (check_content(image, thoroughly, err) == 0)
+	if (check_image(image, thoroughly ? DEPTH_ALL : DEPTH_USUAL, err) == 0)
 		return 0;
 	error_prefix(err, "the image %s is not as it was stored", image->named.text);
 	return fail_adding(err, "`cordon image verify %s` compares its content", image->named.text);

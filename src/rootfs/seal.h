@@ -7,8 +7,13 @@
 
 #include "rootfs/catalog.h"
 
-/* For an image's folder. Adds "seal" to about, which the caller stores. */
-int seal_make(int dir, json_t *about, struct error *err);
+/*
+ * For the folder of an image or a part. Adds "seal" to about, which the caller stores. A tree keeps
+ * its modes, and an overlay would pass on its immutable flag, so only other content is locked.
+ */
+int seal_make(int dir, json_t *about, bool locks, struct error *err);
+/* Looks at all of a part's entries. */
+int seal_check_part(const struct part *part, struct error *err);
 /* Looks at the entries nearest the top, and at all of them when that is due or asked for. */
 int seal_check(const struct image *image, bool thoroughly, struct error *err);
 /* Looks at all entries, and leaves no note of that for launches. */

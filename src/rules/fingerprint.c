@@ -30,7 +30,7 @@ static bool add_file(struct arena *arena, const struct inside *inside, const cha
 	add_text(state, arena_printf(arena, "%o %s", end.st.st_mode & S_IFMT, end.path));
 	if (!end.st.st_mode || S_ISDIR(end.st.st_mode))
 		return true;
-	auto_close int fd = inside_open_regular(inside, end.path);
+	auto_close int fd = inside_open_regular(inside, end.path, MAX_SCRIPT_BYTES);
 	return fd >= 0 && add_content(state, fd, allowance);
 }
 
@@ -70,8 +70,9 @@ void refuse_unreadable_scripts(struct evaluation *evaluation)
 			inside_follow(evaluation->arena, evaluation->inside, "/", *script);
 		if (end.path && (!end.st.st_mode || S_ISDIR(end.st.st_mode)))
 			continue;
-		auto_close int fd =
-			end.path ? inside_open_regular(evaluation->inside, end.path) : -1;
+		auto_close int fd = end.path ? inside_open_regular(evaluation->inside, end.path,
+								   MAX_SCRIPT_BYTES)
+					     : -1;
 		total += (uint64_t)end.st.st_size;
 		if (fd >= 0 && total <= MAX_SCRIPT_BYTES)
 			continue;

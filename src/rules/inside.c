@@ -39,7 +39,7 @@ static bool is_in_scratch(const char *path)
 static bool is_in_writable_place(const struct inside *inside, const char *path)
 {
 	const struct share *share = share_of(inside, path);
-	return share ? share->write : is_in_scratch(path);
+	return share ? share->write : inside->is_writable || is_in_scratch(path);
 }
 
 /* A read-only mount counts too, where a guest could move a folder above it away. */
@@ -48,15 +48,15 @@ static bool needs_refresh(const struct inside *inside, const char *path)
 	if (!inside->refresh)
 		return false;
 	return vec_any(share, inside->shares, share->write && path_within(share->at, path)) ||
-	       is_in_scratch(path);
+	       is_in_scratch(path) || (inside->is_writable && path[1] && !is_per_process(path));
 }
 
 /* An O_PATH descriptor of the entry itself. A link before the last component is ELOOP. */
-static int open_entry(const struct inside *inside, const char *path, bool for_content)
+static int open_entry(const struct inside *inside, const char *path, uint64_t most_content)
 {
 	const int flags = O_PATH | O_NOFOLLOW;
 	if (needs_refresh(inside, path))
-		inside->refresh(inside->user, path, for_content);
+		inside->refresh(inside->user, path, most_content);
 	if (inside->root >= 0)
 		return open_beneath(inside->root, path + 1, flags);
 	auto_arena struct arena arena = { 0 };
@@ -65,17 +65,16 @@ static int open_entry(const struct inside *inside, const char *path, bool for_co
 		errno = ENOENT;
 		return -1;
 	}
+	if (!share && inside->image)
+		return trees_open(inside->image, path + 1, flags);
 	const char *below = share ? path_within(share->at, path) : path + 1;
-	auto_close int top = open(share           ? share->source
-				  : inside->image ? inside->image
-						  : "/",
-				  O_PATH | O_CLOEXEC);
+	auto_close int top = open(share ? share->source : "/", O_PATH | O_CLOEXEC);
 	return top < 0 || !*below ? take_fd(&top) : open_beneath(top, below, flags);
 }
 
-int inside_open_regular(const struct inside *inside, const char *path)
+int inside_open_regular(const struct inside *inside, const char *path, uint64_t most_read)
 {
-	auto_close int entry = open_entry(inside, path, true);
+	auto_close int entry = open_entry(inside, path, most_read);
 	struct stat st;
 	if (entry < 0 || fstat(entry, &st) < 0)
 		return -1;
@@ -110,7 +109,7 @@ static const char *look_up(struct arena *arena, const struct inside *inside, con
 			   bool is_last, struct destination *end)
 {
 	char target[PATH_MAX];
-	auto_close int entry = path_within("/proc", path) ? -1 : open_entry(inside, path, false);
+	auto_close int entry = path_within("/proc", path) ? -1 : open_entry(inside, path, 0);
 	end->lookups++;
 	if (entry < 0 || fstat(entry, &end->st) < 0)
 		end->st = (struct stat){ 0 };
@@ -162,7 +161,7 @@ static bool take_short_cut(struct arena *arena, const struct inside *inside, con
 	if (inside->root < 0 || is_per_process(path) || needs_refresh(inside, path) ||
 	    !text_equal(path, path_clean(arena, "/", path)))
 		return false;
-	auto_close int entry = open_entry(inside, path, false);
+	auto_close int entry = open_entry(inside, path, 0);
 	struct stat st = { 0 };
 	if (entry < 0 ? errno != ENOENT : fstat(entry, &st) < 0 || S_ISLNK(st.st_mode))
 		return false;

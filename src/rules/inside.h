@@ -6,11 +6,13 @@
 struct inside {
 	const share_list *shares;
 	int root; /* of a live sandbox; with -1, the shares and the system folders stand for it */
-	const char *image; /* the unpacked image that then stands for the system folders, or NULL */
+	const tree_list
+		*image; /* the unpacked image that then stands for the system folders, or NULL */
 	/* Where root is only a synced copy of the sandbox: called before a path that it can change
 	 * is used. */
-	void (*refresh)(void *user, const char *path, bool with_content);
+	void (*refresh)(void *user, const char *path, uint64_t most_content);
 	void *user;
+	bool is_writable; /* all of its root */
 };
 
 /*
@@ -31,4 +33,4 @@ struct destination {
 struct destination inside_follow(struct arena *arena, const struct inside *inside, const char *cwd,
 				 const char *path);
 /* Opens a regular file by its resolved path, for reading. It never opens any other kind. */
-int inside_open_regular(const struct inside *inside, const char *path);
+int inside_open_regular(const struct inside *inside, const char *path, uint64_t most_read);

@@ -49,7 +49,7 @@ const char *called(const struct call *call, const char *list)
 bool is_script(struct evaluation *evaluation, const struct found_program *program)
 {
 	char start[4];
-	auto_close int fd = inside_open_regular(evaluation->inside, program->real);
+	auto_close int fd = inside_open_regular(evaluation->inside, program->real, sizeof start);
 	return fd < 0 || read(fd, start, sizeof start) != sizeof start ||
 	       memcmp(start, "\177ELF", sizeof start) != 0;
 }

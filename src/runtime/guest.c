@@ -9,6 +9,7 @@
 
 enum {
 	CHECK_PERIOD_MS = 25,
+	USUAL_UMASK = 022,
 	START_SILENCE_MS = 120000,
 	/* A guest that keeps sending cannot hold the supervisor for longer. */
 	LONGEST_ANSWER_MS = 15 * 60 * 1000
@@ -24,16 +25,19 @@ struct guest_setup plan_guest(struct arena *arena, const struct launch *launch)
 {
 	const struct policy *policy = launch->policy;
 	const struct limits *limits = &policy->limits;
-	bool is_blank = policy->workspace.mode == WORKSPACE_EMPTY;
+	bool is_blank = policy_has_blank_workspace(policy), is_own = policy->image.writable;
 	mode_t mask = umask(0);
 	umask(mask);
-	struct guest_setup setup = { { launch->identity.uid, launch->identity.gid, mask,
-				       limits->memory.value, limits->pids.value, limits->tmp.value,
+	struct guest_setup setup = { { launch->account->uid, launch->account->gid,
+				       is_own ? USUAL_UMASK : mask, limits->memory.value,
+				       limits->pids.value, limits->tmp.value,
 				       is_blank ? 0 : limits->disk.value,
-				       .has_blank_workspace = is_blank } };
-	vec_push(arena, &setup.folders, policy->workspace.at);
+				       .has_blank_workspace = is_blank, .has_own_root = is_own } };
+	bool has_workspace = is_blank || policy->workspace.path;
+	if (has_workspace)
+		vec_push(arena, &setup.folders, policy->workspace.at);
 	vec_each(share, &launch->view->shares)
-		if (!text_equal(share->at, policy->workspace.at))
+		if (!has_workspace || !text_equal(share->at, policy->workspace.at))
 			vec_push(arena, share->write ? &setup.folders : &setup.mounts, share->at);
 	setup.files = launch->view->files;
 	setup.home_links = launch->view->home_links;
@@ -43,7 +47,22 @@ struct guest_setup plan_guest(struct arena *arena, const struct launch *launch)
 uint64_t workspace_room(const struct launch *launch)
 {
 	uint64_t needed = launch->workspace_bytes + launch->policy->limits.disk.value;
+	/* A file is copied to be given its true owner. */
+	if (launch->policy->image.writable)
+		needed += (uint64_t)json_get_int(launch->image->about, "bytes");
 	return (needed + needed / 4) / MIB * MIB + 64 * MIB;
+}
+
+static int show_image(const void *place)
+{
+	const struct image *image = place;
+	return show_trees_as_one(image->trees_folder, &image->tree_paths);
+}
+
+void tool_show_image(struct tool *tool, const struct image *image)
+{
+	tool->enter = show_image;
+	tool->place = image;
 }
 
 const char *run_path(struct arena *arena, const struct launch *launch, const char *name)

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "base/stderr_tail.h"
+#include "base/tool.h"
 #include "runtime/jailing.h"
 
 /* In the run's folder: what a runtime needs while it runs, and nothing that outlasts it. */
 #define GUEST_FOLDER "guest"
 #define COPIES_FOLDER GUEST_FOLDER "/mounts"
+#define OWN_ROOT_FOLDER GUEST_FOLDER "/root"
 
 /* The ends of a runtime that has been started. */
 struct runtime_ends {
@@ -19,6 +21,8 @@ void runtime_ends_close(struct runtime_ends *ends);
 struct guest_setup plan_guest(struct arena *arena, const struct launch *launch);
 /* Room for the workspace to pass limits.disk, so that the limit is met before the room is full. */
 uint64_t workspace_room(const struct launch *launch);
+/* For a tool that reads the image, all of which it then finds at the top tree's path. */
+void tool_show_image(struct tool *tool, const struct image *image);
 const char *run_path(struct arena *arena, const struct launch *launch, const char *name);
 /* Makes GUEST_FOLDER, with a copy of each read-only mount under its number in COPIES_FOLDER. */
 int copy_mounts(struct arena *arena, const struct launch *launch, const struct guest_setup *setup,
@@ -29,6 +33,19 @@ int guest_sync_begin(struct arena *arena, const struct launch *launch, struct gu
 		     struct runtime_ends *ends, struct boundary *boundary, struct error *err);
 int guest_sync_fill(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		    struct error *err);
+
+/* own_root.c: a writable root that lies on the host, in a jail of its own beside the bridge's. */
+struct own_root {
+	struct guest_setup setup;
+	struct view view;
+	struct jail jail;
+	int mapped;
+};
+/* Fills in all but the jail's program and its confinement. The cgroups must be there. */
+int own_root_plan(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+		  bool has_all_ids, struct own_root *root, struct error *err);
+int own_root_start(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+		   struct own_root *root, struct error *err);
 
 /* How long cordon-bridge has, once the sync has closed, to say why. */
 enum {

@@ -23,7 +23,10 @@ static int create_cgroups(struct arena *arena, const struct launch *launch,
 		      err) < 0)
 		return -1;
 	cgroups_create(arena, limits, cgroups);
-	/* Not pids: within a user namespace of its own, an rlimit counts exactly the sandbox. */
+	/* Within a user namespace, an rlimit counts exactly the sandbox, if that has one user. */
+	if (launch->policy->image.writable && launch->policy->runtime_traits->is_jail_only &&
+	    require_cgroup(&cgroups->of[CONTROL_PIDS], &limits->pids, "pids", err) < 0)
+		return -1;
 	if (require_cgroup(&cgroups->of[CONTROL_MEMORY], &limits->memory, "memory", err) < 0)
 		return -1;
 	return require_cgroup(&cgroups->of[CONTROL_CPU], &limits->cpus, "cpus", err);

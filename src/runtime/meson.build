@@ -6,6 +6,7 @@ runtime_sources = files(
   'jailing.c',
   'mount_copies.c',
   'native.c',
+  'own_root.c',
   'runsc.c',
   'runtimes.c',
   'vm/disks.c',

@@ -9,7 +9,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "policy/decide.h"
-#include "runtime/jailing.h"
+#include "runtime/guest.h"
 
 enum {
 	MOST_SIDECARS = 32,
@@ -96,6 +96,31 @@ static json_t *bind_mount(const char *at)
 			 "nodev");
 }
 
+/* With a writable root, each writable share stands for a tmpfs that runsc keeps in a file there. */
+static bool is_guests_own(const struct view *view, const struct share *share)
+{
+	return view->image.is_writable && share->write;
+}
+
+static json_t *describe_hints(const struct view *view)
+{
+	json_t *hints = json_object();
+	vec_each(share, &view->shares) {
+		auto_arena struct arena arena = { 0 };
+		const char *const fields[][2] = { { "source", arena_printf(&arena, RUNSC_ROOT "%s",
+									   share->at) },
+						  { "type", "tmpfs" },
+						  { "share", "container" } };
+		array_each(field, fields)
+			if (is_guests_own(view, share))
+				json_put(hints,
+					 arena_printf(&arena, "dev.gvisor.spec.mount.own%td.%s",
+						      share - view->shares.at, (*field)[0]),
+					 json_text((*field)[1]));
+	}
+	return hints;
+}
+
 static bool is_within_share(const struct view *view, const struct share *share)
 {
 	for (const struct share *outer = view->shares.at; outer < share; outer++)
@@ -121,51 +146,88 @@ static void add_cgroups(json_t *mounts)
 					    "tmpfs", "source", "none", "options", "ro"));
 }
 
+/* The host's folder could hold the files of only one user. */
+static json_t *describe_shared_memory(const struct view *view)
+{
+	if (!view->image.is_writable)
+		return bind_mount("/dev/shm");
+	return json_pack("{ssssss s[so]}", "destination", "/dev/shm", "type", "tmpfs", "source",
+			 "shm", "options", "mode=1777",
+			 json_sprintf("size=%llu", (unsigned long long)view->scratch_size));
+}
+
 /* gVisor caches the root, and looks again each time at these, which the host may change. */
 static json_t *describe_mounts(const struct view *view)
 {
 	json_t *mounts = json_pack("[{ssssss}oo]", "destination", "/proc", "type", "proc", "source",
-				   "proc", bind_mount(CORDON_FOLDER), bind_mount("/dev/shm"));
+				   "proc", bind_mount(CORDON_FOLDER), describe_shared_memory(view));
 	json_push(mounts, json_pack("{ssssss s[s]}", "destination", "/sys", "type", "sysfs",
 				    "source", "sysfs", "options", "ro"));
 	add_cgroups(mounts);
 	/* Over an empty /tmp, gVisor would put a folder of its own, which limits.tmp does not
 	 * bound. */
-	bool has_tmp = false;
+	bool has_tmp = view->image.is_writable;
 	vec_each(share, &view->shares)
 		has_tmp |= text_equal(share->at, "/tmp");
 	if (!has_tmp)
 		json_push(mounts, bind_mount("/tmp"));
 	vec_each(share, &view->shares)
-		if (!is_within_share(view, share))
+		if (!is_within_share(view, share) || is_guests_own(view, share))
 			json_push(mounts, bind_mount(share->at));
 	return mounts;
+}
+
+static string_list guest_words(struct arena *arena, const struct launch *launch)
+{
+	const struct view *view = launch->view;
+	string_list argv = { 0 };
+	mode_t mask = umask(0);
+	umask(mask);
+	vec_push(arena, &argv, GUEST_INIT);
+	if (!view->image.is_writable) {
+		vec_push(arena, &argv, GUEST_WORD);
+		list_printf(arena, &argv, "%u", launch->identity.uid);
+		list_printf(arena, &argv, "%u", launch->identity.gid);
+		list_printf(arena, &argv, "%llu",
+			    (unsigned long long)launch->policy->limits.pids.value);
+		list_printf(arena, &argv, "%o", mask);
+		return argv;
+	}
+	static const char *const first[] = { GUEST_ROOT_WORD, "/dev", "/proc", "/sys",
+					     CORDON_FOLDER };
+	array_each(word, first)
+		vec_push(arena, &argv, *word);
+	vec_each(share, &view->shares)
+		if (!is_within_share(view, share) && !path_within("/dev", share->at))
+			vec_push(arena, &argv, share->at);
+	return argv;
 }
 
 static const char *describe_bundle(struct arena *arena, const struct launch *launch)
 {
 	static const char *const capabilities[] = { "CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE",
-						    "CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP" };
-	mode_t mask = umask(0);
-	umask(mask);
-	const char *const argv[] = {
-		GUEST_INIT,
-		GUEST_WORD,
-		arena_printf(arena, "%u", launch->identity.uid),
-		arena_printf(arena, "%u", launch->identity.gid),
-		arena_printf(arena, "%llu", (unsigned long long)launch->policy->limits.pids.value),
-		arena_printf(arena, "%o", mask)
+						    "CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP",
+						    /* Only for a writable root. */
+						    "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER",
+						    "CAP_FSETID", "CAP_KILL", "CAP_SETPCAP",
+						    "CAP_SYS_CHROOT", "CAP_SYS_ADMIN" };
+	enum {
+		USUAL_CAPABILITIES = 5
 	};
+	const struct view *view = launch->view;
+	string_list argv = guest_words(arena, launch);
 	auto_buf struct buf text = { 0 };
-	json_auto_t *kept = json_texts(capabilities, ARRAY_LEN(capabilities));
+	json_auto_t *kept =
+		json_texts(capabilities,
+			   view->image.is_writable ? ARRAY_LEN(capabilities) : USUAL_CAPABILITIES);
 	json_auto_t *process =
-		json_pack("{sosss{sisi}sbs{sOsOsO}}", "args", json_texts(argv, ARRAY_LEN(argv)),
-			  "cwd", "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true,
-			  "capabilities", "bounding", kept, "effective", kept, "permitted", kept);
-	json_auto_t *config =
-		json_pack("{sssss{ss}sOsos{ss}}", "ociVersion", "1.0.0", "hostname", "cordon",
-			  "root", "path", RUNSC_ROOT, "process", process, "mounts",
-			  describe_mounts(launch->view), "linux", "rootfsPropagation", "rslave");
+		json_pack("{sosss{sisi}sbs{sOsOsO}}", "args", json_texts(argv.at, argv.len), "cwd",
+			  "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true, "capabilities",
+			  "bounding", kept, "effective", kept, "permitted", kept);
+	json_auto_t *config = json_pack(
+		"{sssss{ss}sOsos{ss}so}", "ociVersion", "1.0.0", "hostname", "cordon", "root",
+		"path", RUNSC_ROOT, "process", process, "mounts", describe_mounts(view), "linux",
+		"rootfsPropagation", "rslave", "annotations", describe_hints(view));
 	json_add_line(&text, must_have(config));
 	return arena_strdup(arena, text.data);
 }
@@ -195,30 +257,64 @@ static int add_bundle(struct arena *arena, const struct launch *launch, struct e
 	return 0;
 }
 
+/* What cordon-init makes the writable root from. A file is shown by itself, as sidecars are. */
+static int add_materials(struct arena *arena, struct view *view, struct error *err)
+{
+	const struct view_image *image = &view->image;
+	struct share work = { image->work, GUEST_WORK, .write = true, .is_ours = true };
+	struct share owners = { image->owners ? path_join(arena, image->folder, image->owners)
+					      : NULL,
+				GUEST_OWNERS };
+	if (stat(work.source, &work.st) < 0 ||
+	    (owners.source && stat(owners.source, &owners.st) < 0))
+		return fail_errno(err, "cannot find what the writable root is made from");
+	vec_push(arena, &view->files, (struct generated){ GUEST_WORK "/", "" });
+	vec_push(arena, &view->shares, work);
+	if (owners.source) {
+		vec_push(arena, &view->files, (struct generated){ GUEST_OWNERS, "" });
+		vec_push(arena, &view->shares, owners);
+	}
+	/* runsc builds its own root there. */
+	vec_push(arena, &view->files, (struct generated){ "/tmp/", "" });
+	return 0;
+}
+
 static int start_runsc(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		       struct error *err)
 {
 	struct limits limits = launch->policy->limits;
 	struct program bridge;
+	struct launch inner = *launch;
+	struct own_root root = { .mapped = -1 };
+	bool is_own = launch->policy->image.writable;
 	struct runsc *runsc = arena_alloc(arena, sizeof *runsc);
-	*runsc = (struct runsc){ .sidecars = admit_programs(arena, launch, err), .gofer_fd = -1 };
+	*runsc = (struct runsc){ .gofer_fd = -1 };
 	boundary->state = runsc;
 	limits.memory.value += RUNSC_MEMORY;
 	limits.pids.value = runsc_host_tasks(limits.pids.value);
-	if (!runsc->sidecars || add_bundle(arena, launch, err) < 0 ||
+	inner.view = is_own ? &root.view : launch->view;
+	if (jail_limit(arena, launch, &limits, boundary, err) < 0 ||
+	    (is_own && (own_root_plan(arena, launch, boundary, false, &root, err) < 0 ||
+			add_materials(arena, &root.view, err) < 0)) ||
+	    !(runsc->sidecars = admit_programs(arena, &inner, err)) ||
+	    add_bundle(arena, &inner, err) < 0 ||
 	    program_open(arena, "cordon-bridge", &bridge, err) < 0)
 		return -1;
 	auto_close int program = bridge.fd;
 	boundary->is_bridged = true;
 	/* Landlock would forbid the mounts by which runsc confines itself. */
-	struct jail jail = { .filter = &runtime_filter,
+	struct jail jail = { .identity = root.jail.identity,
+			     .power = root.jail.power,
+			     .filter = &runtime_filter,
 			     .name = "cordon-bridge",
 			     .program = program,
 			     .extra = { launch->runtime_program.fd },
 			     .extra_count = 1 };
-	if (jail_limit(arena, launch, &limits, boundary, err) < 0)
-		return -1;
-	return jail_start_with_channel(launch, jail, boundary, err);
+	if (!is_own)
+		return jail_start_with_channel(launch, jail, boundary, err);
+	root.jail = jail;
+	vec_push(arena, &root.jail.arguments, RUNTIME_WORD);
+	return own_root_start(arena, launch, boundary, &root, err);
 }
 
 static const char *read_about(struct arena *arena, pid_t pid, const char *name)
@@ -268,6 +364,9 @@ static int freeze_gofer(struct boundary *boundary, bool on, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	struct runsc *runsc = boundary->state;
+	/* It serves no folder of the host. */
+	if (boundary->has_own_root)
+		return 0;
 	if (!runsc->gofer) {
 		runsc->gofer = find_gofer(&arena, boundary->process.pid, GOFER_DEPTH);
 		runsc->gofer_fd = runsc->gofer ? pidfd_open(runsc->gofer, 0) : -1;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/account.h"
 #include "base/programs.h"
 #include "confine/jail.h"
 #include "record/store.h"
@@ -12,12 +13,24 @@
 #include "rootfs/known_digest.h"
 #include "wire/sync.h"
 
+/* What makes a sandbox a part of an image's build. */
+struct setup {
+	/* A detached mount with true owners, in place of an image; or NULL. */
+	const int *root;
+	/* It has these, and root's power over its namespaces. Otherwise it has a writable root. */
+	share_list builders_shares;
+	struct identity identity; /* with subordinate ids, for either of those */
+	pid_t finisher;           /* is told of `cordon stop`, and makes the image first; or 0 */
+};
+
 /* What the supervisor asks for. */
 struct launch {
 	const struct policy *policy;
 	const struct run *run;
 	struct view *view;
 	struct identity identity;
+	const struct account *account; /* the workload's, in a writable root */
+	const struct setup *setup;     /* NULL outside one */
 	struct program init;
 	struct program runtime_program; /* open for reading, if the runtime has one */
 	const struct store *store;
@@ -48,9 +61,11 @@ struct boundary {
 	struct channel channel;
 	struct cgroups cgroups;
 	struct jailed process; /* on the host; the sandbox ends with it */
+	struct jailed inner;   /* the further jail of a writable root that lies on the host */
 	int landlock;
-	bool is_bridged; /* a further boundary lies within the jail, and starts later */
-	bool needs_sync; /* and its workload has copies of the jail's folders */
+	bool is_bridged;   /* a further boundary lies within the jail, and starts later */
+	bool has_own_root; /* in the run's folder, at OWN_ROOT_FOLDER */
+	bool needs_sync;   /* and its workload has copies of the jail's folders */
 	struct sync sync;
 	uint64_t process_rlimit, processor_count; /* as in struct jail */
 	bool is_frozen;
@@ -62,7 +77,8 @@ struct boundary {
 	((struct boundary){ .channel = NO_CHANNEL, \
 			    .cgroups.oom_event = -1, \
 			    .sync.channel.fd = -1, \
-			    .process = NOT_JAILED })
+			    .process = NOT_JAILED, \
+			    .inner = NOT_JAILED })
 
 static inline bool boundary_ran_out_of_memory(const struct boundary *boundary)
 {

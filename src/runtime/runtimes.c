@@ -62,12 +62,13 @@ int boundary_end(const struct runtime *runtime, struct boundary *boundary, const
 		 bool has_command_failed, struct error *err)
 {
 	int status = 0;
+	jail_end(&boundary->inner);
 	jail_end(&boundary->process);
 	channel_close(&boundary->channel);
 	if (boundary->state && runtime->stop)
 		status = runtime->stop(boundary, has_command_failed, err);
-	if (status == 0 && runtime->traits.works_on_copies)
-		status = tree_remove(run->dir, GUEST_FOLDER, err);
+	if (status == 0 && (runtime->traits.works_on_copies || boundary->has_own_root))
+		status = identity_remove_tree(run->dir, GUEST_FOLDER, err);
 	channel_close(&boundary->sync.channel);
 	return status;
 }
@@ -85,5 +86,5 @@ int boundary_recover(const struct run *run, const json_t *notes, struct error *e
 	for (size_t i = 0; (runtime = runtime_at(i)); i++)
 		if (runtime->recover && runtime->recover(notes, err) < 0)
 			return -1;
-	return run->dir < 0 ? 0 : tree_remove(run->dir, GUEST_FOLDER, err);
+	return run->dir < 0 ? 0 : identity_remove_tree(run->dir, GUEST_FOLDER, err);
 }

@@ -27,8 +27,11 @@ static struct launch describe_launch(struct sandbox *sandbox)
 	return (struct launch){ .policy = sandbox->context.policy,
 				.run = &sandbox->context.run,
 				.view = &sandbox->workspace.view,
-				.identity =
-					setup ? setup->identity : sandbox->workspace.plan.identity,
+				.identity = setup && setup->builders_shares.len
+						    ? setup->identity
+						    : sandbox->workspace.plan.identity,
+				.account = &sandbox->workspace.plan.account,
+				.setup = setup,
 				.init = sandbox->materials.init,
 				.runtime_program = sandbox->materials.runtime_program,
 				.store = sandbox->context.store,

@@ -53,20 +53,16 @@ static int outline_view(struct sandbox *sandbox, struct error *err)
 	struct context *context = &sandbox->context;
 	struct console *console = &sandbox->streams.console;
 	struct view *view = &sandbox->workspace.view;
-	const struct setup *setup = sandbox->spec->setup;
 	const struct image *image = &sandbox->materials.image;
-	struct stat st;
 	if (!sandbox->spec->is_gateway)
 		console_inspect(console, sandbox->spec->capture_size);
 	view->has_terminal = console->interactive;
 	view->scratch_size = context->policy->limits.tmp.value;
-	if (!context->policy->image.digest)
-		return 0;
-	const char *path = setup ? setup->root : path_join(context->arena, image->path, IMAGE_ROOT);
-	if (setup ? stat(path, &st) < 0 : fstat(image->root, &st) < 0)
-		return fail_errno(err, "cannot open the image at %s", path);
-	view->image = (struct view_image){ path, file_id_of(&st), setup != NULL };
-	sandbox->workspace.plan.image = image;
+	sandbox->workspace.plan.image = context->policy->image.digest ? image : NULL;
+	/* A writable root is in a further jail, or in a guest. */
+	view->is_bare = view->is_mirror = context->policy->image.writable;
+	if (!view->is_bare)
+		view->image = (struct view_image){ image->trees_folder, image->tree_paths };
 	return 0;
 }
 
@@ -177,8 +173,12 @@ static int fill_view(struct sandbox *sandbox, struct error *err)
 {
 	struct context *context = &sandbox->context;
 	struct workspace *workspace = &sandbox->workspace;
-	if (sandbox->spec->setup)
-		workspace->plan.identity = sandbox->spec->setup->identity;
+	const struct setup *setup = sandbox->spec->setup;
+	if (setup && setup->builders_shares.len) {
+		workspace->plan.identity = setup->identity;
+		vec_extend(context->arena, &workspace->view.shares, &setup->builders_shares);
+	}
+	environment_announce_cover(context->arena, &workspace->plan);
 	return environment_fill_view(context->arena, &workspace->plan, context->store,
 				     &workspace->view, err);
 }
@@ -206,7 +206,7 @@ static int start_broker(struct sandbox *sandbox, struct error *err)
 	if (broker->failure)
 		return fail(err, "%s", broker->failure);
 	broker_add_files(context->arena, context->policy, broker->authority,
-			 image ? image->root : -1, &sandbox->workspace.view.files);
+			 image ? &image->trees : NULL, &sandbox->workspace.view.files);
 	return 0;
 }
 
@@ -238,7 +238,7 @@ static int hand_on_proxy_password(struct sandbox *sandbox, struct error *err)
 static int open_console(struct sandbox *sandbox, struct error *err)
 {
 	console_describe(&sandbox->streams.console, &sandbox->spawn);
-	if (sandbox->runtime->has_own_locks)
+	if (sandbox->runtime->has_own_locks && !sandbox->context.policy->image.writable)
 		warn_of_own_locks(&sandbox->workspace);
 	vec_each(notice, &sandbox->workspace.plan.notices)
 		say("%s", *notice);

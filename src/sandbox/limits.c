@@ -62,7 +62,7 @@ int limits_start(struct sandbox *sandbox, struct error *err)
 	timers->deadline = timers->started_at + span;
 	if (isatty(STDERR_FILENO))
 		timers->warn_at = timers->deadline - MIN(span / 5, LONGEST_WARNING_MS);
-	if (sandbox->boundary.needs_watchdog || sandbox->spec->setup)
+	if (sandbox->boundary.needs_watchdog)
 		timers->poll_at = timers->started_at + WATCHDOG_PERIOD_MS;
 	/*
 	 * SIGCONT reaches even a stopped supervisor, or one whose machine has slept. Behind
@@ -87,17 +87,11 @@ static void warn_of_deadline(const struct sandbox *sandbox, int64_t now)
 
 static void poll_usage(struct sandbox *sandbox)
 {
-	struct context *context = &sandbox->context;
-	struct setup *setup = sandbox->spec->setup;
-	struct error err;
-	if (sandbox->boundary.needs_watchdog &&
-	    watchdog_over_limit(sandbox->workspace.inside.root, sandbox->boundary.memory_limit))
-		context_hit_limit(context, "memory");
-	int over = setup ? setup->check_growth(setup, &err) : 0;
-	if (over > 0)
-		context_hit_limit(context, "disk");
-	if (over < 0)
-		context_conclude(context, OUTCOME_ERROR, err.text);
+	const struct boundary *boundary = &sandbox->boundary;
+	auto_close int inner = boundary->inner.pid ? watchdog_open(boundary->inner.pid) : -1;
+	if (watchdog_over_limit(inner < 0 ? sandbox->workspace.inside.root : inner,
+				boundary->memory_limit))
+		context_hit_limit(&sandbox->context, "memory");
 }
 
 void limits_tick(struct sandbox *sandbox, struct loop *loop)

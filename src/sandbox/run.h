@@ -6,6 +6,8 @@
 
 /* What `cordon stop` sends to a supervisor. */
 #define STOP_SIGNAL SIGRTMIN
+/* What that of an interactive set-up then sends to its build. */
+#define FINISH_SIGNAL SIGUSR1
 #define STOPPED_BY_COMMAND "`cordon stop` ended the run"
 
 struct sandbox;

@@ -85,9 +85,22 @@ static const char *explain_stop_command(const struct sandbox *sandbox)
 				    : STOPPED_BY_COMMAND;
 }
 
+/* The image is made from the live sandbox, which its build then ends. */
+static bool hand_stop_to_build(struct sandbox *sandbox)
+{
+	const struct setup *setup = sandbox->spec->setup;
+	if (!setup || setup->finisher != getppid() || sandbox->gateway.takes_only_commit ||
+	    sandbox->admission.callers)
+		return false;
+	sandbox->gateway.takes_only_commit = true;
+	return kill(setup->finisher, FINISH_SIGNAL) == 0;
+}
+
 static void handle_while_live(struct sandbox *sandbox, int number)
 {
 	struct signals *signals = &sandbox->signals;
+	if (number == STOP_SIGNAL && hand_stop_to_build(sandbox))
+		return;
 	int64_t now = steady_clock_ms();
 	bool has_command = !sandbox->spec->is_gateway && sandbox->context.phase > PHASE_ADMITTING;
 	if (number == STOP_SIGNAL) {

@@ -9,17 +9,10 @@
 #include "workspace/options.h"
 
 struct observer;
+struct setup;
 
 /* In a set-up's run folder. The build holds its lock until the image is stored, or has failed. */
 #define SETUP_LOCK "building"
-
-/* What makes a sandbox the set-up of an image. */
-struct setup {
-	const char *root; /* a private copy of the base, which belongs to the identity */
-	struct identity identity;
-	/* Returns 1 if the root has grown by more than limits.disk, 0, or -1. */
-	int (*check_growth)(struct setup *setup, struct error *err);
-};
 
 struct run_spec {
 	const struct policy *policy;
@@ -35,10 +28,10 @@ struct run_spec {
 	size_t capture_size; /* 0 passes the output through */
 	enum disposal disposal;
 	struct ancestor ancestor;
-	struct setup *setup; /* NULL for any other sandbox */
-	bool is_gateway;     /* it has no argv, and serves requests */
-	bool is_trial;       /* of `cordon verify`, so not the operator's last run */
-	bool is_attached;    /* it ends when stdin closes */
+	const struct setup *setup; /* NULL for any other sandbox */
+	bool is_gateway;           /* it has no argv, and serves requests */
+	bool is_trial;             /* of `cordon verify`, so not the operator's last run */
+	bool is_attached;          /* it ends when stdin closes */
 	/* Called once a gateway takes requests. Returning false ends it. */
 	bool (*announce)(const char *id, void *listener);
 	/* If it is set, it is called once the run has its folder. Returning false refuses the

@@ -10,7 +10,7 @@
 #include "base/error.h"
 
 enum {
-	WIRE_VERSION = 2,
+	WIRE_VERSION = 3,
 	CHANNEL_FD = 3, /* in cordon's other programs */
 	FRAME_MAX_FDS = 4,
 	FRAME_LIMIT_INWARD = 8 << 20,

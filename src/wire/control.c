@@ -34,6 +34,7 @@ void order_encode(const struct order *order, struct buf *out)
 	array_each(word, words)
 		buf_add_u32(out, *word);
 	buf_add_string(out, order->cwd ? order->cwd : "");
+	buf_add_string(out, order->user ? order->user : "");
 	list_encode(&order->env, out);
 	vec_each(step, &order->steps)
 		list_encode(step, out);
@@ -46,8 +47,9 @@ static bool has_its_words(const struct order *order, const string_list *words)
 		[OPERATION_PACK] = 1,        [OPERATION_UNPACK] = 2, [REQUEST_ANSWER] = 3,
 		[REQUEST_RECORD_EXPORT] = 1,
 	};
-	return order->kind == OPERATION_COMMAND ? words->len > 0
-						: words->len == counts[order->kind];
+	return order->kind == OPERATION_COMMAND || order->kind == OPERATION_COMMIT
+		       ? words->len > 0
+		       : words->len == counts[order->kind];
 }
 
 int order_decode(struct arena *arena, struct slice payload, struct order *order, struct error *err)
@@ -65,7 +67,9 @@ int order_decode(struct arena *arena, struct slice payload, struct order *order,
 			slice_take_u64(&in, &order->timeout_ms) && slice_take_u32(&in, &flags) &&
 			slice_take_u32(&in, &steps) && steps > 0 &&
 			steps <= (order->kind == OPERATION_COMMAND ? REQUEST_MAX_STEPS : 1) &&
-			slice_take_string(&in, &order->cwd) && list_decode(arena, &in, &order->env);
+			slice_take_string(&in, &order->cwd) &&
+			slice_take_string(&in, &order->user) &&
+			list_decode(arena, &in, &order->env);
 	while (is_whole && order->steps.len < steps) {
 		string_list words = { 0 };
 		is_whole = list_decode(arena, &in, &words) && has_its_words(order, &words);

@@ -12,7 +12,7 @@
 #define CONTROL_SOCKET "control"
 
 enum {
-	CONTROL_VERSION = 1,
+	CONTROL_VERSION = 2,
 	CONTROL_CHUNK = 64 << 10,
 	REQUEST_MAX_BYTES = 2 << 20,
 	CONTROL_LARGEST_FRAME = 256 << 20, /* an export's record, or an approval */
@@ -57,6 +57,7 @@ struct order {
 	bool joins_output; /* stderr goes with stdout, which keeps their order */
 	bool lists_steps;  /* in the result, even if there is only one */
 	const char *cwd;   /* "" or NULL for the top of the workspace */
+	const char *user;  /* "" or NULL for the policy's */
 	string_list env;
 	VEC(string_list) steps; /* only commands may have more than one */
 };

@@ -18,6 +18,7 @@ void spawn_encode(const struct spawn *spawn, struct buf *out)
 	buf_add_u32(out, spawn->operation);
 	buf_add_string(out, spawn->program ? spawn->program : "");
 	buf_add_string(out, spawn->cwd);
+	buf_add_string(out, spawn->user ? spawn->user : "");
 	list_encode(&spawn->argv, out);
 	list_encode(&spawn->env, out);
 }
@@ -44,6 +45,7 @@ bool spawn_decode(struct arena *arena, struct slice payload, struct spawn *spawn
 	return slice_take_u32(&payload, &spawn->operation) && spawn->operation < OPERATION_COUNT &&
 	       slice_take_string(&payload, &spawn->program) &&
 	       slice_take_string(&payload, &spawn->cwd) &&
+	       slice_take_string(&payload, &spawn->user) &&
 	       list_decode(arena, &payload, &spawn->argv) &&
 	       list_decode(arena, &payload, &spawn->env) && payload.len == 0 && spawn->argv.len > 0;
 }

@@ -46,6 +46,15 @@ enum message_type {
 #define GUEST_WORD "--guest"
 #define CONTAINER_WORD "--container"
 #define VM_WORD "--vm"
+/* With a writable root: in a microVM's jail, in the host's, and under runsc. */
+#define ROOT_WORD "--root"
+#define JAILED_ROOT_WORD "--jailed-root"
+#define GUEST_ROOT_WORD "--guest-root"
+/* Where runsc's guest finds what it makes that root from. */
+#define GUEST_WORK "/etc/cordon/work"
+#define GUEST_OWNERS "/etc/cordon/owners"
+/* As buildah's runtime, before buildah's own words. */
+#define RUN_WORD "--run-instruction"
 /* In a jail whose view has an overlay. */
 #define OVERLAY_WORD "--overlay"
 /* As a command, it then prints what `uname -rv` would. */
@@ -53,6 +62,7 @@ enum message_type {
 /* cordon-bridge's, unless it is to start runsc. */
 #define SYNC_WORD "--sync"
 #define COPY_WORD "--copy"
+#define RUNTIME_WORD "--runtime" /* it becomes runsc, with the tunnel for a channel */
 #define MOUNT_COPIES "/etc/cordon/copies"
 
 enum {
@@ -90,14 +100,17 @@ enum {
 	RUNTIME_PROGRAM_FD = FIRST_EXTRA_FD,
 	RUNTIME_STREAM_FD = FIRST_EXTRA_FD,
 	RUNTIME_OUTPUT_FD,
-	SYNC_REQUESTS_FD
+	SYNC_REQUESTS_FD,
+	/* What cordon-init gets there, with a writable root: the folder of its changes. */
+	UPPER_FD = FIRST_EXTRA_FD
 };
 
 enum spawn_step {
 	SPAWN_PREPARE,
 	SPAWN_ENTER_FOLDER,
 	SPAWN_EXECUTE,
-	SPAWN_FIND_INTERPRETER
+	SPAWN_FIND_INTERPRETER,
+	SPAWN_FIND_USER
 };
 
 /* For all but a command, argv holds an absolute path without links, and what is listed here. */
@@ -108,6 +121,7 @@ enum operation {
 	OPERATION_LIST, /* how many levels */
 	OPERATION_PACK,
 	OPERATION_UNPACK, /* the name that the bundle takes within a folder */
+	OPERATION_COMMIT, /* the paths to leave out; env has the secrets that no file may hold */
 	OPERATION_COUNT
 };
 
@@ -115,6 +129,7 @@ struct spawn {
 	uint32_t operation;
 	const char *program; /* NULL or "" looks for argv[0] on the PATH */
 	const char *cwd;
+	const char *user; /* of a writable root; NULL or "" for cordon-init's own */
 	string_list argv, env;
 	/* Bit N gives descriptor N a private terminal, whose bytes travel over that descriptor. */
 	uint32_t terminal_fds;

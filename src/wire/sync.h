@@ -16,7 +16,8 @@ enum sync_message {
 	SYNC_SETUP = 301, /* a struct guest_setup */
 	SYNC_FILL,        /* follows the entries that go in */
 	SYNC_PULL,        /* note: whether to kill the workload first; a size and a file to doubt */
-	SYNC_LOOK,        /* note: the most content to send; a path in the scratch space */
+	SYNC_LOOK, /* note: the most content to send; a path in the scratch space or a writable root
+		    */
 
 	SYNC_ENTRY, /* the stream is the folder's index, or LOOKED_AT */
 	SYNC_DATA,  /* an offset, and bytes of the last entry */
@@ -64,7 +65,8 @@ enum vm_disk {
 
 /* A file that cordon writes into a sandbox. */
 struct generated {
-	const char *path, *content;
+	const char *path; /* with a slash at its end, a folder */
+	const char *content;
 	bool is_link; /* content is then its target */
 };
 typedef VEC(struct generated) generated_list;
@@ -76,6 +78,7 @@ struct guest_setup {
 		uint64_t disk; /* the growth of the folders, or 0 if they are scratch space */
 		uint64_t now_ms;
 		uint64_t has_blank_workspace; /* which is then the first folder */
+		uint64_t has_own_root;
 		uint8_t seed[32];
 	} fixed;
 	string_list folders; /* the writable shares */
@@ -117,7 +120,7 @@ void reach_end(struct reach *reach);
 struct sync_sender {
 	struct channel *channel;
 	uint32_t stream;
-	uint64_t most_content; /* a larger file is sent as a hole of its size */
+	uint64_t most_content; /* what a file has beyond that is sent as a hole */
 	void (*progress)(void);
 };
 /* A zeroed st says that nothing is there. Returns 1, 0 if the entry has changed since st, or -1. */

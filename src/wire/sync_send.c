@@ -42,7 +42,7 @@ static int send_content(const struct sync_sender *sender, int file, const char *
 			const struct stat *st, struct error *err)
 {
 	auto_buf struct buf payload = { 0 };
-	for (off_t at = 0; at < st->st_size;) {
+	for (off_t at = 0; at < st->st_size && (uint64_t)at < sender->most_content;) {
 		off_t data = st->st_size > SYNC_CHUNK ? lseek(file, at, SEEK_DATA) : at;
 		if ((data < 0 && errno == ENXIO) || data >= st->st_size)
 			break;
@@ -84,8 +84,7 @@ int sync_send(const struct sync_sender *sender, int folder, const char *name, co
 	      const struct stat *st, struct error *err)
 {
 	char target[PATH_MAX + 1] = "";
-	bool has_content = S_ISREG(st->st_mode) && st->st_size &&
-			   (uint64_t)st->st_size <= sender->most_content;
+	bool has_content = S_ISREG(st->st_mode) && st->st_size && sender->most_content;
 	auto_close int file = has_content ? open_even_if_closed(folder, name, st->st_mode) : -1;
 	/* A mask cannot be opened, and holds nothing even if it has a size. */
 	has_content &= file >= 0 || errno != EROFS || st->st_blocks;

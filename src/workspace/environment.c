@@ -2,19 +2,20 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "base/units.h"
 #include "credentials/placeholders.h"
+#include "policy/node.h"
 
-#define USER_NAME "sandbox"
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 static const char *login_shell(const struct plan *plan)
 {
 	if (!plan->image)
 		return access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
-	auto_close int bash = open_beneath(plan->image->root, "bin/bash", O_PATH);
+	auto_close int bash = trees_open(&plan->image->trees, "bin/bash", O_PATH);
 	auto_close int merged =
-		bash < 0 ? open_beneath(plan->image->root, "usr/bin/bash", O_PATH) : -1;
+		bash < 0 ? trees_open(&plan->image->trees, "usr/bin/bash", O_PATH) : -1;
 	return bash >= 0 ? "/bin/bash" : merged >= 0 ? "/usr/bin/bash" : "/bin/sh";
 }
 
@@ -24,35 +25,111 @@ static void add_accounts(struct arena *arena, const struct plan *plan, struct vi
 {
 	auto_buf struct buf text = { 0 };
 	auto_close int file =
-		plan->image ? open_beneath(plan->image->root, path + 1, O_RDONLY | O_NONBLOCK) : -1;
+		plan->image ? trees_open(&plan->image->trees, path + 1, O_RDONLY | O_NONBLOCK) : -1;
 	if (file >= 0 && read_all(file, MIB, &text) < 0)
 		buf_truncate(&text, 0);
 	view_add_file(arena, view, path, arena_printf(arena, "%s%s", ours, buf_text(&text)));
 }
 
+/* Without an image, any user is the sandbox's own under another number. */
+static void add_own_account(struct arena *arena, const struct plan *plan, struct view *view)
+{
+	const struct account *account = &plan->account;
+	bool is_own = plan->policy->image.writable;
+	const char *entry = arena_printf(arena, SANDBOX_USER ":x:%u:%u::" SANDBOX_HOME ":%s\n",
+					 account->uid, account->gid, login_shell(plan));
+	const char *group = arena_printf(arena, SANDBOX_USER ":x:%u:\n", account->gid);
+	add_accounts(arena, plan, view, "/etc/passwd",
+		     is_own ? entry
+			    : arena_printf(arena,
+					   "root:x:0:0::/root:/usr/sbin/nologin\n%s"
+					   "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
+					   entry));
+	add_accounts(arena, plan, view, "/etc/group",
+		     is_own ? group
+			    : arena_printf(arena, "root:x:0:\n%snogroup:x:65534:\n", group));
+}
+
 static void add_etc(struct arena *arena, const struct plan *plan, struct view *view)
 {
-	const struct identity *identity = &plan->identity;
+	const struct policy *policy = plan->policy;
 	view_add_file(arena, view, "/etc/hosts",
 		      "127.0.0.1 localhost cordon\n::1 localhost ip6-localhost\n");
 	view_add_file(arena, view, "/etc/hostname", "cordon\n");
 	view_add_file(arena, view, "/etc/resolv.conf", "nameserver " RESOLVER_TEXT "\n");
-	/* Set-up's root has the image's own files, and may change them. */
-	if (identity->uid == 0)
+	if (!policy->user || (!plan->image && !policy->image.writable))
+		add_own_account(arena, plan, view);
+	if (!policy->image.writable || (policy->workspace.path && !policy->setup.is_running))
+		vec_push(arena, &view->files,
+			 (struct generated){ "/etc/gitconfig", GIT_SETTINGS, true });
+	/* A writable root has the image's own files, and may change them. */
+	if (policy->image.writable)
 		return;
-	add_accounts(arena, plan, view, "/etc/passwd",
-		     arena_printf(arena,
-				  "root:x:0:0::/root:/usr/sbin/nologin\n" USER_NAME
-				  ":x:%u:%u::" SANDBOX_HOME
-				  ":%s\nnobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
-				  identity->uid, identity->gid, login_shell(plan)));
-	add_accounts(arena, plan, view, "/etc/group",
-		     arena_printf(arena, "root:x:0:\n" USER_NAME ":x:%u:\nnogroup:x:65534:\n",
-				  identity->gid));
 	view_add_file(arena, view, "/etc/nsswitch.conf",
 		      "passwd: files\ngroup: files\nhosts: files dns\n");
 	vec_push(arena, &view->files, (struct generated){ "/etc/mtab", "/proc/self/mounts", true });
-	vec_push(arena, &view->files, (struct generated){ "/etc/gitconfig", GIT_SETTINGS, true });
+}
+
+/* An image's user has the home that the image says, where it can write there. */
+const char *environment_home(struct arena *arena, const struct plan *plan)
+{
+	const struct policy *policy = plan->policy;
+	if (!policy->image.writable || !policy->user || policy->home ||
+	    (policy->setup.is_running && policy->image.digest))
+		return SANDBOX_HOME;
+	string_list stated = plan->image ? image_variables(arena, plan->image) : (string_list){ 0 };
+	vec_each(entry, &stated)
+		if (text_starts(*entry, "HOME=/"))
+			return *entry + strlen("HOME=");
+	return NULL;
+}
+
+const char *environment_top(struct arena *arena, const struct plan *plan)
+{
+	const struct policy *policy = plan->policy;
+	if (policy->cwd)
+		return policy->cwd;
+	if (policy->workspace.path || !policy->image.writable ||
+	    policy_node(policy->document, "workspace.at"))
+		return policy->workspace.at;
+	return path_clean(arena, "/",
+			  plan->image ? json_get_text(image_settings(plan->image), "WorkingDir")
+				      : "");
+}
+
+static bool is_missing(const struct plan *plan, const char *path)
+{
+	auto_close int found = trees_open(&plan->image->trees, path + 1, O_PATH | O_NOFOLLOW);
+	return found < 0 && errno == ENOENT;
+}
+
+/* As Docker does with a working folder. */
+static void add_if_missing(struct arena *arena, const struct plan *plan, struct view *view,
+			   const char *path)
+{
+	if (plan->image && is_missing(plan, path) &&
+	    !vec_any(share, &view->shares, path_within(share->at, path)))
+		view_add_file(arena, view, arena_printf(arena, "%s/", path), "");
+}
+
+void environment_announce_cover(struct arena *arena, struct plan *plan)
+{
+	const struct policy *policy = plan->policy;
+	if (!plan->image || (!policy->workspace.path && !policy_has_blank_workspace(policy)))
+		return;
+	vec_each(tree, &plan->image->trees) {
+		const char *at = policy->workspace.at;
+		auto_close int folder = open_beneath(*tree, at + 1, O_RDONLY | O_DIRECTORY);
+		string_list names = { 0 };
+		list_folder(arena, folder, ".", &names);
+		if (vec_any(name, &names, !is_missing(plan, path_join(arena, at, *name)))) {
+			list_printf(arena, &plan->notices,
+				    "the workspace covers the image's own %s; to see that, give "
+				    "workspace.at another path",
+				    at);
+			return;
+		}
+	}
 }
 
 static int add_named_home(struct arena *arena, const char *name, const struct store *store,
@@ -93,14 +170,20 @@ int environment_fill_view(struct arena *arena, const struct plan *plan, const st
 {
 	const struct policy *policy = plan->policy;
 	vec_extend(arena, &view->shares, &plan->shares);
-	if (policy->workspace.mode == WORKSPACE_EMPTY)
+	if (policy_has_blank_workspace(policy))
 		vec_push(arena, &view->shares,
 			 (struct share){
 				 .at = policy->workspace.at, .write = true, .is_ours = true });
 	if (policy->home && add_named_home(arena, policy->home, store, view, err) < 0)
 		return -1;
 	vec_sort(&view->shares, compare_shares);
-	link_mounts_into_home(arena, policy, view);
+	const char *home = environment_home(arena, plan);
+	if (!policy->image.writable)
+		link_mounts_into_home(arena, policy, view);
+	else
+		add_if_missing(arena, plan, view, environment_top(arena, plan));
+	if (policy->image.writable && home && text_equal(home, SANDBOX_HOME))
+		add_if_missing(arena, plan, view, home);
 	add_etc(arena, plan, view);
 	return environment_add_git(arena, plan, view, err);
 }
@@ -145,7 +228,7 @@ static const char *set_image_variables(struct arena *arena, const struct plan *p
 	string_list stated = plan->image ? image_variables(arena, plan->image) : (string_list){ 0 };
 	set_variable(arena, env, "SHELL", login_shell(plan));
 	set_variable(arena, env, "LANG", "C.UTF-8");
-	if (plan->identity.uid == 0)
+	if (plan->policy->setup.is_running)
 		set_variable(arena, env, "DEBIAN_FRONTEND", "noninteractive");
 	vec_each(entry, &stated) {
 		environment_put(arena, env, *entry);
@@ -159,15 +242,19 @@ void environment_for_command(struct arena *arena, const struct plan *plan, const
 {
 	const struct policy *policy = plan->policy;
 	const char *here = policy->workspace.path ? path_inside(arena, plan, ".") : NULL;
-	spawn->cwd = here && path_within(policy->workspace.at, here) ? here : policy->workspace.at;
+	spawn->cwd = here && path_within(policy->workspace.at, here) && !policy->cwd
+			     ? here
+			     : environment_top(arena, plan);
+	spawn->user = policy->image.writable ? plan->login : NULL;
 
 	const char *proxy = arena_printf(arena, "http://127.0.0.1:%d", PROXY_PORT);
 	const char *own_names = "localhost,127.0.0.1,::1,0.0.0.0,cordon";
 	const char *system_path = set_image_variables(arena, plan, &spawn->env);
-	const char *user = plan->identity.uid ? USER_NAME : "root";
+	/* In a writable root, cordon-init adds what follows from each command's own user. */
+	const char *user = policy->image.writable ? NULL : plan->account.name;
 	const char *const defaults[][2] = {
 		{ "PATH", search_path(arena, plan, system_path) },
-		{ "HOME", SANDBOX_HOME },
+		{ "HOME", environment_home(arena, plan) },
 		{ "USER", user },
 		{ "LOGNAME", user },
 		{ "PWD", spawn->cwd },

@@ -15,6 +15,12 @@ int environment_fill_view(struct arena *arena, const struct plan *plan, const st
  * plan's masks. */
 int environment_add_git(struct arena *arena, const struct plan *plan, struct view *view,
 			struct error *err);
+/* Adds a notice if the workspace lies over files of the image. */
+void environment_announce_cover(struct arena *arena, struct plan *plan);
+/* Where requests start, and their relative paths. */
+const char *environment_top(struct arena *arena, const struct plan *plan);
+/* NULL where it follows from each command's user. */
+const char *environment_home(struct arena *arena, const struct plan *plan);
 /* Fills in the working folder and the environment. */
 void environment_for_command(struct arena *arena, const struct plan *plan, const char *run_id,
 			     struct spawn *spawn);

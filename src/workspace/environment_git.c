@@ -14,8 +14,8 @@ static int read_git_settings(struct arena *arena, const struct plan *plan, git_s
 			     struct error *err)
 {
 	auto_buf struct buf text = { 0 };
-	auto_close int file = plan->image ? open_beneath(plan->image->root, "etc/gitconfig",
-							 O_RDONLY | O_NONBLOCK)
+	auto_close int file = plan->image ? trees_open(&plan->image->trees, "etc/gitconfig",
+						       O_RDONLY | O_NONBLOCK)
 					  : -1;
 	git_settings image = { 0 };
 	if (file >= 0 && read_all(file, MIB, &text) == 0 &&

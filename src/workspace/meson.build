@@ -56,6 +56,7 @@ workspace_sources = files(
   'scan/sweep.c',
   'scan/sweep_plan.c',
   'scan/trail.c',
+  'scan/user.c',
   'scope.c',
   'sync.c',
   'tally.c',

@@ -87,13 +87,15 @@ const char *explain_not_started(struct arena *arena, const struct plan *plan,
 	const char *name = spawn->argv.at[0];
 	if (step == SPAWN_PREPARE)
 		return arena_printf(arena, "cannot start the command: %s", strerror(code));
+	if (step == SPAWN_FIND_USER)
+		return arena_printf(arena, "there is no user or group %s inside", spawn->user);
 	if (step == SPAWN_ENTER_FOLDER)
 		return arena_printf(arena, "cannot enter %s inside: %s", spawn->cwd,
 				    strerror(code));
 	if (code != ENOENT)
 		return arena_printf(arena, "cannot execute %s: %s", name, strerror(code));
 
-	if (plan->image)
+	if (plan->image || plan->policy->image.writable)
 		return step == SPAWN_FIND_INTERPRETER
 			       ? arena_printf(arena, "%s: its interpreter is not in the image",
 					      name)

@@ -171,7 +171,7 @@ static void choose_folders(struct refresh *refresh)
 {
 	struct workspace *workspace = refresh->workspace;
 	const struct policy *policy = workspace->context->policy;
-	if (!workspace->mode->is_shared)
+	if (policy_has_view(policy) || policy_has_blank_workspace(policy))
 		vec_push(workspace->context->arena, &refresh->folders,
 			 (struct refreshed_folder){ refresh, policy->workspace.at,
 						    .is_workspace = true, .write = true });

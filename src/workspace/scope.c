@@ -1,4 +1,4 @@
-/* Requests may name the workspace and the scratch space, and nothing else that shows inside. */
+/* Requests may name the workspace and the scratch space, or all of a writable root. */
 #include "base/path.h"
 #include "base/text.h"
 #include "workspace/workspace.h"
@@ -24,7 +24,8 @@ static bool leads_to_share(struct arena *arena, const struct workspace *workspac
 bool workspace_has_in_scope(const struct workspace *workspace, struct arena *arena,
 			    const char *path)
 {
-	if (path_within(workspace->context->policy->workspace.at, path))
+	const struct policy *policy = workspace->context->policy;
+	if (policy->image.writable || path_within(policy->workspace.at, path))
 		return true;
 	array_each(folder, scratch_folders)
 		if (path_within(*folder, path))

@@ -150,8 +150,22 @@ bool sync_push(struct workspace *workspace, const string_list *paths)
 	return request(workspace, SYNC_PUSH, (struct message){ 0 });
 }
 
+/* A search of the PATH passes the same folders many times. */
+static bool is_first_look(struct workspace *workspace, const char *path)
+{
+	struct sync_state *sync = &workspace->sync;
+	if (sync->looked_in != workspace->scheduler.serial || !sync->looked_at) {
+		json_decref(sync->looked_at);
+		sync->looked_at = json_object();
+		sync->looked_in = workspace->scheduler.serial;
+	}
+	bool is_first = !json_object_get(sync->looked_at, path);
+	json_object_set_new_nocheck(sync->looked_at, path, json_true());
+	return is_first;
+}
+
 /* For struct inside: makes one path in the jail's view what it is in the guest now. */
-static void sync_path(void *user, const char *path, bool with_content)
+static void sync_path(void *user, const char *path, uint64_t most_content)
 {
 	struct workspace *workspace = user;
 	bool is_copied = false, leads_to_share = false, is_top = false;
@@ -166,13 +180,13 @@ static void sync_path(void *user, const char *path, bool with_content)
 	/* Without a process there is no mapping, so a large program need not come back each time.
 	 */
 	uint64_t most = workspace->context->processes ? MAX_SCRIPT_BYTES : MIB;
-	if (is_copied && with_content)
+	if (is_copied && most_content)
 		request(workspace, SYNC_PULL, (struct message){ { false, most }, path });
 	else if (!is_fresh && (is_copied || leads_to_share))
 		request(workspace, SYNC_PULL, (struct message){ 0 });
-	if (!is_copied && !leads_to_share && !is_top && strlen(path) < SYNC_LONGEST_PATH)
-		request(workspace, SYNC_LOOK,
-			(struct message){ { with_content ? MAX_SCRIPT_BYTES : 0 }, path });
+	if (!is_copied && !leads_to_share && !is_top && strlen(path) < SYNC_LONGEST_PATH &&
+	    (is_first_look(workspace, path) || most_content))
+		request(workspace, SYNC_LOOK, (struct message){ { most_content }, path });
 }
 
 static void pull_last(void *user)
@@ -202,5 +216,6 @@ int sync_attach(struct workspace *workspace, struct error *err)
 						  lose, workspace };
 	workspace->inside.refresh = sync_path;
 	workspace->inside.user = workspace;
+	workspace->inside.is_writable = workspace->context->policy->image.writable;
 	return scheduler_open(&workspace->scheduler, err);
 }

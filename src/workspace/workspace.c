@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "runtime/guest.h"
 #include "workspace/private/private.h"
 #include "workspace/refresh.h"
 
@@ -42,6 +43,7 @@ void workspace_init(struct workspace *workspace, struct context *context, struct
 			  .wants_listings = true },
 		.boundary = boundary,
 		.inside = { .shares = &workspace->view.shares, .root = -1 },
+		.root_growth.tree = -1,
 	};
 	if (options->capture_size && workspace->mode->is_shared)
 		workspace->plan.changes = &workspace->changes;
@@ -56,8 +58,40 @@ int workspace_begin(struct workspace *workspace, struct error *err)
 			 err);
 }
 
+static int begin_root_growth(struct workspace *workspace, struct error *err)
+{
+	struct growth *growth = &workspace->root_growth;
+	const struct jailed *jail = &workspace->boundary->inner;
+	*growth = (struct growth){ open_beneath(workspace->context->run.dir, OWN_ROOT_FOLDER,
+						O_RDONLY | O_DIRECTORY),
+				   "/", .owner = &jail->pidfd, .allowed = UINT64_MAX };
+	if (growth->tree < 0)
+		return fail_errno(err, "cannot hold the writable root to limits.disk");
+	if (growth_check(growth, jail->pid, steady_clock_ms(), err) < 0 || growth->failures)
+		return -1;
+	growth_begin(growth, growth->at_most, 0, workspace->context->policy->limits.disk.value);
+	return 0;
+}
+
+static void check_growth(struct workspace *workspace, bool is_forced)
+{
+	struct growth *growth = &workspace->root_growth;
+	struct error err;
+	views_check_growth(workspace, is_forced);
+	if (growth->tree < 0 || !workspace->boundary->inner.pid)
+		return;
+	growth->rest_until = is_forced ? 0 : growth->rest_until;
+	int over = growth_check(growth, workspace->boundary->inner.pid, steady_clock_ms(), &err);
+	if (over > 0)
+		context_hit_limit(workspace->context, "disk");
+	if (over < 0)
+		context_conclude(workspace->context, OUTCOME_ERROR, err.text);
+}
+
 int workspace_attach(struct workspace *workspace, bool takes_requests, struct error *err)
 {
+	if (workspace->boundary->has_own_root && begin_root_growth(workspace, err) < 0)
+		return -1;
 	if (workspace->boundary->needs_sync && sync_attach(workspace, err) < 0)
 		return -1;
 	if (views_take_over(workspace, err) < 0 || synced_attach(workspace, err) < 0)
@@ -122,7 +156,7 @@ static void end_update(void *user)
 	if (!update->is_whole)
 		tally_add(&workspace->untold, NULL);
 	/* An idle sandbox is not polled, so what was written since the last check counts now. */
-	views_check_growth(workspace, is_idle);
+	check_growth(workspace, is_idle);
 	if (update->done)
 		update->done(update->user);
 }
@@ -140,7 +174,8 @@ void workspace_update(struct workspace *workspace, struct workspace_update *upda
 static bool is_polled(const struct workspace *workspace)
 {
 	const struct context *context = workspace->context;
-	return workspace->views && workspace->views->all.len &&
+	return ((workspace->views && workspace->views->all.len) ||
+		workspace->root_growth.tree >= 0) &&
 	       (workspace_is_busy(workspace) ||
 		(context->processes && context->phase < PHASE_ENDING));
 }
@@ -148,7 +183,7 @@ static bool is_polled(const struct workspace *workspace)
 void workspace_tick(struct workspace *workspace, struct loop *loop)
 {
 	if (is_polled(workspace))
-		views_check_growth(workspace, false);
+		check_growth(workspace, false);
 	sync_tick(workspace, loop);
 	synced_tick(workspace, loop);
 }
@@ -161,7 +196,8 @@ void workspace_watch(struct workspace *workspace, struct loop *loop)
 	if (workspace_is_busy(workspace))
 		loop_wake_in(loop, BUSY_PERIOD_MS);
 	if (is_polled(workspace))
-		loop_wake_at(loop, workspace->check_at);
+		loop_wake_at(loop,
+			     workspace->views ? workspace->check_at : loop->now + GROWTH_PERIOD_MS);
 }
 
 void workspace_fetch_last(struct workspace *workspace)
@@ -225,6 +261,8 @@ void workspace_close(struct workspace *workspace)
 	scheduler_close(&workspace->scheduler);
 	tally_clear(&workspace->untold);
 	tally_clear(&workspace->all_changes);
+	json_decref(workspace->sync.looked_at);
+	close_fd(&workspace->root_growth.tree);
 	close_fd(&workspace->inside.root);
 }
 

@@ -9,6 +9,7 @@
 #include "workspace/options.h"
 #include "workspace/scan/plan.h"
 #include "workspace/tally.h"
+#include "workspace/view/growth.h"
 
 /* The supervisor's side of a guest that works on copies (see wire/sync.h). */
 struct sync_state {
@@ -22,6 +23,8 @@ struct sync_state {
 	bool outlasts_stop; /* the pull is for an update that was asked for before it */
 	bool has_pulled_since_stop;
 	unsigned interrupts; /* of the wait for the last changes; the second gives it up */
+	json_t *looked_at;   /* the paths that were fetched for the rules, */
+	uint64_t looked_in;  /* in this coroutine */
 };
 
 struct workspace {
@@ -43,6 +46,7 @@ struct workspace {
 	struct tally untold;         /* changes since the last result */
 	struct tally all_changes;    /* unless the mode stores them */
 	int64_t check_at;            /* when limits.disk is next checked */
+	struct growth root_growth;   /* of a writable root on the host; tree is -1 without one */
 	bool is_over_disk;
 	const char *lost_changes; /* why not all came back from the guest, or NULL */
 };

@@ -7,19 +7,19 @@
 #include "scratch.h"
 
 /* The linker puts these two in place of the real ones, which start processes. */
-int __wrap_layers_unpack(layer_list *layers, struct unpacking *unpacking, struct error *err);
+int __wrap_draft_unpack(struct draft *draft, layer_list *layers, struct error *err);
 int __wrap_tool_capture(struct tool tool, size_t limit, struct buf *out, struct error *err);
 
 int __real_tool_capture(struct tool tool, size_t limit, struct buf *out, struct error *err);
 
 static struct slice answers;
 
-int __wrap_layers_unpack(layer_list *layers, struct unpacking *unpacking, struct error *err)
+int __wrap_draft_unpack(struct draft *draft, layer_list *layers, struct error *err)
 {
 	require(layers->len <= MOST_LAYERS);
 	vec_each(layer, layers)
 		require(is_digest(layer->blob.digest.text) && is_digest(layer->content.text));
-	unpacking->entries++;
+	draft->entries++;
 	return 0;
 }
 

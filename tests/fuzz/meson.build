@@ -5,7 +5,7 @@ fuzz_targets = files('batch.c', 'broker.c', 'compose.c', 'control.c', 'credentia
 fuzzed = [image, tools, cli, broker_parsers, parsers, egress, init, core, common]
 fuzzed_libraries = [libraries, image_libraries]
 # See image.c and parser.c.
-fuzz_stand_ins = '-Wl,--wrap=layers_unpack,--wrap=tool_capture,--wrap=parser_ask,--wrap=parser_send'
+fuzz_stand_ins = '-Wl,--wrap=draft_unpack,--wrap=tool_capture,--wrap=parser_ask,--wrap=parser_send'
 
 if get_option('fuzzer')
   executable('fuzzer', 'main.c', fuzz_targets, include_directories: src, link_with: fuzzed,

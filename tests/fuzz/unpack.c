@@ -69,11 +69,11 @@ static void pack_tar(struct arena *arena, struct slice *input, struct buf *out)
 static int check_unpacked(const char *path, const struct stat *st, int kind, struct FTW *place)
 {
 	require(kind == FTW_NS || S_ISDIR(st->st_mode) || S_ISLNK(st->st_mode) ||
-		(S_ISREG(st->st_mode) && !(st->st_mode & 07222)));
+		(S_ISREG(st->st_mode) && !(st->st_mode & 07000)));
 	return 0;
 }
 
-/* Only folders, links and files that nobody can write are left, within the allowance. */
+/* Only folders, links and files that run as nobody else are left, within the allowance. */
 static void check_layers(struct arena *arena, struct slice input)
 {
 	scratch_clear();

@@ -9,7 +9,7 @@
 uint64_t capacity_for_one(const struct policy *policy)
 {
 	return policy->limits.memory.value + SERVING_BYTES +
-	       (policy->runtime_traits->is_jail_only ? 0 : RUNTIME_BYTES);
+	       (policy_is_jail_only(policy) ? 0 : RUNTIME_BYTES);
 }
 
 size_t capacity_count(const struct policy *policy)

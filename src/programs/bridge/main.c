@@ -141,6 +141,13 @@ int main(int argc, char **argv)
 		(void)write_all(STDERR_FILENO, err.text, strlen(err.text));
 		return EXIT_REFUSED;
 	}
+	if (argc > 1 && text_equal(argv[1], RUNTIME_WORD)) {
+		if (dup2(CHANNEL_FD, STDIN_FILENO) >= 0 &&
+		    close_range(CHANNEL_FD, ~0U, CLOSE_RANGE_CLOEXEC) == 0 &&
+		    exec_runtime(&err) < 0)
+			(void)write_all(STDERR_FILENO, err.text, strlen(err.text));
+		return EXIT_REFUSED;
+	}
 	tunnel_init(&bridge.tunnel, CHANNEL_FD, -1, false);
 	bridge.tunnel.connect_pair = connect_pair;
 	if (prepare(argc > 1 && text_equal(argv[1], SYNC_WORD), &err) < 0)

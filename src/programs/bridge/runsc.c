@@ -8,15 +8,43 @@
 
 #include "base/file.h"
 #include "base/units.h"
+#include "confine/identity.h"
 #include "programs/bridge/bridge.h"
 #include "runtime/runsc.h"
+#include <linux/capability.h>
+#include <sys/wait.h>
 
-static int enter_namespaces(void)
+#define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET)
+
+/* Only a process that stays outside a namespace can give it more ids than its own. */
+static int map_all_ids(void)
+{
+	auto_arena struct arena arena = { 0 };
+	const char *map = arena_printf(&arena, "0 0 %d\n", SUBORDINATE_COUNT + 1);
+	int ends[2], status = -1;
+	pid_t pid = pipe(ends) < 0 ? -1 : fork();
+	if (pid == 0) {
+		close(ends[1]);
+		_exit(read(ends[0], &(char){ 0 }, 1) < 0 ||
+		      write_control(AT_FDCWD, "/proc/1/uid_map", map) < 0 ||
+		      write_control(AT_FDCWD, "/proc/1/gid_map", map) < 0);
+	}
+	if (pid < 0 || unshare(NAMESPACES) < 0)
+		return -1;
+	close(ends[0]);
+	close(ends[1]);
+	return waitpid(pid, &status, 0) < 0 || status ? -1 : 0;
+}
+
+static int enter_namespaces(bool has_all_ids)
 {
 	unsigned uid = geteuid(), gid = getegid();
 	/* Only a dumpable process owns its files in /proc. */
-	if (prctl(PR_SET_DUMPABLE, 1) < 0 ||
-	    unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET) < 0 ||
+	if (prctl(PR_SET_DUMPABLE, 1) < 0)
+		return -1;
+	if (has_all_ids)
+		return map_all_ids();
+	if (unshare(NAMESPACES) < 0 ||
 	    write_control(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
 	    write_id_map("/proc/self/uid_map", 0, uid) < 0)
 		return -1;
@@ -50,7 +78,7 @@ int exec_runtime(struct error *err)
 					    "cordon", NULL };
 	/* Unless it is told, runsc looks beside its own path, where an image can have files. */
 	static const char *const env[] = { "GVISOR_SIDECAR_BINARIES_DIR=" RUNSC_SIDECARS, NULL };
-	if (enter_namespaces() < 0)
+	if (enter_namespaces(prctl(PR_CAPBSET_READ, CAP_SETUID) > 0) < 0)
 		return fail_errno(err, "cannot make the namespaces for runsc");
 	if (lay_out_bundle() < 0 || chdir(RUNSC_BUNDLE) < 0)
 		return fail_errno(err, "cannot lay out the bundle for runsc");

@@ -1,21 +1,24 @@
-/* `cordon image build`: runs the set-up steps in a sandbox on a writable copy of the base. */
+/* `cordon image build`: runs the set-up steps in a sandbox with a writable root over the base. */
 #include <sys/file.h>
 
+#include "base/interrupt.h"
 #include "base/text.h"
-#include "cli/launch.h"
 #include "client/converse.h"
+#include "policy/decide.h"
 #include "programs/image/commands.h"
-#include "programs/image/setup_root.h"
+#include "programs/image/setup.h"
 #include "rootfs/admit.h"
 #include "rootfs/seal.h"
+#include "runtime/runtime.h"
 #include "workspace/scan/plan.h"
+#include <sys/wait.h>
 
 struct build {
 	const struct invocation *call;
 	struct launching launching;
 	struct image base;
 	struct draft draft;
-	struct setup_root root;
+	struct setup setup;
 	struct started sandbox;
 	int unfinished; /* locked until the outcome is on record */
 };
@@ -34,14 +37,12 @@ static int read_policy(struct build *build, struct error *err)
 	const struct invocation *call = build->call;
 	struct policy *policy = &build->launching.policy;
 	const char *suite = call->values[OPTION_DEBIAN];
-	/* The advice after a denial names --allow, so here it grants to set-up. */
-	vec_each(override, &call->policy.overrides)
-		if (override->kind == OVERRIDE_APPEND && text_equal(override->key, "network.allow"))
-			override->key = "setup.allow";
-	build->launching.is_for_setup = true;
-	if (launching_prepare(call, NULL, &build->launching, err) < 0)
+	if (call->words.len || call->build_arguments.len || call->values[OPTION_TARGET] ||
+	    call->values[OPTION_NO_CACHE])
+		return fail(err, "a context, --build-arg, --target and --no-cache are for a "
+				 "Dockerfile; name it with -f");
+	if (setup_read_policy(call, &build->launching, err) < 0)
 		return -1;
-	build->launching.request.is_gateway = true;
 	if (call->values[OPTION_MIRROR] && !suite)
 		return fail(err, "--mirror has no use without --debian");
 	if (suite && call->values[OPTION_IMAGE])
@@ -81,15 +82,9 @@ static int prepare_setup(struct build *build, struct error *err)
 {
 	struct policy *policy = &build->launching.policy;
 	struct plan plan = { .policy = policy, .state_path = build->launching.store.path };
-	if (policy_narrow_to_setup(build->call->arena, policy, !build->call->values[OPTION_YES],
-				   err) < 0 ||
-	    plan_check(build->call->arena, &plan, err) < 0)
-		return -1;
-	secret_list secrets = secrets_of(build->call->arena, policy);
-	vec_each(secret, &secrets)
-		list_add_once(build->call->arena, &build->launching.redactor.known, secret->value);
-	build->root.setup.identity = plan.identity;
-	return identity_for_setup(&build->root.setup.identity, err);
+	return setup_narrow(build->call, &build->launching, err) < 0
+		       ? -1
+		       : plan_check(build->call->arena, &plan, err);
 }
 
 static int start_setup(struct build *build, struct error *err)
@@ -100,11 +95,12 @@ static int start_setup(struct build *build, struct error *err)
 	if (image_admit(call->arena, &launching->store, &launching->policy, &build->base, &facts,
 			err) < 0 ||
 	    seal_check(&build->base, true, err) < 0 ||
-	    open_draft_for(call, &launching->store, &build->draft, err) < 0 ||
-	    setup_root_make(&build->draft, &build->base, &launching->policy, &build->root, err) < 0)
+	    open_draft_for(call, &launching->store, &build->draft, err) < 0)
 		return -1;
-	launching->request.setup = &build->root.setup;
-	launching->request.is_attached = true;
+	launching->request.setup = &build->setup;
+	sigset_t finish = SIGNAL_SET(FINISH_SIGNAL);
+	sigprocmask(SIG_BLOCK, &finish, NULL);
+	build->setup.finisher = call->values[OPTION_INTERACTIVE] ? getpid() : 0;
 	return start_sandbox(call->arena, &launching->store, launching->request, &build->sandbox,
 			     err);
 }
@@ -143,42 +139,42 @@ static int invite_steps(const struct build *build, struct error *err)
 	return print_run_id(build->call, id) ? 0 : fail_errno(err, "cannot write the sandbox's id");
 }
 
-/* A limit, a signal or a fault may have cut a step short. */
-static int check_ending(const struct build *build, struct error *err)
+/* The supervisor passes `cordon stop` on, unless that cuts a step short. */
+static void await_stop(const struct build *build)
 {
-	json_auto_t *result = json_read_file(build->sandbox.run.dir, RESULT_FILE);
-	bool is_finished = build->call->values[OPTION_INTERACTIVE]
-				   ? text_equal(json_get_text(result, "reason"), STOPPED_BY_COMMAND)
-				   : text_equal(json_get_text(result, "outcome"), "ok");
-	const char *reason = json_get_text(result, "reason");
-	return is_finished ? 0
-			   : fail(err, "set-up did not end in good order, so no image was made%s%s",
-				  *reason ? ": " : "", reason);
+	sigset_t awaited = SIGNAL_SET(FINISH_SIGNAL);
+	siginfo_t info = { 0 };
+	while (waitid(P_PID, (id_t)build->sandbox.supervisor, &info, WEXITED | WNOHANG | WNOWAIT) ==
+		       0 &&
+	       !info.si_pid &&
+	       sigtimedwait(&awaited, NULL, &(struct timespec){ .tv_nsec = 50000000 }) < 0)
+		continue;
 }
 
-/* A step can pass the limit and end between two of the supervisor's checks. */
-static int check_size(struct build *build, struct error *err)
+/* A limit, a signal or a fault may have cut a step short. */
+static int check_ending(struct build *build, struct error *err)
 {
-	int over = setup_root_is_over(&build->root, err);
-	if (over > 0)
-		error_format(err, 0, "%s",
-			     describe_limit(build->call->arena, &build->launching.policy, "disk"));
-	if (over)
-		error_prefix(err, "no image was made");
-	return over > 0 ? EXIT_LIMIT : over;
+	close_fd(&build->sandbox.lifeline);
+	started_wait(&build->sandbox);
+	json_auto_t *result = json_read_file(build->sandbox.run.dir, RESULT_FILE);
+	const char *reason = json_get_text(result, "reason");
+	return text_equal(json_get_text(result, "outcome"), "ok")
+		       ? 0
+		       : fail(err, "set-up did not end in good order%s%s", *reason ? ": " : "",
+			      reason);
 }
 
 static int store_result(struct build *build, struct error *err)
 {
+	static const char *const scratch[] = { "/tmp/", "/var/tmp/", SANDBOX_HOME };
 	struct draft *draft = &build->draft;
-	auto_close int tar =
-		openat(draft->scratch, "root.tar", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
-	if (tar < 0)
-		return fail_errno(err, "cannot write to the image store");
+	string_list left_out = { 0 };
+	array_each(path, scratch)
+		vec_push(draft->arena, &left_out, *path);
 	draft->max_size = LARGEST_IMAGE;
-	if (setup_root_pack(&build->root, &build->base, &build->launching.policy, tar, err) < 0 ||
-	    draft_finish_with_root(draft, tar, true, json_object_get(build->base.config, "config"),
-				   err) < 0 ||
+	auto_close int tar = setup_fetch_layer(draft, &build->sandbox.run, left_out, err);
+	if (check_ending(build, err) < 0 || tar < 0 ||
+	    draft_finish_with_layer(draft, &build->base, tar, true, err) < 0 ||
 	    result_amend(&build->sandbox.run, "image.build",
 			 json_pack("{ssss}", "base", build->base.digest.text, "digest",
 				   draft->manifest.text),
@@ -206,13 +202,9 @@ static int set_up(struct build *build, struct error *err)
 		return status;
 	if (is_interactive && invite_steps(build, err) < 0)
 		return -1;
-	if (!is_interactive)
-		close_fd(&build->sandbox.lifeline);
-	started_wait(&build->sandbox);
-	if (check_ending(build, err) < 0)
-		return -1;
-	status = check_size(build, err);
-	return status != 0 ? status : store_result(build, err);
+	if (is_interactive)
+		await_stop(build);
+	return store_result(build, err);
 }
 
 /* The sandbox itself may have ended well, which must not pass for the build's outcome. */

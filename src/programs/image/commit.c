@@ -45,13 +45,13 @@ int store_name(const struct store *store, const char *name, const char *digest, 
 
 static int seal_draft(struct draft *draft, struct error *err)
 {
-	json_auto_t *about = json_pack("{sisssIsI}", "v", IMAGE_STORE_VERSION, "stored",
-				       format_moment(wall_clock_ms()).text, "bytes",
-				       (json_int_t)draft->unpacked.bytes, "files",
-				       (json_int_t)draft->unpacked.entries);
+	json_auto_t *about =
+		json_pack("{sisssIsI}", "v", IMAGE_FOLDER_VERSION, "stored",
+			  format_moment(wall_clock_ms()).text, "bytes", (json_int_t)draft->bytes,
+			  "files", (json_int_t)draft->entries);
 	/* Removing a blob's other link later would count as a change to it. */
-	if (tree_remove(draft->dir, DRAFT_SCRATCH, err) < 0 ||
-	    seal_make(draft->image, about, err) < 0)
+	if (tree_remove(draft->dir, DRAFT_SCRATCH, err) < 0 || parts_store_trees(draft, err) < 0 ||
+	    parts_store_blobs(draft, err) < 0 || seal_make(draft->image, about, true, err) < 0)
 		return -1;
 	/* After a power cut, no seal may vouch for files that never reached the disk. */
 	if (json_write_file(draft->image, IMAGE_ABOUT, about) < 0 || syncfs(draft->image) < 0)
@@ -87,7 +87,7 @@ static int move_in(struct draft *draft, struct error *err)
 	const char *place = path_join(draft->arena, IMAGES_FOLDER, digest_hex(&draft->manifest));
 	if (draft_is_stored(draft, &draft->manifest))
 		return merge(draft, err);
-	if (!draft->unpacked.entries)
+	if (!draft->entries)
 		return fail(err, "the image was removed from the store meanwhile; try again");
 	if (seal_draft(draft, err) < 0)
 		return -1;

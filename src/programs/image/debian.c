@@ -1,7 +1,7 @@
 /* A first image with no registry, by mmdebstrap. */
 #include "base/text.h"
 #include "base/tool.h"
-#include "programs/image/setup_root.h"
+#include "programs/image/setup.h"
 
 /* mmdebstrap copies these two from the host. */
 #define FORGET_HOST "--customize-hook=rm -f \"$1/etc/hostname\" \"$1/etc/resolv.conf\""
@@ -17,7 +17,7 @@ int debian_bootstrap(struct draft *draft, const char *suite, const char *mirror,
 	if (mirror && !text_equal(redact_text(arena, &(struct redactor){ 0 }, mirror), mirror))
 		return fail(err,
 			    "--mirror holds a password, which the image's sources.list would keep");
-	if (identity_for_setup(&identity, err) < 0)
+	if (identity_add_subordinates(&identity, err) < 0)
 		return -1;
 	auto_close int tar =
 		openat(draft->scratch, "debian.tar", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
@@ -31,6 +31,6 @@ int debian_bootstrap(struct draft *draft, const char *suite, const char *mirror,
 		return -1;
 	if (!draft->name)
 		draft->name = arena_printf(arena, "debian:%s", suite);
-	return draft_finish_with_root(draft, tar, true, NULL, err) < 0 ? -1
-								       : draft_commit(draft, err);
+	return draft_finish_with_layer(draft, NULL, tar, true, err) < 0 ? -1
+									: draft_commit(draft, err);
 }

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "programs/image/oci.h"
-#include "programs/image/setup_root.h"
 #include "rootfs/kernel.h"
 #include "rootfs/seal.h"
 
@@ -42,12 +41,13 @@ int draft_open(struct arena *arena, const struct store *store, struct draft *dra
 {
 	if (draft_open_bare(arena, store, draft, err) < 0)
 		return -1;
-	/* The workload, who may be another user, must be able to enter the root. */
 	mode_t mask = umask(022);
 	bool is_made = (draft->scratch = open_folder(draft->dir, DRAFT_SCRATCH, 0755)) >= 0 &&
 		       (draft->image = open_folder(draft->dir, DRAFT_IMAGE, 0700)) >= 0 &&
 		       (draft->blobs = open_folder(draft->image, IMAGE_BLOBS, 0755)) >= 0 &&
-		       mkdirat(draft->image, IMAGE_ROOT, 0755) == 0;
+		       mkdirat(draft->dir, DRAFT_PARTS, 0700) == 0 &&
+		       (draft->parts = open_folder(store->fd, PARTS_FOLDER, 0700)) >= 0 &&
+		       flock(draft->parts, LOCK_SH) == 0;
 	umask(mask);
 	return is_made ? 0 : fail_errno(err, "cannot write in the image store in %s", store->path);
 }
@@ -55,10 +55,8 @@ int draft_open(struct arena *arena, const struct store *store, struct draft *dra
 static int remove_draft(const struct store *store, int dir, const char *id, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	auto_close int image = open_beneath(dir, DRAFT_IMAGE, O_PATH | O_DIRECTORY);
-	if ((image >= 0 && seal_lift(image, err) < 0) || setup_root_remove(dir, err) < 0)
-		return -1;
-	return tree_remove(store->fd, path_join(&arena, DRAFTS, id), err);
+	return seal_lift(dir, err) < 0 ? -1
+				       : tree_remove(store->fd, path_join(&arena, DRAFTS, id), err);
 }
 
 void draft_close(struct draft *draft)
@@ -66,13 +64,14 @@ void draft_close(struct draft *draft)
 	struct error err;
 	if (draft->dir >= 0 && remove_draft(draft->store, draft->dir, draft->id, &err) < 0)
 		say("cannot remove %s: %s", draft->path, err.text);
+	close_fd(&draft->parts);
 	close_fd(&draft->blobs);
 	close_fd(&draft->image);
 	close_fd(&draft->scratch);
 	close_fd(&draft->dir);
 }
 
-bool drafts_sweep(const struct store *store)
+static bool sweep_dead_drafts(const struct store *store)
 {
 	auto_arena struct arena arena = { 0 };
 	auto_close int drafts = open_beneath(store->fd, DRAFTS, O_RDONLY | O_DIRECTORY);
@@ -92,6 +91,17 @@ bool drafts_sweep(const struct store *store)
 		    err.text);
 		is_clean = false;
 	}
+	return is_clean;
+}
+
+bool drafts_sweep(const struct store *store)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(draft_close) struct draft draft = NO_DRAFT;
+	struct error ignored;
+	bool is_clean = sweep_dead_drafts(store);
+	if (parts_are_in_doubt(store) && draft_open_bare(&arena, store, &draft, &ignored) == 0)
+		parts_sweep(&draft);
 	return is_clean;
 }
 
@@ -162,15 +172,6 @@ int draft_add_index(struct draft *draft, struct slice bytes, struct error *err)
 	return 0;
 }
 
-int draft_unpack(struct draft *draft, layer_list *layers, struct error *err)
-{
-	auto_close int root = open_beneath(draft->image, IMAGE_ROOT, O_PATH | O_DIRECTORY);
-	draft->unpacked = (struct unpacking){ draft->blobs, root, .max_size = draft->max_size };
-	if (layers_unpack(layers, &draft->unpacked, err) < 0)
-		return -1;
-	return draft->unpacked.entries ? 0 : fail(err, "the image holds no files");
-}
-
 bool draft_is_stored(const struct draft *draft, const struct digest *manifest)
 {
 	return faccessat(draft->store->fd,
@@ -232,20 +233,40 @@ int draft_finish_with(struct draft *draft, const struct blob *config, const laye
 		       : draft_finish(draft, &blob, MANIFEST_TYPE, err);
 }
 
-int draft_finish_with_root(struct draft *draft, int tar, bool is_scratch, json_t *settings,
-			   struct error *err)
+/* It holds no time, so the same tar always gives the same digest. */
+static json_t *extend_config(const struct image *base, const struct digest *content)
+{
+	json_t *config = base ? json_deep_copy(base->config)
+			      : json_pack("{sssss{}s{sss[]}s[]}", "architecture", OCI_ARCHITECTURE,
+					  "os", "linux", "config", "rootfs", "type", "layers",
+					  "diff_ids", "history");
+	json_push(json_object_get(json_object_get(config, "rootfs"), "diff_ids"),
+		  json_text(content->text));
+	if (json_is_array(json_object_get(config, "history")))
+		json_push(json_object_get(config, "history"),
+			  json_pack("{ss}", "created_by", "cordon"));
+	return config;
+}
+
+int draft_finish_with_layer(struct draft *draft, const struct image *base, int tar, bool is_scratch,
+			    struct error *err)
 {
 	layer_list layers = { 0 };
+	struct layer top = { 0 };
 	struct blob blob;
-	vec_push(draft->arena, &layers, (struct layer){ 0 });
-	if (draft_add_file(draft, tar, is_scratch, NULL, &layers.at[0].blob, err) < 0 ||
-	    draft_unpack(draft, &layers, err) < 0)
+	if (base && layers_read(draft->arena, base->manifest, base->config, &layers, err) < 0)
 		return -1;
-	/* It holds no time, so the same tar always gives the same digest. */
-	json_auto_t *config = json_pack(
-		"{sssssos{sss[s]}s[{ss}]}", "architecture", OCI_ARCHITECTURE, "os", "linux",
-		"config", settings ? json_incref(settings) : json_object(), "rootfs", "type",
-		"layers", "diff_ids", layers.at[0].content.text, "history", "created_by", "cordon");
+	if (layers.len == MOST_LAYERS)
+		return fail(err, "an image may have at most %d layers", MOST_LAYERS);
+	vec_each(layer, &layers)
+		if (draft_borrow_layer(draft, base, layer, err) < 0)
+			return -1;
+	if (draft_add_file(draft, tar, is_scratch, NULL, &top.blob, err) < 0)
+		return -1;
+	vec_push(draft->arena, &layers, top);
+	if (draft_unpack(draft, &layers, err) < 0)
+		return -1;
+	json_auto_t *config = extend_config(base, &layers.at[layers.len - 1].content);
 	return add_document(draft, config, &blob, err) < 0
 		       ? -1
 		       : draft_finish_with(draft, &blob, &layers, err);

@@ -3,8 +3,10 @@
 #include <archive_entry.h>
 #include <limits.h>
 #include <sodium.h>
+#include <sys/syscall.h>
 #include <time.h>
 
+#include "base/owners.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -14,6 +16,7 @@
 #define OPAQUE ".wh..wh..opq"
 enum {
 	LEAST_COST = 4096,
+	OWNERS_CHUNK = 64 << 10,
 	FIRST_MARKS = 1024,
 	LONGEST_HEADER = 4 << 20,
 	FREE_SECONDS = 10,
@@ -28,6 +31,8 @@ struct extractor {
 	struct buf folder_path;
 	int folder;
 	struct stat folder_st;
+	char real_folder[PATH_MAX]; /* without links */
+	struct buf owners;          /* not yet written */
 	/* The names that this layer has written, which its own whiteouts leave alone. */
 	uint64_t *marks;
 	size_t mark_count, mark_room;
@@ -115,6 +120,42 @@ static void leave_folder(struct extractor *extractor)
 	close_fd(&extractor->folder);
 }
 
+/* A place too deep to be named keeps the stored owner. */
+static void find_real_path(int folder, char path[PATH_MAX])
+{
+	if (fchdir(folder) < 0 || syscall(SYS_getcwd, path, PATH_MAX) < 0)
+		path[0] = '\0';
+	(void)!chdir("/");
+}
+
+static int list_owner(struct extractor *extractor, const char *folder, const char *name,
+		      struct ownership ownership, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	struct buf *list = &extractor->owners;
+	if (!extractor->how->lists_owners || !*folder)
+		return 0;
+	ownership.path = arena_printf(&arena, "%s/%s", folder[1] ? folder : "", name);
+	owners_add(list, &ownership);
+	if (list->len < OWNERS_CHUNK)
+		return 0;
+	int status = write_all(STDOUT_FILENO, list->data, list->len);
+	buf_truncate(list, 0);
+	return status < 0 ? fail_errno(err, "cannot note its owner") : 0;
+}
+
+/* An earlier layer may have had another owner for a folder of that name. */
+static int make_parent(struct extractor *extractor, int dir, const char *name, struct error *err)
+{
+	char real[PATH_MAX];
+	mkdirat(dir, name, 0755);
+	find_real_path(dir, real);
+	return charge(extractor, 0, err) < 0
+		       ? -1
+		       : list_owner(extractor, real, name,
+				    (struct ownership){ .mode = S_IFDIR | 0755 }, err);
+}
+
 /* Links are followed, as they will be in the running image. */
 static int enter_folder(struct extractor *extractor, const char *path, bool makes,
 			struct error *err)
@@ -131,9 +172,8 @@ static int enter_folder(struct extractor *extractor, const char *path, bool make
 			add_mark(extractor, st.st_ino, name);
 		int next = openat(dir, name, flags);
 		if (next < 0 && errno == ENOENT && makes) {
-			if (charge(extractor, 0, err) < 0)
+			if (make_parent(extractor, dir, name, err) < 0)
 				return -1;
-			mkdirat(dir, name, 0755);
 			next = openat(dir, name, flags);
 		}
 		close_fd(&dir);
@@ -143,6 +183,7 @@ static int enter_folder(struct extractor *extractor, const char *path, bool make
 		return fail_errno(err, "cannot enter its folder");
 	buf_truncate(&extractor->folder_path, 0);
 	buf_add_text(&extractor->folder_path, path);
+	find_real_path(dir, extractor->real_folder);
 	extractor->folder = take_fd(&dir);
 	return 0;
 }
@@ -177,19 +218,34 @@ static const char *plain_path(struct arena *arena, const char *text, struct erro
 	return path_clean(arena, "/", text) + 1;
 }
 
-static int dress(const struct extractor *extractor, const char *name, struct archive_entry *entry)
+/* An id that no sandbox has becomes root, and the file then runs as nobody else. */
+static struct ownership ownership_of(struct archive_entry *entry, mode_t type)
 {
-	const struct timespec time = { archive_entry_mtime(entry),
-				       archive_entry_mtime_nsec(entry) };
 	int64_t uid = archive_entry_uid(entry), gid = archive_entry_gid(entry);
 	bool is_mapped =
 		uid >= 0 && uid <= SUBORDINATE_COUNT && gid >= 0 && gid <= SUBORDINATE_COUNT;
-	if (extractor->how->keeps_owners &&
-	    (fchownat(extractor->folder, name, is_mapped ? (uid_t)uid : 0,
-		      is_mapped ? (gid_t)gid : 0, AT_SYMLINK_NOFOLLOW) < 0 ||
-	     (archive_entry_filetype(entry) != AE_IFLNK &&
-	      fchmodat(extractor->folder, name,
-		       archive_entry_perm(entry) & (is_mapped ? 07777 : 01777), 0) < 0)))
+	struct ownership ownership = { is_mapped ? (unsigned)uid : 0, is_mapped ? (unsigned)gid : 0,
+				       type | (archive_entry_perm(entry) &
+					       (is_mapped ? 07777 : 01777)) };
+	const char *name;
+	const void *value;
+	size_t len;
+	archive_entry_xattr_reset(entry);
+	while (archive_entry_xattr_next(entry, &name, &value, &len) == ARCHIVE_OK)
+		if (text_equal(name, CAPABILITY_ATTRIBUTE) && len <= sizeof ownership.capabilities)
+			memcpy(ownership.capabilities, value, ownership.capabilities_len = len);
+	return ownership;
+}
+
+static int dress(const struct extractor *extractor, const char *name, struct archive_entry *entry,
+		 const struct ownership *ownership)
+{
+	const struct timespec time = { archive_entry_mtime(entry),
+				       archive_entry_mtime_nsec(entry) };
+	if (extractor->how->keeps_owners
+		    ? ownership_apply(extractor->folder, name, ownership) < 0
+		    : S_ISDIR(ownership->mode) && fchmodat(extractor->folder, name,
+							   stored_mode(ownership->mode), 0) < 0)
 		return -1;
 	return utimensat(extractor->folder, name, (struct timespec[]){ time, time },
 			 AT_SYMLINK_NOFOLLOW);
@@ -229,7 +285,7 @@ static int create(const struct extractor *extractor, const char *name, struct ar
 		return -1;
 	}
 	return openat(extractor->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-		      archive_entry_perm(entry) & 0111 ? 0555 : 0444);
+		      stored_mode(archive_entry_mode(entry)));
 }
 
 static bool is_folder_at(const struct extractor *extractor, const char *name)
@@ -258,16 +314,19 @@ static int place(struct extractor *extractor, const char *name, struct archive_e
 	if (file >= 0 && fill(extractor, file, archive_entry_size(entry), err) < 0)
 		return -1;
 	add_mark(extractor, extractor->folder_st.st_ino, name);
-	return linked || is_left_out || dress(extractor, name, entry) == 0
-		       ? 0
-		       : fail_errno(err, "cannot set its owner, mode or time");
+	struct ownership ownership = ownership_of(entry, linked ? S_IFREG : type);
+	if (is_left_out)
+		return 0;
+	if (!linked && dress(extractor, name, entry, &ownership) < 0)
+		return fail_errno(err, "cannot set its owner, mode or time");
+	return list_owner(extractor, extractor->real_folder, name, ownership, err);
 }
 
 static int apply(struct extractor *extractor, struct arena *arena, const char *path,
 		 struct archive_entry *entry, struct error *err)
 {
 	const char *name = path_name(path), *linked = archive_entry_hardlink(entry);
-	bool is_whiteout = text_starts(name, WHITEOUT);
+	bool is_deletion = text_starts(name, WHITEOUT);
 	int64_t size = archive_entry_size(entry);
 	if (charge(extractor, size > 0 ? (uint64_t)size : 0, err) < 0 ||
 	    (linked && !(linked = plain_path(arena, linked, err))))
@@ -275,11 +334,11 @@ static int apply(struct extractor *extractor, struct arena *arena, const char *p
 	if (!*path)
 		return archive_entry_filetype(entry) == AE_IFDIR ? 0
 								 : fail(err, "it is not a folder");
-	if ((is_whiteout && !extractor->how->has_lower) || (linked && text_equal(linked, path)))
+	if ((is_deletion && !extractor->how->has_lower) || (linked && text_equal(linked, path)))
 		return 0;
-	if (enter_folder(extractor, path_parent(arena, path), !is_whiteout, err) < 0)
-		return is_whiteout && (err->code == ENOENT || err->code == ENOTDIR) ? 0 : -1;
-	if (!is_whiteout)
+	if (enter_folder(extractor, path_parent(arena, path), !is_deletion, err) < 0)
+		return is_deletion && (err->code == ENOENT || err->code == ENOTDIR) ? 0 : -1;
+	if (!is_deletion)
 		return place(extractor, name, entry, linked, err);
 	return hide_lower(extractor, text_equal(name, OPAQUE) ? NULL : name + strlen(WHITEOUT),
 			  err);
@@ -340,7 +399,11 @@ int extract(struct archive *tar, const struct extraction *how, struct report *re
 	struct extractor extractor = { tar, how, report, .folder = -1 };
 	crypto_shorthash_keygen(extractor.key);
 	int status = extract_all(&extractor, err);
+	if (status == 0 &&
+	    write_all(STDOUT_FILENO, extractor.owners.data, extractor.owners.len) < 0)
+		status = fail_errno(err, "cannot note the owners");
 	leave_folder(&extractor);
+	buf_free(&extractor.owners);
 	buf_free(&extractor.folder_path);
 	free(extractor.marks);
 	return status;

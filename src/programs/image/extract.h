@@ -9,7 +9,8 @@
 #define TOO_BIG "it unpacks to more than is allowed"
 
 struct extraction {
-	bool keeps_owners; /* and modes; otherwise all is readable, and no file writable */
+	bool keeps_owners; /* and modes; otherwise the tree is as base/owners.h says */
+	bool lists_owners; /* on stdout, for every entry */
 	bool has_lower;    /* an earlier layer is there, which whiteouts act on */
 	/* Stops at the first name that an archive of images would not have. */
 	bool expects_images;

@@ -54,7 +54,7 @@ static int take_folder(struct draft *draft, int dir, const char *path, const cha
 	if (tar < 0 || pack(dir, tar, &packing, &(struct report){ 0 }, err) < 0)
 		return -1;
 	progress_end(&progress);
-	return draft_finish_with_root(draft, tar, true, NULL, err);
+	return draft_finish_with_layer(draft, NULL, tar, true, err);
 }
 
 /* What the archive held is read unconfined, so no link in it may lead to a file of the host's. */
@@ -90,7 +90,7 @@ static int take_archive(struct draft *draft, int file, bool is_scratch, const ch
 				    err);
 	if (found)
 		return found < 0 ? -1 : 0;
-	return draft_finish_with_root(draft, file, is_scratch, NULL, err);
+	return draft_finish_with_layer(draft, NULL, file, is_scratch, err);
 }
 
 static int take_stream(struct draft *draft, int input, const char *tag, struct error *err)
@@ -109,7 +109,10 @@ static int take_stream(struct draft *draft, int input, const char *tag, struct e
 /* `tar cf FILE DIR` puts all below one folder, where `tar -C DIR -cf FILE .` was meant. */
 static int check_wrapping(const struct draft *draft, struct error *err)
 {
-	auto_close int root = open_beneath(draft->image, IMAGE_ROOT, O_PATH | O_DIRECTORY);
+	if (draft->trees.len != 1)
+		return 0;
+	auto_close int root = open(path_join(draft->arena, draft->trees.at[0], PART_ROOT),
+				   O_PATH | O_DIRECTORY | O_CLOEXEC);
 	string_list tops = { 0 };
 	list_folder(draft->arena, root, ".", &tops);
 	auto_close int top =

@@ -135,7 +135,7 @@ static int unpack_file(int file, struct job job, const char *doing, struct repor
 	return worker_finish(&inflater, NULL, NULL, &inflated, err) < 0 ? -1 : status;
 }
 
-static uint64_t allowance_for(uint64_t packed, uint64_t max_size)
+uint64_t allowance_for(uint64_t packed, uint64_t max_size)
 {
 	if (max_size)
 		return max_size;
@@ -144,7 +144,7 @@ static uint64_t allowance_for(uint64_t packed, uint64_t max_size)
 		       : LARGEST_IMAGE;
 }
 
-static int fail_too_big(uint64_t allowance, uint64_t packed, struct error *err)
+int fail_too_big(uint64_t allowance, uint64_t packed, struct error *err)
 {
 	return fail(err,
 		    "%llu KiB unpack to more than the %llu MiB allowed, as a decompression bomb "
@@ -166,51 +166,17 @@ int unpack_archive_of_images(int file, int folder, uint64_t *max_size, struct er
 	return report.is_too_big ? fail_too_big(how.allowance, (uint64_t)st.st_size, err) : -1;
 }
 
-static int unpack_layer(struct layer *layer, const struct extraction *how, const char *doing,
-			const struct unpacking *unpacking, struct report *report, struct error *err)
+int layer_unpack(int file, struct job job, const struct extraction *how, const char *doing,
+		 struct digest *content, struct report *report, struct error *err)
 {
-	auto_close int file =
-		open_regular(unpacking->blobs, digest_hex(&layer->blob.digest), O_NOFOLLOW);
-	struct job job = { unpack_stream, how, unpacking->root, -1, -1, unpacking->owners };
-	if (file < 0)
-		return fail_errno(err, "cannot open it");
+	job.work = unpack_stream;
+	job.user = how;
 	if (unpack_file(file, job, doing, report, err) < 0)
 		return -1;
-	if (layer->content.text[0] && !text_equal(layer->content.text, report->digest.text))
+	if (content->text[0] && !text_equal(content->text, report->digest.text))
 		return fail(err, "its content does not match %s in the image's configuration",
-			    layer->content.text);
-	return digest_parse(report->digest.text, &layer->content) ? 0
-								  : fail(err, "it gave no digest");
-}
-
-static bool is_repeated(const layer_list *layers, const struct layer *layer)
-{
-	for (const struct layer *earlier = layers->at; earlier < layer; earlier++)
-		if (text_equal(earlier->blob.digest.text, layer->blob.digest.text))
-			return true;
-	return false;
-}
-
-int layers_unpack(layer_list *layers, struct unpacking *unpacking, struct error *err)
-{
-	auto_arena struct arena arena = { 0 };
-	uint64_t packed = 0;
-	vec_each(layer, layers)
-		packed += is_repeated(layers, layer) ? 0 : layer->blob.size;
-	uint64_t allowance = allowance_for(packed, unpacking->max_size);
-	for (size_t i = 0; i < layers->len; i++) {
-		struct report report = { 0 };
-		struct extraction how = { unpacking->owners != NULL, i > 0, false,
-					  allowance - unpacking->bytes, unpacking->entries };
-		const char *doing =
-			arena_printf(&arena, "unpacking layer %zu of %zu", i + 1, layers->len);
-		if (unpack_layer(&layers->at[i], &how, doing, unpacking, &report, err) < 0)
-			return report.is_too_big ? fail_too_big(allowance, packed, err)
-						 : fail_within(err, "layer %zu", i + 1);
-		unpacking->bytes += MIN(report.bytes, how.allowance);
-		unpacking->entries += report.entries;
-	}
-	return 0;
+			    content->text);
+	return digest_parse(report->digest.text, content) ? 0 : fail(err, "it gave no digest");
 }
 
 int layers_read(struct arena *arena, const json_t *manifest, const json_t *config,

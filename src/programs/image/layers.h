@@ -3,12 +3,10 @@
 
 #include "programs/image/extract.h"
 #include "programs/image/hash.h"
+#include "rootfs/part.h"
 
 #define LARGEST_IMAGE (256 * GIB)
 #define LAYER_TYPE "application/vnd.oci.image.layer.v1.tar"
-enum {
-	MOST_LAYERS = 256
-};
 
 struct layer {
 	struct blob blob;
@@ -16,18 +14,17 @@ struct layer {
 };
 typedef VEC(struct layer) layer_list;
 
-struct unpacking {
-	int blobs, root;
-	const struct identity *owners; /* NULL makes the tree that a run reads */
-	uint64_t max_size;             /* 0 for the usual bound */
-	uint64_t bytes, entries;       /* counted as it goes */
-};
-
 /* The layers that an image's two documents name. */
 int layers_read(struct arena *arena, const json_t *manifest, const json_t *config,
 		layer_list *layers, struct error *err);
-/* Fills in each layer's content, or checks it where it is known. */
-int layers_unpack(layer_list *layers, struct unpacking *unpacking, struct error *err);
+/* How much these layers may unpack to. max_size is 0 for the usual bound. */
+uint64_t allowance_for(uint64_t packed, uint64_t max_size);
+/* Returns -1. */
+int fail_too_big(uint64_t allowance, uint64_t packed, struct error *err);
+/* Runs a job that extracts the file, and fills in or checks *content. job needs no work or input.
+ */
+int layer_unpack(int file, struct job job, const struct extraction *how, const char *doing,
+		 struct digest *content, struct report *report, struct error *err);
 /*
  * Returns 1, or 0 at the first sign that the tar is a root file system, or -1. A *max_size of 0
  * becomes the archive's bound, since the layers in it may have grown once already.

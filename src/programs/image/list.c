@@ -87,6 +87,8 @@ int image_remove(const struct invocation *call, const struct store *store, struc
 		    draft_open_bare(call->arena, store, &draft, err) < 0 ||
 		    draft_swallow(&draft, is_kernel, &digest, err) < 0)
 			return -1;
+		parts_doubt(store);
+		parts_sweep(&draft);
 		draft_close(&draft);
 		if (store_name(store, NULL, NULL, err) < 0)
 			return -1;

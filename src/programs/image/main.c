@@ -14,7 +14,7 @@ static int run_command(const struct invocation *call, struct error *err)
 			{ "image build", image_build },   { "image list", image_list },
 			{ "image sign", image_sign },     { "image scan", image_scan },
 			{ "image verify", image_verify }, { "image export", image_export },
-			{ "image remove", image_remove } };
+			{ "image remove", image_remove }, { "image commit", image_commit } };
 	AUTO(store_close) struct store store = { .fd = -1 };
 	if (open_state(call, &store, err) < 0)
 		return -1;
@@ -23,6 +23,21 @@ static int run_command(const struct invocation *call, struct error *err)
 		if (text_equal(runner->name, call->command))
 			return runner->run(call, &store, err);
 	return fail(err, "cordon-image has no '%s'; build or install cordon again", call->command);
+}
+
+static int unpack_anew(struct arena *arena, const struct store *store, const struct image *image,
+		       struct error *err)
+{
+	AUTO(draft_close) struct draft draft = NO_DRAFT;
+	layer_list layers = { 0 };
+	if (layers_read(arena, image->manifest, image->config, &layers, err) < 0 ||
+	    draft_open(arena, store, &draft, err) < 0)
+		return -1;
+	draft.max_size = LARGEST_IMAGE;
+	vec_each(layer, &layers)
+		if (draft_borrow_layer(&draft, image, layer, err) < 0)
+			return -1;
+	return draft_unpack(&draft, &layers, err) < 0 ? -1 : parts_store_trees(&draft, err);
 }
 
 /* For a supervisor, which reads the answer or the reason from stdout. */
@@ -34,7 +49,8 @@ static int answer_supervisor(char **words)
 	struct error err = { .text = "cannot start libsodium" };
 	if (sodium_init() >= 0 && store_open(&arena, &store, &err) == 0 &&
 	    image_open(&arena, &store, words[0], &image, &err) == 0 &&
-	    check_signature(&image, words + 1, &err) == 0)
+	    (words[1] ? check_signature(&image, words + 1, &err)
+		      : unpack_anew(&arena, &store, &image, &err)) == 0)
 		return fflush(stdout) != 0;
 	fputs(err.text, stdout);
 	return EXIT_REFUSED;
@@ -50,7 +66,8 @@ static int sweep_for_gc(void)
 
 int main(int argc, char **argv)
 {
-	if (argc > 3 && text_equal(argv[1], CHECK_SIGNATURE_WORD))
+	if ((argc > 3 && text_equal(argv[1], CHECK_SIGNATURE_WORD)) ||
+	    (argc == 3 && text_equal(argv[1], UNPACK_WORD)))
 		return answer_supervisor(argv + 2);
 	if (argc == 2 && text_equal(argv[1], SWEEP_WORD))
 		return sweep_for_gc();

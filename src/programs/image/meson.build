@@ -1,7 +1,6 @@
 image_sources = files(
   'base64.c',
   'build.c',
-  'build_secrets.c',
   'commands.c',
   'commit.c',
   'debian.c',
@@ -21,10 +20,11 @@ image_sources = files(
   'oci_blob.c',
   'oci_index.c',
   'pack.c',
+  'parts.c',
   'progress.c',
   'pull.c',
   'reference.c',
-  'setup_root.c',
+  'setup.c',
   'trust/approval.c',
   'trust/claim.c',
   'trust/keys.c',
@@ -34,6 +34,7 @@ image_sources = files(
   'trust/scanner.c',
   'trust/sign.c',
   'trust/signatures.c',
+  'unpack.c',
   'verify.c',
   'worker.c',
 )

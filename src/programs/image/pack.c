@@ -19,27 +19,8 @@ struct packer {
 	struct archive_entry_linkresolver *links;
 	int root;
 	dev_t device;
-	struct buf window; /* the end of what was searched, in which a secret may have begun */
-	size_t longest_secret;
 	char chunk[CHUNK];
 };
-
-static int search(struct packer *packer, const char *bytes, size_t len, struct error *err)
-{
-	struct buf *window = &packer->window;
-	if (!packer->longest_secret)
-		return 0;
-	buf_add(window, bytes, len);
-	vec_each(secret, &packer->packing->secrets)
-		if (memmem(window->data, window->len, secret->value, strlen(secret->value)))
-			return fail(err,
-				    "it holds the value of %s, and an image may hold no secret; "
-				    "remove it in a later step",
-				    secret->name);
-	if (window->len > packer->longest_secret)
-		buf_drop_front(window, window->len - packer->longest_secret);
-	return 0;
-}
 
 static int fail_writing(const struct packer *packer, struct error *err)
 {
@@ -58,8 +39,6 @@ static int write_content(struct packer *packer, const char *path, int64_t size, 
 		if (got <= 0)
 			return got ? fail_errno(err, "cannot read it")
 				   : fail(err, "it shrank as it was read");
-		if (search(packer, packer->chunk, (size_t)got, err) < 0)
-			return -1;
 		if (archive_write_data(packer->tar, packer->chunk, (size_t)got) != got)
 			return fail_writing(packer, err);
 		size -= got;
@@ -90,9 +69,6 @@ static int write_entry(struct packer *packer, const char *path, const struct sta
 	archive_entry_set_gid(entry, st->st_gid == packer->packing->own_group ? 0 : st->st_gid);
 	if (S_ISREG(st->st_mode))
 		archive_entry_linkify(packer->links, &entry, &spare);
-	if (search(packer, path, strlen(path) + 1, err) < 0 ||
-	    search(packer, target, strlen(target) + 1, err) < 0)
-		return -1;
 	if (archive_write_header(packer->tar, entry) < ARCHIVE_WARN)
 		return fail_writing(packer, err);
 	return S_ISREG(st->st_mode) && !archive_entry_hardlink(entry)
@@ -154,9 +130,6 @@ int pack(int root, int out, const struct packing *packing, struct report *report
 	packer->device = st.st_dev;
 	packer->tar = must_have(archive_write_new());
 	packer->links = must_have(archive_entry_linkresolver_new());
-	vec_each(secret, &packing->secrets)
-		if (strlen(secret->value) > packer->longest_secret)
-			packer->longest_secret = strlen(secret->value);
 	/* GNU's format takes names as bytes, where pax would want them in UTF-8. */
 	archive_write_set_format_gnutar(packer->tar);
 	archive_write_set_bytes_per_block(packer->tar, CHUNK);
@@ -169,6 +142,5 @@ int pack(int root, int out, const struct packing *packing, struct report *report
 		status = fail_writing(packer, err);
 	archive_entry_linkresolver_free(packer->links);
 	archive_write_free(packer->tar);
-	buf_free(&packer->window);
 	return status;
 }

@@ -3,15 +3,9 @@
 
 #include "programs/image/worker.h"
 
-struct secret {
-	const char *name, *value;
-};
-typedef VEC(struct secret) secret_list;
-
 struct packing {
 	uid_t own_user; /* is written as root */
 	gid_t own_group;
-	secret_list secrets;       /* none of which may occur anywhere */
 	struct progress *progress; /* may be NULL */
 };
 

@@ -9,6 +9,7 @@
 #include "programs/image/reference.h"
 #include "programs/image/trust/signatures.h"
 
+#define DEFAULT_REGISTRY "docker.io/"
 enum {
 	SILENCE_TIMEOUT_MS = 120000
 };
@@ -238,7 +239,9 @@ static void pull_close(struct pull *pull)
 	draft_close(&pull->draft);
 }
 
-int image_pull(const struct invocation *call, const struct store *store, struct error *err)
+/* With digest, that gets the image's. Without, it is printed. */
+static int pull_image(const struct invocation *call, const struct store *store, const char *word,
+		      struct digest *digest, struct error *err)
 {
 	AUTO(pull_close) struct pull pull = { NO_DRAFT, .timeout_ms = TOOL_TIMEOUT_MS };
 	struct draft *draft = &pull.draft;
@@ -246,7 +249,7 @@ int image_pull(const struct invocation *call, const struct store *store, struct 
 	if (timeout && parse_duration(timeout, &pull.timeout_ms, err) < 0)
 		return fail_within(err, "--timeout");
 	pull.deadline = steady_clock_ms() + (int64_t)pull.timeout_ms;
-	if (reference_parse(call->arena, call->words.at[0], &pull.source, err) < 0 ||
+	if (reference_parse(call->arena, word, &pull.source, err) < 0 ||
 	    open_draft_for(call, store, draft, err) < 0)
 		return -1;
 	pull.is_unverified = call->values[OPTION_NO_TLS_VERIFY];
@@ -267,6 +270,52 @@ int image_pull(const struct invocation *call, const struct store *store, struct 
 	fetch_signatures_of(&pull, draft->manifest.text);
 	if (draft_commit(draft, err) < 0)
 		return fail_within(err, "cannot pull %s", draft->name);
-	print_stored(call, draft);
+	if (digest)
+		digest_parse(draft->indexes.len ? draft->indexes.at[0] : draft->manifest.text,
+			     digest);
+	else
+		print_stored(call, draft);
 	return 0;
+}
+
+int image_pull(const struct invocation *call, const struct store *store, struct error *err)
+{
+	return pull_image(call, store, call->words.at[0], NULL, err);
+}
+
+/* Docker's short names: "debian" is "docker.io/library/debian:latest". */
+static const char *full_name(struct arena *arena, const char *name)
+{
+	size_t first = strcspn(name, "/");
+	bool has_host =
+		name[first] && (strcspn(name, ".:") < first || text_starts(name, "localhost/"));
+	if (text_starts(name, DEFAULT_REGISTRY))
+		name += strlen(DEFAULT_REGISTRY);
+	else if (has_host)
+		return arena_printf(arena, "%s%s", name,
+				    strchr(path_name(name), ':') ? "" : ":latest");
+	return arena_printf(arena, DEFAULT_REGISTRY "%s%s%s", strchr(name, '/') ? "" : "library/",
+			    name, strchr(name, ':') ? "" : ":latest");
+}
+
+int image_obtain(const struct invocation *call, const struct store *store, const char *reference,
+		 struct digest *digest, struct error *err)
+{
+	json_auto_t *names = image_names(store);
+	const char *pinned = is_digest(reference) ? reference : strchrnul(reference, '@');
+	const char *wanted = full_name(call->arena, reference);
+	struct digest manifest;
+	pinned += *pinned == '@';
+	json_each_member(name, named, names)
+		if (!strchr(reference, '@') && !is_digest(reference) && json_is_string(named) &&
+		    (!*pinned || text_equal(name, reference)) &&
+		    text_equal(full_name(call->arena, name), wanted))
+			pinned = json_string_value(named);
+	if (digest_parse(pinned, digest) &&
+	    image_resolve(call->arena, store, pinned, &manifest, err) == 0)
+		return 0;
+	if (is_digest(reference))
+		return -1;
+	say("pulling %s", reference);
+	return pull_image(call, store, wanted, digest, err);
 }

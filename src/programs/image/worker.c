@@ -5,10 +5,13 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 
 #include "confine/restrict.h"
 #include "programs/image/hash.h"
@@ -38,16 +41,43 @@ static int keep_only_streams(const struct job *job)
 	return close_range(3, ~0U, 0);
 }
 
-static int confine(const struct job *job, int parent, struct error *err)
+static int open_path(const char *path)
 {
+	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+/* Returns the overlay, which is mounted over its own upper folder. */
+static int stack(const struct stacking *stacking)
+{
+	auto_arena struct arena arena = { 0 };
+	tree_list lower = { 0 };
+	struct statvfs disk;
+	int upper = open_path(stacking->upper);
+	vec_each(path, &stacking->lower)
+		vec_push(&arena, &lower, open_path(*path));
+	/* Without attributes, an overlay mounts, and then cannot replace a folder. */
+	if (setxattr(stacking->work, "user.cordon", "", 0, 0) < 0 ||
+	    mount_trees(&lower, upper, open_path(stacking->work), upper, MS_NOSUID | MS_NODEV,
+			UNPRIVILEGED_OVERLAY ",volatile") < 0 ||
+	    statvfs(stacking->upper, &disk) < 0 || disk.f_flag & ST_RDONLY)
+		return -1;
+	return open_path(stacking->upper);
+}
+
+static int confine(const struct job *job, int parent, struct report *report)
+{
+	struct error *err = &report->err;
 	char go;
 	bool by_root = geteuid() == 0;
-	if (unshare(CLONE_NEWUSER) < 0)
+	if ((job->stacking ? enter_own_mounts(1) : unshare(CLONE_NEWUSER)) < 0)
 		return fail_errno(err,
 				  "cannot create a user namespace; `cordon run -- true` says why");
 	if (write(parent, "", 1) != 1 || read(parent, &go, 1) != 1)
 		return fail(err, "its parent is gone");
-	if (fchdir(job->root) < 0 || chroot(".") < 0 || chdir("/") < 0)
+	int root = job->stacking ? stack(job->stacking) : job->root;
+	if ((report->has_no_overlay = job->stacking && root < 0))
+		return fail_errno(err, "cannot mount an overlay in the image store");
+	if (fchdir(root) < 0 || chroot(".") < 0 || chdir("/") < 0)
 		return fail_errno(err, "cannot confine the process that unpacks");
 	if (job->owners && identity_assume(job->owners, by_root, err) < 0)
 		return -1;
@@ -56,7 +86,7 @@ static int confine(const struct job *job, int parent, struct error *err)
 	    write(parent, "", 1) != 1 || keep_only_streams(job) < 0)
 		return fail_errno(err, "cannot tie the process that unpacks to its parent");
 	umask(0);
-	if ((job->owners ? keep_setup_capabilities(err) : drop_capabilities(err)) < 0)
+	if ((job->owners ? keep_root_capabilities(err) : drop_capabilities(err)) < 0)
 		return -1;
 	return load_seccomp(&unpacker_filter, err);
 }
@@ -78,7 +108,7 @@ int worker_start(struct worker *worker, const struct job *job, struct error *err
 	if (pid == 0) {
 		close(child);
 		(void)signal(SIGPIPE, SIG_IGN);
-		_exit(confine(job, ends[1], &report->err) < 0 ||
+		_exit(confine(job, ends[1], report) < 0 ||
 		      job->work(job->user, report, &report->err) < 0);
 	}
 	close(ends[1]);

@@ -14,8 +14,14 @@ struct report {
 	uint64_t header_ends_by; /* the most that `done` may reach in a tar header; 0 outside one */
 	uint64_t bytes, entries;
 	struct digest digest;
-	bool is_whole, is_too_big;
+	bool is_whole, is_too_big, has_no_overlay;
 	struct error err;
+};
+
+/* The job's root is then an overlay, which lies over these. The paths are absolute. */
+struct stacking {
+	string_list lower;
+	const char *upper, *work;
 };
 
 struct job {
@@ -25,6 +31,7 @@ struct job {
 	int input, output; /* become stdin and stdout; -1 for none */
 	/* With it, the child is the root of those ids. Without it, it has no privilege at all. */
 	const struct identity *owners;
+	const struct stacking *stacking; /* or NULL */
 };
 
 struct worker {

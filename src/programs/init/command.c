@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "programs/init/user.h"
 
 enum {
 	CHILD_STACK = 256 << 10
@@ -35,7 +36,8 @@ static bool program_exists(const char *name)
 	return false;
 }
 
-static struct spawn_failure become_command(const struct spawn *spawn, const int stdio[3])
+static struct spawn_failure become_command(const struct spawn *spawn, const int stdio[3],
+					   const struct account *account)
 {
 	static const char *const no_variables[] = { NULL };
 	for (int fd = 0; fd < 3; fd++)
@@ -46,6 +48,8 @@ static struct spawn_failure become_command(const struct spawn *spawn, const int 
 		return (struct spawn_failure){ errno, SPAWN_PREPARE };
 	if (chdir(spawn->cwd) < 0)
 		return (struct spawn_failure){ errno, SPAWN_ENTER_FOLDER };
+	if (user_become(spawn, account) < 0)
+		return (struct spawn_failure){ errno, SPAWN_PREPARE };
 
 	sigset_t none;
 	sigemptyset(&none);
@@ -64,13 +68,14 @@ static struct spawn_failure become_command(const struct spawn *spawn, const int 
 struct start {
 	const struct spawn *spawn;
 	const int *stdio;
+	struct account account;
 	struct spawn_failure failure;
 };
 
 __attribute__((no_sanitize("address"))) static int run_child(void *argument)
 {
 	struct start *start = argument;
-	start->failure = become_command(start->spawn, start->stdio);
+	start->failure = become_command(start->spawn, start->stdio, &start->account);
 	return EXIT_CANNOT_EXECUTE;
 }
 
@@ -80,7 +85,16 @@ pid_t command_start(const struct spawn *spawn, const int stdio[3], struct spawn_
 	/* execvp may put the words on the stack, for a script without a first line. */
 	size_t size = CHILD_STACK + (spawn->argv.len + 1) / 2 * 2 * sizeof(char *);
 	auto_free char *stack = must_have(malloc(size));
-	struct start start = { spawn, stdio };
+	auto_arena struct arena arena = { 0 };
+	struct spawn as_user = *spawn;
+	struct start start = { &as_user, stdio };
+	struct error err;
+	as_user.env = (string_list){ 0 };
+	vec_extend(&arena, &as_user.env, &spawn->env);
+	if (user_prepare(&arena, &as_user, stdio, &start.account, &err) < 0) {
+		*failure = (struct spawn_failure){ ENOENT, SPAWN_FIND_USER };
+		return -1;
+	}
 	char **own = environ;
 	pid_t pid = clone(run_child, stack + size, CLONE_VM | CLONE_VFORK | SIGCHLD, &start);
 	environ = own;

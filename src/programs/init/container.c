@@ -1,4 +1,4 @@
-/* cordon-init as the entry point of an engine's container, which is unprivileged from the start. */
+/* cordon-init that serves its own sync: in an engine's container, or with a writable root. */
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -10,6 +10,7 @@
 #include "confine/view.h"
 #include "policy/decide.h"
 #include "programs/init/guest.h"
+#include "programs/init/own_root.h"
 #include "programs/init/sync.h"
 
 #define CGROUPS "/sys/fs/cgroup"
@@ -24,16 +25,18 @@ static int sync_stream;
 static int prepare(struct guest *guest, struct arena *arena, const struct guest_setup *setup,
 		   struct error *err)
 {
-	bool is_unified = access(CGROUPS "/cgroup.controllers", F_OK) == 0;
-	guest->cgroups.of[CONTROL_MEMORY] =
-		(struct control){ is_unified ? 2 : 1, is_unified ? CGROUPS : CGROUPS "/memory" };
-	guest->cgroups.of[CONTROL_PIDS] =
-		(struct control){ is_unified ? 2 : 1, is_unified ? CGROUPS : CGROUPS "/pids" };
 	guest->root = open("/", O_PATH | O_CLOEXEC);
 	rlim_t tasks = setup->fixed.pids + OWN_THREADS;
 	if (setup->fixed.pids && setrlimit(RLIMIT_NPROC, &(struct rlimit){ tasks, tasks }) < 0)
 		return fail_errno(err, "cannot set limits.pids");
 	umask((mode_t)setup->fixed.umask);
+	if (setup->fixed.has_own_root)
+		return own_root_hand_over(guest->root, setup, err);
+	bool is_unified = access(CGROUPS "/cgroup.controllers", F_OK) == 0;
+	guest->cgroups.of[CONTROL_MEMORY] =
+		(struct control){ is_unified ? 2 : 1, is_unified ? CGROUPS : CGROUPS "/memory" };
+	guest->cgroups.of[CONTROL_PIDS] =
+		(struct control){ is_unified ? 2 : 1, is_unified ? CGROUPS : CGROUPS "/pids" };
 	/* runc gives a tmpfs the mode of the image's folder beneath, which is read-only. */
 	array_each(folder, scratch_folders)
 		chmod(*folder, text_equal(*folder, SANDBOX_HOME) ? 0700 : 01777);
@@ -58,24 +61,51 @@ static void *serve_sync(void *unused)
 	_exit(EXIT_REFUSED);
 }
 
-int container_begin(struct error *err)
+static int start_threads(struct error *err)
 {
 	int stream[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, stream) < 0)
+		return fail_errno(err, "cannot make the file sync's stream");
+	tunnel_add_sync(&tunnel, stream[0]);
+	sync_stream = stream[1];
+	return guest_start_thread(guest_carry, &tunnel, err) < 0
+		       ? -1
+		       : guest_start_thread(serve_sync, NULL, err);
+}
+
+int container_begin(struct error *err)
+{
 	if (guest_arrange_descriptors(&tunnel) < 0 ||
 	    (tunnel.far.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) < 0 ||
 	    dup2(STDERR_FILENO, STDOUT_FILENO) < 0 || set_nonblocking(tunnel.far.fd) < 0 ||
-	    set_nonblocking(tunnel.far.output) < 0 ||
-	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, stream) < 0)
+	    set_nonblocking(tunnel.far.output) < 0)
 		return fail_errno(err, "cannot arrange the container's descriptors");
 	tunnel.far.is_plain = true;
-	tunnel_add_sync(&tunnel, stream[0]);
-	sync_stream = stream[1];
 	if (geteuid() == 0)
 		return fail(err, "the engine started the container as root");
 	/* As on the container tier, no crash goes to a helper on the host. */
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 });
-	if (load_seccomp(kernel_is_gvisor() ? &gvisor_filter : &workload_filter, err) < 0 ||
-	    guest_start_thread(guest_carry, &tunnel, err) < 0)
+	return load_seccomp(kernel_is_gvisor() ? &gvisor_filter : &workload_filter, err) < 0
+		       ? -1
+		       : start_threads(err);
+}
+
+int jailed_root_begin(struct error *err)
+{
+	if (own_root_adopt(err) < 0)
 		return -1;
-	return guest_start_thread(serve_sync, NULL, err);
+	return guest_take_channel(&tunnel) < 0
+		       ? fail_errno(err, "cannot arrange the sandbox's descriptors")
+		       : start_threads(err);
+}
+
+int guest_root_begin(char **places, struct error *err)
+{
+	umask(0);
+	if (guest_arrange_descriptors(&tunnel) < 0 || (setsid() < 0 && errno != EPERM))
+		return fail_errno(err, "cannot arrange the guest's descriptors");
+	if (own_root_enter(places, err) < 0 ||
+	    restrict_power(POWER_ROOT_KEEPER, &gvisor_root_filter, err) < 0)
+		return -1;
+	return start_threads(err);
 }

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/walk.h"
+#include "programs/init/layer.h"
 #include "programs/init/subreaper.h"
 #include "wire/bundle.h"
 
@@ -78,7 +79,7 @@ static void await_assent(void)
 		continue;
 }
 
-static int do_task(const struct spawn *spawn, struct error *err)
+static int do_task(const struct spawn *spawn, int changes, struct error *err)
 {
 	const char *path = spawn->argv.at[0], *second = spawn->argv.at[1] ? spawn->argv.at[1] : "";
 	switch (spawn->operation) {
@@ -90,15 +91,17 @@ static int do_task(const struct spawn *spawn, struct error *err)
 		return list(path, second, err);
 	case OPERATION_PACK:
 		return bundle_pack(path, STDOUT_FILENO, err);
+	case OPERATION_COMMIT:
+		return layer_write(changes, &spawn->argv, &spawn->env, STDOUT_FILENO, err);
 	default:
 		return bundle_unpack(STDIN_FILENO, path, second, true, err);
 	}
 }
 
-int files_do(const struct spawn *spawn)
+int files_do(const struct spawn *spawn, int changes)
 {
 	struct error err;
-	if (do_task(spawn, &err) == 0)
+	if (do_task(spawn, changes, &err) == 0)
 		return 0;
 	say("%s", err.text);
 	return EXIT_REFUSED;

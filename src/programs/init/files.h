@@ -4,4 +4,4 @@
 #include "wire/message.h"
 
 /* Works on stdin and stdout, and says on stderr what went wrong. Returns an exit status. */
-int files_do(const struct spawn *spawn);
+int files_do(const struct spawn *spawn, int changes);

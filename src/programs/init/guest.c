@@ -55,6 +55,16 @@ int guest_arrange_descriptors(struct tunnel *tunnel)
 	return tunnel->near.fd < 0 || tunnel->far.fd < 0 ? -1 : 0;
 }
 
+int guest_take_channel(struct tunnel *tunnel)
+{
+	int ends[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) < 0)
+		return -1;
+	auto_close int channel = ends[1];
+	tunnel_init(tunnel, set_aside(ends[0]), set_aside(dup(CHANNEL_FD)), true);
+	return tunnel->near.fd < 0 || tunnel->far.fd < 0 ? -1 : dup2(channel, CHANNEL_FD);
+}
+
 /* The host's files reach this kernel as root's. In a namespace, root then appears as the user. */
 static int become_user(unsigned uid, unsigned gid)
 {

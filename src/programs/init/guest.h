@@ -15,3 +15,8 @@ int guest_arrange_descriptors(struct tunnel *tunnel);
 /* Takes a struct tunnel, and ends the process when that closes. */
 void *guest_carry(void *tunnel);
 int guest_start_thread(void *(*run)(void *), void *argument, struct error *err);
+/* In a jail, whose channel is the tunnel's far end: puts the near end in its place. */
+int guest_take_channel(struct tunnel *tunnel);
+/* container.c. With a writable root, in the host's jail or under runsc, which gives places. */
+int jailed_root_begin(struct error *err);
+int guest_root_begin(char **places, struct error *err);

@@ -10,7 +10,7 @@
 struct job {
 	uint32_t stream;
 	pid_t subreaper;
-	bool is_reported, has_survivors;
+	bool is_reported, has_survivors, holds_others;
 };
 
 static struct {
@@ -72,14 +72,19 @@ bool jobs_start(struct channel *channel, const struct frame *frame)
 		return false;
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &before);
+	/* A file that changed while it was read would be stored as it never was. */
+	bool holds_others = spawn.operation == OPERATION_COMMIT && kill(-1, SIGSTOP) == 0;
 	pid_t subreaper = fork();
+	if (subreaper < 0 && holds_others)
+		kill(-1, SIGCONT);
 	if (subreaper == 0)
 		subreaper_run(&spawn, frame->fds, frame->stream, jobs.reports[1]);
 	if (subreaper < 0)
 		pass_on(&(struct subreaper_report){ frame->stream,
 						    .failure = { errno, SPAWN_PREPARE } });
 	else
-		vec_push(&jobs.arena, &jobs.all, (struct job){ frame->stream, subreaper });
+		vec_push(&jobs.arena, &jobs.all,
+			 (struct job){ frame->stream, subreaper, .holds_others = holds_others });
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	return true;
 }
@@ -126,6 +131,8 @@ bool jobs_note_child(pid_t pid, int wait_status)
 		jobs_read_reports();
 	struct job ended = *job;
 	*job = jobs.all.at[--jobs.all.len];
+	if (ended.holds_others)
+		kill(-1, SIGCONT);
 	if (wait_status != 0 && !orphans_kill(is_subreaper))
 		return false;
 	if (!ended.is_reported)

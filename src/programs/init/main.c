@@ -11,6 +11,7 @@
 #include "programs/init/guest.h"
 #include "programs/init/jobs.h"
 #include "programs/init/network.h"
+#include "programs/init/own_root.h"
 #include "programs/init/probe/attempts.h"
 #include "programs/init/renames.h"
 #include "programs/init/terminal.h"
@@ -199,6 +200,21 @@ static _Noreturn void serve(int signals, int network)
 	}
 }
 
+static int begin(int argc, char **argv, struct error *err)
+{
+	init.is_guest = true;
+	if (text_equal(argv[1], CONTAINER_WORD))
+		return container_begin(err);
+	if (text_equal(argv[1], JAILED_ROOT_WORD))
+		return jailed_root_begin(err);
+	if (text_equal(argv[1], GUEST_ROOT_WORD))
+		return guest_root_begin(argv + 2, err);
+	if (text_equal(argv[1], GUEST_WORD) && argc >= 6)
+		return guest_begin(argv + 2, err);
+	init.is_guest = false;
+	return text_equal(argv[1], ROOT_WORD) ? own_root_adopt(err) : 0;
+}
+
 int main(int argc, char **argv)
 {
 	struct utsname kernel;
@@ -214,12 +230,9 @@ int main(int argc, char **argv)
 		return EXIT_REFUSED;
 	}
 	struct error err;
-	bool is_contained = argc == 2 && text_equal(argv[1], CONTAINER_WORD);
-	init.is_guest = is_contained || (argc == 6 && text_equal(argv[1], GUEST_WORD));
 	if (argc >= 3 && text_equal(argv[argc - 2], VM_WORD))
 		vm_run(argv[argc - 1]);
-	if (init.is_guest &&
-	    (is_contained ? container_begin(&err) : guest_begin(argv + 2, &err)) < 0) {
+	if (argc >= 2 && begin(argc, argv, &err) < 0) {
 		say("%s", err.text);
 		return EXIT_REFUSED;
 	}

@@ -5,18 +5,40 @@
 
 #include "base/file.h"
 #include "programs/init/files.h"
+#include "programs/init/own_root.h"
+#include "programs/init/user.h"
 
 enum {
-	REPORT_FD = 3
+	REPORT_FD = 3,
+	CHANGES_FD
 };
 
-static int keep_only(const int stdio[3], int reports)
+/* changes is -1 for none. The sources may be any descriptors above the first three. */
+static int keep_only(const int stdio[3], int reports, int changes)
 {
+	int moved = changes < 0 ? -1 : fcntl(changes, F_DUPFD, CHANGES_FD + 1);
 	for (int fd = 0; fd < 3; fd++)
 		if (dup2(stdio[fd], fd) < 0)
 			return -1;
-	return dup3(reports, REPORT_FD, O_CLOEXEC) < 0 ? -1
-						       : close_range(REPORT_FD + 1, HIGHEST_FD, 0);
+	if (dup3(reports, REPORT_FD, O_CLOEXEC) < 0 ||
+	    (changes >= 0 && dup2(moved, CHANGES_FD) < 0))
+		return -1;
+	return close_range(changes < 0 ? CHANGES_FD : CHANGES_FD + 1, HIGHEST_FD, 0);
+}
+
+static void do_files(struct spawn *spawn, struct subreaper_report *report)
+{
+	auto_arena struct arena arena = { 0 };
+	struct account account;
+	struct error err;
+	if (user_prepare(&arena, spawn, (int[]){ 0, 1, 2 }, &account, &err) < 0) {
+		report->failure = (struct spawn_failure){ ENOENT, SPAWN_FIND_USER };
+	} else if (user_become(spawn, &account) < 0) {
+		report->failure = (struct spawn_failure){ errno, SPAWN_PREPARE };
+	} else {
+		report->has_started = true;
+		report->wait_status = W_EXITCODE(files_do(spawn, CHANGES_FD), 0);
+	}
 }
 
 /* The supervisor checked a path without links, so one that is there now was swapped in. */
@@ -78,14 +100,14 @@ static void run_command(struct spawn *spawn, struct subreaper_report *report)
 _Noreturn void subreaper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports)
 {
 	struct subreaper_report report = { stream };
-	if (keep_only(stdio, reports) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+	if (keep_only(stdio, reports,
+		      spawn->operation == OPERATION_COMMIT ? own_root_changes() : -1) < 0 ||
+	    prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
 		_exit(EXIT_REFUSED);
-	if (spawn->operation == OPERATION_COMMAND) {
+	if (spawn->operation == OPERATION_COMMAND)
 		run_command(spawn, &report);
-	} else {
-		report.has_started = true;
-		report.wait_status = W_EXITCODE(files_do(spawn), 0);
-	}
+	else
+		do_files(spawn, &report);
 	if (write_all(REPORT_FD, &report, sizeof report) < 0)
 		_exit(EXIT_REFUSED);
 	while (waitpid(-1, NULL, __WALL) > 0)

@@ -31,12 +31,18 @@ static struct {
 	uint64_t state;
 } syncing;
 
+/* In a microVM, a writable root lies on the same disk as the copies. */
+static int disk_in_use(void)
+{
+	return syncing.copies.len ? syncing.copies.at[0].top : syncing.guest->root;
+}
+
 static bool is_over_disk(void)
 {
 	const struct statvfs *was = &syncing.filled;
 	struct statvfs now;
 	int64_t limit = (int64_t)syncing.setup.fixed.disk;
-	return limit && fstatvfs(syncing.copies.at[0].top, &now) == 0 &&
+	return limit && fstatvfs(disk_in_use(), &now) == 0 &&
 	       ((int64_t)(was->f_bfree - now.f_bfree) > limit / (int64_t)now.f_frsize ||
 		(int64_t)(was->f_ffree - now.f_ffree) > limit / LEAST_FILE_COST);
 }
@@ -100,7 +106,7 @@ static int set_up(const struct frame *frame, struct error *err)
 		if (top >= 0)
 			vec_push(&syncing.arena, &syncing.mounts, (struct copy){ *at, top });
 	}
-	/* In a microVM this is root, and what it makes must be the user's. */
+	/* In a microVM or a writable root this is root, and what it makes must be the user's. */
 	write_as_user(true);
 	send_message(SYNC_DONE, describe_kernel(&syncing.arena));
 	return 0;
@@ -153,7 +159,7 @@ static int end_filling(struct error *err)
 	vec_each(copy, &syncing.copies)
 		if (!(copy->followed = followed_open(copy->top, copy->at, &syncing.setup, err)))
 			return fail_within(err, "cannot follow the changes in %s", copy->at);
-	if (fstatvfs(syncing.copies.at[0].top, &syncing.filled) < 0)
+	if (fstatvfs(disk_in_use(), &syncing.filled) < 0)
 		return fail_errno(err, "cannot measure the workspace");
 	syncing.is_filled = true;
 	return 0;

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "confine/jail.h"
 #include "programs/init/guest.h"
+#include "programs/init/own_root.h"
 
 #define IMAGE_AT "/image"
 #define WORK_AT "/work"
@@ -38,7 +39,7 @@ static int add_shares(struct arena *arena, const struct guest_setup *setup, stru
 		      struct error *err)
 {
 	size_t first_on_disk = setup->fixed.has_blank_workspace;
-	if ((setup->folders.len > first_on_disk &&
+	if (((setup->folders.len > first_on_disk || setup->fixed.has_own_root) &&
 	     vm_mount_disk(&disks, VM_WORK_DISK, WORK_AT, true, err) < 0) ||
 	    (setup->mounts.len && vm_mount_disk(&disks, VM_MOUNTS_DISK, MOUNTS_AT, false, err) < 0))
 		return -1;
@@ -66,16 +67,23 @@ static int add_shares(struct arena *arena, const struct guest_setup *setup, stru
 static int plan_view(struct arena *arena, const struct guest_setup *setup, struct view *view,
 		     struct error *err)
 {
-	struct stat st;
 	if (vm_mount_disk(&disks, VM_IMAGE_DISK, IMAGE_AT, false, err) < 0)
 		return -1;
-	if (stat(IMAGE_AT, &st) < 0)
-		return fail_errno(err, "cannot read the image's disk");
-	*view = (struct view){ .image = { .path = IMAGE_AT, .id = file_id_of(&st) },
+	*view = (struct view){ .image.folder = IMAGE_AT,
 			       .files = setup->files,
 			       .home_links = setup->home_links,
 			       .scratch_size = setup->fixed.scratch };
-	return add_shares(arena, setup, view, err);
+	vec_push(arena, &view->image.paths, "root");
+	if (add_shares(arena, setup, view, err) < 0)
+		return -1;
+	if (!setup->fixed.has_own_root)
+		return 0;
+	view->image.is_writable = true;
+	view->image.owners = "owners";
+	view->image.work = WORK_AT "/root";
+	return mkdir(view->image.work, 0700) < 0
+		       ? fail_errno(err, "cannot make a place for the root")
+		       : 0;
 }
 
 static int set_limits(struct arena *arena, const struct guest_setup *setup, struct cgroups *cgroups,
@@ -110,6 +118,12 @@ static int prepare(struct guest *guest, struct arena *arena, const struct guest_
 		.program = program,
 		.passed_fd = inner_end
 	};
+	if (setup->fixed.has_own_root) {
+		jail.identity = (struct identity){ .first_subuid = 1, .first_subgid = 1 };
+		jail.power = POWER_ROOT;
+		jail.filter = &root_filter;
+		vec_push(arena, &jail.arguments, ROOT_WORD);
+	}
 	if (vm_freshen(setup, err) < 0 || plan_view(arena, setup, &view, err) < 0 ||
 	    set_limits(arena, setup, &guest->cgroups, err) < 0)
 		return -1;
@@ -122,7 +136,7 @@ static int prepare(struct guest *guest, struct arena *arena, const struct guest_
 	    (guest->root = open(arena_printf(arena, "/proc/%d/root", jailed.pid),
 				O_PATH | O_CLOEXEC)) < 0)
 		return fail_errno(err, "cannot open the workload's view");
-	return 0;
+	return setup->fixed.has_own_root ? own_root_hand_over(guest->root, setup, err) : 0;
 }
 
 static void end_workload(struct guest *guest)

@@ -43,7 +43,7 @@ static void write_mount_table(struct spec *spec)
 	const struct policy *policy = spec->policy;
 	struct document *document = &spec->document;
 	struct arena *arena = spec->arena;
-	bool on_copies = policy->runtime_traits->works_on_copies;
+	bool on_copies = policy_works_on_copies(policy);
 	document_table(document, "Inside", "From", "Scope", "Why");
 	document_row(document, policy->workspace.at,
 		     policy->workspace.path ? policy->workspace.path : "nothing",

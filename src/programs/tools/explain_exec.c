@@ -55,7 +55,7 @@ int explain_exec(const struct invocation *call, const struct policy *policy, str
 	vec_each(root, &plan.sweep.rules.roots)
 		vec_push(arena, &shares,
 			 (struct share){ root->path, root->at, .write = root->write });
-	if (policy->workspace.mode == WORKSPACE_EMPTY)
+	if (policy_has_blank_workspace(policy))
 		vec_push(arena, &shares,
 			 (struct share){ .at = policy->workspace.at, .write = true });
 	if (policy->home)
@@ -69,11 +69,11 @@ int explain_exec(const struct invocation *call, const struct policy *policy, str
 	for (size_t i = 1; i < call->words.len; i++)
 		vec_push(arena, &request.argv, call->words.at[i]);
 
-	struct decision decision = evaluate_command(
-		arena, policy,
-		&(struct inside){ &shares, -1,
-				  plan.image ? path_join(arena, image.path, IMAGE_ROOT) : NULL },
-		&request);
+	struct decision decision =
+		evaluate_command(arena, policy,
+				 &(struct inside){ &shares, -1, plan.image ? &image.trees : NULL,
+						   .is_writable = policy->image.writable },
+				 &request);
 	ledger_reserve(arena, &(struct ledger){ 0 }, policy, arena, &decision);
 	if (decision.verdict == VERDICT_ASK && !policy->approvals.enabled)
 		decision_deny(

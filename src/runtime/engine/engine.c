@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "runtime/guest.h"
 
 enum {
 	TIMEOUT_MS = 60000,
@@ -218,7 +219,9 @@ static int pipe_root_into(struct arena *arena, const struct launch *launch, stru
 	struct tool tar = { .is_apart = true };
 	int ends[2], status = -1;
 	tool_add(arena, &tar, "tar", "--create", "--owner=0", "--group=0", "--numeric-owner", "-C",
-		 path_join(arena, launch->image->path, IMAGE_ROOT), ".");
+		 path_join(arena, launch->image->trees_folder, launch->image->tree_paths.at[0]),
+		 ".");
+	tool_show_image(&tar, launch->image);
 	vec_push(arena, &tar.env, "TAR_OPTIONS");
 	if (launch->find_program(launch->user, "tar", &tar.argv.at[0], err) < 0)
 		return -1;

@@ -11,6 +11,10 @@
 #include "base/units.h"
 #include "runtime/vm/vm.h"
 
+enum {
+	KEPT_DISKS = 8
+};
+
 const char *const vm_disk_places[] = { "/vm/image", "/vm/work", "/vm/mounts" };
 
 static int run_maker(const struct vm *vm, struct tool *tool, const char *package, struct error *err)
@@ -28,24 +32,62 @@ static int run_maker(const struct vm *vm, struct tool *tool, const char *package
 	return tool_run(tool, err);
 }
 
-static int make_erofs(const struct vm *vm, const char *folder, const char *disk, unsigned uid,
-		      unsigned gid, struct error *err)
+/* tool has what is special to the folder. */
+static int make_erofs(const struct vm *vm, struct tool tool, const char *folder, const char *disk,
+		      unsigned uid, unsigned gid, struct error *err)
 {
-	struct tool tool = { 0 };
+	string_list options = tool.argv;
+	tool.argv = (string_list){ 0 };
 	tool_add(vm->arena, &tool, "mkfs.erofs", "--quiet", "-x-1",
 		 arena_printf(vm->arena, "--force-uid=%u", uid),
-		 arena_printf(vm->arena, "--force-gid=%u", gid), disk, folder);
+		 arena_printf(vm->arena, "--force-gid=%u", gid));
+	vec_extend(vm->arena, &tool.argv, &options);
+	tool_add(vm->arena, &tool, disk, folder);
 	if (run_maker(vm, &tool, "erofs-utils", err) < 0)
 		return -1;
 	return chmod(disk, 0444) < 0 ? fail_errno(err, "cannot protect %s", disk) : 0;
 }
 
-static const char *stamp_of(struct arena *arena, const char *path)
+static const char *stamp_of(struct arena *arena, const struct image *image, const char *path)
 {
 	struct stat st = { 0 };
 	stat(path, &st);
-	return arena_printf(arena, "%jx %jx.%lx", (uintmax_t)st.st_ino,
+	return arena_printf(arena, "%s %jx %jx.%lx", image->tree_paths.at[0], (uintmax_t)st.st_ino,
 			    (uintmax_t)st.st_ctim.tv_sec, st.st_ctim.tv_nsec);
+}
+
+struct disk_use {
+	int64_t at;
+	const char *folder;
+};
+
+static int compare_uses(const void *left, const void *right)
+{
+	int64_t ours = ((const struct disk_use *)left)->at,
+		theirs = ((const struct disk_use *)right)->at;
+	return (ours < theirs) - (ours > theirs);
+}
+
+/* A disk shares nothing with other images', so only those last used are kept. */
+static void drop_idle_disks(struct arena *arena, const struct store *store)
+{
+	string_list digests = stored_digests(arena, store, IMAGES_FOLDER);
+	VEC(struct disk_use) uses = { 0 };
+	vec_each(digest, &digests) {
+		const char *folder =
+			path_join(arena, IMAGES_FOLDER, *digest + strlen(DIGEST_PREFIX));
+		struct stat st;
+		if (fstatat(store->fd, path_join(arena, folder, IMAGE_DISK_STAMP), &st, 0) == 0)
+			vec_push(arena, &uses,
+				 (struct disk_use){ nanoseconds(st.st_mtim), folder });
+	}
+	vec_sort(&uses, compare_uses);
+	for (size_t i = KEPT_DISKS; i < uses.len; i++) {
+		auto_close int dir =
+			open_beneath(store->fd, uses.at[i].folder, O_RDONLY | O_DIRECTORY);
+		if (flock(dir, LOCK_EX | LOCK_NB) == 0 && unlinkat(dir, IMAGE_DISK_STAMP, 0) == 0)
+			unlinkat(dir, IMAGE_DISK, 0);
+	}
 }
 
 /* It is made at the first need, and again if anything has touched it. */
@@ -64,15 +106,23 @@ static int find_image_disk(const struct vm *vm, const char **path, struct error 
 		usleep(2000);
 	}
 	if (read_file(image->dir, IMAGE_DISK_STAMP, KIB, &stamp) == 0 &&
-	    text_equal(buf_text(&stamp), stamp_of(arena, *path)))
+	    text_equal(buf_text(&stamp), stamp_of(arena, image, *path))) {
+		utimensat(image->dir, IMAGE_DISK_STAMP, NULL, 0);
 		return 0;
-	if (make_erofs(vm, path_join(arena, image->path, IMAGE_ROOT), draft, 0, 0, err) < 0)
+	}
+	/* It has the folder around the top tree, and so the list of owners too. */
+	struct tool tool = { 0 };
+	const char *top = path_join(arena, image->trees_folder, image->tree_paths.at[0]);
+	tool_show_image(&tool, image);
+	tool_add(arena, &tool, "--exclude-path=oci");
+	if (make_erofs(vm, tool, path_parent(arena, top), draft, 0, 0, err) < 0)
 		return fail_within(err, "cannot make a disk of the image");
 	auto_close int made = open(draft, O_RDONLY | O_CLOEXEC);
 	const char *fresh =
-		fsync(made) < 0 || rename(draft, *path) < 0 ? NULL : stamp_of(arena, *path);
+		fsync(made) < 0 || rename(draft, *path) < 0 ? NULL : stamp_of(arena, image, *path);
 	if (!fresh || replace_file(image->dir, IMAGE_DISK_STAMP, fresh, strlen(fresh)) < 0)
 		return fail_errno(err, "cannot store the image's disk");
+	drop_idle_disks(arena, vm->launch->store);
 	return 0;
 }
 
@@ -116,14 +166,17 @@ int vm_make_disks(struct vm *vm, const struct guest_setup *setup, struct error *
 		[VM_MOUNTS_DISK] = run_path(vm->arena, launch, COPIES_FOLDER ".erofs"),
 	};
 	if (make_work_disk(vm, paths[VM_WORK_DISK],
-			   setup->folders.len > setup->fixed.has_blank_workspace, err) < 0 ||
+			   setup->folders.len > setup->fixed.has_blank_workspace ||
+				   setup->fixed.has_own_root,
+			   err) < 0 ||
 	    find_image_disk(vm, &paths[VM_IMAGE_DISK], err) < 0)
 		return -1;
 	/* Every guest has the same devices, so that one snapshot serves them all. */
 	if (!setup->mounts.len)
 		paths[VM_MOUNTS_DISK] = paths[VM_IMAGE_DISK];
-	else if (make_erofs(vm, run_path(vm->arena, launch, COPIES_FOLDER), paths[VM_MOUNTS_DISK],
-			    launch->identity.uid, launch->identity.gid, err) < 0)
+	else if (make_erofs(vm, (struct tool){ 0 }, run_path(vm->arena, launch, COPIES_FOLDER),
+			    paths[VM_MOUNTS_DISK], launch->identity.uid, launch->identity.gid,
+			    err) < 0)
 		return fail_within(err, "cannot make a disk of the mounts");
 	for (int i = 0; i < VM_DISK_COUNT; i++)
 		if (vm_show(vm, paths[i], vm_disk_places[i], i == VM_WORK_DISK, err) < 0)

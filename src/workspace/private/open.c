@@ -235,8 +235,9 @@ static int copy_single_file(struct opener *opener, struct error *err)
 	struct stage *stage = &opener->view->stage;
 	struct stat st = opener->source->st;
 	st.st_mode |= S_IWUSR;
-	if (opener->plan->policy->runtime_traits->works_on_copies)
-		return fail(err, "on this runtime only a folder can be private; mount the folder "
+	if (policy_works_on_copies(opener->plan->policy))
+		return fail(err, "on this runtime, or with a writable root, only a folder can be "
+				 "private; mount the folder "
 				 "that holds it");
 	int is_written = open_folders(opener, err) < 0 ? -1 : copy_settings(opener, &st, err);
 	if (is_written < 0)
@@ -332,7 +333,7 @@ int view_open(struct private_view *view, const struct plan *plan, struct share *
 	struct workspace *workspace = view->workspace;
 	struct opener opener = { view, plan, workspace->context->store, share, options };
 	int status = open_with(&opener,
-			       view->follows && workspace->runtime->traits.is_jail_only &&
+			       view->follows && policy_is_jail_only(plan->policy) &&
 				       plan->policy->trust < TRUST_GENERATED,
 			       err);
 	vec_each(notice, &opener.notices) {

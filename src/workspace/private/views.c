@@ -101,8 +101,7 @@ static int add_view(struct workspace *workspace, const struct granted_root *root
 	vec_each(original, &view->stage.baseline)
 		bytes += original->flags & (IN_LOWER | LEFT_OUT) ? 0 : original->cost;
 	bytes += view->growth.allowed + (S_ISREG(share->st.st_mode) ? growth_cost(&share->st) : 0);
-	view->growth = (struct growth){ view->stage.tree, root->at,
-					!workspace->runtime->traits.is_jail_only };
+	view->growth = (struct growth){ view->stage.tree, root->at, !policy_is_jail_only(policy) };
 	growth_begin(&view->growth, bytes, view->stage.is_layer ? 0 : view->stage.baseline.len,
 		     policy->limits.disk.value);
 	return 0;

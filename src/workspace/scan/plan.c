@@ -139,7 +139,8 @@ static int check_roots(struct scan *scan, struct error *err)
 	const struct stat *workspace = plan->policy->workspace.path ? &plan->shares.at[0].st : NULL;
 	uid_t owner = plan->policy->workspace.path ? plan->shares.at[0].st.st_uid : 0;
 	plan->identity = identity_choose(workspace);
-	if (forbidden_collect(scan->arena, plan->state_path, owner, &scan->forbidden, err) < 0)
+	if (plan_find_user(scan->arena, plan, err) < 0 ||
+	    forbidden_collect(scan->arena, plan->state_path, owner, &scan->forbidden, err) < 0)
 		return -1;
 	find_home_aliases(scan);
 	find_host_programs(scan);

@@ -1,6 +1,7 @@
 /* From a policy and one walk of each grant to the mounts and guards of a sandbox. */
 #pragma once
 
+#include "base/account.h"
 #include "confine/identity.h"
 #include "rootfs/catalog.h"
 #include "workspace/git/config.h"
@@ -41,6 +42,8 @@ struct plan {
 	share_list shares;            /* one for each of sweep.rules.roots, in that order */
 	VEC(struct listing) listings; /* likewise */
 	struct identity identity;
+	struct account account; /* whom the work runs as */
+	const char *login;      /* the same, as cordon-init finds it in a writable root */
 	struct sweep_plan sweep;
 	string_list git_excludes;
 	string_list git_includes;    /* granted files that git reads as settings, under any name */
@@ -56,6 +59,8 @@ struct plan {
 	size_t hidden_count, protected_count;
 };
 
+/* user.c. Fills in the account, from the identity and the policy. */
+int plan_find_user(struct arena *arena, struct plan *plan, struct error *err);
 /* Checks the grants themselves, without walking them. */
 int plan_check(struct arena *arena, struct plan *plan, struct error *err);
 /* On success the sweep plan has descriptors, which the sweep or sweep_plan_close releases. */

@@ -9,6 +9,9 @@
 #include "base/units.h"
 #include "base/walk.h"
 #include "record/result.h"
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 
 enum {
 	LEAST_COST = 4096,
@@ -139,19 +142,59 @@ static uint64_t nameless_bytes(const struct growth *growth, pid_t init)
 	auto_close int top = open_beneath(root, growth->at + 1, O_PATH);
 	string_list pids = { 0 };
 	nameless_list files = { 0 };
-	struct statx st;
+	struct statx st, disk;
 	uint64_t total = 0;
 	if (top < 0 || statx(top, "", AT_EMPTY_PATH, STATX_MNT_ID, &st) < 0)
 		return 0;
 	list_folder(&arena, root, "proc", &pids);
-	vec_each(pid, &pids)
+	/* The copies beside a writable root are other mounts of its disk. */
+	bool has_copies = growth->owner && statx(growth->tree, "", AT_EMPTY_PATH, 0, &disk) == 0;
+	vec_each(pid, &pids) {
 		if (text_only(*pid, DIGITS))
 			find_nameless(&arena, root, *pid, &st, growth->has_other_mounts, &files);
+		if (text_only(*pid, DIGITS) && has_copies)
+			find_nameless(&arena, root, *pid, &disk, true, &files);
+	}
 	vec_sort(&files, compare_nameless);
 	vec_each(file, &files)
 		if (file == files.at || file->ino != file[-1].ino)
 			total += file->bytes;
 	return total;
+}
+
+static int count(const struct growth *growth, pid_t init, struct tally *tally, struct error *err)
+{
+	*tally = (struct tally){ nameless_bytes(growth, init), growth->allowed };
+	struct walker walker = {
+		.user = tally, .force = true, .restless = true, .visit = count_entry
+	};
+	return walk_tree(growth->tree, &walker, err);
+}
+
+/* Only in the jail's user namespace can all of its users' folders and descriptors be read. */
+static int count_as_owner(const struct growth *growth, pid_t init, struct tally *tally,
+			  struct error *err)
+{
+	struct {
+		struct tally tally;
+		struct error err;
+	} *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+			 -1, 0);
+	int status = -1;
+	pid_t pid = shared == MAP_FAILED ? -1 : fork();
+	if (pid == 0)
+		_exit(geteuid() && setns(*growth->owner, CLONE_NEWUSER) < 0 && errno != ESRCH
+			      ? !!fail_errno(&shared->err, "cannot enter the sandbox's namespace")
+			      : !!count(growth, init, &shared->tally, &shared->err));
+	if (pid < 0 || waitpid(pid, &status, 0) < 0)
+		error_format(err, errno, "cannot start a process");
+	else if (status)
+		*err = shared->err;
+	if (shared != MAP_FAILED) {
+		*tally = shared->tally;
+		munmap(shared, sizeof *shared);
+	}
+	return status ? -1 : 0;
 }
 
 int growth_check(struct growth *growth, pid_t init, int64_t now, struct error *err)
@@ -160,11 +203,8 @@ int growth_check(struct growth *growth, pid_t init, int64_t now, struct error *e
 	if (now < growth->rest_until ||
 	    (growth->at_most <= growth->allowed && now < growth->walk_by))
 		return 0;
-	struct tally tally = { nameless_bytes(growth, init), growth->allowed };
-	struct walker walker = {
-		.user = &tally, .force = true, .restless = true, .visit = count_entry
-	};
-	int status = walk_tree(growth->tree, &walker, err);
+	struct tally tally = { 0 };
+	int status = (growth->owner ? count_as_owner : count)(growth, init, &tally, err);
 	/* The supervisor has other work, so walks get half of its time at most. */
 	int64_t took = steady_clock_ms() - now;
 	growth->rest_until = now + 2 * took;
@@ -173,7 +213,8 @@ int growth_check(struct growth *growth, pid_t init, int64_t now, struct error *e
 	if (status < 0)
 		return ++growth->failures < MOST_FAILURES
 			       ? 0
-			       : fail_within(err, "cannot hold the workspace to limits.disk");
+			       : fail_within(err, "cannot hold %s to limits.disk",
+					     growth->owner ? "the writable root" : "the workspace");
 	growth->failures = 0;
 	growth->at_most = tally.bytes;
 	plan_next_walk(growth, took);

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "base/tree.h"
 
-#define OPAQUE OVERLAY_ATTRIBUTES "opaque"
 /* A change to the lists below needs another name here. */
 #define MASKS_FOLDER "masks-v1"
 
@@ -53,13 +52,13 @@ static ssize_t use_attribute(int handle, bool sets, char *value)
 {
 	struct fd_path path = fd_path(handle);
 	struct stat st;
-	ssize_t got = sets ? setxattr(path.text, OPAQUE, value, 1, 0)
-			   : getxattr(path.text, OPAQUE, value, 1);
+	ssize_t got = sets ? setxattr(path.text, OPAQUE_ATTRIBUTE, value, 1, 0)
+			   : getxattr(path.text, OPAQUE_ATTRIBUTE, value, 1);
 	if (got >= 0 || errno != EACCES || fstat(handle, &st) < 0 ||
 	    chmod(path.text, st.st_mode | S_IRWXU) < 0)
 		return got;
-	got = sets ? setxattr(path.text, OPAQUE, value, 1, 0)
-		   : getxattr(path.text, OPAQUE, value, 1);
+	got = sets ? setxattr(path.text, OPAQUE_ATTRIBUTE, value, 1, 0)
+		   : getxattr(path.text, OPAQUE_ATTRIBUTE, value, 1);
 	chmod(path.text, st.st_mode & 07777);
 	return got;
 }

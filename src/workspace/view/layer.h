@@ -1,6 +1,7 @@
 /* An overlay's upper layer, as it lies in the state folder. Failures are -1 with errno set. */
 #pragma once
 
+#include "base/trees.h"
 #include "workspace/view/stage.h"
 
 enum showing {
@@ -8,11 +9,6 @@ enum showing {
 	SHOWS_OWN,     /* an entry of the layer */
 	SHOWS_NOTHING, /* it was deleted, or a folder above it was */
 };
-
-static inline bool is_whiteout(const struct stat *st)
-{
-	return S_ISCHR(st->st_mode) && !st->st_rdev;
-}
 
 /* Whether nothing of the host's shows in this folder of the layer. */
 bool layer_is_opaque(int handle);

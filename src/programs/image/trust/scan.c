@@ -37,7 +37,7 @@ static const char *find_system_packages(const struct image *image)
 					     "/lib/apk/db/installed", "/usr/lib/apk/db/installed",
 					     "/var/lib/rpm",          "/usr/lib/sysimage/rpm" };
 	array_each(path, lists) {
-		auto_close int list = open_beneath(image->root, *path + 1, O_PATH);
+		auto_close int list = trees_open(&image->trees, *path + 1, O_PATH);
 		if (list >= 0)
 			return *path;
 	}

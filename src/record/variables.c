@@ -1,8 +1,9 @@
-/* Set-up sees the policy's variables. These are the values among them that are secrets. */
+#include "record/variables.h"
+
 #include <ctype.h>
 
-#include "base/text.h"
-#include "programs/image/setup_root.h"
+#include "record/redact.h"
+#include <string.h>
 
 enum {
 	SHORTEST_SOUGHT = 6
@@ -15,7 +16,7 @@ static bool looks_like_path(struct arena *arena, const char *value)
 	       access(arena_strndup(arena, value, 1 + strcspn(value + 1, "/")), F_OK) == 0;
 }
 
-static void add(struct arena *arena, secret_list *secrets, const char *name, const char *value)
+static void add(struct arena *arena, string_list *secrets, const char *name, const char *value)
 {
 	while (isspace((uint8_t)*value))
 		value++;
@@ -23,12 +24,12 @@ static void add(struct arena *arena, secret_list *secrets, const char *name, con
 	while (len && isspace((uint8_t)value[len - 1]))
 		len--;
 	if (len >= SHORTEST_SOUGHT && !looks_like_path(arena, value))
-		vec_push(arena, secrets, (struct secret){ name, arena_strndup(arena, value, len) });
+		list_printf(arena, secrets, "%s=%.*s", name, (int)len, value);
 }
 
-secret_list secrets_of(struct arena *arena, const struct policy *policy)
+string_list policy_secrets(struct arena *arena, const struct policy *policy)
 {
-	secret_list secrets = { 0 };
+	string_list secrets = { 0 };
 	vec_each(variable, &policy->env) {
 		const char *name = variable->name,
 			   *value = variable->value ? variable->value : getenv(name);
