@@ -9,7 +9,7 @@
 static int take_word(const char **cursor, struct buf *word, struct error *err)
 {
 	const char *at = *cursor;
-	char quote = 0;
+	int quote = 0;
 	for (; *at && (quote || !strchr(BLANKS, *at)); at++) {
 		if (*at == '\\' && quote != '\'') {
 			if (!*++at)
