@@ -31,6 +31,19 @@ bool member_reaches(const struct policy *policy, size_t from, size_t to);
 /* A bit for each member that must be ready before this one starts. */
 uint64_t member_waits_for(const struct policy *policy, size_t index);
 
+/* A server that listens at its host's name must be reachable, so a member's is its own. */
+static inline const char *policy_hostname(const struct policy *policy)
+{
+	const struct peer *self = &policy->self;
+	return self->hostname ? self->hostname : self->name ? self->name : "cordon";
+}
+
+/* Also for a peer's own policy, which lists none. */
+static inline bool policy_is_among_peers(const struct policy *policy)
+{
+	return policy->peers.len || policy->is_of_peer;
+}
+
 /* Whether anything must start or pass before the work does. */
 static inline bool policy_has_members(const struct policy *policy)
 {

@@ -151,6 +151,7 @@ struct policy {
 	struct network_policy network;
 	peer_list peers;
 	struct peer self;
+	bool is_of_peer; /* it was made for one, from another policy */
 	struct model_policy model;
 	service_list services;
 	string_list credential_files; /* resolved; they are hidden wherever they lie */

@@ -5,6 +5,8 @@
 
 #include "control/gateway.h"
 #include "net/network.h"
+#include "rules/evaluate.h"
+#include "sandbox/peers.h"
 #include "sandbox/run.h"
 #include "stdio/streams.h"
 
@@ -55,7 +57,14 @@ struct sandbox {
 	struct action main_command;
 	struct timers timers;
 	struct signals signals;
+	struct peers peers;
+	struct background background;
 };
+
+static inline bool main_command_is_ruled(const struct run_spec *spec)
+{
+	return policy_rules_on_run(spec->policy) && !spec->observer;
+}
 
 /* launch.c and finish.c: the first and last parts of sandbox_run. */
 int sandbox_launch(struct sandbox *sandbox, struct error *err);
@@ -82,6 +91,8 @@ void signals_tick(struct sandbox *sandbox, struct loop *loop);
 void signals_watch(struct sandbox *sandbox, struct loop *loop);
 /* For the steps of a launch that cannot return to the loop. */
 bool signals_ask_to_end(const void *sandbox);
+/* Ends a long-lived sandbox that is no longer wanted. It can be repeated. */
+void signals_let_go(struct sandbox *sandbox, bool with_grace);
 /* Stops as a job does. */
 void signals_suspend(struct sandbox *sandbox, bool whole_job);
 
@@ -95,6 +106,8 @@ void limits_keep_alarms(struct timers *timers, size_t count);
 
 /* main_command.c: the one command of a `run`, at once or when the operator's rules let it. */
 int main_command_send(struct sandbox *sandbox, struct error *err);
+/* Sends it to a sandbox that is admitting. A failure refuses the run. */
+void main_command_begin(struct sandbox *sandbox);
 void main_command_admit(struct sandbox *sandbox);
 
 /* start_record.c. Logs run.start, with the protections if the boundary has started. */
