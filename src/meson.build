@@ -36,6 +36,7 @@ common = static_library('common', seccomp_filters, files(
   'wire/stream_input.c',
   'wire/streams.c',
   'wire/message.c',
+  'wire/peers.c',
   'wire/sync_apply.c',
   'wire/sync_reach.c',
   'wire/sync_send.c',

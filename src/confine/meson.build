@@ -9,6 +9,7 @@ jail_sources = files(
   'mounts.c',
   'netns.c',
   'own_root.c',
+  'peer_nat.c',
   'shares.c',
   'subordinate.c',
   'sysfs.c',

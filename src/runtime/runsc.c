@@ -9,6 +9,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "policy/decide.h"
+#include "policy/peers.h"
 #include "runtime/guest.h"
 
 enum {
@@ -220,14 +221,17 @@ static const char *describe_bundle(struct arena *arena, const struct launch *lau
 	json_auto_t *kept =
 		json_texts(capabilities,
 			   view->image.is_writable ? ARRAY_LEN(capabilities) : USUAL_CAPABILITIES);
+	if (policy_is_among_peers(launch->policy))
+		json_push(kept, json_text("CAP_NET_RAW"));
 	json_auto_t *process =
 		json_pack("{sosss{sisi}sbs{sOsOsO}}", "args", json_texts(argv.at, argv.len), "cwd",
 			  "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true, "capabilities",
 			  "bounding", kept, "effective", kept, "permitted", kept);
-	json_auto_t *config = json_pack(
-		"{sssss{ss}sOsos{ss}so}", "ociVersion", "1.0.0", "hostname", "cordon", "root",
-		"path", RUNSC_ROOT, "process", process, "mounts", describe_mounts(view), "linux",
-		"rootfsPropagation", "rslave", "annotations", describe_hints(view));
+	json_auto_t *config =
+		json_pack("{sssss{ss}sOsos{ss}so}", "ociVersion", "1.0.0", "hostname",
+			  policy_hostname(launch->policy), "root", "path", RUNSC_ROOT, "process",
+			  process, "mounts", describe_mounts(view), "linux", "rootfsPropagation",
+			  "rslave", "annotations", describe_hints(view));
 	json_add_line(&text, must_have(config));
 	return arena_strdup(arena, text.data);
 }

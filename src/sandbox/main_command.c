@@ -43,15 +43,20 @@ static json_t *question(void *owner)
 	return approval_details(&spawn->argv, spawn->cwd, &(string_list){ 0 });
 }
 
-static void start(void *owner)
+void main_command_begin(struct sandbox *sandbox)
 {
-	struct sandbox *sandbox = owner;
 	struct error err;
-	sandbox->spawn.program = sandbox->main_command.decision.program;
 	if (main_command_send(sandbox, &err) < 0)
 		context_conclude(&sandbox->context, OUTCOME_REFUSED, err.text);
 	else
 		sandbox->context.phase = PHASE_RUNNING;
+}
+
+static void start(void *owner)
+{
+	struct sandbox *sandbox = owner;
+	sandbox->spawn.program = sandbox->main_command.decision.program;
+	main_command_begin(sandbox);
 }
 
 static void refuse(void *owner, enum refusal refusal, const char *reason)

@@ -20,6 +20,10 @@ struct sandbox *sandbox_run(struct arena *arena, const struct store *store,
 			    const struct run_spec *spec);
 void sandbox_close(struct sandbox *sandbox);
 
+/* With this as its one argument, `cordon` supervises a peer for the process that started it. */
+#define PEER_WORD "--supervise-peer"
+int peer_supervise(struct error *err);
+
 /* Valid until sandbox_close. */
 const struct result *sandbox_result(const struct sandbox *sandbox);
 /* The run's folder, also until sandbox_close. Its dir is -1 if none was made. */

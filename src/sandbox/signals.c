@@ -77,6 +77,15 @@ static void stop(struct sandbox *sandbox, int number, const char *reason)
 	send_to_init(sandbox, MESSAGE_RESUME, 0, 0);
 }
 
+void signals_let_go(struct sandbox *sandbox, bool with_grace)
+{
+	if (sandbox->context.phase != PHASE_RUNNING)
+		return;
+	stop(sandbox, SIGTERM, NULL);
+	if (!with_grace)
+		sandbox->signals.kill_at = 1;
+}
+
 static const char *explain_stop_command(const struct sandbox *sandbox)
 {
 	if (sandbox->spec->setup && sandbox->admission.callers)

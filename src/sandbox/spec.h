@@ -8,6 +8,7 @@
 #include "record/redact.h"
 #include "workspace/options.h"
 
+struct membership;
 struct observer;
 struct setup;
 
@@ -28,6 +29,8 @@ struct run_spec {
 	size_t capture_size; /* 0 passes the output through */
 	enum disposal disposal;
 	struct ancestor ancestor;
+	/* NULL unless it is a peer. */
+	const struct membership *membership;
 	const struct setup *setup; /* NULL for any other sandbox */
 	bool is_gateway;           /* it has no argv, and serves requests */
 	bool is_trial;             /* of `cordon verify`, so not the operator's last run */

@@ -23,12 +23,12 @@ enum egress_message {
 	EGRESS_LISTEN,     /* with the proxy's listening socket */
 	EGRESS_CARRY,      /* port; host; with a connection that was made to it inside */
 	EGRESS_JOIN,       /* lifetime in ms; with two connections, the inside one first */
-	EGRESS_DENY,       /* the reason */
+	EGRESS_DENY,       /* whether a peer has refused it; the reason */
 	EGRESS_RESOLVE,
 	EGRESS_DIAL,   /* raw, delay in ms, lifetime in ms or 0, a lease's serial; the addresses
 			*/
 	EGRESS_CHAIN,  /* the same numbers; the host to ask the parent proxy for */
-	EGRESS_DIVERT, /* with a connection to cordon-broker, which stands for the origin */
+	EGRESS_DIVERT, /* whether to a peer; with a connection to that, or to cordon-broker */
 	EGRESS_FINISH, /* ms in which to deliver what the sandbox sent */
 
 	/* From cordon-egress. The stream numbers the connection. */

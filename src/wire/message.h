@@ -16,7 +16,7 @@ enum message_type {
 	MESSAGE_PAUSE,
 	MESSAGE_RESUME,
 	MESSAGE_LISTEN,     /* first and last port; the granted host that is to appear inside */
-	MESSAGE_ANSWER,     /* whether the name is granted */
+	MESSAGE_ANSWER,     /* whether the name is granted, the address of a peer or 0 */
 	MESSAGE_DIAL,       /* a port inside, for a connection to a published one */
 	MESSAGE_INPUT_DONE, /* to a tunnel: no later command will share this one's stdin */
 	MESSAGE_WAKE, /* an enum change_kind; a path that the host has changed, unseen by gVisor */
@@ -33,7 +33,7 @@ enum message_type {
 	MESSAGE_ATTEMPTS_LOST, /* how many came too fast to be read */
 	MESSAGE_PROXY,         /* with the proxy's listening socket, when its first client waits */
 	MESSAGE_CONNECTION,    /* port; host; with a connection that was made to it */
-	MESSAGE_DIALLED,       /* with the connection, unless nothing listens */
+	MESSAGE_DIALLED,       /* whether for a peer; with the connection, unless nothing listens */
 
 	/* From cordon-bridge. */
 	MESSAGE_FAULT, /* the runtime's stderr tail */

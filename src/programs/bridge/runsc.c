@@ -11,6 +11,7 @@
 #include "confine/identity.h"
 #include "programs/bridge/bridge.h"
 #include "runtime/runsc.h"
+#include "wire/peers.h"
 #include <linux/capability.h>
 #include <sys/wait.h>
 
@@ -68,14 +69,16 @@ static int lay_out_bundle(void)
 
 int exec_runtime(struct error *err)
 {
-	static const char *const argv[] = { "runsc", "--root=" RUNSC_BUNDLE "/state", "--rootless",
-					    "--ignore-cgroups", "--network=none",
-					    "--platform=systrap", "--overlay2=none",
-					    "--host-uds=none", "--host-fifo=none",
-					    /* A mount point is safe from a rename only in its own
-					       namespace, which the sentry is not in. */
-					    "--directfs=false", "run", "--bundle=" RUNSC_BUNDLE,
-					    "cordon", NULL };
+	/* Only a raw socket can set the NAT for peers. */
+	const char *raw = access(MEMBER_FILE, F_OK) == 0 ? "--net-raw=true" : "--net-raw=false";
+	const char *const argv[] = { "runsc", "--root=" RUNSC_BUNDLE "/state", "--rootless",
+				     "--ignore-cgroups", "--network=none", raw,
+				     "--platform=systrap", "--overlay2=none", "--host-uds=none",
+				     "--host-fifo=none",
+				     /* A mount point is safe from a rename only in its own
+					namespace, which the sentry is not in. */
+				     "--directfs=false", "run", "--bundle=" RUNSC_BUNDLE, "cordon",
+				     NULL };
 	/* Unless it is told, runsc looks beside its own path, where an image can have files. */
 	static const char *const env[] = { "GVISOR_SIDECAR_BINARIES_DIR=" RUNSC_SIDECARS, NULL };
 	if (enter_namespaces(prctl(PR_CAPBSET_READ, CAP_SETUID) > 0) < 0)

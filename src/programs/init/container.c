@@ -10,6 +10,7 @@
 #include "confine/view.h"
 #include "policy/decide.h"
 #include "programs/init/guest.h"
+#include "programs/init/gvisor_nat.h"
 #include "programs/init/own_root.h"
 #include "programs/init/sync.h"
 
@@ -104,7 +105,7 @@ int guest_root_begin(char **places, struct error *err)
 	umask(0);
 	if (guest_arrange_descriptors(&tunnel) < 0 || (setsid() < 0 && errno != EPERM))
 		return fail_errno(err, "cannot arrange the guest's descriptors");
-	if (own_root_enter(places, err) < 0 ||
+	if (own_root_enter(places, err) < 0 || gvisor_nat_open(err) < 0 ||
 	    restrict_power(POWER_ROOT_KEEPER, &gvisor_root_filter, err) < 0)
 		return -1;
 	return start_threads(err);

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "confine/restrict.h"
+#include "programs/init/gvisor_nat.h"
 
 enum {
 	FIRST_SPARE_FD = FIRST_INIT_SOCKET + INIT_SOCKET_COUNT,
@@ -97,6 +98,8 @@ int guest_begin(char **words, struct error *err)
 	umask((mode_t)strtoul(words[3], NULL, 8));
 	if (guest_arrange_descriptors(&tunnel) < 0)
 		return fail_errno(err, "cannot arrange the guest's descriptors");
+	if (gvisor_nat_open(err) < 0)
+		return -1;
 	if (become_user((unsigned)strtoul(words[0], NULL, 10),
 			(unsigned)strtoul(words[1], NULL, 10)) < 0)
 		return fail_errno(err, "cannot become the sandbox's user");

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "programs/init/orphans.h"
 #include "programs/init/subreaper.h"
+#include "wire/peers.h"
 
 struct job {
 	uint32_t stream;
@@ -114,7 +115,10 @@ void jobs_read_reports(void)
 	struct subreaper_report report;
 	while (read(jobs.reports[0], &report, sizeof report) == sizeof report) {
 		struct job *job = job_of_stream(report.stream);
-		if (!job)
+		if (job && report.is_early)
+			channel_post_message(jobs.channel, MESSAGE_STARTED, report.stream,
+					     (struct message){ 0 }, -1);
+		if (!job || report.is_early)
 			continue;
 		job->is_reported = true;
 		job->has_survivors = report.has_survivors;

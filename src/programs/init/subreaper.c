@@ -7,6 +7,7 @@
 #include "programs/init/files.h"
 #include "programs/init/own_root.h"
 #include "programs/init/user.h"
+#include "wire/peers.h"
 
 enum {
 	REPORT_FD = 3,
@@ -93,6 +94,9 @@ static void run_command(struct spawn *spawn, struct subreaper_report *report)
 	report->has_started = command > 0;
 	if (!report->has_started)
 		return;
+	struct subreaper_report early = { report->stream, .is_early = true };
+	if (early.stream >= FIRST_OWN_STREAM && write_all(REPORT_FD, &early, sizeof early) < 0)
+		_exit(EXIT_REFUSED);
 	pass_on_early_end(command);
 	await_command(command, report);
 }

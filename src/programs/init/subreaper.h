@@ -17,6 +17,7 @@ struct subreaper_report {
 	bool has_started, has_survivors;
 	int wait_status;
 	struct spawn_failure failure;
+	bool is_early; /* it only tells of the start, and another follows */
 };
 
 /* In a new child of cordon-init, with every signal blocked. */

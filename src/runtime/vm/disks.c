@@ -9,6 +9,7 @@
 #include "base/tool.h"
 #include "base/tree.h"
 #include "base/units.h"
+#include "policy/peers.h"
 #include "runtime/vm/vm.h"
 
 enum {
@@ -216,6 +217,9 @@ int vm_make_initramfs(struct vm *vm, struct error *err)
 			add_entry(archive, "init", S_IFREG | 0755, init) == 0 &&
 			add_entry(archive, &VM_MODULES[1], S_IFDIR | 0755, -1) == 0;
 	vec_each(module, &launch->kernel->modules) {
+		/* Netfilter's are only for the NAT to peers. */
+		if (text_starts(module->name, "nf") && !policy_is_among_peers(launch->policy))
+			continue;
 		const char *name = arena_printf(vm->arena, "%s/%02td-%s", &VM_MODULES[1],
 						module - launch->kernel->modules.at, module->name);
 		is_whole = is_whole && add_entry(archive, name, S_IFREG | 0644, module->fd) == 0;

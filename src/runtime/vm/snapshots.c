@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
+#include "policy/peers.h"
 
 #define DRAFT GUEST_FOLDER "/snapshot"
 enum {
@@ -28,6 +29,7 @@ const char *snapshot_name(struct vm *vm, struct error *err)
 	/* After a reboot the host may have another processor, clock or KVM. */
 	buf_add_text(&parts, cgroup_read(vm->arena, "/proc/sys/kernel/random", "boot_id"));
 	buf_add_text(&parts, launch->kernel->digest.text);
+	buf_add_text(&parts, policy_is_among_peers(launch->policy) ? " with NAT" : "");
 	vec_each(word, &vm->jail.arguments)
 		buf_printf(&parts, " %s", *word);
 	struct digest name = digest_of(slice_of(&parts));
