@@ -35,6 +35,10 @@ static json_t *describe(const struct store *store, const char *id, bool all)
 		json_pack("{soss}", "id", json_text(id), "state", running ? "running" : "finished");
 	json_put(row, "name", field_or_null(start, "name"));
 	json_put(row, "batch", field_or_null(start, "batch"));
+	if (json_object_get(start, "peer_of"))
+		json_put(row, "peer",
+			 json_pack("{ssss}", "of", json_get_text(start, "peer_of"), "name",
+				   json_get_text(json_object_get(start, "self"), "name")));
 	json_put(row, "started", field_or_null(start, "time"));
 	json_put(row, "argv", field_or_null(start, "argv"));
 	json_put(row, "tier", field_or_null(start, "tier"));
@@ -67,7 +71,10 @@ static const char *places(struct arena *arena, int width, const char *changes,
 static void print_row(struct arena *arena, const json_t *row, int workspace_width)
 {
 	const char *command = shown_command(arena, row), *outcome = json_get_text(row, "outcome");
-	const json_t *batch = json_object_get(row, "batch");
+	const json_t *batch = json_object_get(row, "batch"), *peer = json_object_get(row, "peer");
+	if (peer)
+		command = arena_printf(arena, "(peer %s/%s)", json_get_text(peer, "of"),
+				       json_get_text(peer, "name"));
 	const char *name = json_is_object(batch)
 				   ? arena_printf(arena, "%.12s", json_get_text(batch, "id"))
 				   : json_get_text(row, "name");

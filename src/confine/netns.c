@@ -10,6 +10,8 @@
 #include <sys/socket.h>
 
 #include "base/file.h"
+#include "base/text.h"
+#include "confine/peer_nat.h"
 
 enum {
 	LOOPBACK_INDEX = 1,
@@ -60,7 +62,7 @@ static int route_everything_home(int netlink, unsigned char family)
 #define IN_TRANSPORT(size, at) BPF_STMT(BPF_LD | (size) | BPF_IND, at)
 
 struct filter {
-	struct sock_filter steps[24];
+	struct sock_filter steps[32];
 	unsigned short len;
 };
 
@@ -79,7 +81,7 @@ static void add_steps(struct filter *filter, const struct sock_filter *steps, si
  * so that granted connections cannot crowd the queue: a closed port's reset, which has sequence
  * number 0, or an acceptance by the workload's own server.
  */
-static struct filter attempts_only(bool v4, bool tcp)
+static struct filter attempts_only(bool v4, bool tcp, bool has_peers)
 {
 	struct filter filter = { 0 };
 	/* An IPv6 packet starts here at its transport header. */
@@ -91,6 +93,10 @@ static struct filter attempts_only(bool v4, bool tcp)
 		    IF_EQUAL(0, 4, 3), IF_EQUAL(ACCEPTED, 0, 2),
 		    LOAD(BPF_B, SKF_NET_OFF + (v4 ? 8 : 7)), IF_EQUAL(OWN_HOP_LIMIT, 0, 1), DROP);
 	int target = SKF_NET_OFF + (v4 ? (tcp ? 12 : 16) : (tcp ? 8 : 24));
+	/* A peer's closed port is no way out. */
+	if (has_peers)
+		ADD(&filter, LOAD(BPF_W, target), MASK(MEMBER_ADDRESSES_MASK),
+		    IF_EQUAL(MEMBER_ADDRESSES, 0, 1), DROP);
 	if (v4)
 		ADD(&filter, LOAD(BPF_W, target), MASK(NAME_ADDRESSES_MASK),
 		    IF_EQUAL(NAME_ADDRESSES, 2, 0), MASK(0xff000000), IF_EQUAL(0x7f000000, 1, 0),
@@ -101,12 +107,18 @@ static struct filter attempts_only(bool v4, bool tcp)
 	return filter;
 }
 
+static int attach_filter(int fd, struct filter filter)
+{
+	struct sock_fprog program = { filter.len, filter.steps };
+	return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
+}
+
 static int open_watcher(int family, int protocol)
 {
-	struct filter filter = attempts_only(family == AF_INET, protocol == IPPROTO_TCP);
-	struct sock_fprog program = { filter.len, filter.steps };
 	auto_close int fd = socket(family, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
-	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) < 0 ||
+	if (fd < 0 ||
+	    attach_filter(fd, attempts_only(family == AF_INET, protocol == IPPROTO_TCP, false)) <
+		    0 ||
 	    (family == AF_INET6 &&
 	     setsockopt(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, &(int){ 1 }, sizeof(int)) < 0))
 		return -1;
@@ -160,5 +172,25 @@ int netns_enter(const struct netns *netns, struct error *err)
 	auto_close int namespace = ioctl(netns->sockets[SOCKET_DNS], SIOCGSKNS);
 	if (namespace < 0 || setns(namespace, CLONE_NEWNET) < 0)
 		return fail_errno(err, "cannot enter the sandbox's network namespace");
+	return 0;
+}
+
+static int join_peers(const struct netns *netns, size_t own, struct error *err)
+{
+	if (attach_filter(netns->sockets[SOCKET_TCP4], attempts_only(true, true, true)) < 0)
+		return fail_errno(err, "cannot watch for direct connections");
+	return member_add_address(own, err) < 0 ? -1 : member_add_nat(own, err);
+}
+
+int netns_settle(const struct netns *netns, const generated_list *files, struct error *err)
+{
+	vec_each(file, files) {
+		if (text_equal(file->path, "/etc/hostname") &&
+		    sethostname(file->content, strcspn(file->content, "\n")) < 0)
+			return fail_errno(err, "cannot set the sandbox's host name");
+		if (text_equal(file->path, MEMBER_FILE) &&
+		    join_peers(netns, strtoul(file->content, NULL, 10), err) < 0)
+			return -1;
+	}
 	return 0;
 }

@@ -324,11 +324,14 @@ static void admit(struct connection_slot *slot)
 	struct connections *all = slot->all;
 	const struct net_route *route =
 		routes_find_brokered(all->routes, &slot->entry.host, slot->entry.port);
+	int member = peering_find(all->peering, &slot->entry.host);
 	slot->is_approved = false;
 	slot->action =
 		(struct action){ .type = &connection_type, .owner = slot, .arena = &slot->arena };
 	if (route) {
 		divert(slot, route);
+	} else if (member >= 0) {
+		peering_answer_proxy(all->peering, (size_t)member, slot->entry.port, slot->id);
 	} else if (all->questions && !decide(slot) && find_alike(slot, CONNECTION_ADMITTING)) {
 		slot->state = CONNECTION_FOLLOWING;
 	} else {

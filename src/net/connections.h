@@ -4,6 +4,7 @@
 #include "net/broker.h"
 #include "net/connection_log.h"
 #include "net/egress.h"
+#include "net/peering.h"
 #include "net/routes.h"
 
 /* Connections that were logged ahead, for cordon-egress to make without asking. */
@@ -18,6 +19,7 @@ struct connections {
 	const route_table *routes;
 	struct egress *egress;
 	struct broker_link *broker;
+	struct peering *peering;
 	string_list *hints; /* for the operator, if the command fails */
 
 	VEC(struct connection_slot *) slots; /* by cordon-egress's number for each */

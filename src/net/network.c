@@ -17,8 +17,11 @@ void network_init(struct network *network, struct admission *admission, struct c
 				 .routes = &network->routes,
 				 .egress = &network->egress,
 				 .broker = &network->broker,
+				 .peering = &network->peering,
 				 .hints = hints },
 		.publishing = { .context = context, .egress = &network->egress, .init = init },
+		.peering = { context, &network->egress, init, .hub = NO_CHANNEL,
+			     .reader.channel = &network->peering.hub },
 	};
 	broker_init(&network->broker, admission, credentials);
 	egress_init(&network->egress, context);
@@ -31,14 +34,17 @@ void network_watch(struct network *network, struct loop *loop)
 	enum phase phase = network->admission->context->phase;
 	link_watch(&network->broker.link, loop);
 	link_watch(&network->egress.link, loop);
-	if (phase > PHASE_LAUNCHING && phase < PHASE_ENDING)
+	if (phase > PHASE_LAUNCHING && phase < PHASE_ENDING) {
 		publish_watch(&network->publishing, loop);
+		peering_watch(&network->peering, loop);
+	}
 }
 
 bool network_is_congested(const struct network *network)
 {
 	return channel_is_congested(&network->egress.link.channel) ||
-	       channel_is_congested(&network->broker.link.channel);
+	       channel_is_congested(&network->broker.link.channel) ||
+	       (!network->peering.is_dismissed && channel_is_congested(&network->peering.hub));
 }
 
 /* Makes the name resolve inside if a connection to it can be put to a person. */
@@ -116,11 +122,29 @@ static void carry(struct network *network, const struct host *host, uint16_t por
 {
 	const struct net_route *route =
 		port ? routes_find_brokered(&network->routes, host, port) : NULL;
+	int member = peering_find(&network->peering, host);
 	if (route)
 		broker_carry(&network->broker, route->number, fd);
+	else if (member >= 0)
+		peering_connect(&network->peering, (size_t)member, port, fd);
 	else
 		egress_post(&network->egress, EGRESS_CARRY, 0,
 			    (struct message){ { port }, host->text }, fd, -1);
+}
+
+static void answer_lookup(struct network *network, uint32_t stream, const struct message *message)
+{
+	struct host name;
+	int member = host_parse_text(message->text, &name) && !name.is_address
+			     ? peering_find(&network->peering, &name)
+			     : -1;
+	if (member >= 0) {
+		peering_answer_lookup(&network->peering, (size_t)member, stream);
+		return;
+	}
+	bool resolves = look_up(network, message->text, message->number[0]);
+	channel_post_message(network->init, MESSAGE_ANSWER, stream,
+			     (struct message){ { resolves } }, -1);
 }
 
 int network_handle(struct network *network, struct frame *frame, const struct message *message,
@@ -128,12 +152,12 @@ int network_handle(struct network *network, struct frame *frame, const struct me
 {
 	struct host host;
 	uint16_t port;
+	if (frame->type == MESSAGE_PORTS || (frame->type == MESSAGE_DIALLED && message->number[0]))
+		return peering_handle(&network->peering, frame, message, err);
 	if (frame->type == MESSAGE_DIALLED)
 		return publish_join(&network->publishing, frame, err);
 	if (frame->type == MESSAGE_LOOKUP && strlen(message->text) < sizeof host.text) {
-		bool resolves = look_up(network, message->text, message->number[0]);
-		channel_post_message(network->init, MESSAGE_ANSWER, frame->stream,
-				     (struct message){ { resolves } }, -1);
+		answer_lookup(network, frame->stream, message);
 	} else if (frame->type == MESSAGE_ATTEMPT && read_target(message, &host, &port)) {
 		record_attempt(network, &host, port, message->number[1]);
 	} else if (frame->type == MESSAGE_ATTEMPTS_LOST) {

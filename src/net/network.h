@@ -12,6 +12,7 @@ struct network {
 	struct broker_link broker;
 	struct connections connections;
 	struct publishing publishing;
+	struct peering peering;
 };
 
 /* hints gets lines for the operator, in case the command fails. */
@@ -20,7 +21,8 @@ void network_init(struct network *network, struct admission *admission, struct c
 void network_watch(struct network *network, struct loop *loop);
 /* What cordon-init sends makes work for both helpers, so it is not read while this holds. */
 bool network_is_congested(const struct network *network);
-/* The frames from MESSAGE_LOOKUP to MESSAGE_DIALLED. A descriptor that it takes becomes -1. */
+/* From MESSAGE_LOOKUP to MESSAGE_DIALLED, and MESSAGE_PORTS. A descriptor that it takes becomes -1.
+ */
 int network_handle(struct network *network, struct frame *frame, const struct message *message,
 		   struct error *err);
 /* Ends both helpers, and writes their last records. It can be repeated. */

@@ -9,6 +9,7 @@
 #include "record/batches.h"
 #include "record/last.h"
 
+#define PEERS_FOLDER "peers"
 #define HEX_DIGITS DIGITS "abcdef"
 enum {
 	SHORTEST_ID_LIKE_NAME = 6
@@ -97,9 +98,17 @@ int run_create(const struct store *store, const char *name, const char *workspac
 	return -1;
 }
 
-int run_find(const struct store *store, const char *reference, struct run *run, struct error *err)
+int run_note_peer(const struct run *run, const char *name, const char *id, struct error *err)
 {
-	*run = NO_RUN;
+	if ((mkdirat(run->dir, PEERS_FOLDER, 0700) < 0 && errno != EEXIST) ||
+	    symlinkat(id, run->dir, entry_path(PEERS_FOLDER, name).text) < 0)
+		return fail_errno(err, "cannot record it in the run's folder");
+	return 0;
+}
+
+static int find_plain(const struct store *store, const char *reference, struct run *run,
+		      struct error *err)
+{
 	char id[RUN_ID_LEN + 1];
 	if (text_equal(reference, "last"))
 		return last_find(store, run, err);
@@ -135,6 +144,31 @@ int run_find(const struct store *store, const char *reference, struct run *run, 
 			    reference, store->path);
 	return fail(err, "there is no run '%s' in %s; `cordon ps --all` lists the runs", reference,
 		    store->path);
+}
+
+int run_find(const struct store *store, const char *reference, struct run *run, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(run_close) struct run owner = NO_RUN;
+	const char *slash = strchr(reference, '/');
+	char id[RUN_ID_LEN + 1] = "";
+	string_list names = { 0 };
+	*run = NO_RUN;
+	if (!slash)
+		return find_plain(store, reference, run, err);
+	if (find_plain(store, arena_strndup(&arena, reference, (size_t)(slash - reference)), &owner,
+		       err) < 0)
+		return -1;
+	list_folder(&arena, owner.dir, PEERS_FOLDER, &names);
+	vec_sort(&names, compare_strings);
+	if (!list_has(&names, slash + 1))
+		return fail(err, "run %s has no peer '%s'; it has %s", owner.id, slash + 1,
+			    text_list(&arena, &names, "none"));
+	if (readlinkat(owner.dir, entry_path(PEERS_FOLDER, slash + 1).text, id, RUN_ID_LEN) < 0 ||
+	    run_open(store, id, run) < 0)
+		return fail_errno(err, "cannot open the record of the peer %s of run %s", slash + 1,
+				  owner.id);
+	return 0;
 }
 
 void store_prune_names(const struct store *store)

@@ -47,7 +47,10 @@ int run_establish(const struct store *store, const char *name, bool is_last, con
 /* Both at once. */
 int run_create(const struct store *store, const char *name, const char *workspace, struct run *run,
 	       struct error *err);
-/* reference is an id, a unique prefix of one, a name, or "last". */
+/* Lets RUN/NAME stand for the run with that id. */
+int run_note_peer(const struct run *run, const char *name, const char *id, struct error *err);
+/* reference is an id, a unique prefix of one, a name, or "last". With /NAME, it is that one's peer.
+ */
 int run_find(const struct store *store, const char *reference, struct run *run, struct error *err);
 int run_open(const struct store *store, const char *id, struct run *run);
 void run_close(struct run *run);

@@ -9,6 +9,8 @@ static void tick(void *user, struct loop *loop)
 		sandbox->context.phase > PHASE_LAUNCHING && sandbox->context.phase < PHASE_ENDING;
 	if (is_live) {
 		limits_tick(sandbox, loop);
+		peers_tick(sandbox, loop);
+		background_tick(sandbox, loop);
 		signals_tick(sandbox, loop);
 	}
 	workspace_tick(&sandbox->workspace, loop);
@@ -27,6 +29,9 @@ static void watch(void *user, struct loop *loop)
 	streams_watch(&sandbox->streams, loop);
 	limits_watch(sandbox, loop);
 	network_watch(&sandbox->network, loop);
+	if (sandbox->context.phase > PHASE_LAUNCHING)
+		hub_watch(&sandbox->peers.hub, loop);
+	background_watch(sandbox, loop);
 	reader_watch(
 		&sandbox->init, loop,
 		sandbox->context.phase >= PHASE_ENDING ||

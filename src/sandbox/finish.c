@@ -10,6 +10,7 @@
 enum {
 	GIT_FATAL = 128,
 	DELIVERY_MS = 60000,
+	PEERS_TIMEOUT_MS = 120000,
 	HELPER_TIMEOUT_MS = 2000,
 	CALLER_TIMEOUT_MS = 2000,
 	ALERTS_TIMEOUT_MS = 5000
@@ -105,6 +106,22 @@ static void report_lost_changes(struct context *context, const char *lost_change
 			context->arena, &context->result,
 			(struct ending){ RANK_OVERRULING, OUTCOME_ERROR, context->runtime_error });
 	context_add_notice(context, lost_changes);
+}
+
+static bool have_peers_ended(void *user)
+{
+	return hub_is_deserted(&((struct sandbox *)user)->peers.hub);
+}
+
+static void end_peers(struct sandbox *sandbox)
+{
+	if (!have_peers_ended(sandbox) &&
+	    !sandbox_wait(sandbox, have_peers_ended, steady_clock_ms() + PEERS_TIMEOUT_MS))
+		context_add_notice(
+			&sandbox->context,
+			"a peer did not end within 2 minutes, so its supervisor was killed");
+	peers_close(sandbox);
+	background_close(sandbox);
 }
 
 static void clean_up(struct sandbox *sandbox)
@@ -222,6 +239,7 @@ void sandbox_finish(struct sandbox *sandbox)
 	/* What waits for a guest or a person now gives up. */
 	scheduler_resume(&sandbox->workspace.scheduler);
 	admission_close(&sandbox->admission);
+	peers_dismiss(sandbox);
 	/* A guest lives on while its changes come back, and only claims that its work has ended. */
 	if (boundary->needs_sync)
 		end_network(sandbox);
@@ -238,6 +256,7 @@ void sandbox_finish(struct sandbox *sandbox)
 		report_lost_changes(context, sandbox->workspace.lost_changes);
 	if (sandbox->streams.relay)
 		relay_stop_input(sandbox->streams.relay);
+	end_peers(sandbox);
 	clean_up(sandbox);
 	if (!boundary->needs_sync)
 		end_network(sandbox);

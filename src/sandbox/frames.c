@@ -83,7 +83,7 @@ static int on_network(struct sandbox *sandbox, struct frame *frame, const struct
 }
 
 static const struct frame_rule {
-	enum message_type type;
+	uint32_t type;
 	unsigned phases;
 	/* By the frame's stream: MAIN_COMMAND, or any other. NULL refuses it. */
 	frame_handler *on_main, *on_other;
@@ -102,17 +102,36 @@ static const struct frame_rule {
 	{ MESSAGE_PROXY, LAUNCHED, on_network, on_network, .most_fds = 1 },
 	{ MESSAGE_CONNECTION, LAUNCHED, on_network, on_network, .most_fds = 1 },
 	{ MESSAGE_DIALLED, LAUNCHED, on_network, on_network, .most_fds = 1 },
+	{ MESSAGE_PORTS, LAUNCHED, on_network, on_network },
 };
+
+/* For the streams from FIRST_OWN_STREAM, which begin before any other command. */
+static const struct frame_rule own_rules[] = {
+	{ MESSAGE_STARTED, LAUNCHED, NULL, background_handle },
+	{ MESSAGE_NOT_STARTED, LAUNCHED, NULL, background_handle },
+	{ MESSAGE_EXITED, LAUNCHED, NULL, background_handle },
+	{ MESSAGE_GONE, LAUNCHED, NULL, background_handle },
+	{ MESSAGE_INPUT_READ, LAUNCHED, NULL, background_handle, .needs_tunnel = true },
+};
+
+static bool allows(const struct frame_rule *rule, const struct sandbox *sandbox,
+		   const struct frame *frame)
+{
+	return rule->type == frame->type && rule->phases & 1U << sandbox->context.phase &&
+	       frame->fd_count <= rule->most_fds &&
+	       (!rule->needs_tunnel || sandbox->boundary.is_bridged);
+}
 
 static frame_handler *handler_of(const struct sandbox *sandbox, const struct frame *frame)
 {
 	/* The greeting comes first, and once. */
 	if (sandbox->is_greeted == (frame->type == MESSAGE_HELLO))
 		return NULL;
+	array_each(rule, own_rules)
+		if (frame->stream >= FIRST_OWN_STREAM && allows(rule, sandbox, frame))
+			return rule->on_other;
 	array_each(rule, rules)
-		if (rule->type == frame->type && rule->phases & 1U << sandbox->context.phase &&
-		    frame->fd_count <= rule->most_fds &&
-		    (!rule->needs_tunnel || sandbox->boundary.is_bridged))
+		if (allows(rule, sandbox, frame))
 			return frame->stream == MAIN_COMMAND ? rule->on_main : rule->on_other;
 	return NULL;
 }

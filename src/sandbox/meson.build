@@ -1,4 +1,5 @@
 sandbox_sources = files(
+  'background.c',
   'boundary.c',
   'events.c',
   'finish.c',
@@ -6,6 +7,9 @@ sandbox_sources = files(
   'launch.c',
   'limits.c',
   'main_command.c',
+  'peer_place.c',
+  'peer_supervisor.c',
+  'peers.c',
   'recover.c',
   'sandbox.c',
   'signals.c',

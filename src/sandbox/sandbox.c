@@ -42,6 +42,7 @@ static struct sandbox *sandbox_new(struct arena *arena, const struct store *stor
 			     .inner = { -1, -1, -1 } },
 		.spawn.argv = spec->argv,
 		.signals.fd = -1,
+		.background = NO_BACKGROUND,
 	};
 	workspace_init(workspace, context, &sandbox->boundary,
 		       &(struct workspace_options){ .ancestor = spec->ancestor,
@@ -75,16 +76,34 @@ static bool is_over(void *user)
 	return context_is_over(&sandbox->context) || sandbox->init.has_ended;
 }
 
-static void supervise(struct sandbox *sandbox)
+static bool is_wait_for_peers_over(void *user)
+{
+	const struct sandbox *sandbox = user;
+	return peers_are_ready(sandbox) || is_over(user) ||
+	       sandbox->context.phase == PHASE_STOPPING;
+}
+
+static void begin_work(struct sandbox *sandbox)
 {
 	struct context *context = &sandbox->context;
 	const struct run_spec *spec = sandbox->spec;
-	context->phase = context->may_have_run ? PHASE_RUNNING : PHASE_ADMITTING;
 	if (spec->is_gateway && !spec->announce(context->run.id, spec->listener))
 		context_conclude(context, OUTCOME_STOPPED,
 				 "nobody was left to be told that the sandbox is ready");
-	else if (context->phase == PHASE_ADMITTING)
+	else if (context->phase == PHASE_ADMITTING && main_command_is_ruled(spec))
 		main_command_admit(sandbox);
+	else if (context->phase == PHASE_ADMITTING)
+		main_command_begin(sandbox);
+}
+
+static void supervise(struct sandbox *sandbox)
+{
+	struct context *context = &sandbox->context;
+	context->phase = context->may_have_run ? PHASE_RUNNING : PHASE_ADMITTING;
+	peers_join(sandbox);
+	if (peers_are_ready(sandbox) || (sandbox_wait(sandbox, is_wait_for_peers_over, 0) &&
+					 !is_over(sandbox) && context->phase != PHASE_STOPPING))
+		begin_work(sandbox);
 	sandbox_wait(sandbox, is_over, 0);
 	if (sandbox->signals.stop_reason)
 		context_conclude(context, OUTCOME_STOPPED, sandbox->signals.stop_reason);
@@ -138,6 +157,7 @@ void sandbox_close(struct sandbox *sandbox)
 {
 	struct materials *materials = &sandbox->materials;
 	network_finish(&sandbox->network);
+	peering_close(&sandbox->network.peering);
 	if (sandbox->streams.relay)
 		relay_close(sandbox->streams.relay);
 	json_decref(sandbox->context.result.changes);

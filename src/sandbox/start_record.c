@@ -5,14 +5,19 @@ enum {
 	MOST_LISTED_SECRETS = 100
 };
 
+static json_t *names_of(const variable_list *env)
+{
+	json_t *names = json_array();
+	vec_each(variable, env)
+		json_push(names, json_text(variable->name));
+	return names;
+}
+
 json_t *describe_spec(const struct run_spec *spec)
 {
 	const struct policy *policy = spec->policy;
 	json_auto_t *shown = policy_to_json(policy);
 	auto_free char *current = getcwd(NULL, 0);
-	json_t *names = json_array();
-	vec_each(variable, &policy->env)
-		json_push(names, json_text(variable->name));
 	json_t *fields = json_pack(
 		"{sosososo}", "name", json_text(spec->name), "argv",
 		json_texts(spec->argv.at, spec->argv.len), "image", json_null(), "policy",
@@ -24,7 +29,12 @@ json_t *describe_spec(const struct run_spec *spec)
 	if (!spec->setup)
 		json_object_del(shown, "setup");
 	json_object_update(fields, shown);
-	json_put(fields, "env", names);
+	json_put(fields, "env", names_of(&policy->env));
+	vec_each(peer, &policy->peers)
+		json_put(json_object_get(json_object_get(fields, "peers"), peer->name), "env",
+			 names_of(&peer->env));
+	if (spec->membership)
+		json_put(fields, "peer_of", json_text(spec->membership->run));
 	json_put(fields, "gateway", json_boolean(spec->is_gateway));
 	if (spec->batch)
 		json_put(fields, "batch",

@@ -147,7 +147,8 @@ void dial_obey(struct connection *connection, uint32_t type, const struct messag
 	connection->on_record = type != EGRESS_DENY;
 	connection->via_parent = type == EGRESS_CHAIN;
 	if (type == EGRESS_DENY) {
-		carry_refusal(connection, SOCKS_NOT_ALLOWED, message->text);
+		carry_refusal(connection, message->number[0] ? SOCKS_REFUSED : SOCKS_NOT_ALLOWED,
+			      message->text);
 		return;
 	}
 	if (type == EGRESS_RESOLVE) {

@@ -204,6 +204,9 @@ static void obey(struct frame *frame, const struct message *message)
 	} else if (frame->type == EGRESS_DIVERT && frame->fd_count == 1 && connection &&
 		   connection->phase == PHASE_ASKING) {
 		connection->via_parent = false;
+		/* Only one host is behind a peer's address, whatever name the client gives it. */
+		if (message->number[0] && connection->via != VIA_HTTP)
+			connection->inspector.allowance = UNCHECKED;
 		connection_attach(connection, &connection->origin, take_fd(&frame->fds[0]));
 		connection->origin.writable = true;
 		carry_begin(connection);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "wire/peers.h"
+
 enum {
 	REPLY_OR_OPCODE = 0xf800,
 	AUTHORITATIVE_REPLY = 0x8580,
@@ -54,6 +56,8 @@ void dns_add_reply(const struct dns_query *query, const struct ip *address, stru
 	if (!answers)
 		return;
 	buf_add_u32(out, (uint32_t)POINTER_TO_QUESTION << 16 | DNS_TYPE_A);
-	buf_add(out, (uint8_t[]){ 0, CLASS_INTERNET, 0, 0, 0, LIFETIME_SECONDS, 0, 4 }, 8);
+	/* A look-up of a peer brings its ports up to date, so no answer is to be kept. */
+	uint8_t lifetime = member_at_address(address) < 0 ? LIFETIME_SECONDS : 0;
+	buf_add(out, (uint8_t[]){ 0, CLASS_INTERNET, 0, 0, 0, lifetime, 0, 4 }, 8);
 	buf_add(out, address->bytes + 12, 4);
 }

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "programs/init/dns.h"
 #include "programs/init/listeners.h"
+#include "programs/init/peers.h"
 
 enum {
 	PENDING_LOOKUPS = 256,
@@ -25,7 +26,7 @@ struct lookup {
 static struct {
 	struct channel *channel;
 	int epoll;
-	struct listener sockets[INIT_SOCKET_COUNT], proxy; /* these have no owner */
+	struct listener sockets[INIT_SOCKET_COUNT], proxy, peers; /* these have no owner */
 	struct lookup *pending[PENDING_LOOKUPS];
 	uint32_t lookups, losses[INIT_SOCKET_COUNT];
 	struct dns_query last_query;
@@ -97,7 +98,8 @@ static void read_query(int fd)
 			     (struct message){ { is_second_half }, lookup.query.name }, -1);
 }
 
-static void answer_lookup(uint32_t number, bool granted)
+/* peer is the address of the member with that name, or 0. */
+static void answer_lookup(uint32_t number, bool granted, uint32_t peer)
 {
 	struct lookup **slot = &network.pending[number % PENDING_LOOKUPS];
 	struct host name;
@@ -106,7 +108,10 @@ static void answer_lookup(uint32_t number, bool granted)
 	const struct stand_in_host *stand_in =
 		granted && host_parse_text((*slot)->query.name, &name) ? stand_in_named(&name)
 								       : NULL;
-	reply(*slot, stand_in ? &stand_in->address : NULL);
+	struct ip address = ip_from_number(peer);
+	if (peer)
+		peers_refresh();
+	reply(*slot, peer ? &address : stand_in ? &stand_in->address : NULL);
 	free(*slot);
 	*slot = NULL;
 }
@@ -159,7 +164,7 @@ static void read_attempt(enum init_socket kind)
 	const struct stand_in_host *stand_in = stand_in_at(&address);
 	struct host host = stand_in ? stand_in->host : host_from_ip(&address);
 	bool is_plain_loopback = v4 && !stand_in && address.bytes[12] == 127;
-	if (!is_plain_loopback)
+	if (!is_plain_loopback && !is_own_address(&address))
 		channel_post_message(network.channel, MESSAGE_ATTEMPT, 0,
 				     (struct message){ { port, udp }, host.text }, -1);
 }
@@ -182,6 +187,8 @@ bool network_serve(void)
 			epoll_ctl(network.epoll, EPOLL_CTL_DEL, ready->fd, NULL);
 			channel_post_message(network.channel, MESSAGE_PROXY, 0,
 					     (struct message){ 0 }, take_fd(&ready->fd));
+		} else if (ready == &network.peers) {
+			peers_serve();
 		} else if (ready == &network.sockets[SOCKET_DNS]) {
 			read_query(ready->fd);
 		} else {
@@ -216,12 +223,15 @@ bool network_obey(const struct frame *frame, const struct message *message)
 		listeners_open(network.epoll, &host, (uint16_t)message->number[0],
 			       (uint16_t)message->number[1]);
 	else if (frame->type == MESSAGE_ANSWER)
-		answer_lookup(frame->stream, message->number[0]);
+		answer_lookup(frame->stream, message->number[0], (uint32_t)message->number[1]);
 	else if (frame->type == MESSAGE_DIAL)
 		channel_post_message(network.channel, MESSAGE_DIALLED, frame->stream,
 				     (struct message){ 0 },
 				     dial_inside((uint16_t)message->number[0]));
+	else if (frame->type == MESSAGE_JOIN)
+		return (network.peers.fd = peers_join(network.channel, message->number[0])) >= 0 &&
+		       watch(&network.peers) == 0;
 	else
-		return false;
+		return peers_obey(frame, message);
 	return true;
 }

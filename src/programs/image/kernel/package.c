@@ -312,7 +312,11 @@ static int choose_modules(struct package *package, struct error *err)
 		      { "vmw_vsock_virtio_transport", true },
 		      { "erofs" },
 		      { "overlay" },
-		      { "ext4" } };
+		      { "ext4" },
+		      /* Only for peers. */
+		      { "nf_tables", true },
+		      { "nft_chain_nat", true },
+		      { "nft_nat", true } };
 	array_each(part, parts)
 		if ((!part->is_optional || has_part(package, part->name)) &&
 		    choose(package, part->name, "a guest", err) < 0)
