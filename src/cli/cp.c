@@ -36,10 +36,13 @@ static void *carry(void *argument)
 	return NULL;
 }
 
-/* As with scp, a colon after a slash belongs to the file's name. */
+/* As with scp, a colon after a slash belongs to the file's name, unless no such folder is here. */
 static const char *inside_part(const char *word)
 {
 	size_t len = strcspn(word, ":/");
+	auto_free char *first = must_have(strndup(word, len));
+	if (word[len] == '/' && is_plain_name(first) && access(first, F_OK) < 0)
+		len += 1 + strcspn(word + len + 1, ":/");
 	return len && word[len] == ':' ? word + len + 1 : NULL;
 }
 

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "client/supervisor.h"
+#include "sandbox/run.h"
 
 /* With one of these closed, the next file to be opened would take its place. */
 static void open_missing_stdio(void)
@@ -121,8 +122,9 @@ int cli_main(char **argv, command_runner *run_handed_over)
 	/* A parent may have left these set so that children vanish, or a full log kills. */
 	(void)signal(SIGCHLD, SIG_DFL);
 	(void)signal(SIGXFSZ, SIG_IGN);
-	int status = sodium_init() < 0 ? fail(&err, "cannot start libsodium")
-				       : dispatch(argv, run_handed_over, &err);
+	int status = sodium_init() < 0                ? fail(&err, "cannot start libsodium")
+		     : text_equal(argv[1], PEER_WORD) ? peer_supervise(&err)
+						      : dispatch(argv, run_handed_over, &err);
 	if ((fflush(stdout) != 0 || ferror(stdout)) && status >= 0)
 		status = fail_errno(&err, "cannot write to stdout");
 	if (status < 0)

@@ -54,6 +54,9 @@ int open_live_run(const struct invocation *call, const char *reference, struct r
 		  struct error *err)
 {
 	AUTO(store_close) struct store store = { .fd = -1 };
+	if (call->values[OPTION_PEER])
+		reference =
+			arena_printf(call->arena, "%s/%s", reference, call->values[OPTION_PEER]);
 	return store_open(call->arena, &store, err) < 0 ? -1
 							: run_find(&store, reference, run, err);
 }

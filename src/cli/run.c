@@ -1,6 +1,7 @@
 #include "base/units.h"
 #include "cli/launch.h"
 #include "policy/keys.h"
+#include "policy/peers.h"
 #include "sandbox/unsafe_host.h"
 
 #define LARGEST_CAPTURE (256 * MIB)
@@ -49,6 +50,9 @@ static int run_unconfined(const struct invocation *call, struct launching *launc
 		return fail(
 			err,
 			"--unsafe-host runs the host's own programs, so it cannot have an image");
+	if (policy_has_members(&launching->policy))
+		return fail(err, "--unsafe-host has no sandbox, so it cannot have peers, self.argv "
+				 "or self.ready");
 	run_on_host(call->arena, &launching->store, &launching->request, &result);
 	return report_result(call, &launching->request, &result, (string_list){ 0 });
 }

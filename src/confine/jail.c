@@ -232,6 +232,9 @@ static int become_jailed(struct jail *jail, int report, int contents, bool by_ro
 	umask(operator_umask);
 	if (netns_enter(&assistant.netns, err) < 0)
 		return explain_forbidden(err);
+	if (text_equal(jail->name, "cordon-init") &&
+	    netns_settle(&assistant.netns, &jail->view->files, err) < 0)
+		return -1;
 	/* The filter is last, because it forbids the steps before it. */
 	if (set_process_limits(jail, err) < 0 || confine_files(&arena, jail, program, err) < 0 ||
 	    restrict_power(jail->power, jail->filter, err) < 0)

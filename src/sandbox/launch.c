@@ -261,14 +261,9 @@ static int create_run(struct sandbox *sandbox, struct error *err)
 	return audit_open(&context->audit, &context->run, context->redactor, err);
 }
 
-static bool is_main_command_ruled(const struct run_spec *spec)
-{
-	return policy_rules_on_run(spec->policy) && !spec->observer;
-}
-
 static bool needs_gateway(const struct run_spec *spec)
 {
-	return spec->is_gateway || is_main_command_ruled(spec) ||
+	return spec->is_gateway || main_command_is_ruled(spec) ||
 	       policy_asks_about_hosts(spec->policy) || spec->policy->services.len ||
 	       (spec->observer && spec->policy->agent.is_ruled);
 }
@@ -280,7 +275,9 @@ static int start_work(struct sandbox *sandbox, struct error *err)
 	if (limits_start(sandbox, err) < 0)
 		return -1;
 	if (!sandbox->spec->is_gateway)
-		return is_main_command_ruled(sandbox->spec) ? 0 : main_command_send(sandbox, err);
+		return main_command_is_ruled(sandbox->spec) || !peers_are_ready(sandbox)
+			       ? 0
+			       : main_command_send(sandbox, err);
 	/* Only now, since commands must know of git's excludes even before the first secret. */
 	environment_for_command(sandbox->context.arena, &sandbox->workspace.plan,
 				sandbox->context.run.id, &sandbox->spawn);
@@ -301,7 +298,8 @@ static int send_ahead(struct sandbox *sandbox, struct error *err)
 	if (streams_open(&sandbox->streams, &plan->identity, sandbox->spec->capture_size,
 			 boundary->is_bridged, err) < 0)
 		return -1;
-	return needs_gateway(sandbox->spec) || boundary->needs_watchdog || boundary->is_bridged
+	return needs_gateway(sandbox->spec) || boundary->needs_watchdog || boundary->is_bridged ||
+			       !peers_are_ready(sandbox)
 		       ? 0
 		       : start_work(sandbox, err);
 }
@@ -359,14 +357,17 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		open_runtime,
 		open_published_ports,
 		fill_view,
+		peers_fill_view,
 		start_broker, /* before any fork of a jail, which must inherit no credential */
 		hand_on_proxy_password, /* after the broker has got it, since this wipes it */
 		open_console,
 		signals_catch, /* from here on there is always something to clean up */
 		create_run,
+		peers_start,
 		boundary_start, /* logs run.start, before which no command is sent */
 		send_ahead,
 		await_boundary,
+		background_prepare,
 		attach,
 		start_work,
 	};
