@@ -127,6 +127,8 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_TARGET] = { "target", "STAGE", "Stop at this stage of it." },
 	[OPTION_NO_CACHE] = { "no-cache", NULL,
 			      "Run each instruction again, though its layer is cached." },
+	[OPTION_DRY_RUN] = { "dry-run", NULL,
+			     "Only list its services, and say whether it is prepared." },
 	[OPTION_YES] = { "yes", NULL, "Run each step without asking.", 'y' },
 	[OPTION_INTERACTIVE] = { "interactive", NULL,
 				 "Then take steps from `cordon exec`, until `cordon stop`." },
@@ -249,7 +251,7 @@ const struct command commands[] = {
 	  0, 1, .notes = "Without `--yes`, each step waits for your approval.", IN_IMAGE },
 	{ "image prepare", "FILE",
 	  "Pull and build what a Compose file or a Dockerfile needs, and lock it to digests.",
-	  SETUP_OPTIONS, 1, 1,
+	  SETUP_OPTIONS | WITH(DRY_RUN), 1, 1,
 	  .notes = "Then `cordon run --compose FILE` runs it. Without `--yes`, each RUN waits for "
 		   "your approval.",
 	  IN_IMAGE },

@@ -8,7 +8,7 @@
 typedef int image_command(const struct invocation *call, const struct store *store,
 			  struct error *err);
 image_command image_import, image_pull, image_build, image_list, image_sign, image_scan,
-	image_verify, image_export, image_remove, image_commit;
+	image_verify, image_export, image_remove, image_commit, image_prepare;
 
 /* For a command's word: a digest, or a unique start of one. */
 const char *find_digest(struct arena *arena, const struct store *store, const char *word,

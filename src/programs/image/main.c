@@ -10,11 +10,12 @@ static int run_command(const struct invocation *call, struct error *err)
 	static const struct {
 		const char *name;
 		image_command *run;
-	} runners[] = { { "image import", image_import }, { "image pull", image_pull },
-			{ "image build", image_build },   { "image list", image_list },
-			{ "image sign", image_sign },     { "image scan", image_scan },
-			{ "image verify", image_verify }, { "image export", image_export },
-			{ "image remove", image_remove }, { "image commit", image_commit } };
+	} runners[] = { { "image import", image_import },  { "image pull", image_pull },
+			{ "image build", image_build },    { "image list", image_list },
+			{ "image sign", image_sign },      { "image scan", image_scan },
+			{ "image verify", image_verify },  { "image export", image_export },
+			{ "image remove", image_remove },  { "image commit", image_commit },
+			{ "image prepare", image_prepare } };
 	AUTO(store_close) struct store store = { .fd = -1 };
 	if (open_state(call, &store, err) < 0)
 		return -1;

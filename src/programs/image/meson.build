@@ -21,6 +21,7 @@ image_sources = files(
   'oci_index.c',
   'pack.c',
   'parts.c',
+  'prepare.c',
   'progress.c',
   'pull.c',
   'reference.c',
