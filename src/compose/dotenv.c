@@ -88,6 +88,8 @@ int dotenv_parse(struct arena *arena, struct slice text, const variable_list *kn
 	if (memchr(text.ptr, '\0', text.len))
 		return fail(err, "it has a NUL character; save it as UTF-8");
 	const char *at = arena_strndup(arena, (const char *)text.ptr, text.len);
+	if (strchr(at, '\r') && !strchr(at, '\n'))
+		return fail(err, "its lines end in CR alone; save it with LF or CRLF");
 	for (at += text_starts(at, "\xef\xbb\xbf") ? 3 : 0; *at;) {
 		const char *start = at = skip_blanks(at);
 		if (!strchr("#\n", *at) && take_assignment(arena, &at, &scope, out, err) < 0)

@@ -184,6 +184,8 @@ static void files_of_variables_are_read_in_their_order(void **state)
 	put_file("/task/e", "A='a\nb'\nB c\n");
 	assert_int_equal(load(ONE("env_file: e"), NULL), -1);
 	assert_contains(box.err.text, "/task/e:3: expected NAME=VALUE");
+	put_file("/task/e", "A=a\rB=b\r");
+	assert_int_equal(load(ONE("env_file: e"), NULL), -1);
 }
 
 static void assert_refused(const char *text, const char *settings, const char *reason)
