@@ -226,7 +226,7 @@ void read_service(struct reader *reader, const struct node *node)
 {
 	struct compose_service *service = reader->service;
 	read_fields(reader, node, service_fields);
-	if (!service->image && !node_get(node, "build"))
+	if (!service->image && !service->build.place)
 		refuse(reader, service->place, "the service %s has neither an image nor a build",
 		       service->name);
 	if (!service->networks.len && !service->has_network_mode)

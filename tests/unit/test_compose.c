@@ -238,7 +238,7 @@ static void what_would_grant_or_differ_is_refused_by_name(void **state)
 		{ TWO("depends_on: [b]", "links: [main]"), "waits for itself" },
 		{ TWO("depends_on: [b]", "profiles: [p]"), "no profile of the service b" },
 		{ "services: {a: {image: i}, b: {image: i}}", "a and b; say with --service" },
-		{ "services: {a: {}}", "neither an image nor a build" },
+		{ "services: {a: {build: }}", "neither an image nor a build" },
 		{ "", "has no service" },
 		{ "a: 1\n---\nb: 1", "a Compose file is one document" },
 	};
