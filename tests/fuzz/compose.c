@@ -15,6 +15,8 @@ static int read_given(void *user, const char *path, struct buf *out, struct erro
 	const struct files *files = user;
 	const struct slice *text = text_equal(path, "/task/c.yaml") ? &files->main : &files->other;
 	require(path_within("/task", path) && !strstr(path, "/../"));
+	if (text_equal(path, "/task"))
+		return fail(err, "it is a folder");
 	if (text->len)
 		buf_add(out, text->ptr, text->len);
 	return 0;
