@@ -34,6 +34,8 @@ const struct key policy_keys[] = {
 	  .help = "How old the database behind that scan may be." },
 	{ KEY(image.writable, quiet_flag),
 	  .help = "A throw-away writable root, with the image's true owners and modes." },
+	{ KEY(image.folders, folders),
+	  .help = "Folders that a writable root gets if the image lacks them." },
 	{ KEY(user, user),
 	  .help = "Who the work runs as: `sandbox`, which is the default, `root`, `image` for the "
 		  "image's own user, a name or a number, with `:GROUP` if need be." },

@@ -81,6 +81,7 @@ struct peer {
 	/* The rest is only for a peer. */
 	const char *image, *user, *cwd;
 	bool writable, once;
+	string_list folders;
 	variable_list env;
 	mount_list mounts;
 	net_entry_list allow;
@@ -134,6 +135,7 @@ struct policy {
 		int fail_on;
 		struct limit max_scan_age; /* milliseconds */
 		bool writable;
+		string_list folders;
 	} image;
 	const char *user; /* as it was written; NULL for the sandbox's own */
 	const char *cwd;  /* or NULL */

@@ -67,6 +67,7 @@ static struct policy policy_of(struct arena *arena, const struct policy *main,
 	};
 	own.image.digest = peer->image;
 	own.image.writable = peer->writable;
+	own.image.folders = peer->folders;
 	if (peer->allow.len)
 		own.network.parent_proxy = main->network.parent_proxy;
 	vec_each(capability, &main->capabilities)

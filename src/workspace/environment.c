@@ -184,6 +184,9 @@ int environment_fill_view(struct arena *arena, const struct plan *plan, const st
 		add_if_missing(arena, plan, view, environment_top(arena, plan));
 	if (policy->image.writable && home && text_equal(home, SANDBOX_HOME))
 		add_if_missing(arena, plan, view, home);
+	vec_each(folder, &policy->image.folders)
+		if (policy->image.writable && !text_equal(*folder, environment_top(arena, plan)))
+			add_if_missing(arena, plan, view, *folder);
 	add_etc(arena, plan, view);
 	return environment_add_git(arena, plan, view, err);
 }

@@ -5,6 +5,7 @@
 
 enum {
 	MOST_KEYS = 64,
+	MOST_FOLDERS = 64,
 	MOST_STEPS = 256
 };
 
@@ -27,6 +28,21 @@ static json_t *show_key_files(const struct key *key, const void *field)
 
 const struct key_type type_key_files = { "list of paths", read_key_file, show_key_files,
 					 "{\"type\":\"string\"}", .is_list = true };
+
+READER(read_folder)
+{
+	string_list *paths = field;
+	const char *path;
+	if (paths->len == MOST_FOLDERS)
+		return fail(err, "there may be at most %d folders", MOST_FOLDERS);
+	if (type_inside_path.read(arena, key, node, &path, err) < 0)
+		return -1;
+	list_add_once(arena, paths, path);
+	return 0;
+}
+
+const struct key_type type_folders = { "list of paths", read_folder, show_key_files,
+				       "{\"type\":\"string\"}", .is_list = true };
 
 READER(read_word)
 {

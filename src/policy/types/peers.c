@@ -81,6 +81,7 @@ static const struct key peer_keys[] = {
 	{ KEY(cwd, inside_path) },
 	{ KEY(env, env) },
 	{ KEY(writable, flag) },
+	{ KEY(folders, folders) },
 	{ KEY(mounts, mounts) },
 	{ KEY(allow, allow) },
 	{ KEY(hostname, member_name) },
