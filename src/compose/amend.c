@@ -45,20 +45,6 @@ static int check_sandbox(const struct compose_service *service, const struct nod
 	return 0;
 }
 
-/* A volume is only a folder of the root, so Docker's would exist where this one does not. */
-static void announce_missing_volumes(const struct compose_service *service,
-				     const struct image *image)
-{
-	vec_each(volume, &service->volumes) {
-		auto_close int folder = trees_open(&image->trees, volume->at + 1, O_PATH);
-		if (folder < 0 && errno == ENOENT)
-			say("%s:%zu:%zu: the image of %s has no folder %s, so the service must "
-			    "make it",
-			    volume->place->origin->name, volume->place->line, volume->place->column,
-			    service->name, volume->at);
-	}
-}
-
 static int add_service(const struct translation *to, struct lock *lock,
 		       const struct compose_service *service, bool is_peer, struct error *err)
 {
@@ -67,7 +53,6 @@ static int add_service(const struct translation *to, struct lock *lock,
 	if (image_open(to->arena, lock->store, digest, &image, err) < 0)
 		return -1;
 	struct process process = process_of(to->arena, service, image_settings(&image));
-	announce_missing_volumes(service, &image);
 	if (is_peer && !process.argv.len)
 		return fail_at(service->place, err,
 			       "neither the service %s nor its image has a command", service->name);

@@ -129,6 +129,24 @@ static void add_limits(const struct section *in, bool is_peer)
 	}
 }
 
+static void add_folders(const struct section *in)
+{
+	string_list folders = { 0 };
+	vec_each(volume, &in->service->volumes)
+		vec_push(in->to->arena, &folders, volume->at);
+	put_list(in, "folders", &folders);
+}
+
+/* BusyBox's wget ignores no_proxy, so the usual check of localhost would go to the proxy. */
+static void drop_needless_proxy(const struct section *in, const char *allow_key)
+{
+	const struct node *allow = policy_node(in->map, allow_key);
+	if (allow && allow->kind != NODE_NULL && (allow->kind != NODE_LIST || allow->items.len))
+		return;
+	const struct section env = enter(in, "env");
+	put_text(&env, "http_proxy", "");
+}
+
 static void add_setting(const struct section *in, bool is_peer)
 {
 	const struct section env = enter(in, "env");
@@ -169,6 +187,8 @@ void translate_peer(const struct translation *to, const struct compose_service *
 	put_text(&peer, "once", service->runs_once ? "true" : NULL);
 	add_setting(&peer, true);
 	add_membership(&peer, process);
+	add_folders(&peer);
+	drop_needless_proxy(&peer, "allow");
 }
 
 /* With an empty workspace, the folder has served only to let the file include others. */
@@ -194,6 +214,8 @@ void translate_sandbox(const struct translation *to, const struct compose_servic
 	remove_bound_mounts(to->arena, to->terms, to->project, to->root);
 	add_setting(&top, false);
 	add_membership(&self, process);
+	add_folders(&image);
 	if (service->is_offline)
 		node_remove(enter(&top, "network").map, "allow");
+	drop_needless_proxy(&top, "network.allow");
 }

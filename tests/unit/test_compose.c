@@ -172,7 +172,7 @@ static void files_of_variables_are_read_in_their_order(void **state)
 	static const char *const rows[][2] = { { "A", "given" }, { "B", "b #c" },
 					       { "C", "$A\\n" }, { "D", "given\n$A" },
 					       { "E", "x#y" },   { "F", "wins" },
-					       { "G", "dot" } };
+					       { "G", "dot" },   { "http_proxy", "" } };
 	put_file("/task/.env", "A=dot\nG=dot\nUNUSED=1");
 	put_file("/task/e", "\xef\xbb\xbf# c\r\nexport B = \"b #c\" # d\r\n\r\nC='$A\\n'\n"
 			    "D=\"${A}\\n\\$A\"\nE=x#y # z\r\nF=loses\nPATH\n");
@@ -329,6 +329,7 @@ static void grants_go_only_where_both_sides_name_them(void **state)
 	assert_true(peer->mounts.at[0].is_private && text_equal(peer->mounts.at[0].at, "/at"));
 	assert_false(peer->mounts.at[1].is_private);
 	assert_true(box.policy.network.allow.len == 1 && !peer->allow.len);
+	assert_true(!box.policy.env.len && variables_get(&peer->env, "http_proxy"));
 	assert_int_equal(load(ONE("network_mode: none"), grants), 0);
 	assert_true(!box.policy.network.allow.len && !box.policy.self.networks.names.len);
 	assert_int_equal(load(ONE("networks: [n]") "networks: {n: {internal: true}}", grants), 0);
