@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "runtime/runtime.h"
 
 enum {
 	STDERR_TIMEOUT_MS = 2000
@@ -50,7 +51,8 @@ static void close_inherited(int store, int socket)
 }
 
 static _Noreturn void become_supervisor(struct arena *arena, const struct store *store,
-					struct run_spec *spec, int socket, int lifeline)
+					struct run_spec *spec, int socket, int lifeline,
+					int other_end)
 {
 	struct readiness readiness = { .socket = socket, .is_detached = !spec->is_attached };
 	if (readiness.is_detached
@@ -58,7 +60,11 @@ static _Noreturn void become_supervisor(struct arena *arena, const struct store 
 			      redirect_to_null(STDOUT_FILENO) < 0
 		    : dup2(lifeline, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
 		_exit(EXIT_REFUSED);
-	close_inherited(store->fd, socket);
+	/* A build lends mounts. Its supervisor ends before it does. */
+	if (spec->setup && spec->setup->root)
+		close(other_end);
+	else
+		close_inherited(store->fd, socket);
 	spec->announce = notify_parent;
 	spec->listener = &readiness;
 	struct sandbox *sandbox = sandbox_run(arena, store, spec);
@@ -88,7 +94,7 @@ int start_sandbox(struct arena *arena, const struct store *store, struct run_spe
 	auto_close int own_end = ends[0];
 	pid_t pid = fork();
 	if (pid == 0)
-		become_supervisor(arena, store, &spec, ends[1], supervisors_end);
+		become_supervisor(arena, store, &spec, ends[1], supervisors_end, lifeline[1]);
 	close(ends[1]);
 	if (pid < 0)
 		return fail_errno(err, "cannot start the supervisor");
@@ -112,11 +118,16 @@ int started_wait(struct started *started)
 	return status;
 }
 
-void started_close(struct started *started)
+void started_finish(struct started *started)
 {
 	if (started->lifeline >= 0) {
 		close_fd(&started->lifeline);
 		started_wait(started);
 	}
+}
+
+void started_close(struct started *started)
+{
+	started_finish(started);
 	run_close(&started->run);
 }

@@ -16,6 +16,8 @@ int start_sandbox(struct arena *arena, const struct store *store, struct run_spe
 /* Returns the supervisor's wait status, or -1. */
 int started_wait(struct started *started);
 /* Ends an attached sandbox, and waits for it. */
+void started_finish(struct started *started);
+/* The same, and closes its folder. */
 void started_close(struct started *started);
 
 /* The notices and the reason, on stderr. */

@@ -21,6 +21,7 @@ enum {
 	UNUSED_IDS_START = 0x70000000,
 	UNUSED_RANGES_START = 0x71000000,
 	UNUSED_RANGES = 2048,
+	LASTING_ID = UNUSED_RANGES_START + UNUSED_RANGES * (SUBORDINATE_COUNT + 1),
 };
 
 static bool is_mapped(const char *map, unsigned id)
@@ -52,6 +53,15 @@ unsigned identity_unused_range(void)
 	return is_mapped("/proc/self/uid_map", first) && is_mapped("/proc/self/gid_map", first)
 		       ? first
 		       : 0;
+}
+
+void identity_make_lasting(struct identity *identity)
+{
+	if (geteuid() != 0)
+		return;
+	identity->first_subuid = identity->first_subgid = LASTING_ID + 1;
+	if (identity->host_uid >= UNUSED_IDS_START)
+		identity->host_uid = identity->host_gid = LASTING_ID;
 }
 
 struct identity identity_choose(const struct stat *workspace)

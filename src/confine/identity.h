@@ -33,6 +33,8 @@ unsigned identity_range_in(char *lines, const char *name, const char *number);
 unsigned identity_unused_range(void);
 /* Removes a folder that holds files of the user's subordinate ids, or of no such ids. */
 int identity_remove_tree(int dir, const char *name, struct error *err);
+/* For files that outlast a run: root's sandboxes otherwise get other ids each time. */
+void identity_make_lasting(struct identity *identity);
 /* From that process. */
 int identity_assume(const struct identity *identity, bool launched_by_root, struct error *err);
 /* For root, whose files an overlay could give no owner: makes files as that user, or again as root.

@@ -87,7 +87,7 @@ static int set_process_limits(const struct jail *jail, struct error *err)
 	return 0;
 }
 
-static int confine_files(struct arena *arena, const struct jail *jail, int program,
+static int confine_files(struct arena *arena, const struct jail *jail, int program, int upper,
 			 struct error *err)
 {
 	struct landlock_grants grants = { .program = program,
@@ -98,6 +98,8 @@ static int confine_files(struct arena *arena, const struct jail *jail, int progr
 		 jail->view->image.is_writable || jail->view->is_mirror ? &grants.writable
 									: &grants.readable,
 		 "/");
+	if (view_makes_own_root(jail->view))
+		list_printf(arena, &grants.readable, "%s", fd_path(upper).text);
 	vec_push(arena, &grants.devices, "/dev");
 	vec_push(arena, &grants.devices, "/proc");
 	array_each(folder, scratch_folders)
@@ -236,7 +238,8 @@ static int become_jailed(struct jail *jail, int report, int contents, bool by_ro
 	    netns_settle(&assistant.netns, &jail->view->files, err) < 0)
 		return -1;
 	/* The filter is last, because it forbids the steps before it. */
-	if (set_process_limits(jail, err) < 0 || confine_files(&arena, jail, program, err) < 0 ||
+	if (set_process_limits(jail, err) < 0 ||
+	    confine_files(&arena, jail, program, builder.upper, err) < 0 ||
 	    restrict_power(jail->power, jail->filter, err) < 0)
 		return -1;
 	if (view_makes_own_root(jail->view))

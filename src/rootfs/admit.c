@@ -57,7 +57,9 @@ int image_sweep(struct arena *arena, const struct store *store, struct error *er
 	list_folder(arena, store->fd, IMAGES_FOLDER "/" IMAGE_DRAFTS, &drafts);
 	vec_push(arena, &argv, "cordon-image");
 	vec_push(arena, &argv, SWEEP_WORD);
-	return drafts.len ? ask_cordon_image(arena, &argv, &answer, err) : 0;
+	return drafts.len || faccessat(store->fd, PARTS_IN_DOUBT, F_OK, 0) == 0
+		       ? ask_cordon_image(arena, &argv, &answer, err)
+		       : 0;
 }
 
 /* A folder of version 1 has no true owners, but its layers do. */

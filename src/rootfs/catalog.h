@@ -30,6 +30,8 @@
 #define IMAGE_ENGINE_ID "engine-id"
 #define IMAGE_NAMES "names.json"
 #define IMAGE_DRAFTS "drafts"
+/* In the state folder: the layers that Dockerfiles have made, for each user who owns a context. */
+#define BUILDS_FOLDER "builds"
 
 enum {
 	IMAGE_STORE_VERSION = 1,

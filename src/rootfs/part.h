@@ -12,6 +12,8 @@
 #include "rootfs/digest.h"
 
 #define PARTS_FOLDER "parts"
+/* It exists while some may belong to no image. */
+#define PARTS_IN_DOUBT PARTS_FOLDER "/.in-doubt"
 #define PART_ABOUT "part.json"
 #define PART_BLOB "content/blob"
 #define PART_ROOT "content/root"

@@ -43,6 +43,16 @@ static int add_shares(struct arena *arena, const struct launch *launch, struct o
 			return fail_errno(err, "cannot find the copy of %s", *at);
 		vec_push(arena, &root->view.shares, share);
 	}
+	share_list lents = launch->setup ? launch->setup->root_shares : (share_list){ 0 };
+	vec_each(lent, &lents) {
+		struct share share = *lent;
+		if (!share.source &&
+		    (make_folder(arena, launch, &root->jail.identity,
+				 arena_printf(arena, "blank-%zu", root->view.shares.len), &share,
+				 err) < 0))
+			return -1;
+		vec_push(arena, &root->view.shares, share);
+	}
 	vec_sort(&root->view.shares, compare_shares);
 	return 0;
 }

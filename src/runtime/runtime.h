@@ -17,6 +17,7 @@
 struct setup {
 	/* A detached mount with true owners, in place of an image; or NULL. */
 	const int *root;
+	share_list root_shares; /* mounted in that; one without a source is a blank folder */
 	/* It has these, and root's power over its namespaces. Otherwise it has a writable root. */
 	share_list builders_shares;
 	struct identity identity; /* with subordinate ids, for either of those */

@@ -229,7 +229,8 @@ static const char *set_image_variables(struct arena *arena, const struct plan *p
 {
 	const char *search = SYSTEM_PATH;
 	string_list stated = plan->image ? image_variables(arena, plan->image) : (string_list){ 0 };
-	set_variable(arena, env, "SHELL", login_shell(plan));
+	if (plan->image || !plan->policy->image.writable)
+		set_variable(arena, env, "SHELL", login_shell(plan));
 	set_variable(arena, env, "LANG", "C.UTF-8");
 	if (plan->policy->setup.is_running)
 		set_variable(arena, env, "DEBIAN_FRONTEND", "noninteractive");

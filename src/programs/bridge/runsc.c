@@ -21,7 +21,7 @@
 static int map_all_ids(void)
 {
 	auto_arena struct arena arena = { 0 };
-	const char *map = arena_printf(&arena, "0 0 %d\n", SUBORDINATE_COUNT + 1);
+	const char *map = arena_printf(&arena, "0 0 1\n1 1 %d\n", SUBORDINATE_COUNT);
 	int ends[2], status = -1;
 	pid_t pid = pipe(ends) < 0 ? -1 : fork();
 	if (pid == 0) {

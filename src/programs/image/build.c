@@ -2,6 +2,7 @@
 #include <sys/file.h>
 
 #include "base/interrupt.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "client/converse.h"
 #include "policy/decide.h"
@@ -154,8 +155,7 @@ static void await_stop(const struct build *build)
 /* A limit, a signal or a fault may have cut a step short. */
 static int check_ending(struct build *build, struct error *err)
 {
-	close_fd(&build->sandbox.lifeline);
-	started_wait(&build->sandbox);
+	started_finish(&build->sandbox);
 	json_auto_t *result = json_read_file(build->sandbox.run.dir, RESULT_FILE);
 	const char *reason = json_get_text(result, "reason");
 	return text_equal(json_get_text(result, "outcome"), "ok")
@@ -173,6 +173,7 @@ static int store_result(struct build *build, struct error *err)
 		vec_push(draft->arena, &left_out, *path);
 	draft->max_size = LARGEST_IMAGE;
 	auto_close int tar = setup_fetch_layer(draft, &build->sandbox.run, left_out, err);
+	bool is_at_limit = tar < 0 && err->code == EDQUOT;
 	if (check_ending(build, err) < 0 || tar < 0 ||
 	    draft_finish_with_layer(draft, &build->base, tar, true, err) < 0 ||
 	    result_amend(&build->sandbox.run, "image.build",
@@ -181,8 +182,9 @@ static int store_result(struct build *build, struct error *err)
 			 err) < 0 ||
 	    draft_commit(draft, err) < 0) {
 		error_prefix(err, "no image was made");
-		return fail(err, "%s",
-			    redact_text(draft->arena, &build->launching.redactor, err->text));
+		error_format(err, 0, "%s",
+			     redact_text(draft->arena, &build->launching.redactor, err->text));
+		return is_at_limit ? EXIT_LIMIT : -1;
 	}
 	print_stored(build->call, draft);
 	return 0;
@@ -207,25 +209,37 @@ static int set_up(struct build *build, struct error *err)
 	return store_result(build, err);
 }
 
-/* The sandbox itself may have ended well, which must not pass for the build's outcome. */
-static int record_failure(struct build *build, int status, const char *reason)
+static int build_dockerfile(const struct invocation *call, const struct store *store,
+			    struct error *err)
 {
-	struct error err;
-	close_fd(&build->sandbox.lifeline);
-	started_wait(&build->sandbox);
-	/* A limit has the same status whether it was reached in a step or between two. */
-	json_auto_t *result = json_read_file(build->sandbox.run.dir, RESULT_FILE);
-	if (status < 0 && text_equal(json_get_text(result, "outcome"), "limit"))
-		status = (int)json_get_int(result, "exit_code");
-	json_t *fields = json_pack("{sssiso}", "outcome", "failed", "exit_code",
-				   status < 0 ? EXIT_REFUSED : status, "reason", json_text(reason));
-	if (result_amend(&build->sandbox.run, "image.fail", fields, &err) < 0)
-		say("%s", err.text);
+	struct arena *arena = call->arena;
+	const char *file = call->values[OPTION_DOCKERFILE], *current = path_current(arena);
+	struct digest digest;
+	if (call->values[OPTION_DEBIAN] || call->values[OPTION_MIRROR] ||
+	    call->values[OPTION_IMAGE] || call->values[OPTION_INTERACTIVE])
+		return fail(err,
+			    "a Dockerfile names its own base and steps, so -f takes no --debian, "
+			    "--mirror, --image or --interactive");
+	if (!current)
+		return fail_errno(err, "cannot find the current folder");
+	file = path_clean(arena, current, file);
+	struct recipe recipe = { file,
+				 call->words.len ? path_clean(arena, current, call->words.at[0])
+						 : path_clean(arena, file, ".."),
+				 call->values[OPTION_TARGET], call->values[OPTION_LABEL],
+				 call->build_arguments };
+	int status = dockerfile_build(call, store, &recipe, &digest, err);
+	if (status > 0)
+		say("%s", err->text);
+	if (status == 0)
+		print_stored(call, &(struct draft){ .name = recipe.label, .manifest = digest });
 	return status;
 }
 
 int image_build(const struct invocation *call, const struct store *store, struct error *err)
 {
+	if (call->values[OPTION_DOCKERFILE])
+		return build_dockerfile(call, store, err);
 	AUTO(build_close)
 	struct build build = { .call = call,
 			       .launching = NO_LAUNCHING,
@@ -246,7 +260,7 @@ int image_build(const struct invocation *call, const struct store *store, struct
 		return -1;
 	int status = set_up(&build, err);
 	if (status != 0)
-		status = record_failure(&build, status, err->text);
+		status = setup_record_failure(&build.sandbox, status, err->text);
 	if (status > 0)
 		say("%s", err->text);
 	return status;

@@ -20,10 +20,17 @@ static int run_command(const struct invocation *call, struct error *err)
 	if (open_state(call, &store, err) < 0)
 		return -1;
 	drafts_sweep(&store);
+	image_command *run = NULL;
 	array_each(runner, runners)
 		if (text_equal(runner->name, call->command))
-			return runner->run(call, &store, err);
-	return fail(err, "cordon-image has no '%s'; build or install cordon again", call->command);
+			run = runner->run;
+	if (!run)
+		return fail(err, "cordon-image has no '%s'; build or install cordon again",
+			    call->command);
+	int status = run(call, &store, err);
+	/* A command that has failed may have stored a part of its image. */
+	drafts_sweep(&store);
+	return status;
 }
 
 static int unpack_anew(struct arena *arena, const struct store *store, const struct image *image,

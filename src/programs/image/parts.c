@@ -7,18 +7,17 @@
 #include "programs/image/draft.h"
 #include "rootfs/seal.h"
 
-#define DOUBT_FILE IMAGES_FOLDER "/" IMAGE_DRAFTS "/.parts-in-doubt"
 /* From an image's blobs to the state folder. */
 #define WAY_UP "../../../../../../"
 
 void parts_doubt(const struct store *store)
 {
-	create_file(store->fd, DOUBT_FILE, 0600, "", 0);
+	create_file(store->fd, PARTS_IN_DOUBT, 0600, "", 0);
 }
 
 bool parts_are_in_doubt(const struct store *store)
 {
-	return faccessat(store->fd, DOUBT_FILE, F_OK, 0) == 0;
+	return faccessat(store->fd, PARTS_IN_DOUBT, F_OK, 0) == 0;
 }
 
 /* A part that another import has stored meanwhile holds the same. */
@@ -116,7 +115,7 @@ void parts_sweep(const struct draft *draft)
 	auto_close int parts = open_beneath(store->fd, PARTS_FOLDER, O_RDONLY | O_DIRECTORY);
 	if (parts >= 0 && flock(parts, LOCK_EX | LOCK_NB) < 0)
 		return;
-	unlinkat(store->fd, DOUBT_FILE, 0);
+	unlinkat(store->fd, PARTS_IN_DOUBT, 0);
 	string_list images = stored_digests(draft->arena, store, IMAGES_FOLDER);
 	if (vec_any(digest, &images, !add_parts_of(store, *digest, used)))
 		return;

@@ -5,8 +5,6 @@
 #include "compose/sources.h"
 #include "programs/image/commands.h"
 
-#pragma weak dockerfile_build
-
 /* What the policy has for the services is nothing that a build may see. */
 static int amend_for_build(struct arena *arena, const void *project, const struct policy *terms,
 			   struct node *root, struct error *err)
@@ -27,8 +25,6 @@ static int run_build(const struct invocation *call, const struct lock *lock,
 	vec_each(argument, &build->arguments)
 		list_printf(call->arena, &recipe.arguments, "%s=%s", argument->name,
 			    argument->value);
-	if (!dockerfile_build)
-		return fail(err, "this build of cordon has no builder for Dockerfiles");
 	own.policy.amend = amend_for_build;
 	own.policy.amendment = lock->project;
 	return dockerfile_build(&own, lock->store, &recipe, digest, err);

@@ -1,10 +1,11 @@
 #include "programs/image/setup.h"
 
 #include "base/text.h"
-#include "client/converse.h"
+#include "client/call.h"
 #include "programs/image/commands.h"
 #include "record/variables.h"
 #include "rootfs/seal.h"
+#include <poll.h>
 
 #define LAYER_FILE "layer.tar"
 
@@ -31,11 +32,37 @@ int setup_narrow(const struct invocation *call, struct launching *launching, str
 				      err);
 }
 
+static int receive_layer(struct call *request, const struct run *run, const struct order *order,
+			 int tar, struct buf *words, struct error *err)
+{
+	AUTO(progress_end) struct progress progress = { "storing the changes" };
+	uint64_t done = 0;
+	struct slice bytes;
+	if (call_open(request, run, order, err) < 0)
+		return -1;
+	for (enum call_event event; (event = call_next(request, &bytes, err)) != CALL_DONE;) {
+		if (event == CALL_FAILED)
+			return -1;
+		if (event == CALL_IDLE)
+			poll(&(struct pollfd){ request->channel.fd,
+					       channel_events(&request->channel) },
+			     1, -1);
+		if (event == CALL_STDERR && words->len < sizeof err->text)
+			buf_add(words, bytes.ptr, bytes.len);
+		if (event == CALL_STDOUT && write_all(tar, bytes.ptr, bytes.len) < 0)
+			return fail_errno(err, "cannot write to the image store");
+		if (event == CALL_STDOUT)
+			progress_show(&progress, done += bytes.len);
+	}
+	return 0;
+}
+
 int setup_fetch_layer(struct draft *draft, const struct run *run, string_list left_out,
 		      struct error *err)
 {
 	static const char *const own[] = { "/etc/hosts", "/etc/hostname", "/etc/resolv.conf" };
 	AUTO(call_close) struct call request = NO_CALL;
+	auto_buf struct buf words_inside = { 0 };
 	string_list words = { 0 };
 	array_each(path, own)
 		vec_push(draft->arena, &words, *path);
@@ -46,11 +73,32 @@ int setup_fetch_layer(struct draft *draft, const struct run *run, string_list le
 		openat(draft->scratch, LAYER_FILE, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
 	if (tar < 0)
 		return fail_errno(err, "cannot write to the image store");
-	if (converse(&request, run, &order, -1, tar, err) < 0)
+	if (receive_layer(&request, run, &order, tar, &words_inside, err) < 0)
 		return explain_failed_call(draft->arena, run, err);
 	const char *reason = json_get_text(request.reply, "reason");
-	return request.status ? fail(err, "%s", *reason ? reason : "its files could not be stored")
-			      : take_fd(&tar);
+	if (!request.status)
+		return take_fd(&tar);
+	/* cordon-init's own words have a line's end and our name. */
+	char *said = arena_strdup(draft->arena, buf_text(&words_inside));
+	said += text_starts(said, "cordon: ") ? strlen("cordon: ") : 0;
+	error_format(err, 0, "%s", *reason ? reason : strsep(&said, "\n"));
+	err->code = request.status == EXIT_LIMIT ? EDQUOT : 0;
+	return -1;
+}
+
+int setup_record_failure(struct started *sandbox, int status, const char *reason)
+{
+	struct error err;
+	started_finish(sandbox);
+	/* A limit has the same status whether it was reached in a step or between two. */
+	json_auto_t *result = json_read_file(sandbox->run.dir, RESULT_FILE);
+	if (status < 0 && text_equal(json_get_text(result, "outcome"), "limit"))
+		status = (int)json_get_int(result, "exit_code");
+	json_t *fields = json_pack("{sssiso}", "outcome", "failed", "exit_code",
+				   status < 0 ? EXIT_REFUSED : status, "reason", json_text(reason));
+	if (result_amend(&sandbox->run, "image.fail", fields, &err) < 0)
+		say("%s", err.text);
+	return status;
 }
 
 int image_commit(const struct invocation *call, const struct store *store, struct error *err)

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "programs/init/command.h"
 #include "programs/init/guest.h"
+#include "programs/init/instruction.h"
 #include "programs/init/jobs.h"
 #include "programs/init/network.h"
 #include "programs/init/own_root.h"
@@ -224,6 +225,8 @@ int main(int argc, char **argv)
 	}
 	if (argc >= 2 && text_equal(argv[1], PROBE_WORD))
 		return attempts_run(argv + 2);
+	if (argc >= 2 && text_equal(argv[1], RUN_WORD))
+		return instruction_relay(argv + 2);
 	/* Anywhere else, kill(-1) would reach the user's own processes. */
 	if (getpid() != 1) {
 		say("cordon-init runs only as the first process of a sandbox; use `cordon run`");

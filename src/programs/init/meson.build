@@ -4,6 +4,7 @@ init = static_library('init', files(
   'dns.c',
   'files.c',
   'guest.c',
+  'instruction.c',
   'jobs.c',
   'subreaper.c',
   'layer.c',

@@ -14,6 +14,7 @@
 #include "workspace/scan/held.h"
 #include "workspace/view/pool.h"
 #include "workspace/view/trash.h"
+#include <sys/file.h>
 
 enum {
 	MOST_NAMED = 20
@@ -157,6 +158,24 @@ static int remove_if_old(struct collector *collector, const char *id, struct err
 	return run_remove(store, id, err) < 0 ? fail_within(err, "cannot remove run %s", id) : 1;
 }
 
+/* Each build makes and removes a folder in its cache, which so has the time of its last use. */
+static int prune_builds(struct arena *arena, const struct store *store, int64_t before_ms,
+			struct error *err)
+{
+	auto_close int builds = open_beneath(store->fd, BUILDS_FOLDER, O_PATH | O_DIRECTORY);
+	string_list names = { 0 };
+	list_folder(arena, builds, ".", &names);
+	vec_each(name, &names) {
+		struct stat st;
+		auto_close int cache = open_beneath(builds, *name, O_RDONLY | O_DIRECTORY);
+		if (flock(cache, LOCK_EX | LOCK_NB) == 0 && fstat(cache, &st) == 0 &&
+		    nanoseconds(st.st_mtim) / 1000000 < before_ms &&
+		    identity_remove_tree(builds, *name, err) < 0)
+			return fail_within(err, "cannot remove the cache of builds");
+	}
+	return 0;
+}
+
 int command_gc(const struct invocation *call, struct error *err)
 {
 	AUTO(store_close) struct store store = { .fd = -1 };
@@ -195,7 +214,8 @@ int command_gc(const struct invocation *call, struct error *err)
 	}
 	journals_prune(&store, NULL, true);
 	pool_prune(store.fd, older_than ? collector.before_ms : 0);
-	if (trash_empty(store.fd, err) < 0 || image_sweep(call->arena, &store, err) < 0) {
+	if (trash_empty(store.fd, err) < 0 || image_sweep(call->arena, &store, err) < 0 ||
+	    (older_than && prune_builds(call->arena, &store, collector.before_ms, err) < 0)) {
 		say("%s", err->text);
 		recovery.failed++;
 	}

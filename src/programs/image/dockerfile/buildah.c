@@ -1,0 +1,253 @@
+/* The sandbox in which buildah runs, and its cache. */
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/statvfs.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "client/call.h"
+#include "policy/decide.h"
+#include "programs/image/dockerfile/dockerfile.h"
+#include "wire/instruction.h"
+
+#define PROGRAM "/usr/bin/buildah"
+#define WORK "work"
+enum {
+	CHECK_PERIOD_MS = 200,
+	KEPT_WORDS = 8192,
+	/* buildah keeps what it copies as a tar, in its container, and as a layer. */
+	COPIES = 3
+};
+
+static int own_folder(const struct building *building, int dir, const char *name)
+{
+	const struct identity *owner = &building->identity;
+	if ((mkdirat(dir, name, 0700) < 0 && errno != EEXIST) ||
+	    fchownat(dir, name, owner->host_uid, owner->host_gid, AT_SYMLINK_NOFOLLOW) < 0)
+		return -1;
+	return open_beneath(dir, name, O_RDONLY | O_DIRECTORY);
+}
+
+static int open_cache(struct building *building, struct error *err)
+{
+	const struct store *store = building->draft.store;
+	const char *name = arena_printf(building->arena, "%u", building->identity.host_uid);
+	auto_close int builds = make_dirs_beneath(store->fd, BUILDS_FOLDER, 0700);
+	building->cache_path =
+		arena_printf(building->arena, "%s/" BUILDS_FOLDER "/%s", store->path, name);
+	/* `gc` may remove the folder while this waits for it. */
+	for (struct stat st = { 0 }; !st.st_nlink;) {
+		close_fd(&building->cache);
+		if ((building->cache = own_folder(building, builds, name)) < 0)
+			return fail_errno(err, "cannot open %s", building->cache_path);
+		if (flock(building->cache, LOCK_EX | LOCK_NB) < 0)
+			say("waiting for another build");
+		if (flock(building->cache, LOCK_EX) < 0 || fstat(building->cache, &st) < 0)
+			return fail_errno(err, "cannot lock %s", building->cache_path);
+	}
+	return identity_remove_tree(building->cache, WORK, err);
+}
+
+static int fill_work(struct building *building, struct error *err)
+{
+	/* cordon has checked each base itself. */
+	static const char trust[] = "{\"default\":[{\"type\":\"insecureAcceptAnything\"}]}";
+	int work = building->work = own_folder(building, building->cache, WORK);
+	auto_close int temporary = own_folder(building, work, "tmp");
+	struct sockaddr_un address = { AF_UNIX };
+	snprintf(address.sun_path, sizeof address.sun_path, "%s/" INSTRUCTION_SOCKET,
+		 fd_path(work).text);
+	building->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (temporary < 0 || buildah_give(building, "policy.json", slice_of_text(trust)) < 0 ||
+	    buildah_give(building, "empty.conf", slice_of_text("")) < 0 ||
+	    bind(building->listener, (struct sockaddr *)&address, sizeof address) < 0 ||
+	    fchmodat(work, INSTRUCTION_SOCKET, 0666, 0) < 0 || listen(building->listener, 1) < 0)
+		return fail_errno(err, "cannot write in %s", building->cache_path);
+	return 0;
+}
+
+int buildah_give(const struct building *building, const char *path, struct slice bytes)
+{
+	auto_close int file =
+		openat(building->work, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+	return file < 0 || fchmod(file, 0644) < 0 ? -1 : write_all(file, bytes.ptr, bytes.len);
+}
+
+/* It runs no code of the build's, and must mount, so it is on the host's kernel. */
+static int make_policy(const struct building *building, const char *context, struct policy *policy,
+		       struct error *err)
+{
+	*policy = building->launching.policy;
+	policy->runtime_traits = &runtime_at(0)->traits;
+	policy->runtime = policy->runtime_traits->name;
+	policy->tier = TIER_CONTAINER;
+	policy->trust = TRUST_REVIEWED;
+	policy->image.writable = false;
+	policy->image.kernel = policy->user = NULL;
+	policy->env = (variable_list){ 0 };
+	policy->commands =
+		(struct command_policy){ VERDICT_ALLOW, .timeout = policy->limits.timeout };
+	policy->workspace.at = CONTEXT_AT;
+	return policy_move_workspace(building->arena, policy, context, err);
+}
+
+int buildah_start(struct building *building, const char *context, struct error *err)
+{
+	struct arena *arena = building->arena;
+	struct run_spec spec = building->launching.request;
+	struct policy policy;
+	struct program init;
+	struct stat st;
+	if (access(PROGRAM, X_OK) < 0)
+		return fail(err, "a Dockerfile is read by buildah, and there is no " PROGRAM
+				 "; install that package");
+	if (stat(context, &st) < 0 || (!S_ISDIR(st.st_mode) && (errno = ENOTDIR)))
+		return fail_errno(err, "cannot use %s as the context", context);
+	building->identity = identity_choose(&st);
+	if (identity_add_subordinates(&building->identity, err) < 0)
+		return fail_within(err, "buildah keeps files of several users");
+	identity_make_lasting(&building->identity);
+	if (make_policy(building, context, &policy, err) < 0 || open_cache(building, err) < 0 ||
+	    fill_work(building, err) < 0 || program_open(arena, "cordon-init", &init, err) < 0)
+		return -1;
+	auto_close int program = init.fd;
+	struct setup setup = { .identity = building->identity };
+	struct share cache = { building->cache_path, BUILD_FOLDER, .write = true, .is_ours = true };
+	struct share runtime = { init.path, BUILD_WORK "/runtime" };
+	if (fstat(building->cache, &cache.st) < 0 || fstat(program, &runtime.st) < 0)
+		return fail_errno(err, "cannot examine %s", building->cache_path);
+	vec_push(arena, &setup.builders_shares, cache);
+	vec_push(arena, &setup.builders_shares, runtime);
+	spec.policy = &policy;
+	spec.setup = &setup;
+	return start_sandbox(arena, building->draft.store, spec, &building->buildah, err);
+}
+
+static struct order order_for(struct arena *arena, string_list words)
+{
+	static const char *const first[] = { PROGRAM,
+					     "--root=" BUILD_FOLDER "/storage",
+					     "--runroot=" BUILD_WORK "/run",
+					     "--storage-driver=overlay",
+					     "--registries-conf=" BUILD_WORK "/empty.conf",
+					     "--default-mounts-file=" BUILD_WORK "/empty.conf" };
+	/* The first two tell it that it is in the user namespace that it would make. */
+	static const char *const variables[] = { "_CONTAINERS_USERNS_CONFIGURED=done",
+						 "_CONTAINERS_ROOTLESS_UID=1000",
+						 "CONTAINERS_CONF=" BUILD_WORK "/empty.conf",
+						 "XDG_RUNTIME_DIR=" BUILD_WORK "/tmp",
+						 "TMPDIR=" BUILD_WORK "/tmp" };
+	string_list argv = { 0 };
+	array_each(word, first)
+		vec_push(arena, &argv, *word);
+	vec_extend(arena, &argv, &words);
+	struct order order = order_of(arena, OPERATION_COMMAND, argv.at, argv.len);
+	array_each(variable, variables)
+		vec_push(arena, &order.env, *variable);
+	return order;
+}
+
+static int64_t free_bytes(const struct building *building)
+{
+	struct statvfs disk = { 0 };
+	fstatvfs(building->cache, &disk);
+	return (int64_t)(disk.f_bfree * disk.f_frsize);
+}
+
+/* A step is told once, though buildah passes it again after each base that it missed. */
+static void take_line(struct building *building, const char *line)
+{
+	const char *text = redact_text(building->arena, &building->launching.redactor,
+				       arena_printf(building->arena, "%.1000s", line));
+	if (text_starts(line, "STEP ") || (line[0] == '[' && strstr(line, "] STEP "))) {
+		building->is_step_new = !list_has(&building->steps, text);
+		if (building->is_step_new) {
+			vec_push(building->arena, &building->steps, text);
+			say("%s", text);
+		}
+	} else if (text_starts(line, "--> Using cache") && building->is_step_new) {
+		say("that layer is cached");
+	}
+	/* A build's last line is its image's id. */
+	digest_parse(arena_printf(building->arena, DIGEST_PREFIX "%s",
+				  text_only(line, DIGITS "abcdef") ? line : ""),
+		     &building->id);
+}
+
+static void take_lines(struct building *building, struct buf *pending)
+{
+	for (char *end; (end = memchr(buf_text(pending), '\n', pending->len));) {
+		*end = '\0';
+		take_line(building, pending->data);
+		buf_drop_front(pending, (size_t)(end + 1 - pending->data));
+	}
+}
+
+/* Waits for buildah, or for a RUN. *had_free is the disk's free space since the last of those. */
+static int await_work(struct building *building, const struct call *request, int64_t *had_free,
+		      struct error *err)
+{
+	const struct policy *policy = &building->launching.policy;
+	struct pollfd events[] = { { request->channel.fd, channel_events(&request->channel) },
+				   { building->listener, POLLIN } };
+	poll(events, ARRAY_LEN(events), CHECK_PERIOD_MS);
+	if ((*had_free - free_bytes(building)) / COPIES > (int64_t)policy->limits.disk.value)
+		return fail(err, "%s", describe_limit(building->arena, policy, "disk"));
+	if (!events[0].revents && events[1].revents) {
+		instruction_serve(building, accept4(building->listener, NULL, NULL, SOCK_CLOEXEC));
+		*had_free = free_bytes(building);
+	}
+	return 0;
+}
+
+int buildah_call(struct building *building, string_list words, struct error *err)
+{
+	AUTO(call_close) struct call request = NO_CALL;
+	auto_buf struct buf output = { 0 };
+	auto_buf struct buf errors = { 0 };
+	struct order order = order_for(building->arena, words);
+	const struct run *run = &building->buildah.run;
+	int64_t had_free = free_bytes(building);
+	struct slice bytes;
+	if (call_open(&request, run, &order, err) < 0)
+		return explain_failed_call(building->arena, run, err);
+	for (enum call_event event; (event = call_next(&request, &bytes, err)) != CALL_DONE;) {
+		if (event == CALL_FAILED)
+			return explain_failed_call(building->arena, run, err);
+		if (event == CALL_IDLE && await_work(building, &request, &had_free, err) < 0)
+			return -1;
+		if (event == CALL_STDOUT || event == CALL_STDERR)
+			buf_add(event == CALL_STDOUT ? &output : &errors, bytes.ptr, bytes.len);
+		take_lines(building, &output);
+		if (errors.len > KEPT_WORDS)
+			buf_drop_front(&errors, errors.len - KEPT_WORDS);
+	}
+	say_notices(request.reply);
+	while (errors.len && errors.data[errors.len - 1] == '\n')
+		buf_truncate(&errors, errors.len - 1);
+	const char *last = strstr(buf_text(&errors), "Error: ");
+	const char *text = redact_text(building->arena, &building->launching.redactor,
+				       last ? last + strlen("Error: ") : buf_text(&errors));
+	error_format(err, 0, "%s", text + (strlen(text) > 1500 ? strlen(text) - 1500 : 0));
+	return request.status;
+}
+
+int buildah_do_words(struct building *building, const char *const *words, struct error *err)
+{
+	string_list list = { 0 };
+	for (const char *const *word = words; *word; word++)
+		vec_push(building->arena, &list, *word);
+	return buildah_call(building, list, err) ? fail_within(err, "buildah %s", words[0]) : 0;
+}
+
+void buildah_end(struct building *building)
+{
+	struct error err;
+	started_close(&building->buildah);
+	close_fd(&building->listener);
+	if (building->work >= 0 && identity_remove_tree(building->cache, WORK, &err) < 0)
+		say("%s", err.text);
+	close_fd(&building->work);
+	close_fd(&building->cache);
+}
