@@ -1,4 +1,6 @@
 /* What a Compose file asks of the host, against what the operator's policy gives. */
+#include <sys/stat.h>
+
 #include "base/path.h"
 #include "base/text.h"
 #include "compose/compose.h"
@@ -56,9 +58,12 @@ static void check_bind(const struct review *review, const struct bind *bind)
 {
 	struct arena *arena = review->arena;
 	const struct mount *grant = grant_of(arena, review->terms, bind);
-	const char *flag =
-		text_shell_word(arena, arena_printf(arena, "%s%s", bind->path,
-						    bind->is_read_only ? "" : ":private"));
+	struct stat st;
+	/* Only a folder can be private. */
+	bool is_file = stat(bind->path, &st) == 0 && !S_ISDIR(st.st_mode);
+	const char *flag = text_shell_word(
+		arena, arena_printf(arena, "%s%s", bind->path,
+				    bind->is_read_only || is_file ? "" : ":private"));
 	const char *real = path_real_so_far(arena, bind->path);
 	if (!grant) {
 		/* Whoever pastes the flag must know what it would show. */
@@ -69,10 +74,11 @@ static void check_bind(const struct review *review, const struct bind *bind)
 		project_refuse(arena, review->project,
 			       finding_of(review, bind->place, "volumes", text));
 	} else if (!bind->is_read_only && !grant->write && !grant->is_private) {
-		const char *text = arena_printf(arena,
-						"%s is read-only, as the policy mounts it; --mount "
-						"%s gives a writable copy",
-						bind->at, flag);
+		const char *remedy =
+			is_file ? ""
+				: arena_printf(arena, "; --mount %s gives a writable copy", flag);
+		const char *text = arena_printf(arena, "%s is read-only, as the policy mounts it%s",
+						bind->at, remedy);
 		project_announce(arena, review->project,
 				 finding_of(review, bind->place, "volumes", text));
 	}
