@@ -48,7 +48,7 @@ INCLUDES = {
     "programs/broker": "base wire confine providers credentials agent/clients programs/egress",
     "programs/parser": "base wire confine rules workspace",
     "programs/nomad": "base",
-    "programs/image": "base policy record confine rootfs compose runtime workspace client cli",
+    "programs/image": "base policy record wire confine rootfs compose runtime workspace client cli",
     "programs/review": "base document record providers agent/clients agent cli",
     "programs/verify": (
         "base policy record wire providers runtime credentials workspace sandbox client agent "

@@ -78,13 +78,12 @@ static int prepare(const struct invocation *call, struct lock *lock, struct erro
 			return fail_within(err, "the service %s", service->name);
 	vec_each(service, &project->services) {
 		int status = service->build.place ? build_service(call, lock, service, err) : 0;
-		if (status < 0)
-			return fail_within(err, "the service %s", service->name);
-		if (status) {
-			say("the build of %s failed, so %s is not prepared", service->name,
-			    project->name);
-			return status;
-		}
+		if (!status)
+			continue;
+		error_prefix(err, "the service %s", service->name);
+		if (status > 0)
+			say("%s", err->text);
+		return status;
 	}
 	vec_each(service, &project->services) {
 		const struct compose_service *builder = project_builder(project, service);
@@ -155,13 +154,14 @@ int image_prepare(const struct invocation *call, const struct store *store, stru
 	int status = compose_report(arena, &project, err);
 	if (status == 0)
 		status = only_looks ? examine(arena, &lock, err) : prepare(call, &lock, err);
-	const char *state = project.refusals.len       ? "refused"
-			    : status == 0              ? "prepared"
-			    : status > 0 && only_looks ? "unprepared"
-						       : "failed";
+	bool is_answer = status == 0 || (status > 0 && only_looks);
+	const char *state = project.refusals.len ? "refused"
+			    : status == 0        ? "prepared"
+			    : is_answer          ? "unprepared"
+						 : "failed";
 	if (call->values[OPTION_JSON]) {
-		print_json(arena, &lock, state, status < 0 ? err->text : NULL);
-	} else if (status == 0 || (status > 0 && only_looks)) {
+		print_json(arena, &lock, state, is_answer ? NULL : err->text);
+	} else if (is_answer) {
 		vec_each(service, &project.services) {
 			const char *digest = lock_pin(&lock, service)->digest;
 			print_line("%s %s", service->name, digest ? digest : "not prepared");
