@@ -15,6 +15,7 @@ import connections
 import crowd
 import download
 import dry_run
+import environments
 import evaluation
 import exec_cost
 import guest_start
@@ -46,6 +47,7 @@ BENCHMARKS: dict[str, Callable[[BenchRun], Table]] = {
     "verify": dry_run.measure,
     "batch": batches.measure,
     "inspect": evaluation.measure,
+    "compose": environments.measure,
     "download": download.measure,
     "connections": connections.measure,
     "tunnel-memory": tunnel_memory.measure,
