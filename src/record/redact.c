@@ -75,6 +75,10 @@ void redactor_learn(struct arena *arena, struct redactor *redactor, const struct
 		if (is_secret_name(variable->name, strlen(variable->name)))
 			learn(arena, redactor, variable->value);
 	}
+	vec_each(peer, &policy->peers)
+		vec_each(variable, &peer->env)
+			if (is_secret_name(variable->name, strlen(variable->name)))
+				learn(arena, redactor, variable->value);
 }
 
 struct redactor redactor_by_lines(struct arena *arena, const struct redactor *redactor)
