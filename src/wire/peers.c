@@ -98,20 +98,23 @@ static bool read_address(struct slice text, struct ip *address)
 	return true;
 }
 
-enum socket_line ports_read_line(const char *line, const struct ip *own, struct port_set *ports)
+void ports_add_listener(struct port_set *ports, const struct ip *address, uint16_t port,
+			const struct ip *own)
 {
 	const struct ip served[] = { *own, ip_from_number(INADDR_ANY), { { 0 } } };
+	if (port && array_any(one, served, memcmp(one, address, sizeof *address) == 0))
+		ports_add(ports, port);
+}
+
+void ports_read_line(const char *line, const struct ip *own, struct port_set *ports)
+{
 	struct slice rest = slice_of_text(line), skipped, local;
 	struct ip address;
 	uint32_t port, state;
-	if (!slice_take_until(&rest, ':', &skipped) || !slice_skip(&rest, 1) ||
-	    !slice_take_until(&rest, ':', &local) || !read_address(local, &address) ||
-	    !take_hex(&rest, 4, &port) || !slice_skip(&rest, 1) ||
-	    !slice_take_until(&rest, ' ', &skipped) || !take_hex(&rest, 2, &state))
-		return SOCKET_LINE_OTHER;
-	if (state != TCP_LISTEN)
-		return SOCKET_LINE_CONNECTION;
-	if (port && array_any(one, served, memcmp(one, &address, sizeof address) == 0))
-		ports_add(ports, (uint16_t)port);
-	return SOCKET_LINE_LISTENER;
+	if (slice_take_until(&rest, ':', &skipped) && slice_skip(&rest, 1) &&
+	    slice_take_until(&rest, ':', &local) && read_address(local, &address) &&
+	    take_hex(&rest, 4, &port) && slice_skip(&rest, 1) &&
+	    slice_take_until(&rest, ' ', &skipped) && take_hex(&rest, 2, &state) &&
+	    state == TCP_LISTEN)
+		ports_add_listener(ports, &address, (uint16_t)port, own);
 }

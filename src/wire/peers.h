@@ -63,10 +63,8 @@ bool ports_equal(const struct port_set *left, const struct port_set *right);
 void ports_format(const struct port_set *ports, struct buf *out);
 bool ports_parse(const char *text, struct port_set *ports);
 
-enum socket_line {
-	SOCKET_LINE_OTHER,
-	SOCKET_LINE_LISTENER,
-	SOCKET_LINE_CONNECTION
-};
-/* A line of /proc/net/tcp or tcp6. A listener that would serve that address is added. */
-enum socket_line ports_read_line(const char *line, const struct ip *own, struct port_set *ports);
+/* Adds the port, if a listener at that address would take a connection to own. */
+void ports_add_listener(struct port_set *ports, const struct ip *address, uint16_t port,
+			const struct ip *own);
+/* The same for a line of /proc/net/tcp or tcp6, which need not be a listener's. */
+void ports_read_line(const char *line, const struct ip *own, struct port_set *ports);

@@ -13,6 +13,7 @@ unit_tests = files(
   'test_sync.c',
   'test_network.c',
   'test_paths.c',
+  'test_peers.c',
   'test_policy.c',
   'test_record.c',
   'test_redact.c',

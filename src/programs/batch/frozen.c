@@ -49,6 +49,13 @@ static json_t *withhold_secrets(struct arena *arena, const struct policy *policy
 			if (is_env && variable->value && *variable->value &&
 			    is_secret_name(variable->name, strlen(variable->name)))
 				json_put(value, variable->name, json_text(REDACTED));
+		vec_each(peer, &policy->peers)
+			vec_each(variable, &peer->env)
+				if (text_equal(name, "peers") && *variable->value &&
+				    is_secret_name(variable->name, strlen(variable->name)))
+					json_put(json_object_get(json_object_get(value, peer->name),
+								 "env"),
+						 variable->name, json_text(REDACTED));
 		if (!json_equal(before, value) ||
 		    (text_equal(name, "network") && policy->network.parent_proxy.user))
 			json_push(withheld, json_text(name));

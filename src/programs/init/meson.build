@@ -17,6 +17,7 @@ init = static_library('init', files(
   'own_root.c',
   'gvisor_nat.c',
   'mirrors.c',
+  'open_ports.c',
   'peers.c',
   'renames.c',
   'terminal.c',

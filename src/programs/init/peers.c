@@ -1,7 +1,6 @@
 #include "programs/init/peers.h"
 
 #include <netinet/tcp.h>
-#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 
@@ -9,6 +8,7 @@
 #include "base/units.h"
 #include "programs/init/gvisor_nat.h"
 #include "programs/init/mirrors.h"
+#include "programs/init/open_ports.h"
 
 /* No event tells of a new listener. The wait between two looks grows while nothing changes. */
 enum {
@@ -40,30 +40,12 @@ static void update_mirrors(size_t member, const struct port_set *ports)
 	_exit(EXIT_REFUSED);
 }
 
-/* False if the table is there, but cannot be read now. */
-static bool read_listeners(const char *path, struct port_set *ports)
-{
-	struct ip own = ip_from_number(member_address(peers.own));
-	char line[256];
-	FILE *table = fopen(path, "re");
-	if (!table)
-		return errno == ENOENT;
-	/* Linux lists the listeners first, and the rest can be long. */
-	while (fgets(line, sizeof line, table) &&
-	       (ports_read_line(line, &own, ports) != SOCKET_LINE_CONNECTION ||
-		gvisor_nat_is_open()))
-		continue;
-	(void)fclose(table);
-	return true;
-}
-
 static void scan(uint64_t askers)
 {
 	auto_buf struct buf text = { 0 };
 	struct port_set ports = { 0 };
-	bool has_changed = read_listeners("/proc/net/tcp", &ports) &&
-			   read_listeners("/proc/net/tcp6", &ports) &&
-			   !ports_equal(&ports, &peers.ports);
+	struct ip own = ip_from_number(member_address(peers.own));
+	bool has_changed = find_open_ports(&own, &ports) && !ports_equal(&ports, &peers.ports);
 	if (has_changed) {
 		peers.ports = ports;
 		update_mirrors(peers.own, &ports);

@@ -84,7 +84,10 @@ static void pass_on_early_end(pid_t command)
 
 static void run_command(struct spawn *spawn, struct subreaper_report *report)
 {
-	if (enter_folder(spawn->cwd) < 0) {
+	/* No rule has looked at the folder of the supervisor's own commands, so it may be a link.
+	 */
+	if ((report->stream >= FIRST_OWN_STREAM ? chdir(spawn->cwd) : enter_folder(spawn->cwd)) <
+	    0) {
 		report->failure = (struct spawn_failure){ errno, SPAWN_ENTER_FOLDER };
 		return;
 	}
