@@ -210,8 +210,8 @@ int hub_add_link(struct hub *hub, size_t member)
 static void begin_those_due(struct hub *hub)
 {
 	uint64_t ready = 0;
-	vec_each(spoke, &hub->spokes)
-		ready |= spoke->is_ready ? bit_of(spoke) : 0;
+	for (size_t member = 0; member < hub->spokes.len; member++)
+		ready |= (uint64_t)hub->spokes.at[member].is_ready << member;
 	vec_each(spoke, &hub->spokes) {
 		if (!spoke->is_up || spoke->has_begun || spoke->waits_for & ~ready)
 			continue;
@@ -228,7 +228,7 @@ static void begin_those_due(struct hub *hub)
 
 void hub_tick(struct hub *hub, struct loop *loop)
 {
-	if (!hub->spokes.len || context_is_over(hub->context))
+	if (!hub->spokes.at || context_is_over(hub->context))
 		return;
 	if (!hub->is_ready)
 		begin_those_due(hub);

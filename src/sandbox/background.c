@@ -221,13 +221,18 @@ static void check(struct sandbox *sandbox, struct loop *loop)
 {
 	struct background *background = &sandbox->background;
 	const struct peering *peering = &sandbox->network.peering;
+	size_t ports = peering->ports[peering->membership.own].len;
 	if (!self_of(sandbox)->ready.len) {
-		if (!background->listen_deadline || peering->ports[peering->membership.own].len ||
-		    !background->command.stream || loop_is_due(loop, background->listen_deadline))
+		if (!background->listen_deadline || ports || !background->command.stream ||
+		    loop_is_due(loop, background->listen_deadline))
 			become_ready(sandbox);
 		return;
 	}
-	if (!background->probe.stream && loop_is_due(loop, background->probe_at)) {
+	/* A new listener is the likeliest sign that it will pass now. */
+	if (!background->probe.stream &&
+	    (ports > background->most_ports || loop_is_due(loop, background->probe_at))) {
+		background->most_ports = MAX(ports, background->most_ports);
+		background->probe_at = loop->now;
 		background->is_last_probe = background->has_exited && !background->command.stream;
 		background->probe_deadline = loop->now + PROBE_TIMEOUT_MS;
 		start(sandbox, &background->probe, self_of(sandbox)->ready);
@@ -309,7 +314,10 @@ static void take_command_exit(struct sandbox *sandbox, int status)
 static void take_probe_exit(struct sandbox *sandbox, int status)
 {
 	struct background *background = &sandbox->background;
-	background->probe_at = steady_clock_ms() + background->probe_period;
+	int64_t now = steady_clock_ms(), took = now - background->probe_at;
+	/* A costly check must leave the processors to the server that it waits for. */
+	background->probe_at =
+		now + MIN(MAX(background->probe_period, took), LONGEST_PROBE_PERIOD_MS);
 	background->probe_period = MIN(background->probe_period + background->probe_period / 4,
 				       LONGEST_PROBE_PERIOD_MS);
 	if (status == 0)

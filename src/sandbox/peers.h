@@ -55,6 +55,7 @@ struct background {
 	uint32_t last_stream;
 	bool has_exited, has_survivors, is_last_probe, is_counted;
 	int log;
+	size_t most_ports; /* that were open at a check */
 	uint64_t output_len;
 	int64_t deadline, probe_at, probe_period, probe_deadline, listen_deadline;
 };

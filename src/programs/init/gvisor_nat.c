@@ -9,11 +9,6 @@
 #include "base/file.h"
 #include "confine/peer_nat.h"
 
-struct accepting {
-	struct ipt_entry entry;
-	struct xt_standard_target target;
-};
-
 static struct {
 	int socket; /* a raw one, since no other may replace a table */
 	size_t own;
@@ -21,13 +16,13 @@ static struct {
 
 static void add_accepting(struct buf *out, uint32_t address, uint32_t mask)
 {
-	struct accepting rule = {
-		{ .ip = { .dst = { htonl(address) }, .dmsk = { htonl(mask) } },
-		  .target_offset = sizeof rule.entry,
-		  .next_offset = sizeof rule },
-		{ .target.u.user.target_size = sizeof rule.target, .verdict = -NF_ACCEPT - 1 },
-	};
-	buf_add(out, &rule, sizeof rule);
+	struct xt_standard_target target = { .target.u.user.target_size = sizeof target,
+					     .verdict = -NF_ACCEPT - 1 };
+	struct ipt_entry entry = { .ip = { .dst = { htonl(address) }, .dmsk = { htonl(mask) } },
+				   .target_offset = sizeof entry,
+				   .next_offset = sizeof entry + sizeof target };
+	buf_add(out, &entry, sizeof entry);
+	buf_add(out, &target, sizeof target);
 }
 
 static void add_padded(struct buf *out, const void *bytes, size_t len)
