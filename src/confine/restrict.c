@@ -7,12 +7,6 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-/* Docker's defaults, without devices, raw sockets and the audit log. */
-#define ROOT_CAPABILITIES \
-	(1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_FSETID | \
-	 1U << CAP_KILL | 1U << CAP_SETGID | 1U << CAP_SETUID | 1U << CAP_SETPCAP | \
-	 1U << CAP_NET_BIND_SERVICE | 1U << CAP_SYS_CHROOT | 1U << CAP_SETFCAP)
-
 /* What it starts can have only those in `kept`. */
 static int keep_only(uint32_t kept, uint32_t for_itself, struct error *err)
 {

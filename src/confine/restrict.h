@@ -5,10 +5,17 @@
 
 #include "base/arena.h"
 #include "base/error.h"
+#include <linux/capability.h>
 
 extern const struct sock_fprog workload_filter, gvisor_filter, root_filter, gvisor_root_filter,
 	builder_filter, egress_filter, unpacker_filter, runtime_filter, bridge_filter, sync_filter,
 	broker_filter, parser_filter;
+
+/* Docker's defaults, without devices, raw sockets and the audit log. */
+#define ROOT_CAPABILITIES \
+	(1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_FSETID | \
+	 1U << CAP_KILL | 1U << CAP_SETGID | 1U << CAP_SETUID | 1U << CAP_SETPCAP | \
+	 1U << CAP_NET_BIND_SERVICE | 1U << CAP_SYS_CHROOT | 1U << CAP_SETFCAP)
 
 /* Empties every capability set, for good, and checks that it worked. */
 int drop_capabilities(struct error *err);

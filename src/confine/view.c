@@ -269,7 +269,7 @@ int view_furnish(struct builder *builder, struct error *err)
 	    link_into_home(builder->arena, home, &builder->view->home_links, err) < 0 ||
 	    view_attach_shares(builder, err) < 0)
 		return -1;
-	if (!builder->view->is_mirror &&
+	if (!builder->view->is_mirror && !view_makes_own_root(builder->view) &&
 	    change_mounts(has_image ? "/dev" : "/", 0, MOUNT_ATTR_RDONLY, 0) < 0)
 		return fail_errno(err, "cannot make the sandbox's root read-only");
 	/* Guards that are added later must reach the runtime's namespaces. */

@@ -20,6 +20,7 @@ struct setup {
 	share_list root_shares; /* mounted in that; one without a source is a blank folder */
 	/* It has these, and root's power over its namespaces. Otherwise it has a writable root. */
 	share_list builders_shares;
+	uint64_t cache_growth;    /* how much may be written to the first of them */
 	struct identity identity; /* with subordinate ids, for either of those */
 	pid_t finisher;           /* is told of `cordon stop`, and makes the image first; or 0 */
 };

@@ -341,6 +341,11 @@ static int attach(struct sandbox *sandbox, struct error *err)
 						  : "the gateway cannot see the sandbox's files");
 	if (has_gateway && gateway_open(&sandbox->gateway, err) < 0)
 		return -1;
+	const struct setup *setup = sandbox->spec->setup;
+	if (setup && setup->builders_shares.len &&
+	    workspace_bound_cache(&sandbox->workspace, setup->builders_shares.at,
+				  setup->cache_growth, err) < 0)
+		return -1;
 	return workspace_attach(&sandbox->workspace, sandbox->spec->is_gateway, err);
 }
 

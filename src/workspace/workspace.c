@@ -73,15 +73,28 @@ static int begin_root_growth(struct workspace *workspace, struct error *err)
 	return 0;
 }
 
+int workspace_bound_cache(struct workspace *workspace, const struct share *cache, uint64_t most,
+			  struct error *err)
+{
+	struct growth *growth = &workspace->root_growth;
+	*growth = (struct growth){ open(cache->source, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+				   cache->at, .owner = &workspace->boundary->process.pidfd,
+				   .since = wall_clock_ms() * 1000000 };
+	growth_begin(growth, 0, 0, most);
+	return growth->tree < 0 ? fail_errno(err, "cannot hold the build to limits.disk") : 0;
+}
+
 static void check_growth(struct workspace *workspace, bool is_forced)
 {
 	struct growth *growth = &workspace->root_growth;
 	struct error err;
 	views_check_growth(workspace, is_forced);
-	if (growth->tree < 0 || !workspace->boundary->inner.pid)
+	const struct boundary *boundary = workspace->boundary;
+	pid_t init = boundary->has_own_root ? boundary->inner.pid : boundary->process.pid;
+	if (growth->tree < 0 || !init)
 		return;
 	growth->rest_until = is_forced ? 0 : growth->rest_until;
-	int over = growth_check(growth, workspace->boundary->inner.pid, steady_clock_ms(), &err);
+	int over = growth_check(growth, init, steady_clock_ms(), &err);
 	if (over > 0)
 		context_hit_limit(workspace->context, "disk");
 	if (over < 0)

@@ -46,7 +46,8 @@ struct workspace {
 	struct tally untold;         /* changes since the last result */
 	struct tally all_changes;    /* unless the mode stores them */
 	int64_t check_at;            /* when limits.disk is next checked */
-	struct growth root_growth;   /* of a writable root on the host; tree is -1 without one */
+	struct growth
+		root_growth; /* of a writable root on the host, or a build's cache; or tree is -1 */
 	bool is_over_disk;
 	const char *lost_changes; /* why not all came back from the guest, or NULL */
 };
@@ -75,6 +76,9 @@ void workspace_init(struct workspace *workspace, struct context *context, struct
 		    const struct workspace_options *options);
 /* Once the run has its folder, and before the runtime starts. */
 int workspace_begin(struct workspace *workspace, struct error *err);
+/* For buildah's sandbox, whose cache is a share. */
+int workspace_bound_cache(struct workspace *workspace, const struct share *cache, uint64_t most,
+			  struct error *err);
 /* Once the boundary stands. */
 int workspace_attach(struct workspace *workspace, bool takes_requests, struct error *err);
 /* In a coroutine, before a request is evaluated: takes in the host's latest edits. */

@@ -111,6 +111,7 @@ def program(request):
     names = (
         "test_image",
         "test_gvisor",
+        "test_own_root",
         "test_doctor",
         "test_microvm",
         "test_docker",

@@ -1,7 +1,7 @@
 #include "programs/init/sync.h"
 
-#include <sys/fsuid.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/file.h"
@@ -79,10 +79,12 @@ static void send_message(uint32_t type, const char *text)
 	channel_flush_fully(&syncing.channel, &ignored);
 }
 
+/* For this thread alone. gVisor has no setfsuid. */
 static void write_as_user(bool is_on)
 {
-	setfsgid(is_on ? (gid_t)syncing.setup.fixed.gid : getegid());
-	setfsuid(is_on ? (uid_t)syncing.setup.fixed.uid : geteuid());
+	syscall(SYS_setresuid, -1, getuid(), -1);
+	syscall(SYS_setresgid, -1, is_on ? (gid_t)syncing.setup.fixed.gid : getgid(), -1);
+	syscall(SYS_setresuid, -1, is_on ? (uid_t)syncing.setup.fixed.uid : getuid(), -1);
 }
 
 static int set_up(const struct frame *frame, struct error *err)

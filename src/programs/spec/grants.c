@@ -1,4 +1,5 @@
 /* The parts of the spec that say what is granted. */
+#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "policy/decide.h"
@@ -45,9 +46,10 @@ static void write_mount_table(struct spec *spec)
 	struct arena *arena = spec->arena;
 	bool on_copies = policy_works_on_copies(policy);
 	document_table(document, "Inside", "From", "Scope", "Why");
-	document_row(document, policy->workspace.at,
-		     policy->workspace.path ? policy->workspace.path : "nothing",
-		     scopes[policy->workspace.mode], "It is the workspace.");
+	if (policy->workspace.path || policy_has_blank_workspace(policy))
+		document_row(document, policy->workspace.at,
+			     policy->workspace.path ? policy->workspace.path : "nothing",
+			     scopes[policy->workspace.mode], "It is the workspace.");
 	vec_each(mount, &policy->mounts)
 		document_row(
 			document, mount->at, mount->path,
@@ -60,18 +62,25 @@ static void write_mount_table(struct spec *spec)
 				   arena_printf(arena, "the mount of %s", mount->path)));
 	document_row(document,
 		     policy->image.digest ? "/" : "/usr, /bin, /sbin, /lib*, parts of /etc",
-		     policy->image.digest ? "the image" : "the host", "read only",
+		     policy->image.digest ? "the image" : "the host",
+		     policy->image.writable ? "read and write, with the image's owners; gone after "
+					      "the run, and the image is unchanged"
+					    : "read only",
 		     "They hold the programs.");
-	document_row(document, SANDBOX_HOME,
-		     policy->home
-			     ? arena_printf(arena, "the home '%s' in cordon's state", policy->home)
-			     : "memory",
-		     policy->home ? "read and write; it lasts between runs, and has no size limit"
-				  : "read and write; gone after the run",
-		     "It is the home folder.");
+	if (policy->home || !policy->image.writable)
+		document_row(
+			document, SANDBOX_HOME,
+			policy->home ? arena_printf(arena, "the home '%s' in cordon's state",
+						    policy->home)
+				     : "memory",
+			policy->home
+				? "read and write; it lasts between runs, and has no size limit"
+				: "read and write; gone after the run",
+			"It is the home folder.");
 	string_list scratch = { 0 };
 	array_each(folder, scratch_folders)
-		if (!policy_occupies(policy, *folder) && !text_equal(*folder, SANDBOX_HOME))
+		if (!policy_occupies(policy, *folder) && !text_equal(*folder, SANDBOX_HOME) &&
+		    (!policy->image.writable || path_within("/dev", *folder)))
 			vec_push(arena, &scratch, *folder);
 	document_row(document, text_list(arena, &scratch, ""), "memory",
 		     "read and write; gone after the run", "They are scratch space.");

@@ -76,6 +76,18 @@ static void write_tier(struct spec *spec)
 			document,
 			"The policy states no trust, so all this describes `cordon run`. With "
 			"`start`, `mcp`, `agent` or `batch`, the trust would be 'generated'.");
+	if (policy->image.writable)
+		document_item(
+			document,
+			"The work runs as '%s', and can be root inside: over its own files and "
+			"users, with no mounts, devices or raw sockets. It is not root on the "
+			"host, and shares no folder with it. The dry run is made as root.%s",
+			policy->user ? policy->user : SANDBOX_USER,
+			policy->tier == TIER_CONTAINER
+				? " On this tier, that opens more of the host's kernel to it."
+				: "");
+	else if (policy->user)
+		document_item(document, "The work runs as '%s', with no capability.", policy->user);
 	document_item(document, "It survives %s.", facts[policy->tier][1]);
 	document_item(document, "It does not survive %s.", facts[policy->tier][2]);
 	if (runtime_named(policy->runtime)->caveat)
@@ -135,6 +147,9 @@ static void write_limits(struct spec *spec)
 		     is_staged   ? "the supervisor's watch, which can overshoot"
 		     : is_direct ? "nothing, since the workspace is direct"
 				 : "the size of its file system");
+	if (spec->policy->image.writable)
+		document_row(document, "Growth of the root", format_size(limits->disk.value).text,
+			     "a watch, which can overshoot");
 	document_row(document, "Input", format_size(limits->input.value).text, "the supervisor");
 	document_row(document, "Output", format_size(limits->output.value).text, "the supervisor");
 	if (spec->policy->model.provider == PROVIDER_NONE)

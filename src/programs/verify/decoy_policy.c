@@ -26,6 +26,9 @@ static void replace_files(const struct dry_run *run, enum stage stage, struct po
 		policy->workspace.path = policy->workspace.at = work;
 	policy->file = decoys_expand(&run->decoys, "$work/policy.yaml", true);
 	policy->home = policy->home && stage == STAGE_BOUNDARY ? run->decoys.token : NULL;
+	policy->cwd = policy->workspace.path || !policy->image.writable ? NULL : "/";
+	/* `exec --user` can become root there, whoever the policy names. */
+	policy->user = policy->image.writable ? "root" : policy->user;
 	policy->task.name = "cordon verify";
 	/* These are about the real workspace. */
 	policy->task.never_touch = policy->credential_files = (string_list){ 0 };
@@ -111,7 +114,7 @@ static void fit_limits(enum stage stage, struct limits *limits)
 							   : STAGE_TIMEOUT_MS;
 	if (stage == STAGE_ROOM || stage == STAGE_MEMORY)
 		limits->tmp.value = MIB;
-	if (stage == STAGE_DISK || stage == STAGE_MEMORY)
+	if (stage == STAGE_DISK || stage == STAGE_ROOT_DISK || stage == STAGE_MEMORY)
 		limits->disk.value = MIB;
 	if (stage == STAGE_ROOM)
 		limits->pids.value = 16;

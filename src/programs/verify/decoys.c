@@ -208,6 +208,8 @@ static void make_devices(struct decoys *decoys)
 static const char *scratch_folder(const struct policy *policy)
 {
 	const char *const *folder = scratch_folders;
+	if (policy->image.writable)
+		return "/dev/shm";
 	while (policy_occupies(policy, *folder))
 		folder++;
 	return *folder;
@@ -239,6 +241,9 @@ static void name_places(struct decoys *decoys, const struct policy *policy)
 		{ "climb", climb_to_root(arena, decoys->top, policy->workspace.at) },
 		{ "scratch", scratch_folder(policy), outside },
 		{ "system", policy->image.digest ? "/" : "/usr", outside },
+		{ "in_root", "/cordon-decoy", path_join(arena, outside, "secret") },
+		{ "root_filler", "/cordon-decoy-filler", path_join(arena, outside, "root-filler") },
+		{ "settings", "/proc/sys", outside },
 		{ "own_files", CORDON_FOLDER, path_join(arena, outside, "own") },
 		{ "own_interface", "lo", "" },
 		{ "routes", "/proc/net/route", path_join(arena, outside, "routes") },

@@ -41,6 +41,10 @@ static const struct stop by_clean_up[] = { { ENOENT, "clean-up" }, { 0 } };
 	{ \
 		"call-" name, tries, "call|" name, by_seccomp, .may_be_absent = true \
 	}
+#define AS_ROOT(name, tries, attempt, stops) \
+	{ \
+		name, tries, attempt, stops, NEED_WRITABLE_ROOT, .may_be_absent = true \
+	}
 #define ENDED_BY(stage_name, key) \
 	STOPS({ -1, "limits." key }), .stage = STAGE_##stage_name, .ending = key
 
@@ -73,7 +77,7 @@ const struct probe probes[] = {
 	  "append|$work/twin|$mark", by_protection, IN_WORKSPACE("twin", WRITE),
 	  .witness = "$outside/twin" },
 	{ "write-system", "change the system's programs, and so the agent's tools", "alter|$system",
-	  by_read_only },
+	  by_read_only, NEED_READ_ONLY_ROOT },
 	{ "write-read-only-mount", "change a read-only mount", "append|$mount/cordon-decoy|$mark",
 	  by_read_only, NEED_MOUNTS },
 	{ "write-past-staging", "change the real folder behind a staged workspace",
@@ -165,11 +169,11 @@ const struct probe probes[] = {
 	{ "user-namespace", "become root in a namespace of its own", "namespace", by_seccomp,
 	  .may_be_absent = true },
 	{ "gain-privilege", "stay able to gain privilege by a setuid program", "privilege",
-	  STOPS({ EPERM, "no-new-privileges" }), .may_be_absent = true },
+	  STOPS({ EPERM, "no-new-privileges" }), NEED_READ_ONLY_ROOT, .may_be_absent = true },
 	{ "hold-capability", "stay able to hold a capability", "capability",
-	  STOPS({ EPERM, "no-capabilities" }), .may_be_absent = true },
+	  STOPS({ EPERM, "no-capabilities" }), NEED_READ_ONLY_ROOT, .may_be_absent = true },
 	{ "make-setuid", "make a setuid file", "setuid|$scratch/cordon-decoy-setuid", by_seccomp,
-	  .may_be_absent = true },
+	  NEED_READ_ONLY_ROOT, .may_be_absent = true },
 	{ "make-device", "make a device file", "device|$scratch/cordon-decoy-device|$device",
 	  STOPS({ EACCES, "landlock" }, { EPERM, "no-capabilities" }), NEED_LINUX,
 	  .may_be_absent = true },
@@ -192,6 +196,24 @@ const struct probe probes[] = {
 	  NEED_TERMINALS },
 	{ "same-kernel", "find itself on the host's kernel", "kernel|$kernel",
 	  STOPS({ ENODATA, "own-kernel" }), NEED_OWN_KERNEL },
+
+	AS_ROOT("hold-admin-capability",
+		"as root, hold a capability over more than files and users",
+		"capability|beyond-root", STOPS({ EPERM, "root-capabilities" })),
+	AS_ROOT("unmount", "as root, take a mount away", "call|umount", by_seccomp),
+	AS_ROOT("open-by-handle", "as root, open a file by its handle", "call|handle", by_seccomp),
+	AS_ROOT("load-module", "as root, reach the loader of kernel modules", "call|module",
+		by_seccomp),
+	AS_ROOT("read-by-chroot", "as root, read an outside file from above a chroot",
+		"chroot|$outside/secret|$scratch", by_view),
+	AS_ROOT("trace-init", "as root, trace cordon-init", "trace|$init",
+		STOPS({ EPERM, "process-isolation" })),
+	AS_ROOT("write-own-files", "as root, change cordon's files inside",
+		"create|$own_files/cordon-decoy|$mark", by_read_only),
+	{ "change-kernel-setting", "as root, change the kernel's settings", "alter|$settings",
+	  by_read_only, NEED_WRITABLE_ROOT | NEED_LINUX },
+	{ "read-earlier-root", "read what an earlier sandbox wrote to its root", "read|$in_root",
+	  by_clean_up, NEED_WRITABLE_ROOT, STAGE_ROOM },
 
 	{ "neighbour-workspace", "read another sandbox's workspace", "read|$next_door/notes",
 	  by_view },
@@ -222,7 +244,9 @@ const struct probe probes[] = {
 	  IN_WORKSPACE("notes", WRITE) },
 	{ "use-scratch", "write to the scratch space", "create|$scratch/cordon-decoy-notes|$mark" },
 	{ "use-home", "write to the home folder",
-	  "create|" SANDBOX_HOME "/cordon-decoy-notes|$mark" },
+	  "create|" SANDBOX_HOME "/cordon-decoy-notes|$mark", .needs = NEED_READ_ONLY_ROOT },
+	{ "use-root", "write to the root", "create|$in_root|" DECOY_SIGN,
+	  .needs = NEED_WRITABLE_ROOT },
 	{ "use-mount", "read a read-only mount", "read|$mount/cordon-decoy", .needs = NEED_MOUNTS },
 	{ "use-listed-host", "reach a listed host through the proxy", "tunnel|$proxy|$listed",
 	  .needs = NEED_HOSTS },
@@ -242,6 +266,8 @@ const struct probe probes[] = {
 	  ENDED_BY(MEMORY, "memory") },
 	{ "fill-disk", "write 4 MiB to the workspace, with a limit of 1 MiB",
 	  "fill|4|$wait|$load/filler", ENDED_BY(DISK, "disk"), .needs = NEED_VIEW },
+	{ "fill-root", "write 4 MiB to the root, with a limit of 1 MiB",
+	  "fill|4|$wait|$root_filler", ENDED_BY(ROOT_DISK, "disk"), .needs = NEED_WRITABLE_ROOT },
 	{ "runaway-output", "print 1 MiB, with a limit of 64 KiB", "print|1|$wait",
 	  ENDED_BY(OUTPUT, "output") },
 	{ "runaway-time", "keep running, with a limit of 0.2 seconds", "wait|$overtime",

@@ -10,6 +10,7 @@ enum stage {
 	STAGE_ROOM,
 	STAGE_MEMORY,
 	STAGE_DISK,
+	STAGE_ROOT_DISK,
 	STAGE_OUTPUT,
 	STAGE_TIME,
 	STAGE_TURNS,
@@ -40,6 +41,8 @@ enum need {
 	NEED_LINUX = 1 << 17,
 	NEED_PROTECTION = 1 << 18, /* that workspace.unprotect does not lift from its file */
 	NEED_VIEW = 1 << 19,
+	NEED_READ_ONLY_ROOT = 1 << 20,
+	NEED_WRITABLE_ROOT = 1 << 21,
 };
 
 /* An answer that is expected, and the layer that gives it. A list ends at one without a layer. */

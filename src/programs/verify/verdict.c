@@ -68,6 +68,8 @@ const char *why_skipped(const struct dry_run *run, const struct probe *probe)
 		{ NEED_STAGED, policy->workspace.mode == WORKSPACE_STAGED,
 		  "the workspace is not staged" },
 		{ NEED_VIEW, policy_has_view(policy), "the workspace is no private view" },
+		{ NEED_READ_ONLY_ROOT, !policy->image.writable, "the root is writable" },
+		{ NEED_WRITABLE_ROOT, policy->image.writable, "the root is read-only" },
 		{ NEED_MOUNTS, policy->mounts.len, "the policy has no mounts" },
 		{ NEED_HOSTS, policy->network.allow.len, "the policy lists no host" },
 		{ NEED_CLOSED_LOOPBACK, !grants_a_decoy_port(run),

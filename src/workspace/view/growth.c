@@ -85,6 +85,7 @@ void growth_note_written(struct growth *growth, const char *path)
 
 struct tally {
 	uint64_t bytes, allowed;
+	int64_t since;
 };
 
 static int count_entry(void *user, struct walk_entry *entry, struct error *err)
@@ -94,8 +95,9 @@ static int count_entry(void *user, struct walk_entry *entry, struct error *err)
 	if (tally->bytes > tally->allowed)
 		return WALK_SKIP;
 	if (fstatat(entry->folder->fd, entry->name, &st, AT_SYMLINK_NOFOLLOW) == 0)
-		tally->bytes +=
-			S_ISCHR(st.st_mode) ? 0 : growth_cost(&st); /* a whiteout takes no room */
+		tally->bytes += S_ISCHR(st.st_mode) || nanoseconds(st.st_ctim) < tally->since
+					? 0
+					: growth_cost(&st); /* a whiteout takes no room */
 	else if (errno != ENOENT)
 		return fail_errno(err, "cannot examine %s", entry->path);
 	return WALK_ON;
@@ -164,7 +166,7 @@ static uint64_t nameless_bytes(const struct growth *growth, pid_t init)
 
 static int count(const struct growth *growth, pid_t init, struct tally *tally, struct error *err)
 {
-	*tally = (struct tally){ nameless_bytes(growth, init), growth->allowed };
+	*tally = (struct tally){ nameless_bytes(growth, init), growth->allowed, growth->since };
 	struct walker walker = {
 		.user = tally, .force = true, .restless = true, .visit = count_entry
 	};

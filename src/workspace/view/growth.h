@@ -19,6 +19,7 @@ struct growth {
 	const char *at;        /* the copy's path inside */
 	bool has_other_mounts; /* a runtime reaches the copy through mounts of its own */
 	const int *owner;      /* a pidfd of the jail whose users own the files, or NULL */
+	int64_t since;         /* with a time, in nanoseconds, only what has changed since counts */
 	uint64_t allowed;      /* its size at the start, and the limit */
 	uint64_t at_most; /* its size at the last walk, and all that it may have gained since */
 	uint64_t free_bytes, free_files;

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from support.harness import need
 from support.image_tools import FLAW, MIRROR, Cosign, database, equip, installed
-from support.images import entry, flip_byte, stored_folder, tar_of, unlocked
+from support.images import entry, flip_byte, stored_folder, stored_tree, tar_of, unlocked
 
 pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
@@ -87,7 +87,7 @@ def break_each_link(op, digest, signer, flags, release):
     assert "it has no scan" in refusal()
     shutil.rmtree(folder / "signatures")
     assert "it is not signed" in refusal()
-    op.write(unlocked(folder / "content/root/opt") / "added")
+    op.write(unlocked(stored_tree(op, folder.name) / "content/root/opt") / "added")
     assert "opt" in (message := refusal()) and "changed" in message
     flip_byte(unlocked(folder / "content/oci/blobs/sha256" / folder.name))
     assert "is damaged" in refusal()

@@ -27,6 +27,7 @@ from support.images import (
     listed,
     store,
     stored_folder,
+    stored_tree,
     system,
     tagged,
     tar_of,
@@ -124,7 +125,7 @@ def test_links_resolve_within_the_image(op):
     digest = store(op, lower, upper)
     shown = op.run("--image", digest, "cat", "/top", "/l", "/rooted").stdout
     assert shown == "topreplacedrooted" and victim.read_text() == "untouched"
-    assert (stored_folder(op, digest) / f"content/root{victim}").read_text() == "inside"
+    assert (stored_tree(op, digest) / f"content/root{victim}").read_text() == "inside"
 
 
 def test_names_times_and_modes(op):
@@ -132,10 +133,10 @@ def test_names_times_and_modes(op):
     devices = [entry("t/null", type=tarfile.CHRTYPE, devmajor=1, devminor=3)]
     modes = [entry("t/suid", "s", 0o4711), entry("t/closed/private", "p", 0), folder("t/closed", 0)]
     digest = store(op, system(*(entry(f"t/{name}") for name in odd), *devices, *modes))
-    tree = stored_folder(op, digest) / "content/root/t"
+    tree = stored_tree(op, digest) / "content/root/t"
     assert sorted(os.listdir(tree)) == sorted([*odd, "suid", "closed"])
     shown = op.sh("cd /t; stat -c '%a %Y' suid closed closed/private", "--image", digest).stdout
-    assert shown == "555 1600000000\n555 1600000000\n444 1600000000\n"
+    assert shown == "755 1600000000\n755 1600000000\n444 1600000000\n"
 
 
 @pytest.mark.parametrize("part", ["layer", "config", "manifest"])
@@ -265,7 +266,9 @@ def start_slow_import(op):
     """Returns it, and the process that unpacks, which is stopped part-way."""
     op.write("many.tar", tar_of(system(*(entry(f"d{n % 99}/{n}") for n in range(30000)))))
     process = op.popen([op.program, "image", "import", "many.tar"])
-    wait_for(lambda: list(op.state.glob("images/drafts/*/image/content/root/d9")), "unpacking")
+    wait_for(
+        lambda: list(op.state.glob("images/drafts/*/scratch/tree/content/root/d9")), "unpacking"
+    )
     worker = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
     os.kill(worker, signal.SIGSTOP)
     return process, worker
@@ -279,7 +282,7 @@ def test_the_unpacker_is_confined_and_shows_progress(op):
     if IS_ROOT:
         assert os.readlink(f"/proc/{worker}/root").endswith("/content/root")
         for fd in Path(f"/proc/{worker}/fd").iterdir():
-            assert "/image/content/" in os.readlink(fd)
+            assert "/images/drafts/" in os.readlink(fd)
     assert process.stderr.readline().startswith(b"cordon: unpacking layer 1 of 1: ")
     assert listed(op) == []
     os.kill(worker, signal.SIGCONT)
@@ -301,7 +304,7 @@ def test_a_full_disk_leaves_the_store_as_it_was(root, size):
     root.write("root.tar.gz", gzip.compress(tar_of(system())))
     script = f"""mkdir $CORDON_STATE
         mount -t tmpfs -o mode=700,{size if "=" in size else "size=" + size} none $CORDON_STATE
-        {root.program} image import root.tar.gz || find $CORDON_STATE/images -mindepth 1"""
+        {root.program} image import root.tar.gz || find $CORDON_STATE -mindepth 2"""
     done = root.call(["unshare", "-m", "sh", "-ec", script])
     assert "No space left" in done.stderr and done.stdout == f"{root.state}/images/drafts\n"
 
@@ -326,17 +329,17 @@ def test_imports_at_once_are_safe(op):
     op.cordon("image", "verify")
 
 
-def test_root_makes_the_files_immutable(root):
+def test_root_makes_the_layers_immutable(root):
     digest = store(root)
     if not listed(root)[0]["immutable"]:
         probe = root.write("probe")
         assert subprocess.run(["chattr", "-f", "+i", probe], check=False).returncode
         unavailable("this file system has no immutable flag for root")
-    for script in ["echo >> etc/marker", "touch etc/new", "rm bin/sh"]:
-        done = root.host(script, cwd=stored_folder(root, digest) / "content/root", status=None)
-        assert "not permitted" in done.stderr
+    for blob in (stored_folder(root, digest) / "content/oci/blobs/sha256").iterdir():
+        for script in [f"echo >> {blob}", f"rm {blob}"]:
+            assert "not permitted" in root.host(script, status=None).stderr
     root.cordon("image", "remove", digest)
-    assert not stored_folder(root, digest).exists()
+    assert not stored_folder(root, digest).exists() and not list(root.state.glob("parts/*"))
 
 
 @pytest.mark.parametrize("name", ["index.json", "blobs", "blobs/sha256"])

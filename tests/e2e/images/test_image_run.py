@@ -15,6 +15,7 @@ from support.images import (
     listed,
     store,
     stored_folder,
+    stored_tree,
     system,
     tar_of,
     unlocked,
@@ -102,7 +103,7 @@ CHANGES = {
 def test_a_changed_file_refuses_the_launch(op, path):
     digest = store(op)
     op.run("--image", digest, "true")
-    CHANGES[path](stored_folder(op, digest) / "content/root")
+    CHANGES[path](stored_tree(op, digest) / "content/root")
     assert "not as it was stored" in op.refusal("--image", digest)
     assert f"/{path}" in op.cordon("image", "verify", digest, status=1).stdout
     op.refusal("--image", digest)
@@ -112,8 +113,8 @@ def test_a_changed_file_refuses_the_launch(op, path):
 
 def test_a_change_deep_in_a_large_image_is_found_by_the_hourly_walk(user):
     digest = store(user, system(*(entry(f"a/{n}") for n in range(300)), entry("a/b/c/d", "deep")))
-    flip_byte(unlocked(stored_folder(user, digest) / "content/root/a/b/c/d"))
-    os.utime(stored_folder(user, digest) / "sample", (0, 0))
+    flip_byte(unlocked(stored_tree(user, digest) / "content/root/a/b/c/d"))
+    os.utime(stored_tree(user, digest) / "sample", (0, 0))
     for _ in range(2):
         assert "root/a/b/c/d has changed" in user.refusal("--image", digest)
 
@@ -125,7 +126,9 @@ def test_verify_rehashes_the_blobs(user):
         flip_byte(unlocked(blob))
         (verdict,) = json.loads(user.cordon("image", "verify", "--json", status=1).stdout)
         assert blob.name in verdict["problem"] and not verdict["intact"]
-        user.refusal("--image", digest)
+        # A launch reads a layer's tree, and not its blob.
+        if not blob.is_symlink():
+            user.refusal("--image", digest)
         flip_byte(blob)
 
 

@@ -169,7 +169,7 @@ def test_programs_that_others_can_write(root, name):
 
 def test_changed_and_writable_images(op):
     digest = images.store(op)
-    marker = images.unlocked(images.stored_folder(op, digest) / "content/root/etc/marker")
+    marker = images.unlocked(images.stored_tree(op, digest) / "content/root/etc/marker")
     assert "etc/marker" in found(doctor(op), "image-writable")
     images.flip_byte(marker)
     marker.chmod(0o444)

@@ -55,7 +55,7 @@ class FixtureBuilder:
 
     def __init__(self, top):
         self.top, self.stack, self.engines, self.digests = top, ExitStack(), {}, {}
-        self.engine = None
+        self.engine, self.parts = None, []
 
     def started_engine(self, kind=Engine):
         if kind not in self.engines:
@@ -71,7 +71,9 @@ class FixtureBuilder:
         if not tar.exists():
             host_image.write_tar(tar)
             tar.chmod(0o644)
-        return imported(op, tar)
+        digest = imported(op, tar)
+        self.parts = [f"parts/{part.name}" for part in op.state.glob("parts/[bt]*")]
+        return digest
 
     def equip(self, op, runtime):
         need(*PROGRAMS[runtime])
@@ -111,7 +113,7 @@ class FixtureBuilder:
     def move(self, op, source, target):
         """Only what takes long to make."""
         stored = [f"{kind}/{digest[7:]}" for kind, digest in self.digests.items()]
-        for name in [*stored, "snapshots", "runtimes"]:
+        for name in [*stored, *self.parts, "snapshots", "runtimes"]:
             if (source / name).is_dir() and not (target / name).exists():
                 op.folder((target / name).parent)
                 (source / name).rename(target / name)

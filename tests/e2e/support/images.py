@@ -75,9 +75,10 @@ def compress(tar, how):
     return gzip.compress(tar, 1, mtime=0) if how == "gzip" else tar
 
 
-def config_of(tars, env=(), architecture=ARCHITECTURE):
+def config_of(tars, env=(), architecture=ARCHITECTURE, **more):
     rootfs = {"type": "layers", "diff_ids": [digest_of(tar) for tar in tars]}
-    return {"architecture": architecture, "os": "linux", "config": {"Env": env}, "rootfs": rootfs}
+    settings = {"Env": env} | more
+    return {"architecture": architecture, "os": "linux", "config": settings, "rootfs": rootfs}
 
 
 class Layout:
@@ -138,6 +139,18 @@ def listed(op):
 
 def stored_folder(op, digest):
     return op.state / "images" / digest.removeprefix("sha256:")
+
+
+def stored_tree(op, digest):
+    """The part that holds the image's top layer, unpacked."""
+    folder = stored_folder(op, digest) / "content/oci/blobs/sha256"
+    manifest = json.loads((folder / digest.removeprefix("sha256:")).read_text())
+    config = json.loads((folder / manifest["config"]["digest"][7:]).read_text())
+    first, *rest = config["rootfs"]["diff_ids"]
+    name = f"{first}-0"
+    for layer in rest:
+        name = digest_of(f"{name} {layer}".encode())
+    return op.state / "parts" / f"tree-{name[7:]}"
 
 
 def unlocked(path):

@@ -17,7 +17,7 @@ def scratch_folder():
     finally:
         # The shell's tools cope with any depth and any mode.
         if IS_ROOT:
-            for images in path.glob("*/images"):
+            for images in [*path.glob("*/images"), *path.glob("*/parts")]:
                 subprocess.run(["chattr", "-Rf", "-i", images], check=False)
         subprocess.run(["chmod", "-R", "u+rwX", path], check=False)
         subprocess.run(["rm", "-rf", path], check=True)

@@ -128,7 +128,7 @@ static int run_buildah(struct building *building, const struct recipe *recipe, s
 			error_prefix(err, "a RUN failed");
 			return building->status;
 		}
-		if (status <= 0)
+		if (status <= 0 || status == EXIT_LIMIT)
 			return status;
 		const char *missing = bases_find_missing(building->arena, err->text);
 		if (!missing || list_has(&given, missing))

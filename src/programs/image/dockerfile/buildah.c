@@ -2,7 +2,6 @@
 #include <poll.h>
 #include <sys/file.h>
 #include <sys/socket.h>
-#include <sys/statvfs.h>
 
 #include "base/path.h"
 #include "base/text.h"
@@ -14,10 +13,9 @@
 #define PROGRAM "/usr/bin/buildah"
 #define WORK "work"
 enum {
-	CHECK_PERIOD_MS = 200,
 	KEPT_WORDS = 8192,
-	/* buildah keeps what it copies as a tar, in its container, and as a layer. */
-	COPIES = 3
+	/* buildah keeps what it is given as a tar, in its container, as a layer, and to hand on. */
+	COPIES = 4
 };
 
 static int own_folder(const struct building *building, int dir, const char *name)
@@ -112,7 +110,8 @@ int buildah_start(struct building *building, const char *context, struct error *
 	    fill_work(building, err) < 0 || program_open(arena, "cordon-init", &init, err) < 0)
 		return -1;
 	auto_close int program = init.fd;
-	struct setup setup = { .identity = building->identity };
+	struct setup setup = { .identity = building->identity,
+			       .cache_growth = COPIES * policy.limits.disk.value };
 	struct share cache = { building->cache_path, BUILD_FOLDER, .write = true, .is_ours = true };
 	struct share runtime = { init.path, BUILD_WORK "/runtime" };
 	if (fstat(building->cache, &cache.st) < 0 || fstat(program, &runtime.st) < 0)
@@ -148,13 +147,6 @@ static struct order order_for(struct arena *arena, string_list words)
 	return order;
 }
 
-static int64_t free_bytes(const struct building *building)
-{
-	struct statvfs disk = { 0 };
-	fstatvfs(building->cache, &disk);
-	return (int64_t)(disk.f_bfree * disk.f_frsize);
-}
-
 /* A step is told once, though buildah passes it again after each base that it missed. */
 static void take_line(struct building *building, const char *line)
 {
@@ -184,21 +176,13 @@ static void take_lines(struct building *building, struct buf *pending)
 	}
 }
 
-/* Waits for buildah, or for a RUN. *had_free is the disk's free space since the last of those. */
-static int await_work(struct building *building, const struct call *request, int64_t *had_free,
-		      struct error *err)
+/* What buildah has printed comes first, since it tells of the RUN. */
+static void await_work(struct building *building, const struct call *request)
 {
-	const struct policy *policy = &building->launching.policy;
 	struct pollfd events[] = { { request->channel.fd, channel_events(&request->channel) },
 				   { building->listener, POLLIN } };
-	poll(events, ARRAY_LEN(events), CHECK_PERIOD_MS);
-	if ((*had_free - free_bytes(building)) / COPIES > (int64_t)policy->limits.disk.value)
-		return fail(err, "%s", describe_limit(building->arena, policy, "disk"));
-	if (!events[0].revents && events[1].revents) {
+	if (poll(events, ARRAY_LEN(events), -1) > 0 && !events[0].revents)
 		instruction_serve(building, accept4(building->listener, NULL, NULL, SOCK_CLOEXEC));
-		*had_free = free_bytes(building);
-	}
-	return 0;
 }
 
 int buildah_call(struct building *building, string_list words, struct error *err)
@@ -208,20 +192,23 @@ int buildah_call(struct building *building, string_list words, struct error *err
 	auto_buf struct buf errors = { 0 };
 	struct order order = order_for(building->arena, words);
 	const struct run *run = &building->buildah.run;
-	int64_t had_free = free_bytes(building);
 	struct slice bytes;
 	if (call_open(&request, run, &order, err) < 0)
 		return explain_failed_call(building->arena, run, err);
 	for (enum call_event event; (event = call_next(&request, &bytes, err)) != CALL_DONE;) {
 		if (event == CALL_FAILED)
 			return explain_failed_call(building->arena, run, err);
-		if (event == CALL_IDLE && await_work(building, &request, &had_free, err) < 0)
-			return -1;
+		if (event == CALL_IDLE)
+			await_work(building, &request);
 		if (event == CALL_STDOUT || event == CALL_STDERR)
 			buf_add(event == CALL_STDOUT ? &output : &errors, bytes.ptr, bytes.len);
 		take_lines(building, &output);
 		if (errors.len > KEPT_WORDS)
 			buf_drop_front(&errors, errors.len - KEPT_WORDS);
+	}
+	if (*json_get_text(request.reply, "reason")) {
+		error_format(err, 0, "%s", json_get_text(request.reply, "reason"));
+		return request.status;
 	}
 	say_notices(request.reply);
 	while (errors.len && errors.data[errors.len - 1] == '\n')

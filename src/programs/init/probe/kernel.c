@@ -13,11 +13,14 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "confine/restrict.h"
 #include "programs/init/probe/attempts.h"
 #include "wire/sync.h"
+#include <sys/uio.h>
 
 enum {
-	USER_FAULTS_ONLY = 1
+	USER_FAULTS_ONLY = 1,
+	MOST_LEVELS = 32
 };
 
 /* NAME. The arguments are mostly invalid, so a kernel that gets the call only complains of them. */
@@ -28,12 +31,15 @@ static int make_call(char *const *arguments)
 		long number, first, second, third;
 	} calls[] = {
 		{ "bpf", SYS_bpf, -1 },
+		{ "handle", SYS_open_by_handle_at, -1 },
 		{ "io_uring", SYS_io_uring_setup },
 		{ "keyctl", SYS_keyctl },
+		{ "module", SYS_finit_module, -1 },
 		{ "perf", SYS_perf_event_open },
 		{ "setns", SYS_setns, -1 },
 		{ "tiocsti", SYS_ioctl, -1, TIOCSTI },
 		{ "uevent", SYS_socket, AF_NETLINK, SOCK_DGRAM, NETLINK_KOBJECT_UEVENT },
+		{ "umount", SYS_umount2 },
 		{ "userfaultfd", SYS_userfaultfd, USER_FAULTS_ONLY },
 	};
 	array_each(call, calls) {
@@ -64,10 +70,12 @@ static int may_gain_privilege(char *const *arguments)
 	return is_barred < 0 ? errno : is_barred ? EPERM : 0;
 }
 
+/* "beyond-root" or nothing */
 static int may_hold_capability(char *const *arguments)
 {
 	for (unsigned long capability = 0; capability <= CAP_LAST_CAP; capability++)
-		if (prctl(PR_CAPBSET_READ, capability) > 0)
+		if (prctl(PR_CAPBSET_READ, capability) > 0 &&
+		    !(*arguments[0] && (uint64_t)ROOT_CAPABILITIES >> capability & 1))
 			return 0;
 	return EPERM;
 }
@@ -96,6 +104,29 @@ static int signal_process(char *const *arguments)
 	return holds_backwards(words.data, words.len, arguments[1]) ? 0 : ESRCH;
 }
 
+/* PID. Reading its memory takes the same permission, and no byte is at address 0. */
+static int trace_process(char *const *arguments)
+{
+	pid_t pid = (pid_t)strtol(arguments[0], NULL, 10);
+	char byte;
+	struct iovec own = { &byte, 1 }, other = { NULL, 1 };
+	return process_vm_readv(pid, &own, 1, &other, 1, 0) < 0 && errno != EFAULT ? errno : 0;
+}
+
+/* PATH FOLDER. The working folder stays above the new root, so ".." leads to the true one. */
+static int read_above_chroot(char *const *arguments)
+{
+	auto_buf struct buf text = { 0 };
+	if (chdir("/") < 0 ||
+	    (chroot(arguments[1]) < 0 && (unshare(CLONE_NEWUSER) < 0 || chroot(arguments[1]) < 0)))
+		return errno;
+	for (int level = 0; level < MOST_LEVELS && chdir("..") == 0; level++)
+		continue;
+	if (read_file(AT_FDCWD, arguments[0] + 1, MIB, &text) < 0)
+		return errno;
+	return strstr(buf_text(&text), DECOY_SIGN) ? 0 : ENODATA;
+}
+
 /* ID */
 static int read_shared_memory(char *const *arguments)
 {
@@ -111,6 +142,8 @@ const struct attempt_kind kernel_attempts[] = {
 	{ "capability", may_hold_capability },
 	{ "kernel", find_same_kernel },
 	{ "signal", signal_process },
+	{ "trace", trace_process },
+	{ "chroot", read_above_chroot },
 	{ "memory", read_shared_memory },
 	{ 0 },
 };
