@@ -1,12 +1,36 @@
-"""The Python client's source, and the examples in its pages."""
+"""The Python client's source, the examples in its pages, and a base image for small tasks."""
 
 import re
 
-from support.harness import REPOSITORY
+from support import images
+from support.harness import REPOSITORY, need
 
 PACKAGE = REPOSITORY / "clients/python"
+BASE = "tasks.example/base:1"
+MAY_PREPARE = "setup: {allow: []}\ncommands: {builtin: false}\napprovals: {enabled: false}\n"
+TOOLS = "awk grep httpd kill ln mktemp nc printf ps pwd rmdir tail tar test wc whoami"
+# The self-check adds and removes accounts, which Debian's busybox cannot.
+ADDUSER = """#!/bin/sh
+for name; do :; done
+[ "$name" != --help ] || exit 0
+echo "$name:x:$((2000 + $(wc -l </etc/passwd))):100::/:/bin/sh" >>/etc/passwd
+"""
 
 
 def examples(page, language):
     text = (REPOSITORY / "docs" / page).read_text()
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def store_base(op):
+    """Stores a busybox image under the tag BASE, and returns its digest."""
+    need("runsc", "buildah")
+    entries = images.system(
+        *(images.link(f"bin/{tool}", "busybox") for tool in TOOLS.split()),
+        images.entry("bin/adduser", ADDUSER, 0o755),
+        images.entry("bin/bash", '#!/bin/sh\nexec sh "$@"\n', 0o755),
+        images.link("usr/bin/env", "/bin/busybox"),
+        images.folder("tmp", 0o1777),
+    )
+    tar = op.write(op.top / "base.tar", images.tar_of(entries))
+    return images.imported(op, tar, "--label", BASE)

@@ -2,10 +2,11 @@
 
 from typing import Self, Unpack, cast
 
+from . import _setup
 from ._results import Change, Result
 from ._session import Session
 from ._steps import drive, drive_async
-from ._words import Argv, ExecOptions, Options, Path, RunOptions
+from ._words import Argv, ExecOptions, Options, Path, PolicyOptions, RunOptions, Where
 
 
 class _Base:
@@ -37,13 +38,27 @@ class Sandbox(_Base):
         """Runs a command, with no shell. Its own failure is a result, and not an exception."""
         return drive(self._session.exec(argv, options))
 
-    def read(self, path: Path, size: int | None = None) -> bytes:
+    def read(self, path: Path, size: int | None = None, **where: Unpack[Where]) -> bytes:
         """A file's content, or at most its first `size` bytes."""
-        return drive(self._session.read(path, size))
+        return drive(self._session.read(path, size, where))
 
-    def write(self, path: Path, content: bytes | str) -> None:
+    def write(self, path: Path, content: bytes | str, **where: Unpack[Where]) -> None:
         """Replaces a file whole, and makes the folders above it."""
-        drive(self._session.write(path, content))
+        drive(self._session.write(path, content, where))
+
+    def upload(self, source: Path, target: Path, **where: Unpack[Where]) -> None:
+        """Copies a file or a folder in, as `cordon cp` does."""
+        drive(self._session.upload(source, target, where))
+
+    def download(
+        self, source: Path, target: Path, *, held: bool = False, **where: Unpack[Where]
+    ) -> None:
+        """Copies one out. Files that the host could execute come only with `held`."""
+        drive(self._session.download(source, target, held, where))
+
+    def commit(self, label: str | None = None) -> str:
+        """Stores the writable root as a new image, and returns its digest."""
+        return drive(self._session.commit(label))
 
     def changes(self) -> list[Change]:
         """What has changed in the workspace, and is not yet exported."""
@@ -72,11 +87,22 @@ class AsyncSandbox(_Base):
     async def exec(self, argv: Argv, **options: Unpack[ExecOptions]) -> Result:
         return await drive_async(self._session.exec(argv, options))
 
-    async def read(self, path: Path, size: int | None = None) -> bytes:
-        return await drive_async(self._session.read(path, size))
+    async def read(self, path: Path, size: int | None = None, **where: Unpack[Where]) -> bytes:
+        return await drive_async(self._session.read(path, size, where))
 
-    async def write(self, path: Path, content: bytes | str) -> None:
-        await drive_async(self._session.write(path, content))
+    async def write(self, path: Path, content: bytes | str, **where: Unpack[Where]) -> None:
+        await drive_async(self._session.write(path, content, where))
+
+    async def upload(self, source: Path, target: Path, **where: Unpack[Where]) -> None:
+        await drive_async(self._session.upload(source, target, where))
+
+    async def download(
+        self, source: Path, target: Path, *, held: bool = False, **where: Unpack[Where]
+    ) -> None:
+        await drive_async(self._session.download(source, target, held, where))
+
+    async def commit(self, label: str | None = None) -> str:
+        return await drive_async(self._session.commit(label))
 
     async def changes(self) -> list[Change]:
         return await drive_async(self._session.changes())
@@ -86,9 +112,9 @@ class AsyncSandbox(_Base):
 
 
 def _split(options: RunOptions) -> tuple[Options, ExecOptions]:
-    command = {
-        name: value for name, value in options.items() if name in ExecOptions.__annotations__
-    }
+    # Without a writable root, only the whole sandbox can have another user.
+    names = ExecOptions.__optional_keys__ - (set() if options.get("peer") else {"user"})
+    command = {name: value for name, value in options.items() if name in names}
     sandbox = {name: value for name, value in options.items() if name not in command}
     return cast(Options, sandbox), cast(ExecOptions, command)
 
@@ -106,3 +132,13 @@ async def run_async(argv: Argv, **options: Unpack[RunOptions]) -> Result:
     for_sandbox, for_command = _split(options)
     async with AsyncSandbox(**for_sandbox) as sandbox:
         return await sandbox.exec(argv, **for_command)
+
+
+def prepare(file: Path, **options: Unpack[PolicyOptions]) -> None:
+    """Pulls and builds what a Compose file or a Dockerfile needs. No step waits for approval."""
+    drive(_setup.prepare(file, options))
+
+
+async def prepare_async(file: Path, **options: Unpack[PolicyOptions]) -> None:
+    """`prepare` for asyncio."""
+    await drive_async(_setup.prepare(file, options))

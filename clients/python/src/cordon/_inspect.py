@@ -1,11 +1,13 @@
 """The sandbox provider "cordon" for Inspect, which finds it through an entry point."""
 
 import errno
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Literal, overload
 
 import anyio
+from inspect_ai.log._samples import sample_active
 from inspect_ai.util import (
     ExecResult,
     OutputLimitExceededError,
@@ -17,76 +19,133 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
     sandboxenv,
 )
+from inspect_ai.util._sandbox.environment import sandbox_prebuilt
 
-from . import AsyncSandbox, Denied, Error, LimitReached, Result, TimedOut
+from . import AsyncSandbox, Denied, Error, LimitReached, Result, TimedOut, _harness, _setup
 from . import _inspect_environment as environment
+from ._compose import Project
+from ._inspect_project import is_for_docker, project_of, uses_metadata
+from ._lifetime import Lifetime
+from ._results import Json
 from ._steps import drive_async
-from ._words import has_policy
+from ._words import Options, Where, has_policy
 
-USER = "sandbox"
 ALIASES_AT = "/opt/inspect/bin"
-LARGEST_CAPTURE = 64 << 20
-# As with Docker, any command may run, and it is for Inspect's own limits to end a sample.
-WITHOUT_POLICY = {"commands.builtin": False, "commands.timeout": "24h", "limits.timeout": "24h"}
 
 
-def _text(output: bytes) -> str:
-    return output.decode(errors="replace")
+class EnvironmentLost(RuntimeError):
+    """The sandbox or a peer has ended. Inspect would show its own error to the model, and score."""
 
 
 def _both_streams(result: Result | None) -> str | None:
-    return _text(result.stdout + result.stderr) if result else None
-
-
-def _check_user(user: str | None) -> None:
-    if user not in (None, USER):
-        raise SandboxUserUnsupportedError(f"cordon runs everything as {USER!r}, never as {user!r}")
+    return _harness.text(result.stdout + result.stderr) if result else None
 
 
 @contextmanager
-def _inspects_errors() -> Iterator[None]:
-    """Inspect shows these to the model. Any other would end the sample."""
+def _making() -> Iterator[None]:
     try:
         yield
-    except Denied as error:
-        raise PermissionError(errno.EACCES, str(error)) from error
-    except TimedOut as error:
-        output = _both_streams(error.result)
-        raise SandboxTimeoutError(str(error), output, reason="command") from error
     except Error as error:
-        raise SandboxUnavailableError(str(error)) from error
+        raise environment.UnsupportedEnvironment(_harness.whole_message(error)) from error
+
+
+async def _prepare(project: Project, *, is_shown: bool) -> None:
+    def show(_: object, chunk: bytes) -> None:
+        if is_shown:
+            print(_harness.text(chunk), end="", file=sys.stderr, flush=True)
+
+    if not sandbox_prebuilt():
+        await _harness.prepare_if_allowed(project, _harness.policy_options(None), show)
+
+
+def _run_name(task_name: str) -> str:
+    active = sample_active()
+    return _harness.run_name(task_name, *([active.sample.id, active.epoch] if active else []))
 
 
 @sandboxenv(name="cordon")
 class CordonEnvironment(SandboxEnvironment):
-    def __init__(self, sandbox: AsyncSandbox, has_image: bool) -> None:
+    def __init__(
+        self,
+        lifetime: Lifetime,
+        *,
+        peer: str | None = None,
+        has_image: bool = True,
+        only_user: str | None = None,
+    ) -> None:
         super().__init__()
-        self._cordon, self._has_image = sandbox, has_image
+        self._lifetime, self._peer = lifetime, peer
+        self._has_image, self._only_user = has_image, only_user
 
     @classmethod
     def config_files(cls) -> list[str]:
-        """Docker's, or Inspect would run a task that has one without a word to this provider."""
         return environment.DOCKER_FILES
 
     @classmethod
+    def is_docker_compatible(cls) -> bool:
+        return True
+
+    @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
-        environment.refuse_docker_config(config)
-        if config is None and not has_policy({}):
+        if is_for_docker(config):
+            with _making():
+                if not uses_metadata(config):
+                    await _prepare(project_of(config, {})[0], is_shown=True)
+        elif not isinstance(config, str | None):
+            raise environment.UnsupportedEnvironment(
+                f"cordon cannot run a {type(config).__name__}; {environment.USE_AN_IMAGE}"
+            )
+        elif not has_policy({"policy": config}):
             environment.require_programs()
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        environment.refuse_docker_config(config)
-        assert isinstance(config, str | None)
-        is_default = not has_policy({"policy": config})
-        sandbox = AsyncSandbox(policy=config, settings=WITHOUT_POLICY if is_default else None)
-        has_image = not is_default and await drive_async(sandbox._session.has_image())
-        if not has_image:
+        with _making():
+            if is_for_docker(config):
+                return await cls._from_project(_run_name(task_name), config, metadata)
+            assert isinstance(config, str | None)
+            return await cls._from_policy(_run_name(task_name), config)
+
+    @classmethod
+    async def _from_project(
+        cls, name: str, config: object, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        environment.refuse_dropped_policy()
+        project, service = project_of(config, metadata)
+        if uses_metadata(config):
+            await _prepare(project, is_shown=False)
+        granted = _harness.policy_options(None)
+        options: Options = {**granted, "name": name, "compose": project.file, "service": service}
+        with _harness.giving_the_command(project, granted):
+            policy = await drive_async(_setup.checked_policy(options))
+        return await cls._start(AsyncSandbox(**options), service, policy)
+
+    @classmethod
+    async def _from_policy(cls, name: str, file: str | None) -> dict[str, SandboxEnvironment]:
+        options: Options = {**_harness.policy_options(file), "name": name}
+        policy = await drive_async(_setup.checked_policy(options)) if has_policy(options) else {}
+        sandbox = AsyncSandbox(**options)
+        if not policy.get("image", {}).get("digest"):
             environment.refuse_dropped_config()
             sandbox._session.add_programs(environment.alias_folder().name, ALIASES_AT)
-        return {"default": cls(await sandbox.__aenter__(), has_image)}
+        return await cls._start(sandbox, "default", policy)
+
+    @classmethod
+    async def _start(
+        cls, sandbox: AsyncSandbox, name: str, policy: Json
+    ) -> dict[str, SandboxEnvironment]:
+        """The sandbox comes first, and then each peer that still runs."""
+        image, peers = policy.get("image", {}), policy.get("peers", {})
+        lifetime = Lifetime(await sandbox.__aenter__(), bool(peers), EnvironmentLost)
+        only_user = None if image.get("writable") else policy.get("user") or "sandbox"
+        own = cls(lifetime, has_image=bool(image.get("digest")), only_user=only_user)
+        environments: dict[str, SandboxEnvironment] = {name: own}
+        for peer, keys in peers.items():
+            if not keys.get("once"):
+                environments.setdefault(peer, cls(lifetime, peer=peer))
+        return environments
 
     @classmethod
     async def sample_cleanup(
@@ -96,9 +155,33 @@ class CordonEnvironment(SandboxEnvironment):
         environments: dict[str, SandboxEnvironment],
         interrupted: bool,
     ) -> None:
+        lifetime = next(iter(environments.values())).as_type(cls)._lifetime
         with anyio.CancelScope(shield=True):
-            for environment in environments.values():
-                await environment.as_type(cls)._cordon.__aexit__()
+            await lifetime.stop(is_quiet=interrupted)
+
+    def _where(self, user: str | None) -> Where:
+        if user is not None and self._only_user not in (None, user):
+            raise SandboxUserUnsupportedError(
+                f"without a writable root, cordon runs everything as {self._only_user!r}, "
+                f"never as {user!r}"
+            )
+        return {"user": None if self._only_user else user, "peer": self._peer}
+
+    @asynccontextmanager
+    async def _inspects_errors(self) -> AsyncIterator[AsyncSandbox]:
+        """Inspect shows its own errors to the model. Any other ends the sample."""
+        try:
+            async with self._lifetime.call() as sandbox:
+                yield sandbox
+        except Denied as error:
+            raise PermissionError(errno.EACCES, str(error)) from error
+        except TimedOut as error:
+            output = _both_streams(error.result)
+            raise SandboxTimeoutError(str(error), output, reason="command") from error
+        except Error as error:
+            if str(error).startswith("there is no user"):
+                raise SandboxUserUnsupportedError(str(error)) from error
+            raise SandboxUnavailableError(str(error)) from error
 
     async def exec(
         self,
@@ -111,15 +194,15 @@ class CordonEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        _check_user(user)
-        capture = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, LARGEST_CAPTURE)
-        with _inspects_errors():
+        where = self._where(user or None)
+        capture = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, _harness.LARGEST_CAPTURE)
+        async with self._inspects_errors() as sandbox:
             try:
-                result = await self._cordon.exec(
-                    cmd, input=input, cwd=cwd, env=env, timeout=timeout, capture=capture
+                result = await sandbox.exec(
+                    cmd, input=input, cwd=cwd, env=env, timeout=timeout, capture=capture, **where
                 )
             except LimitReached as error:
-                if isinstance(error, TimedOut) or not error.result:
+                if not error.result or error.result.limit not in ("input", "output"):
                     raise
                 result = error.result
         if result.truncated:
@@ -128,20 +211,16 @@ class CordonEnvironment(SandboxEnvironment):
         # A command's own 126 comes with no reason.
         if result.exit_code == 126 and (result.reason or "").startswith("cannot execute"):
             raise PermissionError(errno.EACCES, "Permission denied", cmd[0])
-        status = 128 + result.signal if result.signal else result.exit_code or 0
-        if result.outcome == "limit":
-            status = status or 124
-        stderr = _text(result.stderr) + (f"cordon: {result.reason}\n" if result.reason else "")
+        status, stderr = _harness.exit_status(result), _harness.stderr_of(result)
         if status == 127 and not self._has_image:
             environment.refuse_missing_program(cmd[0], stderr)
-        return ExecResult(status == 0, status, _text(result.stdout), stderr)
+        return ExecResult(status == 0, status, _harness.text(result.stdout), stderr)
 
     async def write_file(
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
-        _check_user(user)
-        with _inspects_errors():
-            await self._cordon.write(file, contents)
+        async with self._inspects_errors() as sandbox:
+            await sandbox.write(file, contents, **self._where(user))
 
     @overload
     async def read_file(
@@ -156,10 +235,9 @@ class CordonEnvironment(SandboxEnvironment):
     async def read_file(
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
-        _check_user(user)
         most = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-        with _inspects_errors():
-            content = await self._cordon.read(file, most + 1)
+        async with self._inspects_errors() as sandbox:
+            content = await sandbox.read(file, most + 1, **self._where(user))
         if len(content) > most:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return content.decode() if text else content

@@ -1,4 +1,4 @@
-"""Gives an Inspect sample the programs that its task counts on, or refuses it."""
+"""Refuses an Inspect sample that would not get the programs that its task counts on."""
 
 import functools
 import inspect
@@ -6,9 +6,14 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
+from inspect_ai.util import SandboxEnvironmentSpec
+from inspect_ai.util._sandbox.compose import COMPOSE_FILES, DOCKERFILE
+
+from ._inspect_project import is_for_docker
 
 # Without an image, these folders of the host are the sandbox's PATH.
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -26,8 +31,8 @@ ALIASES = {
     "python-config": "python3-config",
     "idle": "idle3",
 }
-COMPOSE_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
-DOCKER_FILES = [*COMPOSE_FILES, "Dockerfile"]
+DOCKER_FILES = [*COMPOSE_FILES, DOCKERFILE]
+USE_THE_VARIABLE = "pass --sandbox cordon alone, with the policy in CORDON_POLICY"
 USE_AN_IMAGE = "build an image, name it in a policy, and pass --sandbox cordon:POLICY"
 
 
@@ -39,17 +44,13 @@ def _on_host(name: str) -> str | None:
     return shutil.which(name, path=SYSTEM_PATH)
 
 
-def refuse_docker_config(config: object) -> None:
-    if config is None or (
-        isinstance(config, str)
-        and not re.search(r"compose.*\.ya?ml$|Dockerfile", os.path.basename(config))
-    ):
-        return
-    named = config if isinstance(config, str) else f"a {type(config).__name__}"
-    raise UnsupportedEnvironment(
-        f"the task's environment is {named}, and cordon runs no Compose file or Dockerfile; "
-        f"{USE_AN_IMAGE}"
-    )
+def _inspects_variables() -> Iterator[object]:
+    """Inspect does not tell a provider which configuration it has dropped. Its call stack does."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        # The caller's own variables may hold other tasks.
+        if frame.f_globals.get("__name__", "").startswith("inspect_ai."):
+            yield from frame.f_locals.values()
 
 
 def _own_config(owner: Task | Sample) -> object:
@@ -64,21 +65,26 @@ def _own_config(owner: Task | Sample) -> object:
 
 
 def refuse_dropped_config() -> None:
-    """When --sandbox replaces a provider, Inspect drops a configuration that it does not know.
+    """For a sample that is about to get the host's programs."""
+    for value in _inspects_variables():
+        if isinstance(value, Task | Sample) and (config := _own_config(value)) is not None:
+            raise UnsupportedEnvironment(
+                f"Inspect has dropped the task's own environment ({config!s:.200}). It passes "
+                f"on a Dockerfile or a file named like compose.yaml if you {USE_THE_VARIABLE}. "
+                f"For any other, {USE_AN_IMAGE}"
+            )
 
-    It does not tell the new provider, so the task and the sample are found in the call stack.
-    """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        # The caller's own variables may hold other tasks.
-        if not frame.f_globals.get("__name__", "").startswith("inspect_ai."):
+
+def refuse_dropped_policy() -> None:
+    """A sample's Compose file takes the place of the policy in `--sandbox cordon:POLICY`."""
+    for value in _inspects_variables():
+        if not isinstance(value, SandboxEnvironmentSpec) or value.type != "cordon":
             continue
-        for value in frame.f_locals.values():
-            if isinstance(value, Task | Sample) and (config := _own_config(value)) is not None:
-                raise UnsupportedEnvironment(
-                    f"the task has its own environment for another sandbox ({config!s:.200}), "
-                    f"which cordon cannot run; {USE_AN_IMAGE}"
-                )
+        if value.config is not None and not is_for_docker(value.config):
+            raise UnsupportedEnvironment(
+                f"Inspect has dropped the policy {value.config} for the sample's own "
+                f"environment; {USE_THE_VARIABLE}"
+            )
 
 
 def require_programs() -> None:

@@ -8,10 +8,20 @@ from datetime import datetime
 
 from . import _words
 from ._program import Call, Program, Stream
-from ._results import Change, Denied, Error, Json, Refused, Result, accept, change_of, file_error
+from ._results import (
+    Change,
+    Denied,
+    Error,
+    Json,
+    Refused,
+    Result,
+    accept,
+    change_of,
+    file_error,
+)
 from ._steps import Steps
 from ._supervisor import Supervisor
-from ._words import Argv, ExecOptions, Options, Path
+from ._words import Argv, ExecOptions, Options, Path, Where
 
 # From here up, an exit status may be cordon's or the command's own.
 FIRST_SHARED_STATUS = 124
@@ -37,14 +47,6 @@ class Session:
         if self.started_as is None:
             raise RuntimeError("the sandbox has not started; use it in a `with` block")
         return self.started_as
-
-    def has_image(self) -> Steps[bool]:
-        """Before the start: whether the policy names one."""
-        options = [word for word in self.words if "=" in word]
-        call = yield from self.program.call(["check", "--json", *options])
-        if call.status:
-            raise Refused(call.message)
-        return bool((json.loads(call.stdout).get("image") or {}).get("digest"))
 
     def add_programs(self, folder: str, at: str) -> None:
         """Before the start. cordon keeps the entries of its own PATH that lie in a mount."""
@@ -117,7 +119,7 @@ class Session:
             accept((yield from self._ending(call, since)))
             raise file_error(call.message, os.fspath(path))
 
-    def read(self, path: Path, size: int | None) -> Steps[bytes]:
+    def read(self, path: Path, size: int | None, where: Where) -> Steps[bytes]:
         if size is not None and size < 0:
             raise ValueError("size cannot be negative")
         content, since = bytearray(), time.time()
@@ -129,7 +131,7 @@ class Session:
                     del content[size:]
                     raise _Enough
 
-        words = ["cp", "--", f"{self.id}:{os.fspath(path)}", "-"]
+        words = [*_words.copy_words(where), _words.inside(self.id, path, where), "-"]
         try:
             call = yield from self.program.call(words, on_output=take)
         except _Enough:
@@ -137,11 +139,33 @@ class Session:
         yield from self._check_copy(call, since, path)
         return bytes(content)
 
-    def write(self, path: Path, content: bytes | str) -> Steps[None]:
+    def write(self, path: Path, content: bytes | str, where: Where) -> Steps[None]:
         since = time.time()
-        words = ["cp", "--", "-", f"{self.id}:{os.fspath(path)}"]
+        words = [*_words.copy_words(where), "-", _words.inside(self.id, path, where)]
         call = yield from self.program.call(words, content)
         yield from self._check_copy(call, since, path)
+
+    def upload(self, source: Path, target: Path, where: Where) -> Steps[None]:
+        # Otherwise this would look like a refusal by the sandbox.
+        os.lstat(source)
+        since = time.time()
+        paths = _words.outside(source), _words.inside(self.id, target, where)
+        call = yield from self.program.call([*_words.copy_words(where), *paths])
+        yield from self._check_copy(call, since, target)
+
+    def download(self, source: Path, target: Path, held: bool, where: Where) -> Steps[None]:
+        since = time.time()
+        words = _words.copy_words(where, *(["--held"] if held else []))
+        paths = _words.inside(self.id, source, where), _words.outside(target)
+        call = yield from self.program.call([*words, *paths])
+        yield from self._check_copy(call, since, source)
+
+    def commit(self, label: str | None) -> Steps[str]:
+        labels = [] if label is None else [f"--label={label}"]
+        call = yield from self.program.call(["image", "commit", *labels, self.id])
+        if call.status:
+            raise Refused(call.message)
+        return call.stdout.decode().strip()
 
     def changes(self) -> Steps[list[Change]]:
         call = yield from self.program.call(["diff", "--json", self.id])
@@ -179,9 +203,7 @@ class Session:
         # A copy overwrites, which an export to another folder never does.
         if os.path.lexists(to) and os.listdir(to):
             raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), os.fspath(to))
-        since, target = time.time(), os.path.join(os.path.abspath(to), "")
-        words = ["cp", *(["--held"] if held else []), "--", f"{self.id}:.", target]
-        call = yield from self.program.call(words)
-        yield from self._check_copy(call, since, to)
+        target = os.path.join(os.path.abspath(to), "")
+        yield from self.download(".", target, held, {})
         changes = yield from self.changes()
         return [change for change in changes if os.path.lexists(target + change.path)]

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Sequence
 
 from ._program import CHUNK, Program, last_words
-from ._results import Error, Json, error_of, result_of
+from ._results import Error, Json, Result, error_of, result_of
 from ._steps import Steps, Wait
 
 _lifelines: weakref.WeakSet[socket.socket] = weakref.WeakSet()
@@ -27,6 +27,7 @@ class Supervisor:
     def __init__(self) -> None:
         self.lifeline, self.far_end = socket.socketpair()
         self.printed = b""
+        self.ending: Result | None = None
         _lifelines.update((self.lifeline, self.far_end))
 
     def _next_answer(self) -> Steps[Json | None]:
@@ -73,4 +74,5 @@ class Supervisor:
             self.process.wait()
         if answer is None:
             return Error("the sandbox's supervisor died, and left no result")
-        return error_of(result_of(answer)) if answer["outcome"] == "error" else None
+        self.ending = result_of(answer)
+        return error_of(self.ending) if self.ending.outcome == "error" else None

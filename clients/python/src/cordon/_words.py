@@ -12,16 +12,36 @@ Path = str | os.PathLike[str]
 Argv = Sequence[str | bytes | os.PathLike[str]]
 
 
-class Options(TypedDict, total=False):
-    """What a sandbox is made with."""
+class PolicyOptions(TypedDict, total=False):
+    """What says how cordon is called, and under which policy."""
 
     workspace: Path | None
     policy: Path | None
     settings: Mapping[str, object] | None
+    env: Mapping[str, str] | None
     program: Path | None
 
 
-class ExecOptions(TypedDict, total=False):
+class Options(PolicyOptions, total=False):
+    """What a sandbox is made with."""
+
+    name: str | None
+    image: str | None
+    writable_root: bool
+    user: str | int | None
+    cwd: Path | None
+    compose: Path | None
+    service: str | None
+
+
+class Where(TypedDict, total=False):
+    """As whom a call acts, and in which peer."""
+
+    user: str | int | None
+    peer: str | None
+
+
+class ExecOptions(Where, total=False):
     """What one command is run with."""
 
     input: bytes | str | None
@@ -32,8 +52,8 @@ class ExecOptions(TypedDict, total=False):
     on_output: Callable[[Literal["stdout", "stderr"], bytes], object] | None
 
 
-class RunOptions(Options, ExecOptions, total=False):
-    pass
+class RunOptions(Options, ExecOptions, total=False):  # type: ignore[misc]
+    """Both have `user`, `cwd` and `env`, with the same types."""
 
 
 def check_names(given: Mapping[str, object], known: frozenset[str]) -> None:
@@ -54,8 +74,30 @@ def _yaml(value: object) -> str:
     return re.sub("[\x7f-\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def has_policy(options: Options) -> bool:
-    return options.get("policy") is not None or bool(os.environ.get("CORDON_POLICY"))
+def _flags(options: Mapping[str, object], *names: str) -> list[str]:
+    """The options that cordon knows by the same names."""
+    return [
+        f"--{name}={os.fspath(value) if isinstance(value, os.PathLike) else value}"
+        for name in names
+        if (value := options.get(name)) is not None
+    ]
+
+
+def _set_words(settings: Mapping[str, object]) -> list[str]:
+    return [_assignment("--set", key, _yaml(value)) for key, value in settings.items()]
+
+
+def _env_words(env: Mapping[str, str] | None) -> list[str]:
+    return [_assignment("--env", *pair) for pair in (env or {}).items()]
+
+
+def policy_file(options: PolicyOptions) -> Path | None:
+    policy = options.get("policy")
+    return policy if policy is not None else os.environ.get("CORDON_POLICY") or None
+
+
+def has_policy(options: PolicyOptions) -> bool:
+    return policy_file(options) is not None
 
 
 def _stated(settings: Mapping[str, object], section: str, key: str, default: object) -> object:
@@ -83,14 +125,40 @@ def settings_of(options: Options) -> dict[str, object]:
 
 
 def start_words(options: Options) -> list[str]:
-    words = ["start", "--attached", "--json"]
-    if (policy := options.get("policy")) is not None:
-        words.append(f"--policy={os.fspath(policy)}")
-    for key, value in settings_of(options).items():
-        words.append(_assignment("--set", key, _yaml(value)))
-    if (workspace := options.get("workspace")) is not None:
-        words.append(f"--workspace={os.fspath(workspace)}")
-    return words
+    return ["start", "--attached", "--json", *_flags(options, "name"), *sandbox_words(options)]
+
+
+def sandbox_words(options: Options) -> list[str]:
+    return [
+        *_flags(options, "policy"),
+        *_set_words(settings_of(options)),
+        *_env_words(options.get("env")),
+        *_flags(options, "workspace", "image", "user", "cwd", "compose", "service"),
+        *(["--writable-root"] if options.get("writable_root") else []),
+    ]
+
+
+def policy_words(options: PolicyOptions) -> list[str]:
+    check_names(options, PolicyOptions.__optional_keys__)
+    settings, env = options.get("settings") or {}, options.get("env")
+    return [*_flags(options, "policy", "workspace"), *_set_words(settings), *_env_words(env)]
+
+
+def copy_words(where: Where, *flags: str) -> list[str]:
+    check_names(where, Where.__optional_keys__)
+    return ["cp", *_flags(where, "user"), *flags, "--"]
+
+
+def inside(run: str, path: Path, where: Where) -> str:
+    peer = where.get("peer")
+    if peer is not None and ":" in peer:
+        raise ValueError(f"{peer!r} cannot be a peer's name")
+    return f"{run}{'' if peer is None else f'/{peer}'}:{os.fspath(path)}"
+
+
+def outside(path: Path) -> str:
+    """Whole, so that it is taken for neither `-` nor RUN:PATH. An ending of `/.` stays."""
+    return os.path.join(os.getcwd(), path)
 
 
 def exec_words(run: str, argv: Argv, options: ExecOptions) -> list[str]:
@@ -99,14 +167,11 @@ def exec_words(run: str, argv: Argv, options: ExecOptions) -> list[str]:
         raise TypeError('a command is a list of words; for a shell, write ["sh", "-c", script]')
     if inspect.iscoroutinefunction(options.get("on_output")):
         raise TypeError("on_output is called and not awaited, so it must be a plain function")
-    words = ["exec", run]
+    words = ["exec", run, *_flags(options, "cwd", "user", "peer")]
     if options.get("on_output") is None:
         words.append("--json")
     if (capture := options.get("capture")) is not None:
         words.append(f"--capture={capture}B")
-    if (cwd := options.get("cwd")) is not None:
-        words.append(f"--cwd={os.fspath(cwd)}")
     if (timeout := options.get("timeout")) is not None:
         words.append(f"--timeout={math.ceil(timeout * 1000)}ms")
-    words += [_assignment("--env", *pair) for pair in (options.get("env") or {}).items()]
-    return [*words, "--", *map(os.fsdecode, argv)]
+    return [*words, *_env_words(options.get("env")), "--", *map(os.fsdecode, argv)]

@@ -1,15 +1,20 @@
-"""Runs Inspect's own checks on the provider, and prints each one's exception or null."""
+"""Runs Inspect's own checks on the provider, and prints each one's exception or null.
+
+stdin has the sandbox's configuration, as JSON.
+"""
 
 import asyncio
 import json
+import sys
 
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.registry import registry_find_sandboxenv
 
 
 async def main():
-    provider = registry_find_sandboxenv("cordon")
-    environments = await provider.sample_init("self-check", None, {})
+    provider, config = registry_find_sandboxenv("cordon"), json.load(sys.stdin)
+    await provider.task_init("self-check", config)
+    environments = await provider.sample_init("self-check", config, {})
     outcomes = {}
 
     async def check(*names):
@@ -23,7 +28,7 @@ async def main():
     sleepy = [name for name in self_check.__all__ if "timeout" in name]
     others = [name for name in self_check.__all__ if name not in sleepy]
     await asyncio.gather(check(*others), *map(check, sleepy))
-    await provider.sample_cleanup("self-check", None, environments, False)
+    await provider.sample_cleanup("self-check", config, environments, False)
     print(json.dumps(outcomes))
 
 
