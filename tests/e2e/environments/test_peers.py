@@ -22,6 +22,7 @@ from support.harness import (
 from support.images import entry, folder, link, store, system
 
 WHO = '#!/bin/sh\necho; a=${REMOTE_ADDR##*:}; echo "$(hostname) saw ${a%]}"\n'
+OPEN = "#!/bin/sh\nhttpd -p $QUERY_STRING -h /www </dev/null >/dev/null 2>&1; echo\n"
 MORE_TOOLS = {"httpd", "wget", "nc", "hostname", "sleep", "seq", "grep", "head", "yes", "false"}
 TOOLS = """
 get() { wget -Y off -qO- "http://$1/cgi-bin/who"; }
@@ -45,7 +46,7 @@ class Site:
     def __init__(self, op, runtime):
         tools = [link(f"bin/{name}", "busybox") for name in MORE_TOOLS - {*images.TOOLS.split()}]
         pages = [folder("www"), folder("www/cgi-bin"), entry("www/cgi-bin/who", WHO, 0o755)]
-        self.entries = system(*tools, *pages)
+        self.entries = system(*tools, *pages, entry("www/cgi-bin/open", OPEN, 0o755))
         self.op, self.image = op, store(op, self.entries)
         self.base = {"runtime": runtime, "image": {"digest": self.image}}
         if runtime == "qemu-tcg":
@@ -171,6 +172,12 @@ def test_a_port_is_open_as_soon_as_it_is_listened_on_and_no_longer(site):
         stop = f"kill $(cat /tmp/pid); until refused localhost:{port}; do :; done"
         box.sh(TOOLS + stop, "--peer", "web")
         box.sh(TOOLS + f"refused web:{port}")
+
+
+def test_a_look_up_does_not_wait_for_the_next_scan_of_ports(site):
+    script = """for port in $(seq 2000 2007); do
+        wget -Y off -qO- http://web/cgi-bin/open?$port; get web:$port; done"""
+    assert site.lines(script, {"web": site.web()}) == [f"web saw {MAIN}"] * 8
 
 
 def test_the_proxy_leads_to_peers_too(site):
