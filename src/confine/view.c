@@ -89,12 +89,18 @@ static int show_system(struct builder *builder, struct error *err)
 	return 0;
 }
 
+static int write_folder(const char *at)
+{
+	bool is_for_all = text_equal(at, "/tmp/") || text_equal(at, "/var/tmp/");
+	return ensure_folder(at + 1) < 0 || (is_for_all && chmod(at + 1, 01777) < 0) ? -1 : 0;
+}
+
 static int write_generated(struct builder *builder, struct error *err)
 {
 	vec_each(file, &builder->view->files) {
 		const char *path = file->path + 1;
 		if (make_parents(builder, path) < 0 ||
-		    (text_ends(path, "/") ? ensure_folder(path)
+		    (text_ends(path, "/") ? write_folder(file->path)
 		     : file->is_link      ? symlink(file->content, path)
 					  : create_file(AT_FDCWD, path, 0644, file->content,
 							strlen(file->content))) < 0)

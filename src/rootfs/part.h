@@ -1,9 +1,8 @@
 /*
  * What images share, each in a folder of its own below parts/ in the state folder:
  *   blob-HEX/content/blob     a layer as it came; HEX is its digest
- *   tree-HEX/content/root/    what a layer changes, unpacked as an overlay's layer; HEX is its
- * chain id tree-HEX/content/owners   the true owners and modes, of it and all below it (see
- * base/owners.h)
+ *   tree-HEX/content/root/    what a layer changes, as an overlay's layer; HEX is its chain id
+ *   tree-HEX/content/owners   the true owners and modes, of it and all below (base/owners.h)
  *   .../part.json             the format's version, sizes, and the seal on the content
  */
 #pragma once

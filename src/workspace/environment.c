@@ -184,6 +184,11 @@ int environment_fill_view(struct arena *arena, const struct plan *plan, const st
 		add_if_missing(arena, plan, view, environment_top(arena, plan));
 	if (policy->image.writable && home && text_equal(home, SANDBOX_HOME))
 		add_if_missing(arena, plan, view, home);
+	/* Set-up leaves these out of the image, so that they cost nothing. */
+	if (policy->setup.is_running && policy->image.digest) {
+		add_if_missing(arena, plan, view, "/tmp");
+		add_if_missing(arena, plan, view, "/var/tmp");
+	}
 	vec_each(folder, &policy->image.folders)
 		if (policy->image.writable && !text_equal(*folder, environment_top(arena, plan)))
 			add_if_missing(arena, plan, view, *folder);

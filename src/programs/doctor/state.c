@@ -113,6 +113,10 @@ static void examine_image(struct findings *findings, const struct store *store, 
 			    digest, err.text);
 	examine_writers(findings, "image-writable", path_join(arena, image.path, IMAGE_CONTENT));
 	examine_writers(findings, "image-writable", path_join(arena, image.path, IMAGE_ABOUT));
+	vec_each(part, &image.parts)
+		examine_writers(findings, "image-writable",
+				arena_printf(arena, "%s/" PARTS_FOLDER "/%s/" PART_ABOUT,
+					     store->path, part->name));
 }
 
 static void examine_kernel(struct findings *findings, const struct store *store, const char *digest)

@@ -71,7 +71,7 @@ void draft_close(struct draft *draft)
 	close_fd(&draft->dir);
 }
 
-static bool sweep_dead_drafts(const struct store *store)
+bool drafts_sweep(const struct store *store)
 {
 	auto_arena struct arena arena = { 0 };
 	auto_close int drafts = open_beneath(store->fd, DRAFTS, O_RDONLY | O_DIRECTORY);
@@ -91,17 +91,6 @@ static bool sweep_dead_drafts(const struct store *store)
 		    err.text);
 		is_clean = false;
 	}
-	return is_clean;
-}
-
-bool drafts_sweep(const struct store *store)
-{
-	auto_arena struct arena arena = { 0 };
-	AUTO(draft_close) struct draft draft = NO_DRAFT;
-	struct error ignored;
-	bool is_clean = sweep_dead_drafts(store);
-	if (parts_are_in_doubt(store) && draft_open_bare(&arena, store, &draft, &ignored) == 0)
-		parts_sweep(&draft);
 	return is_clean;
 }
 

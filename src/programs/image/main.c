@@ -5,6 +5,18 @@
 #include "programs/image/commands.h"
 #include "rootfs/admit.h"
 
+/* Removes what commands that failed or were killed have left. Returns whether it could. */
+static bool sweep(const struct store *store)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(draft_close) struct draft draft = NO_DRAFT;
+	struct error ignored;
+	bool is_clean = drafts_sweep(store);
+	if (parts_are_in_doubt(store) && draft_open_bare(&arena, store, &draft, &ignored) == 0)
+		parts_sweep(&draft);
+	return is_clean;
+}
+
 static int run_command(const struct invocation *call, struct error *err)
 {
 	static const struct {
@@ -19,7 +31,7 @@ static int run_command(const struct invocation *call, struct error *err)
 	AUTO(store_close) struct store store = { .fd = -1 };
 	if (open_state(call, &store, err) < 0)
 		return -1;
-	drafts_sweep(&store);
+	sweep(&store);
 	image_command *run = NULL;
 	array_each(runner, runners)
 		if (text_equal(runner->name, call->command))
@@ -29,7 +41,7 @@ static int run_command(const struct invocation *call, struct error *err)
 			    call->command);
 	int status = run(call, &store, err);
 	/* A command that has failed may have stored a part of its image. */
-	drafts_sweep(&store);
+	sweep(&store);
 	return status;
 }
 
@@ -69,7 +81,7 @@ static int sweep_for_gc(void)
 	auto_arena struct arena arena = { 0 };
 	AUTO(store_close) struct store store = { .fd = -1 };
 	struct error err;
-	return store_open(&arena, &store, &err) < 0 || !drafts_sweep(&store) ? EXIT_REFUSED : 0;
+	return store_open(&arena, &store, &err) < 0 || !sweep(&store) ? EXIT_REFUSED : 0;
 }
 
 int main(int argc, char **argv)

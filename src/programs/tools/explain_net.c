@@ -1,7 +1,19 @@
 #include "base/text.h"
 #include "base/units.h"
+#include "policy/peers.h"
 #include "programs/tools/commands.h"
 #include "rules/evaluate.h"
+
+static const struct peer *peer_called(struct arena *arena, const struct policy *policy,
+				      const char *host)
+{
+	for (size_t i = 1; i < member_count(policy); i++) {
+		string_list names = member_names(arena, member_at(policy, i));
+		if (member_reaches(policy, 0, i) && vec_any(name, &names, text_equal(*name, host)))
+			return member_at(policy, i);
+	}
+	return NULL;
+}
 
 /* It neither resolves nor connects, so for most names the address check is still to come. */
 int explain_net(const struct invocation *call, const struct policy *policy, struct error *err)
@@ -32,6 +44,13 @@ int explain_net(const struct invocation *call, const struct policy *policy, stru
 			arena_printf(arena,
 				     "it goes to the broker, where the rules of services.%s decide",
 				     service->name)
+		};
+	const struct peer *peer = peer_called(arena, policy, asked.host.text);
+	const struct net_entry of_peer = { .text = peer ? peer->name : NULL };
+	if (peer)
+		decision = (struct net_decision){
+			&of_peer,
+			arena_printf(arena, "it is the peer %s, if that listens there", peer->name)
 		};
 	bool asks = false;
 	if (decision.grantable && policy_asks_about_hosts(policy)) {

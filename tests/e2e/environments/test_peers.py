@@ -151,6 +151,8 @@ def test_only_those_on_one_network_reach_each_other(site):
     script = f"get web; unknown db; unknown alone; refused {FIRST}"
     assert site.lines(script, peers) == [f"web saw {MAIN}"]
     assert (site.op.run_folder("last/web") / "output.log").read_text() == f"db saw {SECOND}\n"
+    site.op.cordon("explain", "net", "web:80", *site.flags(peers))
+    site.op.cordon("explain", "net", "db:80", *site.flags(peers), status=1)
 
 
 def test_peers_reach_the_sandbox_only_if_it_has_a_name(site):

@@ -169,16 +169,17 @@ def test_programs_that_others_can_write(root, name):
 
 def test_changed_and_writable_images(op):
     digest = images.store(op)
-    marker = images.unlocked(images.stored_tree(op, digest) / "content/root/etc/marker")
-    assert "etc/marker" in found(doctor(op), "image-writable")
-    images.flip_byte(marker)
-    marker.chmod(0o444)
+    tree = images.stored_tree(op, digest)
+    index = images.unlocked(images.stored_folder(op, digest) / "content/oci/index.json")
+    assert "index.json" in found(doctor(op), "image-writable")
+    index.chmod(0o444)
+    images.flip_byte(tree / "content/root/etc/marker")
     before = snapshot(op.state)
     report = doctor(op)
     assert digest in found(report, "image-changed")
     assert not found(report, "image-writable")
     assert snapshot(op.state) == before
-    images.stored_folder(op, digest).chmod(0o777)
+    tree.chmod(0o777)
     assert "other users" in found(doctor(op), "image-writable")
 
 
