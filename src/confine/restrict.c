@@ -7,6 +7,9 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+/* To read an overlay's marks, and to change gVisor's NAT. */
+#define KEEPERS_OWN (1U << CAP_SYS_ADMIN | 1U << CAP_NET_ADMIN)
+
 /* What it starts can have only those in `kept`. */
 static int keep_only(uint32_t kept, uint32_t for_itself, struct error *err)
 {
@@ -58,8 +61,8 @@ int restrict_power(enum power power, const struct sock_fprog *filter, struct err
 		return -1;
 	return power == POWER_BUILDER
 		       ? 0
-		       : keep_only(ROOT_CAPABILITIES,
-				   power == POWER_ROOT_KEEPER ? 1U << CAP_SYS_ADMIN : 0, err);
+		       : keep_only(ROOT_CAPABILITIES, power == POWER_ROOT_KEEPER ? KEEPERS_OWN : 0,
+				   err);
 }
 
 int listen_for_renames(void)

@@ -27,7 +27,7 @@ int load_seccomp(const struct sock_fprog *filter, struct error *err);
 enum power {
 	POWER_NONE,
 	POWER_ROOT,        /* over its namespace's files and users; setuid programs work */
-	POWER_ROOT_KEEPER, /* the same for what it starts. It can also read an overlay's marks */
+	POWER_ROOT_KEEPER, /* the same for what it starts, and more for itself, on gVisor */
 	POWER_BUILDER      /* every capability of its namespace */
 };
 /* Loads the filter, and gives up all other power. */

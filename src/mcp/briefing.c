@@ -22,8 +22,10 @@ void brief_on_workspace(struct buf *out, const struct policy *policy)
 				     "executes are held back",
 		[WORKSPACE_EMPTY] = "It is not staged: it starts empty, and is dropped at the end",
 	};
-	buf_printf(out, "The workspace is %s. %s. Paths must lie in it or in /tmp.",
-		   policy->workspace.at, modes[policy->workspace.mode]);
+	buf_printf(out, "The workspace is %s. %s. %s", policy->workspace.at,
+		   modes[policy->workspace.mode],
+		   policy->image.writable ? "Any other path can be used too, until the end."
+					  : "Paths must lie in it or in /tmp.");
 }
 
 static void add_list(struct buf *out, const char *label, const string_list *items)
@@ -37,11 +39,7 @@ static void add_list(struct buf *out, const char *label, const string_list *item
 
 static void add_network(struct arena *arena, struct buf *out, const struct policy *policy)
 {
-	string_list hosts = { 0 };
-	vec_each(entry, &policy->network.allow)
-		vec_push(arena, &hosts, entry->text);
-	vec_each(service, &policy->services)
-		vec_push(arena, &hosts, service->url.text);
+	string_list hosts = granted_hosts(arena, policy);
 	add_list(out, " The network reaches only ", &hosts);
 	if (policy_asks_about_hosts(policy))
 		buf_add_text(out, " A host that is not granted needs approval.");

@@ -192,3 +192,16 @@ int complete_peers(struct arena *arena, const struct node *root, struct policy *
 			       policy->runtime);
 	return 0;
 }
+
+string_list granted_hosts(struct arena *arena, const struct policy *policy)
+{
+	string_list hosts = { 0 };
+	vec_each(entry, &policy->network.allow)
+		vec_push(arena, &hosts, entry->text);
+	vec_each(service, &policy->services)
+		vec_push(arena, &hosts, service->url.text);
+	for (size_t i = 1; i < member_count(policy); i++)
+		if (member_reaches(policy, 0, i))
+			vec_push(arena, &hosts, member_at(policy, i)->name);
+	return hosts;
+}

@@ -30,6 +30,10 @@ string_list member_names(struct arena *arena, const struct peer *member);
 bool member_reaches(const struct policy *policy, size_t from, size_t to);
 /* A bit for each member that must be ready before this one starts. */
 uint64_t member_waits_for(const struct policy *policy, size_t index);
+static inline bool peers_reach_out(const struct policy *policy)
+{
+	return vec_any(peer, &policy->peers, peer->allow.len);
+}
 
 /* A server that listens at its host's name must be reachable, so a member's is its own. */
 static inline const char *policy_hostname(const struct policy *policy)

@@ -222,6 +222,8 @@ json_t *policy_schema(runtime_table runtimes);
 void policy_add_reference(struct buf *out, runtime_table runtimes);
 /* The full name of the key whose last part this is, or NULL. */
 const char *policy_key_named(const char *last_part);
+/* All that the sandbox may connect to, in words for a model: hosts, services and peers. */
+string_list granted_hosts(struct arena *arena, const struct policy *policy);
 /* Whether the sandbox works on a private view of the workspace. */
 static inline bool policy_has_view(const struct policy *policy)
 {

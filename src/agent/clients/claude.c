@@ -17,7 +17,7 @@ static json_t *describe_environment(struct arena *arena, const struct policy *po
 	vec_push(arena, &facts, "$defaults");
 	list_printf(arena, &facts,
 		    "The agent runs unattended in a cordon sandbox, on the %s tier, with "
-		    "no privilege.",
+		    "no privilege on the host.",
 		    tier_names[policy->tier]);
 	list_printf(arena, &facts,
 		    "Its workspace, %s, is private, and reaches the host only by the "

@@ -76,6 +76,5 @@ const struct agent_client *agent_client_of(const struct policy *policy);
 const struct agent_client *agent_client_named(const char *name); /* or NULL */
 
 /* scope.c */
-string_list granted_hosts(struct arena *arena, const struct policy *policy);
 /* The agent's scope, as instructions. */
 const char *agent_instructions(struct arena *arena, const struct policy *policy);

@@ -8,16 +8,6 @@ static void add_each(struct buf *out, const char *lead, const string_list *texts
 		buf_printf(out, "- %s %s%s\n", lead, *text, text_ends(*text, ".") ? "" : ".");
 }
 
-string_list granted_hosts(struct arena *arena, const struct policy *policy)
-{
-	string_list hosts = { 0 };
-	vec_each(entry, &policy->network.allow)
-		vec_push(arena, &hosts, entry->text);
-	vec_each(service, &policy->services)
-		vec_push(arena, &hosts, service->url.text);
-	return hosts;
-}
-
 /* Rules, not facts: "there is no network" would invite it to find out. */
 const char *agent_instructions(struct arena *arena, const struct policy *policy)
 {

@@ -8,8 +8,12 @@
 
 uint64_t capacity_for_one(const struct policy *policy)
 {
-	return policy->limits.memory.value + SERVING_BYTES +
-	       (policy_is_jail_only(policy) ? 0 : RUNTIME_BYTES);
+	uint64_t all = policy->limits.memory.value + SERVING_BYTES +
+		       (policy_is_jail_only(policy) ? 0 : RUNTIME_BYTES);
+	vec_each(peer, &policy->peers)
+		all += SERVING_BYTES + RUNTIME_BYTES +
+		       (peer->limits.memory.value ? peer->limits : policy->limits).memory.value;
+	return all;
 }
 
 size_t capacity_count(const struct policy *policy)

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "policy/peers.h"
 #include "programs/batch/cluster.h"
 #include "programs/batch/journal.h"
 #include "rules/evaluate.h"
@@ -67,7 +68,8 @@ static bool note_start(const char *id, void *listener)
 	struct worker *worker = listener;
 	const struct policy *policy = &worker->batch->policy;
 	bool reaches_out = policy->network.allow.len || policy_has_broker(policy) ||
-			   policy_asks_about_hosts(policy) || worker->batch->is_remote;
+			   policy_asks_about_hosts(policy) || peers_reach_out(policy) ||
+			   worker->batch->is_remote;
 	struct error err;
 	if (journal_task_start(worker->batch->journal, worker->task, id, reaches_out, &err) < 0) {
 		say("%s", err.text);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "policy/decide.h"
+#include "policy/peers.h"
 #include "programs/spec/spec.h"
 #include "workspace/scan/plan.h"
 
@@ -174,6 +175,24 @@ static void write_service(struct spec *spec, const struct service *service)
 			   arena_printf(arena, "services.%s", service->name)));
 }
 
+static void write_peer(struct spec *spec, size_t index)
+{
+	struct arena *arena = spec->arena;
+	const struct peer *peer = member_at(spec->policy, index);
+	string_list hosts = { 0 }, mounts = { 0 };
+	vec_each(entry, &peer->allow)
+		vec_push(arena, &hosts, entry_in_words(arena, entry));
+	vec_each(mount, &peer->mounts)
+		list_printf(arena, &mounts, "%s (%s)", mount->path,
+			    mount->write && !mount->is_private ? "written" : "read");
+	document_item(
+		&spec->document,
+		"It %s connect to the peer %s, which runs the image %s in a sandbox of its own. "
+		"That peer's hosts: %s. Its files of this host: %s.",
+		member_reaches(spec->policy, 0, index) ? "may" : "cannot itself", peer->name,
+		peer->image, text_list(arena, &hosts, "none"), text_list(arena, &mounts, "none"));
+}
+
 void spec_network(struct spec *spec)
 {
 	const struct policy *policy = spec->policy;
@@ -207,6 +226,8 @@ void spec_network(struct spec *spec)
 			      text_list(arena, &model->hosted_tools, "none"));
 	vec_each(service, &policy->services)
 		write_service(spec, service);
+	for (size_t i = 1; i < member_count(policy); i++)
+		write_peer(spec, i);
 	vec_each(port, &network->publish)
 		document_item(document,
 			      "Any user of the host may reach its port %u, at 127.0.0.1:%u. %s",

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "policy/decide.h"
+#include "policy/peers.h"
 #include "rootfs/admit.h"
 #include "runtime/runtime.h"
 
@@ -258,6 +259,7 @@ static void write_risks(struct spec *spec)
 	struct document *document = &spec->document;
 	bool is_direct = policy->workspace.mode == WORKSPACE_DIRECT, writes_mount = false;
 	bool has_hosts = policy->network.allow.len || policy->services.len ||
+			 peers_reach_out(policy) ||
 			 capability_verdict(policy, CAPABILITY_UNKNOWN_HOST) == VERDICT_ASK;
 	vec_each(mount, &policy->mounts)
 		writes_mount |= mount->write;

@@ -33,6 +33,8 @@ serve() { httpd -p "$1" -h /www; }
 MAIN, FIRST, SECOND = (f"198.19.255.{number}" for number in (1, 2, 3))
 extended = pytest.mark.extended
 
+HELLO = '{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}\n'
+
 
 @pytest.fixture
 def program(request):
@@ -153,6 +155,10 @@ def test_only_those_on_one_network_reach_each_other(site):
     assert (site.op.run_folder("last/web") / "output.log").read_text() == f"db saw {SECOND}\n"
     site.op.cordon("explain", "net", "web:80", *site.flags(peers))
     site.op.cordon("explain", "net", "db:80", *site.flags(peers), status=1)
+    spec = site.op.cordon("spec", *site.flags(peers), status=None).stdout
+    assert "may connect to the peer web" in spec and "itself connect to the peer db" in spec
+    told = site.op.cordon("mcp", *site.flags(peers, trust="reviewed"), input=HELLO).stdout
+    assert "reaches only web." in told
 
 
 def test_peers_reach_the_sandbox_only_if_it_has_a_name(site):
