@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 
 import pytest
 from support.environments import OwnRoot, users_layer
+from support.harness import STORED
 from support.images import (
     Layout,
     config_of,
@@ -115,3 +117,15 @@ def test_an_image_of_version_1_runs_and_gains_its_owners(user):
     user.cordon("image", "remove", digest)
     user.run("--image", child, "cat", "/new")
     user.cordon("image", "verify")
+
+
+def test_a_version_2_store_still_opens(user):
+    shutil.copytree(STORED / "images-v2", user.state, symlinks=True, dirs_exist_ok=True)
+    user.state.chmod(0o700)
+    for path in [user.state, *user.state.rglob("*")]:
+        user.own(path)
+    user.cordon("image", "verify")
+    (image,) = listed(user)
+    flags = ["--image", image["digest"], "--mount", "/bin/busybox:/bin/sh", "--writable-root"]
+    script = "cat /greeting; stat -c %u:%a /owned"
+    assert user.sh(script, *flags, "--tier=gvisor").stdout == "hello\n777:600\n"
