@@ -19,7 +19,8 @@ def own(op, request):
 
 
 def test_root_has_the_images_true_owners_and_loses_its_changes(own):
-    script = """id -u; echo $HOME; stat -c %u:%g:%a /etc/shadow /home/app /home/app/notes /tmp /srv/shared
+    script = """id -u; echo $HOME
+        stat -c %u:%g:%a /etc/shadow /home/app /home/app/notes /tmp /srv/shared
         cat /tmp/left; echo more >> /etc/marker; rm /bin/true; mv /srv /moved
         echo new:x:9:9::/:/bin/sh >> /etc/passwd; su new -c 'id -un; cat /etc/shadow || echo closed'
         echo page > /tmp/index.html; httpd -p 80 -h /tmp; wget -qO- -Y off http://localhost/"""
