@@ -102,6 +102,7 @@ test-all:
 
 # MicroVMs, large inputs, long waits, and long builds inside a sandbox.
 test-extended: faults test-tools
+	@scripts/install-harbor || echo "make: tests that need Harbor will be skipped"
 	$(PYTEST) -m extended $(SPECIAL_SUITES:%=--ignore=%) tests/e2e
 
 test-sanitized: faults sanitized test-tools

@@ -74,6 +74,7 @@ void approval_add_text(struct buf *out, const json_t *approval)
 			  arena_printf(&arena, "that is only the start of %lld bytes",
 				       json_get_int(approval, "size")));
 	add_word(&arena, out, "program", json_get_text(approval, "program"));
+	add_word(&arena, out, "user", json_get_text(approval, "user"));
 	add_word(&arena, out, "folder", json_get_text(approval, "cwd"));
 	add_fields(&arena, out, "env", json_object_get(approval, "env"));
 	add_fields(&arena, out, "script", json_object_get(approval, "scripts"));

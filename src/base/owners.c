@@ -1,5 +1,6 @@
 #include "base/owners.h"
 
+#include <search.h>
 #include <stdio.h>
 #include <sys/xattr.h>
 
@@ -91,11 +92,40 @@ int ownership_apply(int folder, const char *name, const struct ownership *entry)
 		       : 0;
 }
 
+struct copied {
+	struct file_id id;
+	const char *path;
+};
+
+/* An overlay would copy a file once for each of its names, so the later ones are linked anew. */
+static int keep_linked(void **seen, int root, int folder, const char *name, const char *path,
+		       const struct stat *st)
+{
+	if (!S_ISREG(st->st_mode) || st->st_nlink < 2)
+		return 0;
+	struct copied *fresh = must_have(malloc(sizeof *fresh));
+	*fresh = (struct copied){ file_id_of(st), path };
+	const struct copied *first =
+		*(struct copied **)must_have(tsearch(fresh, seen, compare_file_ids));
+	if (first == fresh)
+		return 0;
+	free(fresh);
+	const char *first_name;
+	auto_close int from = open_parent_beneath(root, first->path + 1, &first_name);
+	return unlinkat(folder, name, 0) < 0 ? -1 : linkat(from, first_name, folder, name, 0);
+}
+
+static void forget_copied(void **seen)
+{
+	tdestroy(*seen, free);
+}
+
 int owners_apply(int root, int file, struct error *err)
 {
 	auto_buf struct buf list = { 0 };
 	auto_buf struct buf opened = { 0 };
 	auto_close int folder = -1;
+	AUTO(forget_copied) void *seen = NULL;
 	if (read_all(file, LARGEST_OWNERS, &list) < 0)
 		return fail_errno(err, "cannot read the owners of the image's files");
 	struct slice rest = slice_of(&list);
@@ -111,7 +141,8 @@ int owners_apply(int root, int file, struct error *err)
 		}
 		if (fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
 		    (st.st_mode & S_IFMT) == (entry.mode & S_IFMT) &&
-		    ownership_apply(folder, name, &entry) < 0)
+		    (keep_linked(&seen, root, folder, name, entry.path, &st) < 0 ||
+		     ownership_apply(folder, name, &entry) < 0))
 			return fail_errno(err, "cannot give %.500s its owner and mode", entry.path);
 	}
 	return 0;

@@ -56,6 +56,19 @@ static int add_service(const struct translation *to, struct lock *lock,
 	if (is_peer && !process.argv.len)
 		return fail_at(service->place, err,
 			       "neither the service %s nor its image has a command", service->name);
+	size_t workspaces = is_peer;
+	vec_each(bind, &service->binds)
+		if (is_workspace_bind(to->arena, to->terms, bind) && workspaces++)
+			return fail_at(bind->place, err,
+				       "only the sandbox has the workspace, and in one place; "
+				       "--mount %s:private gives copies of it",
+				       text_shell_word(to->arena, bind->path));
+	bool has_rules = policy_node(to->root, "commands.rules") ||
+			 policy_node(to->root, "commands.default");
+	if (!is_peer && has_rules && (process.argv.len || process.ready.len))
+		say("the command and health check of the service %s run without commands.rules; "
+		    "--set self.argv=[] and self.ready=[] leave them out",
+		    service->name);
 	(is_peer ? translate_peer : translate_sandbox)(to, service, digest, &process);
 	return 0;
 }

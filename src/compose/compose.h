@@ -18,6 +18,8 @@ int compose_report(struct arena *arena, const struct project *project, struct er
 
 /* grants.c */
 void check_grants(struct arena *arena, const struct policy *terms, struct project *project);
+/* Whether it is granted by being the workspace, which then goes to its target. */
+bool is_workspace_bind(struct arena *arena, const struct policy *terms, const struct bind *bind);
 /* The policy's mount of that very path, or NULL. */
 const struct mount *grant_of(struct arena *arena, const struct policy *terms,
 			     const struct bind *bind);

@@ -29,6 +29,14 @@ const struct mount *grant_of(struct arena *arena, const struct policy *terms,
 	return NULL;
 }
 
+bool is_workspace_bind(struct arena *arena, const struct policy *terms, const struct bind *bind)
+{
+	return terms->workspace.path && terms->workspace.mode != WORKSPACE_EMPTY &&
+	       !bind->is_read_only && !policy_node(terms->document, "workspace.at") &&
+	       !grant_of(arena, terms, bind) &&
+	       is_grant_of(arena, &(struct mount){ .path = terms->workspace.path }, bind);
+}
+
 static bool is_bound(struct arena *arena, const struct project *project, const struct mount *mount)
 {
 	vec_each(service, &project->services)
@@ -59,6 +67,8 @@ static void check_bind(const struct review *review, const struct bind *bind)
 	struct arena *arena = review->arena;
 	const struct mount *grant = grant_of(arena, review->terms, bind);
 	struct stat st;
+	if (is_workspace_bind(arena, review->terms, bind))
+		return;
 	/* Only a folder can be private. */
 	bool is_file = stat(bind->path, &st) == 0 && !S_ISDIR(st.st_mode);
 	const char *flag = text_shell_word(
@@ -68,9 +78,12 @@ static void check_bind(const struct review *review, const struct bind *bind)
 	if (!grant) {
 		/* Whoever pastes the flag must know what it would show. */
 		const char *text = arena_printf(
-			arena, "%s is a path of the host%s%s; --mount %s grants it", bind->path,
+			arena, "%s is a path of the host%s%s; --mount %s grants it%s", bind->path,
 			text_equal(real, bind->path) ? "" : ", and leads through a link to ",
-			text_equal(real, bind->path) ? "" : real, flag);
+			text_equal(real, bind->path) ? "" : real, flag,
+			text_ends(flag, ":private")
+				? ", as a throw-away copy; with -w in its place, changes are kept"
+				: "");
 		project_refuse(arena, review->project,
 			       finding_of(review, bind->place, "volumes", text));
 	} else if (!bind->is_read_only && !grant->write && !grant->is_private) {

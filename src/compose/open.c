@@ -4,12 +4,51 @@
 #include "base/text.h"
 #include "compose/compose.h"
 #include "compose/sources.h"
+#include "policy/decide.h"
+#include "policy/node.h"
+
+struct reading {
+	const struct policy *terms;
+	const char *folder;
+};
+
+/* The built-in secrets do not count, since .env is where Compose has its variables. */
+static bool is_hidden(struct arena *arena, const struct reading *reading, const char *path)
+{
+	static const struct builtin_patterns none;
+	struct policy policy = *reading->terms;
+	struct path_rules rules;
+	if (!policy.workspace.path ||
+	    !path_within(path_real_so_far(arena, policy.workspace.path), path))
+		policy.workspace.path = reading->folder;
+	policy.workspace.at = policy.workspace.path;
+	path_rules_init(arena, &policy, &rules);
+	rules.builtin = &none;
+	return decide_path(arena, &rules, path, false).access == ACCESS_HIDDEN;
+}
+
+static bool is_never_touched(struct arena *arena, const struct policy *terms, const char *path)
+{
+	const struct node *entries = policy_node(terms->document, "task.never_touch");
+	string_list paths = { 0 };
+	struct error words;
+	vec_each(text, &terms->task.never_touch)
+		never_touch_paths(arena, entries->origin->base, *text, &paths, &words);
+	return vec_any(named, &paths, path_within(path_real_so_far(arena, *named), path));
+}
 
 static int read_host_file(void *user, const char *path, struct buf *out, struct error *err)
 {
+	auto_arena struct arena arena = { 0 };
+	const struct reading *reading = user;
 	auto_close int fd = open_source(path, S_IFREG, err);
 	if (fd < 0)
 		return -1;
+	if (is_hidden(&arena, reading, path) || is_never_touched(&arena, reading->terms, path))
+		return fail(
+			err,
+			"the policy keeps %s from the task, by workspace.hide or task.never_touch",
+			path);
 	if (read_all(fd, COMPOSE_MAX_BYTES, out) == 0)
 		return 0;
 	return errno == EFBIG ? fail(err, "%s is larger than %s", path,
@@ -49,6 +88,7 @@ void compose_open(struct arena *arena, const char *file, const struct policy *te
 	folder = *folder || file[0] == '/' ? folder : ".";
 	if (file[0] != '/')
 		folder = path_join(arena, current ? current : "/", folder);
+	struct reading reading = { terms };
 	struct compose_input input = {
 		.name = file,
 		.path = path_clean(arena, path_real_so_far(arena, *folder ? folder : "/"),
@@ -56,8 +96,10 @@ void compose_open(struct arena *arena, const char *file, const struct policy *te
 		.variables = given_variables(arena, terms),
 		.granted = terms->workspace.path ? path_real_so_far(arena, terms->workspace.path)
 						 : NULL,
-		.read = read_host_file
+		.read = read_host_file,
+		.user = &reading
 	};
+	reading.folder = path_clean(arena, input.path, "..");
 	project_read(arena, &input, project);
 	check_grants(arena, terms, project);
 	vec_each(service, &project->services) {

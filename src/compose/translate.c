@@ -86,7 +86,8 @@ static void add_mounts(const struct section *in)
 	else if (stated && stated->kind != NODE_NULL)
 		vec_push(arena, &all->items, stated);
 	vec_each(bind, &in->service->binds)
-		vec_push(arena, &all->items, new_mount(in, bind));
+		if (grant_of(arena, in->to->terms, bind))
+			vec_push(arena, &all->items, new_mount(in, bind));
 	node_put(arena, in->map, "mounts", all);
 }
 
@@ -196,6 +197,9 @@ static void add_workspace(const struct section *top)
 {
 	const struct section workspace = enter(top, "workspace");
 	put_text(&workspace, "mode", top->to->terms->workspace.path ? NULL : "empty");
+	vec_each(bind, &top->service->binds)
+		if (is_workspace_bind(top->to->arena, top->to->terms, bind))
+			put_text(&workspace, "at", bind->at);
 	const struct node *mode = node_get(workspace.map, "mode");
 	if (mode && text_equal(mode->text, "empty"))
 		node_remove(workspace.map, "path");

@@ -117,6 +117,7 @@ int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks
 		return fail(err, "each step of set-up needs approval, and approvals.enabled is "
 				 "false; pass --yes to run them unasked");
 	policy->network.allow = policy->setup.allow;
+	policy->network.is_of_setup = true;
 	policy->network.publish = (published_port_list){ 0 };
 	policy->home = NULL;
 	policy->peers = (peer_list){ 0 };

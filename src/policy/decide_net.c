@@ -274,7 +274,8 @@ struct net_decision decide_net(struct arena *arena, const struct network_policy 
 	decision.why = decision.entry
 			       ? arena_printf(arena, "network.allow has '%s'", decision.entry->text)
 		       : expired ? arena_printf(arena, "the grant '%s' ran out", expired->text)
-				 : "it is not in network.allow";
+		       : network->is_of_setup ? "it is not in setup.allow"
+					      : "it is not in network.allow";
 	return decision;
 }
 

@@ -316,8 +316,14 @@ static int read_default(struct loader *loader, const struct policy_source *sourc
 static int read_terms(struct loader loader, const struct policy_source *source,
 		      struct policy *terms)
 {
-	static const char *const names[] = { "env", "mounts", "limits.", "network.hosts",
-					     "workspace.path" };
+	static const char *const names[] = { "env",
+					     "mounts",
+					     "limits.",
+					     "network.hosts",
+					     "workspace.path",
+					     "workspace.mode",
+					     "workspace.hide",
+					     "task.never_touch" };
 	*terms = (struct policy){ .document = loader.root };
 	loader.policy = terms;
 	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++) {

@@ -64,6 +64,7 @@ struct network_policy {
 	struct parent_proxy parent_proxy;
 	const char *ca_file;
 	int on_violation;
+	bool is_of_setup; /* so `allow` is setup.allow */
 };
 
 enum entry_reading {

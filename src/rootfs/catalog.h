@@ -32,6 +32,7 @@
 #define IMAGE_DRAFTS "drafts"
 /* In the state folder: the layers that Dockerfiles have made, for each user who owns a context. */
 #define BUILDS_FOLDER "builds"
+#define BUILD_CONTEXTS "contexts"
 
 enum {
 	IMAGE_STORE_VERSION = 1,

@@ -1,5 +1,6 @@
 /* A sandbox's life: launch, supervise, finish. */
 #include "sandbox/sandbox.h"
+#include "base/text.h"
 
 static void say_to_operator(void *console, const char *text)
 {
@@ -83,10 +84,21 @@ static bool is_wait_for_peers_over(void *user)
 	       sandbox->context.phase == PHASE_STOPPING;
 }
 
+/* That a member has failed already should not wait for the run's end. */
+static void tell_of_members(struct context *context)
+{
+	if (!context->policy->peers.len)
+		return;
+	vec_each(notice, &context->notices)
+		say("%s", redact_text(context->arena, context->redactor, *notice));
+	context->notices.len = 0;
+}
+
 static void begin_work(struct sandbox *sandbox)
 {
 	struct context *context = &sandbox->context;
 	const struct run_spec *spec = sandbox->spec;
+	tell_of_members(context);
 	if (spec->is_gateway && !spec->announce(context->run.id, spec->listener))
 		context_conclude(context, OUTCOME_STOPPED,
 				 "nobody was left to be told that the sandbox is ready");

@@ -5,6 +5,9 @@
 #pragma once
 
 #define BUILD_FOLDER "/build"
+#define BUILD_CONTEXT "/context"
+#define BUILD_BASES "/bases"
+#define BUILD_STORAGE BUILD_FOLDER "/storage"
 #define BUILD_WORK BUILD_FOLDER "/work"
 #define INSTRUCTION_SOCKET "instructions"
 

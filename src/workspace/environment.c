@@ -7,6 +7,7 @@
 #include "credentials/placeholders.h"
 #include "policy/node.h"
 
+#define APT_SETTINGS "/etc/apt/apt.conf.d"
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 static const char *login_shell(const struct plan *plan)
@@ -19,9 +20,9 @@ static const char *login_shell(const struct plan *plan)
 	return bash >= 0 ? "/bin/bash" : merged >= 0 ? "/usr/bin/bash" : "/bin/sh";
 }
 
-/* Programs in an image look up its users and groups. Ours come first, and so win. */
-static void add_accounts(struct arena *arena, const struct plan *plan, struct view *view,
-			 const char *path, const char *ours)
+/* Ours comes before what the image has in that file. */
+static void prepend(struct arena *arena, const struct plan *plan, struct view *view,
+		    const char *path, const char *ours)
 {
 	auto_buf struct buf text = { 0 };
 	auto_close int file =
@@ -39,15 +40,33 @@ static void add_own_account(struct arena *arena, const struct plan *plan, struct
 	const char *entry = arena_printf(arena, SANDBOX_USER ":x:%u:%u::" SANDBOX_HOME ":%s\n",
 					 account->uid, account->gid, login_shell(plan));
 	const char *group = arena_printf(arena, SANDBOX_USER ":x:%u:\n", account->gid);
-	add_accounts(arena, plan, view, "/etc/passwd",
-		     is_own ? entry
-			    : arena_printf(arena,
-					   "root:x:0:0::/root:/usr/sbin/nologin\n%s"
-					   "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
-					   entry));
-	add_accounts(arena, plan, view, "/etc/group",
-		     is_own ? group
-			    : arena_printf(arena, "root:x:0:\n%snogroup:x:65534:\n", group));
+	prepend(arena, plan, view, "/etc/passwd",
+		is_own ? entry
+		       : arena_printf(arena,
+				      "root:x:0:0::/root:/usr/sbin/nologin\n%s"
+				      "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
+				      entry));
+	prepend(arena, plan, view, "/etc/group",
+		is_own ? group : arena_printf(arena, "root:x:0:\n%snogroup:x:65534:\n", group));
+}
+
+/* A writable root has the image's own files, and may change them. */
+static void add_to_own_root(struct arena *arena, const struct plan *plan, struct view *view)
+{
+	const struct policy *policy = plan->policy;
+	/* Requests act as several users, and git distrusts a repository of another's. */
+	if (policy->workspace.path && !policy->setup.is_running)
+		prepend(arena, plan, view, "/etc/gitconfig",
+			"[include]\n\tpath = " GIT_SETTINGS "\n[safe]\n\tdirectory = *\n");
+	/* sudo drops the proxy variables, and a direct connection would take port 80 from daemons.
+	 */
+	auto_close int apt = plan->image ? trees_open(&plan->image->trees, &APT_SETTINGS[1],
+						      O_PATH | O_DIRECTORY)
+					 : -1;
+	if (apt >= 0 && policy->network.allow.len)
+		view_add_file(arena, view, APT_SETTINGS "/00cordon",
+			      arena_printf(arena, "Acquire::http::Proxy \"http://127.0.0.1:%d\";\n",
+					   PROXY_PORT));
 }
 
 static void add_etc(struct arena *arena, const struct plan *plan, struct view *view)
@@ -59,12 +78,11 @@ static void add_etc(struct arena *arena, const struct plan *plan, struct view *v
 	view_add_file(arena, view, "/etc/resolv.conf", "nameserver " RESOLVER_TEXT "\n");
 	if (!policy->user || (!plan->image && !policy->image.writable))
 		add_own_account(arena, plan, view);
-	if (!policy->image.writable || (policy->workspace.path && !policy->setup.is_running))
-		vec_push(arena, &view->files,
-			 (struct generated){ "/etc/gitconfig", GIT_SETTINGS, true });
-	/* A writable root has the image's own files, and may change them. */
-	if (policy->image.writable)
+	if (policy->image.writable) {
+		add_to_own_root(arena, plan, view);
 		return;
+	}
+	vec_push(arena, &view->files, (struct generated){ "/etc/gitconfig", GIT_SETTINGS, true });
 	view_add_file(arena, view, "/etc/nsswitch.conf",
 		      "passwd: files\ngroup: files\nhosts: files dns\n");
 	vec_push(arena, &view->files, (struct generated){ "/etc/mtab", "/proc/self/mounts", true });

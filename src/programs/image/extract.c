@@ -322,14 +322,29 @@ static int place(struct extractor *extractor, const char *name, struct archive_e
 	return list_owner(extractor, extractor->real_folder, name, ownership, err);
 }
 
+/* The overlay copies a lower layer's file before it links to it. */
+static uint64_t cost_of_link(const struct extractor *extractor, struct arena *arena,
+			     const char *linked)
+{
+	struct stat folder, st;
+	return extractor->how->has_lower && lstat(linked, &st) == 0 &&
+			       stat(arena_printf(arena, "/%s", path_parent(arena, linked)),
+				    &folder) == 0 &&
+			       !is_marked(extractor, folder.st_ino, path_name(linked))
+		       ? (uint64_t)st.st_size
+		       : 0;
+}
+
 static int apply(struct extractor *extractor, struct arena *arena, const char *path,
 		 struct archive_entry *entry, struct error *err)
 {
 	const char *name = path_name(path), *linked = archive_entry_hardlink(entry);
 	bool is_deletion = text_starts(name, WHITEOUT);
 	int64_t size = archive_entry_size(entry);
-	if (charge(extractor, size > 0 ? (uint64_t)size : 0, err) < 0 ||
-	    (linked && !(linked = plain_path(arena, linked, err))))
+	if ((linked && !(linked = plain_path(arena, linked, err))) ||
+	    charge(extractor,
+		   (uint64_t)MAX(size, 0) + (linked ? cost_of_link(extractor, arena, linked) : 0),
+		   err) < 0)
 		return -1;
 	if (!*path)
 		return archive_entry_filetype(entry) == AE_IFDIR ? 0

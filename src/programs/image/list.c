@@ -83,6 +83,8 @@ int image_remove(const struct invocation *call, const struct store *store, struc
 		if (!named)
 			return -1;
 		bool is_kernel = kernel_is_stored(store, named) && digest_parse(named, &digest);
+		/* First in case this is killed, and again in case another has swept meanwhile. */
+		parts_doubt(store);
 		if ((!is_kernel && image_resolve(call->arena, store, named, &digest, err) < 0) ||
 		    draft_open_bare(call->arena, store, &draft, err) < 0 ||
 		    draft_swallow(&draft, is_kernel, &digest, err) < 0)

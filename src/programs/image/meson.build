@@ -8,6 +8,7 @@ image_sources = files(
   'dockerfile/bases.c',
   'dockerfile/build.c',
   'dockerfile/buildah.c',
+  'dockerfile/cache.c',
   'dockerfile/instruction.c',
   'draft.c',
   'export.c',

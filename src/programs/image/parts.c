@@ -111,16 +111,23 @@ void parts_sweep(const struct draft *draft)
 {
 	const struct store *store = draft->store;
 	json_auto_t *used = json_object();
-	string_list names = { 0 };
+	string_list names = { 0 }, images = { 0 };
 	auto_close int parts = open_beneath(store->fd, PARTS_FOLDER, O_RDONLY | O_DIRECTORY);
 	if (parts >= 0 && flock(parts, LOCK_EX | LOCK_NB) < 0)
 		return;
-	unlinkat(store->fd, PARTS_IN_DOUBT, 0);
-	string_list images = stored_digests(draft->arena, store, IMAGES_FOLDER);
-	if (vec_any(digest, &images, !add_parts_of(store, *digest, used)))
+	/* An image that cannot be listed or read may have any part. */
+	if (list_folder(draft->arena, store->fd, IMAGES_FOLDER, &images) < 0 ||
+	    list_folder(draft->arena, parts, ".", &names) < 0)
 		return;
-	list_folder(draft->arena, parts, ".", &names);
+	vec_each(hex, &images) {
+		const char *digest = arena_printf(draft->arena, DIGEST_PREFIX "%s", *hex);
+		const char *path = path_join(draft->arena, IMAGES_FOLDER, *hex);
+		bool is_index = readlinkat(store->fd, path, &(char){ 0 }, 1) > 0;
+		if (is_digest(digest) && !is_index && !add_parts_of(store, digest, used))
+			return;
+	}
 	vec_each(name, &names)
-		if (!json_object_get(used, *name))
+		if (**name != '.' && !json_object_get(used, *name))
 			renameat(parts, *name, draft->dir, *name);
+	unlinkat(store->fd, PARTS_IN_DOUBT, 0);
 }

@@ -1,12 +1,16 @@
 #include "programs/init/instruction.h"
 
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <sys/vfs.h>
 
+#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "confine/mounts.h"
 #include "wire/channel.h"
 #include "wire/instruction.h"
@@ -14,6 +18,35 @@
 
 /* Its lock is held for as long as the instruction runs. */
 #define RUNNING_FILE BUILD_WORK "/running"
+
+/* The device and the folder on it that are mounted at the path, as DEVICE/FOLDER, or NULL. */
+static const char *origin_of(struct arena *arena, const char *path)
+{
+	auto_buf struct buf text = { 0 };
+	struct statx place;
+	if (statx(AT_FDCWD, path, 0, STATX_MNT_ID, &place) < 0 ||
+	    read_file(AT_FDCWD, "/proc/self/mountinfo", 16 * MIB, &text) < 0)
+		return NULL;
+	const char *id = arena_printf(arena, "%llu ", (unsigned long long)place.stx_mnt_id);
+	for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));) {
+		if (!text_starts(line, id))
+			continue;
+		const char *fields[4];
+		array_each(field, fields)
+			*field = strsep(&line, " ");
+		return line ? path_clean(arena, "/", path_join(arena, fields[2], fields[3])) : NULL;
+	}
+	return NULL;
+}
+
+/* buildah has mounted it already, and followed any link, perhaps to the other bases. */
+static bool is_of_build(struct arena *arena, const char *path)
+{
+	const char *origin = origin_of(arena, path), *context = origin_of(arena, BUILD_CONTEXT);
+	struct statfs kind;
+	return (origin && context && path_within(context, origin)) ||
+	       (statfs(path, &kind) == 0 && kind.f_type == OVERLAYFS_SUPER_MAGIC);
+}
 
 static int relay(const char *bundle, struct error *err)
 {
@@ -33,8 +66,10 @@ static int relay(const char *bundle, struct error *err)
 	       message_decode(frame.payload, &message)) {
 		if (frame.type == INSTRUCTION_DONE)
 			return (int)message.number[0];
-		int tree = clone_mounts(AT_FDCWD, message.text,
-					message.number[0] ? MOUNT_ATTR_RDONLY : 0);
+		int tree = is_of_build(&arena, message.text)
+				   ? clone_mounts(AT_FDCWD, message.text,
+						  message.number[0] ? MOUNT_ATTR_RDONLY : 0)
+				   : -1;
 		channel_post_message(&channel, INSTRUCTION_MOUNT, 0,
 				     (struct message){ { (uint64_t)errno } }, tree);
 	}

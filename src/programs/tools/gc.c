@@ -159,19 +159,21 @@ static int remove_if_old(struct collector *collector, const char *id, struct err
 }
 
 /* Each build makes and removes a folder in its cache, which so has the time of its last use. */
-static int prune_builds(struct arena *arena, const struct store *store, int64_t before_ms,
+static int prune_builds(struct arena *arena, int dir, const char *folder, int64_t before_ms,
 			struct error *err)
 {
-	auto_close int builds = open_beneath(store->fd, BUILDS_FOLDER, O_PATH | O_DIRECTORY);
+	auto_close int builds = open_beneath(dir, folder, O_PATH | O_DIRECTORY);
 	string_list names = { 0 };
 	list_folder(arena, builds, ".", &names);
 	vec_each(name, &names) {
 		struct stat st;
 		auto_close int cache = open_beneath(builds, *name, O_RDONLY | O_DIRECTORY);
-		if (flock(cache, LOCK_EX | LOCK_NB) == 0 && fstat(cache, &st) == 0 &&
-		    nanoseconds(st.st_mtim) / 1000000 < before_ms &&
-		    identity_remove_tree(builds, *name, err) < 0)
+		bool is_idle = flock(cache, LOCK_EX | LOCK_NB) == 0 && fstat(cache, &st) == 0 &&
+			       nanoseconds(st.st_mtim) / 1000000 < before_ms;
+		if (is_idle && identity_remove_tree(builds, *name, err) < 0)
 			return fail_within(err, "cannot remove the cache of builds");
+		if (!is_idle && prune_builds(arena, cache, BUILD_CONTEXTS, before_ms, err) < 0)
+			return -1;
 	}
 	return 0;
 }
@@ -215,7 +217,8 @@ int command_gc(const struct invocation *call, struct error *err)
 	journals_prune(&store, NULL, true);
 	pool_prune(store.fd, older_than ? collector.before_ms : 0);
 	if (trash_empty(store.fd, err) < 0 || image_sweep(call->arena, &store, err) < 0 ||
-	    (older_than && prune_builds(call->arena, &store, collector.before_ms, err) < 0)) {
+	    (older_than &&
+	     prune_builds(call->arena, store.fd, BUILDS_FOLDER, collector.before_ms, err) < 0)) {
 		say("%s", err->text);
 		recovery.failed++;
 	}

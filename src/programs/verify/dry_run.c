@@ -218,12 +218,17 @@ static void end_neighbour(struct dry_run *run, const struct dry_run_progress *pr
 static int run_stages(struct dry_run *run, void *user, struct error *err)
 {
 	const struct dry_run_progress *progress = user;
-	static const char *const titles[] = {
-		"the boundary",           "the limits on processes and scratch space",
-		"the limit on memory",    "the limit on disk",
-		"the limit on output",    "the limit on time",
-		"the budget of turns",    "the response to a violation",
-		"what is left afterwards"
+	static const char *const titles[STAGE_COUNT] = {
+		[STAGE_BOUNDARY] = "the boundary",
+		[STAGE_ROOM] = "the limits on processes and scratch space",
+		[STAGE_MEMORY] = "the limit on memory",
+		[STAGE_DISK] = "the limit on disk",
+		[STAGE_ROOT_DISK] = "the limit on a writable root",
+		[STAGE_OUTPUT] = "the limit on output",
+		[STAGE_TIME] = "the limit on time",
+		[STAGE_TURNS] = "the budget of turns",
+		[STAGE_VIOLATION] = "the response to a violation",
+		[STAGE_NEIGHBOUR] = "what is left afterwards",
 	};
 	for (enum stage stage = 0; stage < STAGE_COUNT; stage++) {
 		sigset_t pending;

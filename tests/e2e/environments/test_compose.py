@@ -130,6 +130,30 @@ def test_no_link_is_followed(user, name, keys):
     prepare(user, file, "--dry-run", status=1)
 
 
+@pytest.mark.parametrize(
+    "keeping", ["workspace.hide=[private.env]", "task.never_touch=[./task/private.env]"]
+)
+def test_a_file_that_the_policy_keeps_away_is_not_read(user, keeping):
+    file = write(user, main={"env_file": "private.env"})
+    user.write("task/private.env", "A=made-up\n")
+    prepare(user, file, "--dry-run", status=1)
+    refused = prepare(user, file, "--dry-run", "--set", keeping, status=125)
+    assert "the policy keeps" in refused["error"]
+
+
+def test_a_bind_of_the_workspace_puts_it_there(user):
+    store_base(user)
+    binding = {"volumes": [".:/code"], "command": "true"}
+    file = write(user, main=binding)
+    prepare(user, file, "-w", "task")
+    assert checked(user, file, "-w", "task")["workspace"]["at"] == "/code"
+    told = user.cordon("check", "--compose", file, "-w", "task", "--set=commands.default=deny")
+    assert "without commands.rules" in told.stderr
+    write(user, main={}, other=binding)
+    prepare(user, file, "-w", "task")
+    assert "only the sandbox has the workspace" in user.refusal("--compose", file, "-w", "task")
+
+
 def test_a_context_outside_the_folder_needs_the_operators_word(user):
     user.write("Dockerfile", f"FROM {BASE}\n")
     file = write(user, main={"build": ".."})

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import signal
+import tarfile
 
 import pytest
 from support.environments import RUNTIMES, OwnRoot, users_layer
@@ -106,8 +108,9 @@ def test_an_approval_is_tied_to_a_program_in_the_root(own):
     box = own.sandbox(EMPTY, "--set=commands.rules=[{argv: [/bin/tool], decision: ask}]")
     box.sh("printf '#!/bin/sh\\necho one' > /bin/tool; chmod 755 /bin/tool")
     for change, status in ("true", 0), ("echo s >> /bin/tool", 126):
-        request = box.begin("/bin/tool")
+        request = box.begin("--user", "app", "/bin/tool")
         (question,) = op.approvals()
+        assert re.search(r"user:? +app", op.cordon("approvals").stdout)
         box.sh(change)
         op.cordon("approve", question["id"])
         assert request.wait(60) == status
@@ -191,3 +194,17 @@ def test_no_secret_is_committed(user):
     message = user.cordon("image", "commit", box.id, status=125).stderr
     assert "/tmp/kept: it holds the value of API_TOKEN" in message
     box.sh("true")
+
+
+@pytest.mark.parametrize("runtime", ["native", pytest.param("runsc", marks=extended)])
+def test_the_names_of_another_users_file_stay_one_file(user, runtime):
+    names = [entry(f"name{n}", type=tarfile.LNKTYPE, linkname="file", uid=5) for n in range(3)]
+    own = OwnRoot(user, runtime, users_layer(entry("file", "content", uid=5), *names))
+    assert own.sh("stat -c %u:%h /file /name2").stdout == "5:4\n5:4\n"
+
+
+def test_git_and_apt_have_cordons_settings_beside_the_images(user):
+    layer = users_layer(entry("etc/gitconfig", "[own]\n"), folder("etc/apt/apt.conf.d"))
+    script = "echo '[more]' >> /etc/gitconfig; cat /etc/gitconfig /etc/apt/apt.conf.d/*"
+    shown = OwnRoot(user, "native", layer).sh(script, "--allow=mirror.example:80").stdout
+    assert shown.startswith("[include]") and "[own]\n[more]\nAcquire::http::Proxy" in shown

@@ -248,6 +248,13 @@ def test_a_peer_that_fails_to_start_refuses_the_run(site, keys, words):
     assert site.op.stored_result()["outcome"] == "refused" and site.is_quiet()
 
 
+def test_an_exit_before_the_work_is_told_at_the_start(native):
+    peers = {"web": native.peer("exit 7"), "slow": native.peer("sleep 1", once=True)}
+    done = native.op.cordon("start", *native.flags(peers, trust="reviewed"))
+    native.op.cordon("stop", done.stdout.strip())
+    assert "peer web: its command exited with status 7" in done.stderr
+
+
 def test_a_later_exit_is_told_and_the_run_goes_on(site):
     peers = {"web": site.peer("until [ -e /tmp/end ]; do sleep 0.01; done; echo bye; exit 7")}
     box = site.op.sandbox(*site.flags(peers), "--name", "box")

@@ -16,7 +16,8 @@ class Project:
         need("buildah", "runsc")
         op.need_subordinate_ids()
         self.op, layout = op, Layout(op)
-        self.base = imported(op, layout.publish(layout.image(users_layer())), "--label", "base:1")
+        self.layout = layout.publish(layout.image(users_layer()))
+        self.base = imported(op, self.layout, "--label", "base:1")
 
     def words(self, text, *flags):
         return ["image", "build", "-f", self.op.write("Dockerfile", text), *flags]
@@ -105,6 +106,8 @@ def test_only_setup_allow_is_reached(project, serve):
         project.build(f"FROM base:1\n{step.format(mirror.port)}\n", *grants)
         done = project.build(f"FROM base:1\n{step.format(other.port)}\n", *grants, status=None)
         assert done.returncode and mirror.clients > before and other.clients == 0
+    denied = project.build("FROM base:1\nRUN wget -q http://mirror.example/\n", status=1).stderr
+    assert denied.count("not in setup.allow") == 1
 
 
 @extended
@@ -124,9 +127,12 @@ def test_a_failure_says_why_and_makes_no_image(project):
     op.write(op.top / "outside", "outside")
     (op.workspace / "link").symlink_to(op.top / "outside")
     assert "status 3" in project.failure("FROM base:1\nRUN exit 3\n", status=3)
+    assert {run["outcome"] for run in json.loads(op.cordon("ps", "-a", "--json").stdout)} == {
+        "failed"
+    }
     assert "1 hidden file" in project.failure("FROM base:1\nCOPY .env /\n")
     assert "no such file" in project.failure("FROM base:1\nCOPY link /\n")
-    assert "FORM" in project.failure("FROM base:1\nFORM x\n")
+    assert project.failure("FROM base:1\nFORM x\n").endswith('instruction: "FORM"\n')
     filling = "FROM base:1\nRUN head -c 30000000 /dev/zero > /big\n"
     assert "limits.disk" in project.failure(filling, "--set=limits.disk=8m", status=124)
     op.host("head -c 60000000 /dev/zero > big; tar -czf big.tgz big; rm big")
@@ -134,6 +140,9 @@ def test_a_failure_says_why_and_makes_no_image(project):
     assert "limits.disk" in project.failure(adding, "--set=limits.disk=8m", status=124)
     leaking = "FROM base:1\nRUN echo $API_TOKEN > /kept\n"
     assert "value of API_TOKEN" in project.failure(leaking, "--env=API_TOKEN=made-up-token")
+    in_history = "FROM base:1\nARG GIVEN\nRUN true\n"
+    flags = ["--env=API_TOKEN=made&up-token", "--build-arg=GIVEN=made&up-token"]
+    assert "value of API_TOKEN" in project.failure(in_history, *flags)
     assert "has no scan" in project.failure("FROM base:1\n", "--set=image.fail_on=high")
 
 
@@ -149,3 +158,32 @@ def test_a_killed_build_leaves_no_sandbox_and_the_next_one_works(project):
     process.kill()
     wait_for(lambda: not running(), "the sandboxes' end")
     project.build("FROM base:1\nRUN true\n")
+
+
+@extended
+def test_what_buildah_cannot_see_is_not_taken_from_its_cache(project):
+    text = "FROM base:1\nRUN --mount=source=given,target=/in echo $(cat /in) $WORD > /out\n"
+    for given, word in ("a", "1"), ("b", "1"), ("b", "2"), ("a", "2"):
+        project.op.write("given", given)
+        done = project.build(text, f"--env=WORD={word}")
+        assert project.sh(done, "cat /out") == f"{given} {word}\n"
+    assert "is cached" in project.build(text, "--env=WORD=2").stderr
+
+
+@extended
+def test_a_build_gets_nothing_of_another_but_the_layers_of_its_base(project):
+    op = project.op
+    other = op.write(op.top / "other/Dockerfile", "FROM base:1\nRUN touch /private\n")
+    digest = op.cordon("image", "build", "--yes", "-f", other).stdout.strip()
+    assert "giving the base" not in project.build("FROM base:1\n").stderr
+    op.cordon("image", "export", digest, "layout")
+    manifest = json.loads(op.read(f"layout/blobs/sha256/{digest[7:]}"))
+    start_of_id = manifest["config"]["digest"][7:15]
+    imported(op, project.layout, "--label", start_of_id)
+    project.build(f"FROM {start_of_id}\nRUN test ! -e /private\n")
+    (op.workspace / "up").symlink_to("/bases")
+    for text, words in (
+        ("FROM oci:/context/layout", "rejected by policy"),
+        ("FROM base:1\nRUN --mount=source=up,target=/in ls /in", "must lie in the context"),
+    ):
+        assert words in project.build(f"{text}\n", status=125).stderr

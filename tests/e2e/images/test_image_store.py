@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tarfile
 
 import pytest
 from support.environments import OwnRoot, users_layer
@@ -129,3 +130,12 @@ def test_a_version_2_store_still_opens(user):
     flags = ["--image", image["digest"], "--mount", "/bin/busybox:/bin/sh", "--writable-root"]
     script = "cat /greeting; stat -c %u:%a /owned"
     assert user.sh(script, *flags, "--tier=gvisor").stdout == "hello\n777:600\n"
+
+
+def test_a_link_to_a_lower_layers_file_counts_as_a_copy(user):
+    layout = Layout(user)
+    links = [[entry(f"name{n}", type=tarfile.LNKTYPE, linkname="big")] for n in range(4)]
+    source = layout.publish(layout.image([entry("big", bytes(1 << 20))], *links))
+    done = user.cordon("image", "import", source, "--max-size=3m", status=125)
+    assert "--max-size" in done.stderr
+    user.cordon("image", "import", source, "--max-size=6m")

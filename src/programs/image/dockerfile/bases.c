@@ -2,6 +2,8 @@
  * buildah pulls nothing. Only it knows what a Dockerfile's FROM comes to, so it is run until it no
  * longer misses an image, and gets each from cordon's store.
  */
+#include <sys/file.h>
+
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -10,12 +12,11 @@
 #include "rootfs/seal.h"
 #include "wire/instruction.h"
 
-#define NAMES_FILE "names.json"
 #define NAME_CHARACTERS ALPHANUMERIC "._-/:@"
 
 int bases_forget(struct building *building, struct error *err)
 {
-	json_auto_t *names = json_read_file(building->cache, NAMES_FILE);
+	const json_t *names = json_object_get(building->cache.note, "names");
 	/* What a killed build left would keep the names in use. */
 	if (names && buildah_do(building, err, "rm", "--all") < 0)
 		return -1;
@@ -24,8 +25,7 @@ int bases_forget(struct building *building, struct error *err)
 		    buildah_do(building, err, "rmi", "--", json_string_value(name)) < 0 &&
 		    !strstr(err->text, "not known"))
 			return -1;
-	unlinkat(building->cache, NAMES_FILE, 0);
-	return 0;
+	return cache_note(building, "names", json_array(), err);
 }
 
 const char *bases_find_missing(struct arena *arena, const char *words)
@@ -73,7 +73,38 @@ static const char *complete_config(struct arena *arena, const struct image *imag
 	return arena_strdup(arena, text);
 }
 
-/* In the form of skopeo's `dir:`, which takes Docker's manifests as well as OCI's. */
+static int pull(struct building *building, const char *folder, struct error *err)
+{
+	return buildah_do(building, err, "pull", "--quiet",
+			  "--signature-policy=" BUILD_WORK "/policy.json",
+			  arena_printf(building->arena, "dir:" BUILD_WORK "/%s", folder));
+}
+
+/* Only the layers stay there, since a Dockerfile can name any image by the start of its id. */
+static int give_layers(struct building *building, const struct image *image, const char *name,
+		       int folder, struct error *err)
+{
+	const struct cache *cache = &building->cache;
+	layer_list layers = { 0 };
+	if (layers_read(building->arena, image->manifest, image->config, &layers, err) < 0)
+		return -1;
+	say("giving the base to buildah, which is needed once");
+	vec_each(layer, &layers)
+		if (copy_blob(image, digest_hex(&layer->blob.digest), folder) < 0)
+			return fail_errno(err, "cannot copy it to %s", cache->path);
+	if (flock(cache->bases, LOCK_EX) < 0)
+		return fail_errno(err, "cannot lock %s", cache->path);
+	building->is_giving = true;
+	int status = pull(building, name, err);
+	building->is_giving = false;
+	auto_close int images = open_beneath(cache->bases, "overlay-images", O_PATH | O_DIRECTORY);
+	if (unlinkat(images, "images.json", 0) < 0 && status == 0)
+		status = fail_errno(err, "cannot remove buildah's list of bases");
+	flock(cache->bases, LOCK_UN);
+	return status;
+}
+
+/* In the form of skopeo's `dir:`. buildah reads no blob of a layer that it has. */
 static int hand_over(struct building *building, const struct image *image, struct slice config,
 		     struct error *err)
 {
@@ -82,42 +113,30 @@ static int hand_over(struct building *building, const struct image *image, struc
 	struct blob blob = { digest_of(config), config.len };
 	json_auto_t *manifest = json_deep_copy(image->manifest);
 	auto_buf struct buf text = { 0 };
-	layer_list layers = { 0 };
 	struct error left;
-	if (layers_read(arena, image->manifest, image->config, &layers, err) < 0)
-		return -1;
-	say("giving the base to buildah, which is needed once");
 	json_put(manifest, "config",
 		 descriptor_of(
 			 json_get_text(json_object_get(image->manifest, "config"), "mediaType"),
 			 &blob));
 	json_add_line(&text, manifest);
-	auto_close int folder = make_dirs_beneath(building->work, name, 0755);
-	bool is_whole = fchmodat(building->work, name, 0755, 0) == 0 &&
-			buildah_give(building, path_join(arena, name, "manifest.json"),
-				     slice_of(&text)) == 0 &&
-			buildah_give(building, path_join(arena, name, digest_hex(&blob.digest)),
-				     config) == 0;
-	vec_each(layer, &layers)
-		is_whole =
-			is_whole && copy_blob(image, digest_hex(&layer->blob.digest), folder) == 0;
-	if (!is_whole)
-		return fail_errno(err, "cannot copy it to %s", building->cache_path);
-	int status = buildah_do(building, err, "pull", "--quiet",
-				"--signature-policy=" BUILD_WORK "/policy.json",
-				arena_printf(arena, "dir:" BUILD_WORK "/%s", name));
+	mkdirat(building->work, name, 0700);
+	auto_close int folder = open_beneath(building->work, name, O_RDONLY | O_DIRECTORY);
+	if (folder < 0 || fchmod(folder, 0755) < 0 ||
+	    buildah_give(folder, "manifest.json", slice_of(&text)) < 0 ||
+	    buildah_give(folder, digest_hex(&blob.digest), config) < 0)
+		return fail_errno(err, "cannot copy it to %s", building->cache.path);
+	bool is_given = pull(building, name, err) == 0 ||
+			(give_layers(building, image, name, folder, err) == 0 &&
+			 pull(building, name, err) == 0);
 	tree_remove(building->work, name, &left);
-	return status;
+	return is_given ? 0 : -1;
 }
 
 static int note_name(struct building *building, const char *name, struct error *err)
 {
-	json_auto_t *names = json_read_file(building->cache, NAMES_FILE);
-	json_auto_t *all = json_is_array(names) ? json_incref(names) : json_array();
-	json_push(all, json_text(name));
-	return json_write_file(building->cache, NAMES_FILE, all) < 0
-		       ? fail_errno(err, "cannot write in %s", building->cache_path)
-		       : 0;
+	json_t *names = json_incref(json_object_get(building->cache.note, "names"));
+	json_push(names, json_text(name));
+	return cache_note(building, "names", names, err);
 }
 
 static int admit(struct building *building, const char *name, struct image *image,
@@ -145,15 +164,11 @@ int bases_add(struct building *building, const char *name, string_list *flags, s
 	struct slice config = slice_of_text(complete_config(arena, image));
 	struct digest digest = digest_of(config);
 	const char *id = arena_strdup(arena, digest_hex(&digest));
-	/* This name keeps it in the cache when the other is taken away. */
-	const char *lasting = arena_printf(arena, "localhost/base:%.40s", id);
-	if (buildah_do(building, err, "tag", id, lasting) < 0 &&
-	    (hand_over(building, image, config, err) < 0 ||
-	     buildah_do(building, err, "tag", id, lasting) < 0))
+	if (hand_over(building, image, config, err) < 0)
 		return -1;
 	/* No image can be given a name with a digest. */
 	if (strchr(name, '@') || is_digest(name)) {
-		list_printf(arena, flags, "--build-context=%s=container-image://%s", name, lasting);
+		list_printf(arena, flags, "--build-context=%s=container-image://%s", name, id);
 		return 0;
 	}
 	return note_name(building, name, err) < 0

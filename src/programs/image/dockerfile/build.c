@@ -3,11 +3,10 @@
 #include "base/text.h"
 #include "programs/image/dockerfile/dockerfile.h"
 #include "programs/image/oci.h"
+#include "record/variables.h"
 #include "wire/instruction.h"
 
 #define LARGEST_DOCKERFILE MIB
-/* In the cache: for each of buildah's images, the digest under which it was stored. */
-#define STORED_FOLDER "stored"
 enum {
 	MOST_BASES = 64
 };
@@ -54,8 +53,8 @@ static int give_file(struct building *building, const char *path, const char *na
 		return errno == EFBIG ? fail(err, "%s is over %s", path,
 					     format_size(LARGEST_DOCKERFILE).text)
 				      : fail_errno(err, "cannot read %s", path);
-	return buildah_give(building, name, slice_of(&text)) < 0
-		       ? fail_errno(err, "cannot write in %s", building->cache_path)
+	return buildah_give(building->work, name, slice_of(&text)) < 0
+		       ? fail_errno(err, "cannot write in %s", building->cache.path)
 		       : 0;
 }
 
@@ -72,8 +71,7 @@ static int make_words(struct building *building, const struct recipe *recipe, st
 					     "--identity-label=false",
 					     "--force-rm",
 					     "--runtime=" BUILD_WORK "/runtime",
-					     "--signature-policy=" BUILD_WORK "/policy.json",
-
+					     "--signature-policy=" BUILD_WORK "/distrust.json",
 					     "--file=" BUILD_WORK "/Dockerfile" };
 	struct arena *arena = building->arena;
 	const char *ignored = arena_printf(arena, "%s.dockerignore", recipe->file);
@@ -82,8 +80,6 @@ static int make_words(struct building *building, const struct recipe *recipe, st
 	list_printf(arena, words, "--runtime-flag=%s", &RUN_WORD[2]);
 	if (recipe->target)
 		list_printf(arena, words, "--target=%s", recipe->target);
-	if (building->call->values[OPTION_NO_CACHE])
-		vec_push(arena, words, "--no-cache");
 	vec_each(argument, &recipe->arguments) {
 		if (!strchr(*argument, '=') || **argument == '=')
 			return fail(err, "--build-arg takes NAME=VALUE, which '%s' is not",
@@ -120,7 +116,7 @@ static int run_buildah(struct building *building, const struct recipe *recipe, s
 	for (;;) {
 		string_list words = { 0 };
 		vec_extend(building->arena, &words, &flags);
-		vec_push(building->arena, &words, CONTEXT_AT);
+		vec_push(building->arena, &words, BUILD_CONTEXT);
 		building->id = (struct digest){ 0 };
 		int status = buildah_call(building, words, err);
 		if (building->status) {
@@ -171,6 +167,30 @@ static int take_layer(struct building *building, int folder, struct layer *layer
 			: draft_add_file(&building->draft, file, false, &layer->blob, &found, err);
 }
 
+static const char *spelt_in_json(struct arena *arena, const json_t *value)
+{
+	auto_free char *text = must_have(json_dumps(value, JSON_ENCODE_ANY));
+	return arena_strndup(arena, text + 1, strlen(text) - 2);
+}
+
+/* The history has the value of each ARG that a RUN saw. */
+static int check_config(struct building *building, const json_t *config, struct error *err)
+{
+	struct arena *arena = building->arena;
+	const char *all = spelt_in_json(arena, config);
+	string_list secrets = policy_secrets(arena, &building->launching.policy);
+	vec_each(secret, &secrets) {
+		int len = (int)strcspn(*secret, "=");
+		json_auto_t *value = json_text(*secret + len + 1);
+		if (strstr(all, spelt_in_json(arena, value)))
+			return fail(err,
+				    "the image's settings or history would hold the value of %.*s; "
+				    "each RUN has that variable, with no ARG or ENV",
+				    len, *secret);
+	}
+	return 0;
+}
+
 static int take_image(struct building *building, const struct digest *id, struct error *err)
 {
 	struct draft *draft = &building->draft;
@@ -187,6 +207,7 @@ static int take_image(struct building *building, const struct digest *id, struct
 	json_auto_t *manifest = json_read_file(folder, "manifest.json");
 	json_auto_t *config = oci_load(&(struct oci_source){ folder }, id->text, &bytes, err);
 	if (!config || oci_check_platform(config, err) < 0 ||
+	    check_config(building, config, err) < 0 ||
 	    layers_read(building->arena, manifest, config, &layers, err) < 0)
 		return -1;
 	vec_each(layer, &layers)
@@ -199,14 +220,11 @@ static int take_image(struct building *building, const struct digest *id, struct
 	return draft_finish_with(draft, &blob, &layers, err);
 }
 
-/* The cache is buildah's to write, so its word is checked against the image. */
-static bool is_stored(struct building *building, const char *note, const struct digest *id)
+static bool is_stored(struct building *building, const char *digest, const struct digest *id)
 {
 	AUTO(image_close) struct image image = NO_IMAGE;
-	json_auto_t *stored = json_read_file(building->cache, note);
 	struct error ignored;
-	if (image_open(building->arena, building->draft.store, json_get_text(stored, "digest"),
-		       &image, &ignored) < 0)
+	if (image_open(building->arena, building->draft.store, digest, &image, &ignored) < 0)
 		return false;
 	building->draft.manifest = image.digest;
 	return text_equal(json_get_text(json_object_get(image.manifest, "config"), "digest"),
@@ -219,13 +237,14 @@ static int store_image(struct building *building, struct error *err)
 	struct digest id = building->id;
 	if (!id.text[0])
 		return fail(err, "buildah named no image");
-	const char *note = path_join(building->arena, STORED_FOLDER, digest_hex(&id));
-	if (!is_stored(building, note, &id) && take_image(building, &id, err) < 0)
+	json_t *stored = json_object_get(building->cache.note, "stored");
+	if (!is_stored(building, json_get_text(stored, id.text), &id) &&
+	    take_image(building, &id, err) < 0)
 		return -1;
 	started_finish(&building->buildah);
-	json_auto_t *stored = json_pack("{siss}", "v", 1, "digest", draft->manifest.text);
-	auto_close int notes = make_dirs_beneath(building->cache, STORED_FOLDER, 0700);
-	json_write_file(notes, digest_hex(&id), stored);
+	json_put(stored, id.text, json_text(draft->manifest.text));
+	if (cache_note(building, "stored", json_incref(stored), err) < 0)
+		return -1;
 	json_t *fields = json_pack("{sss[]}", "digest", draft->manifest.text, "bases");
 	vec_each(base, &building->bases)
 		json_push(json_object_get(fields, "bases"), json_text(base->digest.text));
@@ -242,7 +261,7 @@ int dockerfile_build(const struct invocation *call, const struct store *store,
 				     call->arena,
 				     .launching = NO_LAUNCHING,
 				     .draft = NO_DRAFT,
-				     .cache = -1,
+				     .cache = { .all = -1, .context = -1, .bases = -1, .own = -1 },
 				     .work = -1,
 				     .listener = -1,
 				     .buildah = NO_STARTED };
@@ -250,7 +269,7 @@ int dockerfile_build(const struct invocation *call, const struct store *store,
 	    open_draft_for(call, store, &building.draft, err) < 0)
 		return -1;
 	building.draft.name = recipe->label;
-	int status = buildah_start(&building, recipe->context, err);
+	int status = buildah_start(&building, recipe, err);
 	status = status ? status : run_buildah(&building, recipe, err);
 	status = status ? status : store_image(&building, err);
 	*digest = building.draft.manifest;

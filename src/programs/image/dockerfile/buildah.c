@@ -1,6 +1,5 @@
-/* The sandbox in which buildah runs, and its cache. */
+/* The sandbox in which buildah runs. */
 #include <poll.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 
 #include "base/path.h"
@@ -18,57 +17,34 @@ enum {
 	COPIES = 4
 };
 
-static int own_folder(const struct building *building, int dir, const char *name)
-{
-	const struct identity *owner = &building->identity;
-	if ((mkdirat(dir, name, 0700) < 0 && errno != EEXIST) ||
-	    fchownat(dir, name, owner->host_uid, owner->host_gid, AT_SYMLINK_NOFOLLOW) < 0)
-		return -1;
-	return open_beneath(dir, name, O_RDONLY | O_DIRECTORY);
-}
-
-static int open_cache(struct building *building, struct error *err)
-{
-	const struct store *store = building->draft.store;
-	const char *name = arena_printf(building->arena, "%u", building->identity.host_uid);
-	auto_close int builds = make_dirs_beneath(store->fd, BUILDS_FOLDER, 0700);
-	building->cache_path =
-		arena_printf(building->arena, "%s/" BUILDS_FOLDER "/%s", store->path, name);
-	/* `gc` may remove the folder while this waits for it. */
-	for (struct stat st = { 0 }; !st.st_nlink;) {
-		close_fd(&building->cache);
-		if ((building->cache = own_folder(building, builds, name)) < 0)
-			return fail_errno(err, "cannot open %s", building->cache_path);
-		if (flock(building->cache, LOCK_EX | LOCK_NB) < 0)
-			say("waiting for another build");
-		if (flock(building->cache, LOCK_EX) < 0 || fstat(building->cache, &st) < 0)
-			return fail_errno(err, "cannot lock %s", building->cache_path);
-	}
-	return identity_remove_tree(building->cache, WORK, err);
-}
-
 static int fill_work(struct building *building, struct error *err)
 {
 	/* cordon has checked each base itself. */
 	static const char trust[] = "{\"default\":[{\"type\":\"insecureAcceptAnything\"}]}";
-	int work = building->work = own_folder(building, building->cache, WORK);
-	auto_close int temporary = own_folder(building, work, "tmp");
+	/* So a Dockerfile can bring in no image by itself, as from an archive. */
+	static const char distrust[] =
+		"{\"default\":[{\"type\":\"reject\"}],\"transports\":{\"containers-storage\":"
+		"{\"\":[{\"type\":\"insecureAcceptAnything\"}]}}}";
+	if (identity_remove_tree(building->cache.own, WORK, err) < 0)
+		return -1;
+	int work = building->work = cache_own_folder(building, building->cache.own, WORK);
+	auto_close int temporary = cache_own_folder(building, work, "tmp");
 	struct sockaddr_un address = { AF_UNIX };
 	snprintf(address.sun_path, sizeof address.sun_path, "%s/" INSTRUCTION_SOCKET,
 		 fd_path(work).text);
 	building->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	if (temporary < 0 || buildah_give(building, "policy.json", slice_of_text(trust)) < 0 ||
-	    buildah_give(building, "empty.conf", slice_of_text("")) < 0 ||
+	if (temporary < 0 || buildah_give(work, "policy.json", slice_of_text(trust)) < 0 ||
+	    buildah_give(work, "distrust.json", slice_of_text(distrust)) < 0 ||
+	    buildah_give(work, "empty.conf", slice_of_text("")) < 0 ||
 	    bind(building->listener, (struct sockaddr *)&address, sizeof address) < 0 ||
 	    fchmodat(work, INSTRUCTION_SOCKET, 0666, 0) < 0 || listen(building->listener, 1) < 0)
-		return fail_errno(err, "cannot write in %s", building->cache_path);
+		return fail_errno(err, "cannot write in %s", building->cache.path);
 	return 0;
 }
 
-int buildah_give(const struct building *building, const char *path, struct slice bytes)
+int buildah_give(int dir, const char *name, struct slice bytes)
 {
-	auto_close int file =
-		openat(building->work, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+	auto_close int file = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
 	return file < 0 || fchmod(file, 0644) < 0 ? -1 : write_all(file, bytes.ptr, bytes.len);
 }
 
@@ -86,12 +62,13 @@ static int make_policy(const struct building *building, const char *context, str
 	policy->env = (variable_list){ 0 };
 	policy->commands =
 		(struct command_policy){ VERDICT_ALLOW, .timeout = policy->limits.timeout };
-	policy->workspace.at = CONTEXT_AT;
+	policy->workspace.at = BUILD_CONTEXT;
 	return policy_move_workspace(building->arena, policy, context, err);
 }
 
-int buildah_start(struct building *building, const char *context, struct error *err)
+int buildah_start(struct building *building, const struct recipe *recipe, struct error *err)
 {
+	const char *context = recipe->context;
 	struct arena *arena = building->arena;
 	struct run_spec spec = building->launching.request;
 	struct policy policy;
@@ -106,29 +83,33 @@ int buildah_start(struct building *building, const char *context, struct error *
 	if (identity_add_subordinates(&building->identity, err) < 0)
 		return fail_within(err, "buildah keeps files of several users");
 	identity_make_lasting(&building->identity);
-	if (make_policy(building, context, &policy, err) < 0 || open_cache(building, err) < 0 ||
-	    fill_work(building, err) < 0 || program_open(arena, "cordon-init", &init, err) < 0)
+	if (make_policy(building, context, &policy, err) < 0 ||
+	    cache_open(building, recipe, err) < 0 || fill_work(building, err) < 0 ||
+	    program_open(arena, "cordon-init", &init, err) < 0)
 		return -1;
 	auto_close int program = init.fd;
 	struct setup setup = { .identity = building->identity,
 			       .cache_growth = COPIES * policy.limits.disk.value };
-	struct share cache = { building->cache_path, BUILD_FOLDER, .write = true, .is_ours = true };
+	struct share cache = { building->cache.own_path, BUILD_FOLDER, .write = true,
+			       .is_ours = true };
+	struct share bases = { path_join(arena, building->cache.path, CACHE_BASES), BUILD_BASES,
+			       .write = true, .is_ours = true };
 	struct share runtime = { init.path, BUILD_WORK "/runtime" };
-	if (fstat(building->cache, &cache.st) < 0 || fstat(program, &runtime.st) < 0)
-		return fail_errno(err, "cannot examine %s", building->cache_path);
+	if (fstat(building->cache.own, &cache.st) < 0 ||
+	    fstat(building->cache.bases, &bases.st) < 0 || fstat(program, &runtime.st) < 0)
+		return fail_errno(err, "cannot examine %s", building->cache.path);
 	vec_push(arena, &setup.builders_shares, cache);
+	vec_push(arena, &setup.builders_shares, bases);
 	vec_push(arena, &setup.builders_shares, runtime);
 	spec.policy = &policy;
 	spec.setup = &setup;
 	return start_sandbox(arena, building->draft.store, spec, &building->buildah, err);
 }
 
-static struct order order_for(struct arena *arena, string_list words)
+static struct order order_for(const struct building *building, string_list words)
 {
-	static const char *const first[] = { PROGRAM,
-					     "--root=" BUILD_FOLDER "/storage",
-					     "--runroot=" BUILD_WORK "/run",
-					     "--storage-driver=overlay",
+	struct arena *arena = building->arena;
+	static const char *const first[] = { PROGRAM, "--storage-driver=overlay",
 					     "--registries-conf=" BUILD_WORK "/empty.conf",
 					     "--default-mounts-file=" BUILD_WORK "/empty.conf" };
 	/* The first two tell it that it is in the user namespace that it would make. */
@@ -140,6 +121,11 @@ static struct order order_for(struct arena *arena, string_list words)
 	string_list argv = { 0 };
 	array_each(word, first)
 		vec_push(arena, &argv, *word);
+	list_printf(arena, &argv, "--root=%s", building->is_giving ? BUILD_BASES : BUILD_STORAGE);
+	list_printf(arena, &argv, "--runroot=" BUILD_WORK "/%s",
+		    building->is_giving ? "giving" : "run");
+	if (!building->is_giving)
+		vec_push(arena, &argv, "--storage-opt=overlay.imagestore=" BUILD_BASES);
 	vec_extend(arena, &argv, &words);
 	struct order order = order_of(arena, OPERATION_COMMAND, argv.at, argv.len);
 	array_each(variable, variables)
@@ -190,7 +176,7 @@ int buildah_call(struct building *building, string_list words, struct error *err
 	AUTO(call_close) struct call request = NO_CALL;
 	auto_buf struct buf output = { 0 };
 	auto_buf struct buf errors = { 0 };
-	struct order order = order_for(building->arena, words);
+	struct order order = order_for(building, words);
 	const struct run *run = &building->buildah.run;
 	struct slice bytes;
 	if (call_open(&request, run, &order, err) < 0)
@@ -214,6 +200,10 @@ int buildah_call(struct building *building, string_list words, struct error *err
 	while (errors.len && errors.data[errors.len - 1] == '\n')
 		buf_truncate(&errors, errors.len - 1);
 	const char *last = strstr(buf_text(&errors), "Error: ");
+	/* After an unknown instruction, it prints its own state. */
+	const char *state = last ? strstr(last, " &imagebuilder.Step{") : NULL;
+	if (state)
+		buf_truncate(&errors, (size_t)(state - errors.data));
 	const char *text = redact_text(building->arena, &building->launching.redactor,
 				       last ? last + strlen("Error: ") : buf_text(&errors));
 	error_format(err, 0, "%s", text + (strlen(text) > 1500 ? strlen(text) - 1500 : 0));
@@ -233,8 +223,8 @@ void buildah_end(struct building *building)
 	struct error err;
 	started_close(&building->buildah);
 	close_fd(&building->listener);
-	if (building->work >= 0 && identity_remove_tree(building->cache, WORK, &err) < 0)
+	if (building->work >= 0 && identity_remove_tree(building->cache.own, WORK, &err) < 0)
 		say("%s", err.text);
 	close_fd(&building->work);
-	close_fd(&building->cache);
+	cache_close(&building->cache);
 }

@@ -8,7 +8,15 @@
 #include "programs/image/setup.h"
 #include "runtime/runtime.h"
 
-#define CONTEXT_AT "/context"
+#define CACHE_BASES "bases"
+#define CACHE_OWN "own"
+
+struct cache {
+	const char *path, *own_path;
+	int all, context; /* locked; the second for this build alone */
+	int bases, own;   /* which buildah writes */
+	json_t *note;
+};
 
 struct building {
 	const struct invocation *call;
@@ -17,23 +25,33 @@ struct building {
 	struct policy base_policy;  /* which still has what it asks of an image */
 	struct draft draft;
 	struct identity identity; /* buildah's, and the owner of its files */
-	const char *cache_path;
-	int cache, work, listener; /* work is emptied for each build */
+	struct cache cache;
+	int work, listener; /* work is emptied for each build */
 	struct started buildah;
 	VEC(struct image) bases;
 	string_list steps; /* that were told */
 	bool is_step_new;
+	bool is_giving;   /* so buildah works on the store of bases */
 	struct digest id; /* the last that buildah has printed */
 	/* Of the RUN that has failed. */
 	int status;
 	struct error failure;
 };
 
+/* cache.c */
+/* Waits for its turn, and drops what this build must not reuse. */
+int cache_open(struct building *building, const struct recipe *recipe, struct error *err);
+/* Opens a folder of buildah's, which is made if need be. Fails with errno set. */
+int cache_own_folder(const struct building *building, int dir, const char *name);
+/* Takes over the value, and stores the note. */
+int cache_note(struct building *building, const char *key, json_t *value, struct error *err);
+void cache_close(struct cache *cache);
+
 /* buildah.c */
-/* Locks the cache, and starts the sandbox. */
-int buildah_start(struct building *building, const char *context, struct error *err);
-/* Makes a new file in the work folder, which buildah can read. Fails with errno set. */
-int buildah_give(const struct building *building, const char *path, struct slice bytes);
+/* Opens the cache, and starts the sandbox. */
+int buildah_start(struct building *building, const struct recipe *recipe, struct error *err);
+/* Makes a new file, which buildah can read. Fails with errno set. */
+int buildah_give(int dir, const char *name, struct slice bytes);
 /* Runs buildah with these words, and serves its RUNs. Returns its status, with its last words. */
 int buildah_call(struct building *building, string_list words, struct error *err);
 #define buildah_do(building, err, ...) \

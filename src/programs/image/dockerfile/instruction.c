@@ -35,7 +35,8 @@ static const int *open_tree_of(struct instruction *self, const char *path, bool 
 	    channel_await(&self->channel, &frame, ANSWER_TIMEOUT_MS, err) != CHANNEL_FRAME ||
 	    frame.fd_count != 1) {
 		frame_close(&frame);
-		return fail_null(err, "buildah's %.200s cannot be mounted", path);
+		return fail_null(err, "a mount's source must lie in the context or an image; does "
+				      "a link lead out?");
 	}
 	self->trees[self->tree_count] = frame.fds[0];
 	return &self->trees[self->tree_count++];
@@ -68,7 +69,8 @@ static int add_mount(struct instruction *self, const json_t *mount, struct error
 		share.write = share.is_ours = true;
 	} else if (list_has(&flags, "ro")) {
 		share.source = json_get_text(mount, "source");
-		if (!(share.overlay = open_tree_of(self, share.source, true, err)) ||
+		if (cache_note(self->building, "has_mounted", json_true(), err) < 0 ||
+		    !(share.overlay = open_tree_of(self, share.source, true, err)) ||
 		    fstat(*share.overlay, &share.st) < 0)
 			return -1;
 	} else {
@@ -80,6 +82,12 @@ static int add_mount(struct instruction *self, const json_t *mount, struct error
 		return fail(err, "it may have at most %d mounts", MOST_MOUNTS);
 	vec_push(&self->arena, &self->setup.root_shares, share);
 	return 0;
+}
+
+static string_list argv_of(struct instruction *self)
+{
+	return json_strings(&self->arena,
+			    json_object_get(json_object_get(self->bundle, "process"), "args"));
 }
 
 static int start(struct instruction *self, struct error *err)
@@ -96,6 +104,7 @@ static int start(struct instruction *self, struct error *err)
 			return -1;
 	spec.setup = &self->setup;
 	spec.name = NULL;
+	spec.argv = argv_of(self);
 	return start_sandbox(&self->arena, building->draft.store, spec, &self->sandbox, err);
 }
 
@@ -113,7 +122,7 @@ static int run(struct instruction *self, struct error *err)
 {
 	AUTO(call_close) struct call request = NO_CALL;
 	const json_t *process = json_object_get(self->bundle, "process");
-	string_list argv = json_strings(&self->arena, json_object_get(process, "args"));
+	string_list argv = argv_of(self);
 	struct order order = order_of(&self->arena, OPERATION_COMMAND, argv.at, argv.len);
 	order.cwd = json_get_text(process, "cwd");
 	order.user = user_of(&self->arena, json_object_get(process, "user"));
@@ -121,7 +130,6 @@ static int run(struct instruction *self, struct error *err)
 	request.is_announced_elsewhere = true;
 	if (converse(&request, &self->sandbox.run, &order, -1, STDERR_FILENO, err) < 0)
 		return explain_failed_call(&self->arena, &self->sandbox.run, err);
-	say_notices(request.reply);
 	if (request.status)
 		error_format(err, 0, "it ended with status %d; `cordon logs %s` has its record",
 			     request.status, self->sandbox.run.id);
@@ -153,6 +161,8 @@ static int serve(struct instruction *self, struct error *err)
 	if (state != CHANNEL_FRAME || !(self->bundle = json_parse(frame.payload)))
 		return fail(err, "buildah's runtime sent no instruction");
 	int status = start(self, err) < 0 ? -1 : run(self, err);
+	if (status && self->sandbox.run.dir >= 0)
+		return setup_record_failure(&self->sandbox, status, err->text);
 	return status ? status : keep_changes(self, err);
 }
 
