@@ -46,9 +46,9 @@ def _time_docker(person: Person, compose: list[str]) -> float:
     return took
 
 
-def _time_start(person: Person, file: Path) -> float:
+def _time_start(person: Person, file: Path, *flags: str) -> float:
     cordon = str(person.cordon)
-    start = [cordon, "start", "--name", "bench", "--compose", str(file)]
+    start = [cordon, "start", "--name", "bench", "--compose", str(file), *flags]
     took = _time_to_output(person, start, [cordon, "exec", "bench", "--", *COMMAND])
     person.call([cordon, "stop", "bench"])
     return took
@@ -60,8 +60,9 @@ def _compare(person: Person, env: list[str], file: Path) -> dict[str, list[float
     run = [cordon, "run", "--compose", str(file), "--", *COMMAND]
     launchers: dict[str, Callable[[], float]] = {
         "docker compose up, exec": lambda: _time_docker(person, compose),
-        "cordon start, exec": lambda: _time_start(person, file),
-        "cordon run": lambda: _time_to_output(person, run),
+        "cordon start, exec, container tier": lambda: _time_start(person, file, "--trust=reviewed"),
+        "cordon start, exec, gVisor": lambda: _time_start(person, file),
+        "cordon run, gVisor": lambda: _time_to_output(person, run),
     }
     person.call([cordon, "image", "prepare", str(file)])
     times: dict[str, list[float]] = {name: [] for name in launchers}
@@ -102,5 +103,5 @@ def measure(bench_run: BenchRun) -> Table:
             for name, rounds in times.items():
                 ratio = against(rounds, times["docker compose up, exec"])
                 table.add(shape, name, f"{median(rounds):.0f}", ratio)
-    table.notes.append("cordon runs each service on gVisor, and Docker on runc.")
+    table.notes.append("Docker runs each service on runc, which is on the container tier.")
     return table
