@@ -68,9 +68,11 @@ void owners_settle(struct buf *list)
 	for (struct ownership entry; owners_take(&rest, &entry);)
 		vec_push(&arena, &entries, entry);
 	vec_sort(&entries, compare_entries);
-	vec_each(entry, &entries)
-		if ((!entry[1].path || !text_equal(entry->path, entry[1].path)) && differs(entry))
+	vec_each(entry, &entries) {
+		bool is_last = entry + 1 == entries.at + entries.len;
+		if ((is_last || !text_equal(entry->path, entry[1].path)) && differs(entry))
 			owners_add(&settled, entry);
+	}
 	buf_free(list);
 	*list = settled;
 }

@@ -75,9 +75,10 @@ int show_trees_as_one(const char *folder, const string_list *paths)
 		return 0;
 	if (enter_own_mounts(0) < 0)
 		return -1;
-	vec_each(path, paths)
+	for (size_t i = 0; i < paths->len; i++)
 		vec_push(&arena, &trees,
-			 open(path_join(&arena, folder, *path), O_PATH | O_DIRECTORY | O_CLOEXEC));
+			 open(path_join(&arena, folder, paths->at[i]),
+			      O_PATH | O_DIRECTORY | O_CLOEXEC));
 	return mount_trees(&trees, -1, -1, trees.at[0], MS_RDONLY | MS_NOSUID | MS_NODEV,
 			   UNPRIVILEGED_OVERLAY);
 }

@@ -160,8 +160,8 @@ static int unpack_all(struct unpacker *unpacker, layer_list *layers, struct erro
 	unpacker->allowance = allowance_for(unpacker->packed, draft->max_size);
 	draft->trees = (string_list){ 0 };
 	draft->bytes = draft->entries = 0;
-	for (size_t i = 0; i < layers->len; i++) {
-		struct layer *layer = &layers->at[i];
+	vec_each(layer, layers) {
+		size_t i = (size_t)(layer - layers->at);
 		bool is_stacked = i >= unpacker->whole;
 		const char *doing = arena_printf(draft->arena, "unpacking layer %zu of %zu", i + 1,
 						 layers->len);

@@ -157,8 +157,8 @@ static void take_lines(struct building *building, struct buf *pending)
 {
 	for (char *end; (end = memchr(buf_text(pending), '\n', pending->len));) {
 		*end = '\0';
-		take_line(building, pending->data);
-		buf_drop_front(pending, (size_t)(end + 1 - pending->data));
+		take_line(building, buf_text(pending));
+		buf_drop_front(pending, (size_t)(end + 1 - buf_text(pending)));
 	}
 }
 
