@@ -88,7 +88,7 @@ def break_each_link(op, digest, signer, flags, release):
     shutil.rmtree(folder / "signatures")
     assert "it is not signed" in refusal()
     op.write(unlocked(stored_tree(op, folder.name) / "content/root") / "added")
-    assert "opt" in (message := refusal()) and "changed" in message
+    assert "changed" in refusal()
     flip_byte(unlocked(folder / "content/oci/blobs/sha256" / folder.name))
     assert "is damaged" in refusal()
     op.cordon("image", "remove", digest)

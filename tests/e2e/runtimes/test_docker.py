@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from support.harness import PATH, PYTHON, need, wait_for
-from support.images import Layout, config_of, imported, stored_folder, system, tar_of
+from support.images import Layout, config_of, entry, imported, store, stored_folder, system, tar_of
 from support.terminal import Terminal
 
 pytestmark = pytest.mark.slow
@@ -152,6 +152,13 @@ def test_an_image_brings_no_volume_and_is_given_again_if_the_engine_lost_it(op, 
     for _ in range(2):
         assert op.run("--image", digest, "cat", "/etc/marker").stdout == "from the image\n"
         engine.docker("rmi", (stored_folder(op, digest) / "engine-id").read_text())
+
+
+def test_an_image_of_several_layers_is_given_as_one_tree(op, engine):
+    digest = store(
+        op, system(entry("a/gone"), entry("a/kept")), [entry("a/.wh.gone"), entry("a/new")]
+    )
+    assert op.run("--image", digest, "ls", "/a").stdout == "kept\nnew\n"
 
 
 def test_the_clients_proxy_password_stays_outside(op, engine):
