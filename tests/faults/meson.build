@@ -1,7 +1,7 @@
 # The programs with a protection switched off by the linker, so that their own source has no switch.
 wrapped = ['cgroup_remove', 'cgroups_create', 'cgroups_limit_pids', 'close_range', 'decide_net',
-  'drop_capabilities', 'environment_fill_view', 'environment_for_command', 'jail_begin',
-  'landlock_confine', 'live_release', 'load_seccomp', 'mount', 'netns_enter', 'plan_make',
+  'environment_fill_view', 'environment_for_command', 'jail_begin',
+  'landlock_confine', 'live_release', 'restrict_power', 'mount', 'netns_enter', 'plan_make',
   'runtime_named', 'sandbox_run', 'sweep', 'unshare', 'why_held']
 wraps = []
 foreach name : wrapped

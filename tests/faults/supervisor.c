@@ -18,13 +18,12 @@ WRAP(cgroups_create);
 WRAP(cgroups_limit_pids);
 WRAP(close_range);
 WRAP(decide_net);
-WRAP(drop_capabilities);
 WRAP(environment_for_command);
 WRAP(environment_fill_view);
 WRAP(jail_begin);
 WRAP(landlock_confine);
 WRAP(live_release);
-WRAP(load_seccomp);
+WRAP(restrict_power);
 WRAP(mount);
 WRAP(netns_enter);
 WRAP(plan_make);
@@ -159,19 +158,18 @@ const char *faulty_why_held(const struct stage *stage, struct export_site to, co
 	return is_off("holding") ? NULL : real_why_held(stage, to, path);
 }
 
-int faulty_load_seccomp(const struct sock_fprog *filter, struct error *err)
-{
-	return is_off("seccomp") ? 0 : real_load_seccomp(filter, err);
-}
-
 int faulty_landlock_confine(int version, const struct landlock_grants *grants, struct error *err)
 {
 	return is_off("landlock") ? 0 : real_landlock_confine(version, grants, err);
 }
 
-int faulty_drop_capabilities(struct error *err)
+int faulty_restrict_power(enum power power, const struct sock_fprog *filter, struct error *err)
 {
-	return is_off("capabilities") ? 0 : real_drop_capabilities(err);
+	if (power != POWER_NONE)
+		return real_restrict_power(power, filter, err);
+	if (!is_off("capabilities") && drop_capabilities(err) < 0)
+		return -1;
+	return is_off("seccomp") ? 0 : load_seccomp(filter, err);
 }
 
 int faulty_close_range(unsigned first, unsigned last, int flags)

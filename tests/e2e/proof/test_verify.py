@@ -85,6 +85,10 @@ def test_every_probe_applies_to_some_policy(user, provider):
     evidence = verify(user, *flags, "--set", "network.on_violation=stop")
     assert_passed(evidence)
     absent = {"call-io_uring", "call-userfaultfd", "call-bpf", "leave-cgroups"}
+    # test_verify_passes_as_root has those for a writable root.
+    absent |= {
+        probe["name"] for probe in evidence["skipped"] if "the root is read-only" in probe.values()
+    }
     assert set(by_name(evidence["skipped"])) - absent == {"move-protected", "same-kernel"}
     assert {"use-model", "use-service", "use-mount-1"} <= set(by_name(evidence["grants"]))
     assert not list((user.state / "homes").iterdir())
