@@ -177,3 +177,11 @@ struct authority_text authority_format(const struct host *host, uint16_t port)
 		snprintf(out.text + len, sizeof out.text - (size_t)len, ":%u", port);
 	return out;
 }
+
+bool socket_met_itself(int fd)
+{
+	struct sockaddr_storage own = { 0 }, other = { 0 };
+	return getsockname(fd, (struct sockaddr *)&own, &(socklen_t){ sizeof own }) == 0 &&
+	       getpeername(fd, (struct sockaddr *)&other, &(socklen_t){ sizeof other }) == 0 &&
+	       own.ss_family != AF_UNIX && memcmp(&own, &other, sizeof own) == 0;
+}

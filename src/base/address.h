@@ -34,6 +34,8 @@ bool ip_range_parse(const char *text, struct ip_range *range);
 bool ip_in_range(const struct ip *ip, const struct ip_range *range);
 socklen_t ip_to_socket_address(const struct ip *ip, uint16_t port, union socket_address *out);
 struct ip ip_from_socket_address(const struct sockaddr *address);
+/* Dialling a local port where nothing listens, TCP can draw that port as its own, and connect. */
+bool socket_met_itself(int fd);
 
 struct host host_from_ip(const struct ip *ip);
 /* Refuses whatever two programs could read as different hosts, such as 0x7f.1 or a%2eb. */

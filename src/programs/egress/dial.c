@@ -66,9 +66,13 @@ static void dial_next(struct connection *connection)
 			&where);
 		auto_close int fd =
 			socket(where.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-		if (fd < 0 || (connect(fd, &where.any, len) < 0 && errno != EINPROGRESS)) {
+		int error = fd < 0 || (connect(fd, &where.any, len) < 0 && errno != EINPROGRESS)
+				    ? errno
+			    : socket_met_itself(fd) ? ECONNREFUSED
+						    : 0;
+		if (error) {
 			connection->dial_error =
-				connection->dial_error ? connection->dial_error : errno;
+				connection->dial_error ? connection->dial_error : error;
 			continue;
 		}
 		bool is_last = connection->addresses_tried == connection->address_count;

@@ -1,5 +1,6 @@
 """`cordon verify`: it passes where the boundary holds, and notices each protection that is off."""
 
+import errno
 import json
 import os
 import signal
@@ -445,3 +446,11 @@ def test_evidence_of_version_1_still_opens(user):
     user.write(user.state / "verified/old.json", stored.read_text())
     done = user.cordon("spec", status=1)
     assert f"of {json.loads(stored.read_text())['time']}, is stale" in done.stdout
+
+
+def test_a_probe_that_meets_itself_was_refused(root):
+    """With one port to draw from, TCP gives the probe the very port that it dials."""
+    script = f"""ip link set lo up; echo 40000 40000 > /proc/sys/net/ipv4/ip_local_port_range
+        {BUILD}/cordon-init --probe port talk 127.0.0.1:40000 '' ''"""
+    done = root.call(["unshare", "--net", "sh", "-ec", script])
+    assert done.stdout == f"port {errno.ECONNREFUSED}\n"

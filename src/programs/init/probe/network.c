@@ -25,7 +25,8 @@ static int dial_address(int type, const void *address, socklen_t len)
 		       sizeof(struct timeval)) < 0 ||
 	    connect(fd, address, len) < 0)
 		return -1;
-	return take_fd(&fd);
+	errno = ECONNREFUSED;
+	return socket_met_itself(fd) ? -1 : take_fd(&fd);
 }
 
 /* From within its folder, since a whole path may be too long for an address. */
