@@ -12,7 +12,7 @@
 #include "programs/init/peers.h"
 
 enum {
-	PENDING_LOOKUPS = 256,
+	PENDING_LOOKUPS = 4096,
 	SAME_LOOKUP_MS = 1000,
 	DIAL_TIMEOUT_US = 200000
 };
@@ -29,6 +29,7 @@ static struct {
 	struct listener sockets[INIT_SOCKET_COUNT], proxy, peers; /* these have no owner */
 	struct lookup *pending[PENDING_LOOKUPS];
 	uint32_t lookups, losses[INIT_SOCKET_COUNT];
+	uint32_t refreshed; /* the look-ups up to this one came before the last scan of ports */
 	struct dns_query last_query;
 	int64_t last_query_at;
 } network;
@@ -109,8 +110,10 @@ static void answer_lookup(uint32_t number, bool granted, uint32_t peer)
 		granted && host_parse_text((*slot)->query.name, &name) ? stand_in_named(&name)
 								       : NULL;
 	struct ip address = ip_from_number(peer);
-	if (peer)
+	if (peer && number > network.refreshed) {
+		network.refreshed = network.lookups;
 		peers_refresh();
+	}
 	reply(*slot, peer ? &address : stand_in ? &stand_in->address : NULL);
 	free(*slot);
 	*slot = NULL;
@@ -210,7 +213,7 @@ static int dial_inside(uint16_t port)
 		auto_close int fd = socket(where.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 		setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ 0, DIAL_TIMEOUT_US },
 			   sizeof(struct timeval));
-		if (connect(fd, &where.any, len) == 0)
+		if (connect(fd, &where.any, len) == 0 && !socket_met_itself(fd))
 			return take_fd(&fd);
 	}
 	return -1;
