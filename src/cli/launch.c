@@ -49,6 +49,10 @@ static int find_credentials(const struct invocation *call, struct launching *lau
 	if (credentials_find(call->arena, &launching->policy, !launching->is_for_setup, found,
 			     err) < 0)
 		return -1;
+	vec_each(file, &launching->policy.amended_from)
+		if (list_has(&launching->policy.credential_files, *file))
+			return fail(err, "the Compose file reads %s, which holds a credential",
+				    *file);
 	credentials_teach_redactor(call->arena, found, &launching->redactor);
 	return 0;
 }

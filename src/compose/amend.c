@@ -74,7 +74,7 @@ static int add_service(const struct translation *to, struct lock *lock,
 }
 
 static int amend(struct arena *arena, const void *amendment, const struct policy *terms,
-		 struct node *root, struct error *err)
+		 struct node *root, string_list *files, struct error *err)
 {
 	const struct request *request = amendment;
 	AUTO(store_close) struct store store = { .fd = -1 };
@@ -83,6 +83,7 @@ static int amend(struct arena *arena, const void *amendment, const struct policy
 	compose_open(arena, request->file, terms, false, &project);
 	if (compose_report(arena, &project, err) < 0)
 		return -1;
+	*files = project.files;
 	const struct compose_service *chosen =
 		project_choose(arena, &project, request->service, err);
 	if (!chosen || check_sandbox(chosen, root, err) < 0 || store_open(arena, &store, err) < 0)

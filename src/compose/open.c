@@ -10,6 +10,8 @@
 struct reading {
 	const struct policy *terms;
 	const char *folder;
+	struct arena *arena;
+	string_list files;
 };
 
 /* The built-in secrets do not count, since .env is where Compose has its variables. */
@@ -40,7 +42,7 @@ static bool is_never_touched(struct arena *arena, const struct policy *terms, co
 static int read_host_file(void *user, const char *path, struct buf *out, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	const struct reading *reading = user;
+	struct reading *reading = user;
 	auto_close int fd = open_source(path, S_IFREG, err);
 	if (fd < 0)
 		return -1;
@@ -49,6 +51,7 @@ static int read_host_file(void *user, const char *path, struct buf *out, struct 
 			err,
 			"the policy keeps %s from the task, by workspace.hide or task.never_touch",
 			path);
+	list_add_once(reading->arena, &reading->files, arena_strdup(reading->arena, path));
 	if (read_all(fd, COMPOSE_MAX_BYTES, out) == 0)
 		return 0;
 	return errno == EFBIG ? fail(err, "%s is larger than %s", path,
@@ -88,7 +91,7 @@ void compose_open(struct arena *arena, const char *file, const struct policy *te
 	folder = *folder || file[0] == '/' ? folder : ".";
 	if (file[0] != '/')
 		folder = path_join(arena, current ? current : "/", folder);
-	struct reading reading = { terms };
+	struct reading reading = { terms, .arena = arena };
 	struct compose_input input = {
 		.name = file,
 		.path = path_clean(arena, path_real_so_far(arena, *folder ? folder : "/"),
@@ -101,6 +104,7 @@ void compose_open(struct arena *arena, const char *file, const struct policy *te
 	};
 	reading.folder = path_clean(arena, input.path, "..");
 	project_read(arena, &input, project);
+	project->files = reading.files;
 	check_grants(arena, terms, project);
 	vec_each(service, &project->services) {
 		struct error err;

@@ -96,6 +96,7 @@ struct project {
 	const char *name;                     /* of the file, as it was given */
 	VEC(struct compose_service) services; /* those that the profiles enable */
 	string_list disabled;
+	string_list files; /* all that were read for it */
 	finding_list refusals, notices;
 	size_t unlisted; /* refusals beyond COMPOSE_MAX_FINDINGS */
 };

@@ -352,9 +352,9 @@ int policy_load(struct arena *arena, runtime_table runtimes, const struct policy
 				   .model.provider = PROVIDER_NONE,
 				   .agent.kind = AGENT_UNSTATED };
 	if (read_document(&loader, source) < 0 ||
-	    (source->amend &&
-	     (read_terms(loader, source, &terms) < 0 ||
-	      source->amend(arena, source->amendment, &terms, loader.root, err) < 0)))
+	    (source->amend && (read_terms(loader, source, &terms) < 0 ||
+			       source->amend(arena, source->amendment, &terms, loader.root,
+					     &policy->amended_from, err) < 0)))
 		return -1;
 	policy->document = loader.root;
 	policy->workspace.mode = WORKSPACE_UNSTATED;

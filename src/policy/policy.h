@@ -157,6 +157,7 @@ struct policy {
 	struct model_policy model;
 	service_list services;
 	string_list credential_files; /* resolved; they are hidden wherever they lie */
+	string_list amended_from; /* the files whose text an amender may have put in the policy */
 	struct command_policy commands;
 	capability_list capabilities;
 	struct approval_policy approvals;
@@ -187,10 +188,10 @@ struct override {
 
 /*
  * Changes the document before its keys are read. Of `terms`, only env, mounts, limits,
- * network.hosts and workspace.path are filled in.
+ * network.hosts and workspace.path are filled in. It leaves in `files` those that it read.
  */
 typedef int policy_amender(struct arena *arena, const void *amendment, const struct policy *terms,
-			   struct node *root, struct error *err);
+			   struct node *root, string_list *files, struct error *err);
 
 struct policy_source {
 	const char *file;

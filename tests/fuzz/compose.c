@@ -23,7 +23,7 @@ static int read_given(void *user, const char *path, struct buf *out, struct erro
 }
 
 static int amend(struct arena *arena, const void *files, const struct policy *terms,
-		 struct node *root, struct error *err)
+		 struct node *root, string_list *read, struct error *err)
 {
 	const struct compose_input input = { "c.yaml", "/task/c.yaml", terms->env,
 					     .read = read_given, .user = (void *)files };

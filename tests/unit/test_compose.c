@@ -44,7 +44,7 @@ static int read_put_file(void *user, const char *path, struct buf *out, struct e
 }
 
 static int amend(struct arena *arena, const void *unused, const struct policy *terms,
-		 struct node *root, struct error *err)
+		 struct node *root, string_list *files, struct error *err)
 {
 	const struct compose_input input = { "c.yaml", "/task/c.yaml", terms->env,
 					     terms->workspace.path, read_put_file };

@@ -7,8 +7,9 @@
 
 /* What the policy has for the services is nothing that a build may see. */
 static int amend_for_build(struct arena *arena, const void *project, const struct policy *terms,
-			   struct node *root, struct error *err)
+			   struct node *root, string_list *files, struct error *err)
 {
+	*files = ((const struct project *)project)->files;
 	remove_bound_mounts(arena, terms, project, root);
 	node_remove(root, "peers");
 	node_remove(root, "self");

@@ -141,6 +141,23 @@ def test_a_file_that_the_policy_keeps_away_is_not_read(user, keeping):
     assert "the policy keeps" in refused["error"]
 
 
+def test_a_credential_of_the_broker_is_not_read(runner):
+    store_base(runner)
+    file = write(runner, main={"env_file": "key", "command": "true"})
+    key = runner.write("task/key", "KEY=made-up-credential\n", 0o600)
+    prepare(runner, file)
+    rules = [{"method": "GET", "path": "/", "decision": "allow"}]
+    service = {
+        "billing": {
+            "url": "https://billing.example",
+            "secret": {"from_file": str(key)},
+            "rules": rules,
+        }
+    }
+    said = runner.refusal("--compose", file, "--set", f"services={json.dumps(service)}")
+    assert f"reads {key}, which holds a credential" in said
+
+
 def test_a_bind_of_the_workspace_puts_it_there(user):
     store_base(user)
     binding = {"volumes": [".:/code"], "command": "true"}
