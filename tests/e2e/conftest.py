@@ -27,6 +27,7 @@ from support.tier_differences import is_left_out
 from support.workspaces import NO_OVERLAY
 
 CHOSEN = {}
+ROOT_SUITE = ("test_direct", "test_image_run", "test_own_root", "test_staged", "test_synced")
 pytest.register_assert_rewrite("support.fault_scenario")
 
 
@@ -69,8 +70,19 @@ def is_run_by(who, item):
     return parameters_of(item).get("op", who) == who or item.get_closest_marker("slow")
 
 
+def is_root_half_for_later(item):
+    """`make test` has root's half only where root's sandbox is built in another way."""
+    path = item.path
+    is_kept = path.parent.name in ("boundary", "runtimes") or path.stem in ROOT_SUITE
+    return parameters_of(item).get("op") == "root" and not is_kept
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     runtime = config.getoption("runtime")
+    if runtime == "native":
+        for item in filter(is_root_half_for_later, items):
+            item.add_marker("extended")
     items[:] = [item for item in items if not is_left_out(runtime, item)]
     if runtime != "native":
         items[:] = [item for item in items if parameters_of(item).get("synced") != "overlay"]

@@ -161,6 +161,7 @@ def test_input_that_cannot_be_read_is_no_clean_end(op):
     assert "cannot read" in done.stderr
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_the_watchdog_counts_a_memfd_that_is_not_mapped(user_without_cgroups):
     op = user_without_cgroups

@@ -13,7 +13,11 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    "runtime", ["runsc", "docker:runc", pytest.param("qemu-tcg", marks=pytest.mark.extended)]
+    "runtime",
+    [
+        "runsc",
+        *(pytest.param(name, marks=pytest.mark.extended) for name in ("docker:runc", "qemu-tcg")),
+    ],
 )
 def test_a_model_and_a_service_work_from_inside(user, builder, providers, tmp_path, runtime):
     need("curl")

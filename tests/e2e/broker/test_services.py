@@ -503,6 +503,7 @@ def test_a_service_can_allow_encoded_slashes(user, api):
     assert "services.strict.encoded_slashes" in user.events(event="service.call")[-1]["reason"]
 
 
+@pytest.mark.extended
 @pytest.mark.slow  # git matches each ref against each, which takes it seconds
 def test_a_push_of_many_tags_asks_like_any_other(user, api):
     need("git")

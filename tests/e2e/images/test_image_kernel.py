@@ -290,6 +290,7 @@ def test_a_file_that_is_cut_short_is_refused(user, kind):
     imported(user, whole)
 
 
+@pytest.mark.extended
 def test_bombs_are_refused(user):
     def padded(size):
         zeros = packed(bytes(MIB), "zst")

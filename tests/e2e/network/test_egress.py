@@ -244,6 +244,7 @@ def test_malformed_requests_are_refused_while_others_go_on(user, serve):
     assert [body for _, _, body in requests if body] == []
 
 
+@pytest.mark.extended
 def test_idle_clients_cannot_keep_out_a_real_one(user, serve):
     def few_files():
         resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))

@@ -100,7 +100,7 @@ def test_every_probe_applies_to_some_policy(user, provider):
     "runtime",
     [
         "runsc",
-        "docker:runc",
+        pytest.param("docker:runc", marks=pytest.mark.extended),
         pytest.param("qemu-tcg", marks=pytest.mark.extended),
         pytest.param("docker:runsc", marks=pytest.mark.extended),
     ],

@@ -138,6 +138,7 @@ def test_an_environment_that_cannot_be_made_or_that_dies_gives_no_score(tasks):
         assert error.startswith("error: ") and word in error
 
 
+@pytest.mark.extended
 def test_the_documented_evaluation_runs_with_and_without_a_policy(me, drive):
     def bash(command):
         return ["bash", {"command": command}]
@@ -157,6 +158,7 @@ def test_the_documented_evaluation_runs_with_and_without_a_policy(me, drive):
     assert me.events()[0]["tier"] == "gvisor"
 
 
+@pytest.mark.extended
 def test_a_task_gets_the_default_images_programs_and_nothing_is_silently_dropped(me, drive):
     policy = ["cordon", str(me.write("policy.yaml", "commands: {builtin: false}"))]
     python = {"steps": [{"sh": "python -c 'print(1)' && bash --login -c 'pip -V' >/dev/null"}]}
