@@ -1,9 +1,11 @@
 /* The tools that read, write, edit and list files. The sandbox does the work, as the workload. */
+#include "base/base64.h"
 #include "base/text.h"
 #include "mcp/session.h"
 
 enum {
-	LONGEST_PART = 64 << 10 /* of a file or a listing, in one answer */
+	LARGEST_IMAGE = 3840 << 10, /* 5 MiB in base64 */
+	LONGEST_PART = 64 << 10     /* of a file or a listing, in one answer */
 };
 
 static const char *path_of(const struct job *job)
@@ -81,11 +83,9 @@ static void add_note(struct job *job, const char *note)
 			  json_pack("{ssso}", "type", "text", "text", json_text(note)));
 }
 
-static void on_lines_read(struct job *job)
+static void answer_with_lines(struct job *job)
 {
 	auto_buf struct buf text = { 0 };
-	if (answer_if_failed(job))
-		return;
 	const char *rest = describe_rest(job);
 	if (strlen(buf_text(&job->content)) != job->content.len) {
 		job_fail(job,
@@ -99,10 +99,56 @@ static void on_lines_read(struct job *job)
 	add_note(job, is_exact ? NULL : "[cordon: bytes that are not UTF-8 are shown as U+FFFD]");
 }
 
+/* The kinds that models take, by their first bytes. */
+static const char *image_type(const struct buf *start)
+{
+	static const struct {
+		size_t at;
+		const char *sign, *type;
+	} kinds[] = { { 0, "\x89PNG\r\n\x1a\n", "image/png" },
+		      { 0, "\xff\xd8\xff", "image/jpeg" },
+		      { 0, "GIF87a", "image/gif" },
+		      { 0, "GIF89a", "image/gif" },
+		      { 8, "WEBPVP8", "image/webp" } };
+	/* Each has a NUL early on, which text that merely starts with those letters has not. */
+	if (!memchr(buf_text(start), '\0', start->len))
+		return NULL;
+	array_each(kind, kinds)
+		if (start->len > kind->at && text_starts(start->data + kind->at, kind->sign))
+			return kind->type;
+	return NULL;
+}
+
+static void take_file(struct job *job, struct slice bytes)
+{
+	if (job->image.len <= LARGEST_IMAGE &&
+	    (job->image.len < LONGEST_PART || image_type(&job->image)))
+		buf_add(&job->image, bytes.ptr, bytes.len);
+	take_lines(job, bytes);
+}
+
+static void on_file_read(struct job *job)
+{
+	const char *type = image_type(&job->image);
+	if (answer_if_failed(job))
+		return;
+	if (!type)
+		answer_with_lines(job);
+	else if (job->image.len > LARGEST_IMAGE)
+		job_fail(job,
+			 "%s is an image of over %s, which is more than a model takes; run a "
+			 "command that shrinks it",
+			 path_of(job), format_size(LARGEST_IMAGE).text);
+	else
+		job->answer = json_pack(
+			"{s[{ssssss}]sb}", "content", "type", "image", "mimeType", type, "data",
+			base64_of(&job->arena, slice_of(&job->image), false), "isError", false);
+}
+
 void begin_read_file(struct job *job)
 {
-	job->take_output = take_lines;
-	order_on_file(job, OPERATION_READ, on_lines_read);
+	job->take_output = take_file;
+	order_on_file(job, OPERATION_READ, on_file_read);
 }
 
 static void on_listed(struct job *job)

@@ -26,6 +26,7 @@ static void release_work(struct job *job)
 	call_close(&job->call);
 	buf_free(&job->input);
 	buf_free(&job->content);
+	buf_free(&job->image);
 	capture_free(&job->output);
 	capture_free(&job->errors);
 	json_decref(job->arguments);

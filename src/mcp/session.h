@@ -53,6 +53,7 @@ struct job {
 
 	/* Of a file that is being read. */
 	struct buf content;
+	struct buf image; /* its start, or all of it if that is an image's */
 	uint64_t newlines, lines_taken;
 	bool is_cut, is_mid_line;
 

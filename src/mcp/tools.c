@@ -35,7 +35,8 @@ static const struct tool tools[] = {
 	    TIMEOUT } },
 	{ "read_file",
 	  "Read a file",
-	  "Returns the text of a file. A long file comes in parts, and a note says where to go on.",
+	  "Returns the text of a file, or a PNG, JPEG, GIF or WebP image as an image. A long file "
+	  "comes in parts, and a note says where to go on.",
 	  TOOL_READS,
 	  begin_read_file,
 	  { { "path", PARAMETER_PATH, true, PATH_HELP },
