@@ -40,9 +40,28 @@ void add_required(struct evaluation *evaluation, struct required_capability requ
 		decision_add(evaluation->arena, &evaluation->decision, required);
 }
 
+/* Whether all at and below the path ends with the sandbox anyway. */
+static bool is_scratch(const struct evaluation *evaluation, struct word target)
+{
+	const struct policy *policy = evaluation->policy;
+	if (target.unknown || *target.text != '/' ||
+	    vec_any(share, evaluation->inside->shares,
+		    share->source && (path_within(share->at, target.text) ||
+				      path_within(target.text, share->at))))
+		return false;
+	return array_any(folder, scratch_folders, path_within(*folder, target.text)) ||
+	       (policy_has_blank_workspace(policy) &&
+		path_within(policy->workspace.at, target.text));
+}
+
 void add_builtin(struct evaluation *evaluation, const char *capability, struct word target,
 		 const char *rule)
 {
+	bool is_about_files = text_equal(capability, CAPABILITY_DESTRUCTIVE) ||
+			      text_equal(capability, CAPABILITY_SENSITIVE_READ);
+	if (is_about_files && !capability_named(evaluation->policy, capability) &&
+	    is_scratch(evaluation, target))
+		return;
 	if (evaluation->builtin && !evaluation->gave_up)
 		add_required(evaluation,
 			     required_by(evaluation->arena, evaluation->policy, capability, target,
