@@ -70,6 +70,7 @@ INCLUDES = {
 
 # Real recursion: the files of each call cycle that is allowed, and why.
 RECURSION = {
+    "policy/keys.c policy/types/models.c": "each item of model.others has the keys of model",
     "programs/parser/shell.c programs/parser/shell_word.c": "a word can hold a substitution",
     "rules/evaluate.c rules/git.c rules/interpreters.c rules/shell_call.c rules/wrappers.c": (
         "a shell, a wrapper, a git alias and `python -m` start commands, which are checked in turn"

@@ -68,6 +68,8 @@ void approval_add_text(struct buf *out, const json_t *approval)
 	add_field(out, "because", json_get_text(approval, "reason"));
 	add_field(out, "command", json_get_text(approval, "command"));
 	add_fields(&arena, out, "ref", json_object_get(approval, "refs"));
+	json_each(commit, json_object_get(approval, "commits"))
+		add_field(out, "commit", json_is_string(commit) ? json_string_value(commit) : "");
 	add_field(out, "body", json_get_text(approval, "body"));
 	if (json_get_bool(approval, "body_is_cut"))
 		add_field(out, "body",

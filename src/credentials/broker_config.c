@@ -5,16 +5,23 @@
 #include "wire/broker.h"
 
 #define ROUTE(name) MEMBER(route_config, name)
-const struct member route_config_members[] = {
-	ROUTE(provider), ROUTE(host),           ROUTE(base),     ROUTE(port), ROUTE(is_tls),
-	ROUTE(is_git),   ROUTE(resolves_first), ROUTE(pointers), { 0 }
-};
+const struct member route_config_members[] = { ROUTE(provider),
+					       ROUTE(host),
+					       ROUTE(base),
+					       ROUTE(port),
+					       ROUTE(is_tls),
+					       ROUTE(is_git),
+					       ROUTE(resolves_first),
+					       ROUTE(pointers),
+					       ROUTE(is_model),
+					       ROUTE(has_version),
+					       ROUTE(limits_models),
+					       ROUTE(hosted_tools),
+					       { 0 } };
 
 #define OWN(name) MEMBER(broker_config, name)
-const struct member broker_config_members[] = { OWN(hosted_tools),
-						OWN(fixed_names),
+const struct member broker_config_members[] = { OWN(fixed_names),
 						OWN(fixed_addresses),
-						OWN(limits_models),
 						OWN(counts_tokens),
 						OWN(takes_commands),
 						OWN(agent_kind),
@@ -39,7 +46,11 @@ static json_t *describe_model(const struct model_policy *model, const char *usua
 		return json_null();
 	if (model->endpoint.text)
 		route = route_to(&model->endpoint);
+	route.is_model = true;
 	route.provider = (unsigned)model->provider;
+	route.has_version = endpoint_has_version(model);
+	route.limits_models = model->models.len > 0;
+	route.hosted_tools = model->hosted_tools;
 	return json_from_struct(route_config_members, &route);
 }
 
@@ -78,8 +89,6 @@ json_t *broker_config_json(const struct policy *policy, const credential_list *c
 		return fail_null_errno(err, "cannot read network.ca_file, %s, which may have 4 MiB",
 				       network->ca_file);
 	struct broker_config config = {
-		.hosted_tools = policy->model.hosted_tools,
-		.limits_models = policy->model.models.len > 0,
 		.counts_tokens = policy->limits.tokens.value > 0,
 		.takes_commands = takes_commands && policy->agent.kind != AGENT_COMMAND,
 		.agent_kind =
@@ -99,6 +108,10 @@ json_t *broker_config_json(const struct policy *policy, const credential_list *c
 	json_push(routes, describe_model(&policy->model, credentials->at[MODEL_ROUTE].host));
 	vec_each(service, &policy->services)
 		json_push(routes, describe_service(network, service));
+	for (size_t index = 1; index < model_count(policy); index++)
+		json_push(routes,
+			  describe_model(model_at(policy, index),
+					 credentials->at[route_of_model(policy, index)].host));
 	json_put(message, "routes", routes);
 	return message;
 }

@@ -7,18 +7,22 @@
 #include "credentials/description.h"
 
 struct route_config {
-	unsigned provider; /* the model's, as an index into providers */
 	const char *host, *base;
 	unsigned port;
 	bool is_tls, is_git;
 	bool resolves_first;  /* the supervisor must know its addresses before the launch */
 	string_list pointers; /* to the amounts in a body that its rules want */
+	/* The rest is for a model. */
+	bool is_model;
+	unsigned provider; /* an index into providers */
+	bool has_version;  /* the base stands for the /v1 of a call too */
+	bool limits_models;
+	string_list hosted_tools;
 };
 
 struct broker_config {
-	string_list hosted_tools;
 	string_list fixed_names, fixed_addresses; /* network.hosts, in step */
-	bool limits_models, counts_tokens, takes_commands;
+	bool counts_tokens, takes_commands;
 	unsigned agent_kind; /* whose commands those are */
 	const char *roots;   /* the text of network.ca_file, or NULL */
 	struct {

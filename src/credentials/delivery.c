@@ -89,7 +89,7 @@ static int run_job(json_t *(*work)(struct search *, void *), struct job job, str
 
 int delivery_send_config(struct delivery *delivery, bool takes_commands, struct error *err)
 {
-	if (delivery->credentials->len <= delivery->policy->services.len)
+	if (delivery->credentials->len < route_count(delivery->policy))
 		return fail(err, "the credentials for the broker were never looked up");
 	int status = run_job(send_config,
 			     (struct job){ delivery, .takes_commands = takes_commands }, err);
@@ -145,7 +145,7 @@ static json_t *save_to_profile(struct search *search, void *user)
 {
 	const struct job *job = user;
 	struct credential credential;
-	if (read_again(search, job->delivery, MODEL_ROUTE, &credential) < 0)
+	if (read_again(search, job->delivery, job->route, &credential) < 0)
 		return NULL;
 	json_t *tokens = tokens_open(credential.oauth.grant, json_get_text(job->message, "sealed"));
 	/* If they do not open, someone has logged in again meanwhile, and that stays. */
@@ -154,18 +154,21 @@ static json_t *save_to_profile(struct search *search, void *user)
 	return json_array();
 }
 
-static int save_tokens(struct delivery *delivery, json_t *message, struct error *err)
+static int save_tokens(struct delivery *delivery, uint32_t route, json_t *message,
+		       struct error *err)
 {
-	enum credential_kind kind = delivery->credentials->at[MODEL_ROUTE].kind;
+	enum credential_kind kind = delivery->credentials->at[route].kind;
 	if (kind == CREDENTIAL_PROFILE)
-		return run_job(save_to_profile, (struct job){ delivery, MODEL_ROUTE, message },
-			       err);
+		return run_job(save_to_profile, (struct job){ delivery, route, message }, err);
 	return kind == CREDENTIAL_FEDERATION ? token_cache_add(delivery->store, message, err) : 0;
 }
 
-int delivery_end_renewal(struct delivery *delivery, json_t *message, struct error *err)
+int delivery_end_renewal(struct delivery *delivery, uint32_t route, json_t *message,
+			 struct error *err)
 {
-	int status = json_object_get(message, "sealed") ? save_tokens(delivery, message, err) : 0;
+	int status = json_object_get(message, "sealed") && route < delivery->credentials->len
+			     ? save_tokens(delivery, route, message, err)
+			     : 0;
 	close_fd(&delivery->exchange_lock);
 	return status;
 }

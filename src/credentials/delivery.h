@@ -24,7 +24,8 @@ int delivery_send_config(struct delivery *delivery, bool takes_commands, struct 
 /* Answers BROKER_RENEW. Returns false if the route has no credential. */
 bool delivery_renew(struct delivery *delivery, uint32_t route, const json_t *request);
 /* Handles BROKER_SAVE; message is NULL when the broker has gone. A failure need not end the run. */
-int delivery_end_renewal(struct delivery *delivery, json_t *message, struct error *err);
+int delivery_end_renewal(struct delivery *delivery, uint32_t route, json_t *message,
+			 struct error *err);
 
 /*
  * Sends EGRESS_PARENT to a cordon-egress that has just started, and then wipes the password. So

@@ -4,7 +4,7 @@
 #include "providers/credential.h"
 #include "record/redact.h"
 
-/* By route: the model's, then each service's. It is empty without a broker. */
+/* By route. It is empty without a broker. */
 typedef VEC(struct credential_description) credential_list;
 
 /*

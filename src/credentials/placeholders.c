@@ -22,11 +22,15 @@ string_list broker_variables(struct arena *arena, const struct policy *policy,
 {
 	string_list env = { 0 };
 	bool has_tls = false;
-	const struct provider *provider = provider_of(policy);
-	for (const struct placeholder *each = provider ? provider->variables : NULL;
-	     each && each->name; each++)
-		add_all(arena, &env, each->name,
-			provider_expand(arena, each->value, &credentials->at[MODEL_ROUTE]));
+	/* Where two models have a variable in common, the first sets it last. */
+	for (size_t index = model_count(policy); index-- > 0;) {
+		const struct provider *provider = providers[model_at(policy, index)->provider];
+		const struct credential_description *about =
+			&credentials->at[route_of_model(policy, index)];
+		for (const struct placeholder *each = provider->variables; each->name; each++)
+			add_all(arena, &env, each->name,
+				provider_expand_for(arena, each->value, about, index));
+	}
 	vec_each(service, &policy->services) {
 		has_tls |= service->url.is_tls;
 		if (service->env)
@@ -62,7 +66,6 @@ void broker_add_files(struct arena *arena, const struct policy *policy, const ch
 		      const tree_list *image, generated_list *files)
 {
 	static const struct credential_description no_credential;
-	const struct provider *provider = provider_of(policy);
 	auto_buf struct buf roots = { 0 };
 	if (*authority) {
 		add_system_roots(image, &roots);
@@ -73,11 +76,14 @@ void broker_add_files(struct arena *arena, const struct policy *policy, const ch
 			 (struct generated){ BUNDLE, arena_printf(arena, "%s%s", authority,
 								  buf_text(&roots)) });
 	}
-	for (const struct placeholder *each = provider ? provider->files : NULL; each && each->name;
-	     each++)
-		vec_push(arena, files,
-			 (struct generated){ each->name,
-					     provider_expand(arena, each->value, &no_credential) });
+	for (size_t index = 0; index < model_count(policy); index++)
+		for (const struct placeholder *each =
+			     providers[model_at(policy, index)->provider]->files;
+		     each && each->name; each++)
+			vec_push(arena, files,
+				 (struct generated){ each->name,
+						     provider_expand_for(arena, each->value,
+									 &no_credential, index) });
 }
 
 void broker_add_git_settings(const struct policy *policy, struct buf *config)

@@ -81,11 +81,10 @@ credential_list descriptions_from_json(struct arena *arena, const json_t *list)
 	return descriptions;
 }
 
-static int find_for_service(struct search *search, const struct service *service,
-			    struct credential *credential)
+static int find_stated(struct search *search, const struct secret_source *stated,
+		       struct credential *credential)
 {
 	struct arena *arena = search->arena;
-	const __auto_type stated = &service->secret;
 	if (!stated->header)
 		return 0;
 	if (stated->from_env && !variable(stated->from_env))
@@ -114,12 +113,15 @@ static int find_for_service(struct search *search, const struct service *service
 int credential_of_route(struct search *search, const struct policy *policy, size_t route,
 			struct credential *credential)
 {
-	const struct provider *provider = provider_of(policy);
+	const struct model_policy *model = model_of_route(policy, route);
+	const struct service *service = service_of_route(policy, route);
 	*credential = (struct credential){ 0 };
-	search->has_endpoint = policy->model.endpoint.text != NULL;
-	if (route != MODEL_ROUTE)
-		return find_for_service(search, &policy->services.at[route - 1], credential);
-	return provider ? provider->find(search, credential) : 0;
+	if (!model)
+		return service ? find_stated(search, &service->secret, credential) : 0;
+	const struct provider *provider = providers[model->provider];
+	search->has_endpoint = model->endpoint.text != NULL;
+	return provider->find ? provider->find(search, credential)
+			      : find_stated(search, &model->secret, credential);
 }
 
 static int check_variables(const struct policy *policy, const struct credential *credential,
@@ -162,7 +164,7 @@ static json_t *find_all(struct search *search, void *user)
 	const struct policy *policy = finding->policy;
 	json_t *all = json_array(), *files = json_array();
 	json_auto_t *found = json_pack("{soso}", "routes", all, "files", files);
-	for (size_t route = 0; route <= policy->services.len; route++) {
+	for (size_t route = 0; route < route_count(policy); route++) {
 		struct credential credential;
 		bool is_found = credential_of_route(search, policy, route, &credential) == 0;
 		if (!is_found)
@@ -172,12 +174,13 @@ static json_t *find_all(struct search *search, void *user)
 		    check_variables(policy, &credential, search->err) == 0 &&
 		    check_replaced(search, policy) == 0)
 			continue;
-		if (route == MODEL_ROUTE)
+		const struct model_policy *model = model_of_route(policy, route);
+		if (model)
 			error_prefix(search->err, "model.provider %s",
-				     provider_names[policy->model.provider]);
+				     provider_names[model->provider]);
 		else
 			error_prefix(search->err, "services.%s",
-				     policy->services.at[route - 1].name);
+				     service_of_route(policy, route)->name);
 		return NULL;
 	}
 	vec_each(file, &search->files) {

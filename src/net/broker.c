@@ -37,21 +37,21 @@ static void add_address(struct broker_link *broker, const struct service *servic
 
 static bool take_addresses(struct broker_link *broker, uint32_t route, const json_t *message)
 {
-	const struct policy *policy = broker->context->policy;
+	const struct service *service = service_of_route(broker->context->policy, route);
 	struct ip address;
-	if (route == MODEL_ROUTE || route > policy->services.len)
+	if (!service)
 		return false;
 	json_each(text, json_object_get(message, "addresses"))
 		if (json_is_string(text) && ip_parse(json_string_value(text), &address))
-			add_address(broker, &policy->services.at[route - 1], &address);
+			add_address(broker, service, &address);
 	return true;
 }
 
-static void end_renewal(struct broker_link *broker, json_t *message)
+static void end_renewal(struct broker_link *broker, uint32_t route, json_t *message)
 {
 	struct context *context = broker->context;
 	struct error err;
-	if (delivery_end_renewal(&broker->delivery, message, &err) < 0)
+	if (delivery_end_renewal(&broker->delivery, route, message, &err) < 0)
 		list_add_once(context->arena, &context->notices,
 			      arena_strdup(context->arena, err.text));
 }
@@ -69,7 +69,7 @@ static bool dispatch(struct broker_link *broker, uint32_t type, uint32_t stream,
 	case BROKER_RENEW:
 		return delivery_renew(&broker->delivery, stream, message);
 	case BROKER_SAVE:
-		end_renewal(broker, message);
+		end_renewal(broker, stream, message);
 		return true;
 	case BROKER_ADDRESSES:
 		return take_addresses(broker, stream, message);
@@ -158,7 +158,7 @@ void broker_ask_to_finish(struct broker_link *broker)
 void broker_finish(struct broker_link *broker)
 {
 	link_end(&broker->link);
-	end_renewal(broker, NULL);
+	end_renewal(broker, MODEL_ROUTE, NULL);
 	calls_finish(&broker->calls);
 	close_fd(&broker->link.program.fd);
 	/* Verdicts that came too late. */

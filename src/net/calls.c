@@ -26,7 +26,8 @@ struct brokered_call {
 	struct calls *calls;
 	uint32_t id;
 	json_int_t number, sendings;
-	const struct service *service; /* NULL for the model */
+	const struct service *service; /* one of these two is NULL */
+	const struct model_policy *model;
 	struct call_facts asked;
 	struct action action, resending;
 	const char *why_resent; /* NULL for the first sending */
@@ -78,6 +79,7 @@ static json_t *describe(const struct brokered_call *call, const struct call_fact
 		json_object_set(fields, "refs", (json_t *)call->asked.service_call.refs);
 	} else {
 		json_put(fields, "model", json_text(facts->model));
+		json_put(fields, "provider", json_text(provider_names[call->model->provider]));
 	}
 	return fields;
 }
@@ -145,7 +147,7 @@ static struct decision evaluate(void *owner)
 	if (call->service)
 		return evaluate_service_call(&call->arena, policy, call->service,
 					     &call->asked.service_call);
-	const char *unlisted = unlisted_model(&policy->model.models, &call->asked);
+	const char *unlisted = unlisted_model(&call->model->models, &call->asked);
 	return unlisted ? (struct decision){ VERDICT_DENY,
 					     .why = arena_printf(
 						     &call->arena,
@@ -156,9 +158,8 @@ static struct decision evaluate(void *owner)
 
 static json_t *question(void *owner)
 {
-	static const char *const shown[] = {
-		"method", "path", "size", "refs", "body", "body_is_cut"
-	};
+	static const char *const shown[] = { "method",  "path", "size",       "refs",
+					     "commits", "body", "body_is_cut" };
 	struct brokered_call *call = owner;
 	const char *url = call->service->url.text, *query = call->asked.service_call.query;
 	int origin_len = (int)(strchrnul(strstr(url, "//") + 2, '/') - url);
@@ -237,8 +238,7 @@ static void add_notice(struct brokered_call *call, const char *notice)
 
 static const char *name_of_target(const struct brokered_call *call)
 {
-	return call->service ? call->service->name
-			     : provider_names[context_of(call)->policy->model.provider];
+	return call->service ? call->service->name : provider_names[call->model->provider];
 }
 
 /* Clients such as git hide the reply that says why. */
@@ -313,16 +313,14 @@ static struct brokered_call *begin_call(struct calls *calls, uint32_t id, json_t
 {
 	const struct policy *policy = calls->admission->context->policy;
 	size_t route = (size_t)json_get_int(message, "route");
-	if (route > policy->services.len ||
-	    (route == MODEL_ROUTE && policy->model.provider == PROVIDER_NONE))
+	if (!model_of_route(policy, route) && !service_of_route(policy, route))
 		return NULL;
 	struct brokered_call *call = must_have(malloc(sizeof *call));
 	*call = (struct brokered_call){ .calls = calls,
 					.id = id,
 					.number = ++calls->last_number,
-					.service = route == MODEL_ROUTE
-							   ? NULL
-							   : &policy->services.at[route - 1],
+					.service = service_of_route(policy, route),
+					.model = model_of_route(policy, route),
 					.asked = facts_of(json_incref(message)) };
 	return calls->by_id[id] = call;
 }

@@ -34,9 +34,11 @@ route_table routes_of(struct arena *arena, const struct policy *policy)
 {
 	route_table routes = { 0 };
 	uint32_t number = MODEL_ROUTE;
-	if (policy->model.provider != PROVIDER_NONE)
+	for (size_t index = 0; index < model_count(policy); index++)
 		vec_push(arena, &routes,
-			 (struct net_route){ ROUTE_MODEL, entry_for(NULL, MODEL_PORT), number });
+			 (struct net_route){ ROUTE_MODEL,
+					     entry_for(NULL, (uint16_t)(MODEL_PORT + index)),
+					     (uint32_t)route_of_model(policy, index) });
 	vec_each(service, &policy->services)
 		vec_push(arena, &routes,
 			 (struct net_route){ ROUTE_SERVICE,

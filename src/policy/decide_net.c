@@ -53,6 +53,7 @@ static const char *const model_hosts[] = {
 	"*.inference.ai.azure.com",
 	"*.models.ai.azure.com",
 	"*.cognitiveservices.azure.com",
+	"*.cognitiveservices.azure.us",
 	"models.github.ai",
 
 	"*aiplatform.googleapis.com",

@@ -122,11 +122,16 @@ const struct key policy_keys[] = {
 	  .help = "The model API that the sandbox may call. By default, none." },
 	{ KEY(model.endpoint, url),
 	  .help = "Where its calls go, in place of the provider's own host." },
+	{ KEY(model.secret, secret),
+	  .help = "For `openai-compatible`: where its key is, as a service's `secret` says it. By "
+		  "default it gets none." },
 	{ KEY(model.models, words),
 	  .help = "Patterns for the models that may be called. By default, all." },
 	{ KEY(model.hosted_tools, words),
 	  .help = "The provider's own tools, and the kinds of stored content, that a call may ask "
 		  "for. By default, none." },
+	{ KEY(model.others, models),
+	  .help = "Further model APIs, each with the keys above. They share the budgets." },
 	{ KEY(services, services), .help = "HTTP APIs whose secret stays outside, each with its "
 					   "`url`, `secret`, `env`, and `rules` or a `preset`." },
 

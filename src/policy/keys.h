@@ -40,7 +40,8 @@ extern const struct key_type type_text, type_name, type_texts, type_choice, type
 	type_mounts, type_env, type_allow, type_deny, type_published, type_hosts, type_parent,
 	type_command, type_flag, type_rules, type_capabilities, type_key_files,
 	type_optional_choice, type_steps, type_url, type_services, type_words, type_argv, type_user,
-	type_folders, type_quiet_flag, type_peers, type_member_name, type_names, type_aliases;
+	type_folders, type_quiet_flag, type_peers, type_member_name, type_names, type_aliases,
+	type_secret, type_models, type_toolchains;
 
 /* Whether a key holds a struct limit. */
 static inline bool key_is_limit(const struct key *key)

@@ -20,6 +20,7 @@ policy_sources = files(
   'types/capabilities.c',
   'types/grants.c',
   'types/image.c',
+  'types/models.c',
   'types/net_entry.c',
   'types/network.c',
   'types/peers.c',

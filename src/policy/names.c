@@ -8,6 +8,7 @@ const char *const severity_names[] = { "unknown", "negligible", "low", "medium",
 				       "high",    "critical",   NULL };
 const char *const verdict_names[] = { "allow", "ask", "deny", NULL };
 
+#define PROVIDER_NAME(id, name) name,
+const char *const provider_names[] = { PROVIDERS(PROVIDER_NAME) NULL };
 #define NAME_OF(name) #name,
-const char *const provider_names[] = { PROVIDERS(NAME_OF) NULL };
 const char *const agent_kind_names[] = { AGENT_CLIENTS(NAME_OF) "command", NULL };

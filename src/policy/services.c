@@ -10,6 +10,49 @@ bool policy_has_broker(const struct policy *policy)
 	return policy->model.provider != PROVIDER_NONE || policy->services.len;
 }
 
+size_t model_count(const struct policy *policy)
+{
+	return policy->model.provider == PROVIDER_NONE ? 0 : 1 + policy->model.others.len;
+}
+
+const struct model_policy *model_at(const struct policy *policy, size_t index)
+{
+	return index ? &policy->model.others.at[index - 1] : &policy->model;
+}
+
+size_t route_count(const struct policy *policy)
+{
+	return 1 + policy->services.len + policy->model.others.len;
+}
+
+size_t route_of_model(const struct policy *policy, size_t index)
+{
+	return index ? policy->services.len + index : 0;
+}
+
+const struct model_policy *model_of_route(const struct policy *policy, size_t route)
+{
+	for (size_t index = 0; index < model_count(policy); index++)
+		if (route_of_model(policy, index) == route)
+			return model_at(policy, index);
+	return NULL;
+}
+
+const struct service *service_of_route(const struct policy *policy, size_t route)
+{
+	return route && route <= policy->services.len ? &policy->services.at[route - 1] : NULL;
+}
+
+bool endpoint_has_version(const struct model_policy *model)
+{
+	if (model->provider != PROVIDER_compatible || !model->endpoint.text)
+		return false;
+	for (const char *at = model->endpoint.path; (at = strstr(at, "/v")); at++)
+		if (at[2] && strchr(DIGITS, at[2]))
+			return true;
+	return false;
+}
+
 const struct service *service_at(const struct policy *policy, const struct host *host,
 				 uint16_t port)
 {
@@ -89,7 +132,7 @@ const struct service_rule *service_rule_for(const struct service *service, const
 	return NULL;
 }
 
-static int check_upstream(const struct policy *policy, const struct url *url,
+static int check_upstream(const struct policy *policy, const struct url *url, bool needs_tls,
 			  const struct node *node, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
@@ -97,7 +140,7 @@ static int check_upstream(const struct policy *policy, const struct url *url,
 					 ? &url->host.address
 					 : fixed_address_of(&policy->network, &url->host);
 	struct host address = fixed ? host_from_ip(fixed) : url->host;
-	if (!url->is_tls && !host_is_localhost(&url->host) &&
+	if (needs_tls && !url->is_tls && !host_is_localhost(&url->host) &&
 	    !(fixed && classify_address(fixed) == ADDRESS_LOOPBACK))
 		return fail_at(node, err, "%s must be https, since it is not on loopback",
 			       url->text);
@@ -136,27 +179,77 @@ static int check_rule(const struct policy *policy, const struct service *service
 	return 0;
 }
 
-static int check_endpoint(const struct policy *policy, const struct node *node, struct error *err)
+int check_spares_models(const struct policy *policy, const struct net_entry *entry,
+			struct error *err)
 {
-	const struct url *url = &policy->model.endpoint;
-	const struct ip *fixed = fixed_address_of(&policy->network, &url->host);
-	struct host address = fixed ? host_from_ip(fixed) : url->host, loopback;
-	host_parse_text(url->host.is_address ? "localhost" : "127.0.0.1", &loopback);
-	if (text_ends(url->path, "/v1") || strstr(url->path, "/v1/messages") ||
-	    strstr(url->path, "/v1/chat/"))
-		return fail_at(node, err,
-			       "model.endpoint must end before /v1, which each call brings along");
-	vec_each(entry, &policy->network.allow)
+	for (size_t index = 0; index < model_count(policy); index++) {
+		const struct url *url = &model_at(policy, index)->endpoint;
+		if (!url->text)
+			continue;
+		const struct ip *fixed = fixed_address_of(&policy->network, &url->host);
+		struct host address = fixed ? host_from_ip(fixed) : url->host, loopback;
+		host_parse_text(url->host.is_address ? "localhost" : "127.0.0.1", &loopback);
 		if (net_entry_covers(entry, &url->host, url->port) ||
 		    net_entry_covers(entry, &address, url->port) ||
 		    (host_is_localhost(&url->host) &&
 		     net_entry_covers(entry, &loopback, url->port)))
 			return fail_at(
-				node, err,
+				node_get(model_at(policy, index)->source, "endpoint"), err,
 				"'%s' in network.allow covers model.endpoint, and so leads round "
-				"the broker; inside, the model is at http://127.0.0.1:%d",
-				entry->text, MODEL_PORT);
-	return check_upstream(policy, url, node, err);
+				"the broker; inside, the model is at http://127.0.0.1:%zu",
+				entry->text, MODEL_PORT + index);
+	}
+	return 0;
+}
+
+static int check_endpoint(const struct policy *policy, const struct model_policy *model,
+			  struct error *err)
+{
+	const struct node *node = node_get(model->source, "endpoint");
+	const struct url *url = &model->endpoint;
+	bool is_compatible = model->provider == PROVIDER_compatible;
+	if (is_compatible &&
+	    (strstr(url->path, "/chat/completions") || text_ends(url->path, "/responses")))
+		return fail_at(
+			node, err,
+			"model.endpoint is the server's base URL, as in http://localhost:11434/v1");
+	if (!is_compatible && (text_ends(url->path, "/v1") || text_ends(url->path, "/v1beta") ||
+			       strstr(url->path, "/v1/messages") || strstr(url->path, "/v1/chat/")))
+		return fail_at(node, err,
+			       "model.endpoint must end before /v1, which each call brings along");
+	if (model->provider == PROVIDER_azure && strstr(url->path, "/openai"))
+		return fail_at(
+			node, err,
+			"model.endpoint must end before /openai, which each call brings along");
+	/* A server of one's own often has no certificate, and then no key is to cross the network.
+	 */
+	return check_upstream(policy, url, !is_compatible || model->secret.header, node, err);
+}
+
+static int check_model(struct arena *arena, struct policy *policy, size_t index, struct error *err)
+{
+	const struct model_policy *model = model_at(policy, index);
+	bool is_compatible = model->provider == PROVIDER_compatible;
+	if (node_get(model->source, "models") && !model->models.len)
+		return fail_at(
+			node_get(model->source, "models"), err,
+			"model.models lists no model; add one, or remove the key to allow all");
+	if (is_compatible && !model->endpoint.text)
+		return fail_at(
+			node_get(model->source, "provider"), err,
+			"openai-compatible needs model.endpoint, as in http://localhost:11434/v1");
+	if (!is_compatible && model->secret.header)
+		return fail_at(node_get(model->source, "secret"), err,
+			       "model.secret is for openai-compatible; %s finds its own credential",
+			       provider_names[model->provider]);
+	for (size_t earlier = 0; earlier < index && !is_compatible; earlier++)
+		if (model_at(policy, earlier)->provider == model->provider)
+			return fail_at(model->source, err, "model.others names %s again",
+				       provider_names[model->provider]);
+	if (model->secret.from_file)
+		vec_push(arena, &policy->credential_files,
+			 path_real_so_far(arena, model->secret.from_file));
+	return model->endpoint.text ? check_endpoint(policy, model, err) : 0;
 }
 
 static int check_service(struct arena *arena, struct policy *policy, const struct service *service,
@@ -166,9 +259,10 @@ static int check_service(struct arena *arena, struct policy *policy, const struc
 	if (is_model_host(service->url.host.text))
 		return fail_at(url, err, "%s is a model API, which is what the `model` key is for",
 			       service->url.host.text);
-	if (host_is_localhost(&service->url.host) && service->url.port == MODEL_PORT)
+	if (host_is_localhost(&service->url.host) && service->url.port >= MODEL_PORT &&
+	    service->url.port <= MODEL_PORT + policy->model.others.len)
 		return fail_at(url, err, "port %d is the model's inside; give the service another",
-			       MODEL_PORT);
+			       service->url.port);
 	for (const struct service *other = policy->services.at; other < service; other++)
 		if (other->url.port == service->url.port &&
 		    text_equal(other->url.host.text, service->url.host.text) &&
@@ -182,26 +276,27 @@ static int check_service(struct arena *arena, struct policy *policy, const struc
 	if (service->secret.from_file)
 		vec_push(arena, &policy->credential_files,
 			 path_real_so_far(arena, service->secret.from_file));
-	return check_upstream(policy, &service->url, url, err);
+	return check_upstream(policy, &service->url, true, url, err);
 }
 
 int complete_services(struct arena *arena, const struct node *root, struct policy *policy,
 		      struct error *err)
 {
-	static const char *const need_a_model[] = { "model.endpoint", "model.models",
-						    "model.hosted_tools", "limits.turns",
+	static const char *const need_a_model[] = { "model.endpoint",     "model.models",
+						    "model.hosted_tools", "model.secret",
+						    "model.others",       "limits.turns",
 						    "limits.tokens" };
 	array_each(key, need_a_model)
 		if (policy->model.provider == PROVIDER_NONE && policy_node(root, *key))
 			return fail_at(policy_node(root, *key), err,
 				       "%s has no use without model.provider", *key);
-	if (policy_node(root, "model.models") && !policy->model.models.len)
-		return fail_at(
-			policy_node(root, "model.models"), err,
-			"model.models lists no model; add one, or remove the key to allow all");
-	if (policy->model.endpoint.text &&
-	    check_endpoint(policy, policy_node(root, "model.endpoint"), err) < 0)
-		return -1;
+	policy->model.source = node_get(root, "model");
+	for (size_t index = 0; index < model_count(policy); index++)
+		if (check_model(arena, policy, index, err) < 0)
+			return -1;
+	vec_each(entry, &policy->network.allow)
+		if (check_spares_models(policy, entry, err) < 0)
+			return -1;
 	vec_each(service, &policy->services)
 		if (check_service(arena, policy, service, err) < 0)
 			return -1;

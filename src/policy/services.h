@@ -8,14 +8,24 @@
 
 #define ENCODED_SLASH "%2F"
 
-/* Each is NAME_provider in providers/NAME.c. */
-#define PROVIDERS(row) row(anthropic) row(bedrock) row(vertex) row(openai)
+/* Each is ID_provider in providers/ID.c, and its name in a policy. */
+/* clang-format off */
+#define PROVIDERS(row) \
+	row(anthropic, "anthropic") row(bedrock, "bedrock") row(vertex, "vertex") \
+	row(openai, "openai") row(gemini, "gemini") row(azure, "azure") \
+	row(compatible, "openai-compatible")
+/* clang-format on */
+#define PROVIDER_INDEX(id, name) PROVIDER_##id,
+enum {
+	PROVIDERS(PROVIDER_INDEX) PROVIDER_COUNT
+};
 #define PROVIDER_NONE (-1)
 extern const char *const provider_names[];
 
 enum {
 	MAX_SERVICES = 64,
-	MODEL_PORT = 61081 /* on the sandbox's loopback */
+	MAX_MODELS = 8,
+	MODEL_PORT = 61081 /* on the sandbox's loopback; each further model has the next */
 };
 
 struct url {
@@ -26,10 +36,21 @@ struct url {
 	const char *path; /* "" or with a slash in front, and none at the end */
 };
 
+/* Where the host has a secret, and how a call carries it. header is NULL for none. */
+struct secret_source {
+	const char *from_env, *from_file, *header, *prefix, *basic_user;
+};
+
 struct model_policy {
 	int provider; /* an index into provider_names, or PROVIDER_NONE */
 	struct url endpoint;
 	string_list models, hosted_tools;
+	struct secret_source secret;
+	const struct node *source;
+	struct model_list {
+		struct model_policy *at;
+		size_t len, cap;
+	} others; /* only the first has them */
 };
 
 struct service_rule {
@@ -45,9 +66,7 @@ struct service {
 	struct grant grant;
 	const char *name;
 	struct url url;
-	struct {
-		const char *from_env, *from_file, *header, *prefix, *basic_user;
-	} secret;
+	struct secret_source secret;
 	const char *env;
 	bool is_git, encoded_slashes;
 	VEC(struct service_rule) rules;
@@ -57,6 +76,19 @@ typedef VEC(struct service) service_list;
 struct policy;
 
 bool policy_has_broker(const struct policy *policy);
+size_t model_count(const struct policy *policy);
+const struct model_policy *model_at(const struct policy *policy, size_t index);
+/* The broker's routes are the first model, even if there is none, the services, and the others. */
+size_t route_count(const struct policy *policy);
+size_t route_of_model(const struct policy *policy, size_t index);
+/* Each is NULL for any other route. */
+const struct model_policy *model_of_route(const struct policy *policy, size_t route);
+const struct service *service_of_route(const struct policy *policy, size_t route);
+/* Whether the endpoint is a base URL as OpenAI's SDKs take it, with its version. */
+bool endpoint_has_version(const struct model_policy *model);
+/* Fails if the entry would lead round the broker. */
+int check_spares_models(const struct policy *policy, const struct net_entry *entry,
+			struct error *err);
 /* The first that is at this host and port, or NULL. With port 0, any will do. */
 const struct service *service_at(const struct policy *policy, const struct host *host,
 				 uint16_t port);

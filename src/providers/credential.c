@@ -2,9 +2,9 @@
 
 #define ABOUT(name) MEMBER(credential_description, name)
 const struct member description_members[] = {
-	ABOUT(kind),    ABOUT(host),      ABOUT(region), ABOUT(project),
-	ABOUT(account), ABOUT(place),     ABOUT(renews), ABOUT(is_from_variable),
-	ABOUT(hashes),  ABOUT(variables), { 0 }
+	ABOUT(kind),    ABOUT(host),      ABOUT(region),  ABOUT(project),
+	ABOUT(account), ABOUT(place),     ABOUT(renews),  ABOUT(is_from_variable),
+	ABOUT(hashes),  ABOUT(variables), ABOUT(version), { 0 }
 };
 
 #define OWN(name) MEMBER(credential, name)

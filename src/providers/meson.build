@@ -4,7 +4,10 @@ providers_sources = files(
   'search.c',
 
   'anthropic.c',
+  'azure.c',
   'bedrock.c',
+  'compatible.c',
+  'gemini.c',
   'openai.c',
   'vertex.c',
 )

@@ -1,4 +1,4 @@
-/* OpenAI, and the servers that copy its API. */
+/* OpenAI's own API. */
 #include "base/text.h"
 #include "providers/provider.h"
 
@@ -17,11 +17,11 @@ static int find(struct search *search, struct credential *credential)
 	return add_more_header(search, credential, "OpenAI-Project", variable("OPENAI_PROJECT_ID"));
 }
 
-static const struct placeholder variables[] = { { "OPENAI_BASE_URL", "$url/v1" },
+const struct placeholder openai_variables[] = { { "OPENAI_BASE_URL OPENAI_API_BASE", "$url/v1" },
 						{ "OPENAI_API_KEY", PLACEHOLDER },
 						{ 0 } };
 
-static const struct endpoint endpoints[] = {
+const struct endpoint openai_endpoints[] = {
 	{ "/v1/chat/completions", NULL, ENDPOINT_CHAT, API_OPENAI },
 	{ "/v1/completions", NULL, ENDPOINT_CHAT, API_OPENAI },
 	{ "/v1/responses", NULL, ENDPOINT_TURN, API_OPENAI },
@@ -37,8 +37,8 @@ const struct provider openai_provider = {
 	.name = "openai",
 	.find = find,
 	.example = { .host = HOST },
-	.variables = variables,
-	.endpoints = endpoints,
+	.variables = openai_variables,
+	.endpoints = openai_endpoints,
 	.model_letters = ALPHANUMERIC ".-_:",
 	.account_headers = (const char *const[]){ "openai-organization", "openai-project", NULL },
 };

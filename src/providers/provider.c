@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-#define ADDRESS_OF(name) &name##_provider,
+#define ADDRESS_OF(id, name) &id##_provider,
 const struct provider *const providers[] = { PROVIDERS(ADDRESS_OF) NULL };
 
 const struct provider *provider_of(const struct policy *policy)
@@ -13,14 +13,21 @@ const struct provider *provider_of(const struct policy *policy)
 const char *provider_expand(struct arena *arena, const char *template,
 			    const struct credential_description *credential)
 {
+	return provider_expand_for(arena, template, credential, 0);
+}
+
+const char *provider_expand_for(struct arena *arena, const char *template,
+				const struct credential_description *credential, size_t model)
+{
 	auto_buf struct buf out = { 0 };
 	if (!strchr(template, '$'))
 		return template;
 	const struct placeholder words[] = {
-		{ "$url", arena_printf(arena, "http://127.0.0.1:%d", MODEL_PORT) },
+		{ "$url", arena_printf(arena, "http://127.0.0.1:%zu", MODEL_PORT + model) },
 		{ "$region", credential->region },
 		{ "$project", credential->project },
 		{ "$place", credential->place },
+		{ "$version", credential->version },
 	};
 	while (*template) {
 		const struct placeholder *found = NULL;

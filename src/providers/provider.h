@@ -3,8 +3,8 @@
  * is linked into both cordon and cordon-broker, so it picks from the broker's mechanisms (enum
  * credential_kind, enum api) and has no network code of its own.
  *
- * In a template, $url is the model's address inside, and $region, $project and $place are the
- * credential's. Every list ends with a zeroed item, and may be NULL.
+ * In a template, $url is the model's address inside, and $region, $project, $place and $version are
+ * the credential's. Every list ends with a zeroed item, and may be NULL.
  */
 #pragma once
 
@@ -15,7 +15,8 @@
 /* The form of a request's body. */
 enum api {
 	API_ANTHROPIC, /* and others that are vetted alike, such as Bedrock's Converse */
-	API_OPENAI
+	API_OPENAI,
+	API_GEMINI
 };
 
 enum endpoint_kind {
@@ -45,7 +46,7 @@ struct placeholder {
 
 struct provider {
 	const char *name; /* as in its row */
-	/* Runs in a short-lived process, and also sets about.host. */
+	/* Runs in a short-lived process, and also sets about.host. NULL if model.secret says it. */
 	int (*find)(struct search *search, struct credential *credential);
 	struct credential_description
 		example; /* for dry runs; a grant of its host must be refused */
@@ -57,9 +58,11 @@ struct provider {
 
 	/* No other call passes. The first that matches decides. */
 	const struct endpoint *endpoints;
-	const char *model_letters; /* that a model's id in a path may have */
-	bool takes_arns;           /* in place of such an id */
-	const char *data_key;      /* deep in a body, it holds the caller's own data */
+	const char *model_letters;     /* that a model's id in a path may have */
+	bool takes_arns;               /* in place of such an id */
+	const char *version_parameter; /* of a query; it passes */
+	const char *key_parameter;     /* of a query; it is dropped */
+	const char *data_key;          /* deep in a body, it holds the caller's own data */
 	struct {
 		const char *prefix; /* before a path inside, which then names no model */
 		const char *host;   /* a template */
@@ -76,14 +79,21 @@ struct provider {
 	const char *startup_probe; /* a path that clients try and do without; no notice is given */
 };
 
-#define DECLARE_PROVIDER(name) extern const struct provider name##_provider;
+#define DECLARE_PROVIDER(id, name) extern const struct provider id##_provider;
 PROVIDERS(DECLARE_PROVIDER)
 /* In the order of provider_names, with NULL at the end. */
 extern const struct provider *const providers[];
 
-/* NULL without a model. */
+/* Shared by the servers that copy its API. */
+extern const struct endpoint openai_endpoints[];
+extern const struct placeholder openai_variables[];
+
+/* The first model's, or NULL. */
 const struct provider *provider_of(const struct policy *policy);
 const char *provider_expand(struct arena *arena, const char *template,
 			    const struct credential_description *credential);
+/* The same, where $url is that of the model with this index. */
+const char *provider_expand_for(struct arena *arena, const char *template,
+				const struct credential_description *credential, size_t model);
 bool provider_has_api(const struct provider *provider, enum api api);
 bool is_startup_probe(const char *path);

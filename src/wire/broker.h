@@ -1,7 +1,7 @@
 /*
  * Between the supervisor and cordon-broker, which holds the credentials and parses HTTP. It asks
  * about each call before it makes it. Every payload is a JSON object; its keys are listed here.
- * Route 0 is the model, and route N the Nth service.
+ * policy/services.h numbers the routes.
  */
 #pragma once
 

@@ -99,10 +99,15 @@ static void check_body(struct slice input)
 	struct error err;
 	json_auto_t *refs = body_pushed_refs(input), *body = body_parse(input, &err);
 	json_auto_t *amount = body_amount(body, "/a~1b/0/amount");
+	json_auto_t *commits = pack_commits(input);
+	require(json_array_size(commits) <= 10);
 	check_against_jansson(input, body);
 	check_asking_for_usage(input, body);
 	check_overrides(input, body);
 	require(json_array_size(refs) <= MOST_PUSHED_REFS && (!amount || json_is_string(amount)));
+	if (body)
+		vet_body(&arena, &(struct vetting){ &gemini_provider }, body,
+			 &(struct inference){ .api = API_GEMINI }, &err);
 	for (const struct provider *const *each = providers; body && *each; each++) {
 		struct inference inference = { 0 };
 		size_t index;

@@ -64,15 +64,14 @@ static int read_switch(const struct node *map, const char *name, bool *flag, str
 	return node && read_flag(node, flag, err) < 0 ? blame_field(node, name, err) : 0;
 }
 
-static int read_secret(struct arena *arena, const struct node *node, struct service *service,
-		       struct error *err)
+READER(read_secret)
 {
 	static const char *const fields[] = { "from_env", "from_file",  "header",
 					      "prefix",   "basic_user", NULL };
 	static const char *const own[] = { "host", "content-length", "transfer-encoding",
 					   "connection" };
 	const struct node *file = node_get(node, "from_file");
-	__auto_type secret = &service->secret;
+	struct secret_source *secret = field;
 	struct grant ignored;
 	if (node->kind != NODE_MAP)
 		return fail_at(node, err,
@@ -189,7 +188,7 @@ static int read_service(struct arena *arena, const struct node *node, struct ser
 		return fail_at(node, err, "the service %s needs a url", service->name);
 	if (read_url(arena, NULL, url, &service->url, err) < 0)
 		return blame_field(url, "url", err);
-	if ((secret && read_secret(arena, secret, service, err) < 0) ||
+	if ((secret && read_secret(arena, NULL, secret, &service->secret, err) < 0) ||
 	    read_switch(node, "encoded_slashes", &service->encoded_slashes, err) < 0 ||
 	    read_word(node, "env", ALPHANUMERIC "_", &service->env, err) < 0)
 		return -1;
@@ -246,24 +245,29 @@ static json_t *show_rule(const struct service_rule *rule)
 	return object;
 }
 
+static json_t *show_secret(const struct key *key, const void *field)
+{
+	const struct secret_source *secret = field;
+	return !secret->header
+		       ? NULL
+		       : json_pack("{ss*so*ssss*ss*}", "from_env", secret->from_env, "from_file",
+				   secret->from_file ? json_text(secret->from_file) : NULL,
+				   "header", secret->header, "prefix", secret->prefix, "basic_user",
+				   secret->basic_user);
+}
+
 static json_t *show_services(const struct key *key, const void *field)
 {
 	json_t *all = ((const service_list *)field)->len ? json_object() : NULL;
 	vec_each(service, (const service_list *)field) {
-		const __auto_type secret = &service->secret;
 		json_t *rules = json_array();
 		json_t *object =
 			json_pack("{ssss*ss*so}", "url", service->url.text, "env", service->env,
 				  "preset", service->is_git ? "git" : NULL, "rules", rules);
 		vec_each(rule, &service->rules)
 			json_push(rules, show_rule(rule));
-		if (secret->header)
-			json_put(object, "secret",
-				 json_pack("{ss*so*ssss*ss*}", "from_env", secret->from_env,
-					   "from_file",
-					   secret->from_file ? json_text(secret->from_file) : NULL,
-					   "header", secret->header, "prefix", secret->prefix,
-					   "basic_user", secret->basic_user));
+		if (service->secret.header)
+			json_put(object, "secret", show_secret(NULL, &service->secret));
 		if (service->encoded_slashes)
 			json_put(object, "encoded_slashes", json_true());
 		show_grant(object, &service->grant);
@@ -297,3 +301,6 @@ const struct key_type type_services = {
 	"{\"type\":[\"object\",\"null\"],\"additionalProperties\":" SERVICE_SCHEMA "}",
 	.blames_itself = true
 };
+
+const struct key_type type_secret = { "mapping", read_secret, show_secret, SECRET_SCHEMA,
+				      .blames_itself = true };

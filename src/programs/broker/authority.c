@@ -49,14 +49,19 @@ static bool certify(struct holder *holder, const struct holder *issuer, const ch
 	return is_valid && X509_sign(made, issuer->key, EVP_sha256());
 }
 
+static bool speaks_tls_inside(const struct route *route)
+{
+	return route->server.is_tls && !route->provider;
+}
+
 /* A kind of name that a constraint does not mention is not bound by it. */
 static const char *constraints_of(struct arena *arena)
 {
 	auto_buf struct buf text = { 0 };
 	bool has_name = false, has_address = false;
-	for (size_t i = MODEL_ROUTE + 1; i < broker.route_count; i++) {
+	for (size_t i = 0; i < broker.route_count; i++) {
 		const struct host *host = &broker.routes[i].server.host;
-		if (!broker.routes[i].server.is_tls)
+		if (!speaks_tls_inside(&broker.routes[i]))
 			continue;
 		buf_printf(&text, ",permitted;%s:%s%s", host->is_address ? "IP" : "DNS", host->text,
 			   !host->is_address          ? ""
@@ -117,8 +122,8 @@ const char *authority_issue(struct arena *arena, struct error *err)
 	if (!constraints)
 		return "";
 	bool is_valid = certify(&authority, &authority, "cordon CA for one run", extensions);
-	for (size_t i = MODEL_ROUTE + 1; i < broker.route_count; i++)
-		is_valid = is_valid && (!broker.routes[i].server.is_tls ||
+	for (size_t i = 0; i < broker.route_count; i++)
+		is_valid = is_valid && (!speaks_tls_inside(&broker.routes[i]) ||
 					equip(arena, &broker.routes[i], &authority));
 	BIO *pem = must_have(BIO_new(BIO_s_mem()));
 	long len = is_valid && PEM_write_bio_X509(pem, authority.certificate)

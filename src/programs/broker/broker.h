@@ -119,7 +119,7 @@ struct broker {
 	struct event_base *base;
 	struct channel channel;
 	struct broker_config config;
-	struct route routes[1 + MAX_SERVICES];
+	struct route routes[MAX_MODELS + MAX_SERVICES];
 	size_t route_count;
 	struct call *calls[BROKER_MAX_CALLS];
 	struct secrets secrets;

@@ -59,7 +59,8 @@ static struct route *service_for(struct route *first, const char *path)
 {
 	struct route *found = NULL;
 	for (struct route *route = first; route < broker.routes + broker.route_count; route++)
-		if (path_below(route, path) && route->server.port == first->server.port &&
+		if (!route->provider && path_below(route, path) &&
+		    route->server.port == first->server.port &&
 		    text_equal(route->server.host.text, first->server.host.text) &&
 		    (!found || path_below(route, path) > path_below(found, path)))
 			found = route;
@@ -164,8 +165,8 @@ static bool is_plain_json(const struct call *call)
 static int examine_inference(struct call *call, struct error *err)
 {
 	struct vetting vetting = { .provider = call->route->provider,
-				   .hosted_tools = broker.config.hosted_tools,
-				   .limits_models = broker.config.limits_models,
+				   .hosted_tools = call->route->config.hosted_tools,
+				   .limits_models = call->route->config.limits_models,
 				   .reply_ids = broker.reply_ids };
 	if (names_user_profile(call) && vet_require(&vetting, "user_profile", err) < 0)
 		return -1;
@@ -223,6 +224,8 @@ static int examine_service_call(struct call *call, json_t *question, struct erro
 			       ? body_pushed_refs(slice_of(&call->body))
 			       : NULL;
 	json_put(question, refs ? "refs" : "body", refs ? refs : start_of(&call->body));
+	if (refs)
+		json_put(question, "commits", pack_commits(slice_of(&call->body)));
 	json_put(question, "body_is_cut", json_boolean(!refs && call->body.len > SHOWN_BODY));
 	return json_dumpb(question, NULL, 0, JSON_COMPACT) > BROKER_FRAME_LIMIT
 		       ? fail(err, "its target and refs are too long to be shown")

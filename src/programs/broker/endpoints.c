@@ -27,18 +27,39 @@ static const char *model_between(struct arena *arena, const struct provider *pro
 		       : NULL;
 }
 
-static int check_query(struct arena *arena, enum endpoint_kind kind, const char *query,
-		       struct error *err)
+static bool is_parameter(const char *pair, const char *name)
 {
-	if (!query || text_equal(query, "beta=true") || text_equal(query, "alt=sse"))
-		return 0;
-	if (kind != ENDPOINT_LISTING)
-		return fail(err, "a model call can have no query but beta=true or alt=sse");
-	for (char *rest = arena_strdup(arena, query), *pair; (pair = strsep(&rest, "&"));)
-		if (!is_word_of(strsep(&pair, "=[%"),
-				"beta limit after after_id before_id lifecycle client_version"))
-			return fail(err,
-				    "a list of models can have no query but that for its pages");
+	return name && text_starts(pair, name) && pair[strlen(name)] == '=';
+}
+
+static bool passes(const struct provider *provider, enum endpoint_kind kind, char *pair)
+{
+	if (text_equal(pair, "beta=true") || text_equal(pair, "alt=sse"))
+		return true;
+	if (is_parameter(pair, provider->version_parameter))
+		return text_only(strchr(pair, '=') + 1, ALPHANUMERIC "-.");
+	return kind == ENDPOINT_LISTING &&
+	       is_word_of(strsep(&pair, "=[%"), "beta limit after after_id before_id lifecycle "
+						"client_version pageSize pageToken");
+}
+
+static int take_query(struct arena *arena, const struct provider *provider, enum endpoint_kind kind,
+		      const char *query, struct inference *inference, struct error *err)
+{
+	auto_buf struct buf kept = { 0 };
+	for (char *rest = query ? arena_strdup(arena, query) : NULL, *pair;
+	     (pair = strsep(&rest, "&"));) {
+		if (is_parameter(pair, provider->key_parameter))
+			continue;
+		buf_printf(&kept, "%s%s", kept.len ? "&" : "", pair);
+		if (!passes(provider, kind, pair))
+			return fail(err, kind == ENDPOINT_LISTING
+						 ? "a list of models can have no query but that "
+						   "for its pages"
+						 : "a model call can have no query but beta=true, "
+						   "alt=sse or its API's version");
+	}
+	inference->query = kept.len ? arena_strdup(arena, kept.data) : NULL;
 	return 0;
 }
 
@@ -67,11 +88,11 @@ int provider_admit(struct arena *arena, const struct provider *provider, const c
 			.is_turn = kind != ENDPOINT_COUNTING && kind != ENDPOINT_LISTING,
 			.has_no_output = kind == ENDPOINT_EMBEDDING,
 			.is_listing = kind == ENDPOINT_LISTING,
-			.is_openai = endpoint->api == API_OPENAI,
+			.api = endpoint->api,
 			.is_chat = kind == ENDPOINT_CHAT,
 			.is_for_second_host = is_second,
 		};
-		return check_query(arena, kind, target->query, err);
+		return take_query(arena, provider, kind, target->query, inference, err);
 	}
 	return fail(err, "%s %.200s is not an inference call; cordon forwards only those to %s%s%s",
 		    method, target->path, provider->name, place ? " in " : "", place ? place : "");

@@ -165,11 +165,12 @@ static void send_call(struct call *call)
 	bool is_model = provider != NULL;
 	size_t skipped = is_model && call->inference.is_for_second_host
 				 ? strlen(provider->second_host.prefix)
-				 : 0;
+			 : call->route->config.has_version ? strlen("/v1")
+							   : 0;
 	const char *path =
 		arena_printf(&call->arena, "%s%s", is_model ? call->route->config.base : "",
 			     call->target.path + skipped);
-	const char *query = call->target.query;
+	const char *query = is_model ? call->inference.query : call->target.query;
 	call->phase = CALL_SENT;
 	call->sent = call->body.len;
 	call->meter.reply_ids = broker.reply_ids;

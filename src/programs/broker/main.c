@@ -22,8 +22,7 @@ static int read_routes(const json_t *routes, struct error *err)
 		json_to_struct(&lasting, route_config_members, given, &route->config);
 		if (!route->config.host || !route->config.base)
 			return fail(err, ANOTHER_VERSION);
-		route->provider =
-			given_index == MODEL_ROUTE ? providers[route->config.provider] : NULL;
+		route->provider = route->config.is_model ? providers[route->config.provider] : NULL;
 		route->server.port = (uint16_t)route->config.port;
 		route->server.is_tls = route->config.is_tls;
 		host_parse_text(route->config.host, &route->server.host);

@@ -56,7 +56,7 @@ static uint64_t larger(uint64_t a, uint64_t b)
 static bool take_output(const json_t *usage, const struct count_names *names, struct counts *counts)
 {
 	uint64_t total = 0;
-	bool has_total = take_count(usage, "total_tokens", &total);
+	bool has_total = take_count(usage, "total_tokens totalTokenCount", &total);
 	if (total > all_input(counts))
 		counts->output = larger(counts->output, total - all_input(counts));
 	return take_count(usage, names->output, &counts->output) || has_total;

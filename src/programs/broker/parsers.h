@@ -31,7 +31,8 @@ json_t *reply_parse(struct slice reply);
 
 /* body.c */
 enum {
-	MOST_PUSHED_REFS = 20000
+	MOST_PUSHED_REFS = 20000,
+	MOST_MODELS = 64 /* that one body names */
 };
 /* Whether it is one of the words, in any case. A space parts them. */
 bool is_word_of(const char *word, const char *words);
@@ -46,6 +47,9 @@ json_t *body_amount(const json_t *body, const char *pointer);
 /* "OLD NEW REF" for each ref that a git push would change, or NULL. */
 json_t *body_pushed_refs(struct slice body);
 
+/* pack.c. Lines for a person about the commits that a git push carries. */
+json_t *pack_commits(struct slice body);
+
 /* endpoints.c */
 struct cost {
 	uint64_t output, samples; /* as the body limits them, or 0 */
@@ -55,11 +59,12 @@ struct cost {
 };
 struct inference {
 	const char *model;
+	const char *query;        /* as it is to be sent, or NULL */
 	string_list other_models; /* that tools and fallbacks name */
 	struct cost cost;
 	bool is_turn, has_no_output;
 	bool is_listing; /* of models, with no body */
-	bool is_openai;  /* the body's form, whoever serves it */
+	enum api api;    /* the body's form, whoever serves it */
 	bool is_chat;    /* a stream of it states its usage only when asked to */
 	bool is_for_second_host;
 };
@@ -79,8 +84,13 @@ struct vetting {
 /* Refuses a body that would make the provider act, and finds its models and its cost. */
 int vet_body(struct arena *arena, const struct vetting *vetting, const json_t *body,
 	     struct inference *inference, struct error *err);
-/* Fails unless model.hosted_tools has the word. */
+
+/* hosted_tools.c. Fails unless model.hosted_tools has the word. */
 int vet_require(const struct vetting *vetting, const char *word, struct error *err);
+
+/* vet_gemini.c: the part of vet_body for that form. */
+int vet_gemini(struct arena *arena, const struct vetting *vetting, const json_t *body,
+	       struct inference *inference, struct error *err);
 
 /* cost.c. vet_body calls the first two. */
 void cost_add_tool(struct cost *cost, const char *type);

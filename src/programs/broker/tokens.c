@@ -62,8 +62,8 @@ bool route_needs_renewal(const struct route *route)
 /* saved is what other runs may use, or NULL. */
 static void end_renewal(struct route *route, json_t *saved, const char *error)
 {
-	if (route == &broker.routes[MODEL_ROUTE])
-		broker_post(&broker.channel, BROKER_SAVE, MODEL_ROUTE,
+	if (route->provider)
+		broker_post(&broker.channel, BROKER_SAVE, (uint32_t)(route - broker.routes),
 			    saved ? saved : json_object(), -1);
 	route->is_renewing = false;
 	route->renewed_at = steady_clock_ms();

@@ -283,8 +283,9 @@ static void take_answers(struct origin_server *server, struct evutil_addrinfo *a
 	if (answers)
 		evutil_freeaddrinfo(answers);
 	server->resolved_at = steady_clock_ms();
-	for (uint32_t route = MODEL_ROUTE + 1; route < broker.route_count; route++)
-		if (server == &broker.routes[route].server && !goes_by_parent(server))
+	for (uint32_t route = 0; route < broker.route_count; route++)
+		if (server == &broker.routes[route].server && !broker.routes[route].provider &&
+		    !goes_by_parent(server))
 			broker_post(&broker.channel, BROKER_ADDRESSES, route,
 				    json_pack("{sO}", "addresses", seen), -1);
 	json_decref(seen);

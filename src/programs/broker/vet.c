@@ -8,7 +8,6 @@
 
 enum {
 	LONGEST_NAME = 256,
-	MOST_MODELS = 64,
 	LEAST_DATA_DEPTH = 2,
 	ITEM_DEPTH = 2
 };
@@ -38,11 +37,22 @@ static const char *const granted_members[][2] = {
 	{ "workspace_id", "project" },
 };
 
+/* The same at the top of a body in OpenAI's form, where other servers have added them. */
+static const char *const granted_extensions[][2] = {
+	{ "data_sources", "data_sources" },                              /* Azure */
+	{ "dataSources", "data_sources" },     { "plugins", "plugins" }, /* OpenRouter */
+	{ "preset", "stored_prompt" },         { "kv_transfer_params", "kv_transfer" }, /* vLLM */
+	{ "search_parameters", "web_search" },                                          /* xAI */
+	{ "enable_search", "web_search" },                                              /* Qwen */
+};
+
 static const char *const tool_aliases[][2] = {
 	{ "mcp_toolset", "mcp" },
 	{ "mcp_tool_reference", "mcp" },
 	{ "mcp_toolset_reference", "mcp" },
 	{ "web_search_preview", "web_search" },
+	{ "openrouter:web_search", "web_search" },
+	{ "openrouter:web_fetch", "web_fetch" },
 	{ "code_interpreter", "code_execution" },
 	{ "shell", "code_execution" },
 };
@@ -85,16 +95,6 @@ static bool member_is_exactly(const json_t *object, const char *name, const char
 	return found && text_equal(found, text);
 }
 
-int vet_require(const struct vetting *vetting, const char *word, struct error *err)
-{
-	if (list_has(&vetting->hosted_tools, word))
-		return 0;
-	return fail(err,
-		    "the call asks the provider to act itself, or to use what the account holds "
-		    "(%s), which is a way out of the sandbox; model.hosted_tools can grant it",
-		    word);
-}
-
 static int require(const struct vet *vet, const char *word)
 {
 	vet->inference->cost.is_open_ended = true;
@@ -132,7 +132,7 @@ static int vet_tool(const struct vet *vet, const json_t *tool, bool is_reference
 	json_each_member(key, value, tool) {
 		if (!is(key, "type") || json_is_null(value))
 			continue;
-		if (!name_in(value) || !text_only(name_in(value), ALPHANUMERIC "_-"))
+		if (!name_in(value) || !text_only(name_in(value), ALPHANUMERIC "_-:"))
 			return fail(vet->err, "a tool's type cannot be read");
 		const char *word = undated(buffer, name_in(value));
 		cost_add_tool(&vet->inference->cost, word);
@@ -187,15 +187,19 @@ static bool searches_by_itself(const char *model)
 	for (const char *at = model; (at = strcasestr(at, "search")); at++)
 		if (at == model || !strchr(LOWER_CASE UPPER_CASE, at[-1]))
 			return true;
-	return false;
+	return strcasestr(model, ":online") || strcasestr(model, "perplexity/") ||
+	       strncasecmp(model, "sonar", strlen("sonar")) == 0 ||
+	       strcasestr(model, "groq/compound");
 }
 
 static int vet_model(const struct vet *vet, const char *model)
 {
-	if (text_starts(model, "arn:") && strcasestr(model, ":prompt/"))
+	if ((text_starts(model, "arn:") && strcasestr(model, ":prompt/")) ||
+	    strcasestr(model, "@preset/"))
 		return require(vet, "stored_prompt");
-	return vet->inference->is_openai && searches_by_itself(model) ? require(vet, "web_search")
-								      : 0;
+	return vet->inference->api == API_OPENAI && searches_by_itself(model)
+		       ? require(vet, "web_search")
+		       : 0;
 }
 
 /* One that a tool or a fallback names. The supervisor holds each to model.models. */
@@ -255,7 +259,7 @@ static int vet_reply_id(const struct vet *vet, const json_t *id)
 static bool is_item_reference(const struct vet *vet, const json_t *item, int depth)
 {
 	return has_member(item, "type", "item_reference") ||
-	       (vet->inference->is_openai && depth == ITEM_DEPTH &&
+	       (vet->inference->api == API_OPENAI && depth == ITEM_DEPTH &&
 		!has_member(item, "type", NULL) && !has_member(item, "role", NULL));
 }
 
@@ -275,7 +279,7 @@ static bool is_data(const struct vet *vet, const json_t *parent, const char *key
 	if (vet->rules->provider->data_key && text_equal(key, vet->rules->provider->data_key))
 		return true;
 	if (text_equal(key, "input"))
-		return !vet->inference->is_openai &&
+		return vet->inference->api != API_OPENAI &&
 		       (text_ends(type, "tool_use") || json_object_get(parent, "toolUseId"));
 	if (text_equal(key, "file_id"))
 		return text_ends(type, "code_execution_output");
@@ -340,8 +344,11 @@ static int vet_top(const struct vet *vet, const char *key, const json_t *value)
 		return fail(vet->err, "the body's model cannot be read");
 	if (is(key, "model") && !inference->model)
 		inference->model = arena_strdup(vet->arena, name_in(value));
-	if (is_unset(value) || !inference->is_openai)
+	if (is_unset(value) || inference->api != API_OPENAI)
 		return 0;
+	array_each(member, granted_extensions)
+		if (is(key, (*member)[0]))
+			return require(vet, (*member)[1]);
 	if (is(key, "background"))
 		return fail(vet->err, "a call in the background could not be counted");
 	return is(key, "prompt") && json_is_object(value) ? require(vet, "stored_prompt") : 0;
@@ -366,6 +373,8 @@ int vet_body(struct arena *arena, const struct vetting *vetting, const json_t *b
 	struct vet vet = { .arena = arena, .rules = vetting, .inference = inference, .err = err };
 	if (!json_is_object(body))
 		return fail(err, "the body must be one JSON object");
+	if (inference->api == API_GEMINI)
+		return vet_gemini(arena, vetting, body, inference, err);
 	json_each_member(key, value, body)
 		if (vet_top(&vet, key, value) < 0)
 			return -1;
