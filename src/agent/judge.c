@@ -13,6 +13,7 @@ struct policy policy_for_checks(const struct policy *policy)
 	narrow.services = (service_list){ 0 };
 	narrow.network = (struct network_policy){ 0 };
 	narrow.home = NULL;
+	narrow.cache = false;
 	narrow.peers = (peer_list){ 0 };
 	narrow.self = (struct peer){ 0 };
 	narrow.commands.rules = (command_rule_list){ 0 };

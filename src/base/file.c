@@ -239,3 +239,10 @@ int raise_file_limit(struct rlimit *before)
 		return -1;
 	return setrlimit(RLIMIT_NOFILE, &(struct rlimit){ before->rlim_max, before->rlim_max });
 }
+
+int open_root_of(pid_t pid)
+{
+	char path[32];
+	snprintf(path, sizeof path, "/proc/%d/root", pid);
+	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}

@@ -76,3 +76,5 @@ static inline struct timespec time_of_nanoseconds(int64_t time)
 	int64_t rest = (time % 1000000000 + 1000000000) % 1000000000;
 	return (struct timespec){ (time - rest) / 1000000000, rest };
 }
+/* The root folder as that process sees it, or -1. */
+int open_root_of(pid_t pid);

@@ -45,6 +45,12 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_ALLOW] = { "allow", "HOST[:PORT]",
 			   "Let the sandbox reach this host; the port defaults to 443.",
 			   .key = "network.allow", .effect = OVERRIDE_APPEND },
+	[OPTION_PUBLISH] = { "publish", "PORT[:INSIDE]",
+			     "Let this port of the host's loopback lead inside.",
+			     .key = "network.publish", .effect = OVERRIDE_APPEND },
+	[OPTION_CACHE] = { "cache", NULL,
+			   "Keep package and build caches between this project's runs.",
+			   SETS("cache"), .fixed = "true" },
 	[OPTION_MOUNT] = { "mount", "PATH[:AT][:MODE]",
 			   "Show a host folder or file, read-only unless MODE is rw or private.",
 			   .key = "mounts", .effect = OVERRIDE_APPEND },
@@ -152,8 +158,9 @@ const struct option options[OPTION_COUNT] = {
 #define LAUNCH_OPTIONS \
 	(POLICY_OPTIONS | WITH(NAME) | WITH(EXPORT) | WITH(DISCARD) | WITH(RESUME_RUN) | WITH(FORK))
 #define SETUP_OPTIONS \
-	((POLICY_OPTIONS & ~(WITH(SYNCED) | WITH(STAGED) | WITH(DIRECT) | WITH(WRITABLE_ROOT) | \
-			     WITH(USER) | WITH(FIRST_CWD) | WITH(COMPOSE) | WITH(SERVICE))) | \
+	((POLICY_OPTIONS & \
+	  ~(WITH(SYNCED) | WITH(STAGED) | WITH(DIRECT) | WITH(WRITABLE_ROOT) | WITH(PUBLISH) | \
+	    WITH(CACHE) | WITH(USER) | WITH(FIRST_CWD) | WITH(COMPOSE) | WITH(SERVICE))) | \
 	 WITH(NO_CACHE) | WITH(NO_TLS_VERIFY) | WITH(YES) | WITH(JSON))
 /* So that the process which supervises a run holds none of their code. */
 #define IN_TOOLS .program = "cordon-tools"
@@ -196,9 +203,9 @@ const struct command commands[] = {
 		   "writes "
 		   "one." },
 	{ "batch", "TASKS.jsonl", "Run many commands or agents, each in a sandbox of its own.",
-	  (POLICY_OPTIONS & ~(WITH(DIRECT) | WITH(SYNCED))) | WITH(DISCARD) | WITH(JOBS) |
-		  WITH(TOTAL_TOKENS) | WITH(ENGINE) | WITH(DETACH) | WITH(RESUME) | WITH(CAPTURE) |
-		  WITH(JSON),
+	  (POLICY_OPTIONS & ~(WITH(DIRECT) | WITH(SYNCED) | WITH(PUBLISH) | WITH(CACHE))) |
+		  WITH(DISCARD) | WITH(JOBS) | WITH(TOTAL_TOKENS) | WITH(ENGINE) | WITH(DETACH) |
+		  WITH(RESUME) | WITH(CAPTURE) | WITH(JSON),
 	  0, 1, 0, IN_TOOLS,
 	  .notes = "It needs a policy, which `cordon init agent` starts. Each task works on a "
 		   "private copy, "

@@ -107,6 +107,27 @@ static int mask(const struct builder *builder, int target)
 	return cover(target, builder->scratch, S_ISDIR(st.st_mode) ? MASK_FOLDER : MASK_FILE);
 }
 
+/* Their tools stop at a file that they cannot read, so one that says nothing stands in. */
+static const char *blank_settings(const char *name)
+{
+	static const char *const empty[] = { ".npmrc",           "npmrc",    ".yarnrc",
+					     ".yarnrc.yml",      "pip.conf", ".pypirc",
+					     ".condarc",         ".netrc",   "credentials.toml",
+					     "gradle.properties" };
+	return text_equal(name, "settings.xml")                    ? "<settings/>\n"
+	       : array_any(known, empty, text_equal(name, *known)) ? ""
+								   : NULL;
+}
+
+static int mask_as_blank(const struct builder *builder, const char *content, int target)
+{
+	const char *name = arena_printf(builder->arena, MASK_FILE "-blank-%zu", strlen(content));
+	if (create_file(builder->scratch, name, 0444, content, strlen(content)) < 0 &&
+	    errno != EEXIST)
+		return -1;
+	return cover(target, builder->scratch, name);
+}
+
 /* git takes it for unchanged, and so does not try to read it. */
 static int mask_as_committed(const struct builder *builder, const struct guard *guard, int target)
 {
@@ -147,6 +168,7 @@ static bool has_vanished(int tree, const struct guard *guard)
 int view_apply_guard(struct builder *builder, int tree, const struct guard *guard,
 		     const char **closed)
 {
+	struct stat st;
 	auto_close int target = open_beneath(tree, guard->path, O_PATH | O_NOFOLLOW);
 	if (target < 0 && errno == EACCES) {
 		*closed = guard->path;
@@ -154,7 +176,6 @@ int view_apply_guard(struct builder *builder, int tree, const struct guard *guar
 	}
 	if (target < 0 && errno == ENOENT) {
 		/* Below a folder that was just masked, nothing is left to guard. */
-		struct stat st;
 		for (const char *up = guard->path;
 		     *closed && *(up = path_parent(builder->arena, up));)
 			if (path_within(up, *closed) && fstatat(tree, up, &st, 0) == 0 &&
@@ -166,6 +187,9 @@ int view_apply_guard(struct builder *builder, int tree, const struct guard *guar
 		return -1;
 	if (guard->kind == GUARD_READ_ONLY)
 		return cover(target, target, "");
+	const char *blank = blank_settings(path_name(guard->path));
+	if (guard->kind == GUARD_MASK && blank && fstat(target, &st) == 0 && S_ISREG(st.st_mode))
+		return mask_as_blank(builder, blank, target);
 	return guard->kind == GUARD_MASK ? mask(builder, target)
 					 : mask_as_committed(builder, guard, target);
 }

@@ -60,11 +60,29 @@ static int check_mounts(const struct policy *policy, struct error *err)
 	return 0;
 }
 
+static int check_development(const struct node *root, const struct policy *policy,
+			     struct error *err)
+{
+	if (policy->image.digest && policy->toolchains.kinds && !policy->toolchains.is_auto)
+		return fail_at(policy_node(root, "toolchains"), err,
+			       "toolchains need the host's own libraries, so they cannot go with "
+			       "an image");
+	if (policy->cache && !policy->workspace.path)
+		return fail_at(policy_node(root, "cache"), err,
+			       "a cache belongs to a project, and an empty workspace is none");
+	if (policy->cache && policy_works_on_copies(policy))
+		return fail_at(policy_node(root, "cache"), err,
+			       "a cache is a folder of the host, and %s shares none; put the "
+			       "packages in the image",
+			       policy->image.writable ? "a writable root" : policy->runtime);
+	return 0;
+}
+
 int policy_complete(struct arena *arena, const struct node *root, struct policy *policy,
 		    struct error *err)
 {
 	if (complete_workspace(arena, root, policy, err) < 0 || check_mounts(policy, err) < 0 ||
-	    check_capability_names(policy, err) < 0 ||
+	    check_capability_names(policy, err) < 0 || check_development(root, policy, err) < 0 ||
 	    complete_services(arena, root, policy, err) < 0 ||
 	    complete_agent(arena, root, policy, err) < 0 ||
 	    complete_peers(arena, root, policy, err) < 0)
@@ -120,6 +138,7 @@ int policy_narrow_to_setup(struct arena *arena, struct policy *policy, bool asks
 	policy->network.is_of_setup = true;
 	policy->network.publish = (published_port_list){ 0 };
 	policy->home = NULL;
+	policy->cache = false;
 	policy->peers = (peer_list){ 0 };
 	policy->self = (struct peer){ 0 };
 	policy->model = (struct model_policy){ PROVIDER_NONE };

@@ -5,6 +5,8 @@
 
 #define SANDBOX_HOME "/home/sandbox"
 #define CORDON_FOLDER "/etc/cordon"
+/* What a running sandbox is granted. Only below that folder does gVisor look for new mounts. */
+#define LIVE_MOUNTS CORDON_FOLDER "/mounts"
 extern const char *const scratch_folders[4];
 
 /* The host's folders that every sandbox sees, read-only. Ends in NULL. */

@@ -60,6 +60,12 @@ const struct key policy_keys[] = {
 	{ KEY(workspace.unprotect, patterns), .help = "Exceptions to the protected files." },
 	{ KEY(home, name),
 	  .help = "A home folder that persists under this name. By default it is scratch." },
+	{ KEY(toolchains, toolchains), .fallback = "auto",
+	  .help = "Which installs on the host's PATH exist inside, read-only: `auto` for all that "
+		  "are known, or a list of mise, asdf, nvm, fnm, pyenv, sdkman, conda, rustup, uv "
+		  "and go. With an image there are none." },
+	{ KEY(cache, quiet_flag), .help = "Package and build caches last between this project's "
+					  "runs at this trust level." },
 	{ KEY(mounts, mounts),
 	  .help = "Host folders and files to show inside, read-only unless `write` or "
 		  "`private` is true." },
@@ -108,6 +114,9 @@ const struct key policy_keys[] = {
 	{ KEY(limits.disk, size), .fallback = "10GiB", .least = MIB,
 	  .help = "How much a writable root, and each private view such as a synced or staged "
 		  "workspace, may grow." },
+	{ KEY(limits.cache, size), .fallback = "10GiB", .least = MIB,
+	  .help = "The most that `cache` keeps. A cache that is larger at the end of a run is "
+		  "emptied." },
 	{ KEY(limits.input, size), .fallback = "1GiB",
 	  .help = "Bytes on stdin, for a run or for each request." },
 	{ KEY(limits.output, size), .fallback = "1GiB",

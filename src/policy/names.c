@@ -12,3 +12,4 @@ const char *const verdict_names[] = { "allow", "ask", "deny", NULL };
 const char *const provider_names[] = { PROVIDERS(PROVIDER_NAME) NULL };
 #define NAME_OF(name) #name,
 const char *const agent_kind_names[] = { AGENT_CLIENTS(NAME_OF) "command", NULL };
+const char *const toolchain_names[] = { TOOLCHAINS(NAME_OF) NULL };

@@ -148,6 +148,7 @@ static int check_excluded(struct arena *arena, const struct node *root, const st
 			  *excluded = policy_node(root, "agent.scope.out_of_scope");
 	struct policy own = *policy;
 	own.workspace.path = own.home = NULL;
+	own.cache = false;
 	own.workspace.mode = WORKSPACE_EMPTY;
 	own.mounts = peer->mounts;
 	for (size_t i = 0; never && i < never->items.len; i++)

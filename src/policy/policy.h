@@ -58,8 +58,8 @@ struct limits {
 	struct limit timeout; /* milliseconds */
 	struct limit cpus;    /* thousandths */
 	struct limit pids;
-	struct limit memory, tmp, disk, input, output; /* bytes */
-	struct limit turns, tokens;                    /* 0 for no limit */
+	struct limit memory, tmp, disk, cache, input, output; /* bytes */
+	struct limit turns, tokens;                           /* 0 for no limit */
 };
 
 typedef VEC(struct mount) mount_list;
@@ -69,6 +69,18 @@ typedef VEC(string_list) step_list;
 struct name_list {
 	string_list names;
 	bool stated; /* so that an empty list is not the default */
+};
+
+/* In the order in which an entry of the PATH is tried. Each is find_NAME in toolchains/kinds.c. */
+#define TOOLCHAINS(row) \
+	row(mise) row(asdf) row(nvm) row(fnm) row(pyenv) row(sdkman) row(conda) row(rustup) \
+		row(uv) row(go)
+extern const char *const toolchain_names[];
+
+struct toolchain_choice {
+	uint32_t kinds; /* a bit for each of toolchain_names */
+	bool is_auto;
+	string_list programs; /* the folders or files of the program that cordon itself starts */
 };
 
 /* A peer, or the sandbox's own part among them. See peers.h. */
@@ -147,6 +159,9 @@ struct policy {
 		pattern_list hide, show, protect, unprotect;
 	} workspace;
 	const char *home;
+	const char *project_home; /* in place of that: its name in the project's state, or NULL */
+	struct toolchain_choice toolchains;
+	bool cache;
 	mount_list mounts;
 	variable_list env;
 	struct limits limits;

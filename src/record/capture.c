@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 void capture_add(struct capture *capture, const char *bytes, size_t len)
 {
@@ -60,4 +61,17 @@ void capture_free(struct capture *capture)
 {
 	buf_free(&capture->head);
 	buf_free(&capture->tail);
+}
+
+void tail_add(struct tail *tail, const char *bytes, size_t len)
+{
+	size_t room = sizeof tail->text - 1, added = MIN(len, room),
+	       kept = MIN(tail->len, room - added);
+	memmove(tail->text, tail->text + tail->len - kept, kept);
+	memcpy(tail->text + kept, bytes + len - added, added);
+	tail->len = kept + added;
+	for (char *at = tail->text + kept;
+	     (at = memchr(at, '\0', (size_t)(tail->text + tail->len - at)));)
+		*at = ' ';
+	tail->text[tail->len] = '\0';
 }

@@ -19,3 +19,10 @@ void capture_free(struct capture *capture);
 void strip_control_sequences(struct slice text, char tab, struct buf *out);
 /* The few lines of stderr that best explain a failure. */
 void summarise_errors(struct slice plain_text, struct buf *out);
+
+/* The last of a stream, as text, to be searched. */
+struct tail {
+	size_t len;
+	char text[8192];
+};
+void tail_add(struct tail *tail, const char *bytes, size_t len);

@@ -29,6 +29,10 @@ const char *describe_limit(struct arena *arena, const struct policy *policy, con
 					    ? "workspace"
 					    : "staged workspace",
 				    format_size(limits->disk.value).text);
+	if (text_equal(name, "cache"))
+		return arena_printf(
+			arena, "the cache grew past %s (limits.cache and limits.disk together)",
+			format_size(limits->cache.value + limits->disk.value).text);
 	if (text_equal(name, "turns") || text_equal(name, "tokens"))
 		return arena_printf(arena, "the budget of %llu is spent (limits.%s)",
 				    (unsigned long long)(text_equal(name, "turns")

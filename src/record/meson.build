@@ -4,6 +4,7 @@ record_sources = files(
   'capture.c',
   'context.c',
   'last.c',
+  'project.c',
   'redact.c',
   'result.c',
   'runs.c',

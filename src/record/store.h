@@ -5,6 +5,7 @@
  *   names/     links from a name to an id
  *   last-v1/   links from a folder to its newest run
  *   homes/     named home folders
+ *   projects/  caches, agents' homes and lasting grants; see project.h
  *   verified/  what `cordon verify` has found
  */
 #pragma once

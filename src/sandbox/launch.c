@@ -9,10 +9,10 @@
 #include "rootfs/admit.h"
 #include "rules/evaluate.h"
 #include "sandbox/sandbox.h"
-#include "sandbox/watchdog.h"
 #include "wire/parser.h"
 #include "workspace/environment.h"
 #include "workspace/host_paths.h"
+#include "workspace/lasting.h"
 #include "workspace/view/trash.h"
 
 enum {
@@ -104,6 +104,16 @@ static int plan_workspace(struct sandbox *sandbox, struct error *err)
 	return is_ended ? fail(err, "the run was ended while its grants were scanned") : status;
 }
 
+static int find_toolchains(struct sandbox *sandbox, struct error *err)
+{
+	struct plan *plan = &sandbox->workspace.plan;
+	toolchains_find(sandbox->context.arena, plan);
+	if (!sandbox->spec->is_trial)
+		announce_other_programs(sandbox->context.arena, plan,
+					sandbox->spec->argv.len ? sandbox->spec->argv.at[0] : NULL);
+	return 0;
+}
+
 static bool is_readable_inside(struct arena *arena, const struct plan *plan, const char *file)
 {
 	return decide_path(arena, &plan->sweep.rules, file, false).access > ACCESS_HIDDEN ||
@@ -179,8 +189,11 @@ static int fill_view(struct sandbox *sandbox, struct error *err)
 		vec_extend(context->arena, &workspace->view.shares, &setup->builders_shares);
 	}
 	environment_announce_cover(context->arena, &workspace->plan);
-	return environment_fill_view(context->arena, &workspace->plan, context->store,
-				     &workspace->view, err);
+	if (lasting_add_home(workspace, err) < 0 ||
+	    environment_fill_view(context->arena, &workspace->plan, context->store,
+				  &workspace->view, err) < 0)
+		return -1;
+	return lasting_add_caches(workspace, err);
 }
 
 static bool has_broker_answered(void *user)
@@ -217,6 +230,8 @@ static void warn_of_own_locks(struct workspace *workspace)
 	auto_buf struct buf shared = { 0 };
 	vec_each(share, &workspace->view.shares)
 		if (share->source && share->write &&
+		    !path_within(path_join(arena, workspace->context->store->path, PROJECTS_FOLDER),
+				 share->source) &&
 		    !vec_any(root, &workspace->plan.sweep.rules.roots,
 			     root->is_private && text_equal(root->at, share->at)))
 			buf_printf(&shared, "%s%s", shared.len ? ", " : "",
@@ -334,8 +349,7 @@ static int attach(struct sandbox *sandbox, struct error *err)
 {
 	bool is_watched = sandbox->boundary.needs_watchdog,
 	     has_gateway = needs_gateway(sandbox->spec);
-	if ((is_watched || has_gateway) &&
-	    (sandbox->workspace.inside.root = watchdog_open(sandbox->boundary.process.pid)) < 0)
+	if ((is_watched || has_gateway) && workspace_look_inside(&sandbox->workspace) < 0)
 		return fail_errno(err, is_watched ? "there is no memory cgroup, and the watchdog "
 						    "cannot see the sandbox"
 						  : "the gateway cannot see the sandbox's files");
@@ -357,6 +371,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		open_materials,
 		outline_view,
 		plan_workspace, /* the boundary may be begun meanwhile */
+		find_toolchains,
 		keep_credentials_outside,
 		prepare_host_commands,
 		open_runtime,

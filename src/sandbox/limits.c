@@ -88,7 +88,7 @@ static void warn_of_deadline(const struct sandbox *sandbox, int64_t now)
 static void poll_usage(struct sandbox *sandbox)
 {
 	const struct boundary *boundary = &sandbox->boundary;
-	auto_close int inner = boundary->inner.pid ? watchdog_open(boundary->inner.pid) : -1;
+	auto_close int inner = boundary->inner.pid ? open_root_of(boundary->inner.pid) : -1;
 	if (watchdog_over_limit(inner < 0 ? sandbox->workspace.inside.root : inner,
 				boundary->memory_limit))
 		context_hit_limit(&sandbox->context, "memory");

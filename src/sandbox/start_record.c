@@ -66,6 +66,8 @@ static json_t *describe_protections(const struct sandbox *sandbox, const char *r
 	json_put(protections, "protected", json_integer((json_int_t)plan->protected_count));
 	json_put(protections, "visible_because_tracked",
 		 json_texts(plan->tracked_secrets.at, listed));
+	if (plan->toolchains.all.len)
+		json_put(protections, "toolchains", toolchains_to_json(&plan->toolchains));
 	if (sandbox->workspace.views)
 		json_put(protections, "views", workspace_describe_views(&sandbox->workspace));
 	return protections;

@@ -8,12 +8,6 @@
 #include "base/tree.h"
 #include "base/units.h"
 
-int watchdog_open(pid_t init)
-{
-	auto_arena struct arena arena = { 0 };
-	return open(arena_printf(&arena, "/proc/%d/root", init), O_PATH | O_DIRECTORY | O_CLOEXEC);
-}
-
 static uint64_t field_bytes(const char *text, const char *label)
 {
 	const char *at = strstr(text, label);

@@ -9,6 +9,4 @@ enum {
 	WATCHDOG_PERIOD_MS = 200
 };
 
-/* The root folder of the sandbox that this process is PID 1 of, or -1. */
-int watchdog_open(pid_t init);
 bool watchdog_over_limit(int sandbox_root, uint64_t limit);

@@ -8,7 +8,6 @@
 #include "policy/node.h"
 
 #define APT_SETTINGS "/etc/apt/apt.conf.d"
-#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 static const char *login_shell(const struct plan *plan)
 {
@@ -210,23 +209,9 @@ int environment_fill_view(struct arena *arena, const struct plan *plan, const st
 	vec_each(folder, &policy->image.folders)
 		if (policy->image.writable && !text_equal(*folder, environment_top(arena, plan)))
 			add_if_missing(arena, plan, view, *folder);
+	toolchains_fill_view(arena, &plan->toolchains, view);
 	add_etc(arena, plan, view);
 	return environment_add_git(arena, plan, view, err);
-}
-
-/* The host's entries that lie in a grant, in their order, and then the system's. */
-static const char *search_path(struct arena *arena, const struct plan *plan, const char *system)
-{
-	auto_buf struct buf path = { 0 };
-	char *rest = getenv("PATH") ? arena_strdup(arena, getenv("PATH")) : NULL;
-	for (const char *folder; (folder = strsep(&rest, ":"));) {
-		bool is_system = path_within("/usr", folder) && !plan->policy->mounts.len;
-		const char *inside =
-			folder[0] == '/' && !is_system ? path_inside(arena, plan, folder) : NULL;
-		if (inside && !strchr(inside, ':'))
-			buf_printf(&path, "%s:", inside);
-	}
-	return arena_printf(arena, "%s%s", buf_text(&path), system);
 }
 
 void environment_put(struct arena *arena, string_list *env, const char *entry)
@@ -280,7 +265,7 @@ void environment_for_command(struct arena *arena, const struct plan *plan, const
 	/* In a writable root, cordon-init adds what follows from each command's own user. */
 	const char *user = policy->image.writable ? NULL : plan->account.name;
 	const char *const defaults[][2] = {
-		{ "PATH", search_path(arena, plan, system_path) },
+		{ "PATH", search_path_inside(arena, plan, system_path) },
 		{ "HOME", environment_home(arena, plan) },
 		{ "USER", user },
 		{ "LOGNAME", user },
@@ -308,6 +293,11 @@ void environment_for_command(struct arena *arena, const struct plan *plan, const
 		set_variable(arena, &spawn->env, "GIT_CONFIG_KEY_0", "core.excludesFile");
 		set_variable(arena, &spawn->env, "GIT_CONFIG_VALUE_0", GIT_EXCLUDES);
 	}
+	vec_each(toolchain, &plan->toolchains.all)
+		vec_each(entry, &toolchain->variables)
+			environment_put(arena, &spawn->env, *entry);
+	vec_each(entry, &plan->toolchains.variables)
+		environment_put(arena, &spawn->env, *entry);
 	vec_each(entry, &plan->variables)
 		environment_put(arena, &spawn->env, *entry);
 	vec_each(variable, &policy->env)

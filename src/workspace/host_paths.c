@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "record/project.h"
 #include "workspace/scan/trail.h"
 
 /* Any step on the way to the path, since replacing one redirects it. */
@@ -12,7 +13,8 @@ static bool sandbox_can_write(struct arena *arena, const struct plan *plan, cons
 	if (trail.end)
 		vec_push(arena, &trail.steps, trail.end);
 	vec_each(step, &trail.steps) {
-		if (path_within(path_join(arena, plan->state_path, "homes"), *step))
+		if (path_within(path_join(arena, plan->state_path, "homes"), *step) ||
+		    path_within(path_join(arena, plan->state_path, PROJECTS_FOLDER), *step))
 			return true;
 		vec_each(root, &plan->sweep.rules.roots) {
 			const char *below = path_within(root->path, *step);

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "workspace/scan/trail.h"
 
-static const char *find_on_host(struct arena *arena, const char *name)
+const char *find_on_host(struct arena *arena, const char *name)
 {
 	const char *current = path_current(arena);
 	struct stat st;
@@ -37,7 +37,8 @@ static const char *installation_of(struct arena *arena, const char *program)
 static void suggest(struct arena *arena, const struct plan *plan, const char *program,
 		    string_list *mounts)
 {
-	if (decide_path(arena, &plan->sweep.rules, program, false).access != ACCESS_ABSENT)
+	if (decide_path(arena, &plan->sweep.rules, program, false).access != ACCESS_ABSENT ||
+	    toolchain_holding(&plan->toolchains, program))
 		return;
 	vec_each(mount, mounts)
 		if (path_within(*mount, program))
@@ -62,6 +63,19 @@ static void suggest_for_trail(struct arena *arena, const struct plan *plan, cons
 			suggest(arena, plan, *link, mounts);
 	if (trail.exists)
 		suggest(arena, plan, trail.end, mounts);
+}
+
+const char *mounts_for_program(struct arena *arena, const struct plan *plan, const char *program)
+{
+	auto_buf struct buf text = { 0 };
+	string_list mounts = { 0 };
+	const char *interpreter = interpreter_of(arena, program);
+	suggest_for_trail(arena, plan, program, &mounts);
+	if (interpreter)
+		suggest_for_trail(arena, plan, interpreter, &mounts);
+	vec_each(mount, &mounts)
+		buf_printf(&text, " --mount %s", text_shell_word(arena, *mount));
+	return arena_strdup(arena, buf_text(&text));
 }
 
 /* What a word that names no program was probably meant to be. */
@@ -102,13 +116,9 @@ const char *explain_not_started(struct arena *arena, const struct plan *plan,
 			       : arena_printf(arena, "%s: not found in the image%s", name,
 					      guess_intent(spawn));
 
-	string_list mounts = { 0 };
 	const char *program = find_on_host(arena, name);
 	const char *interpreter = program ? interpreter_of(arena, program) : NULL;
-	if (program)
-		suggest_for_trail(arena, plan, program, &mounts);
-	if (interpreter)
-		suggest_for_trail(arena, plan, interpreter, &mounts);
+	const char *mounts = program ? mounts_for_program(arena, plan, program) : "";
 
 	auto_buf struct buf text = { 0 };
 	if (step == SPAWN_FIND_INTERPRETER)
@@ -116,12 +126,10 @@ const char *explain_not_started(struct arena *arena, const struct plan *plan,
 			   interpreter ? interpreter : "", interpreter ? " " : "");
 	else
 		buf_printf(&text, "%s: not found in the sandbox", name);
-	if (mounts.len)
-		buf_printf(&text, "; the host has it at %s, so add", program);
+	if (*mounts)
+		buf_printf(&text, "; the host has it at %s, so add%s", program, mounts);
 	else if (!program)
 		buf_add_text(&text, guess_intent(spawn));
-	vec_each(mount, &mounts)
-		buf_printf(&text, " --mount %s", text_shell_word(arena, *mount));
 	return arena_strdup(arena, text.data);
 }
 

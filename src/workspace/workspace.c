@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "runtime/guest.h"
+#include "workspace/lasting.h"
 #include "workspace/private/private.h"
 #include "workspace/refresh.h"
 
@@ -44,6 +45,8 @@ void workspace_init(struct workspace *workspace, struct context *context, struct
 		.boundary = boundary,
 		.inside = { .shares = &workspace->view.shares, .root = -1 },
 		.root_growth.tree = -1,
+		.home = NO_SLOT,
+		.cache = NO_SLOT,
 	};
 	if (options->capture_size && workspace->mode->is_shared)
 		workspace->plan.changes = &workspace->changes;
@@ -96,7 +99,7 @@ static void check_growth(struct workspace *workspace, bool is_forced)
 	growth->rest_until = is_forced ? 0 : growth->rest_until;
 	int over = growth_check(growth, init, steady_clock_ms(), &err);
 	if (over > 0)
-		context_hit_limit(workspace->context, "disk");
+		context_hit_limit(workspace->context, workspace->cache.path ? "cache" : "disk");
 	if (over < 0)
 		context_conclude(workspace->context, OUTCOME_ERROR, err.text);
 }
@@ -110,6 +113,13 @@ int workspace_attach(struct workspace *workspace, bool takes_requests, struct er
 	if (views_take_over(workspace, err) < 0 || synced_attach(workspace, err) < 0)
 		return -1;
 	return takes_requests ? refresh_begin(workspace, err) : 0;
+}
+
+int workspace_look_inside(struct workspace *workspace)
+{
+	if (workspace->inside.root < 0)
+		workspace->inside.root = open_root_of(workspace->boundary->process.pid);
+	return workspace->inside.root < 0 ? -1 : 0;
 }
 
 void workspace_catch_up(struct workspace *workspace)
@@ -131,12 +141,17 @@ int workspace_prepare(struct workspace *workspace, const struct refresh_report *
 		      struct error *err)
 {
 	workspace->sync.is_settled = false;
-	return refresh_before(workspace->refresh, !workspace->context->processes, report, err);
+	return !workspace->refresh ? 0
+				   : refresh_before(workspace->refresh,
+						    !workspace->context->processes, report, err);
 }
 
 static int take_in_changes(struct workspace *workspace, bool is_idle,
 			   const struct refresh_report *report, struct error *err)
 {
+	/* A shell beside the one command of a `run` is swept with that command. */
+	if (!workspace->refresh)
+		return 0;
 	int status = refresh_after(workspace->refresh, is_idle, report, err);
 	if (!report)
 		return status;
@@ -262,6 +277,7 @@ int workspace_sweep(struct workspace *workspace, struct error *err)
 
 int workspace_finish(struct workspace *workspace, struct error *err)
 {
+	lasting_finish(workspace);
 	return views_finish(workspace, err);
 }
 
@@ -275,6 +291,7 @@ void workspace_close(struct workspace *workspace)
 	tally_clear(&workspace->untold);
 	tally_clear(&workspace->all_changes);
 	json_decref(workspace->sync.looked_at);
+	lasting_finish(workspace);
 	close_fd(&workspace->root_growth.tree);
 	close_fd(&workspace->inside.root);
 }

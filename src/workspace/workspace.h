@@ -3,6 +3,7 @@
 
 #include "base/coroutine.h"
 #include "record/context.h"
+#include "record/project.h"
 #include "rules/inside.h"
 #include "runtime/runtime.h"
 #include "wire/reader.h"
@@ -46,8 +47,8 @@ struct workspace {
 	struct tally untold;         /* changes since the last result */
 	struct tally all_changes;    /* unless the mode stores them */
 	int64_t check_at;            /* when limits.disk is next checked */
-	struct growth
-		root_growth; /* of a writable root on the host, or a build's cache; or tree is -1 */
+	struct growth root_growth;   /* of a writable root on the host, or a cache; or tree is -1 */
+	struct project_slot home, cache;
 	bool is_over_disk;
 	const char *lost_changes; /* why not all came back from the guest, or NULL */
 };
@@ -79,6 +80,8 @@ int workspace_begin(struct workspace *workspace, struct error *err);
 /* For buildah's sandbox, whose cache is a share. */
 int workspace_bound_cache(struct workspace *workspace, const struct share *cache, uint64_t most,
 			  struct error *err);
+/* Opens inside.root, unless that is done. Sets errno. */
+int workspace_look_inside(struct workspace *workspace);
 /* Once the boundary stands. */
 int workspace_attach(struct workspace *workspace, bool takes_requests, struct error *err);
 /* In a coroutine, before a request is evaluated: takes in the host's latest edits. */

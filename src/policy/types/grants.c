@@ -198,3 +198,37 @@ const struct key_type type_env = {
 	"{\"type\":[\"string\",\"number\",\"boolean\",\"null\"]}}",
 	.blames_itself = true,
 };
+
+READER(read_toolchains)
+{
+	struct toolchain_choice *choice = field;
+	size_t count = node->kind == NODE_LIST ? node->items.len : 1;
+	bool is_auto = node->kind == NODE_TEXT && text_equal(node->text, "auto");
+	*choice = (struct toolchain_choice){ is_auto ? UINT32_MAX : 0, is_auto };
+	for (size_t i = 0; i < count && !is_auto; i++) {
+		int kind = 0;
+		if (type_choice.read(arena, &(struct key){ .choices = toolchain_names },
+				     node->kind == NODE_LIST ? node->items.at[i] : node, &kind,
+				     err) < 0)
+			return -1;
+		choice->kinds |= 1U << kind;
+	}
+	return 0;
+}
+
+static json_t *show_toolchains(const struct key *key, const void *field)
+{
+	const struct toolchain_choice *choice = field;
+	if (choice->is_auto)
+		return json_text("auto");
+	json_t *names = json_array();
+	for (unsigned kind = 0; toolchain_names[kind]; kind++)
+		if (choice->kinds >> kind & 1)
+			json_push(names, json_text(toolchain_names[kind]));
+	return names;
+}
+
+const struct key_type type_toolchains = {
+	"`auto`, or a list of names", read_toolchains, show_toolchains,
+	.schema = "{\"type\":[\"string\",\"array\"],\"items\":{\"type\":\"string\"}}"
+};

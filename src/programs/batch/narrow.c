@@ -17,6 +17,8 @@ int check_nothing_shared(const struct policy *policy, struct error *err)
 	if (policy->home)
 		return fail(err, "the tasks would share the home '%s'; remove `home`",
 			    policy->home);
+	if (policy->cache)
+		return fail(err, "the tasks would share a cache; remove `cache`");
 	vec_each(mount, &policy->mounts)
 		if (mount->write)
 			return fail_at(mount->grant.source, err,

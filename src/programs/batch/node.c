@@ -54,13 +54,13 @@ static _Noreturn void supervise(struct node_job *node, const struct supervisor *
 	_exit(0);
 }
 
-struct tail {
+struct relayed {
 	const char *word, *file;
 	off_t offset;
 };
 
 /* A line that is still being written waits for the next time. */
-static int relay(const struct node_job *node, struct tail *tail)
+static int relay(const struct node_job *node, struct relayed *tail)
 {
 	AUTO(run_close) struct run run = NO_RUN;
 	auto_close int fd = run_open(&node->batch.store, node->run, &run) < 0
@@ -83,7 +83,7 @@ static int relay(const struct node_job *node, struct tail *tail)
 /* *err also says why the run was refused, in case it left no record. */
 static int run_task(struct node_job *node, struct error *err)
 {
-	struct tail tails[] = { { "audit", AUDIT_FILE }, { "transcript", TRANSCRIPT_FILE } };
+	struct relayed tails[] = { { "audit", AUDIT_FILE }, { "transcript", TRANSCRIPT_FILE } };
 	struct supervisor supervisor;
 	pid_t child = supervisor_fork(&supervisor);
 	int fault = 0;

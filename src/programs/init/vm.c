@@ -133,8 +133,7 @@ static int prepare(struct guest *guest, struct arena *arena, const struct guest_
 	guest->init = jailed.pidfd;
 	/* While the namespace is held, its mounts outlive the workload. */
 	if (open(arena_printf(arena, "/proc/%d/ns/mnt", jailed.pid), O_RDONLY | O_CLOEXEC) < 0 ||
-	    (guest->root = open(arena_printf(arena, "/proc/%d/root", jailed.pid),
-				O_PATH | O_CLOEXEC)) < 0)
+	    (guest->root = open_root_of(jailed.pid)) < 0)
 		return fail_errno(err, "cannot open the workload's view");
 	return setup->fixed.has_own_root ? own_root_hand_over(guest->root, setup, err) : 0;
 }

@@ -32,7 +32,7 @@ static void write_patterns(struct spec *spec, const pattern_list *patterns, cons
 		document_item(&spec->document, "%s: %s.", lead, text_list(spec->arena, &texts, ""));
 }
 
-static void write_mount_table(struct spec *spec)
+static void write_mount_table(struct spec *spec, const struct plan *plan)
 {
 	static const char *const scopes[] = {
 		[WORKSPACE_DIRECT] = "read and write, on the real folder",
@@ -68,6 +68,21 @@ static void write_mount_table(struct spec *spec)
 					      "the run, and the image is unchanged"
 					    : "read only",
 		     "They hold the programs.");
+	vec_each(toolchain, &plan->toolchains.all)
+		vec_each(share, &toolchain->shares)
+			document_row(document, share->at, share->source, "read only",
+				     arena_printf(arena,
+						  "It is a toolchain on the operator's PATH: %s.",
+						  toolchain->name));
+	if (policy->cache)
+		document_row(
+			document, "the caches in " SANDBOX_HOME,
+			"this project's folder in cordon's state",
+			arena_printf(
+				arena,
+				"read and write; up to %s of them last between runs of this trust",
+				format_size(policy->limits.cache.value).text),
+			"The policy has `cache`.");
 	if (policy->home || !policy->image.writable)
 		document_row(
 			document, SANDBOX_HOME,
@@ -99,7 +114,9 @@ void spec_files(struct spec *spec)
 	document_section(document, "mounts", "2. Mounts");
 	if (plan_check(spec->arena, &plan, &err) < 0)
 		document_todo(document, "A launch would be refused: %s", err.text);
-	write_mount_table(spec);
+	else
+		toolchains_find(spec->arena, &plan);
+	write_mount_table(spec, &plan);
 	document_text(document, "Nothing else of the host exists inside. Within the grants:");
 	document_item(document, "Known kinds of secret, such as .env files and private keys, are "
 				"hidden, unless git tracks the same content.");
@@ -197,7 +214,6 @@ void spec_network(struct spec *spec)
 {
 	const struct policy *policy = spec->policy;
 	const struct network_policy *network = &policy->network;
-	const struct model_policy *model = &policy->model;
 	struct document *document = &spec->document;
 	struct arena *arena = spec->arena;
 	enum verdict unknown = capability_verdict(policy, CAPABILITY_UNKNOWN_HOST);
@@ -216,7 +232,8 @@ void spec_network(struct spec *spec)
 	vec_each(fixed, &network->hosts)
 		document_item(document, "The name %s always stands for %s.", fixed->name.text,
 			      host_from_ip(&fixed->address).text);
-	if (model->provider != PROVIDER_NONE)
+	for (size_t i = 0; i < model_count(policy); i++) {
+		const struct model_policy *model = model_at(policy, i);
 		document_item(document,
 			      "It may call the model API of %s%s%s, for inference only, and the "
 			      "credential stays outside. Models: %s. The provider's own tools: %s.",
@@ -224,6 +241,7 @@ void spec_network(struct spec *spec)
 			      model->endpoint.text ? model->endpoint.text : "",
 			      text_list(arena, &model->models, "any"),
 			      text_list(arena, &model->hosted_tools, "none"));
+	}
 	vec_each(service, &policy->services)
 		write_service(spec, service);
 	for (size_t i = 1; i < member_count(policy); i++)
@@ -349,9 +367,9 @@ json_t *spec_picture(struct spec *spec)
 		json_push(hosts, json_text(entry->text));
 	if (capability_verdict(policy, CAPABILITY_UNKNOWN_HOST) == VERDICT_ASK)
 		json_array_insert_new(hosts, 0, json_text("any other, if approved"));
-	if (policy->model.provider != PROVIDER_NONE)
-		json_push(brokered,
-			  json_sprintf("the model, by %s", provider_names[policy->model.provider]));
+	for (size_t i = 0; i < model_count(policy); i++)
+		json_push(brokered, json_sprintf("the model, by %s",
+						 provider_names[model_at(policy, i)->provider]));
 	vec_each(service, &policy->services)
 		json_push(brokered, json_text(service->name));
 	return json_pack("{s[sss]s[oooo]sosososo}", "outside", "policy and audit log",

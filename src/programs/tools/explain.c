@@ -47,6 +47,7 @@ static int explain_path(const struct invocation *call, const struct policy *poli
 	if (!plan.state_path || plan_make(arena, &plan, err) < 0)
 		return -1;
 	sweep_plan_close(&plan.sweep);
+	toolchains_find(arena, &plan);
 	const char *named = call->words.at[1];
 	const char *path = path_real_so_far(
 		arena, named[0] == '/' ? named : path_join(arena, path_current(arena), named));
@@ -54,8 +55,18 @@ static int explain_path(const struct invocation *call, const struct policy *poli
 	bool exists = lstat(path, &st) == 0;
 	struct path_decision decision =
 		decide_path(arena, &plan.sweep.rules, path, exists && S_ISDIR(st.st_mode));
+	const struct toolchain *toolchain = toolchain_holding(&plan.toolchains, path);
 	if (decision.root) {
 		apply_plan(&plan, path, exists, &decision);
+	} else if (toolchain) {
+		decision = (struct path_decision){ ACCESS_READ, path,
+						   arena_printf(arena, "it is in the toolchain %s",
+								toolchain->name) };
+		vec_each(share, &toolchain->shares)
+			if (vec_any(guard, &share->guards,
+				    text_equal(path_join(arena, share->at, guard->path), path)))
+				decision = (struct path_decision){ ACCESS_HIDDEN, path,
+								   "it holds a credential" };
 	} else if (policy->image.digest) {
 		path = path_clean(arena, path_current(arena), named);
 		decision.why = "no grant covers the host's file, and the image may have one of its "

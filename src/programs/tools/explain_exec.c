@@ -55,6 +55,9 @@ int explain_exec(const struct invocation *call, const struct policy *policy, str
 	vec_each(root, &plan.sweep.rules.roots)
 		vec_push(arena, &shares,
 			 (struct share){ root->path, root->at, .write = root->write });
+	toolchains_find(arena, &plan);
+	vec_each(toolchain, &plan.toolchains.all)
+		vec_extend(arena, &shares, &toolchain->shares);
 	if (policy_has_blank_workspace(policy))
 		vec_push(arena, &shares,
 			 (struct share){ .at = policy->workspace.at, .write = true });

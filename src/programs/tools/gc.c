@@ -6,6 +6,7 @@
 #include "cli/cp_hold.h"
 #include "programs/batch/batch.h"
 #include "programs/tools/commands.h"
+#include "record/project.h"
 #include "record/result.h"
 #include "rootfs/admit.h"
 #include "runtime/runtime.h"
@@ -217,6 +218,7 @@ int command_gc(const struct invocation *call, struct error *err)
 	journals_prune(&store, NULL, true);
 	pool_prune(store.fd, older_than ? collector.before_ms : 0);
 	if (trash_empty(store.fd, err) < 0 || image_sweep(call->arena, &store, err) < 0 ||
+	    projects_prune(call->arena, &store, older_than ? collector.before_ms : 0, err) < 0 ||
 	    (older_than &&
 	     prune_builds(call->arena, store.fd, BUILDS_FOLDER, collector.before_ms, err) < 0)) {
 		say("%s", err->text);

@@ -26,6 +26,7 @@ static void replace_files(const struct dry_run *run, enum stage stage, struct po
 		policy->workspace.path = policy->workspace.at = work;
 	policy->file = decoys_expand(&run->decoys, "$work/policy.yaml", true);
 	policy->home = policy->home && stage == STAGE_BOUNDARY ? run->decoys.token : NULL;
+	policy->cache = false;
 	policy->cwd = policy->workspace.path || !policy->image.writable ? NULL : "/";
 	/* `exec --user` can become root there, whoever the policy names. */
 	policy->user = policy->image.writable ? "root" : policy->user;
@@ -93,6 +94,7 @@ static void replace_upstreams(const struct dry_run *run, enum stage stage, struc
 		return;
 	policy->model.endpoint = url_at(run->arena, "127.0.0.1", run->decoys.ports[DECOY_CLOSED]);
 	policy->model.models = (string_list){ 0 };
+	policy->model.others = (struct model_list){ 0 };
 	if (run->policy->model.models.len)
 		vec_push(run->arena, &policy->model.models, "decoy-model");
 }
@@ -147,7 +149,7 @@ credential_list decoy_credentials(const struct dry_run *run, const struct policy
 	credential_list credentials = { 0 };
 	made_up.kind = CREDENTIAL_HEADER;
 	made_up.decoy = run->decoys.credential;
-	while (policy_has_broker(policy) && credentials.len <= policy->services.len)
+	while (policy_has_broker(policy) && credentials.len < route_count(policy))
 		vec_push(run->arena, &credentials, made_up);
 	return credentials;
 }

@@ -93,6 +93,7 @@ static struct policy policy_for_test(const struct dry_run *run)
 	struct policy policy = *run->policy, decoy = decoy_policy(run, STAGE_BOUNDARY);
 	policy.workspace = decoy.workspace;
 	policy.home = NULL;
+	policy.cache = false;
 	policy.network.publish = (published_port_list){ 0 };
 	policy.network.on_violation = VIOLATION_LOG;
 	policy.network.hosts = (fixed_host_list){ 0 };

@@ -50,7 +50,7 @@ static bool touches_grant(const struct path_rules *rules, const char *real)
 
 static bool holds_home(const struct scan *scan, const char *real)
 {
-	return vec_any(home, &scan->forbidden.homes,
+	return vec_any(home, &scan->plan->forbidden.homes,
 		       path_within(real, path_real_so_far(scan->arena, *home)));
 }
 
@@ -119,7 +119,7 @@ static void follow(struct scan *scan, const struct way *way)
 void find_home_aliases(struct scan *scan)
 {
 	const struct policy *policy = scan->plan->policy;
-	vec_each(home, &scan->forbidden.homes)
+	vec_each(home, &scan->plan->forbidden.homes)
 		follow_each_in(scan, &(struct way){ *home, "" });
 	array_each(moved, relocations)
 		if (path_from_env(moved->variable))
@@ -186,7 +186,7 @@ static void add_programs_of_path(struct scan *scan)
 
 void find_host_programs(struct scan *scan)
 {
-	vec_each(home, &scan->forbidden.homes)
+	vec_each(home, &scan->plan->forbidden.homes)
 		add_programs_of_home(scan, *home);
 	array_each(moved, relocations) {
 		const char *path = path_from_env(moved->variable), *below;

@@ -68,7 +68,8 @@ static int check_root(struct scan *scan, const struct granted_root *root, const 
 {
 	const struct plan *plan = scan->plan;
 	if (!(root->is_workspace && plan->policy->workspace.is_ours) &&
-	    forbidden_check_root(scan->arena, &scan->forbidden, root->path, &share->st, err) < 0)
+	    forbidden_check_root(scan->arena, &scan->plan->forbidden, root->path, &share->st, err) <
+		    0)
 		return fail_adding(err, root->is_workspace ? "work in a project's folder (-w DIR)"
 							   : "mount only what the work needs");
 	struct secret_folder secret =
@@ -140,7 +141,8 @@ static int check_roots(struct scan *scan, struct error *err)
 	uid_t owner = plan->policy->workspace.path ? plan->shares.at[0].st.st_uid : 0;
 	plan->identity = identity_choose(workspace);
 	if (plan_find_user(scan->arena, plan, err) < 0 ||
-	    forbidden_collect(scan->arena, plan->state_path, owner, &scan->forbidden, err) < 0)
+	    forbidden_collect(scan->arena, plan->state_path, owner, &scan->plan->forbidden, err) <
+		    0)
 		return -1;
 	find_home_aliases(scan);
 	find_host_programs(scan);

@@ -7,7 +7,9 @@
 #include "workspace/git/config.h"
 #include "workspace/git/index.h"
 #include "workspace/scan/changes.h"
+#include "workspace/scan/forbidden.h"
 #include "workspace/scan/sweep_plan.h"
+#include "workspace/toolchains/toolchains.h"
 #include "workspace/view/original.h"
 
 /* The entries that an index needs, if git is to take their masks for unchanged files. */
@@ -41,6 +43,8 @@ struct plan {
 
 	share_list shares;            /* one for each of sweep.rules.roots, in that order */
 	VEC(struct listing) listings; /* likewise */
+	struct toolchains toolchains; /* empty until toolchains_find */
+	struct forbidden forbidden;
 	struct identity identity;
 	struct account account; /* whom the work runs as */
 	const char *login;      /* the same, as cordon-init finds it in a writable root */

@@ -58,7 +58,7 @@ static int mask_special_file(struct scan *scan, const struct walk_entry *entry, 
 	const char *path = scan->survey.host_path.data;
 	struct stat st;
 	if (stat_entry(entry, &st) == 0 &&
-	    forbidden_check_found(&scan->forbidden, path, &st, err) < 0)
+	    forbidden_check_found(&scan->plan->forbidden, path, &st, err) < 0)
 		return WALK_FAIL;
 	guard_add(scan, path, GUARD_MASK, true);
 	exclude_from_git(scan, entry->folder->context, path);
@@ -140,8 +140,9 @@ static int unreadable(void *user, struct walk_entry *entry, struct error *err)
 static int enter(void *user, struct walk_folder *folder, struct error *err)
 {
 	struct scan *scan = user;
-	if (folder->parent && forbidden_check_found(&scan->forbidden, scan->survey.host_path.data,
-						    &folder->st, err) < 0)
+	if (folder->parent &&
+	    forbidden_check_found(&scan->plan->forbidden, scan->survey.host_path.data, &folder->st,
+				  err) < 0)
 		return WALK_FAIL;
 	if (folder->parent && folder->st.st_dev != folder->parent->st.st_dev &&
 	    is_kernel_interface(folder->fd)) {

@@ -40,7 +40,6 @@ struct host_program {
 struct scan {
 	struct arena *arena;
 	struct plan *plan;
-	struct forbidden forbidden;
 	struct survey survey;
 	size_t visited;
 	git_settings operator_settings;

@@ -139,8 +139,7 @@ static void find_nameless(struct arena *arena, int root, const char *pid, const 
 static uint64_t nameless_bytes(const struct growth *growth, pid_t init)
 {
 	auto_arena struct arena arena = { 0 };
-	auto_close int root =
-		open(arena_printf(&arena, "/proc/%d/root", init), O_PATH | O_DIRECTORY | O_CLOEXEC);
+	auto_close int root = open_root_of(init);
 	auto_close int top = open_beneath(root, growth->at + 1, O_PATH);
 	string_list pids = { 0 };
 	nameless_list files = { 0 };

@@ -1,0 +1,124 @@
+#include "workspace/lasting.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "base/units.h"
+
+/* Where tools keep what they download or build, below the home. None holds settings. */
+static const char *const cache_folders[] = {
+	".cache", /* pip, uv, Go's builds, Yarn 1, ccache, Deno and most others */
+	".npm",
+	".yarn/berry/cache",
+	".local/share/pnpm/store",
+	".bun/install/cache",
+	".cargo/registry",
+	".cargo/git",
+	"go/pkg",
+	".m2/repository",
+	".m2/wrapper",
+	".gradle/caches",
+	".gradle/wrapper",
+};
+
+static int claim(struct workspace *workspace, const char *name, struct project_slot *slot,
+		 struct error *err)
+{
+	const struct context *context = workspace->context;
+	return project_claim(
+		context->arena, context->store, workspace->plan.sweep.rules.roots.at[0].path,
+		arena_printf(context->arena, "%s%s", name, trust_names[context->policy->trust]),
+		slot, err);
+}
+
+static int add_share(struct workspace *workspace, const struct project_slot *slot, const char *name,
+		     const char *at, struct error *err)
+{
+	struct arena *arena = workspace->context->arena;
+	struct share share = { *name ? path_join(arena, slot->path, name) : slot->path, at,
+			       .write = true, .id_mapped = geteuid() == 0, .is_ours = true };
+	auto_close int fd = make_dirs_beneath(slot->fd, name, 0700);
+	if (fd < 0 || fstat(fd, &share.st) < 0)
+		return fail_errno(err, "cannot open %s", share.source);
+	vec_push(arena, &workspace->view.shares, share);
+	vec_sort(&workspace->view.shares, compare_shares);
+	return 0;
+}
+
+int lasting_add_home(struct workspace *workspace, struct error *err)
+{
+	struct arena *arena = workspace->context->arena;
+	const char *name = workspace->context->policy->project_home;
+	if (!name)
+		return 0;
+	if (claim(workspace, arena_printf(arena, "home-%s-", name), &workspace->home, err) < 0)
+		return -1;
+	if (workspace->home.number > 1)
+		list_printf(arena, &workspace->plan.notices,
+			    "another %s runs in this project, so this one has a history of its "
+			    "own, number %u",
+			    name, workspace->home.number);
+	return add_share(workspace, &workspace->home, "", SANDBOX_HOME, err);
+}
+
+/* The operator's own mount there comes first. */
+static bool is_taken(struct arena *arena, const struct view *view, const char *at)
+{
+	vec_each(link, &view->home_links) {
+		const char *path = path_join(arena, SANDBOX_HOME, link->path);
+		if (path_within(path, at) || path_within(at, path))
+			return true;
+	}
+	return vec_any(share, &view->shares,
+		       !share->is_ours &&
+			       (path_within(share->at, at) || path_within(at, share->at)));
+}
+
+int lasting_add_caches(struct workspace *workspace, struct error *err)
+{
+	struct arena *arena = workspace->context->arena;
+	const struct policy *policy = workspace->context->policy;
+	struct growth *growth = &workspace->root_growth;
+	if (!policy->cache)
+		return 0;
+	if (claim(workspace, CACHE_PREFIX, &workspace->cache, err) < 0)
+		return -1;
+	array_each(folder, cache_folders) {
+		const char *at = path_join(arena, SANDBOX_HOME, *folder);
+		char *name = arena_strdup(arena, *folder + (**folder == '.'));
+		for (char *slash; (slash = strchr(name, '/'));)
+			*slash = '-';
+		if (!is_taken(arena, &workspace->view, at) &&
+		    add_share(workspace, &workspace->cache, name, at, err) < 0)
+			return -1;
+	}
+	*growth = (struct growth){ open_beneath(workspace->cache.fd, "", O_RDONLY | O_DIRECTORY),
+				   SANDBOX_HOME "/.cache", .has_other_mounts = true };
+	growth_begin(growth, 0, 0, policy->limits.cache.value + policy->limits.disk.value);
+	return growth->tree < 0 ? fail_errno(err, "cannot hold the cache to limits.cache") : 0;
+}
+
+static void bound_cache(struct workspace *workspace)
+{
+	struct context *context = workspace->context;
+	struct growth size = { workspace->root_growth.tree, "/",
+			       .allowed = context->policy->limits.cache.value };
+	struct error err;
+	if (growth_check(&size, 0, steady_clock_ms(), &err) == 0 && !size.failures)
+		return;
+	context_add_notice(
+		context,
+		tree_remove(AT_FDCWD, workspace->cache.path, &err) < 0
+			? arena_printf(context->arena, "cannot empty the cache: %s", err.text)
+			: arena_printf(context->arena,
+				       "the cache was over %s (limits.cache), so it was emptied",
+				       format_size(size.allowed).text));
+}
+
+void lasting_finish(struct workspace *workspace)
+{
+	if (workspace->cache.fd >= 0 && workspace->context->may_have_run)
+		bound_cache(workspace);
+	close_fd(&workspace->cache.fd);
+	close_fd(&workspace->home.fd);
+}
