@@ -84,7 +84,8 @@ static void evaluate_again(void *user)
 	struct decision now = action->type->evaluate(action->owner);
 	bool holds = now.verdict != VERDICT_DENY &&
 		     text_equal(fingerprint_of(action, &now), action->fingerprint);
-	if (holds || action->reason)
+	/* Its host may have been granted meanwhile. */
+	if (holds || action->reason || (now.verdict == VERDICT_ALLOW && !action->type->reads_files))
 		return;
 	action->refusal = action->type->reads_files ? REFUSAL_APPROVAL : REFUSAL_POLICY;
 	action->reason =
@@ -171,6 +172,10 @@ static void ask(struct action *action)
 	struct admission *admission = action->admission;
 	auto_buf struct buf line = { 0 };
 	struct error err;
+	if (approvals_cover(&admission->approvals, &action->decision)) {
+		await_turn(action);
+		return;
+	}
 	json_auto_t *details =
 		action->type->question ? action->type->question(action->owner) : json_object();
 	const json_t *approval = approvals_ask(

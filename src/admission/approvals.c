@@ -16,6 +16,7 @@ struct approval {
 	pid_t decider; /* approvals.command, or 0 */
 	int decider_fd;
 	bool is_announced;
+	const struct decision *decision;
 	void (*answered)(void *owner, const char *denial);
 	void *owner;
 };
@@ -64,6 +65,7 @@ static bool record_question(struct approvals *approvals, const json_t *shown)
 	json_t *fields = json_deep_copy(shown);
 	json_object_del(fields, "command");
 	json_object_del(fields, "body");
+	json_object_del(fields, "commits");
 	json_each(variable, json_object_get(fields, "env")) {
 		json_auto_t *name = json_stringn(json_string_value(variable),
 						 strcspn(json_string_value(variable), "="));
@@ -82,14 +84,17 @@ static void end_decider(struct approval *approval)
 }
 
 /* Frees the place, and returns whether the answer is on record. */
-static bool record_answer(struct approvals *approvals, struct approval *approval, bool approves,
-			  const char *by, const struct ucred *who)
+static bool record_answer(struct approvals *approvals, struct approval *approval,
+			  enum answer answer, const char *by, const struct ucred *who)
 {
 	const struct passwd *user = who ? getpwuid(who->uid) : NULL;
-	json_t *fields = json_pack("{sssbsssososo}", "id", approval->id, "approved", approves, "by",
-				   by, "uid", who ? json_integer(who->uid) : json_null(), "user",
-				   json_text(user ? user->pw_name : NULL), "pid",
-				   who ? json_integer(who->pid) : json_null());
+	json_t *fields =
+		json_pack("{sssbsssososo}", "id", approval->id, "approved", answer >= ANSWER_ONCE,
+			  "by", by, "uid", who ? json_integer(who->uid) : json_null(), "user",
+			  json_text(user ? user->pw_name : NULL), "pid",
+			  who ? json_integer(who->pid) : json_null());
+	if (answer != ANSWER_DENY && answer != ANSWER_ONCE)
+		json_put(fields, "for", json_text(answer_names[MAX(answer, ANSWER_FOR_RUN)]));
 	end_decider(approval);
 	if (approvals->prompted == approval) {
 		prompt_withdraw(&approvals->prompt);
@@ -103,7 +108,7 @@ static bool record_answer(struct approvals *approvals, struct approval *approval
 static void settle(struct approvals *approvals, struct approval *approval, const char *denial,
 		   const char *by, const struct ucred *who)
 {
-	if (!record_answer(approvals, approval, !denial, by, who))
+	if (!record_answer(approvals, approval, denial ? ANSWER_DENY : ANSWER_ONCE, by, who))
 		denial = UNRECORDED;
 	approval->answered(approval->owner, denial);
 }
@@ -119,6 +124,24 @@ static struct approval *free_place(struct approvals *approvals)
 	return NULL;
 }
 
+static const char *key_of(struct arena *arena, const struct required_capability *required)
+{
+	return arena_printf(arena, "%s %s", required->capability, required->target);
+}
+
+static bool is_listed(const string_list *keys, const struct decision *decision)
+{
+	auto_arena struct arena arena = { 0 };
+	return keys->len && !vec_any(required, &decision->required,
+				     required->verdict == VERDICT_ASK &&
+					     !list_has(keys, key_of(&arena, required)));
+}
+
+bool approvals_cover(const struct approvals *approvals, const struct decision *decision)
+{
+	return is_listed(&approvals->allowed, decision);
+}
+
 static int open_question(struct approvals *approvals, const struct question *question,
 			 struct approval *approval, struct error *err)
 {
@@ -126,6 +149,8 @@ static int open_question(struct approvals *approvals, const struct question *que
 	const struct approval_policy *policy = &context->policy->approvals;
 	if (!policy->enabled)
 		return fail(err, "it needs approval, and approvals.enabled is false");
+	if (is_listed(&approvals->denied, question->decision))
+		return fail(err, "the operator has denied it for this run");
 	if (approvals->is_closed)
 		return fail(err, "it needs approval, and the sandbox is ending");
 	if (!approval)
@@ -134,6 +159,7 @@ static int open_question(struct approvals *approvals, const struct question *que
 	*approval =
 		(struct approval){ .deadline = steady_clock_ms() + (int64_t)policy->timeout.value,
 				   .decider_fd = -1,
+				   .decision = question->decision,
 				   .answered = question->answered,
 				   .owner = question->owner };
 	snprintf(approval->id, sizeof approval->id, "%.*s-%08x", APPROVAL_RUN_PART, context->run.id,
@@ -145,7 +171,7 @@ static int open_question(struct approvals *approvals, const struct question *que
 	if (approvals->command.program &&
 	    ((approval->decider = host_program_start(&approvals->command, shown)) < 0 ||
 	     (approval->decider_fd = pidfd_open(approval->decider, 0)) < 0)) {
-		record_answer(approvals, approval, false, "approvals.command", NULL);
+		record_answer(approvals, approval, ANSWER_DENY, "approvals.command", NULL);
 		return fail(err, "it needs approval, and approvals.command cannot be started");
 	}
 	return 0;
@@ -159,23 +185,62 @@ const json_t *approvals_ask(struct approvals *approvals, const struct question *
 										  : approval->shown;
 }
 
-bool approvals_answer(struct approvals *approvals, const char *id, bool approves, const char *by,
-		      const struct ucred *who)
+/* Makes an answer hold for more than its one question. */
+static int keep_answer(struct approvals *approvals, const struct decision *decision,
+		       enum answer answer, const struct ucred *who, struct error *err)
+{
+	struct arena *arena = approvals->context->arena;
+	bool is_host = decision->required.len &&
+		       text_equal(decision->required.at[0].capability, CAPABILITY_UNKNOWN_HOST);
+	if (answer == ANSWER_DENY || answer == ANSWER_ONCE)
+		return 0;
+	if (is_host && answer != ANSWER_DENY_FOR_RUN)
+		return approvals->grant_host(approvals->user, decision->required.at[0].target,
+					     answer, who, err);
+	if (answer == ANSWER_FOR_PROJECT)
+		return fail(err, "only a host can be allowed for a project; use --for run");
+	vec_each(required, &decision->required)
+		if (required->verdict == VERDICT_ASK)
+			vec_push(arena,
+				 answer == ANSWER_FOR_RUN ? &approvals->allowed
+							  : &approvals->denied,
+				 key_of(arena, required));
+	return 0;
+}
+
+int approvals_answer(struct approvals *approvals, const char *id, enum answer answer,
+		     const char *by, const struct ucred *who, struct error *err)
 {
 	each_approval(approval, approvals) {
 		if (!text_equal(approval->id, id) || steady_clock_ms() >= approval->deadline)
 			continue;
-		settle(approvals, approval, approves ? NULL : "the operator denied it", by, who);
-		return true;
+		if (keep_answer(approvals, approval->decision, answer, who, err) < 0)
+			return -1;
+		bool is_recorded = record_answer(approvals, approval, answer, by, who);
+		approval->answered(approval->owner, !is_recorded ? UNRECORDED
+						    : answer < ANSWER_ONCE
+							    ? "the operator denied it"
+							    : NULL);
+		return 0;
 	}
-	return false;
+	return fail(err, "nothing waits as '%s'; it may have been answered, or have run out", id);
+}
+
+const json_t *approvals_oldest(const struct approvals *approvals)
+{
+	const struct approval *oldest = NULL;
+	each_approval(approval, approvals) {
+		if (!approval->decider && (!oldest || approval->deadline < oldest->deadline))
+			oldest = approval;
+	}
+	return oldest ? oldest->shown : NULL;
 }
 
 void approvals_withdraw(struct approvals *approvals, const void *owner)
 {
 	each_approval(approval, approvals) {
 		if (approval->owner == owner)
-			record_answer(approvals, approval, false, "withdrawn", NULL);
+			record_answer(approvals, approval, ANSWER_DENY, "withdrawn", NULL);
 	}
 }
 
@@ -201,7 +266,8 @@ void approvals_watch(struct approvals *approvals, struct loop *loop)
 static void announce(struct approvals *approvals, struct approval *approval)
 {
 	auto_arena struct arena arena = { 0 };
-	if (approval->is_announced || approvals->prompted)
+	if (approval->is_announced || approvals->prompted ||
+	    (approvals->has_dialog && approvals->is_terminal_taken))
 		return;
 	approval->is_announced = true;
 	if (!approval->decider && !approvals->is_terminal_taken &&
@@ -218,8 +284,9 @@ static void handle_terminal(struct approvals *approvals)
 	if (approvals->prompt.terminal < 0)
 		approvals->prompted = NULL;
 	if (answer != PROMPT_NONE)
-		approvals_answer(approvals, approval->id, answer == PROMPT_YES, "terminal",
-				 &(struct ucred){ getpid(), getuid() });
+		approvals_answer(approvals, approval->id,
+				 answer == PROMPT_YES ? ANSWER_ONCE : ANSWER_DENY, "terminal",
+				 &(struct ucred){ getpid(), getuid() }, &(struct error){ 0 });
 }
 
 static void handle_decider(struct approvals *approvals, struct approval *approval)
@@ -247,6 +314,8 @@ void approvals_tick(struct approvals *approvals, struct loop *loop)
 					    "nobody approved it within %s (approvals.timeout)",
 					    format_duration(timeout).text),
 			       "timeout", NULL);
+		else if (approvals_cover(approvals, approval->decision))
+			settle(approvals, approval, NULL, "earlier-answer", NULL);
 		else if (approval->decider)
 			handle_decider(approvals, approval);
 	}

@@ -8,6 +8,7 @@
 #include "base/loop.h"
 #include "record/context.h"
 #include "rules/decision.h"
+#include "wire/control.h"
 
 /* An id is the start of its run's, a dash, and random digits, so that it cannot be foreseen. */
 enum {
@@ -28,8 +29,14 @@ struct approvals {
 	struct host_program command;
 	/* Shows the operator a line, where no prompt can be opened. */
 	void (*say)(void *user, const char *text);
+	/* Grants an unknown host for the run, and perhaps for the project. */
+	int (*grant_host)(void *user, const char *target, enum answer answer,
+			  const struct ucred *who, struct error *err);
 	void *user;
 	bool is_terminal_taken; /* by the workload */
+	bool has_dialog;        /* which then asks there all the same */
+	string_list allowed,
+		denied; /* for the rest of the run; each a capability, a space and a target */
 	bool is_closed;
 	struct approval *places; /* APPROVALS_AT_ONCE of them, once there was one */
 	struct prompt prompt;
@@ -39,9 +46,13 @@ struct approvals {
 /* Returns what is shown of it. NULL, with the reason in *err, means that it is denied at once. */
 const json_t *approvals_ask(struct approvals *approvals, const struct question *question,
 			    struct error *err);
-/* by is "terminal" or "command-line". False if nothing with that id waits. */
-bool approvals_answer(struct approvals *approvals, const char *id, bool approves, const char *by,
-		      const struct ucred *who);
+/* by is "terminal", "command-line" or "grant". After a failure, the question is still open. */
+int approvals_answer(struct approvals *approvals, const char *id, enum answer answer,
+		     const char *by, const struct ucred *who, struct error *err);
+/* Whether earlier answers allow all that the decision would ask about. */
+bool approvals_cover(const struct approvals *approvals, const struct decision *decision);
+/* The oldest question that waits for a person, or NULL. */
+const json_t *approvals_oldest(const struct approvals *approvals);
 void approvals_withdraw(struct approvals *approvals, const void *owner);
 json_t *approvals_to_json(const struct approvals *approvals);
 /* The fields that describe a command to the person who is asked. */

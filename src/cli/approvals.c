@@ -60,7 +60,7 @@ int command_approvals(const struct invocation *call, struct error *err)
 	return 0;
 }
 
-static int answer(const struct invocation *call, bool approves, struct error *err)
+static int answer(const struct invocation *call, enum answer given, struct error *err)
 {
 	AUTO(store_close) struct store store = { .fd = -1 };
 	const char *wanted = call->words.at[0];
@@ -72,7 +72,7 @@ static int answer(const struct invocation *call, bool approves, struct error *er
 		AUTO(run_close) struct run run = NO_RUN;
 		if (strncmp(*id, wanted, APPROVAL_RUN_PART) == 0 &&
 		    run_open(&store, *id, &run) == 0 &&
-		    send_answer(&run, wanted, approves, "command-line", err) == 0)
+		    send_answer(&run, wanted, given, "command-line", err) == 0)
 			return 0;
 	}
 	return -1;
@@ -80,10 +80,15 @@ static int answer(const struct invocation *call, bool approves, struct error *er
 
 int command_approve(const struct invocation *call, struct error *err)
 {
-	return answer(call, true, err);
+	const char *scope =
+		call->values[OPTION_FOR] ? call->values[OPTION_FOR] : answer_names[ANSWER_ONCE];
+	for (enum answer given = ANSWER_ONCE; given < ANSWER_COUNT; given++)
+		if (text_equal(scope, answer_names[given]))
+			return answer(call, given, err);
+	return fail(err, "--for is once, run or project, not '%s'", scope);
 }
 
 int command_deny(const struct invocation *call, struct error *err)
 {
-	return answer(call, false, err);
+	return answer(call, ANSWER_DENY, err);
 }

@@ -47,6 +47,9 @@ enum option_id {
 	OPTION_PEER,
 	OPTION_COMMAND_TIMEOUT,
 	OPTION_COMMAND_ENV,
+	OPTION_TTY,
+	OPTION_FOR,
+	OPTION_LIVE_MOUNT,
 	OPTION_STEPS,
 	OPTION_CAPTURE,
 	OPTION_UNSAFE_HOST,
@@ -182,4 +185,4 @@ json_t *read_json_argument(const char *path, size_t limit, const char *what, str
 
 command_runner command_run, command_start_sandbox, command_exec, command_cp, command_approvals,
 	command_approve, command_deny, command_ps, command_stop, command_logs, command_diff,
-	command_export, command_undo;
+	command_export, command_undo, command_shell, command_grant, command_revoke, command_grants;

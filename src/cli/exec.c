@@ -29,6 +29,18 @@ static int read_variables(const struct invocation *call, struct order *order, st
 	return 0;
 }
 
+static void add_terminal(struct arena *arena, struct order *order)
+{
+	static const char *const names[] = { "TERM", "COLORTERM" };
+	string_list given = order->env;
+	order->has_terminal = true;
+	order->env = (string_list){ 0 };
+	array_each(name, names)
+		if (getenv(*name))
+			list_printf(arena, &order->env, "%s=%s", *name, getenv(*name));
+	vec_extend(arena, &order->env, &given);
+}
+
 static int read_order(const struct invocation *call, struct order *order, struct error *err)
 {
 	const char *steps = call->values[OPTION_STEPS],
@@ -47,6 +59,11 @@ static int read_order(const struct invocation *call, struct order *order, struct
 	    read_variables(call, order, err) < 0)
 		return -1;
 	order->capture_size = (uint32_t)capture_size;
+	if (call->values[OPTION_TTY] && (steps || capture_size))
+		return fail(err,
+			    "--tty is for a person at one command, so it has no --steps or --json");
+	if (call->values[OPTION_TTY])
+		add_terminal(call->arena, order);
 	return steps ? read_steps(call->arena, steps, order, err) : 0;
 }
 
@@ -84,5 +101,23 @@ int command_exec(const struct invocation *call, struct error *err)
 		json_print(request.reply);
 	if (!text_equal(json_get_text(request.reply, "outcome"), "stopped"))
 		interrupt_settle((int)json_get_int(request.reply, "signal"));
+	return request.status;
+}
+
+int command_shell(const struct invocation *call, struct error *err)
+{
+	AUTO(run_close) struct run run = NO_RUN;
+	AUTO(call_close) struct call request = NO_CALL;
+	struct order order =
+		order_of(call->arena, OPERATION_COMMAND, (const char *[]){ "shell" }, 1);
+	order.is_shell = true;
+	order.cwd = call->values[OPTION_CWD];
+	order.user = call->values[OPTION_COMMAND_USER];
+	add_terminal(call->arena, &order);
+	if (open_live_run(call, call->words.len ? call->words.at[0] : "last", &run, err) < 0)
+		return -1;
+	if (converse(&request, &run, &order, STDIN_FILENO, STDOUT_FILENO, err) < 0)
+		return explain_failed_call(call->arena, &run, err);
+	say_notices(request.reply);
 	return request.status;
 }

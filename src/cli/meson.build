@@ -7,6 +7,7 @@ cli_sources = files(
   'dispatch.c',
   'exec.c',
   'export.c',
+  'grant.c',
   'help.c',
   'launch.c',
   'logs.c',

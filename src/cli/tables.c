@@ -83,6 +83,12 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_COMMAND_TIMEOUT] = { "timeout", "TIME", "Allow less time than commands.timeout." },
 	[OPTION_COMMAND_ENV] = { "env", "NAME=VALUE", "Set a variable for this command.",
 				 .key = "env", .effect = OVERRIDE_ENV },
+	[OPTION_TTY] = { "tty", NULL, "Give the command a terminal.", 't' },
+	[OPTION_FOR] = { "for", "SCOPE",
+			 "once; run, for all like it until the run ends; or project, for a host.",
+			 .choices = "once run project" },
+	[OPTION_LIVE_MOUNT] = { "mount", "PATH", "A host folder or file, read-only.",
+				.key = "mounts", .effect = OVERRIDE_APPEND },
 	[OPTION_STEPS] = { "steps", "FILE", "Run a JSON list of argv lists, until one fails." },
 	[OPTION_CAPTURE] = { "capture", "SIZE",
 			     "Keep this much of each stream: 1MiB, or 32KiB in mcp." },
@@ -162,6 +168,7 @@ const struct option options[OPTION_COUNT] = {
 	  ~(WITH(SYNCED) | WITH(STAGED) | WITH(DIRECT) | WITH(WRITABLE_ROOT) | WITH(PUBLISH) | \
 	    WITH(CACHE) | WITH(USER) | WITH(FIRST_CWD) | WITH(COMPOSE) | WITH(SERVICE))) | \
 	 WITH(NO_CACHE) | WITH(NO_TLS_VERIFY) | WITH(YES) | WITH(JSON))
+#define GRANT_OPTIONS (WITH(WORKSPACE) | WITH(ALLOW) | WITH(PUBLISH) | WITH(LIVE_MOUNT))
 /* So that the process which supervises a run holds none of their code. */
 #define IN_TOOLS .program = "cordon-tools"
 /* Its libraries take longer to load than a whole sandbox takes to start. */
@@ -176,6 +183,12 @@ const struct command commands[] = {
 	  "For example: "
 	  "`cordon run --staged --allow mirror.example -- make test`",
 	  .has_result = true },
+	{ "code", "AGENT [-- ARGS...]",
+	  "Run claude, codex, gemini, opencode or aider in this project.",
+	  LAUNCH_OPTIONS & ~(WITH(COMPOSE) | WITH(SERVICE)), 1, SIZE_MAX, 0, IN_TOOLS,
+	  .notes = "It needs no policy. The agent works on gVisor, your key stays outside, and a "
+		   "new host asks first.\n"
+		   "For example: `cordon code claude -- --continue`" },
 	{ "start", "", "Start a long-lived sandbox, and print its id.",
 	  LAUNCH_OPTIONS | WITH(ATTACHED) | WITH(JSON), 0, 0, 0, command_start_sandbox,
 	  "By default it works on a private copy, on gVisor. Go on with `cordon exec`, `cordon "
@@ -185,14 +198,27 @@ const struct command commands[] = {
 	{ "exec", "RUN [--] COMMAND...",
 	  "Run one command in it, under the policy's rules and approvals.",
 	  WITH(CWD) | WITH(COMMAND_USER) | WITH(PEER) | WITH(COMMAND_TIMEOUT) | WITH(COMMAND_ENV) |
-		  WITH(STEPS) | WITH(CAPTURE) | WITH(JSON),
+		  WITH(TTY) | WITH(STEPS) | WITH(CAPTURE) | WITH(JSON),
 	  1, SIZE_MAX, 2, command_exec, .has_result = true },
+	{ "shell", "[RUN]", "Open a shell of your own in a running sandbox.",
+	  WITH(CWD) | WITH(COMMAND_USER) | WITH(PEER), 0, 1, 0, command_shell,
+	  "RUN is `last` by default. The boundary holds for it, and the rules on commands do "
+	  "not." },
+	{ "grant", "[RUN]", "Give a running sandbox a host, a port or a folder.", GRANT_OPTIONS, 0,
+	  1, 0, command_grant,
+	  "Without RUN, `--allow` is stored for this project, and each later `cordon code` here "
+	  "has it.\n"
+	  "For example: `cordon grant last --allow mirror.example`" },
+	{ "revoke", "[RUN]", "Take one back, and cut its connections.", GRANT_OPTIONS, 0, 1, 0,
+	  command_revoke, "Without RUN, it withdraws a host that is stored for this project." },
+	{ "grants", "", "List the hosts that are always allowed for this project.",
+	  WITH(WORKSPACE) | WITH(JSON), 0, 0, 0, command_grants },
 	{ "cp", "SOURCE TARGET", "Copy a file or folder in or out. One is RUN:PATH; - is a stream.",
 	  WITH(HELD) | WITH(COMMAND_USER), 2, 2, 0, command_cp,
 	  "A folder needs no option. For example: `cordon cp last:results ./results`" },
 	{ "approvals", "", "List the requests that wait for your answer.", WITH(JSON), 0, 0, 0,
 	  command_approvals },
-	{ "approve", "ID", "Let a waiting request go ahead, once.", 0, 1, 1, 0, command_approve },
+	{ "approve", "ID", "Let a waiting request go ahead.", WITH(FOR), 1, 1, 0, command_approve },
 	{ "deny", "ID", "Deny a waiting request.", 0, 1, 1, 0, command_deny },
 	{ "mcp", "", "Serve a sandbox to an agent, as an MCP server on stdio.",
 	  LAUNCH_OPTIONS | WITH(CAPTURE), 0, 0, 0, IN_TOOLS,

@@ -9,6 +9,7 @@
 #include "base/interrupt.h"
 #include "base/read_ahead.h"
 #include "base/text.h"
+#include "stdio/console.h"
 #include "stdio/terminal_filter.h"
 
 enum {
@@ -28,12 +29,13 @@ struct conversation {
 	struct read_ahead input;
 	bool is_in_background, has_started;
 	struct outlet outlets[2];
+	struct console console; /* zeroed unless the command has a terminal */
 	struct prompt prompt;
 	json_t *question;
 };
 
 static const int passed_on[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
-static volatile sig_atomic_t caught, caught_before;
+static volatile sig_atomic_t caught, caught_before, is_resized;
 static struct call *suspensible;
 
 /* The alarm ends a caller that is stuck on its own output, and that hangs up. */
@@ -44,6 +46,11 @@ static void on_signal(int number)
 	caught = number;
 	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it only sets a flag */
 	interrupt_note(number);
+}
+
+static void on_resize(int number)
+{
+	is_resized = true;
 }
 
 static void allow_suspension(bool allowed)
@@ -77,13 +84,13 @@ static void on_suspend(int number)
 	errno = cause;
 }
 
-int send_answer(const struct run *run, const char *id, bool approves, const char *by,
+int send_answer(const struct run *run, const char *id, enum answer answer, const char *by,
 		struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	AUTO(call_close) struct call call = NO_CALL;
 	struct order order = order_of(&arena, REQUEST_ANSWER,
-				      (const char *[]){ id, approves ? "approve" : "deny", by }, 3);
+				      (const char *[]){ id, answer_names[answer], by }, 3);
 	return call_briefly(&call, run, &order, err);
 }
 
@@ -92,7 +99,7 @@ static int show(struct outlet *outlet, struct slice bytes, struct error *err)
 	auto_buf struct buf filtered = { 0 };
 	if (!outlet->is_known)
 		outlet->is_terminal = isatty(outlet->fd);
-	outlet->is_known = outlet->filter.one_way = true;
+	outlet->is_known = true;
 	if (outlet->is_terminal) {
 		terminal_filter_add(&outlet->filter, (const char *)bytes.ptr, bytes.len, &filtered);
 		bytes = slice_of(&filtered);
@@ -118,15 +125,19 @@ static void handle_question(struct conversation *talk, struct slice bytes, bool 
 	}
 	if (isatty(STDERR_FILENO))
 		(void)write_all(STDERR_FILENO, "\a", 1);
-	say("%s", approval_hint(&arena, question));
+	if (talk->console.raw)
+		console_say(&talk->console, approval_hint(&arena, question), false);
+	else
+		say("%s", approval_hint(&arena, question));
 }
 
 static void handle_terminal(struct conversation *talk)
 {
 	struct error err;
 	enum prompt_answer answer = prompt_read(&talk->prompt);
-	if (answer != PROMPT_NONE && send_answer(talk->run, json_get_text(talk->question, "id"),
-						 answer == PROMPT_YES, "terminal", &err) < 0)
+	if (answer != PROMPT_NONE &&
+	    send_answer(talk->run, json_get_text(talk->question, "id"),
+			answer == PROMPT_YES ? ANSWER_ONCE : ANSWER_DENY, "terminal", &err) < 0)
 		say("%s", err.text);
 }
 
@@ -161,11 +172,15 @@ static int await_more(struct conversation *talk, struct error *err)
 	sigprocmask(SIG_SETMASK, &all, &before);
 	waiting = before;
 	sigdelset(&waiting, SIGTSTP);
-	if (!caught)
+	if (!caught && !is_resized)
 		ppoll(events, ARRAY_LEN(events), talk->is_in_background ? &retry : NULL, &waiting);
 	if (caught)
 		call_signal(call, caught);
-	caught = talk->is_in_background = false;
+	uint32_t rows, columns;
+	if (is_resized && console_size(&talk->console, &rows, &columns))
+		channel_post(&call->channel,
+			     &(struct frame){ CONTROL_RESIZE, rows << 16 | columns });
+	caught = is_resized = talk->is_in_background = false;
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	if (events[2].revents)
 		handle_terminal(talk);
@@ -179,6 +194,8 @@ static int follow(struct conversation *talk, struct error *err)
 		enum call_event event = call_next(talk->call, &bytes, err);
 		talk->has_started |=
 			talk->call->wants_input || event == CALL_STDOUT || event == CALL_STDERR;
+		if (talk->has_started && !talk->console.raw)
+			console_take(&talk->console);
 		if (event == CALL_DONE || event == CALL_FAILED)
 			return event == CALL_DONE ? 0 : -1;
 		if (event == CALL_STDOUT || event == CALL_STDERR)
@@ -202,6 +219,24 @@ static void describe_streams(struct order *order, int input, int output)
 			      same_open_file(output, STDERR_FILENO);
 }
 
+static int describe_terminal(struct conversation *talk, struct order *order, struct error *err)
+{
+	array_each(outlet, talk->outlets)
+		outlet->filter.one_way = !order->has_terminal;
+	if (!order->has_terminal)
+		return 0;
+	console_inspect(&talk->console, false);
+	if (!talk->console.interactive)
+		return fail(err,
+			    "a terminal inside needs one on stdin and stdout, in the foreground");
+	console_size(&talk->console, &order->rows, &order->columns);
+	order->modes = talk->console.saved;
+	order->joins_output = true;
+	sigaction(SIGWINCH, &(struct sigaction){ .sa_handler = on_resize, .sa_flags = SA_RESTART },
+		  NULL);
+	return 0;
+}
+
 int converse(struct call *call, const struct run *run, struct order *order, int input, int output,
 	     struct error *err)
 {
@@ -211,7 +246,7 @@ int converse(struct call *call, const struct run *run, struct order *order, int 
 				     .outlets = { { output }, { STDERR_FILENO } },
 				     .prompt = NO_PROMPT };
 	describe_streams(order, input, output);
-	if (call_open(call, run, order, err) < 0)
+	if (describe_terminal(&talk, order, err) < 0 || call_open(call, run, order, err) < 0)
 		return -1;
 	channel_flush(&call->channel, err);
 	array_each(number, passed_on)
@@ -236,6 +271,7 @@ int converse(struct call *call, const struct run *run, struct order *order, int 
 		terminal_filter_restore(&outlet->filter, &resets);
 		(void)write_all(outlet->fd, resets.data, resets.len);
 	}
+	console_restore(&talk.console);
 	if (status == 0 && !read_ahead_give_back(&talk.input, call->input_read))
 		return fail(err, INPUT_WAS_SHARED);
 	return status;

@@ -7,5 +7,5 @@
 int converse(struct call *call, const struct run *run, struct order *order, int input, int output,
 	     struct error *err);
 /* by is "terminal" or "command-line". */
-int send_answer(const struct run *run, const char *id, bool approves, const char *by,
+int send_answer(const struct run *run, const char *id, enum answer answer, const char *by,
 		struct error *err);

@@ -10,19 +10,34 @@
 
 #include "base/path.h"
 #include "policy/decide.h"
+#include <sys/mount.h>
 
 #define JOINED (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
 
 enum {
-	ANSWER_FAILED,
-	ANSWER_DONE
+	CHILD_FAILED,
+	CHILD_DONE
 };
 
-static int join(const struct reguard *reguard, pid_t supervisor, struct error *err)
+/* What the child is to do: the first of these that is set, or else make the store. */
+struct errand {
+	const struct reguard_order *order;
+	const string_list *stale;
+	struct share *added;
+	const char *removed;
+};
+
+/* A share is opened and guarded in a copy of the host's mounts, which the workload cannot see. */
+static int join(const struct reguard *reguard, pid_t supervisor, struct share *added,
+		struct error *err)
 {
 	bool by_root = geteuid() == 0;
-	if (setns(reguard->process->pidfd, JOINED) < 0)
+	if (setns(reguard->process->pidfd, added ? CLONE_NEWUSER : JOINED) < 0 ||
+	    (added &&
+	     (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)))
 		return fail_errno(err, "cannot join the sandbox's namespaces");
+	if (added && shares_open(&(share_list){ added, 1 }, err) < 0)
+		return -1;
 	if (identity_assume(&reguard->identity, by_root, err) < 0)
 		return -1;
 	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
@@ -40,16 +55,33 @@ static int receive_answer(struct channel *channel, struct error *err)
 	if (channel_await(channel, &frame, -1, err) != CHANNEL_FRAME ||
 	    !message_decode(frame.payload, &answer))
 		return fail(err, "the process that renews the guards gave no answer");
-	if (frame.type == ANSWER_DONE)
+	if (frame.type == CHILD_DONE)
 		return frame.fd_count ? frame.fds[0] : 0;
 	error_format(err, 0, "%s", answer.text);
 	err->code = (int)answer.number[0];
 	return -1;
 }
 
-/* Without an order, it makes the store and returns that. */
-static int run_inside(const struct reguard *reguard, const struct reguard_order *order,
-		      const string_list *stale, struct error *err)
+static int add_share(const struct reguard *reguard, struct share *share, struct error *err)
+{
+	auto_close int tree = share_guard_apart(share, err);
+	if (tree < 0)
+		return -1;
+	if (setns(reguard->process->pidfd, CLONE_NEWNS) < 0)
+		return fail_errno(err, "cannot join the sandbox's namespaces");
+	return attach_live_share(reguard, share, tree, err);
+}
+
+static int do_errand(const struct reguard *reguard, const struct errand *errand, struct error *err)
+{
+	return errand->order     ? renew_guards(reguard, errand->order, errand->stale, err)
+	       : errand->added   ? add_share(reguard, errand->added, err)
+	       : errand->removed ? detach_live_share(reguard, errand->removed, err)
+				 : make_guard_store(reguard, err);
+}
+
+/* Returns the store, if that was the errand. */
+static int run_inside(const struct reguard *reguard, struct errand errand, struct error *err)
 {
 	int ends[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -63,13 +95,12 @@ static int run_inside(const struct reguard *reguard, const struct reguard_order 
 	if (pid == 0) {
 		struct channel channel = { .fd = child_end };
 		*err = (struct error){ 0 };
-		int status = join(reguard, supervisor, err);
+		int status = join(reguard, supervisor, errand.added, err);
 		if (status == 0)
-			status = order ? renew_guards(reguard, order, stale, err)
-				       : make_guard_store(reguard, err);
-		channel_post_message(&channel, status < 0 ? ANSWER_FAILED : ANSWER_DONE, 0,
+			status = do_errand(reguard, &errand, err);
+		channel_post_message(&channel, status < 0 ? CHILD_FAILED : CHILD_DONE, 0,
 				     (struct message){ { (uint64_t)err->code }, err->text },
-				     order ? -1 : status);
+				     status > 0 ? status : -1);
 		channel_flush(&channel, err);
 		_exit(0);
 	}
@@ -94,7 +125,7 @@ static dev_t find_scratch_device(const struct reguard *reguard)
 int reguard_open(struct reguard *reguard, struct error *err)
 {
 	struct stat st;
-	reguard->store = run_inside(reguard, NULL, NULL, err);
+	reguard->store = run_inside(reguard, (struct errand){ 0 }, err);
 	if (reguard->store < 0)
 		return -1;
 	if (fstat(reguard->store, &st) < 0)
@@ -112,10 +143,25 @@ int reguard_apply(const struct reguard *reguard, const struct reguard_order *ord
 	if (order->is_idle &&
 	    find_stale_guards(&arena, reguard, &order->wanted.shares, &stale, err) < 0)
 		return -1;
-	return run_inside(reguard, order, &stale, err);
+	return run_inside(reguard, (struct errand){ order, &stale }, err);
 }
 
 void reguard_close(struct reguard *reguard)
 {
 	close_fd(&reguard->store);
+}
+
+int reguard_add_share(const struct reguard *reguard, struct share *share, struct error *err)
+{
+	share->tree = -1;
+	int status = share->id_mapped ? identity_map_share(&reguard->identity, share, err) : 0;
+	if (status == 0)
+		status = run_inside(reguard, (struct errand){ .added = share }, err);
+	close_fd(&share->tree);
+	return status;
+}
+
+int reguard_remove_share(const struct reguard *reguard, const char *at, struct error *err)
+{
+	return run_inside(reguard, (struct errand){ .removed = at }, err);
 }

@@ -28,6 +28,10 @@ int reguard_apply(const struct reguard *reguard, const struct reguard_order *ord
 		  struct error *err);
 void reguard_close(struct reguard *reguard);
 
+/* These two need only the caller's members, and a place in LIVE_MOUNTS. The share is read-only. */
+int reguard_add_share(const struct reguard *reguard, struct share *share, struct error *err);
+int reguard_remove_share(const struct reguard *reguard, const char *at, struct error *err);
+
 /* The rest is for the parts of this module. */
 
 /* Whether the file is a mask. */
@@ -42,5 +46,8 @@ int find_stale_guards(struct arena *arena, const struct reguard *reguard, const 
 
 /* reguard_inside.c: these run in a child that has joined the sandbox's namespaces. */
 int make_guard_store(const struct reguard *reguard, struct error *err); /* returns a descriptor */
+int attach_live_share(const struct reguard *reguard, const struct share *share, int tree,
+		      struct error *err);
+int detach_live_share(const struct reguard *reguard, const char *at, struct error *err);
 int renew_guards(const struct reguard *reguard, const struct reguard_order *order,
 		 const string_list *stale, struct error *err);

@@ -201,3 +201,31 @@ int renew_guards(const struct reguard *reguard, const struct reguard_order *orde
 			status = renew_share(&builder, reguard, order, share, err);
 	return status < 0 ? -1 : rewrite_files(&arena, reguard, &order->wanted, err);
 }
+
+int attach_live_share(const struct reguard *reguard, const struct share *share, int tree,
+		      struct error *err)
+{
+	const char *name = path_name(share->at);
+	auto_close int writable = open_writable_folder(reguard->root);
+	auto_close int folder =
+		writable < 0 ? -1 : make_dirs_beneath(writable, path_name(LIVE_MOUNTS), 0755);
+	bool is_made = folder >= 0 &&
+		       (S_ISDIR(share->st.st_mode) ? mkdirat(folder, name, 0755)
+						   : mknodat(folder, name, S_IFREG | 0644, 0)) == 0;
+	auto_close int place = is_made ? open_beneath(reguard->root, share->at + 1, O_PATH) : -1;
+	return place < 0 || attach_mounts(tree, place) < 0
+		       ? fail_errno(err, "cannot mount at %s", share->at)
+		       : 0;
+}
+
+/* Removing the mount point takes the mount out of a runtime's namespaces too. */
+int detach_live_share(const struct reguard *reguard, const char *at, struct error *err)
+{
+	const char *path = path_within(CORDON_FOLDER, at);
+	auto_close int writable =
+		unmount(reguard->root, at + 1) < 0 ? -1 : open_writable_folder(reguard->root);
+	if (writable < 0 ||
+	    (unlinkat(writable, path, AT_REMOVEDIR) < 0 && unlinkat(writable, path, 0) < 0))
+		return fail_errno(err, "cannot unmount %s", at);
+	return 0;
+}

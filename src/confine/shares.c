@@ -256,3 +256,23 @@ int view_attach_shares(struct builder *builder, struct error *err)
 	}
 	return 0;
 }
+
+/* Only what is attached somewhere can be mounted on, so both lie over the root for a moment. */
+int share_guard_apart(struct share *share, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	auto_close int masks =
+		new_mount("tmpfs", (const char *[]){ NULL }, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+	struct builder builder = { .arena = &arena, .scratch = masks };
+	bool is_folder = S_ISDIR(share->st.st_mode);
+	if (masks < 0 || move_mount(masks, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+	    view_prepare_masks(&builder, err) < 0 ||
+	    (is_folder ? mkdirat(masks, "share", 0755)
+		       : mknodat(masks, "share", S_IFREG | 0644, 0)) < 0 ||
+	    move_mount(share->tree, "", masks, "share", MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		return fail_errno(err, "cannot mount %s", share->source);
+	if (apply_guards(&builder, share, err) < 0)
+		return -1;
+	int tree = clone_mounts(share->tree, "", 0);
+	return tree < 0 ? fail_errno(err, "cannot mount %s", share->source) : tree;
+}

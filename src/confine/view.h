@@ -112,6 +112,8 @@ int view_mount_image(struct builder *builder, struct error *err);
 /* Makes each link below the folder `home`. */
 int link_into_home(struct arena *arena, int home, const generated_list *links, struct error *err);
 int view_attach_shares(struct builder *builder, struct error *err);
+/* In a mount namespace that is to be thrown away. Returns the opened share's tree, guarded. */
+int share_guard_apart(struct share *share, struct error *err);
 int view_prepare_masks(const struct builder *builder, struct error *err);
 /* For any guard but a pin. *closed starts as NULL for each share. Fails with errno set. */
 int view_apply_guard(struct builder *builder, int tree, const struct guard *guard,

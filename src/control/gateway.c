@@ -48,7 +48,7 @@ static int take_work(struct request *request, struct error *err)
 	size_t working = 0, most = gateway->most_connections - SPARE_CONNECTIONS;
 	each_request(other, gateway)
 		working += other->number != 0;
-	if (!gateway->takes_work)
+	if (!gateway->takes_work && !request->order.has_terminal)
 		return fail(err,
 			    "run %s is one command, which takes no requests; `cordon start` makes "
 			    "a sandbox that does",
@@ -59,6 +59,8 @@ static int take_work(struct request *request, struct error *err)
 	if (working >= most)
 		return fail(err, "%zu requests are under way, which is all that a sandbox takes",
 			    most);
+	if (workspace_look_inside(gateway->workspace) < 0)
+		return fail_errno(err, "the gateway cannot see the sandbox's files");
 	request_begin(request);
 	return 0;
 }
@@ -71,14 +73,22 @@ static int list_approvals(struct request *request, struct error *err)
 static int take_answer(struct request *request, struct error *err)
 {
 	const char *const *words = request_words(request)->at;
-	if (!approvals_answer(&request->gateway->admission->approvals, words[0],
-			      text_equal(words[1], "approve"),
-			      text_equal(words[2], "terminal") ? "terminal" : "command-line",
-			      &request->who))
-		return fail(err,
-			    "nothing waits as '%s'; it may have been answered, or have run out",
-			    words[0]);
+	enum answer answer = ANSWER_COUNT - 1;
+	while (answer > ANSWER_DENY && !text_equal(words[1], answer_names[answer]))
+		answer--;
+	if (approvals_answer(&request->gateway->admission->approvals, words[0], answer,
+			     text_equal(words[2], "terminal") ? "terminal" : "command-line",
+			     &request->who, err) < 0)
+		return -1;
 	return reply(request, json_object());
+}
+
+static int change_grant(struct request *request, struct error *err)
+{
+	struct gateway *gateway = request->gateway;
+	const char *said =
+		gateway->change_grant(gateway->user, &request->order, &request->who, err);
+	return said ? reply(request, json_pack("{so}", "said", json_text(said))) : -1;
 }
 
 /* A hang-up can arrive in the same turn as the next request, and be handled after it. */
@@ -154,7 +164,8 @@ static void take_order(struct request *request, struct slice payload)
 	static int (*const takers[REQUEST_KIND_COUNT])(struct request *, struct error *) = {
 		[REQUEST_APPROVALS] = list_approvals,     [REQUEST_ANSWER] = take_answer,
 		[REQUEST_EXPORT_LOCK] = take_export_lock, [REQUEST_RECORD_EXPORT] = record_export,
-		[REQUEST_CHANGES] = list_changes,
+		[REQUEST_CHANGES] = list_changes,         [REQUEST_GRANT] = change_grant,
+		[REQUEST_REVOKE] = change_grant,
 	};
 	struct order *order = &request->order;
 	struct error err;
@@ -181,6 +192,8 @@ static void read_caller(void *user, short events)
 			is_valid = pipes_take_input(&request->pipes, frame.payload);
 		else if (frame.type == CONTROL_SIGNAL)
 			request_signal(request, (int)frame.stream);
+		else if (frame.type == CONTROL_RESIZE)
+			request_resize(request, frame.stream >> 16, frame.stream & UINT16_MAX);
 		else
 			is_valid = false;
 		frame_close(&frame);

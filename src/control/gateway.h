@@ -11,11 +11,15 @@ struct gateway {
 	struct workspace *workspace;
 	struct boundary *boundary;
 	const string_list *env;
-	bool takes_work; /* otherwise it is there for answers alone */
+	/* Returns what the operator is to be told, or NULL. */
+	const char *(*change_grant)(void *user, const struct order *order, const struct ucred *who,
+				    struct error *err);
+	void *user;
+	bool takes_work; /* otherwise it starts nothing but what has a terminal */
 	bool takes_only_commit;
 	bool asks_writes; /* in set-up, where a file such as .npmrc decides what a step runs */
 
-	int listener; /* -1 for a run that can never ask */
+	int listener; /* -1 until it is open */
 	struct request *requests;
 	size_t connections, most_connections;
 	size_t lingering; /* trees of processes that have outlived their commands */

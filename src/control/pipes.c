@@ -117,6 +117,7 @@ static size_t pass_output(struct pipes *pipes, int fd, size_t most)
 		return 0;
 	size_t part = (uint64_t)got < room ? (size_t)got : (size_t)room;
 	pipes->output_given += part;
+	tail_add(&pipes->tail, chunk, part);
 	pipes->is_over_output |= part < (size_t)got;
 	if (pipes->is_released && part < (size_t)got)
 		close_fd(&pipes->outer[fd]);

@@ -23,6 +23,7 @@ struct pipes {
 	size_t first_chunk; /* until the caller, who only peeks at it, is told that it was read */
 	int look_ms;
 	uint64_t input_read; /* as a tunnel reports it, since that reads stdin ahead */
+	struct tail tail;    /* of both outputs */
 	struct capture captures[3];
 };
 

@@ -1,5 +1,6 @@
 #include "base/units.h"
 #include "control/request.h"
+#include "workspace/missing.h"
 
 void request_reply(struct request *request, json_t *reply, int status)
 {
@@ -32,6 +33,9 @@ static json_t *describe_result(struct request *request)
 	result->denied = denials_to_json(&request->caller.denials);
 	denials_describe(&request->arena, &request->caller.denials, context->run.id,
 			 &result->notices);
+	if (result->outcome == OUTCOME_FAILED)
+		explain_obstacles(&request->arena, &request->gateway->workspace->plan,
+				  request->pipes.tail.text, &result->notices);
 	result->id = context->run.id;
 	result->duration_ms = steady_clock_ms() - request->arrived_at;
 	/* What its caller would not look at waits for the next result. */
@@ -62,9 +66,9 @@ void request_answer(struct request *request)
 	request->state = REQUEST_ANSWERED;
 	pipes_release(&request->pipes);
 	request_reply(request, reply, result_exit_status(&request->result));
-	if (request_is_command(request) && outcome != OUTCOME_OK && outcome != OUTCOME_REFUSED &&
-	    outcome != OUTCOME_STOPPED && context->policy->commands.on_failure == FAILURE_STOP &&
-	    context->phase < PHASE_ENDING)
+	if (request_is_command(request) && !request->order.is_shell && outcome != OUTCOME_OK &&
+	    outcome != OUTCOME_REFUSED && outcome != OUTCOME_STOPPED &&
+	    context->policy->commands.on_failure == FAILURE_STOP && context->phase < PHASE_ENDING)
 		context_conclude(context, OUTCOME_STOPPED,
 				 arena_printf(&request->arena,
 					      "request %lld failed, which ended the sandbox "

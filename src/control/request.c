@@ -19,7 +19,9 @@ static void conclude(struct request *request, enum outcome outcome, const char *
 
 static uint64_t time_allowed(const struct request *request)
 {
-	uint64_t most = request->gateway->context->policy->commands.timeout.value;
+	const struct policy *policy = request->gateway->context->policy;
+	uint64_t most = request->order.is_shell ? policy->limits.timeout.value
+						: policy->commands.timeout.value;
 	return request->order.timeout_ms && request->order.timeout_ms < most
 		       ? request->order.timeout_ms
 		       : most;
@@ -89,6 +91,14 @@ void request_signal(struct request *request, int number)
 		conclude(request, OUTCOME_STOPPED, reason);
 		request->step.deadline = MIN(soon, request->step.deadline);
 	}
+}
+
+void request_resize(struct request *request, uint32_t rows, uint32_t columns)
+{
+	if (request->state == REQUEST_RUNNING && request->order.has_terminal)
+		channel_post_message(&request->gateway->boundary->channel, MESSAGE_RESIZE,
+				     request->step.stream, (struct message){ { rows, columns } },
+				     -1);
 }
 
 void request_tick(struct request *request, struct loop *loop)

@@ -59,6 +59,7 @@ static inline const string_list *request_words(const struct request *request)
 
 /* request.c: its life, a step at a time. A step that fails is the last. */
 void request_begin(struct request *request);
+void request_resize(struct request *request, uint32_t rows, uint32_t columns);
 void request_tick(struct request *request, struct loop *loop);
 /* Ends it in whatever state it is. */
 void request_abort(struct request *request, const char *reason);

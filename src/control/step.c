@@ -15,6 +15,14 @@ static struct decision decide_alone(struct arena *arena, struct required_capabil
 	return decision;
 }
 
+static struct decision deny(struct request *request, const char *capability, const char *target,
+			    const char *why)
+{
+	return decide_alone(&request->arena,
+			    (struct required_capability){ capability, target,
+							  .verdict = VERDICT_DENY, .why = why });
+}
+
 static struct decision evaluate_file_operation(struct request *request, const char *place)
 {
 	const struct gateway *gateway = request->gateway;
@@ -33,6 +41,22 @@ static struct decision evaluate_file_operation(struct request *request, const ch
 					   .why = "in set-up, writing a file needs approval too" });
 }
 
+/* Whoever can ask for it can approve anything, too. */
+static struct decision evaluate_shell(struct request *request)
+{
+	struct spawn *spawn = &request->step.spawn;
+	if (request->gateway->context->policy->setup.is_running)
+		return deny(request, CAPABILITY_COMMAND, "shell",
+			    "an image lists each step that made it, so use `cordon exec`");
+	spawn->program = "/bin/sh";
+	vec_each(variable, &spawn->env)
+		if (text_starts(*variable, "SHELL=/"))
+			spawn->program = *variable + strlen("SHELL=");
+	spawn->argv = (string_list){ 0 };
+	vec_push(&request->arena, &spawn->argv, spawn->program);
+	return (struct decision){ VERDICT_ALLOW, .why = "", .program = spawn->program };
+}
+
 static struct decision evaluate_step_command(struct request *request, const char *place)
 {
 	const struct gateway *gateway = request->gateway;
@@ -47,6 +71,14 @@ static struct decision evaluate_step_command(struct request *request, const char
 	environment_put(arena, &spawn->env, arena_printf(arena, "PWD=%s", place));
 	vec_each(variable, &request->order.env)
 		environment_put(arena, &spawn->env, *variable);
+	spawn->terminal_fds = request->order.has_terminal
+				      ? 1 << STDIN_FILENO | 1 << STDOUT_FILENO | 1 << STDERR_FILENO
+				      : 0;
+	spawn->rows = request->order.rows;
+	spawn->columns = request->order.columns;
+	spawn->modes = request->order.modes;
+	if (request->order.is_shell)
+		return evaluate_shell(request);
 	struct decision decision =
 		evaluate_command(arena, gateway->context->policy, &gateway->workspace->inside,
 				 &(struct command_line){ .argv = spawn->argv,
@@ -56,14 +88,6 @@ static struct decision evaluate_step_command(struct request *request, const char
 							 .is_gateway = true });
 	spawn->program = decision.program;
 	return decision;
-}
-
-static struct decision deny(struct request *request, const char *capability, const char *target,
-			    const char *why)
-{
-	return decide_alone(&request->arena,
-			    (struct required_capability){ capability, target,
-							  .verdict = VERDICT_DENY, .why = why });
 }
 
 /* Only the operator can ask for it, and the image stays in the operator's store. */
@@ -153,6 +177,9 @@ json_t *step_describe(const struct request *request)
 		json_put(fields, "program", json_text(action->decision.program));
 		json_put(fields, "cwd", json_text(action->place));
 		json_put(fields, "env", names);
+		if (request->order.has_terminal)
+			json_put(fields, "terminal",
+				 json_text(request->order.is_shell ? "shell" : "command"));
 	} else {
 		json_put(fields, "operation", json_text(operation_names[request->order.kind]));
 		json_put(fields, "path", json_text(action->place ? action->place : words->at[0]));

@@ -451,6 +451,30 @@ int connections_handle(void *connections, const struct frame *frame, const struc
 	return fail(err, "it sent a frame of type %u out of order", frame->type);
 }
 
+static bool cut_if_lost(struct connections *all, const struct net_entry *lost,
+			const struct connection_entry *entry)
+{
+	auto_arena struct arena arena = { 0 };
+	if (!entry->port || !net_entry_covers(lost, &entry->host, entry->port) ||
+	    decide_net(&arena, &all->admission->context->policy->network, &entry->host, entry->port,
+		       wall_clock_ms())
+		    .entry)
+		return false;
+	egress_post(all->egress, EGRESS_CUT, 0,
+		    (struct message){ { entry->port }, entry->host.text }, -1, -1);
+	return true;
+}
+
+void connections_cut(struct connections *all, const struct net_entry *lost)
+{
+	vec_each(slot, &all->slots)
+		if ((*slot)->state >= CONNECTION_RESOLVING &&
+		    cut_if_lost(all, lost, &(*slot)->entry))
+			(*slot)->is_approved = false;
+	array_each(lease, all->leases)
+		cut_if_lost(all, lost, &lease->next);
+}
+
 void connections_finish(struct connections *all)
 {
 	static const struct message unknown = {

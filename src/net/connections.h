@@ -36,5 +36,7 @@ struct connections {
 /* For struct egress. */
 int connections_handle(void *connections, const struct frame *frame, const struct message *message,
 		       struct error *err);
+/* For an entry that the policy has just lost: ends what no other allows. */
+void connections_cut(struct connections *all, const struct net_entry *lost);
 /* Once cordon-egress has ended: logs those that it has not reported. */
 void connections_finish(struct connections *all);

@@ -11,36 +11,67 @@ enum {
 
 struct published_listener {
 	struct publishing *publishing;
-	const struct published_port *port;
+	struct published_port port;
 	int fd;
 };
 
+int publish_port(struct publishing *publishing, const route_table *routes,
+		 const struct published_port *port, struct error *err)
+{
+	const char *owner = routes_owner_of_port(routes, port->inside);
+	if (owner)
+		return fail_at(port->grant.source, err,
+			       "network.publish: inside, port %u is %s, which every user of "
+			       "the host could then call; publish another",
+			       port->inside, owner);
+	struct sockaddr_in where = { AF_INET, htons(port->outside), { htonl(INADDR_LOOPBACK) } };
+	auto_close int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
+	    bind(fd, (struct sockaddr *)&where, sizeof where) < 0 || listen(fd, SOMAXCONN) < 0) {
+		error_format(err, errno, "network.publish: cannot listen on 127.0.0.1:%u",
+			     port->outside);
+		return node_blame(port->grant.source, err);
+	}
+	vec_push(publishing->context->arena, &publishing->listeners,
+		 (struct published_listener){ publishing, *port, take_fd(&fd) });
+	return 0;
+}
+
 int publish_open(struct publishing *publishing, const route_table *routes, struct error *err)
 {
-	vec_each(port, &publishing->context->policy->network.publish) {
-		const char *owner = routes_owner_of_port(routes, port->inside);
-		if (owner)
-			return fail_at(
-				port->grant.source, err,
-				"network.publish: inside, port %u is %s, which every user of "
-				"the host could then call; publish another",
-				port->inside, owner);
-		struct sockaddr_in where = { AF_INET,
-					     htons(port->outside),
-					     { htonl(INADDR_LOOPBACK) } };
-		int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-		vec_push(publishing->context->arena, &publishing->listeners,
-			 (struct published_listener){ publishing, port, fd });
-		if (fd < 0 ||
-		    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
-		    bind(fd, (struct sockaddr *)&where, sizeof where) < 0 ||
-		    listen(fd, SOMAXCONN) < 0) {
-			error_format(err, errno, "network.publish: cannot listen on 127.0.0.1:%u",
-				     port->outside);
-			return node_blame(port->grant.source, err);
-		}
-	}
+	vec_each(port, &publishing->context->policy->network.publish)
+		if (publish_port(publishing, routes, port, err) < 0)
+			return -1;
 	return 0;
+}
+
+int publish_check_routes(const struct publishing *publishing, const route_table *routes,
+			 struct error *err)
+{
+	vec_each(listener, &publishing->listeners)
+		if (listener->fd >= 0 && routes_owner_of_port(routes, listener->port.inside))
+			return fail(err,
+				    "port %u is published, so every user of the host could then "
+				    "call it",
+				    listener->port.inside);
+	return 0;
+}
+
+bool publish_withdraw(struct publishing *publishing, uint16_t port)
+{
+	bool was_open = false;
+	vec_each(listener, &publishing->listeners) {
+		if (listener->port.outside != port || listener->fd < 0)
+			continue;
+		close_fd(&listener->fd);
+		was_open = true;
+	}
+	array_each(inbound, publishing->inbound)
+		inbound->until = inbound->port == port ? 1 : inbound->until;
+	if (was_open && publishing->egress->was_started)
+		egress_post(publishing->egress, EGRESS_CUT, 0, (struct message){ { port }, "" }, -1,
+			    -1);
+	return was_open;
 }
 
 static bool is_full(const struct publishing *publishing)
@@ -52,7 +83,7 @@ static void accept_inbound(void *user, short events)
 {
 	struct published_listener *listener = user;
 	struct publishing *publishing = listener->publishing;
-	const struct published_port *port = listener->port;
+	const struct published_port *port = &listener->port;
 	if (port->grant.until && port->grant.until <= wall_clock_ms())
 		close_fd(&listener->fd);
 	if (is_full(publishing))
@@ -67,7 +98,7 @@ static void accept_inbound(void *user, short events)
 			     json_pack("{sisi}", "port", port->outside, "inside", port->inside))))
 		return;
 	publishing->inbound[publishing->accepted % PENDING_INBOUND] =
-		(struct inbound_connection){ take_fd(&fd), port->grant.until };
+		(struct inbound_connection){ take_fd(&fd), port->grant.until, port->outside };
 	channel_post_message(publishing->init, MESSAGE_DIAL, publishing->accepted++,
 			     (struct message){ { port->inside } }, -1);
 }
@@ -92,7 +123,7 @@ int publish_join(struct publishing *publishing, struct frame *frame, struct erro
 		close(inbound->fd);
 	else
 		egress_post(publishing->egress, EGRESS_JOIN, 0,
-			    (struct message){ { egress_lifetime(inbound->until) } },
+			    (struct message){ { egress_lifetime(inbound->until), inbound->port } },
 			    take_fd(&frame->fds[0]), inbound->fd);
 	return 0;
 }

@@ -5,6 +5,7 @@ policy_sources = files(
   'decide_net.c',
   'json_as_yaml.c',
   'keys.c',
+  'live.c',
   'load.c',
   'names.c',
   'net_names.c',

@@ -16,6 +16,8 @@ static void tick(void *user, struct loop *loop)
 	workspace_tick(&sandbox->workspace, loop);
 	gateway_prune(&sandbox->gateway);
 	admission_tick(&sandbox->admission, loop);
+	dialog_tick(&sandbox->streams.dialog, &sandbox->streams.console, sandbox->streams.relay,
+		    loop);
 	if (is_live) {
 		gateway_tick(&sandbox->gateway, loop);
 		budget_tick(&sandbox->network.broker.calls.budget, loop);

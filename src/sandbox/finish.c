@@ -207,8 +207,15 @@ static void settle_outcome(struct sandbox *sandbox, bool is_out_of_pids)
 		result->exit_code == GIT_FATAL ? explain_missing_repository(arena, plan) : NULL;
 	if (no_repository)
 		vec_push(arena, &context->notices, no_repository);
-	if (result->outcome == OUTCOME_FAILED)
-		vec_extend(arena, &context->notices, &plan->hints);
+	if (result->outcome != OUTCOME_FAILED)
+		return;
+	vec_extend(arena, &context->notices, &plan->hints);
+	const struct relay *relay = sandbox->streams.relay;
+	if (relay)
+		explain_obstacles(arena, plan,
+				  arena_printf(arena, "%s\n%s", relay_tail(relay, STDERR_FILENO),
+					       relay_tail(relay, STDOUT_FILENO)),
+				  &context->notices);
 }
 
 static bool have_callers_their_answers(void *user)
@@ -239,6 +246,7 @@ void sandbox_finish(struct sandbox *sandbox)
 	/* What waits for a guest or a person now gives up. */
 	scheduler_resume(&sandbox->workspace.scheduler);
 	admission_close(&sandbox->admission);
+	dialog_close(&sandbox->streams.dialog);
 	peers_dismiss(sandbox);
 	/* A guest lives on while its changes come back, and only claims that its work has ended. */
 	if (boundary->needs_sync)

@@ -319,6 +319,14 @@ static int send_ahead(struct sandbox *sandbox, struct error *err)
 		       : start_work(sandbox, err);
 }
 
+/* For `grant` and `shell`, which the run can do without. The command is starting meanwhile. */
+static int offer_gateway(struct sandbox *sandbox, struct error *err)
+{
+	if (!needs_gateway(sandbox->spec) && gateway_open(&sandbox->gateway, err) < 0)
+		close_fd(&sandbox->gateway.listener);
+	return 0;
+}
+
 static bool has_init_answered(void *user)
 {
 	const struct sandbox *sandbox = user;
@@ -386,6 +394,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		peers_start,
 		boundary_start, /* logs run.start, before which no command is sent */
 		send_ahead,
+		offer_gateway,
 		await_boundary,
 		background_prepare,
 		attach,

@@ -21,6 +21,7 @@ int main_command_send(struct sandbox *sandbox, struct error *err)
 	sandbox->context.processes = 1;
 	sandbox->admission.approvals.is_terminal_taken =
 		streams->console.terminal_fds || isatty(STDIN_FILENO);
+	sandbox->admission.approvals.has_dialog = streams->console.interactive;
 	channel_post(&sandbox->boundary.channel, &frame);
 	/* If the sandbox has failed, its own reason comes by another way. */
 	channel_flush(&sandbox->boundary.channel, err);

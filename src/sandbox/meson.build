@@ -4,6 +4,7 @@ sandbox_sources = files(
   'events.c',
   'finish.c',
   'frames.c',
+  'grants.c',
   'launch.c',
   'limits.c',
   'main_command.c',

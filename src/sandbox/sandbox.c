@@ -2,9 +2,9 @@
 #include "sandbox/sandbox.h"
 #include "base/text.h"
 
-static void say_to_operator(void *console, const char *text)
+static void say_to_operator(void *user, const char *text)
 {
-	console_say(console, text, true);
+	console_say(&((struct sandbox *)user)->streams.console, text, true);
 }
 
 static struct sandbox *sandbox_new(struct arena *arena, const struct store *store,
@@ -16,13 +16,14 @@ static struct sandbox *sandbox_new(struct arena *arena, const struct store *stor
 	struct admission *admission = &sandbox->admission;
 	*sandbox = (struct sandbox){
 		.context = { .arena = arena,
-			     .policy = spec->policy,
+			     .policy = &sandbox->policy,
 			     .redactor = spec->redactor,
 			     .store = store,
 			     .run = NO_RUN,
 			     .audit = NO_AUDIT,
 			     .result = EMPTY_RESULT },
 		.spec = spec,
+		.policy = *spec->policy,
 		.materials = { .init.fd = -1,
 			       .runtime_program.fd = -1,
 			       .image = NO_IMAGE,
@@ -34,6 +35,8 @@ static struct sandbox *sandbox_new(struct arena *arena, const struct store *stor
 			     .workspace = workspace,
 			     .boundary = &sandbox->boundary,
 			     .env = &sandbox->spawn.env,
+			     .change_grant = grants_change,
+			     .user = sandbox,
 			     .takes_work = spec->is_gateway,
 			     .asks_writes =
 				     spec->setup && spec->policy->commands.fallback == VERDICT_ASK,
@@ -55,7 +58,10 @@ static struct sandbox *sandbox_new(struct arena *arena, const struct store *stor
 						    .user = sandbox });
 	admission_init(admission, context, &workspace->inside, &workspace->scheduler);
 	admission->approvals.say = say_to_operator;
-	admission->approvals.user = &sandbox->streams.console;
+	admission->approvals.grant_host = grants_take_answer;
+	admission->approvals.user = sandbox;
+	sandbox->streams.dialog = (struct dialog){ &admission->approvals,
+						   &sandbox->boundary.channel, .terminal = -1 };
 	network_init(&sandbox->network, admission, &sandbox->boundary.channel, &spec->credentials,
 		     &workspace->plan.hints);
 	sandbox->network.broker.calls.budget.pool = spec->tokens;

@@ -40,6 +40,9 @@ struct signals {
 struct sandbox {
 	struct context context;
 	const struct run_spec *spec;
+	struct policy policy; /* the spec's, with the hosts that it has now */
+	mount_list live_mounts;
+	unsigned live_grants;
 	struct loop loop;
 	struct materials materials;
 	const struct runtime *runtime;
@@ -80,6 +83,12 @@ void boundary_abandon(struct sandbox *sandbox);
 
 /* events.c. Runs the loop. False if end_at, which may be 0, came first, or the loop failed. */
 bool sandbox_wait(struct sandbox *sandbox, bool (*is_done)(void *sandbox), int64_t end_at);
+
+/* grants.c. For the gateway, and for an answer that is to last. */
+const char *grants_change(void *user, const struct order *order, const struct ucred *who,
+			  struct error *err);
+int grants_take_answer(void *user, const char *target, enum answer answer, const struct ucred *who,
+		       struct error *err);
 
 /* frames.c */
 struct reader frames_reader(struct sandbox *sandbox);

@@ -46,6 +46,7 @@ void signals_suspend(struct sandbox *sandbox, bool whole_job)
 {
 	sigset_t stop = SIGNAL_SET(SIGTSTP);
 	send_to_init(sandbox, MESSAGE_PAUSE, 0, 0);
+	dialog_close(&sandbox->streams.dialog);
 	console_restore(&sandbox->streams.console);
 	kill(whole_job ? 0 : getpid(), SIGTSTP);
 	pthread_sigmask(SIG_UNBLOCK, &stop, NULL);

@@ -1,5 +1,6 @@
 stdio_sources = files(
   'console.c',
+  'dialog.c',
   'observer.c',
   'pipe.c',
   'relay.c',

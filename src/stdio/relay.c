@@ -9,14 +9,17 @@
 #include <sys/sysmacros.h>
 
 #include "base/read_ahead.h"
+#include "base/units.h"
 #include "stdio/pipe.h"
 #include "stdio/terminal_filter.h"
 
 enum {
 	CHUNK = 65536,
+	BULK = 8192, /* less is copied, so that the tail has a command's last words */
 	WIDE_PIPE = 1 << 20,
 	STACK_SIZE = 256 << 10,
-	RETRY_MS = 100
+	RETRY_MS = 100,
+	BORROW_MS = 20
 };
 
 struct pump {
@@ -26,6 +29,8 @@ struct pump {
 	bool started;
 	pthread_t thread;
 	struct capture capture;
+	struct tail tail;
+	struct terminal_filter filter;
 };
 
 struct relay {
@@ -33,6 +38,10 @@ struct relay {
 	struct pump pumps[3];
 	int unread; /* a copy of the workload's end of stdin, to see what it left there */
 	int event, stop;
+	pthread_mutex_t screen; /* held for each write to the terminal, and by relay_borrow */
+	atomic_bool is_borrowed;
+	atomic_int_fast64_t typed_at;
+	int keys[2]; /* a pipe for what is typed meanwhile */
 	atomic_uint_fast64_t output_used, input_read;
 	atomic_bool input_was_shared;
 	atomic_int outputs_running, write_error, read_error;
@@ -86,6 +95,19 @@ static void note_keys(struct relay *relay, const char *bytes, size_t len)
 		relay->saw_quit = true;
 }
 
+/* Escape sequences still go in, since the workload may wait for the terminal's answer to a query.
+ */
+static bool divert_keys(struct relay *relay, const char *bytes, size_t len)
+{
+	if (!relay->settings.keys)
+		return false;
+	relay->typed_at = steady_clock_ms();
+	bool is_diverted = relay->is_borrowed && (*bytes != '\x1b' || len == 1);
+	if (is_diverted)
+		(void)!write(relay->keys[1], bytes, len);
+	return is_diverted;
+}
+
 static void *pump_input(void *argument)
 {
 	struct pump *pump = argument;
@@ -122,6 +144,8 @@ static void *pump_input(void *argument)
 			close_fd(&pump->pipe);
 			break;
 		}
+		if (divert_keys(relay, chunk, (size_t)got))
+			continue;
 		size_t part = (uint64_t)got < allowed ? (size_t)got : (size_t)allowed;
 		allowed -= part;
 		note_keys(relay, chunk, part);
@@ -156,21 +180,32 @@ static int splice_exactly(struct pump *pump, size_t len)
 	return 0;
 }
 
-static int copy_exactly(struct pump *pump, size_t len, struct terminal_filter *filter)
+/* With no bytes, it turns off what the workload has left on. */
+static int draw(struct pump *pump, const char *bytes, size_t len)
+{
+	auto_buf struct buf filtered = { 0 };
+	pthread_mutex_lock(&pump->relay->screen);
+	if (bytes)
+		terminal_filter_add(&pump->filter, bytes, len, &filtered);
+	else
+		terminal_filter_restore(&pump->filter, &filtered);
+	int status = write_all(pump->outer, filtered.data, filtered.len);
+	pthread_mutex_unlock(&pump->relay->screen);
+	return status;
+}
+
+static int copy_exactly(struct pump *pump, size_t len, bool to_terminal)
 {
 	auto_free char *chunk = must_have(malloc(MIN(len, CHUNK)));
-	auto_buf struct buf filtered = { 0 };
 	for (ssize_t got; len > 0 && (got = read(pump->pipe, chunk, MIN(len, CHUNK))) > 0;) {
 		len -= (size_t)got;
+		tail_add(&pump->tail, chunk, (size_t)got);
 		if (pump->capture.limit) {
 			capture_add(&pump->capture, chunk, (size_t)got);
 			continue;
 		}
-		buf_truncate(&filtered, 0);
-		if (filter)
-			terminal_filter_add(filter, chunk, (size_t)got, &filtered);
-		if (write_all(pump->outer, filter ? filtered.data : chunk,
-			      filter ? filtered.len : (size_t)got) < 0)
+		if ((to_terminal ? draw(pump, chunk, (size_t)got)
+				 : write_all(pump->outer, chunk, (size_t)got)) < 0)
 			return -1;
 	}
 	return 0;
@@ -189,8 +224,6 @@ static void *pump_output(void *argument)
 {
 	struct pump *pump = argument;
 	struct relay *relay = pump->relay;
-	struct terminal_filter filter = { .one_way = !(relay->settings.terminal_fds &
-						       1 << STDIN_FILENO) };
 	struct stat st;
 	bool to_terminal = relay->settings.terminal_fds >> pump->outer & 1, widened = false,
 	     over_limit = false;
@@ -206,9 +239,8 @@ static void *pump_output(void *argument)
 		}
 		size_t part = reserve_output(relay, waiting);
 		over_limit = part < waiting;
-		if (part &&
-		    (to_pipe ? splice_exactly(pump, part)
-			     : copy_exactly(pump, part, to_terminal ? &filter : NULL)) < 0) {
+		if (part && (to_pipe && part >= BULK ? splice_exactly(pump, part)
+						     : copy_exactly(pump, part, to_terminal)) < 0) {
 			/* A reader that has gone is no fault: the workload gets SIGPIPE, as it
 			 * would outside. */
 			if (errno != EPIPE && errno != ECONNRESET && !to_terminal)
@@ -217,9 +249,8 @@ static void *pump_output(void *argument)
 			break;
 		}
 	}
-	auto_buf struct buf resets = { 0 };
-	terminal_filter_restore(&filter, &resets);
-	(void)write_all(pump->outer, resets.data, resets.len);
+	if (to_terminal)
+		draw(pump, NULL, 0);
 	if (over_limit)
 		relay->output_over_limit = true;
 	if (--relay->outputs_running == 0 || over_limit || relay->write_error)
@@ -257,13 +288,17 @@ struct relay *relay_open(const struct relay_settings *settings, int inner[3], st
 {
 	struct relay *relay = must_have(calloc(1, sizeof *relay));
 	relay->settings = *settings;
-	relay->unread = -1;
+	relay->unread = relay->keys[0] = relay->keys[1] = -1;
+	pthread_mutex_init(&relay->screen, NULL);
 	for (int fd = 0; fd < 3; fd++)
 		relay->pumps[fd] =
-			(struct pump){ relay, fd, -1, .capture.limit = settings->capture_size };
+			(struct pump){ relay, fd, -1, .capture.limit = settings->capture_size,
+				       .filter.one_way =
+					       !(settings->terminal_fds & 1 << STDIN_FILENO) };
 	relay->event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	relay->stop = eventfd(0, EFD_CLOEXEC);
 	if (relay->event < 0 || relay->stop < 0 || open_pipes(relay, inner) < 0 ||
+	    (settings->keys && pipe2(relay->keys, O_CLOEXEC | O_NONBLOCK) < 0) ||
 	    (relay->unread = fcntl(inner[STDIN_FILENO], F_DUPFD_CLOEXEC, 0)) < 0 ||
 	    set_nonblocking(relay->pumps[STDIN_FILENO].pipe) < 0) {
 		error_format(err, errno, "cannot make the pipes for the command");
@@ -322,6 +357,30 @@ bool relay_saw_key(const struct relay *relay, int number)
 	return number == SIGINT ? relay->saw_interrupt : number == SIGQUIT && relay->saw_quit;
 }
 
+int64_t relay_typed_at(const struct relay *relay)
+{
+	return relay->typed_at;
+}
+
+const struct terminal_filter *relay_borrow(struct relay *relay, int *keys)
+{
+	char earlier[256];
+	struct timespec deadline = timespec_of(wall_clock_ms() + BORROW_MS);
+	if (pthread_mutex_timedlock(&relay->screen, &deadline) != 0)
+		return NULL;
+	while (read(relay->keys[0], earlier, sizeof earlier) > 0)
+		continue;
+	relay->is_borrowed = true;
+	*keys = relay->keys[0];
+	return &relay->pumps[STDOUT_FILENO].filter;
+}
+
+void relay_give_back(struct relay *relay)
+{
+	relay->is_borrowed = false;
+	pthread_mutex_unlock(&relay->screen);
+}
+
 /* False if its thread is stuck on the operator's side. */
 static bool join_pump(struct pump *pump)
 {
@@ -347,6 +406,11 @@ const struct capture *relay_capture(struct relay *relay, int fd)
 		       : NULL;
 }
 
+const char *relay_tail(const struct relay *relay, int fd)
+{
+	return relay->outputs_running == 0 ? relay->pumps[fd].tail.text : "";
+}
+
 void relay_close(struct relay *relay)
 {
 	bool all_ended = true;
@@ -361,6 +425,8 @@ void relay_close(struct relay *relay)
 		capture_free(&pump->capture);
 	}
 	close_fd(&relay->unread);
+	array_each(end, relay->keys)
+		close_fd(end);
 	close_fd(&relay->event);
 	close_fd(&relay->stop);
 	free(relay);

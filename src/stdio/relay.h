@@ -8,6 +8,7 @@
 
 #include "confine/identity.h"
 #include "record/capture.h"
+#include "stdio/terminal_filter.h"
 
 struct relay_settings {
 	uint64_t input_limit, output_limit;
@@ -39,7 +40,17 @@ struct relay_state relay_poll(struct relay *relay);
 void relay_note_read(struct relay *relay, uint64_t count);
 /* Whether the operator has typed the key for this signal. */
 bool relay_saw_key(const struct relay *relay, int number);
+/* When the last key came, on the steady clock. */
+int64_t relay_typed_at(const struct relay *relay);
+/*
+ * Takes the terminal from an interactive workload: its output waits, and keys come out of *keys.
+ * Returns what it has done to the terminal, or NULL while a write of its own is stuck.
+ */
+const struct terminal_filter *relay_borrow(struct relay *relay, int *keys);
+void relay_give_back(struct relay *relay);
 void relay_stop_input(struct relay *relay);
 /* NULL unless the stream was captured to its end. */
 const struct capture *relay_capture(struct relay *relay, int fd);
+/* "" unless the stream has ended. */
+const char *relay_tail(const struct relay *relay, int fd);
 void relay_close(struct relay *relay);

@@ -61,6 +61,7 @@ void streams_watch(struct streams *streams, struct loop *loop)
 		return;
 	loop_watch(loop,
 		   (struct watcher){ relay_event_fd(streams->relay), POLLIN, check, streams });
+	dialog_watch(&streams->dialog, loop);
 	if (context->phase != PHASE_RUNNING && context->phase != PHASE_STOPPING)
 		return;
 	if (streams->observer)

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "stdio/console.h"
+#include "stdio/dialog.h"
 #include "stdio/observer.h"
 #include "stdio/relay.h"
 
 struct streams {
 	struct context *context;
 	struct console console;
+	struct dialog dialog;
 	struct relay *relay;       /* NULL for a sandbox that takes requests */
 	struct observer *observer; /* of an agent, or NULL */
 	int inner[3];              /* the workload's ends, until they are sent */

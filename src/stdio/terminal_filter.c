@@ -7,12 +7,20 @@ enum {
 	CANCEL = 0x18,
 	SUBSTITUTE = 0x1a,
 	ESCAPE = 0x1b,
-	SHOW_CURSOR = 25
+	WRAP = 7,
+	SHOW_CURSOR = 25,
+	ALTERNATE_SCREENS = 0x7 /* the first of tracked_modes */
 };
 
-/* Alternate screens, the cursor, mouse and focus reports, bracketed paste, cursor keys. */
+/* Alternate screens, the cursor, mouse and focus reports, bracketed paste, cursor keys, wrapping.
+ */
 static const unsigned long tracked_modes[] = { 1049, 1047, 47,   SHOW_CURSOR, 1000, 1002,
-					       1003, 1004, 1006, 2004,        1 };
+					       1003, 1004, 1006, 2004,        1,    WRAP };
+
+static bool is_usually_on(unsigned long mode)
+{
+	return mode == SHOW_CURSOR || mode == WRAP;
+}
 
 static void begin(struct terminal_filter *filter, enum filter_state state, char first)
 {
@@ -46,7 +54,7 @@ static void track_modes(struct terminal_filter *filter, const char *numbers, boo
 			if (tracked_modes[i] != mode)
 				continue;
 			filter->modes_left_on &= ~(1U << i);
-			filter->modes_left_on |= (uint32_t)(set != (mode == SHOW_CURSOR)) << i;
+			filter->modes_left_on |= (uint32_t)(set != is_usually_on(mode)) << i;
 		}
 	}
 }
@@ -89,6 +97,9 @@ static bool accept_csi(struct terminal_filter *filter, char final)
 			return false;
 		track_modes(filter, parameters + 1, final == 'h');
 	}
+	if (final == 'r' && strspn(parameters, DIGITS ";") + 1 == strlen(parameters) &&
+	    filter->len < sizeof filter->region)
+		memcpy(filter->region, filter->pending, filter->len + 1);
 	/* Of the window operations, only sizes and the title stack: the title can be read back. */
 	if (final == 't') {
 		char *end;
@@ -226,5 +237,18 @@ void terminal_filter_restore(const struct terminal_filter *filter, struct buf *o
 	for (size_t i = 0; i < ARRAY_LEN(tracked_modes); i++)
 		if (filter->modes_left_on >> i & 1)
 			buf_printf(out, "\x1b[?%lu%c", tracked_modes[i],
-				   tracked_modes[i] == SHOW_CURSOR ? 'h' : 'l');
+				   is_usually_on(tracked_modes[i]) ? 'h' : 'l');
+}
+
+bool terminal_is_on_alternate_screen(const struct terminal_filter *filter)
+{
+	return filter->modes_left_on & ALTERNATE_SCREENS;
+}
+
+void terminal_filter_resume(const struct terminal_filter *filter, struct buf *out)
+{
+	buf_add_text(out, filter->region);
+	for (size_t i = 0; i < ARRAY_LEN(tracked_modes); i++)
+		if (filter->modes_left_on >> i & 1 && is_usually_on(tracked_modes[i]))
+			buf_printf(out, "\x1b[?%lul", tracked_modes[i]);
 }

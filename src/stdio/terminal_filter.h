@@ -22,6 +22,7 @@ struct terminal_filter {
 	size_t len;
 	bool overlong;
 	uint32_t modes_left_on;
+	char region[24]; /* the sequence that last set the lines that scroll */
 	char pending[2048];
 };
 
@@ -29,3 +30,6 @@ void terminal_filter_add(struct terminal_filter *filter, const char *bytes, size
 			 struct buf *out);
 /* Turns off what a killed full-screen program left on. */
 void terminal_filter_restore(const struct terminal_filter *filter, struct buf *out);
+bool terminal_is_on_alternate_screen(const struct terminal_filter *filter);
+/* After cordon has drawn with the usual modes: sets the workload's again. */
+void terminal_filter_resume(const struct terminal_filter *filter, struct buf *out);

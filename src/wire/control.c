@@ -9,8 +9,12 @@
 enum {
 	HAS_INPUT = 1,
 	JOINS_OUTPUT = 2,
-	LISTS_STEPS = 4
+	LISTS_STEPS = 4,
+	IS_SHELL = 8,
+	HAS_TERMINAL = 16
 };
+
+const char *const answer_names[] = { "deny", "deny-for-run", "once", "run", "project" };
 
 struct sockaddr_un control_address(int run_dir)
 {
@@ -29,7 +33,9 @@ void order_encode(const struct order *order, struct buf *out)
 				   (uint32_t)order->timeout_ms,
 				   (order->has_input ? HAS_INPUT : 0U) |
 					   (order->joins_output ? JOINS_OUTPUT : 0U) |
-					   (order->lists_steps ? LISTS_STEPS : 0U),
+					   (order->lists_steps ? LISTS_STEPS : 0U) |
+					   (order->is_shell ? IS_SHELL : 0U) |
+					   (order->has_terminal ? HAS_TERMINAL : 0U),
 				   (uint32_t)order->steps.len };
 	array_each(word, words)
 		buf_add_u32(out, *word);
@@ -38,6 +44,11 @@ void order_encode(const struct order *order, struct buf *out)
 	list_encode(&order->env, out);
 	vec_each(step, &order->steps)
 		list_encode(step, out);
+	if (!order->has_terminal)
+		return;
+	buf_add_u32(out, order->rows);
+	buf_add_u32(out, order->columns);
+	buf_add(out, &order->modes, sizeof order->modes);
 }
 
 static bool has_its_words(const struct order *order, const string_list *words)
@@ -45,11 +56,23 @@ static bool has_its_words(const struct order *order, const string_list *words)
 	static const size_t counts[REQUEST_KIND_COUNT] = {
 		[OPERATION_READ] = 1,        [OPERATION_WRITE] = 1,  [OPERATION_LIST] = 2,
 		[OPERATION_PACK] = 1,        [OPERATION_UNPACK] = 2, [REQUEST_ANSWER] = 3,
-		[REQUEST_RECORD_EXPORT] = 1,
+		[REQUEST_RECORD_EXPORT] = 1, [REQUEST_GRANT] = 2,    [REQUEST_REVOKE] = 2,
 	};
 	return order->kind == OPERATION_COMMAND || order->kind == OPERATION_COMMIT
 		       ? words->len > 0
 		       : words->len == counts[order->kind];
+}
+
+static bool take_terminal(struct slice *in, struct order *order)
+{
+	struct slice modes;
+	order->has_terminal = order->kind == OPERATION_COMMAND && order->steps.len == 1 &&
+			      slice_take_u32(in, &order->rows) &&
+			      slice_take_u32(in, &order->columns) &&
+			      slice_take(in, sizeof order->modes, &modes);
+	if (order->has_terminal)
+		memcpy(&order->modes, modes.ptr, modes.len);
+	return order->has_terminal;
 }
 
 int order_decode(struct arena *arena, struct slice payload, struct order *order, struct error *err)
@@ -75,7 +98,8 @@ int order_decode(struct arena *arena, struct slice payload, struct order *order,
 		is_whole = list_decode(arena, &in, &words) && has_its_words(order, &words);
 		vec_push(arena, &order->steps, words);
 	}
-	if (!is_whole || in.len)
+	if (!is_whole || (flags & (HAS_TERMINAL | IS_SHELL) && !take_terminal(&in, order)) ||
+	    in.len)
 		return fail(err, "the request is malformed");
 	vec_each(variable, &order->env)
 		if (!strchr(*variable, '=') || **variable == '=')
@@ -83,5 +107,6 @@ int order_decode(struct arena *arena, struct slice payload, struct order *order,
 	order->has_input = flags & HAS_INPUT;
 	order->joins_output = flags & JOINS_OUTPUT;
 	order->lists_steps = flags & LISTS_STEPS;
+	order->is_shell = flags & IS_SHELL;
 	return 0;
 }

@@ -12,7 +12,7 @@
 #define CONTROL_SOCKET "control"
 
 enum {
-	CONTROL_VERSION = 2,
+	CONTROL_VERSION = 3,
 	CONTROL_CHUNK = 64 << 10,
 	REQUEST_MAX_BYTES = 2 << 20,
 	CONTROL_LARGEST_FRAME = 256 << 20, /* an export's record, or an approval */
@@ -25,6 +25,8 @@ enum control_message {
 	CONTROL_REQUEST = 1, /* a struct order */
 	CONTROL_INPUT,       /* bytes, once for each CONTROL_WANT_INPUT; none for the end */
 	CONTROL_SIGNAL,      /* the stream is the signal */
+	CONTROL_RESIZE, /* the stream has the rows in its upper half, and the columns in its lower
+			 */
 
 	/* From it. */
 	CONTROL_WANT_INPUT = 101,
@@ -41,12 +43,24 @@ enum control_message {
 /* The first kinds are those of enum task, with the same words. */
 enum request_kind {
 	REQUEST_APPROVALS = OPERATION_COUNT, /* no words */
-	REQUEST_ANSWER,        /* id, "approve" or "deny", "terminal" or "command-line" */
+	REQUEST_ANSWER,        /* id, one of answer_names, "terminal" or "command-line" */
 	REQUEST_EXPORT_LOCK,   /* no words */
 	REQUEST_RECORD_EXPORT, /* the event's fields, in JSON */
 	REQUEST_CHANGES,       /* no words; all so far, in a workspace that is not staged */
+	REQUEST_GRANT,         /* the option, such as "allow", and its value */
+	REQUEST_REVOKE,        /* likewise */
 	REQUEST_KIND_COUNT
 };
+
+enum answer {
+	ANSWER_DENY,
+	ANSWER_DENY_FOR_RUN,
+	ANSWER_ONCE,
+	ANSWER_FOR_RUN,
+	ANSWER_FOR_PROJECT,
+	ANSWER_COUNT
+};
+extern const char *const answer_names[ANSWER_COUNT];
 
 /* What a client asks for. */
 struct order {
@@ -56,8 +70,12 @@ struct order {
 	bool has_input;
 	bool joins_output; /* stderr goes with stdout, which keeps their order */
 	bool lists_steps;  /* in the result, even if there is only one */
-	const char *cwd;   /* "" or NULL for the top of the workspace */
-	const char *user;  /* "" or NULL for the policy's */
+	bool is_shell; /* the operator's own, which no rule is asked about; its words are ignored */
+	bool has_terminal; /* with this size and these modes */
+	uint32_t rows, columns;
+	struct termios modes;
+	const char *cwd;  /* "" or NULL for the top of the workspace */
+	const char *user; /* "" or NULL for the policy's */
 	string_list env;
 	VEC(string_list) steps; /* only commands may have more than one */
 };

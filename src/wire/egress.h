@@ -22,14 +22,17 @@ enum egress_message {
 	EGRESS_PARENT = 1, /* port; "host credentials", the second in base64 or empty */
 	EGRESS_LISTEN,     /* with the proxy's listening socket */
 	EGRESS_CARRY,      /* port; host; with a connection that was made to it inside */
-	EGRESS_JOIN,       /* lifetime in ms; with two connections, the inside one first */
-	EGRESS_DENY,       /* whether a peer has refused it; the reason */
+	EGRESS_JOIN, /* lifetime in ms, the published port; with two connections, the inside one
+			first */
+	EGRESS_DENY, /* whether a peer has refused it; the reason */
 	EGRESS_RESOLVE,
 	EGRESS_DIAL,   /* raw, delay in ms, lifetime in ms or 0, a lease's serial; the addresses
 			*/
 	EGRESS_CHAIN,  /* the same numbers; the host to ask the parent proxy for */
 	EGRESS_DIVERT, /* whether to a peer; with a connection to that, or to cordon-broker */
 	EGRESS_FINISH, /* ms in which to deliver what the sandbox sent */
+	EGRESS_CUT,    /* port; the host whose connections and lease are to end, or none for a
+			  published port */
 
 	/* From cordon-egress. The stream numbers the connection. */
 	EGRESS_FAILED = 101, /* why it cannot start */

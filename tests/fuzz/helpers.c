@@ -51,8 +51,9 @@ static void send_frame(struct channel *ends, struct network *network, struct sli
 	} else if (from == 'y') {
 		json_auto_t *waiting = approvals_to_json(&network->admission->approvals);
 		approvals_answer(&network->admission->approvals,
-				 json_get_text(json_array_get(waiting, 0), "id"), type == '0',
-				 "command", NULL);
+				 json_get_text(json_array_get(waiting, 0), "id"),
+				 type == '0' ? ANSWER_ONCE : ANSWER_DENY, "command", NULL,
+				 &(struct error){ 0 });
 	} else {
 		channel_post_message(&ends[0], frame.type, frame.stream, message, -1);
 		channel_flush(&ends[0], &err);

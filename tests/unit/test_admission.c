@@ -165,8 +165,9 @@ static void submit(struct world *world, struct probe *probe, enum verdict verdic
 static bool answer(struct probe *probe, bool approves)
 {
 	probe->is_approved |= approves && probe->action.state == ACTION_ASKING;
-	return approvals_answer(&probe->world->admission.approvals, probe->approval, approves,
-				"command-line", NULL);
+	return approvals_answer(&probe->world->admission.approvals, probe->approval,
+				approves ? ANSWER_ONCE : ANSWER_DENY, "command-line", NULL,
+				&(struct error){ 0 }) == 0;
 }
 
 /* How many more uses the ledger would take. */
@@ -335,8 +336,8 @@ static void draw_call_event(struct calls *calls, struct peer_call *peers, uint64
 	} else if (peer->state == PEER_ASKING && event < 3) {
 		json_auto_t *waiting = approvals_to_json(&calls->admission->approvals);
 		approvals_answer(&calls->admission->approvals,
-				 json_get_text(json_array_get(waiting, 0), "id"), true,
-				 "command-line", NULL);
+				 json_get_text(json_array_get(waiting, 0), "id"), ANSWER_ONCE,
+				 "command-line", NULL, &(struct error){ 0 });
 	} else {
 		bool is_spent = peer->state == PEER_ALLOWED && event > 0;
 		spent[peer->is_service] += is_spent;

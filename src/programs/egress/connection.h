@@ -75,6 +75,7 @@ void greet_advance(struct connection *connection);
 /* Asks the supervisor about the target, unless a lease covers it. */
 void dial_ask(struct connection *connection, struct host host, uint16_t port);
 void dial_obey(struct connection *connection, uint32_t type, const struct message *message);
+void dial_cut(const char *host, uint16_t port);
 void dial_advance(struct connection *connection);
 void dial_timer_ended(struct connection *connection);
 

@@ -295,6 +295,19 @@ void dial_advance(struct connection *connection)
 	use_origin(connection);
 }
 
+/* One that is still asking, or resolving for itself, meets the supervisor's new answer. */
+void dial_cut(const char *host, uint16_t port)
+{
+	lease.left = 0;
+	for (size_t id = 0; id < egress.capacity; id++) {
+		struct connection *connection = egress.connections[id];
+		if (connection && connection->inspector.port == port &&
+		    text_equal(connection->inspector.host.text, host) &&
+		    connection->phase >= (connection->via_parent ? PHASE_RESOLVING : PHASE_DELAYED))
+			connection_set_lifetime(connection, 1);
+	}
+}
+
 void dial_timer_ended(struct connection *connection)
 {
 	if (connection->phase == PHASE_DELAYED) {

@@ -150,6 +150,7 @@ static void join(struct frame *frame, const struct message *message)
 		return;
 	connection->via = VIA_TRANSPARENT;
 	connection->inspector.allowance = UNCHECKED;
+	connection->inspector.port = (uint16_t)message->number[1];
 	connection_attach(connection, &connection->origin, take_fd(&frame->fds[1]));
 	connection_set_lifetime(connection, message->number[0]);
 	carry_begin(connection);
@@ -210,6 +211,8 @@ static void obey(struct frame *frame, const struct message *message)
 		connection_attach(connection, &connection->origin, take_fd(&frame->fds[0]));
 		connection->origin.writable = true;
 		carry_begin(connection);
+	} else if (frame->type == EGRESS_CUT) {
+		dial_cut(message->text, (uint16_t)message->number[0]);
 	} else if (frame->type == EGRESS_FINISH) {
 		start_finishing(message->number[0]);
 	} else if (frame->type >= EGRESS_DENY && frame->type <= EGRESS_CHAIN && connection &&

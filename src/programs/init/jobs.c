@@ -97,6 +97,14 @@ void jobs_signal(uint32_t stream, int number)
 		sigqueue(job->subreaper, SUBREAPER_SIGNAL, (union sigval){ number });
 }
 
+void jobs_resize(uint32_t stream, uint16_t rows, uint16_t columns)
+{
+	const struct job *job = job_of_stream(stream);
+	if (job)
+		sigqueue(job->subreaper, RESIZE_SIGNAL,
+			 (union sigval){ (int)((uint32_t)rows << 16 | columns) });
+}
+
 /* Its tree then falls to cordon-init, and is killed when the subreaper is reaped. */
 void jobs_kill(uint32_t stream)
 {
@@ -126,7 +134,7 @@ void jobs_read_reports(void)
 	}
 }
 
-bool jobs_note_child(pid_t pid, int wait_status)
+bool jobs_note_child(pid_t pid, int wait_status, bool has_main_command)
 {
 	struct job *job = job_of_subreaper(pid);
 	if (!job || WIFSTOPPED(wait_status))
@@ -137,7 +145,8 @@ bool jobs_note_child(pid_t pid, int wait_status)
 	*job = jobs.all.at[--jobs.all.len];
 	if (ended.holds_others)
 		kill(-1, SIGCONT);
-	if (wait_status != 0 && !orphans_kill(is_subreaper))
+	/* What a main command has left behind cannot be told from what this one has. */
+	if (wait_status != 0 && !has_main_command && !orphans_kill(is_subreaper))
 		return false;
 	if (!ended.is_reported)
 		pass_on(&(struct subreaper_report){ ended.stream, true, .wait_status = SIGKILL });

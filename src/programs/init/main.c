@@ -75,7 +75,7 @@ static void reap(int signals)
 		continue;
 	int status;
 	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
-		if (!jobs_note_child(pid, status))
+		if (!jobs_note_child(pid, status, init.command != 0))
 			give_up();
 		if (pid != init.command)
 			continue;
@@ -114,7 +114,7 @@ static void obey(struct frame *frame)
 	if (frame->type == MESSAGE_SPAWN) {
 		if (frame->stream == MAIN_COMMAND)
 			spawn_main_command(frame);
-		else if (init.command || !jobs_start(&init.channel, frame))
+		else if (!jobs_start(&init.channel, frame))
 			give_up();
 		return;
 	}
@@ -135,11 +135,12 @@ static void obey(struct frame *frame)
 		kill(-1, SIGTERM);
 		break;
 	case MESSAGE_RESIZE:
-		terminal_resize(&init.terminal, (uint32_t)message.number[0],
-				(uint32_t)message.number[1]);
-		/* gVisor changes the size, but sends no SIGWINCH. */
-		if (init.is_guest && tcgetpgrp(init.terminal.slave) > 0)
-			kill(-tcgetpgrp(init.terminal.slave), SIGWINCH);
+		if (frame->stream == MAIN_COMMAND)
+			terminal_resize(&init.terminal, (uint32_t)message.number[0],
+					(uint32_t)message.number[1]);
+		else
+			jobs_resize(frame->stream, (uint16_t)message.number[0],
+				    (uint16_t)message.number[1]);
 		break;
 	case MESSAGE_WAKE:
 		wake_watchers(message.text, (enum change_kind)message.number[0]);

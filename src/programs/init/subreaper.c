@@ -6,8 +6,10 @@
 #include "base/file.h"
 #include "programs/init/files.h"
 #include "programs/init/own_root.h"
+#include "programs/init/terminal.h"
 #include "programs/init/user.h"
 #include "wire/peers.h"
+#include <sys/signalfd.h>
 
 enum {
 	REPORT_FD = 3,
@@ -50,22 +52,53 @@ static int enter_folder(const char *path)
 	return folder < 0 ? -1 : fchdir(folder);
 }
 
-static void await_command(pid_t command, struct subreaper_report *report)
+/* Relays the terminal, if there is one, until a signal has come. */
+static void relay_terminal(struct terminal *terminal, int signals)
 {
+	for (bool has_signal = terminal->master < 0; !has_signal;) {
+		struct pollfd events[] = { { signals, POLLIN },
+					   flow_interest(&terminal->input),
+					   flow_interest(&terminal->output) };
+		has_signal = poll(events, ARRAY_LEN(events), -1) < 0 || events[0].revents;
+		if (events[1].revents)
+			flow_advance(&terminal->input);
+		if (events[2].revents)
+			flow_advance(&terminal->output);
+	}
+}
+
+static void await_command(pid_t command, struct terminal *terminal, struct subreaper_report *report)
+{
+	bool has_terminal = terminal->master >= 0;
 	sigset_t awaited;
 	sigemptyset(&awaited);
 	sigaddset(&awaited, SIGCHLD);
 	sigaddset(&awaited, SUBREAPER_SIGNAL);
+	sigaddset(&awaited, RESIZE_SIGNAL);
+	auto_close int signals = has_terminal ? signalfd(-1, &awaited, SFD_CLOEXEC) : -1;
+	if (has_terminal && signals < 0)
+		_exit(EXIT_REFUSED);
 	while (command) {
 		siginfo_t info;
 		int status;
 		pid_t ended;
-		if (sigwaitinfo(&awaited, &info) == SUBREAPER_SIGNAL &&
-		    kill(-command, info.si_value.sival_int) < 0)
-			kill(command, info.si_value.sival_int);
-		while ((ended = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
-			report->wait_status = ended == command ? status : report->wait_status;
-			command = ended == command ? 0 : command;
+		relay_terminal(terminal, signals);
+		int number = sigwaitinfo(&awaited, &info),
+		    value = number > 0 ? info.si_value.sival_int : 0;
+		if (number == SUBREAPER_SIGNAL && kill(-command, value) < 0)
+			kill(command, value);
+		if (number == RESIZE_SIGNAL)
+			terminal_resize(terminal, (uint32_t)value >> 16,
+					(uint32_t)value & UINT16_MAX);
+		while ((ended = waitpid(-1, &status,
+					WNOHANG | __WALL | (has_terminal ? WUNTRACED : 0))) > 0) {
+			/* No shell stands above it that could undo a Ctrl-Z. */
+			if (ended == command && WIFSTOPPED(status) && WSTOPSIG(status) == SIGTSTP)
+				kill(-command, SIGCONT);
+			if (ended == command && !WIFSTOPPED(status)) {
+				report->wait_status = status;
+				command = 0;
+			}
 		}
 		report->has_survivors = ended == 0;
 	}
@@ -92,8 +125,16 @@ static void run_command(struct spawn *spawn, struct subreaper_report *report)
 		return;
 	}
 	spawn->cwd = ".";
-	pid_t command = command_start(spawn, (int[]){ 0, 1, 2 }, &report->failure);
-	close_range(0, 2, 0);
+	int stdio[3] = { 0, 1, 2 };
+	struct terminal terminal;
+	terminal_init(&terminal);
+	if (spawn->terminal_fds && (setsid() < 0 || terminal_open(&terminal, spawn, stdio) < 0)) {
+		report->failure = (struct spawn_failure){ errno, SPAWN_PREPARE };
+		return;
+	}
+	pid_t command = command_start(spawn, stdio, &report->failure);
+	array_each(fd, stdio)
+		close(*fd);
 	report->has_started = command > 0;
 	if (!report->has_started)
 		return;
@@ -101,7 +142,11 @@ static void run_command(struct spawn *spawn, struct subreaper_report *report)
 	if (early.stream >= FIRST_OWN_STREAM && write_all(REPORT_FD, &early, sizeof early) < 0)
 		_exit(EXIT_REFUSED);
 	pass_on_early_end(command);
-	await_command(command, report);
+	await_command(command, &terminal, report);
+	terminal_drain(&terminal);
+	close_fd(&terminal.master);
+	if (spawn->terminal_fds)
+		close_range(STDIN_FILENO, STDOUT_FILENO, 0);
 }
 
 _Noreturn void subreaper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports)

@@ -10,6 +10,8 @@
 
 /* Carries, as its value, a signal to pass on to the command. */
 #define SUBREAPER_SIGNAL SIGRTMIN
+/* Its value has the rows of a terminal in its upper half, and the columns in its lower. */
+#define RESIZE_SIGNAL (SUBREAPER_SIGNAL + 1)
 
 /* Written once, in one piece, when the command has ended or could not start. */
 struct subreaper_report {

@@ -3,6 +3,11 @@
 #include <sys/ioctl.h>
 
 #include "base/file.h"
+#include <signal.h>
+
+enum {
+	MOST_DRAINS = 256
+};
 
 void terminal_init(struct terminal *terminal)
 {
@@ -35,7 +40,7 @@ int terminal_open(struct terminal *terminal, const struct spawn *spawn, int stdi
 			flow->to = fd == STDIN_FILENO ? terminal->master : stdio[fd];
 			set_nonblocking(stdio[fd]);
 		}
-		stdio[fd] = fcntl(terminal->slave, F_DUPFD_CLOEXEC, 0);
+		stdio[fd] = fcntl(terminal->slave, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 		if (stdio[fd] < 0)
 			return -1;
 	}
@@ -47,6 +52,10 @@ void terminal_resize(const struct terminal *terminal, uint32_t rows, uint32_t co
 {
 	struct winsize size = { .ws_row = (unsigned short)rows, .ws_col = (unsigned short)columns };
 	ioctl(terminal->master, TIOCSWINSZ, &size);
+	/* gVisor changes the size, but sends no SIGWINCH. */
+	pid_t group = tcgetpgrp(terminal->slave);
+	if (group > 0)
+		kill(-group, SIGWINCH);
 }
 
 struct pollfd flow_interest(const struct flow *flow)
@@ -77,7 +86,9 @@ void flow_advance(struct flow *flow)
 void terminal_drain(struct terminal *terminal)
 {
 	close_fd(&terminal->slave);
-	for (struct pollfd next; (next = flow_interest(&terminal->output)).fd >= 0;) {
+	/* A process in the background may write on for ever. */
+	int rounds = MOST_DRAINS;
+	for (struct pollfd next; rounds-- && (next = flow_interest(&terminal->output)).fd >= 0;) {
 		if (poll(&next, 1, next.events == POLLIN ? 100 : -1) <= 0)
 			return;
 		flow_advance(&terminal->output);

@@ -214,7 +214,8 @@ static void obey(struct view_state *view, char key)
 		view->quiet_since = steady_clock_ms();
 		error_format(&view->note, 0, "this request is new; read it, and press again");
 	} else if (key == 'a' || key == 'd') {
-		send_answer(&selected->run, view->shown, key == 'a', "terminal", &view->note);
+		send_answer(&selected->run, view->shown, key == 'a' ? ANSWER_ONCE : ANSWER_DENY,
+			    "terminal", &view->note);
 	}
 }
 
