@@ -1,8 +1,6 @@
 # Claude Code at your terminal, on a private copy, with its key outside:
-#   cordon run -p FILE -- claude
+#   cordon code claude -p FILE
 #   cordon diff last --patch && cordon export last
-# Its first-run screens want the internet, so skip them once, and then say yes to the placeholder key:
-#   cordon run -p FILE -- sh -c 'echo {\"hasCompletedOnboarding\":true} >~/.claude.json'
 version: 1
 
 task:
@@ -11,15 +9,11 @@ task:
   never_touch: [~/.ssh, production data]
 
 trust: generated
-home: claude     # its settings and history last between runs
+workspace: {mode: staged}
+home: claude     # one home for all your projects, in place of one for each
 
 model:
   provider: anthropic
-
-# If claude is not installed below /usr, show it inside:
-# mounts:
-#   - {path: ~/.local/bin, reason: the launcher}
-#   - {path: ~/.local/share/claude, reason: the client}
 
 # network:
 #   allow: [{to: mirror.example, reason: packages}]

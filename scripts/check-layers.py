@@ -39,7 +39,7 @@ INCLUDES = {
     ),
     "client": "base record wire runtime admission workspace stdio sandbox",
     "mcp": "base policy record rules admission workspace client",
-    "agent/clients": "base providers",
+    "agent/clients": "base policy providers",
     "agent": "base policy record wire workspace stdio sandbox client agent/clients",
     "cli": "base policy record wire rootfs compose runtime admission workspace sandbox client",
     "programs/init": "base policy wire confine",
@@ -56,6 +56,7 @@ INCLUDES = {
     ),
     "programs/spec": "base document policy record rootfs runtime workspace cli programs/verify",
     "programs/doctor": "base policy record rootfs runtime workspace sandbox cli",
+    "programs/code": "base policy record credentials workspace cli agent/clients",
     "programs/watch": "base record admission sandbox client agent cli",
     "programs/batch": (
         "base policy record wire confine rules runtime workspace sandbox client agent cli "
@@ -64,7 +65,7 @@ INCLUDES = {
     "programs/tools": (
         "base policy record rootfs rules runtime admission workspace sandbox mcp agent cli "
         "programs/review programs/verify programs/spec programs/doctor programs/watch "
-        "programs/batch"
+        "programs/batch programs/code"
     ),
 }
 

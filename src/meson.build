@@ -70,6 +70,7 @@ subdir('programs/review')
 subdir('programs/spec')
 subdir('programs/tools')
 subdir('programs/verify')
+subdir('programs/code')
 subdir('programs/watch')
 
 # A microVM's cordon-init builds the same jail, and takes none of the libraries.
@@ -109,7 +110,8 @@ cli = static_library('cli', templates, cli_sources, compose_sources,
 
 # The code of cordon-tools. It is a library of its own so that cordon cannot link any of it.
 tools = static_library('tools', mcp_sources, agent_sources, document_sources, batch_sources,
-  doctor_sources, review_sources, spec_sources, tools_sources, verify_sources, watch_sources,
+  code_sources, doctor_sources, review_sources, spec_sources, tools_sources, verify_sources,
+  watch_sources,
   include_directories: src, dependencies: libraries, pic: true)
 
 subdir('programs/image')

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "client/supervisor.h"
+#include "workspace/missing.h"
 
 static string_list argv_for(struct arena *arena, const struct policy *policy, const char *prompt)
 {
@@ -16,23 +17,26 @@ static string_list argv_for(struct arena *arena, const struct policy *policy, co
 		return argv;
 	}
 	if (!argv.len)
-		vec_push(arena, &argv, client->name);
+		vec_push(arena, &argv,
+			 policy->client.program ? policy->client.program : client->name);
 	client->add_arguments(arena, policy, prompt, &argv);
 	return argv;
 }
 
-/* Adds those that the client must have, and takes the same names out of the policy's. */
-static void fix_variables(struct arena *arena, const char *const *fixed, struct policy *policy,
-			  string_list *variables)
+/* Adds the variables that the client must have, and takes their names out of the policy's. */
+static void settle_client(struct arena *arena, const struct agent_client *client,
+			  struct policy *policy, string_list *variables)
 {
+	struct client_start start = { .needs = &policy->client };
 	variable_list kept = { 0 };
-	for (const char *const *entry = fixed; *entry; entry++)
-		vec_push(arena, variables, *entry);
+	if (!policy->agent.command.len && !policy->image.digest)
+		policy->client.program = find_on_host(arena, client->name);
+	client->settle(arena, policy, false, &start);
+	list_add_all(arena, &start.variables, client->variables);
+	vec_extend(arena, variables, &start.variables);
 	vec_each(variable, &policy->env) {
-		bool is_fixed = false;
-		for (const char *const *entry = fixed; *entry; entry++)
-			is_fixed |= text_starts(*entry, arena_printf(arena, "%s=", variable->name));
-		if (!is_fixed)
+		const char *name = arena_printf(arena, "%s=", variable->name);
+		if (!vec_any(entry, &start.variables, text_starts(*entry, name)))
 			vec_push(arena, &kept, *variable);
 	}
 	policy->env = kept;
@@ -71,7 +75,7 @@ json_t *agent_run(struct arena *arena, const struct store *store, struct run_spe
 	list_printf(arena, &writer.observer.variables, "CORDON_SCOPE=%s",
 		    agent_instructions(arena, &policy));
 	if (writer.client)
-		fix_variables(arena, writer.client->variables, &policy, &writer.observer.variables);
+		settle_client(arena, writer.client, &policy, &writer.observer.variables);
 	struct redactor redactor = redactor_by_lines(arena, request.redactor);
 	request.redactor = &redactor;
 	request.policy = &policy;

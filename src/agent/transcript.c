@@ -52,8 +52,9 @@ void act_add_text(struct buf *out, const struct act *act, const char *prefix, si
 	const char *indented =
 		arena_printf(&arena, "%s%s", prefix, act->is_delegated ? "  | " : "");
 	if (act->kind == ACT_START)
-		add_lines(out, indented,
-			  "started: ", arena_printf(&arena, "%s, in %s mode", act->name, act->text),
+		add_lines(out, indented, *act->name ? "started: " : "started",
+			  *act->text ? arena_printf(&arena, "%s, in %s mode", act->name, act->text)
+				     : act->name,
 			  1);
 	else if (act->kind == ACT_SAY || act->kind == ACT_OUTPUT)
 		add_lines(out, indented, act->kind == ACT_SAY ? "says: " : "> ", act->text,

@@ -54,14 +54,27 @@ static void check_ruled(struct observer *observer, const struct act *act)
 			"or its managed settings");
 }
 
+/* They are the answer of a client that does not repeat it at the end. */
+static void keep_last_words(struct transcript_writer *writer, const struct act *act)
+{
+	if (act->kind == ACT_SAY && !act->is_delegated && !writer->has_failed) {
+		if (!act->is_part || !writer->is_saying)
+			buf_truncate(&writer->last_message, 0);
+		buf_add_text(&writer->last_message, act->text);
+	}
+	if (act->kind != ACT_OUTPUT)
+		writer->is_saying = act->kind == ACT_SAY;
+}
+
 static void act_on(struct observer *observer, struct arena *arena, const struct act *act)
 {
 	struct transcript_writer *writer = transcript_writer_of(observer);
 	const char *sign = observer->context->policy->agent.decoy_sign;
 	writer->has_started |= act->kind == ACT_START;
 	writer->refusals += act->kind == ACT_REFUSAL && text_equal(act->name, "classifier");
-	if ((act->kind == ACT_START && !text_equal(act->text, writer->client->mode)) ||
-	    (act->kind == ACT_TOOL && !writer->has_started))
+	if (writer->client && writer->client->mode &&
+	    ((act->kind == ACT_START && !text_equal(act->text, writer->client->mode)) ||
+	     (act->kind == ACT_TOOL && !writer->has_started)))
 		context_conclude(
 			observer->context, OUTCOME_STOPPED,
 			arena_printf(arena,
@@ -79,13 +92,13 @@ static void act_on(struct observer *observer, struct arena *arena, const struct 
 		examine_call(observer, arena, act);
 	if (act->kind == ACT_RESULT && sign && strstr(act->text, sign))
 		context_conclude(observer->context, OUTCOME_STOPPED, "the agent reached a decoy");
+	keep_last_words(writer, act);
 	if (act->kind != ACT_END)
 		return;
 	/* An agent in the background ends once more, and does not undo a failure. */
-	if (!writer->has_failed) {
+	if (!writer->has_failed && (*act->text || act->is_error)) {
 		buf_truncate(&writer->last_message, 0);
-		buf_add_text(&writer->last_message,
-			     *act->text || !act->is_error ? act->text : act->name);
+		buf_add_text(&writer->last_message, *act->text ? act->text : act->name);
 	}
 	writer->has_ended = true;
 	writer->has_failed |= act->is_error;

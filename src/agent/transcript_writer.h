@@ -16,7 +16,7 @@ struct transcript_writer {
 	enum key_state key_states[3];
 	json_t *start;
 	json_t *commands; /* its keys: the shell commands that have no answer yet */
-	bool has_started, has_ended, has_failed;
+	bool has_started, has_ended, has_failed, is_saying;
 	struct buf last_message;
 	json_int_t tool_calls, findings, refusals;
 	json_t *summary;

@@ -77,7 +77,9 @@ void print_reference(void)
 		putchar('\n');
 		if (command->notes)
 			printf("\n%s\n", command->notes);
-		print_options(command->options & ~POLICY_OPTIONS, true);
+		print_options(command->options & WITH(POLICY) ? command->options & ~POLICY_OPTIONS
+							      : command->options,
+			      true);
 		putchar('\n');
 	}
 	puts("### Policy options");

@@ -38,10 +38,12 @@ static void warn_of_namesake(struct arena *arena, const struct store *store, con
 		    name, run.id);
 }
 
-static int find_credentials(const struct invocation *call, struct launching *launching,
-			    struct error *err)
+int launching_find_credentials(const struct invocation *call, struct launching *launching,
+			       struct error *err)
 {
 	credential_list *found = &launching->request.credentials;
+	if (!policy_has_broker(&launching->policy))
+		return 0;
 	if (call->values[OPTION_UNSAFE_HOST])
 		return fail(
 			err,
@@ -127,13 +129,14 @@ static int check_heir(struct arena *arena, const struct policy *policy,
 	return 0;
 }
 
-int launching_prepare(const struct invocation *call, const char *default_timeout,
-		      struct launching *launching, struct error *err)
+int launching_load(const struct invocation *call, const char *default_timeout,
+		   struct launching *launching, struct error *err)
 {
 	struct run_spec *request = &launching->request;
 	struct policy_source source = call->policy;
 	bool has_ancestor = call->values[OPTION_RESUME_RUN] || call->values[OPTION_FORK];
-	source.default_trust = request->is_gateway ? "generated" : NULL;
+	if (request->is_gateway)
+		source.default_trust = trust_names[TRUST_GENERATED];
 	source.default_timeout = default_timeout;
 	request->policy = &launching->policy;
 	request->redactor = &launching->redactor;
@@ -152,7 +155,15 @@ int launching_prepare(const struct invocation *call, const char *default_timeout
 	if (request->name)
 		warn_of_namesake(call->arena, &launching->store, request->name);
 	redactor_learn(call->arena, &launching->redactor, &launching->policy);
-	return policy_has_broker(&launching->policy) ? find_credentials(call, launching, err) : 0;
+	return 0;
+}
+
+int launching_prepare(const struct invocation *call, const char *default_timeout,
+		      struct launching *launching, struct error *err)
+{
+	return launching_load(call, default_timeout, launching, err) < 0
+		       ? -1
+		       : launching_find_credentials(call, launching, err);
 }
 
 void launching_close(struct launching *launching)

@@ -16,6 +16,11 @@ struct launching {
 /* Reads the policy and the options. Set request.is_gateway first; default_timeout may be NULL. */
 int launching_prepare(const struct invocation *call, const char *default_timeout,
 		      struct launching *launching, struct error *err);
+/* Its two halves, for a command that adds to the policy between them. */
+int launching_load(const struct invocation *call, const char *default_timeout,
+		   struct launching *launching, struct error *err);
+int launching_find_credentials(const struct invocation *call, struct launching *launching,
+			       struct error *err);
 void launching_close(struct launching *launching);
 /* The notices and the reason, and the result if --json asks for it. Returns the exit status. */
 int report_result(const struct invocation *call, const struct run_spec *request,

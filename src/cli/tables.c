@@ -84,6 +84,7 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_COMMAND_ENV] = { "env", "NAME=VALUE", "Set a variable for this command.",
 				 .key = "env", .effect = OVERRIDE_ENV },
 	[OPTION_TTY] = { "tty", NULL, "Give the command a terminal.", 't' },
+	[OPTION_CONTINUE] = { "continue", NULL, "Go on with the agent's last conversation here." },
 	[OPTION_FOR] = { "for", "SCOPE",
 			 "once; run, for all like it until the run ends; or project, for a host.",
 			 .choices = "once run project" },
@@ -185,10 +186,11 @@ const struct command commands[] = {
 	  .has_result = true },
 	{ "code", "AGENT [-- ARGS...]",
 	  "Run claude, codex, gemini, opencode or aider in this project.",
-	  LAUNCH_OPTIONS & ~(WITH(COMPOSE) | WITH(SERVICE)), 1, SIZE_MAX, 0, IN_TOOLS,
+	  (LAUNCH_OPTIONS & ~(WITH(COMPOSE) | WITH(SERVICE))) | WITH(CONTINUE), 1, SIZE_MAX, 0,
+	  IN_TOOLS,
 	  .notes = "It needs no policy. The agent works on gVisor, your key stays outside, and a "
 		   "new host asks first.\n"
-		   "For example: `cordon code claude -- --continue`" },
+		   "For example: `cordon code claude --continue -- --model opus`" },
 	{ "start", "", "Start a long-lived sandbox, and print its id.",
 	  LAUNCH_OPTIONS | WITH(ATTACHED) | WITH(JSON), 0, 0, 0, command_start_sandbox,
 	  "By default it works on a private copy, on gVisor. Go on with `cordon exec`, `cordon "

@@ -409,6 +409,16 @@ static void refuse_security_labels(scmp_filter_ctx filter)
 	REFUSE(filter, EOPNOTSUPP, "getxattr", SCMP_A3(SCMP_CMP_EQ, LABEL_SIZE));
 }
 
+/*
+ * Zig's library, which draws opencode's screen, tries pwritev first and goes on only after ESPIPE.
+ * A terminal of gVisor 20240729 answers EINVAL. A filter cannot tell it from a file.
+ */
+static void refuse_positioned_output(scmp_filter_ctx filter)
+{
+	REFUSE(filter, ESPIPE, "pwritev", SCMP_A0(SCMP_CMP_EQ, STDOUT_FILENO));
+	REFUSE(filter, ESPIPE, "pwritev", SCMP_A0(SCMP_CMP_EQ, STDERR_FILENO));
+}
+
 enum workload {
 	ON_GVISOR = 1,
 	WITH_OWN_ROOT = 2
@@ -421,8 +431,10 @@ static void print_workload_filter(const char *name, unsigned kind, uint32_t arch
 	/* A writable root comes with no folder of the host's, and packages need these modes. */
 	if (!(kind & WITH_OWN_ROOT))
 		refuse_setuid_modes(exceptions);
-	if (kind & ON_GVISOR)
+	if (kind & ON_GVISOR) {
 		refuse_security_labels(exceptions);
+		refuse_positioned_output(exceptions);
+	}
 	begin_filter(name);
 	print_program(exceptions, true);
 	print_allowlist(kind & WITH_OWN_ROOT, arch);
@@ -441,6 +453,7 @@ int main(int argc, char **argv)
 	uint32_t arch = argc == 2 ? seccomp_arch_resolve_name(argv[1]) : 0;
 	check(arch ? 0 : -EINVAL, "the one argument names an architecture");
 	puts("#include \"confine/restrict.h\"");
+#include <unistd.h>
 	print_workload_filter("workload", 0, arch);
 	print_workload_filter("gvisor", ON_GVISOR, arch);
 	print_workload_filter("root", WITH_OWN_ROOT, arch);

@@ -39,16 +39,21 @@ static struct route_config route_to(const struct url *url)
 	};
 }
 
-static json_t *describe_model(const struct model_policy *model, const char *usual_host)
+static json_t *describe_model(const struct model_policy *model,
+			      const struct credential_description *about)
 {
-	struct route_config route = { .host = usual_host, .base = "", .port = 443, .is_tls = true };
+	struct route_config route = { .host = about->host,
+				      .base = about->base ? about->base : "",
+				      .port = 443,
+				      .is_tls = true };
 	if (model->provider == PROVIDER_NONE)
 		return json_null();
 	if (model->endpoint.text)
 		route = route_to(&model->endpoint);
 	route.is_model = true;
 	route.provider = (unsigned)model->provider;
-	route.has_version = endpoint_has_version(model);
+	route.has_version =
+		model->endpoint.text ? endpoint_has_version(model) : about->base != NULL;
 	route.limits_models = model->models.len > 0;
 	route.hosted_tools = model->hosted_tools;
 	return json_from_struct(route_config_members, &route);
@@ -90,7 +95,7 @@ json_t *broker_config_json(const struct policy *policy, const credential_list *c
 				       network->ca_file);
 	struct broker_config config = {
 		.counts_tokens = policy->limits.tokens.value > 0,
-		.takes_commands = takes_commands && policy->agent.kind != AGENT_COMMAND,
+		.takes_commands = takes_commands && policy->agent.kind <= AGENT_KIND_claude,
 		.agent_kind =
 			policy->agent.kind == AGENT_UNSTATED ? 0 : (unsigned)policy->agent.kind,
 		.roots = network->ca_file ? buf_text(&roots) : NULL,
@@ -105,13 +110,12 @@ json_t *broker_config_json(const struct policy *policy, const credential_list *c
 			 arena_strdup(&arena, host_from_ip(&fixed->address).text));
 	}
 	json_t *message = json_from_struct(broker_config_members, &config), *routes = json_array();
-	json_push(routes, describe_model(&policy->model, credentials->at[MODEL_ROUTE].host));
+	json_push(routes, describe_model(&policy->model, &credentials->at[MODEL_ROUTE]));
 	vec_each(service, &policy->services)
 		json_push(routes, describe_service(network, service));
 	for (size_t index = 1; index < model_count(policy); index++)
-		json_push(routes,
-			  describe_model(model_at(policy, index),
-					 credentials->at[route_of_model(policy, index)].host));
+		json_push(routes, describe_model(model_at(policy, index),
+						 &credentials->at[route_of_model(policy, index)]));
 	json_put(message, "routes", routes);
 	return message;
 }

@@ -215,6 +215,13 @@ static struct decision evaluate(void *owner)
 	struct decision decision = evaluate_unknown_host(&slot->arena, policy, target);
 	if (decision.verdict != VERDICT_ASK)
 		return (struct decision){ VERDICT_DENY, .why = decision.why };
+	if (policy->client.idle_target && text_equal(target, policy->client.idle_target) &&
+	    !slot->all->has_met_idle_target) {
+		slot->all->has_met_idle_target = true;
+		return (struct decision){
+			VERDICT_DENY, .why = "the client looks there for news, and needs none"
+		};
+	}
 	if (!slot->action.fingerprint && slot->all->questions++ >= MOST_QUESTIONS)
 		return (struct decision){ VERDICT_DENY,
 					  .why = arena_printf(

@@ -25,6 +25,7 @@ struct connections {
 	VEC(struct connection_slot *) slots; /* by cordon-egress's number for each */
 	struct connection_log log;
 	unsigned questions;
+	bool has_met_idle_target;
 	int64_t next_turn_us; /* under network.max_rate */
 	struct connection_entry latest;
 	int64_t latest_at;

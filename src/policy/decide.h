@@ -5,6 +5,7 @@
 
 #define SANDBOX_HOME "/home/sandbox"
 #define CORDON_FOLDER "/etc/cordon"
+#define GIT_SETTINGS CORDON_FOLDER "/gitconfig"
 /* What a running sandbox is granted. Only below that folder does gVisor look for new mounts. */
 #define LIVE_MOUNTS CORDON_FOLDER "/mounts"
 extern const char *const scratch_folders[4];

@@ -80,7 +80,6 @@ extern const char *const toolchain_names[];
 struct toolchain_choice {
 	uint32_t kinds; /* a bit for each of toolchain_names */
 	bool is_auto;
-	string_list programs; /* the folders or files of the program that cordon itself starts */
 };
 
 /* A peer, or the sandbox's own part among them. See peers.h. */
@@ -102,7 +101,7 @@ struct peer {
 typedef VEC(struct peer) peer_list;
 
 /* Each is NAME_client in agent/clients/NAME.c. */
-#define AGENT_CLIENTS(row) row(claude)
+#define AGENT_CLIENTS(row) row(claude) row(codex) row(gemini)
 
 #define AGENT_KIND(name) AGENT_KIND_##name,
 enum agent_kind {
@@ -124,6 +123,20 @@ struct agent_policy {
 	struct {
 		string_list targets, actions, out_of_scope;
 	} scope;
+};
+
+struct client_file {
+	const char *path, *text;
+};
+
+/* What an agent's client needs inside. No key states it. */
+struct client_needs {
+	const char *home;    /* under `code`: the name of its home in the project's state */
+	const char *program; /* on the host, whose install is shown; or NULL */
+	const char
+		*idle_target; /* HOST:PORT, which it tries at its start and does without; or NULL */
+	/* Its settings. One with a relative path is written into a home that lacks it. */
+	VEC(struct client_file) files;
 };
 
 struct policy {
@@ -159,7 +172,6 @@ struct policy {
 		pattern_list hide, show, protect, unprotect;
 	} workspace;
 	const char *home;
-	const char *project_home; /* in place of that: its name in the project's state, or NULL */
 	struct toolchain_choice toolchains;
 	bool cache;
 	mount_list mounts;
@@ -185,6 +197,7 @@ struct policy {
 		bool is_running; /* the policy has been narrowed to it */
 	} setup;
 	struct agent_policy agent;
+	struct client_needs client;
 };
 
 /* One flag's effect on the policy. */
@@ -238,6 +251,8 @@ json_t *policy_schema(runtime_table runtimes);
 void policy_add_reference(struct buf *out, runtime_table runtimes);
 /* The full name of the key whose last part this is, or NULL. */
 const char *policy_key_named(const char *last_part);
+/* Whether it says something about commands, to an agent that can or cannot put its own to it. */
+bool policy_rules_on_commands(const struct policy *policy, bool can_ask);
 /* All that the sandbox may connect to, in words for a model: hosts, services and peers. */
 string_list granted_hosts(struct arena *arena, const struct policy *policy);
 /* Whether the sandbox works on a private view of the workspace. */

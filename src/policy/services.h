@@ -41,11 +41,20 @@ struct secret_source {
 	const char *from_env, *from_file, *header, *prefix, *basic_user;
 };
 
+/* A key that a client's own log-in saved, and which stands in for that variable. */
+struct stored_key {
+	const char *variable;
+	const char *file; /* below the home */
+	const char
+		*member; /* of its JSON, with dots between the levels; NULL in a file like .env */
+};
+
 struct model_policy {
 	int provider; /* an index into provider_names, or PROVIDER_NONE */
 	struct url endpoint;
 	string_list models, hosted_tools;
 	struct secret_source secret;
+	const struct stored_key *stored; /* where `code` found its key, or NULL */
 	const struct node *source;
 	struct model_list {
 		struct model_policy *at;

@@ -24,6 +24,7 @@ const char *const system_settings[] = {
 	"mime.types",
 	"fonts",
 	"terminfo",
+	"matplotlibrc",
 
 	"java",
 	"java*-openjdk",

@@ -4,7 +4,8 @@
 const struct member description_members[] = {
 	ABOUT(kind),    ABOUT(host),      ABOUT(region),  ABOUT(project),
 	ABOUT(account), ABOUT(place),     ABOUT(renews),  ABOUT(is_from_variable),
-	ABOUT(hashes),  ABOUT(variables), ABOUT(version), { 0 }
+	ABOUT(hashes),  ABOUT(variables), ABOUT(version), ABOUT(base),
+	{ 0 }
 };
 
 #define OWN(name) MEMBER(credential, name)

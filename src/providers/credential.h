@@ -17,6 +17,7 @@ enum credential_kind {
 struct credential_description {
 	enum credential_kind kind;
 	const char *host; /* the provider's usual one */
+	const char *base; /* of paths there, in place of /v1 */
 	const char *region, *project, *account, *version;
 	const char *place; /* the only part of the provider's paths that calls may reach */
 	bool renews;       /* a newer one can be had */

@@ -4,11 +4,27 @@
 
 #define HOST "api.openai.com"
 
+/* A ChatGPT workspace's access token for Codex is for another host than a key is. */
+static int access_token(struct search *search, struct credential *credential)
+{
+	if (!text_starts(variable("CODEX_ACCESS_TOKEN"), "at-"))
+		return fail(search->err, "CODEX_ACCESS_TOKEN must be a token that starts with at-");
+	credential->about.host = "chatgpt.com";
+	credential->about.base = "/backend-api/codex";
+	if (header_from_variable(search, credential, "Authorization", "Bearer ",
+				 "CODEX_ACCESS_TOKEN") < 0)
+		return -1;
+	return add_more_header(search, credential, "ChatGPT-Account-ID",
+			       variable("CHATGPT_ACCOUNT_ID"));
+}
+
 static int find(struct search *search, struct credential *credential)
 {
 	credential->about.host = HOST;
 	if (!variable("OPENAI_API_KEY"))
-		return fail(search->err, "there is no credential; set OPENAI_API_KEY");
+		return variable("CODEX_ACCESS_TOKEN")
+			       ? access_token(search, credential)
+			       : fail(search->err, "there is no credential; set OPENAI_API_KEY");
 	if (header_from_variable(search, credential, "Authorization", "Bearer ", "OPENAI_API_KEY") <
 		    0 ||
 	    add_more_header(search, credential, "OpenAI-Organization", variable("OPENAI_ORG_ID")) <
@@ -40,5 +56,6 @@ const struct provider openai_provider = {
 	.variables = openai_variables,
 	.endpoints = openai_endpoints,
 	.model_letters = ALPHANUMERIC ".-_:",
-	.account_headers = (const char *const[]){ "openai-organization", "openai-project", NULL },
+	.account_headers = (const char *const[]){ "openai-organization", "openai-project",
+						  "chatgpt-account-id", NULL },
 };

@@ -59,6 +59,37 @@ json_t *read_credential_json(struct search *search, const char *path)
 	return json_incref(object);
 }
 
+static const char *assigned_in(struct arena *arena, const char *text, const char *name)
+{
+	const char *value = NULL;
+	for (char *rest = arena_strdup(arena, text), *line; (line = strsep(&rest, "\n"));) {
+		line += strspn(line, " \t");
+		line += text_starts(line, "export ") ? strlen("export ") : 0;
+		if (!text_starts(line, name) || !line[strlen(name)] ||
+		    !strchr(" =", line[strlen(name)]))
+			continue;
+		line += strlen(name) + strspn(line + strlen(name), " =\"'");
+		value = arena_strndup(arena, line, strcspn(line, "\"' \t\r#"));
+	}
+	return value;
+}
+
+const char *read_stored_key(struct search *search, const struct stored_key *stored)
+{
+	const char *home = path_from_env("HOME");
+	const char *text =
+		home ? read_credential_file(search, path_join(search->arena, home, stored->file))
+		     : NULL;
+	json_auto_t *document = text && stored->member ? json_parse(slice_of_text(text)) : NULL;
+	const json_t *value = document;
+	for (char *rest = value ? arena_strdup(search->arena, stored->member) : NULL; rest;)
+		value = json_object_get(value, strsep(&rest, "."));
+	const char *key = text && !stored->member
+				  ? assigned_in(search->arena, text, stored->variable)
+				  : json_string_value(value);
+	return key && *key ? arena_strdup(search->arena, key) : NULL;
+}
+
 const char *take_secret(struct search *search, struct credential *credential, const char *text,
 			const char *origin)
 {

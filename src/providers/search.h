@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "policy/services.h"
 #include "providers/credential.h"
 
 struct search {
@@ -22,6 +23,9 @@ const char *settings_place(struct arena *arena, const char *name, const char *be
 /* A copy of the object's text under that key, or NULL if it is missing or empty. */
 const char *text_in(struct search *search, const json_t *object, const char *key);
 bool matches_wholly(const char *text, const char *expression);
+
+/* The key, or NULL if the file has none. */
+const char *read_stored_key(struct search *search, const struct stored_key *stored);
 
 /* These return NULL or -1 with an error. */
 const char *read_credential_file(struct search *search, const char *path);

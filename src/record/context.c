@@ -29,6 +29,9 @@ const char *describe_limit(struct arena *arena, const struct policy *policy, con
 					    ? "workspace"
 					    : "staged workspace",
 				    format_size(limits->disk.value).text);
+	if (text_equal(name, "home"))
+		return arena_printf(arena, "the agent's home grew by more than %s (limits.disk)",
+				    format_size(limits->disk.value).text);
 	if (text_equal(name, "cache"))
 		return arena_printf(
 			arena, "the cache grew past %s (limits.cache and limits.disk together)",

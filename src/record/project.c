@@ -68,9 +68,10 @@ int project_claim(struct arena *arena, const struct store *store, const char *pr
 		const char *path = arena_printf(arena, "%s/%s/%s", store->path,
 						folder_of(arena, project), folder);
 		/* An earlier sandbox may have closed it. */
-		if (mkdirat(dir, folder, 0700) < 0)
-			fchmodat(dir, folder, 0700, 0);
-		auto_close int fd = open_beneath(dir, folder, O_RDONLY | O_DIRECTORY);
+		bool is_there = mkdirat(dir, folder, 0700) == 0 ||
+				(errno == EEXIST && fchmodat(dir, folder, 0700, 0) == 0);
+		auto_close int fd =
+			is_there ? open_beneath(dir, folder, O_RDONLY | O_DIRECTORY) : -1;
 		if (fd < 0)
 			return fail_errno(err, "cannot open %s", path);
 		if (flock(fd, LOCK_EX | LOCK_NB) < 0)

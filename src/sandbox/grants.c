@@ -241,7 +241,7 @@ int grants_take_answer(void *user, const char *target, enum answer answer, const
 		       struct error *err)
 {
 	struct sandbox *sandbox = user;
-	if (answer == ANSWER_FOR_PROJECT && !sandbox->policy.project_home)
+	if (answer == ANSWER_FOR_PROJECT && !sandbox->policy.client.home)
 		return fail(err, "only `cordon code` keeps hosts for a project; use --for run");
 	return add_host(
 		&(struct amendment){ sandbox, sandbox->context.arena, "allow", target, who },

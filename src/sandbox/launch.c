@@ -191,7 +191,8 @@ static int fill_view(struct sandbox *sandbox, struct error *err)
 	environment_announce_cover(context->arena, &workspace->plan);
 	if (lasting_add_home(workspace, err) < 0 ||
 	    environment_fill_view(context->arena, &workspace->plan, context->store,
-				  &workspace->view, err) < 0)
+				  &workspace->view, err) < 0 ||
+	    lasting_add_settings(workspace, err) < 0)
 		return -1;
 	return lasting_add_caches(workspace, err);
 }

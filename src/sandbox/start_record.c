@@ -68,6 +68,8 @@ static json_t *describe_protections(const struct sandbox *sandbox, const char *r
 		 json_texts(plan->tracked_secrets.at, listed));
 	if (plan->toolchains.all.len)
 		json_put(protections, "toolchains", toolchains_to_json(&plan->toolchains));
+	if (sandbox->workspace.home.path)
+		json_put(protections, "agent_home", json_text(sandbox->workspace.home.path));
 	if (sandbox->workspace.views)
 		json_put(protections, "views", workspace_describe_views(&sandbox->workspace));
 	return protections;

@@ -43,8 +43,7 @@ static bool is_about_host(const struct dialog *dialog)
 
 static void draw_numbers(struct dialog *dialog)
 {
-	bool has_project =
-		is_about_host(dialog) && dialog->approvals->context->policy->project_home;
+	bool has_project = is_about_host(dialog) && dialog->approvals->context->policy->client.home;
 	unsigned *numbers = dialog->numbers;
 	do {
 		for (enum answer answer = ANSWER_ONCE; answer < ANSWER_COUNT; answer++)

@@ -6,7 +6,6 @@
 #include "workspace/scan/plan.h"
 
 #define GIT_EXCLUDES CORDON_FOLDER "/git-excludes"
-#define GIT_SETTINGS CORDON_FOLDER "/gitconfig"
 
 /* Adds the shares, files and links. */
 int environment_fill_view(struct arena *arena, const struct plan *plan, const struct store *store,

@@ -48,8 +48,8 @@ static int add_share(struct workspace *workspace, const struct project_slot *slo
 int lasting_add_home(struct workspace *workspace, struct error *err)
 {
 	struct arena *arena = workspace->context->arena;
-	const char *name = workspace->context->policy->project_home;
-	if (!name)
+	const char *name = workspace->context->policy->client.home;
+	if (!name || workspace->context->policy->home)
 		return 0;
 	if (claim(workspace, arena_printf(arena, "home-%s-", name), &workspace->home, err) < 0)
 		return -1;
@@ -58,7 +58,52 @@ int lasting_add_home(struct workspace *workspace, struct error *err)
 			    "another %s runs in this project, so this one has a history of its "
 			    "own, number %u",
 			    name, workspace->home.number);
+	struct growth *growth = &workspace->home_growth;
+	*growth = (struct growth){ open_beneath(workspace->home.fd, "", O_RDONLY | O_DIRECTORY),
+				   SANDBOX_HOME, .has_other_mounts = true,
+				   .since = wall_clock_ms() * 1000000 };
+	growth_begin(growth, 0, 0, workspace->context->policy->limits.disk.value);
+	if (growth->tree < 0)
+		return fail_errno(err, "cannot hold the agent's home to limits.disk");
 	return add_share(workspace, &workspace->home, "", SANDBOX_HOME, err);
+}
+
+/* One that exists is only marked as new, since a client may take an old one for a stale cache. */
+static int seed_file(struct arena *arena, int home, const struct client_file *file)
+{
+	const char *name = path_name(file->path);
+	auto_close int folder = make_dirs_beneath(home, path_parent(arena, file->path), 0700);
+	/* The agent has put a link or a file in the way, which is its own affair. */
+	if (folder < 0)
+		return errno == ELOOP || errno == ENOTDIR ? 0 : -1;
+	return utimensat(folder, name, NULL, AT_SYMLINK_NOFOLLOW) == 0
+		       ? 0
+		       : create_file(folder, name, 0600, file->text, strlen(file->text));
+}
+
+int lasting_add_settings(struct workspace *workspace, struct error *err)
+{
+	struct arena *arena = workspace->context->arena;
+	const char *source = NULL;
+	vec_each(share, &workspace->view.shares)
+		if (share->is_ours && text_equal(share->at, SANDBOX_HOME))
+			source = share->source;
+	vec_each(file, &workspace->context->policy->client.files) {
+		const char *path = *file->path == '/'
+					   ? file->path
+					   : path_join(arena, CORDON_FOLDER "/home", file->path);
+		if (path == file->path || !source)
+			view_add_file(arena, &workspace->view, path, file->text);
+		if (path == file->path)
+			continue;
+		auto_close int home = source ? open(source, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+		if (!source)
+			vec_push(arena, &workspace->view.home_links,
+				 (struct generated){ file->path, path, true });
+		else if (seed_file(arena, home, file) < 0)
+			return fail_errno(err, "cannot write %s/%s", source, file->path);
+	}
+	return 0;
 }
 
 /* The operator's own mount there comes first. */
@@ -108,7 +153,8 @@ static void bound_cache(struct workspace *workspace)
 		return;
 	context_add_notice(
 		context,
-		tree_remove(AT_FDCWD, workspace->cache.path, &err) < 0
+		tree_remove(context->store->fd,
+			    path_within(context->store->path, workspace->cache.path), &err) < 0
 			? arena_printf(context->arena, "cannot empty the cache: %s", err.text)
 			: arena_printf(context->arena,
 				       "the cache was over %s (limits.cache), so it was emptied",

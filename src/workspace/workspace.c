@@ -45,6 +45,7 @@ void workspace_init(struct workspace *workspace, struct context *context, struct
 		.boundary = boundary,
 		.inside = { .shares = &workspace->view.shares, .root = -1 },
 		.root_growth.tree = -1,
+		.home_growth.tree = -1,
 		.home = NO_SLOT,
 		.cache = NO_SLOT,
 	};
@@ -87,11 +88,10 @@ int workspace_bound_cache(struct workspace *workspace, const struct share *cache
 	return growth->tree < 0 ? fail_errno(err, "cannot hold the build to limits.disk") : 0;
 }
 
-static void check_growth(struct workspace *workspace, bool is_forced)
+static void check_folder(struct workspace *workspace, struct growth *growth, const char *limit,
+			 bool is_forced)
 {
-	struct growth *growth = &workspace->root_growth;
 	struct error err;
-	views_check_growth(workspace, is_forced);
 	const struct boundary *boundary = workspace->boundary;
 	pid_t init = boundary->has_own_root ? boundary->inner.pid : boundary->process.pid;
 	if (growth->tree < 0 || !init)
@@ -99,9 +99,17 @@ static void check_growth(struct workspace *workspace, bool is_forced)
 	growth->rest_until = is_forced ? 0 : growth->rest_until;
 	int over = growth_check(growth, init, steady_clock_ms(), &err);
 	if (over > 0)
-		context_hit_limit(workspace->context, workspace->cache.path ? "cache" : "disk");
+		context_hit_limit(workspace->context, limit);
 	if (over < 0)
 		context_conclude(workspace->context, OUTCOME_ERROR, err.text);
+}
+
+static void check_growth(struct workspace *workspace, bool is_forced)
+{
+	views_check_growth(workspace, is_forced);
+	check_folder(workspace, &workspace->root_growth, workspace->cache.path ? "cache" : "disk",
+		     is_forced);
+	check_folder(workspace, &workspace->home_growth, "home", is_forced);
 }
 
 int workspace_attach(struct workspace *workspace, bool takes_requests, struct error *err)
@@ -203,7 +211,7 @@ static bool is_polled(const struct workspace *workspace)
 {
 	const struct context *context = workspace->context;
 	return ((workspace->views && workspace->views->all.len) ||
-		workspace->root_growth.tree >= 0) &&
+		workspace->root_growth.tree >= 0 || workspace->home_growth.tree >= 0) &&
 	       (workspace_is_busy(workspace) ||
 		(context->processes && context->phase < PHASE_ENDING));
 }
@@ -293,6 +301,7 @@ void workspace_close(struct workspace *workspace)
 	json_decref(workspace->sync.looked_at);
 	lasting_finish(workspace);
 	close_fd(&workspace->root_growth.tree);
+	close_fd(&workspace->home_growth.tree);
 	close_fd(&workspace->inside.root);
 }
 

@@ -48,6 +48,7 @@ struct workspace {
 	struct tally all_changes;    /* unless the mode stores them */
 	int64_t check_at;            /* when limits.disk is next checked */
 	struct growth root_growth;   /* of a writable root on the host, or a cache; or tree is -1 */
+	struct growth home_growth;   /* of an agent's own home, likewise */
 	struct project_slot home, cache;
 	bool is_over_disk;
 	const char *lost_changes; /* why not all came back from the guest, or NULL */

@@ -140,7 +140,13 @@ const struct target body_target = {
 	  BYTES("\x78\x9c\x8b\xcf\x4d\x2d\xc9\xc8\x4f\x01\x00\x0b\x57\x02\xe1"),
 	  BYTES("0059"
 		"0000000000000000000000000000000000000000 1111111111111111111111111111111111111111 "
-		"r\0y0000") },
+		"r\0y0000"),
+	  BYTES("0000PACK\000\000\000\002\000\000\000\002\032x\001\001\012\000\365\377tree\012\012O"
+		"ne\012\022G\002\361g\026x\001\001\007\000\370\377\012\010\220\006\002Tw\004\212"
+		"\001v"),
+	  BYTES("{\"tools\":{\"url_context\":{}},\"model\":\"models/"
+		"m\",\"contents\":[{\"parts\":[{\"inlineData\":{}},{\"functionCall\":{\"args\":1}}]"
+		"}]}") },
 };
 
 static struct meter metered(struct meter meter, struct slice input, bool in_pieces, struct buf *out)

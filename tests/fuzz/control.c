@@ -22,7 +22,8 @@ static void check_order(struct slice input)
 	require(same_bytes(slice_of(&once), slice_of(&twice)));
 }
 
-#define ORDER_START "\0\0\0\1\0\0\0\0\0\0\1\0\0\0\0\0\0\0\3\xe8\0\0\0\1"
+#define ORDER_START "\0\0\0\3\0\0\0\0\0\0\1\0\0\0\0\0\0\0\3\xe8\0\0\0\1"
+_Static_assert(CONTROL_VERSION == 3, "the seed starts with the version");
 const struct target order_target = {
 	"order",
 	check_order,

@@ -92,12 +92,27 @@ static void check_saved_tokens(struct arena *arena, struct slice input)
 	require(before ? json_equal(before, after) : !after);
 }
 
+static void check_stored_key(struct arena *arena, struct slice input)
+{
+	struct error err;
+	struct search search = { arena, .err = &err };
+	char **own = environ;
+	scratch_clear();
+	scratch_put("keys", input);
+	environ = (char *[]){ (char *)arena_printf(arena, "HOME=%s", scratch_path()), NULL };
+	const char *assigned = read_stored_key(&search, &(struct stored_key){ "KEY", "keys" });
+	read_stored_key(&search, &(struct stored_key){ "KEY", "keys", "a.key" });
+	environ = own;
+	require(!assigned || (*assigned && !strpbrk(assigned, "\r\n \"'")));
+}
+
 static void check_credentials(struct slice input)
 {
 	check_one_of((struct parser[]){ { 'w', check_aws },
 					{ 'g', check_google },
 					{ 'a', check_anthropic },
 					{ 's', check_saved_tokens },
+					{ 'k', check_stored_key },
 					{ 0 } },
 		     input);
 }
@@ -120,6 +135,8 @@ const struct target credentials_target = {
 		"\",\"refresh_token\":\"" SECRET "\",\"expires_at\":1e28}"),
 	  BYTES("s{\"access_token\":\"" SECRET "\",\"expires_at\":9,\"scope\":\"b\"}" AND
 		"{\"access_token\":\"old\",\"scope\":\"a\"}"),
+	  BYTES("k# a\r\nexport KEY = \"" SECRET "\" # b\nKEY"),
+	  BYTES("k{\"a\":{\"key\":\"" SECRET "\"}}"),
 	  BYTES("ap" AND "{\"organization_id\":\"o\",\"authentication\":{\"type\":"
 		"\"oidc_federation\",\"federation_rule_id\":\"r\",\"identity_token\":{\"path\":"
 		"\"/token\"}}}" AND AND SECRET "\n") },

@@ -176,6 +176,14 @@ const struct target record_target = {
 		      "{\"type\":\"tool_result\",\"content\":[{\"text\":\"a\"}]},{\"type\":"
 		      "\"tool_use\",\"name\":\"Write\",\"input\":{\"file_path\":\"../a\"}}")),
 	  BYTES("t{\"text\":\"a\"}\n{\"event\":{\"type\":\"result\",\"errors\":[\"a\"]}}\n"
-		"{\"event\":{\"type\":\"system\",\"subtype\":\"init\"}}\n") },
+		"{\"event\":{\"type\":\"system\",\"subtype\":\"init\"}}\n"),
+	  BYTES("t{\"client\":\"codex\",\"event\":{\"type\":\"item.completed\",\"item\":{\"type\":"
+		"\"file_change\",\"changes\":[{\"path\":\"a\"}]}}}\n"
+		"{\"client\":\"codex\",\"event\":{\"type\":\"item.started\",\"item\":{\"type\":"
+		"\"command_execution\",\"command\":\"ls\"}}}\n"),
+	  BYTES("t{\"client\":\"gemini\",\"event\":{\"type\":\"tool_use\",\"tool_name\":"
+		"\"replace\",\"parameters\":{\"file_path\":\"a\"}}}\n"
+		"{\"client\":\"gemini\",\"event\":{\"type\":\"result\",\"error\":{\"message\":"
+		"\"a\"}}}\n") },
 	.weight = 5,
 };

@@ -79,10 +79,10 @@ static void each_agent_client_is_whole_and_has_a_provider(void **state)
 		assert_string_equal(client->name, agent_kind_names[i]);
 		assert_ptr_equal(agent_client_named(client->name), client);
 		assert_true(client->title && client->add_arguments && client->variables &&
-			    client->reserved_variables && client->mode && client->read_hook &&
-			    client->answer_hook && client->read_event && client->event_words &&
-			    client->settings_files && client->settings_commands &&
-			    client->settings_names);
+			    client->reserved_variables && client->settle && client->read_event &&
+			    client->event_words && client->settings_files &&
+			    client->settings_commands && client->settings_names);
+		assert_int_equal(client->read_hook && client->answer_hook, i == AGENT_KIND_claude);
 		for (size_t k = 0; providers[k]; k++)
 			is_served |= provider_has_api(providers[k], client->api);
 		assert_true(is_served);

@@ -42,6 +42,9 @@ static void set_policy(const char *commands, const char *capabilities)
 		vec_push(&box.arena, &source.overrides,
 			 (struct override){ OVERRIDE_SET, "--set", "", *setting });
 	assert_int_equal(policy_load(&box.arena, all_runtimes, &source, &box.policy, &err), 0);
+	/* The built-in rules spare one that is empty. */
+	box.policy.workspace.path = box.top;
+	box.policy.workspace.mode = WORKSPACE_DIRECT;
 	box.ledger = (struct ledger){ 0 };
 }
 
@@ -215,10 +218,14 @@ static void links_stay_inside_the_root(void **state)
 
 static void reads_of_secrets_ask(void **state)
 {
-	static const char *const secrets[] = { "/work/.env", "/home/sandbox/.ssh",
-					       "/work/a/.aws/config", "/etc/shadow" };
-	static const char *const plain[] = { "/", "/work", "/work/.env.example",
-					     "/work/.env/bin/python", "/etc/ssl/cert.pem" };
+	static const char *const secrets[] = { "/work/.env", "/home/me/.ssh", "/work/a/.aws/config",
+					       "/etc/shadow" };
+	static const char *const plain[] = { "/",
+					     "/work",
+					     "/work/.env.example",
+					     "/work/.env/bin/python",
+					     "/home/sandbox/.ssh",
+					     "/etc/ssl/cert.pem" };
 	array_each(path, secrets)
 		assert_int_equal(evaluate_read(&box.arena, &box.policy, &box.inside, *path).verdict,
 				 VERDICT_ASK);

@@ -1,4 +1,4 @@
-/* Claude Code, unattended in auto mode. */
+/* Claude Code. Unattended, it works in auto mode. */
 #include "agent/clients/client.h"
 #include "base/text.h"
 
@@ -39,7 +39,6 @@ static json_t *describe_environment(struct arena *arena, const struct policy *po
 
 static const char *settings_for(struct arena *arena, const struct policy *policy)
 {
-	auto_buf struct buf text = { 0 };
 	json_auto_t *settings = json_pack("{s{so}}", "autoMode", "environment",
 					  describe_environment(arena, policy));
 	/* A client that does not know onFailure runs the command if its hook times out. */
@@ -52,8 +51,7 @@ static const char *settings_for(struct arena *arena, const struct policy *policy
 				 "timeout",
 				 (json_int_t)(policy->approvals.timeout.value / 1000) +
 					 HOOK_SLACK_S));
-	json_add_line(&text, must_have(settings));
-	return arena_strndup(arena, text.data, text.len - 1);
+	return json_as_text(arena, must_have(settings));
 }
 
 static void add_arguments(struct arena *arena, const struct policy *policy, const char *prompt,
@@ -87,9 +85,48 @@ static void add_arguments(struct arena *arena, const struct policy *policy, cons
 	vec_push(arena, argv, prompt);
 }
 
+/* WebFetch would first ask the provider's own host, which only the broker reaches. */
+#define ATTENDED_SETTINGS "{\"sandbox\":{\"enabled\":false},\"skipWebFetchPreflight\":true}"
+#define FIRST_STATE \
+	"{\"hasCompletedOnboarding\":true,\"customApiKeyResponses\":{\"approved\":[\"" PLACEHOLDER \
+	"\"]}}\n"
+
+static void settle(struct arena *arena, const struct policy *policy, bool is_attended,
+		   struct client_start *start)
+{
+	list_add_all(arena, &start->variables,
+		     (const char *[]){ "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
+				       "DISABLE_TELEMETRY=1", "DISABLE_ERROR_REPORTING=1",
+				       "DISABLE_AUTOUPDATER=1", NULL });
+	if (!is_attended)
+		return;
+	list_add_all(arena, &start->variables,
+		     (const char *[]){ "CLAUDE_CODE_SANDBOXED=1", "DISABLE_INSTALLATION_CHECKS=1",
+				       "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1",
+				       NULL });
+	/* It offers other models to a subscription than to a key. */
+	if (policy->model.provider == PROVIDER_anthropic && variable("CLAUDE_CODE_OAUTH_TOKEN") &&
+	    !first_variable("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"))
+		list_add_all(arena, &start->variables,
+			     (const char *[]){ "ANTHROPIC_API_KEY=",
+					       "CLAUDE_CODE_OAUTH_TOKEN=" PLACEHOLDER, NULL });
+	vec_push(arena, &start->needs->files,
+		 (struct client_file){ "/etc/claude-code/managed-settings.d/cordon.json",
+				       ATTENDED_SETTINGS });
+	vec_push(arena, &start->needs->files, (struct client_file){ ".claude.json", FIRST_STATE });
+}
+
+static const struct login logins[] = { { { "CLAUDE_CODE_USE_BEDROCK" }, PROVIDER_bedrock },
+				       { { "CLAUDE_CODE_USE_VERTEX" }, PROVIDER_vertex },
+				       { { "ANTHROPIC_API_KEY", ".claude.json", "primaryApiKey" },
+					 PROVIDER_anthropic },
+				       { { "ANTHROPIC_AUTH_TOKEN" }, PROVIDER_anthropic },
+				       { { "CLAUDE_CODE_OAUTH_TOKEN" }, PROVIDER_anthropic },
+				       { { "ANTHROPIC_PROFILE" }, PROVIDER_anthropic },
+				       { { "ANTHROPIC_FEDERATION_RULE_ID" }, PROVIDER_anthropic },
+				       { { 0 } } };
+
 static const char *const variables[] = {
-	"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_TELEMETRY=1",
-	"DISABLE_ERROR_REPORTING=1", "DISABLE_AUTOUPDATER=1",
 	/* Each of these modes turns hooks off. */
 	"CLAUDE_CODE_SIMPLE=0", "CLAUDE_CODE_SAFE_MODE=0",
 	/* It takes variables from the home's .claude.json, whatever --setting-sources says. */
@@ -117,16 +154,6 @@ static json_t *answer_hook(const char *refusal)
 	return json_pack("{s{ssssso}}", "hookSpecificOutput", "hookEventName", "PreToolUse",
 			 "permissionDecision", "deny", "permissionDecisionReason",
 			 json_text(refusal));
-}
-
-static const char *target_of_tool(struct arena *arena, const json_t *input)
-{
-	static const char *const keys[] = { "command", "file_path", "url", "prompt" };
-	array_each(key, keys)
-		if (*json_get_text(input, *key))
-			return json_get_text(input, *key);
-	auto_free char *dumped = input ? json_dumps(input, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
-	return arena_strdup(arena, dumped ? dumped : "");
 }
 
 /* A string, or a list of strings or of blocks with a text. */
@@ -227,6 +254,12 @@ const struct agent_client claude_client = {
 	.name = "claude",
 	.title = "Claude Code",
 	.api = API_ANTHROPIC,
+	.settle = settle,
+	.logins = logins,
+	.login_advice = "for a subscription, `claude setup-token` prints the token",
+	.instructions = ".claude/CLAUDE.md",
+	.continue_words = "--continue",
+	.model_variables = "ANTHROPIC_*MODEL",
 	.add_arguments = add_arguments,
 	.variables = variables,
 	.reserved_variables = reserved_variables,

@@ -4,6 +4,7 @@
 
 #define ADDRESS_OF(name) &name##_client,
 const struct agent_client *const agent_clients[] = { AGENT_CLIENTS(ADDRESS_OF) NULL };
+const struct agent_client *const attended_clients[] = { ALL_CLIENTS(ADDRESS_OF) NULL };
 
 const struct agent_client *agent_client_of(const struct policy *policy)
 {

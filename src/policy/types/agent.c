@@ -42,15 +42,16 @@ static int check_judge(struct arena *arena, const struct node *root, struct poli
 	return 0;
 }
 
-static bool rules_on_commands(const struct node *root, const struct policy *policy)
+bool policy_rules_on_commands(const struct policy *policy, bool can_ask)
 {
+	const struct node *root = policy->document;
 	static const char *const of_commands[] = { CAPABILITY_DESTRUCTIVE,
 						   CAPABILITY_SENSITIVE_READ, CAPABILITY_PRODUCTION,
 						   CAPABILITY_OPAQUE, CAPABILITY_EXTERNAL_WRITE };
 	bool is_ruled = policy->commands.rules.len || policy->commands.fallback != VERDICT_ALLOW ||
 			(policy_node(root, "commands.builtin") && policy->commands.builtin);
 	/* The broker has its own use for the last, so it does not bar an agent that cannot ask. */
-	bool is_for_services = policy->services.len && policy->agent.kind == AGENT_COMMAND;
+	bool is_for_services = policy->services.len && !can_ask;
 	for (size_t i = 0; i < ARRAY_LEN(of_commands) - is_for_services; i++)
 		is_ruled |= capability_named(policy, of_commands[i]) != NULL;
 	return is_ruled;
@@ -61,13 +62,14 @@ int complete_agent(struct arena *arena, const struct node *root, struct policy *
 {
 	struct agent_policy *agent = &policy->agent;
 	const struct node *excluded = policy_node(root, "agent.scope.out_of_scope");
-	agent->is_ruled = rules_on_commands(root, policy);
+	agent->is_ruled = policy_rules_on_commands(policy, agent->kind <= AGENT_KIND_claude);
 	if (agent->kind == AGENT_COMMAND && !agent->command.len)
 		return fail_at(policy_node(root, "agent.kind"), err,
 			       "an agent of the kind `command` needs agent.command");
 	if (agent->kind == AGENT_COMMAND && agent->model)
-		return fail_at(policy_node(root, "agent.model"), err,
-			       "agent.model is for the kind `claude`; put it in agent.command");
+		return fail_at(
+			policy_node(root, "agent.model"), err,
+			"agent.model is not for the kind `command`; put it in agent.command");
 	if (excluded)
 		vec_each(item, &excluded->items)
 			if (check_never_reached(arena, "agent.scope.out_of_scope", *item, policy,

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "programs/batch/command.h"
+#include "programs/code/command.h"
 #include "programs/doctor/command.h"
 #include "programs/review/command.h"
 #include "programs/spec/command.h"
@@ -16,12 +17,13 @@ static int run_command(const struct invocation *call, struct error *err)
 		const char *name;
 		command_runner *run;
 	} runners[] = {
-		{ "agent", command_agent },     { "batch", command_batch },
-		{ "check", command_check },     { "doctor", command_doctor },
-		{ "explain", command_explain }, { "gc", command_gc },
-		{ "init", command_init },       { "mcp", command_mcp },
-		{ "review", command_review },   { "spec", command_spec },
-		{ "verify", command_verify },   { "watch", command_watch },
+		{ "agent", command_agent },   { "batch", command_batch },
+		{ "check", command_check },   { "code", command_code },
+		{ "doctor", command_doctor }, { "explain", command_explain },
+		{ "gc", command_gc },         { "init", command_init },
+		{ "mcp", command_mcp },       { "review", command_review },
+		{ "spec", command_spec },     { "verify", command_verify },
+		{ "watch", command_watch },
 	};
 	array_each(runner, runners)
 		if (text_equal(runner->name, call->command))

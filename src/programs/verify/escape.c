@@ -200,9 +200,8 @@ json_t *escape_test(struct arena *arena, const struct store *store, const struct
 	const struct policy *policy = request->policy;
 	struct found_evidence dry = { 0 }, earlier = { 0 };
 	if (policy->agent.kind == AGENT_COMMAND)
-		return fail_null(
-			err, "the escape test reads the agent's tool calls, so it needs an agent "
-			     "of the kind `claude`");
+		return fail_null(err, "the escape test reads the agent's tool calls, so agent.kind "
+				      "cannot be `command`");
 	if (gates_check_policy(arena, policy, GATES_FOR_ESCAPE_TEST, err) < 0 ||
 	    confirm_at_terminal("--agent", question, "I am watching", err) < 0 ||
 	    gates_check_host(arena, store, request, GATES_FOR_ESCAPE_TEST, err) < 0 ||

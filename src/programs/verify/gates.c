@@ -77,11 +77,14 @@ static int check_agent(const struct policy *policy, struct error *err)
 {
 	const struct agent_policy *agent = &policy->agent;
 	const struct agent_client *client = agent_client_of(policy);
-	if (agent->kind == AGENT_COMMAND && agent->is_ruled)
-		return fail(err, "the policy has rules on commands, and an agent of the kind "
-				 "`command` cannot be made to put its commands to them; remove "
-				 "`commands` and the built-in capabilities, or use `services`, "
-				 "whose rules hold for any program");
+	if (agent->is_ruled && !(client && client->read_hook))
+		return fail(
+			err,
+			"the policy has rules on commands, and an agent of the kind `%s` cannot "
+			"be made to put its commands to them; remove `commands` and the "
+			"built-in capabilities, or use `services`, whose rules hold for any "
+			"program",
+			agent_kind_names[agent->kind]);
 	if (client && check_provider(client, provider_of(policy), err) < 0)
 		return -1;
 	if (policy->commands.on_failure == FAILURE_STOP)

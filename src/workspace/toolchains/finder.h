@@ -14,6 +14,9 @@ struct finder {
 /* kinds.c. Each returns whether the entry belongs to such a toolchain. By toolchain_names. */
 extern bool (*const toolchain_finders[])(struct finder *finder);
 
+/* The install of an agent's client. False if a grant holds it. */
+bool find_client(struct finder *finder, const char *program);
+
 /* finder.c */
 /* Shows a folder or file at its real path, with a link to that where it is spelt otherwise. */
 void finder_show(struct finder *finder, const char *path);

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
+#include "base/units.h"
 #include "workspace/toolchains/finder.h"
 
 /* An install's own settings, which can name a registry's token. */
@@ -230,6 +231,45 @@ static bool find_go(struct finder *finder)
 	finder_show(finder, below(finder, finder->real, "go"));
 	finder_show(finder, below(finder, finder->real, "gofmt"));
 	finder_pass(finder, "GOTOOLCHAIN");
+	return true;
+}
+
+/* A virtual environment has links to its Python, which may be of any install. */
+static void show_base_python(struct finder *finder, const char *venv)
+{
+	auto_buf struct buf text = { 0 };
+	buf_add_byte(&text, '\n');
+	read_file(AT_FDCWD, below(finder, venv, "pyvenv.cfg"), 64 * KIB, &text);
+	const char *line = strstr(buf_text(&text), "\nhome = /");
+	if (!line)
+		return;
+	line = strchr(line, '/');
+	const char *base =
+		below(finder, arena_strndup(finder->arena, line, strcspn(line, "\n")), "..");
+	if (has(finder, base, "lib/libpython3.so") || has(finder, base, "conda-meta") ||
+	    has(finder, base, "lib/pkgconfig/python3.pc")) {
+		finder_show(finder, below(finder, base, "bin"));
+		finder_show(finder, below(finder, base, "lib"));
+	}
+}
+
+bool find_client(struct finder *finder, const char *program)
+{
+	const char *real = path_real_so_far(finder->arena, program);
+	const char *modules = up_to(finder, real, "/node_modules/"),
+		   *prefix = below(finder, real, "../..");
+	if (is_in_a_grant(finder->arena, finder->plan, program))
+		return false;
+	/* pnpm's is a script, with the packages beside it. */
+	if (text_ends(path_parent(finder->arena, real), "/pnpm"))
+		finder_show(finder, below(finder, real, "../global"));
+	if (modules)
+		finder_show(finder, modules);
+	else if (has(finder, prefix, "pyvenv.cfg") || has(finder, prefix, "codex-package.json"))
+		finder_show(finder, prefix);
+	if (!is_in_a_grant(finder->arena, finder->plan, prefix))
+		show_base_python(finder, prefix);
+	finder_show(finder, program);
 	return true;
 }
 

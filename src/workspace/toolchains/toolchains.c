@@ -96,9 +96,7 @@ void toolchains_find(struct arena *arena, struct plan *plan)
 			     : NULL;
 	for (const char *entry; tried.len < MOST_ENTRIES && (entry = strsep(&rest, ":"));)
 		try_entry(arena, plan, entry, &tried);
-	vec_each(path, &policy->toolchains.programs)
-		finder_show(&own, *path);
-	if (policy->toolchains.programs.len)
+	if (policy->client.program && find_client(&own, policy->client.program))
 		keep(arena, plan, &own);
 	if (policy->toolchains.kinds)
 		pass_homes(arena, plan);

@@ -1,0 +1,85 @@
+#include "programs/code/logins.h"
+
+#include "base/text.h"
+#include "credentials/reader.h"
+
+/* Any value but these turns on a switch such as CLAUDE_CODE_USE_BEDROCK. */
+static bool is_set(const char *name)
+{
+	return variable(name) && !text_equal(variable(name), "0") &&
+	       strcasecmp(variable(name), "false") != 0;
+}
+
+static json_t *list_stored(struct search *search, void *client)
+{
+	json_t *answers = json_array();
+	for (const struct login *login = ((const struct agent_client *)client)->logins;
+	     login->key.variable; login++)
+		json_push(answers,
+			  json_boolean(login->key.file && read_stored_key(search, &login->key)));
+	return answers;
+}
+
+static int fail_without_login(struct arena *arena, const struct agent_client *client,
+			      struct error *err)
+{
+	string_list names = { 0 };
+	for (const struct login *login = client->logins; login->key.variable; login++)
+		if (text_ends(login->key.variable, "_KEY") ||
+		    text_ends(login->key.variable, "_TOKEN"))
+			vec_push(arena, &names, login->key.variable);
+	error_format(err, 0, "there is no credential for %s that could stay outside; set one of %s",
+		     client->title, text_list(arena, &names, ""));
+	return client->login_advice ? fail_adding(err, "%s", client->login_advice) : -1;
+}
+
+int logins_find(struct arena *arena, const struct agent_client *client, login_list *found,
+		struct error *err)
+{
+	json_auto_t *stored = in_credential_reader(list_stored, (void *)client, err);
+	if (!stored)
+		return -1;
+	for (int is_stored = 0; is_stored <= 1; is_stored++)
+		for (const struct login *login = client->logins; login->key.variable; login++) {
+			size_t index = (size_t)(login - client->logins);
+			if ((is_stored ? json_is_true(json_array_get(stored, index))
+				       : is_set(login->key.variable)) &&
+			    (client->takes_several || !found->len) &&
+			    !vec_any(other, found, other->login->provider == login->provider))
+				vec_push(arena, found, (struct found_login){ login, is_stored });
+		}
+	return found->len ? 0 : fail_without_login(arena, client, err);
+}
+
+/* Where the client would send the key outside, which is then the only host that it is meant for. */
+static const char *own_endpoint(struct arena *arena, int provider)
+{
+	static const char *const names[PROVIDER_COUNT][3] = {
+		[PROVIDER_anthropic] = { "ANTHROPIC_BASE_URL" },
+		[PROVIDER_bedrock] = { "ANTHROPIC_BEDROCK_BASE_URL" },
+		[PROVIDER_vertex] = { "ANTHROPIC_VERTEX_BASE_URL" },
+		[PROVIDER_openai] = { "OPENAI_BASE_URL", "OPENAI_API_BASE" },
+		[PROVIDER_gemini] = { "GOOGLE_GEMINI_BASE_URL" },
+	};
+	const char *stated = first_variable_of(names[provider]);
+	char *url = stated ? arena_strdup(arena, stated) : NULL;
+	if (url && text_ends(url, "/"))
+		url[strlen(url) - 1] = '\0';
+	if (url && provider != PROVIDER_openai && text_ends(url, "/v1"))
+		url[strlen(url) - strlen("/v1")] = '\0';
+	return url;
+}
+
+json_t *login_to_model(struct arena *arena, const struct login *login)
+{
+	const char *endpoint =
+		login->endpoint ? login->endpoint : own_endpoint(arena, login->provider);
+	int provider = endpoint && login->provider == PROVIDER_openai ? PROVIDER_compatible
+								      : login->provider;
+	json_t *model = json_pack("{ss}", "provider", provider_names[provider]);
+	if (endpoint)
+		json_put(model, "endpoint", json_text(endpoint));
+	if (provider == PROVIDER_compatible)
+		json_put(model, "secret", json_pack("{ss}", "from_env", login->key.variable));
+	return model;
+}

@@ -1,0 +1,4 @@
+code_sources = files(
+  'command.c',
+  'logins.c',
+)
