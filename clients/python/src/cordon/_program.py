@@ -15,6 +15,10 @@ Stream = Literal["stdout", "stderr"]
 CHUNK = 1 << 16
 
 
+class Enough(Exception):
+    """Raised by an `on_output` that has what it wants, to end the call."""
+
+
 @dataclass(frozen=True)
 class Call:
     pid: int

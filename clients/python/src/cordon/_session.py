@@ -4,15 +4,13 @@ import errno
 import json
 import os
 import time
-from datetime import datetime
 
-from . import _words
-from ._program import Call, Program, Stream
+from . import _log, _words
+from ._program import Call, Enough, Program, Stream
 from ._results import (
     Change,
     Denied,
     Error,
-    Json,
     Refused,
     Result,
     accept,
@@ -23,13 +21,7 @@ from ._steps import Steps
 from ._supervisor import Supervisor
 from ._words import Argv, ExecOptions, Options, Path, Where
 
-# From here up, an exit status may be cordon's or the command's own.
-FIRST_SHARED_STATUS = 124
 ASKS_NOBODY = 'With no policy, nobody is asked. settings={"commands.builtin": False} allows it.'
-
-
-class _Enough(Exception):
-    pass
 
 
 class Session:
@@ -79,44 +71,18 @@ class Session:
         since = time.time()
         call = yield from self.program.call(words, options.get("input"), on_output)
         if on_output is not None:
-            return accept((yield from self._ending(call, since)))
+            return accept((yield from _log.ending(self.program, self.id, call, since)))
         if not call.stdout.endswith(b"\n"):
             raise Error(call.message)
         fields = json.loads(call.stdout)
         # `exec` says this too when the supervisor dies under a command that has started.
         if fields["outcome"] == "refused" and fields["id"] is None:
-            fields = yield from self._ending(call, since)
+            fields = yield from _log.ending(self.program, self.id, call, since)
         return accept(fields)
-
-    def _ending(self, call: Call, since: float) -> Steps[Json]:
-        """How a request ended that printed no result. The audit log knows it by its caller."""
-        if 0 <= call.status < FIRST_SHARED_STATUS:
-            outcome = "failed" if call.status else "ok"
-            return {"id": self.id, "outcome": outcome, "exit_code": call.status}
-        log = yield from self.program.call(["logs", "--json", self.id])
-        if log.status or call.status < 0:
-            raise Error(call.message)
-        ends: dict[int, Json] = {}
-        for line in reversed(log.stdout.split(b"\n")[:-1]):
-            event = json.loads(line)
-            # Further back, the same process id would be another caller's.
-            if datetime.fromisoformat(event["time"]).timestamp() < since - 1:
-                break
-            if event["event"] in ("exec.end", "file.end"):
-                ends[event["request"]] = event
-            elif event.get("caller") != call.pid:
-                continue
-            elif event["event"] == "exec.deny":
-                denied = [event | {"count": 1}]
-                return {**event, "id": self.id, "outcome": "denied", "denied": denied}
-            elif event["event"] in ("exec.start", "file.start"):
-                lost: Json = {"outcome": "lost", "reason": call.message}
-                return {**ends.get(event["request"], lost), "id": self.id}
-        return {"id": self.id, "outcome": "refused", "reason": call.message}
 
     def _check_copy(self, call: Call, since: float, path: Path) -> Steps[None]:
         if call.status:
-            accept((yield from self._ending(call, since)))
+            accept((yield from _log.ending(self.program, self.id, call, since)))
             raise file_error(call.message, os.fspath(path))
 
     def read(self, path: Path, size: int | None, where: Where) -> Steps[bytes]:
@@ -129,12 +95,12 @@ class Session:
                 content.extend(chunk)
                 if size is not None and len(content) > size:
                     del content[size:]
-                    raise _Enough
+                    raise Enough
 
         words = [*_words.copy_words(where), _words.inside(self.id, path, where), "-"]
         try:
             call = yield from self.program.call(words, on_output=take)
-        except _Enough:
+        except Enough:
             return bytes(content)
         yield from self._check_copy(call, since, path)
         return bytes(content)
