@@ -5,29 +5,22 @@ import json
 import os
 import signal
 import sys
-from pathlib import Path
 
 import pytest
-from support.harness import PATH, PYTHON, Sandbox, marker, need, sleepers, wait_for
-from support.python_client import PACKAGE, examples
+from support.harness import PYTHON, Sandbox, marker, need, sleepers, wait_for
+from support.python_client import PACKAGE, QUICK, examples, sh, use_client
 
 sys.path.insert(0, str(PACKAGE / "src"))
 import cordon
 
 pytestmark = pytest.mark.slow
-# The container tier starts sooner, and the client does the same on each.
-QUICK = {"trust": "reviewed"}
 ALL_BYTES = bytes(range(256))
 ODD_NAME = os.fsdecode(b"-odd: \xff\n")
 
 
 @pytest.fixture(autouse=True)
 def as_me(me, monkeypatch):
-    me.env |= {"PATH": f"{Path(me.program).parent}:{PATH}", "PYTHONPATH": str(PACKAGE / "src")}
-    me.env["PYTHONDONTWRITEBYTECODE"] = "1"
-    for name, value in me.env.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.chdir(me.workspace)
+    use_client(me, monkeypatch)
 
 
 @pytest.fixture
@@ -39,10 +32,6 @@ def box():
 @pytest.fixture(params=[{}, {"on_output": lambda *_: None}], ids=["captured", "streamed"])
 def way(request):
     return request.param
-
-
-def sh(script):
-    return ["sh", "-c", script]
 
 
 def running(me):

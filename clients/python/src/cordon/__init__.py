@@ -1,7 +1,17 @@
 """Runs commands in cordon sandboxes. It drives the `cordon` program, and enforces nothing."""
 
-from ._api import AsyncSandbox, Sandbox, prepare, prepare_async, run, run_async
-from ._results import Change, Denial, Denied, Error, LimitReached, Refused, Result, TimedOut
+from ._api import (
+    AsyncSandbox,
+    Sandbox,
+    prepare,
+    prepare_async,
+    run,
+    run_async,
+    sandboxes,
+    sandboxes_async,
+)
+from ._results import Change, Denial, Denied, Error, LimitReached, Refused, Result, TimedOut, Undone
+from ._runs import RunInfo
 from ._words import ExecOptions, Options, PolicyOptions, Where
 
 __all__ = [
@@ -16,11 +26,15 @@ __all__ = [
     "PolicyOptions",
     "Refused",
     "Result",
+    "RunInfo",
     "Sandbox",
     "TimedOut",
+    "Undone",
     "Where",
     "prepare",
     "prepare_async",
     "run",
     "run_async",
+    "sandboxes",
+    "sandboxes_async",
 ]

@@ -2,11 +2,13 @@
 
 from typing import Self, Unpack, cast
 
-from . import _setup
-from ._results import Change, Result
+from . import _runs, _setup
+from ._program import Program
+from ._results import Change, Result, Undone
+from ._runs import RunInfo
 from ._session import Session
 from ._steps import drive, drive_async
-from ._words import Argv, ExecOptions, Options, Path, PolicyOptions, RunOptions, Where
+from ._words import Argv, ExecOptions, Options, Path, PolicyOptions, RunOptions, Where, fork_options
 
 
 class _Base:
@@ -17,6 +19,21 @@ class _Base:
     def id(self) -> str:
         """The run's id, for `cordon logs` and the other commands."""
         return self._session.id
+
+    @classmethod
+    def attach(cls, run: str, *, program: Path | None = None) -> Self:
+        """A live sandbox, by its id or name, for a `with` block that leaves it running."""
+        sandbox = cls(program=program)
+        sandbox._session.aim_at(run)
+        return sandbox
+
+    def fork(self, **options: Unpack[Options]) -> Self:
+        """A new sandbox with this one's options, on a copy of its view, for a `with` block."""
+        fork = type(self)(**fork_options(self.id, self._session.heritage, options))
+        if options.get("program") is None:
+            # Its variables say where this run's state is.
+            fork._session.program = self._session.program
+        return fork
 
 
 class Sandbox(_Base):
@@ -68,6 +85,14 @@ class Sandbox(_Base):
         """Applies the changes to the workspace, or copies them to a folder. Lists what went."""
         return drive(self._session.export(to, held))
 
+    def undo(self, *paths: Path) -> list[Undone]:
+        """Puts back what was exported or applied. The same call again takes the undo back."""
+        return drive(self._session.undo(paths))
+
+    def stop(self) -> None:
+        """Ends the sandbox now, even one that was only attached to."""
+        drive(self._session.shut_down())
+
 
 class AsyncSandbox(_Base):
     """`Sandbox` for asyncio. Cancelling a call ends its command."""
@@ -110,6 +135,12 @@ class AsyncSandbox(_Base):
     async def export(self, to: Path | None = None, *, held: bool = False) -> list[Change]:
         return await drive_async(self._session.export(to, held))
 
+    async def undo(self, *paths: Path) -> list[Undone]:
+        return await drive_async(self._session.undo(paths))
+
+    async def stop(self) -> None:
+        await drive_async(self._session.shut_down())
+
 
 def _split(options: RunOptions) -> tuple[Options, ExecOptions]:
     # Without a writable root, only the whole sandbox can have another user.
@@ -132,6 +163,16 @@ async def run_async(argv: Argv, **options: Unpack[RunOptions]) -> Result:
     for_sandbox, for_command = _split(options)
     async with AsyncSandbox(**for_sandbox) as sandbox:
         return await sandbox.exec(argv, **for_command)
+
+
+def sandboxes(*, ended: bool = False, program: Path | None = None) -> list[RunInfo]:
+    """The live sandboxes, oldest first, and with `ended` the runs that are over too."""
+    return drive(_runs.listed(Program(program), ended))
+
+
+async def sandboxes_async(*, ended: bool = False, program: Path | None = None) -> list[RunInfo]:
+    """`sandboxes` for asyncio."""
+    return await drive_async(_runs.listed(Program(program), ended))
 
 
 def prepare(file: Path, **options: Unpack[PolicyOptions]) -> None:

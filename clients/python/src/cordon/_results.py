@@ -19,6 +19,14 @@ class Change:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Undone:
+    """A file of the host that an undo has "restored" or "removed"."""
+
+    path: str
+    action: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Denial:
     """Something that the policy did not allow, such as a connection to a host."""
 
@@ -77,6 +85,10 @@ def _exact(fields: Json, name: str) -> bytes:
 def change_of(fields: Json) -> Change:
     path = os.fsdecode(_exact(fields, "path"))
     return Change(path=path, kind=fields["kind"], held=bool(fields["held"]))
+
+
+def undone_of(fields: Json) -> Undone:
+    return Undone(path=os.fsdecode(_exact(fields, "path")), action=fields["action"])
 
 
 def result_of(fields: Json) -> Result:

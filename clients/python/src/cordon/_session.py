@@ -4,8 +4,9 @@ import errno
 import json
 import os
 import time
+from collections.abc import Sequence
 
-from . import _log, _words
+from . import _log, _runs, _words
 from ._program import Call, Enough, Program, Stream
 from ._results import (
     Change,
@@ -13,9 +14,11 @@ from ._results import (
     Error,
     Refused,
     Result,
+    Undone,
     accept,
     change_of,
     file_error,
+    undone_of,
 )
 from ._steps import Steps
 from ._supervisor import Supervisor
@@ -33,6 +36,9 @@ class Session:
         self.program = Program(options.get("program"))
         self.supervisor: Supervisor | None = None
         self.started_as: str | None = None
+        self.heritage = _words.heritage(options)
+        self.attaches_to: str | None = None
+        self.is_entered = False
 
     @property
     def id(self) -> str:
@@ -45,18 +51,49 @@ class Session:
         self.words.append(f"--mount={folder}:{at}")
         self.program.env["PATH"] = f"{self.program.env.get('PATH', os.defpath)}:{folder}"
 
+    def aim_at(self, run: str) -> None:
+        """Before the start, which then joins that sandbox and makes none."""
+        if not isinstance(run, str):
+            raise TypeError(f"a sandbox is given by its id or its name, and not by {run!r}")
+        self.attaches_to, self.has_policy = run, True
+
     def start(self) -> Steps[None]:
+        self.is_entered = True
+        if self.attaches_to is not None:
+            return (yield from self._attach(self.attaches_to))
         self.supervisor = Supervisor()
         self.started_as = yield from self.supervisor.start(self.program, self.words)
 
+    def _attach(self, reference: str) -> Steps[None]:
+        start = yield from _log.beginning(self.program, reference)
+        run = start["run"]
+        if not (yield from self._is_live(run)):
+            raise Refused(f"run {run} has ended")
+        if not start.get("gateway"):
+            raise Refused(f"run {run} takes no requests; `cordon start` makes one that does")
+        self.started_as, self.mode = run, start["workspace"]["mode"]
+
+    def _is_live(self, run: str) -> Steps[bool]:
+        return any(live.id == run for live in (yield from _runs.listed(self.program, False)))
+
     def check_unused(self) -> None:
-        if self.supervisor:
+        if self.is_entered:
             raise RuntimeError("a sandbox can be entered only once")
 
     def stop(self, is_raising: bool) -> Steps[None]:
-        self.has_ended = True
+        """The end of the block. A sandbox that was only attached to goes on."""
+        self.has_ended |= self.attaches_to is None
         if self.supervisor and (error := (yield from self.supervisor.stop())) and not is_raising:
             raise error
+
+    def shut_down(self) -> Steps[None]:
+        """Ends the sandbox, whoever started it."""
+        run, self.has_ended = self.id, True
+        yield from self.stop(is_raising=False)
+        if self.attaches_to is not None:
+            call = yield from self.program.call(["stop", run])
+            if call.status:
+                raise Error(call.message)
 
     def exec(self, argv: Argv, options: ExecOptions) -> Steps[Result]:
         try:
@@ -159,6 +196,21 @@ class Session:
             ]
             raise Error(f"not all was exported: {'; '.join(left) or call.message}")
         return [change_of(item) for item in items if item.get("exported", not item["held"])]
+
+    def undo(self, paths: Sequence[Path]) -> Steps[list[Undone]]:
+        words = ["undo", "--json", self.id]
+        if paths:
+            # cordon would start them at the current folder, if that is within the workspace.
+            top = (yield from _log.beginning(self.program, self.id))["workspace"].get("path", "")
+            words += ["--", *(os.path.join(top, path) for path in paths)]
+        call = yield from self.program.call(words)
+        if not call.stdout:
+            raise Refused(call.message)
+        items = json.loads(call.stdout)
+        if call.status:
+            left = [f"{item['path']}: {item['reason']}" for item in items if not item["done"]]
+            raise Error(f"not all was undone: {'; '.join(left) or call.message}")
+        return [undone_of(item) for item in items]
 
     def _copy_out(self, to: Path | None, held: bool) -> Steps[list[Change]]:
         """Nothing of an empty workspace is staged, so `cordon export` would find nothing."""

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, cast
 
 Path = str | os.PathLike[str]
 Argv = Sequence[str | bytes | os.PathLike[str]]
@@ -32,6 +32,7 @@ class Options(PolicyOptions, total=False):
     cwd: Path | None
     compose: Path | None
     service: str | None
+    fork: str | None
 
 
 class Where(TypedDict, total=False):
@@ -112,7 +113,7 @@ def _stated(settings: Mapping[str, object], section: str, key: str, default: obj
 
 def settings_of(options: Options) -> dict[str, object]:
     settings = dict(options.get("settings") or {})
-    has_folder = options.get("workspace") is not None
+    has_folder = options.get("workspace") is not None or options.get("fork") is not None
     mode = _stated(settings, "workspace", "mode", "staged" if has_folder else "empty")
     if mode != "empty" and not has_folder:
         raise ValueError(f"the mode {mode!r} needs a folder; pass workspace=")
@@ -125,7 +126,29 @@ def settings_of(options: Options) -> dict[str, object]:
 
 
 def start_words(options: Options) -> list[str]:
-    return ["start", "--attached", "--json", *_flags(options, "name"), *sandbox_words(options)]
+    own = _flags(options, "name", "fork")
+    return ["start", "--attached", "--json", *own, *sandbox_words(options)]
+
+
+def heritage(options: Options) -> Options:
+    """What a fork takes over. By then the current folder may be another."""
+    kept = {**options, "name": None, "policy": policy_file(options)}
+    for name in ("workspace", "policy", "compose"):
+        if isinstance(path := kept.get(name), str | os.PathLike) and not os.path.isabs(path):
+            kept[name] = outside(path)
+    return cast(Options, kept)
+
+
+def fork_options(run: str, inherited: Options, given: Options) -> Options:
+    """Settings and variables are added, so that giving one does not drop the others."""
+    # Several forks that applied their changes would conflict.
+    layers = inherited.get("settings"), {"workspace.mode": "staged"}, given.get("settings")
+    settings: dict[str, object] = {}
+    for layer in filter(None, layers):
+        settings = {name: value for name, value in settings.items() if name not in layer}
+        settings.update(layer)
+    env = {**(inherited.get("env") or {}), **(given.get("env") or {})}
+    return {**inherited, **given, "settings": settings, "env": env, "fork": run}
 
 
 def sandbox_words(options: Options) -> list[str]:
