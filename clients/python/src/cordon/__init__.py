@@ -10,11 +10,14 @@ from ._api import (
     sandboxes,
     sandboxes_async,
 )
+from ._background import Output
+from ._handles import AsyncProcess, Process
 from ._results import Change, Denial, Denied, Error, LimitReached, Refused, Result, TimedOut, Undone
 from ._runs import RunInfo
-from ._words import ExecOptions, Options, PolicyOptions, Where
+from ._words import ExecOptions, Options, PolicyOptions, SpawnOptions, Where
 
 __all__ = [
+    "AsyncProcess",
     "AsyncSandbox",
     "Change",
     "Denial",
@@ -23,11 +26,14 @@ __all__ = [
     "ExecOptions",
     "LimitReached",
     "Options",
+    "Output",
     "PolicyOptions",
+    "Process",
     "Refused",
     "Result",
     "RunInfo",
     "Sandbox",
+    "SpawnOptions",
     "TimedOut",
     "Undone",
     "Where",

@@ -1,24 +1,43 @@
 """The blocking and the async face of a session."""
 
-from typing import Self, Unpack, cast
+from typing import Generic, Self, TypeVar, Unpack, cast
 
 from . import _runs, _setup
+from ._handles import AsyncProcess, Process
 from ._program import Program
 from ._results import Change, Result, Undone
 from ._runs import RunInfo
 from ._session import Session
 from ._steps import drive, drive_async
-from ._words import Argv, ExecOptions, Options, Path, PolicyOptions, RunOptions, Where, fork_options
+from ._words import (
+    Argv,
+    ExecOptions,
+    Options,
+    Path,
+    PolicyOptions,
+    RunOptions,
+    SpawnOptions,
+    Where,
+    fork_options,
+)
+
+P = TypeVar("P", Process, AsyncProcess)
 
 
-class _Base:
+class _Base(Generic[P]):
     def __init__(self, **options: Unpack[Options]) -> None:
         self._session = Session(options)
+        self._processes: list[P] = []
 
     @property
     def id(self) -> str:
         """The run's id, for `cordon logs` and the other commands."""
         return self._session.id
+
+    @property
+    def processes(self) -> list[P]:
+        """What `spawn` has returned, oldest first, running or not."""
+        return list(self._processes)
 
     @classmethod
     def attach(cls, run: str, *, program: Path | None = None) -> Self:
@@ -36,7 +55,7 @@ class _Base:
         return fork
 
 
-class Sandbox(_Base):
+class Sandbox(_Base[Process]):
     """A sandbox that lasts for a `with` block. By default: gVisor, and an empty workspace."""
 
     def __enter__(self) -> Self:
@@ -54,6 +73,12 @@ class Sandbox(_Base):
     def exec(self, argv: Argv, **options: Unpack[ExecOptions]) -> Result:
         """Runs a command, with no shell. Its own failure is a result, and not an exception."""
         return drive(self._session.exec(argv, options))
+
+    def spawn(self, argv: Argv, **options: Unpack[SpawnOptions]) -> Process:
+        """Starts a command in the background, and returns at once."""
+        process = Process(self._session.spawn(argv, options))
+        self._processes.append(process)
+        return process
 
     def read(self, path: Path, size: int | None = None, **where: Unpack[Where]) -> bytes:
         """A file's content, or at most its first `size` bytes."""
@@ -94,7 +119,7 @@ class Sandbox(_Base):
         drive(self._session.shut_down())
 
 
-class AsyncSandbox(_Base):
+class AsyncSandbox(_Base[AsyncProcess]):
     """`Sandbox` for asyncio. Cancelling a call ends its command."""
 
     async def __aenter__(self) -> Self:
@@ -111,6 +136,11 @@ class AsyncSandbox(_Base):
 
     async def exec(self, argv: Argv, **options: Unpack[ExecOptions]) -> Result:
         return await drive_async(self._session.exec(argv, options))
+
+    async def spawn(self, argv: Argv, **options: Unpack[SpawnOptions]) -> AsyncProcess:
+        process = AsyncProcess(self._session.spawn(argv, options))
+        self._processes.append(process)
+        return process
 
     async def read(self, path: Path, size: int | None = None, **where: Unpack[Where]) -> bytes:
         return await drive_async(self._session.read(path, size, where))

@@ -73,6 +73,16 @@ class Program:
         on_output: Callable[[Stream, bytes], object] | None = None,
     ) -> Steps[Call]:
         unsent = memoryview(input.encode() if isinstance(input, str) else input or b"").cast("B")
+        stdin = subprocess.PIPE if unsent else subprocess.DEVNULL
+        process = self.spawn(words, stdin, subprocess.PIPE)
+        return (yield from self.follow(process, unsent, on_output))
+
+    @staticmethod
+    def follow(
+        process: subprocess.Popen[bytes],
+        unsent: memoryview | bytes = b"",
+        on_output: Callable[[Stream, bytes], object] | None = None,
+    ) -> Steps[Call]:
         kept: dict[Stream, bytearray] = {"stdout": bytearray(), "stderr": bytearray()}
 
         def take(stream: Stream, chunk: bytes) -> None:
@@ -82,10 +92,9 @@ class Program:
                 del kept[stream][:-4096]
                 on_output(stream, chunk)
 
-        stdin = subprocess.PIPE if unsent else subprocess.DEVNULL
-        with self.spawn(words, stdin, subprocess.PIPE) as process:
+        with process:
             try:
-                yield from _exchange(process, unsent, take)
+                yield from _exchange(process, memoryview(unsent), take)
             except BaseException:
                 # Hanging up ends the request's tree. It comes before the end of the input, so that
                 # half a file is never taken for the whole.

@@ -118,10 +118,14 @@ def error_of(result: Result) -> Error:
     return kind(result.reason or f"the outcome was {result.outcome}", result)
 
 
+def has_own_ending(result: Result) -> bool:
+    return result.outcome in ("ok", "failed", "signalled")
+
+
 def accept(fields: Json) -> Result:
     """The result of a command that came to its own end. Any other raises."""
     result = result_of(fields)
-    if result.outcome not in ("ok", "failed", "signalled"):
+    if not has_own_ending(result):
         raise error_of(result)
     return result
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 
 from . import _log, _runs, _words
+from ._background import Background
 from ._program import Call, Enough, Program, Stream
 from ._results import (
     Change,
@@ -22,7 +23,7 @@ from ._results import (
 )
 from ._steps import Steps
 from ._supervisor import Supervisor
-from ._words import Argv, ExecOptions, Options, Path, Where
+from ._words import Argv, ExecOptions, Options, Path, SpawnOptions, Where
 
 ASKS_NOBODY = 'With no policy, nobody is asked. settings={"commands.builtin": False} allows it.'
 
@@ -38,7 +39,9 @@ class Session:
         self.started_as: str | None = None
         self.heritage = _words.heritage(options)
         self.attaches_to: str | None = None
-        self.is_entered = False
+        self.is_entered = self.is_left = False
+        self.owner = os.getpid()
+        self.backgrounds: list[Background] = []
 
     @property
     def id(self) -> str:
@@ -58,7 +61,7 @@ class Session:
         self.attaches_to, self.has_policy = run, True
 
     def start(self) -> Steps[None]:
-        self.is_entered = True
+        self.is_entered, self.owner = True, os.getpid()
         if self.attaches_to is not None:
             return (yield from self._attach(self.attaches_to))
         self.supervisor = Supervisor()
@@ -83,7 +86,16 @@ class Session:
     def stop(self, is_raising: bool) -> Steps[None]:
         """The end of the block. A sandbox that was only attached to goes on."""
         self.has_ended |= self.attaches_to is None
-        if self.supervisor and (error := (yield from self.supervisor.stop())) and not is_raising:
+        self.is_left = True
+        # A forked child has none of the threads, and what runs is its parent's.
+        if os.getpid() != self.owner:
+            return
+        for background in self.backgrounds:
+            background.hang_up()
+        error = (yield from self.supervisor.stop()) if self.supervisor else None
+        for background in self.backgrounds:
+            yield from background.kill()
+        if error and not is_raising:
             raise error
 
     def shut_down(self) -> Steps[None]:
@@ -99,9 +111,24 @@ class Session:
         try:
             return (yield from self._exec(argv, options))
         except Denied as error:
-            if not self.has_policy and "approvals.enabled" in str(error):
-                error.add_note(ASKS_NOBODY)
+            self._explain(error)
             raise
+
+    def _explain(self, error: Error) -> Error:
+        if isinstance(error, Denied) and not self.has_policy and "approvals.enabled" in str(error):
+            error.add_note(ASKS_NOBODY)
+        return error
+
+    def _check_within_block(self) -> None:
+        """Nothing would end what is started later."""
+        if self.is_left:
+            raise Refused("the sandbox has ended" if self.has_ended else "its block has ended")
+
+    def spawn(self, argv: Argv, options: SpawnOptions) -> Background:
+        self._check_within_block()
+        background = Background(self.program, self.id, argv, options, self._explain)
+        self.backgrounds.append(background)
+        return background
 
     def _exec(self, argv: Argv, options: ExecOptions) -> Steps[Result]:
         words, on_output = _words.exec_words(self.id, argv, options), options.get("on_output")

@@ -42,14 +42,24 @@ class Where(TypedDict, total=False):
     peer: str | None
 
 
-class ExecOptions(Where, total=False):
+class StartOptions(Where, total=False):
+    """What anything in a sandbox is started with."""
+
+    cwd: Path | None
+    env: Mapping[str, str] | None
+
+
+class SpawnOptions(StartOptions, total=False):
+    """What a background process is started with."""
+
+    timeout: float | None
+    capture: int | None
+
+
+class ExecOptions(SpawnOptions, total=False):
     """What one command is run with."""
 
     input: bytes | str | None
-    cwd: Path | None
-    env: Mapping[str, str] | None
-    timeout: float | None
-    capture: int | None
     on_output: Callable[[Literal["stdout", "stderr"], bytes], object] | None
 
 
@@ -182,6 +192,13 @@ def inside(run: str, path: Path, where: Where) -> str:
 def outside(path: Path) -> str:
     """Whole, so that it is taken for neither `-` nor RUN:PATH. An ending of `/.` stays."""
     return os.path.join(os.getcwd(), path)
+
+
+def spawn_words(run: str, argv: Argv, options: SpawnOptions) -> list[str]:
+    """Its output is streamed, so what to keep of it is the client's business."""
+    check_names(options, SpawnOptions.__optional_keys__)
+    streamed = {**options, "capture": None, "on_output": lambda *_: None}
+    return exec_words(run, argv, cast(ExecOptions, streamed))
 
 
 def exec_words(run: str, argv: Argv, options: ExecOptions) -> list[str]:
