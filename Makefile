@@ -102,6 +102,8 @@ test-all:
 
 # MicroVMs, large inputs, long waits, and long builds inside a sandbox.
 test-extended: faults test-tools
+	@scripts/install-agent-clients || echo "make: tests that need the other agent clients will be skipped"
+	@scripts/install-packages extended || echo "make: the test of plots will be skipped"
 	@scripts/install-harbor || echo "make: tests that need Harbor will be skipped"
 	$(PYTEST) -m extended $(SPECIAL_SUITES:%=--ignore=%) tests/e2e
 

@@ -1,19 +1,23 @@
 """The Python client's longer-lived things: attaching, forks, processes and interpreters."""
 
 import asyncio
+import importlib.util
 import os
+import re
 import signal
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
-from support.harness import marker, sleepers, wait_for
+from support.harness import PYTHON, marker, need, sleepers, wait_for
 from support.python_client import PACKAGE, QUICK, sh, use_client
 
 sys.path.insert(0, str(PACKAGE / "src"))
 import cordon
 
 pytestmark = pytest.mark.slow
+PNG = b"\x89PNG\r\n\x1a\n"
 
 
 @pytest.fixture(autouse=True)
@@ -184,3 +188,167 @@ def test_processes_end_with_the_block(me, is_attached):
     seconds, descriptors = marker(), os.listdir("/proc/self/fd")
     asyncio.run(main())
     assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
+
+
+@pytest.fixture
+def python(box):
+    return box.interpreter()
+
+
+def test_cells_share_state_and_tell_values_from_errors(box):
+    box.write("sub/json.py", "raise SystemExit")
+    box.write("sub/mine.py", "X = 40")
+    python = box.interpreter(cwd="sub", env={"V": "2"})
+    first = python.run("import mine, os\nx = mine.X + int(os.environ['V'])\ndef f(): 1 / 0")
+    assert (first.value, first.error, first.stdout, first.images) == (None, None, "", ())
+    cell = python.run("print('é', end=''); open('made', 'w').close(); str(x)")
+    assert (cell.stdout, cell.value, cell.changes[0].path) == ("é", "'42'", "sub/made")
+    error = python.run("x += 1\nf()").error
+    assert (error.type, error.message) == ("ZeroDivisionError", "division by zero")
+    assert re.findall('File "(.*)"', error.traceback) == ["<cell 3>", "<cell 1>"]
+    assert "def f(): 1 / 0" in error.traceback
+    failures = {"x +": "SyntaxError", "input()": "EOFError", "raise SystemExit": "SystemExit"}
+    assert {code: python.run(code).error.type for code in failures} == failures
+    assert python.run("import pickle; pickle.loads(pickle.dumps(f)) is f and x").value == "43"
+    assert box.interpreter().run("x").error.type == "NameError"
+
+
+def test_no_output_or_fork_breaks_an_answer_and_what_is_kept_is_bounded(python):
+    cell = python.run(r"""if True:
+        import os, sys
+        print("a")
+        os.system(r"printf '.\0\0\0\0\377'; echo b >&2")
+        if os.fork():
+            os.wait()
+        sys.stdout.close()
+    """)
+    assert (cell.stdout, cell.stderr, cell.error) == ("a\n.\0\0\0\0\ufffd", "b\n", None)
+    cell = python.run("os.write(1, b'<' + bytes(3 << 20) + b'>'); 'x' * 100_000")
+    assert (len(cell.stdout), len(cell.value), cell.truncated) == (1 << 20, 1 << 16, True)
+    assert cell.stdout.replace("\0", "") == "<>"
+    cell = python.run(f"type('Image', (), dict(_repr_png_=lambda _: ({PNG}, {{}})))()")
+    assert (cell.images, cell.truncated) == ((PNG,), False)
+    cell = python.run(f"type('Huge', (), dict(_repr_png_=lambda _: {PNG} + bytes(16 << 20)))()")
+    assert (cell.images, cell.truncated) == ((), True)
+
+
+def test_a_timeout_or_a_cancel_interrupts_the_cell_and_keeps_the_state(me):
+    async def main():
+        async with cordon.AsyncSandbox.attach(me.sandbox().id) as box:
+            python = await box.interpreter()
+            await python.run("x = 1")
+            cell = await python.run("while True: pass", timeout=0.05)
+            assert (cell.timed_out, cell.error.type) == (True, "KeyboardInterrupt")
+            task = asyncio.create_task(python.run(f"import os; os.system('sleep {seconds}')"))
+            await asyncio.to_thread(wait_for, lambda: sleepers(seconds))
+            task.cancel()
+            cells = await asyncio.gather(*(python.run("x += 1; x") for _ in range(2)))
+            assert {(cell.value, cell.timed_out) for cell in cells} == {("2", False), ("3", False)}
+            await python.run(f"os.system('sleep {seconds} &')")
+        wait_for(lambda: not sleepers(seconds), "the interpreter to end with the block")
+
+    seconds = marker()
+    asyncio.run(main())
+
+
+def test_an_interpreter_outlives_the_policys_timeout_and_holds_up_an_export_until_closed():
+    with cordon.Sandbox(workspace=".", settings=QUICK | {"commands.timeout": "2s"}) as box:
+        with box.interpreter() as python:
+            python.run("import signal; open('made', 'w').close(); x = 1")
+            with pytest.raises(cordon.TimedOut, match="commands.timeout"):
+                python.run("signal.pause()")
+            assert python.run("x").value == "1"
+            with pytest.raises(cordon.Refused, match="still run"):
+                box.export()
+        assert [change.path for change in box.export()] == ["made"]
+        with pytest.raises(cordon.InterpreterDied, match="closed"):
+            python.run("x")
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("os._exit(3)", "status 3"),
+        ("os.fork() and os.kill(os.getpid(), 9); signal.pause()", "signal 9"),
+    ],
+)
+def test_a_dead_interpreter_says_why_and_leaves_the_sandbox_usable(box, python, code, reason):
+    with pytest.raises(cordon.InterpreterDied, match=reason) as died:
+        python.run(f"import os, signal; print('last'); {code}")
+    assert died.value.cell.stdout == "last\n"
+    with pytest.raises(cordon.InterpreterDied, match=reason):
+        python.run("1")
+    assert box.interpreter().run("1").value == "1"
+
+
+def test_a_cell_that_ignores_its_interrupt_is_killed(box, monkeypatch):
+    monkeypatch.setitem(cordon._cells.LIMITS, "grace", 0.05)
+    python = box.interpreter()
+    python.run("import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])")
+    with pytest.raises(cordon.InterpreterDied, match="ignored its interrupt") as died:
+        python.run("signal.pause()", timeout=0.05)
+    assert died.value.cell.timed_out
+
+
+def test_an_interpreter_names_misuse_and_its_own_absence(box, python):
+    with pytest.raises(TypeError, match="not bytes"):
+        python.run(b"1")
+    with pytest.raises(ValueError, match="above 0"):
+        python.run("1", timeout=0)
+    with pytest.raises(TypeError, match="timeout"):
+        box.interpreter(timeout=1)
+    with pytest.raises(cordon.Refused, match="cannot start the interpreter.*no-such-python"):
+        box.interpreter("no-such-python")
+    with pytest.raises(cordon.InterpreterDied, match="is gone"):
+        python.run("import os; os.kill(os.getppid(), 9)")
+
+
+def field(letter, content=b""):
+    return letter + len(content).to_bytes(4) + content
+
+
+def test_a_malformed_answer_is_refused(box):
+    answers = {
+        field(b"v", b"1"): "cut short",
+        field(b".") + field(b"v", b"12")[:-1]: "cut short",
+        field(b"?"): "unknown field",
+        field(b"v", bytes(65537)): "value is over the limit",
+        field(b"i", PNG) * 33: "image is over the limit",
+        field(b"i", b"<svg>") + field(b"."): "no PNG",
+        field(b"x", b"\x1b[m") + field(b"."): "no number",
+    }
+    result = box.exec(["cat"], input=field(b"v", b"\xff") + field(b"."))
+    assert cordon._cells.cell_of(result).value == "\ufffd"
+    for answer, reason in answers.items():
+        with pytest.raises(cordon.InterpreterDied, match=reason):
+            cordon._cells.cell_of(replace(result, stdout=answer))
+
+
+@pytest.mark.extended
+def test_plots_come_back_once_each_under_the_default_policy():
+    def widths(code):
+        cell = python.run(code)
+        assert cell.error is None and "Warning" not in cell.stderr, cell
+        assert all(image.startswith(PNG) for image in cell.images)
+        return [round(int.from_bytes(image[16:20]) / 100) for image in cell.images]
+
+    need("runsc")
+    if not importlib.util.find_spec("matplotlib"):
+        pytest.skip("python3-matplotlib is not installed")
+    with cordon.Sandbox() as box, box.interpreter(PYTHON) as python:
+        assert not widths("""if True:
+            import matplotlib, matplotlib.pyplot as plt
+            def draw(width):
+                plt.gcf().set_size_inches(width, 1)
+                plt.gcf().add_axes((0, 0, 1, 1)).axis("off")
+                return plt.gcf()
+        """)
+        assert widths("draw(1); plt.figure(); draw(2); None") == [1, 2]
+        assert widths("draw(1); plt.show(); draw(2); plt.show(); plt.close()") == [1, 2]
+        assert widths("matplotlib.use('svg'); figure = draw(3); plt.show(); figure") == [3]
+        assert widths("figure") == [3]
+        assert widths("1") == []
+        failed = python.run("draw(1); 1 / 0")
+        assert (failed.error.type, len(failed.images)) == ("ZeroDivisionError", 1)
+        assert python.run(r"plt.title(r'$\nonsense$')").error.type == "ValueError"
+        assert widths("1") == []

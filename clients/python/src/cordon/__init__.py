@@ -11,19 +11,25 @@ from ._api import (
     sandboxes_async,
 )
 from ._background import Output
-from ._handles import AsyncProcess, Process
+from ._cells import Cell, CellError, InterpreterDied
+from ._handles import AsyncInterpreter, AsyncProcess, Interpreter, Process
 from ._results import Change, Denial, Denied, Error, LimitReached, Refused, Result, TimedOut, Undone
 from ._runs import RunInfo
-from ._words import ExecOptions, Options, PolicyOptions, SpawnOptions, Where
+from ._words import ExecOptions, Options, PolicyOptions, SpawnOptions, StartOptions, Where
 
 __all__ = [
+    "AsyncInterpreter",
     "AsyncProcess",
     "AsyncSandbox",
+    "Cell",
+    "CellError",
     "Change",
     "Denial",
     "Denied",
     "Error",
     "ExecOptions",
+    "Interpreter",
+    "InterpreterDied",
     "LimitReached",
     "Options",
     "Output",
@@ -34,6 +40,7 @@ __all__ = [
     "RunInfo",
     "Sandbox",
     "SpawnOptions",
+    "StartOptions",
     "TimedOut",
     "Undone",
     "Where",

@@ -3,7 +3,7 @@
 from typing import Generic, Self, TypeVar, Unpack, cast
 
 from . import _runs, _setup
-from ._handles import AsyncProcess, Process
+from ._handles import AsyncInterpreter, AsyncProcess, Interpreter, Process
 from ._program import Program
 from ._results import Change, Result, Undone
 from ._runs import RunInfo
@@ -17,6 +17,7 @@ from ._words import (
     PolicyOptions,
     RunOptions,
     SpawnOptions,
+    StartOptions,
     Where,
     fork_options,
 )
@@ -80,6 +81,10 @@ class Sandbox(_Base[Process]):
         self._processes.append(process)
         return process
 
+    def interpreter(self, python: Path = "python3", **options: Unpack[StartOptions]) -> Interpreter:
+        """Starts a Python interpreter that keeps its state between cells."""
+        return Interpreter(drive(self._session.interpreter(python, options)))
+
     def read(self, path: Path, size: int | None = None, **where: Unpack[Where]) -> bytes:
         """A file's content, or at most its first `size` bytes."""
         return drive(self._session.read(path, size, where))
@@ -141,6 +146,11 @@ class AsyncSandbox(_Base[AsyncProcess]):
         process = AsyncProcess(self._session.spawn(argv, options))
         self._processes.append(process)
         return process
+
+    async def interpreter(
+        self, python: Path = "python3", **options: Unpack[StartOptions]
+    ) -> AsyncInterpreter:
+        return AsyncInterpreter(await drive_async(self._session.interpreter(python, options)))
 
     async def read(self, path: Path, size: int | None = None, **where: Unpack[Where]) -> bytes:
         return await drive_async(self._session.read(path, size, where))

@@ -1,6 +1,10 @@
 """The blocking and the async face of what a sandbox hands out."""
 
+from typing import Self
+
 from ._background import Background, Output
+from ._cells import Cell
+from ._interpreter import Kernel
 from ._results import Result
 from ._steps import drive, drive_async
 
@@ -74,3 +78,43 @@ class AsyncProcess(_BaseProcess):
 
     async def kill(self) -> None:
         await drive_async(self._background.kill())
+
+
+class Interpreter:
+    """Python in the sandbox, from `Sandbox.interpreter`. It keeps its state between cells."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(self, code: str, timeout: float | None = None) -> Cell:
+        """Runs a cell. Its own exception, or its timeout, is a result and is not raised."""
+        return drive(self._kernel.run(code, timeout))
+
+    def close(self) -> None:
+        """Kills the interpreter."""
+        drive(self._kernel.close())
+
+
+class AsyncInterpreter:
+    """`Interpreter` for asyncio. Cancelling a call interrupts its cell."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def run(self, code: str, timeout: float | None = None) -> Cell:
+        return await drive_async(self._kernel.run(code, timeout))
+
+    async def close(self) -> None:
+        await drive_async(self._kernel.close())

@@ -5,9 +5,11 @@ import json
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from . import _log, _runs, _words
 from ._background import Background
+from ._interpreter import Kernel
 from ._program import Call, Enough, Program, Stream
 from ._results import (
     Change,
@@ -23,7 +25,7 @@ from ._results import (
 )
 from ._steps import Steps
 from ._supervisor import Supervisor
-from ._words import Argv, ExecOptions, Options, Path, SpawnOptions, Where
+from ._words import Argv, ExecOptions, Options, Path, SpawnOptions, StartOptions, Where
 
 ASKS_NOBODY = 'With no policy, nobody is asked. settings={"commands.builtin": False} allows it.'
 
@@ -42,6 +44,7 @@ class Session:
         self.is_entered = self.is_left = False
         self.owner = os.getpid()
         self.backgrounds: list[Background] = []
+        self.kernels: list[Kernel] = []
 
     @property
     def id(self) -> str:
@@ -95,6 +98,10 @@ class Session:
         error = (yield from self.supervisor.stop()) if self.supervisor else None
         for background in self.backgrounds:
             yield from background.kill()
+        while self.kernels and not self.has_ended:
+            # If the sandbox will not take the request, the interpreter goes when that does.
+            with suppress(Error):
+                yield from self.kernels.pop().close()
         if error and not is_raising:
             raise error
 
@@ -129,6 +136,13 @@ class Session:
         background = Background(self.program, self.id, argv, options, self._explain)
         self.backgrounds.append(background)
         return background
+
+    def interpreter(self, python: Path, options: StartOptions) -> Steps[Kernel]:
+        self._check_within_block()
+        kernel = Kernel(self.exec, python, options)
+        self.kernels.append(kernel)
+        yield from kernel.start()
+        return kernel
 
     def _exec(self, argv: Argv, options: ExecOptions) -> Steps[Result]:
         words, on_output = _words.exec_words(self.id, argv, options), options.get("on_output")
