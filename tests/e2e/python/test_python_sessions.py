@@ -303,6 +303,13 @@ def test_an_interpreter_names_misuse_and_its_own_absence(box, python):
         python.run("import os; os.kill(os.getppid(), 9)")
 
 
+def test_a_launcher_of_python_runs_once_and_not_for_each_cell(box):
+    box.write("bin/python3", f'#!/bin/sh\necho launched >>count; exec {PYTHON} "$@"\n')
+    box.exec(["chmod", "+x", "bin/python3"])
+    python = box.interpreter(env={"PATH": "/workspace/bin"})
+    assert python.run("open('count').read()").value == repr("launched\n")
+
+
 def field(letter, content=b""):
     return letter + len(content).to_bytes(4) + content
 

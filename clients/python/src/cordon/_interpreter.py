@@ -54,10 +54,19 @@ class Kernel:
 
     def start(self) -> Steps[None]:
         argv = [_source("keeper"), self._path, json.dumps(LIMITS), _source("worker")]
-        result = yield from self._request(argv, {})
+        result = yield from self._request(argv, {"capture": 4096})
         if result.outcome != "ok":
             self._is_closed = True
             raise Refused(f"cannot start the interpreter: {_failure(result)}", result)
+        # A launcher such as pyenv's would take seconds for each cell on gVisor. The path comes
+        # from inside, so it must end in the same name, and the rules still judge it.
+        found = os.fsdecode(result.stdout)
+        if (
+            os.path.isabs(found)
+            and found.isprintable()
+            and os.path.basename(found) == self._python[0]
+        ):
+            self._python[0] = found
 
     def run(self, code: str, timeout: float | None) -> Steps[Cell]:
         if not isinstance(code, str):

@@ -216,6 +216,7 @@ def main() -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     # The request ends here, so commands.timeout bounds each cell and not the interpreter's life.
     if os.fork():
+        os.write(1, os.fsencode(sys.executable))
         os._exit(0)
     os.setsid()
     for fd in range(3):
