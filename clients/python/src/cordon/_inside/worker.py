@@ -197,19 +197,10 @@ class Worker:
                 writer.flush()
 
 
-def prepare_matplotlib() -> None:
-    os.environ.setdefault("MPLBACKEND", "Agg")
-    # Debian's cannot be imported without one of these, and a sandbox has an /etc of its own.
-    usual = ["/etc/matplotlibrc", os.path.expanduser("~/.config/matplotlib/matplotlibrc")]
-    shipped = "/usr/share/matplotlib/mpl-data/matplotlibrc"
-    if os.path.exists(shipped) and not any(map(os.path.exists, usual)):
-        os.environ.setdefault("MATPLOTLIBRC", shipped)
-
-
 def main() -> None:
     worker = Worker(int(sys.argv[1]), json.loads(sys.argv[2]))
     sys.argv[:], sys.path[:] = [""], CELL_PATH
-    prepare_matplotlib()
+    os.environ.setdefault("MPLBACKEND", "Agg")
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         # By lines, so that prints keep their order with a subprocess's, and survive a crash.
