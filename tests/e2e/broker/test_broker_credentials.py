@@ -328,6 +328,8 @@ def test_sigv4_agrees_with_botocore(user, providers):
         ("calls.py", "boto3", "bedrock-keys", 4),
         ("calls.py", "vertex", "vertex", 3),
         ("calls.py", "openai", "openai", 4),
+        ("calls.py", "gemini", "gemini", 2),
+        ("calls.py", "azure", "azure", 4),
         ("calls.cjs", "anthropic", "anthropic-federation", 2),
         ("calls.cjs", "vertex", "vertex", 2),
     ],
@@ -346,6 +348,7 @@ def test_the_official_sdks_work_unchanged(me, providers, driver, client, route, 
     result = me.result(*flags, "--", *command, env=credential(me, providers, route))
     assert result["stdout"].split() == ["hello"] * count, result["stderr"]
     assert result["usage"] == {"turns": count, "tokens": count * (INPUT + OUTPUT)}
+    count += client == "gemini"  # for counting tokens, which is no turn
     assert (len(providers.calls), providers.rejected, result["denied"]) == (count, [], [])
 
 

@@ -339,10 +339,31 @@ def test_the_git_preset_fetches_and_asks_before_a_push(user, api, remote):
         (waiting,) = user.approvals()
         assert waiting["capability"] == "external-write"
         assert waiting["refs"][0].endswith(f"{head} refs/heads/main")
+        assert waiting["commits"] == [f"{head[:8]} More"]
         user.cordon(answer, waiting["id"])
         assert (request.wait(60) == 0) == (answer == "approve")
         pushed = subprocess.check_output(["git", "-C", bare, "rev-parse", "main"], text=True)
         assert (pushed.strip() == head) == (answer == "approve")
+
+
+def test_a_push_shows_the_subjects_of_its_commits_as_text(user, api):
+    need("git")
+    api.make_repository("team/app")
+    url = f"{api.url}/team/app"
+    secret = {"from_env": "BILLING_KEY", "basic_user": "x"}
+    box = user.sandbox(*policy(user, api, {"url": url, "preset": "git", "secret": secret}), env=ENV)
+    # With so much in common, git sends most of these as deltas.
+    box.sh(f"""git clone -q {url} .; for n in $(seq 10); do
+        git commit -q --allow-empty -m "$(printf 'Step %s\\033[2J' $n)" -m "$(seq 300)"; done""")
+    log = box.sh("git log -8 --abbrev=8 --format='%h %s'").stdout.splitlines()
+    request = box.begin("git", "push", "-q")
+    (waiting,) = user.approvals()
+    assert len(waiting["commits"]) == 9 and waiting["commits"][-1] == "and 2 more"
+    assert waiting["commits"][0] == log[0]
+    shown = user.cordon("approvals").stdout
+    assert "Step 10" in shown and "\x1b" not in shown
+    user.cordon("deny", waiting["id"])
+    assert request.wait(60)
 
 
 def test_refs_that_are_too_long_to_show_do_not_end_the_run(user, api):

@@ -21,6 +21,8 @@ PATHS = {
     "bedrock": f"{BEDROCK}/invoke",
     "vertex": f"{VERTEX}:rawPredict",
     "openai": CHAT,
+    "gemini": "/v1beta/models/gemini-test:generateContent",
+    "azure": "/openai/deployments/gpt-test/chat/completions?api-version=2024-10-21",
 }
 REQUEST = {"model": "claude-test", "messages": [{"role": "user", "content": "hi"}]}
 FEDERATION = {"ANTHROPIC_FEDERATION_RULE_ID": "fdrl_test", "ANTHROPIC_ORGANIZATION_ID": "org-test"}
@@ -108,6 +110,13 @@ def credential(op, providers, route):
             return {"CLOUD_ML_REGION": "us-east5"}
         case "openai":
             return {"OPENAI_API_KEY": made_up.OPENAI_KEY}
+        case "openai-token":
+            return {"CODEX_ACCESS_TOKEN": made_up.CODEX_TOKEN}
+        case "gemini":
+            return {"GEMINI_API_KEY": made_up.GEMINI_KEY}
+        case "azure":
+            endpoint = "https://test.openai.azure.com/"
+            return {"AZURE_OPENAI_API_KEY": made_up.AZURE_KEY, "AZURE_OPENAI_ENDPOINT": endpoint}
     raise ValueError(route)
 
 
@@ -130,6 +139,7 @@ def spellings(secret):
 
 def every_secret(providers):
     names = "API_KEY BEARER OAUTH_TOKEN IDENTITY REFRESH_TOKEN AWS_SECRET AWS_SESSION OPENAI_KEY"
+    names += " GEMINI_KEY AZURE_KEY CODEX_TOKEN"
     fixed = [getattr(made_up, name) for name in names.split()]
     secrets = [*fixed, *providers.issued, providers.keys.account.splitlines()[5]]
     return sorted({spelling for secret in secrets for spelling in spellings(secret)})

@@ -105,6 +105,20 @@ RESPONSE_EVENTS = [
     {"type": "response.completed", "response": RESPONSE},
 ]
 
+# Gemini's prompt count includes what was cached, and only its total includes thinking.
+GENERATED = {
+    "candidates": [
+        {"content": {"role": "model", "parts": [{"text": "hello"}]}, "finishReason": "STOP"}
+    ],
+    "usageMetadata": {
+        "promptTokenCount": INPUT,
+        "cachedContentTokenCount": CACHE_READ,
+        "candidatesTokenCount": 2,
+        "thoughtsTokenCount": OUTPUT - 2,
+        "totalTokenCount": INPUT + OUTPUT,
+    },
+}
+
 
 def encode(value):
     return json.dumps(value).encode()
@@ -112,6 +126,17 @@ def encode(value):
 
 def sse(events):
     return [b"event: %s\ndata: %s\n\n" % (e["type"].encode(), encode(e)) for e in events]
+
+
+def data_events(events):
+    return [b"data: %s\r\n\r\n" % encode(each) for each in events]
+
+
+def generated(parts, is_last=True):
+    content = {"content": {"role": "model", "parts": parts}}
+    if is_last:
+        return GENERATED | {"candidates": [content | {"finishReason": "STOP"}]}
+    return {"candidates": [content], "usageMetadata": {"promptTokenCount": INPUT}}
 
 
 def frame(event, payload):
@@ -145,6 +170,14 @@ def reply_to(path, body):
     if path.endswith("/invoke-with-response-stream"):
         wrapped = [{"bytes": base64.b64encode(encode(e)).decode()} for e in MESSAGE_EVENTS]
         return EVENT_STREAM, [frame("chunk", each) for each in wrapped]
+    if path.endswith(":streamGenerateContent"):
+        return SSE, data_events([generated([{"text": "hel"}], False), generated([{"text": "lo"}])])
+    if path.endswith(":generateContent"):
+        return JSON, GENERATED
+    if path.endswith(":countTokens"):
+        return JSON, {"totalTokens": INPUT}
+    if path.endswith(":batchEmbedContents"):
+        return JSON, {"embeddings": [{"values": [0.5] * 500}]}
     if path.endswith("/converse-stream"):
         return EVENT_STREAM, [frame(*each) for each in CONVERSATION_EVENTS]
     if path.endswith("/converse"):

@@ -1,4 +1,4 @@
-"""A stand-in for Anthropic, Bedrock, Vertex and OpenAI, which checks each call's credential."""
+"""A stand-in for every model provider, which checks each call's credential."""
 
 import base64
 import calendar
@@ -36,6 +36,9 @@ AWS_KEY_ID = "AKIDMADEUP0000000001"
 AWS_SECRET = "made/up+aws/secret0a6f3d91c7e25b48d0f1a2"
 AWS_SESSION = "made/up+session/token28c4e9f17b03=="
 OPENAI_KEY = "sk-made-up-openai-c60e83b5a9d4"
+GEMINI_KEY = "made-up-gemini-7c1e94b0d35a"
+AZURE_KEY = "made-up-azure-e29a5f61c7b3"
+CODEX_TOKEN = "at-made-up-codex-41d7b90e6a2c"
 
 PROJECT, ACCOUNT = "test-project", "agent@test-project.iam.gserviceaccount.com"
 GOOGLE_TOKEN_URL = "https://oauth2.googleapis.com/token"
@@ -58,6 +61,10 @@ HOSTS = [
     "sts.googleapis.com",
     "iamcredentials.googleapis.com",
     "bedrock-runtime-fips.us-east-1.amazonaws.com",
+    "generativelanguage.googleapis.com",
+    "test.openai.azure.com",
+    "chatgpt.com",
+    "openrouter.ai",
     "gateway.example",
 ]
 
@@ -202,7 +209,7 @@ class Providers:
         self.identity, self.refresh_token, self.aws_session = IDENTITY, REFRESH_TOKEN, None
         self.tokens, self.issued, self.lifetime = {OAUTH_TOKEN}, [], 3600
         self.permissions = {"aiplatform.endpoints.predict"}
-        self.tunnels = []
+        self.tunnels, self.usual = [], Call.as_usual
         self.tls = Server(self.serve_tls, self.address, 443)
         self.plain = Server(self.serve, self.address)
         self.proxy = Server(self.tunnel, self.address)
@@ -237,20 +244,27 @@ class Providers:
             exchanges[ending](call)
         elif self.accepts(call):
             self.calls.append(call)
-            (self.hooks.popleft() if self.hooks else Call.as_usual)(call)
+            (self.hooks.popleft() if self.hooks else self.usual)(call)
         else:
             self.rejected.append(call)
             call.send(401, {"type": "error", "error": {"type": "authentication_error"}})
 
     def accepts(self, call):
-        given = call.headers.get_all("authorization", []) + call.headers.get_all("x-api-key", [])
+        names = ["authorization", "x-api-key", "x-goog-api-key", "api-key"]
+        given = [value for name in names for value in call.headers.get_all(name, [])]
         if len(given) != 1:
-            return False
+            return not given and call.path.startswith("/keyless/")
+        if "x-goog-api-key" in call.headers:
+            return given == [GEMINI_KEY] and "/models" in call.path and "key=" not in call.path
+        if "api-key" in call.headers:
+            return given == [AZURE_KEY] and call.path.startswith("/openai/")
         if "x-api-key" in call.headers:
             return given == [API_KEY] and ("/v1/messages" in call.path or "/v1/models" in call.path)
         scheme, _, token = given[0].partition(" ")
         if scheme != "Bearer":
             return scheme == "AWS4-HMAC-SHA256" and is_signed_for_aws(call, self.aws_session)
+        if call.host == "chatgpt.com":
+            return token == CODEX_TOKEN and call.path.startswith("/backend-api/codex/")
         if "/v1/projects/" in call.path:
             return token in self.tokens
         if "/v1/messages" in call.path:

@@ -50,7 +50,36 @@ def with_openai(name):
     yield "".join(event.delta for event in events if event.type == "response.output_text.delta")
 
 
+def with_gemini():
+    from google import genai
+
+    with genai.Client() as client:
+        request = {"model": "gemini-test", "contents": "hi"}
+        yield client.models.generate_content(**request).text
+        yield "".join(part.text for part in client.models.generate_content_stream(**request))
+        assert client.models.count_tokens(**request).total_tokens
+
+
+def with_gemini_tools():
+    """For each kind of tool that the SDK knows: its name, and the status of a call with it."""
+    from google import genai
+
+    with genai.Client() as client:
+        for name, field in genai.types.Tool.model_fields.items():
+            tool = {name: [{"name": "a"}] if "list[" in str(field.annotation) else {}}
+            try:
+                client.models.generate_content(model="m", contents="hi", config={"tools": [tool]})
+                yield f"{name}=200"
+            except genai.errors.APIError as error:
+                yield f"{name}={error.code}"
+            except ValueError:
+                yield f"{name}=unsent"
+
+
 CLIENTS = {
+    "gemini": with_gemini(),
+    "gemini-tools": with_gemini_tools(),
+    "azure": with_openai("AzureOpenAI"),
     "anthropic": with_anthropic("Anthropic", "claude-test"),
     "bedrock": with_anthropic("AnthropicBedrock", "us.anthropic.claude-test-v1:0"),
     "vertex": with_anthropic("AnthropicVertex", "claude-test@20260101"),
