@@ -284,7 +284,7 @@ def test_init_refuses_to_run_on_the_host(user):
         (["run", "--allow", "a.example", "b.example", "--", "true"], "each option has one value"),
         (["run", "cordon.yaml", "--", "true"], "-p FILE"),
         (["run", "A=1", "env"], "--env NAME=VALUE"),
-        (["run", "--publish", "80:80", "true"], "--set network.publish="),
+        (["run", "--deny", "a.example", "true"], "--set network.deny="),
         (["run", "--set", "network.allow=[localhost: 80]", "true"], "write 'localhost:80'"),
         (["check"], "./cordon.yaml is not in use"),
         (["run", "true"], "./cordon.yaml is not in use"),

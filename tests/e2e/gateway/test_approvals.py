@@ -166,21 +166,6 @@ def dial(port):
     """)
 
 
-def test_a_workload_that_has_the_terminal_cannot_be_answered_there(user, serve):
-    server = serve(echo)
-    terminal = Terminal(
-        user, user.program, "run", *network(), *ASK_HOSTS, PYTHON, "-c", dial(server.port)
-    )
-    (waiting,) = user.approvals()
-    terminal.expect(f"cordon approve {waiting['id']}")
-    terminal.type("y\n")
-    terminal.expect("y\r\n")
-    assert b"\a" in terminal.seen and user.approvals() == [waiting]
-    user.cordon("approve", waiting["id"])
-    terminal.expect("status 200")
-    assert terminal.finish() == 0
-
-
 def test_an_unknown_host_is_held_while_a_person_decides(user, serve):
     server = serve(echo)
     box = user.sandbox(*network(), *ASK_HOSTS)

@@ -1,5 +1,6 @@
 """`cordon mcp`, through the official clients and line by line."""
 
+import base64
 import json
 
 import jsonschema
@@ -241,6 +242,19 @@ def test_edits_at_once_are_all_kept(user):
     assert not any(server.read()["result"]["isError"] for _ in range(30))
     server.call("edit_file", path="file", old_text="xx", new_text="y", replace_all=True)
     assert user.read("file") == "y" * 15
+
+
+def test_an_image_is_read_as_an_image(user):
+    image = b"\x89PNG\r\n\x1a\n\0" + bytes(range(256)) * 1000
+    user.write("plot", image)
+    user.write("huge.png", image * 16)
+    user.write("note.gif", "GIF89a is a format\n")
+    server = Server(user)
+    (part,) = server.call("read_file", path="plot")["content"]
+    assert (part["type"], part["mimeType"]) == ("image", "image/png")
+    assert base64.b64decode(part["data"]) == image
+    assert "shrinks it" in server.text("read_file", fails=True, path="huge.png")
+    assert server.text("read_file", path="note.gif") == "GIF89a is a format\n"
 
 
 @pytest.mark.direct

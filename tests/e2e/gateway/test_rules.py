@@ -197,3 +197,17 @@ def test_the_example_lets_only_named_folders_be_destroyed(user):
 def test_explain_leaves_unknown_options_to_the_command(user):
     done = user.cordon("explain", "exec", "rm", "--json", "-rf", "src", "-p", status=1)
     assert json.loads(done.stdout)["argv"] == ["rm", "-rf", "src", "-p"]
+
+
+def test_the_built_in_rules_spare_only_what_ends_with_the_sandbox(user):
+    alone = ["--set", "approvals.enabled=false"]
+    blank = user.sandbox(*alone, "--set", "workspace.mode=empty")
+    blank.sh("mkdir -p a /tmp/b ~/c; echo A=1 > .env")
+    blank.sh("cat .env; rm -r a /tmp/b ~/c")
+    user.write("kept/file")
+    box = user.sandbox(*alone, "--set", "home=lasting")
+    box.exec("ln", "-s", user.workspace, "/var/tmp/link")
+    for path in "kept", "/var/tmp/link/kept", "/home/sandbox/a", user.top:
+        assert box.result("rm", "-r", path)["outcome"] == "denied"
+    stated = ["--set", "capabilities.destructive.decision=deny"]
+    assert user.sandbox(*stated).result("rm", "-r", "/var/tmp/a")["outcome"] == "denied"

@@ -60,7 +60,7 @@ def test_no_setting_brings_the_real_folder_unasked(me):
     section = QUICK | {"workspace.mode": "empty", "workspace": {"hide": ["a"]}, "approvals": {}}
     assert cordon.run(["ls", "-A"], settings=section).stdout == b""
     with pytest.raises(cordon.Denied, match="approvals.enabled") as denied:
-        cordon.run(["rm", "-r", "x"], settings=section)
+        cordon.run(["rm", "-r", "/usr/x"], settings=section)
     assert "commands.builtin" in denied.value.__notes__[0]
     with pytest.raises(ValueError, match="pass workspace="):
         cordon.run(["true"], settings={"workspace": {"mode": "direct"}})
@@ -164,7 +164,7 @@ def test_a_commands_own_ending_is_never_an_exception(box, way):
 def test_denials_limits_and_refusals_are_told_apart(way):
     with cordon.Sandbox(settings=QUICK | {"limits.output": "64KiB"}) as box:
         with pytest.raises(cordon.Denied) as denied:
-            box.exec(["rm", "-r", "folder"], **way)
+            box.exec(["rm", "-r", "/usr/folder"], **way)
         assert denied.value.result.denied[0].capability == "destructive"
         with pytest.raises(cordon.TimedOut, match="time ran out"):
             box.exec(["sleep", "300"], timeout=0.05, **way)

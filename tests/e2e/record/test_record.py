@@ -93,7 +93,7 @@ def test_secrets_stay_out_of_the_record(op):
 
 def test_if_the_log_cannot_be_written_nothing_runs(op):
     def tiny_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1800, 1800))
 
     op.run("--direct", "true", prepare=tiny_files)
     done = op.run("--direct", "touch", "ran", "y" * 2000, prepare=tiny_files, status=125)

@@ -195,7 +195,8 @@ def test_commands_whose_syncs_are_queued_behind_another_keep_their_outcomes_too(
     with syncing_request(op, box) as first:
         for request in queued.values():
             request.stdin.close()
-        wait_for(lambda: {e["host"][0] for e in box.events("net.deny")} == {*queued}, "their ends")
+        wait_for(lambda: len(box.events("net.deny")) >= len(queued), "their ends")
+        assert {event["host"][0] for event in box.events("net.deny")} == {*queued}
         stop = Terminal(op, op.program, "stop", box.id)
         stop.expect("still coming back from the guest")
     assert [request.wait(60) for request in (first, *queued.values())] == [3, 4, 4]

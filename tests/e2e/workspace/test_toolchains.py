@@ -1,0 +1,134 @@
+"""Toolchains in the home folder, caches that last, and hints about what a command met."""
+
+import json
+
+import pytest
+from support.harness import PATH
+from support.workspaces import Shell
+
+TOKEN = "//a.example/:_authToken=made-up-4f1c9be27d60a853"
+NVM = ".nvm/versions/node/v22.1.0"
+# The entry of the PATH, the program there, the other files of such an install, and a variable.
+INSTALLS = {
+    "nvm": (f"{NVM}/bin", "node", [f"{NVM}/lib/own"], None),
+    "fnm": (".local/share/fnm/node-versions/v22.1.0/installation/bin", "node", [], None),
+    "pyenv": (".pyenv/shims", "python3", [".pyenv/versions/3.13.1/own"], "PYENV_ROOT"),
+    "uv": (".local/bin", "uv", [".local/share/uv/python/3.13/own"], "UV_PYTHON_INSTALL_DIR"),
+    "rustup": (".cargo/bin", "rustup", [".rustup/toolchains/stable/own"], "RUSTUP_HOME"),
+    "go": ("sdk/go1.25/bin", "go", ["sdk/go1.25/VERSION", "sdk/go1.25/pkg/tool/own"], None),
+    "sdkman": (".sdkman/candidates/java/21/bin", "java", [], None),
+    "mise": (
+        ".local/share/mise/shims",
+        "node",
+        [".local/share/mise/installs/own"],
+        "MISE_DATA_DIR",
+    ),
+    "asdf": (".asdf/shims", "node", [".asdf/installs/own"], "ASDF_DATA_DIR"),
+    "conda": ("miniforge/bin", "python3", ["miniforge/conda-meta/own"], None),
+}
+PRIVATE = [".cargo/credentials.toml", ".local/bin/backup", "miniforge/pkgs/urls", "notes"]
+
+
+def install(op, kind):
+    """Returns the variables under which it is on the PATH."""
+    entry, program, files, _ = INSTALLS[kind]
+    op.write(op.home / entry / program, f"#!/bin/sh\necho from {kind}\n", 0o755)
+    for file in files:
+        op.write(op.home / file)
+    return {"PATH": f"{op.home / entry}:{PATH}"}
+
+
+@pytest.mark.parametrize("kind", INSTALLS)
+def test_an_install_is_there_read_only_and_nothing_else_of_the_home(user, kind):
+    entry, program, files, variable = INSTALLS[kind]
+    env = install(user, kind)
+    for file in PRIVATE:
+        user.write(user.home / file)
+    script = f"""
+        {program}; cd {user.home}; cat /dev/null {" ".join(files)}; test -e "${variable or "PWD"}"
+        for file in {" ".join(PRIVATE)}; do test ! -e $file; done
+        ! touch {entry}/{program} 2>/dev/null
+    """
+    assert user.sh(script, "--set", "home=named", env=env).stdout == f"from {kind}\n"
+    assert [each["name"] for each in user.events()[0]["protections"]["toolchains"]] == [kind]
+
+
+def test_the_policy_chooses_and_another_program_is_never_run_in_silence(op):
+    env, folder = install(op, "pyenv"), op.home / ".pyenv"
+    assert str(folder) in op.cordon("spec", env=env, status=None).stdout
+    assert op.run("--set", "toolchains=[pyenv]", "python3", env=env).stdout == "from pyenv\n"
+    for flags in ["toolchains=[]"], ["toolchains=[go]"], [f"task.never_touch=[{folder}/versions]"]:
+        done = op.run("--set", *flags, "python3", "-V", env=env)
+        assert done.stdout.startswith("Python") and f"lacks your {folder}/shims" in done.stderr
+    assert "nvm" in op.refusal("--set", "toolchains=[nmv]")
+
+
+def test_a_token_in_an_installs_settings_is_hidden(user):
+    env, settings = install(user, "nvm"), user.home / NVM / "etc/npmrc"
+    user.write(settings, TOKEN)
+    assert user.run("cat", settings, env=env).stdout == ""
+    user.write(settings, "fund=false")
+    assert user.run("cat", settings, env=env).stdout == "fund=false"
+
+
+def test_the_work_cannot_pass_a_folder_off_as_a_toolchain(user):
+    user.write(user.top / "other/versions/node/v1/bin/secret", "theirs")
+    (user.workspace / "bin").symlink_to(user.top / "other/versions/node/v1/bin")
+    env = {"PATH": f"{user.workspace}/bin:{PATH}"}
+    assert not user.run("cat", "bin/secret", env=env, status=1).stdout
+
+
+def test_a_hidden_settings_file_reads_as_blank(user):
+    password = "<settings><password>made-up-4f1c9be27d60</password></settings>"
+    settings = user.write(user.home / ".m2/settings.xml", password)
+    done = user.sh("cat ~/.m2/settings.xml", "--mount", settings.parent)
+    assert done.stdout == "<settings/>\n"
+
+
+def test_a_cache_lasts_for_one_project_and_trust(op):
+    files = "~/.cache/a ~/.npm/a ~/.cargo/registry/a ~/go/pkg/a ~/.m2/repository/a"
+    op.write(op.home / ".cache/own")
+    op.sh(f"test ! -e ~/.cache/own; touch {files} ~/.cargo/config.toml", "--cache")
+    op.sh(f"cat {files}; test ! -e ~/.cargo/config.toml", "--cache")
+    op.folder(op.top / "other")
+    for flags in [], ["--cache", "-w", op.top / "other"], ["--cache", "--trust", "trusted"]:
+        op.sh("test ! -e ~/.cache/a", *flags)
+    assert [path.name for path in (op.home / ".cache").iterdir()] == ["own"]
+    assert "empty workspace" in op.refusal("--cache", "--set", "workspace.mode=empty")
+
+
+def test_a_cache_is_bounded_and_has_one_user_at_a_time(user):
+    shell = Shell(user, "--cache", "--set", "limits.cache=1MiB")
+    shell("head -c 2M /dev/urandom > ~/.cache/big")
+    user.sh("test ! -e ~/.cache/big", "--cache")
+    assert "so it was emptied" in shell.end()
+    user.sh("test ! -e ~/.cache/big", "--cache")
+    limits = ["--set", "limits.cache=1MiB", "--set", "limits.disk=1MiB"]
+    flood = "head -c 9M /dev/urandom > ~/.cache/big; sleep 100"
+    assert user.result("--cache", *limits, "sh", "-c", flood)["limit"] == "cache"
+
+
+def test_gc_removes_the_cache_of_a_project_that_is_gone(user):
+    project = user.folder(user.top / "project")
+    for folder in project, user.workspace:
+        user.sh("touch ~/.cache/a", "--cache", "-w", folder)
+    project.rmdir()
+    user.cordon("gc")
+    (kept,) = user.state.glob("projects/*/cache-*")
+    assert json.loads((kept.parent / "project.json").read_text())["path"] == str(user.workspace)
+
+
+def test_a_failure_is_explained_by_what_it_met(user):
+    user.write(".env", "KEY=made-up")
+    data = user.folder(user.top / "data")
+    flags, env = ["--mount", data], install(user, "nvm")
+    for script, hint in [
+        ("cat .env", "--set workspace.show=.env"),
+        (f"touch {data}/a", f"--mount {data}:private"),
+        (f"touch {user.home}/{NVM}/a", "is a toolchain"),
+    ]:
+        assert hint in user.sh(script, *flags, env=env, status=1).stderr
+    assert "cordon:" not in user.sh("cat .env || true").stderr
+    assert "cordon:" not in user.sh("cat .env.other", status=1).stderr
+    box = user.unruled_sandbox()
+    assert "workspace.show=.env" in box.exec("cat", ".env", status=1).stderr
