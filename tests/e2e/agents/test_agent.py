@@ -284,3 +284,9 @@ def test_each_template_passes_the_gates(user, name):
     flags = ["-p", user.top / "t.yaml", "--trust", "reviewed", "--set", "task.preflight=[[false]]"]
     result = agent(user, *flags, "Go", status=125, env={"ANTHROPIC_API_KEY": "made-up-key"})
     assert "step 1 of task.preflight" in result["reason"]
+
+
+@pytest.mark.parametrize("kind", ["codex", "gemini"])
+def test_a_client_without_a_hook_cannot_have_rules_on_commands(user, kind):
+    flags = agent_policy(user, agent={"kind": kind}, commands={"default": "ask"})
+    assert "rules on commands" in user.cordon("agent", *flags, "Work", status=125).stderr

@@ -1,0 +1,167 @@
+"""`cordon code`, with a shell in the place of each client. test_code_clients.py has real ones."""
+
+import json
+import subprocess
+
+import pytest
+from support import providers as made_up
+from support.harness import PATH, need, network
+from support.model_runs import credential, leaks, model_flags
+from support.servers import web
+
+KEY = {"ANTHROPIC_API_KEY": made_up.API_KEY}
+QUICK = ["--trust", "reviewed"]
+CALL = """curl -sf --json '{"model": "m"}' """
+
+
+@pytest.fixture
+def code(user):
+    """Each client is installed as npm would do it, and runs its last argument as a script."""
+    for name in "claude", "codex", "gemini", "opencode", "aider":
+        package = user.home / "tools/lib/node_modules" / name
+        user.write(package / "main", f"#!/bin/sh\n. {package}/library", 0o755)
+        user.write(package / "library", 'for last; do :; done; set -e; eval "$last"')
+        (user.folder(user.home / "tools/bin") / name).symlink_to(package / "main")
+    user.env["PATH"] = f"{user.home}/tools/bin:{PATH}"
+
+    def run(name, script, *flags, env=KEY, **options):
+        return user.cordon("code", name, *flags, "--", script, env=env, **options)
+
+    return run
+
+
+def stand_in(providers):
+    return [*QUICK, *model_flags(providers, "anthropic", {"model.provider": None})]
+
+
+def test_with_no_policy_it_is_on_gvisor_and_synced_and_can_be_undone(user, code):
+    need("runsc")
+    user.write("file", "old\n")
+    done = code("claude", "uname -r; echo $ANTHROPIC_API_KEY > file; touch ~/.npm/a")
+    assert done.stdout == "4.4.0\n" and "goes only to api.anthropic.com" in done.stderr
+    assert user.read("file") == "cordon-placeholder\n"
+    assert list(user.state.glob("projects/*/cache-generated.1/npm/a"))
+    user.cordon("undo")
+    assert user.read("file") == "old\n"
+
+
+def test_its_home_is_for_one_client_in_one_project(user, code):
+    user.write(user.home / ".claude/CLAUDE.md", "Be brief.")
+    user.write(user.home / ".claude/.credentials.json", "{}")
+    script = "cd ~/.claude; cat CLAUDE.md; ! echo >> CLAUDE.md; ls -A; echo own > ../.claude.json"
+    assert code("claude", script, *QUICK).stdout == "Be brief.CLAUDE.md\n"
+    done = code("claude", 'echo "$1"; cat ~/.claude.json', *QUICK, "--continue")
+    assert done.stdout == "--continue\nown\n"
+    code("opencode", "test ! -e ~/.claude.json", *QUICK)
+    other = user.folder(user.top / "other")
+    assert "Onboarding" in code("claude", "cat ~/.claude.json", *QUICK, cwd=other).stdout
+
+
+def test_its_home_is_bounded(user, code):
+    flood = "head -c 9M /dev/urandom > ~/big; sleep 100"
+    done = code("claude", flood, *QUICK, "--set", "limits.disk=1MiB", status=124)
+    assert "home grew" in done.stderr and user.stored_result()["limit"] == "home"
+
+
+def test_links_that_an_agent_leaves_in_its_home_lead_no_write_outside(user, code):
+    outside = user.folder(user.top / "outside")
+    env = {"GEMINI_API_KEY": made_up.GEMINI_KEY}
+    code("gemini", f"rm -r ~/.gemini; ln -s {outside} ~/.gemini", *QUICK, env=env)
+    code("gemini", "true", *QUICK, env=env)
+    assert not list(outside.iterdir())
+
+
+def test_a_host_that_is_allowed_for_the_project_is_listed_and_can_be_withdrawn(user, code, serve):
+    target = f"a.example:{serve(web([])).port}"
+    flags, fetch = [*QUICK, *network()], f"curl -sf http://{target}"
+    unasked = [*flags, "--set", "approvals.enabled=false"]
+    first = user.popen([user.program, "code", "claude", *flags, "--", fetch], env=KEY)
+    user.cordon("approve", user.approvals()[0]["id"], "--for", "project")
+    assert first.communicate(timeout=60)[0] == b"ok"
+    assert json.loads(user.cordon("grants", "--json").stdout)["allow"] == [target]
+    assert code("aider", fetch, *unasked).stdout == "ok" and not list(user.workspace.iterdir())
+    code("claude", fetch, *unasked, cwd=user.folder(user.top / "other"), status=22)
+    user.sh(fetch, *network(), status=22)
+    user.cordon("revoke", "--allow", target)
+    code("claude", fetch, *unasked, status=22)
+    assert "is not stored" in user.cordon("revoke", "--allow", target, status=125).stderr
+
+
+def test_the_first_format_of_a_projects_hosts_still_opens(user):
+    user.cordon("grant", "--allow", "a.example")
+    (file,) = user.state.glob("projects/*/project.json")
+    file.write_text(json.dumps({"v": 1, "allow": ["b.example:443"], "path": str(user.workspace)}))
+    assert user.cordon("grants").stdout == "b.example:443\n"
+    file.write_text('{"v": 2, "allow": []}')
+    assert "later version" in user.cordon("grants", status=125).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "text", "url"),
+    [
+        ("codex", ".codex/auth.json", '{"OPENAI_API_KEY": "%s"}', "$OPENAI_BASE_URL/responses"),
+        (
+            "opencode",
+            ".local/share/opencode/auth.json",
+            '{"openrouter": {"type": "api", "key": "%s"}}',
+            "$OPENAI_BASE_URL/chat/completions",
+        ),
+        (
+            "aider",
+            ".aider/oauth-keys.env",
+            '\ufeff# mine\r\nexport OPENROUTER_API_KEY="%s"\r\n',
+            "$OPENROUTER_API_BASE/chat/completions",
+        ),
+    ],
+)
+def test_a_key_that_the_client_has_saved_stays_outside(
+    user, providers, code, name, file, text, url
+):
+    user.write(user.home / file, text % made_up.OPENAI_KEY, 0o600)
+    done = code(name, f"env; {CALL} {url}", *stand_in(providers), env={})
+    assert f"~/{file} stays outside" in done.stderr and len(providers.calls) == 1
+    assert not leaks(user, providers, done.stdout, done.stderr)
+
+
+def test_a_subscriptions_token_stays_outside_and_is_for_its_own_client(user, providers, code):
+    env = credential(user, providers, "anthropic-oauth")
+    script = (
+        f"echo $CLAUDE_CODE_OAUTH_TOKEN:$ANTHROPIC_API_KEY; {CALL} $ANTHROPIC_BASE_URL/v1/messages"
+    )
+    done = code("claude", script, *stand_in(providers), env=env)
+    assert done.stdout.startswith("cordon-placeholder:\n") and len(providers.calls) == 1
+    assert "set one of" in code("opencode", "true", env=env, status=125).stderr
+
+
+def test_each_key_goes_where_the_client_would_send_it(user, providers, code):
+    env = KEY | credential(user, providers, "openai")
+    env["ANTHROPIC_BASE_URL"] = "https://gateway.example/"
+    script = f"{CALL} $ANTHROPIC_BASE_URL/v1/messages; {CALL} $OPENAI_BASE_URL/responses"
+    code("aider", script, *stand_in(providers), env=env)
+    assert [call.host for call in providers.calls] == ["gateway.example", "api.openai.com"]
+    code("claude", 'test -z "$OPENAI_BASE_URL"', *QUICK, env=env)
+
+
+def test_only_the_look_for_news_is_denied_without_a_question(user, code):
+    # Nothing is approved, so nothing is dialled.
+    fetch = "curl -sf https://raw.githubusercontent.com"
+    argv = [user.program, "code", "codex", *QUICK, "--", f"! {fetch}; {fetch}"]
+    work = user.popen(argv, env={"OPENAI_API_KEY": made_up.OPENAI_KEY}, stdout=subprocess.DEVNULL)
+    user.cordon("deny", user.approvals()[0]["id"])
+    assert work.wait(60) and len(user.events(event="approval.ask")) == 1
+    assert "news" in user.events(event="net.deny")[0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "env", "words"),
+    [
+        ("cursor", [], KEY, "none of claude, codex, gemini, opencode and aider"),
+        ("claude", [], {}, "claude setup-token"),
+        ("claude", [], KEY | {"PATH": "/none"}, "is not installed"),
+        ("codex", ["--set", "model.provider=anthropic"], KEY, "cannot use"),
+        ("claude", ["--set", "commands.default=ask"], KEY, "rules on commands"),
+        ("claude", ["--set", "workspace.mode=empty"], KEY, "cannot be empty"),
+    ],
+)
+def test_what_cannot_work_is_refused(code, name, flags, env, words):
+    assert words in code(name, "echo it ran", *flags, env=env, status=125).stderr
