@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import batches
 import broker
+import caches
 import connections
 import crowd
 import download
@@ -38,6 +39,7 @@ BENCHMARKS: dict[str, Callable[[BenchRun], Table]] = {
     "crowd": crowd.measure,
     "stdout": throughput.measure_stdout,
     "build": throughput.measure_build,
+    "cache": caches.measure,
     "exec": exec_cost.measure,
     "gvisor-start": gvisor_start.measure,
     "microvm-start": guest_start.measure_microvm,
