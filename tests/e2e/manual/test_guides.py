@@ -11,7 +11,7 @@ from support.harness import PYTHON, REPOSITORY, need
 from support.mcp import DRIVERS, INSTALLED, Lines, text_of
 from support.model_runs import credential, leaks
 from support.pages import Page
-from support.providers import HOSTS
+from support.providers import API_KEY, HOSTS
 from support.real_servers import NAME, Nginx
 from support.scripted_model import MODELS, bash, follow, tool
 from support.service_api import HOST, SECRET, Api
@@ -61,6 +61,9 @@ def test_the_readme(project):
         # CI runs those two.
         for target in re.findall(r"^make (\w+)", page.take("sh"), re.M):
             assert f"make {target}\n" in (REPOSITORY / ".ci/run").read_text()
+        project.write(project.home / "bin/claude", "#!/bin/sh\nrm Makefile", 0o755)
+        env = {"PATH": f"{project.home}/bin:{project.env['PATH']}", "ANTHROPIC_API_KEY": API_KEY}
+        assert page.run(env=env).stdout == "restored  Makefile\n"
         for example in page.take("console").split("$ ")[1:]:
             command, _, shown = example.partition("\n")
             done = project.host(command, status=None, stderr=subprocess.STDOUT)
@@ -68,7 +71,7 @@ def test_the_readme(project):
 
 
 def test_one_command(project):
-    project.folder(project.home / ".cargo")
+    project.folder(project.home / "data")
     with Page(project, "docs/guides/one-command.md") as page:
         assert page.run(3).stdout.count("\npassed\n") == 3
         assert "+new" in page.run().stdout
@@ -142,12 +145,12 @@ def test_a_coding_agent(user, providers, claude_folder, api):
     hosts = dict.fromkeys(HOSTS, providers.address) | dict.fromkeys([HOST, NAME], "127.0.0.1")
     npm = "".join(f'\n  npm_config_{name}: "{value}"' for name, value in QUIET_NPM.items())
     stand_ins = {
-        "~/.local/bin": claude_folder,
         "mirror.example": mirror,
         "https://git.example": api.url,
         "\nnetwork:": f"\nnetwork:\n  hosts: {json.dumps(hosts)}\n  ca_file: {ca_file}",
         "\nenv:": f"\nenv:{npm}",
-        "agent/claude": f"agent/claude -p Go --model {MODELS['anthropic']} --allowedTools Bash",
+        "claude\n```": "claude -- --version\n```",
+        "-p ~/agent.yaml": "-p ~/agent.yaml -- -p Go --allowedTools Bash",
         "approve ID": 'approve "$ID"',
     }
     work = "git pull origin main && echo {} >package.json && npm install greeter"
@@ -159,14 +162,14 @@ def test_a_coding_agent(user, providers, claude_folder, api):
         return subprocess.check_output(["git", "-C", bare, "log", "--format=%s"], text=True)
 
     with Page(user, "docs/guides/coding-agent.md", stand_ins) as page:
+        user.env["PATH"] += f":{claude_folder}"
+        assert "Claude Code" in page.run().stdout
         page.save("yaml", user.home / "agent.yaml")
-        page.run()
         agent = user.popen(["sh", "-ec", page.take("sh")])
         [waiting] = user.approvals()
         assert pushed() == "First\n"
-        assert "refs/heads/main" in page.run(env={"ID": waiting["id"]}).stdout
+        assert re.search(r"heads/main.?\n.* Greet", page.run(env={"ID": waiting["id"]}).stdout)
         assert agent.communicate()[0] == b"done\n" and pushed() == "Greet\nFirst\n"
-        page.run()
     assert user.exists("node_modules/greeter/index.js") and leaks(user, providers) == []
 
 
