@@ -110,8 +110,9 @@ void finder_show_above(struct finder *finder, const char *name)
 	     strlen(folder = path_parent(finder->arena, folder)) > 1;) {
 		const char *path = path_join(finder->arena, folder, name);
 		struct stat st;
-		/* In a folder such as /tmp, anybody could have put a link to any file there. */
-		if (lstat(path, &st) == 0 && (st.st_uid == geteuid() || st.st_uid == 0))
+		/* A clone can bring a link to any file, and in /tmp anybody can make one. */
+		if (lstat(path, &st) == 0 && S_ISREG(st.st_mode) &&
+		    (st.st_uid == geteuid() || st.st_uid == 0))
 			finder_show_settings(finder, path, path);
 	}
 }

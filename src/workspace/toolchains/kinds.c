@@ -146,22 +146,27 @@ static bool find_pyenv(struct finder *finder)
 	return true;
 }
 
+/* Some other run could have made a project whose bin is on the PATH look like an install. */
+static bool is_repository(const struct finder *finder, const char *folder)
+{
+	return has(finder, folder, ".git");
+}
+
 static bool find_conda(struct finder *finder)
 {
 	const char *prefix = below(finder, finder->entry, "..");
 	string_list names = { 0 };
-	if (!text_ends(finder->entry, "bin") || !has(finder, prefix, "conda-meta"))
+	if (!text_ends(finder->entry, "bin") || !has(finder, prefix, "conda-meta") ||
+	    is_repository(finder, prefix))
 		return false;
 	/* A base holds the other environments, and the URLs of all that was downloaded. */
-	if (has(finder, prefix, "envs") || has(finder, prefix, "pkgs"))
-		list_folder(finder->arena, AT_FDCWD, prefix, &names);
-	else
-		finder_show(finder, prefix);
+	list_folder(finder->arena, AT_FDCWD, prefix, &names);
 	vec_each(name, &names)
-		if (!text_equal(*name, "envs") && !text_equal(*name, "pkgs"))
+		if (**name != '.' && !text_equal(*name, "envs") && !text_equal(*name, "pkgs") &&
+		    access(arena_printf(finder->arena, "%s/%s/", prefix, *name), F_OK) == 0)
 			finder_show(finder, below(finder, prefix, *name));
 	finder_hide(finder, prefix,
-		    "{.condarc,conda-meta/state,etc/conda/activate.d/*," SETTINGS "}");
+		    "{conda-meta/state,conda-meta/history,etc/conda/activate.d/*," SETTINGS "}");
 	if (text_equal(place("CONDA_PREFIX", ""), prefix)) {
 		finder_pass(finder, "CONDA_PREFIX");
 		finder_pass(finder, "CONDA_DEFAULT_ENV");
@@ -202,6 +207,8 @@ static bool find_uv(struct finder *finder)
 	array_each(folder, folders) {
 		const char *real = *folder ? path_real(finder->arena, *folder) : NULL;
 		finder_show(finder, *folder);
+		if (real)
+			finder_hide(finder, real, "*/" SETTINGS);
 		vec_each(name, &names) {
 			const char *path = below(finder, finder->real, *name);
 			if (real && path_within(real, path_real_so_far(finder->arena, path)))
@@ -225,7 +232,8 @@ static bool find_go(struct finder *finder)
 				      ? path_real(finder->arena, below(finder, finder->real, "go"))
 				      : NULL;
 	const char *root = below(finder, program, "../..");
-	if (!root || !has(finder, root, "VERSION") || !has(finder, root, "pkg/tool"))
+	if (!root || !has(finder, root, "VERSION") || !has(finder, root, "pkg/tool") ||
+	    is_repository(finder, root))
 		return false;
 	finder_show(finder, root);
 	finder_show(finder, below(finder, finder->real, "go"));
@@ -267,6 +275,7 @@ bool find_client(struct finder *finder, const char *program)
 		finder_show(finder, modules);
 	else if (has(finder, prefix, "pyvenv.cfg") || has(finder, prefix, "codex-package.json"))
 		finder_show(finder, prefix);
+	finder_hide(finder, prefix, "{pip.conf,.env}");
 	if (!is_in_a_grant(finder->arena, finder->plan, prefix))
 		show_base_python(finder, prefix);
 	finder_show(finder, program);

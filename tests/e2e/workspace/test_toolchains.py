@@ -78,6 +78,25 @@ def test_the_work_cannot_pass_a_folder_off_as_a_toolchain(user):
     assert not user.run("cat", "bin/secret", env=env, status=1).stdout
 
 
+def test_another_project_on_the_path_is_no_toolchain(user):
+    other = user.top / "other"
+    for file in "bin/tool", "conda-meta/history", ".env", "id_rsa", "src/main.c":
+        user.write(other / file)
+    env = {"PATH": f"{other}/bin:{PATH}"}
+    assert user.run("ls", "-A", other, env=env).stdout == "bin\nconda-meta\nsrc\n"
+    user.folder(other / ".git")
+    user.run("test", "!", "-e", other, env=env)
+
+
+def test_a_version_file_above_the_workspace_is_shown_unless_it_is_a_link(user):
+    env, file = install(user, "uv"), user.write(".python-version", "3.13")
+    below = user.folder("part")
+    assert user.run("cat", file, env=env, cwd=below).stdout == "3.13"
+    file.unlink()
+    file.symlink_to(user.write(user.home / "notes", "mine"))
+    assert not user.run("cat", user.own(file), env=env, cwd=below, status=1).stdout
+
+
 def test_a_hidden_settings_file_reads_as_blank(user):
     password = "<settings><password>made-up-4f1c9be27d60</password></settings>"
     settings = user.write(user.home / ".m2/settings.xml", password)
