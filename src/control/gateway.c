@@ -61,6 +61,8 @@ static int take_work(struct request *request, struct error *err)
 			    most);
 	if (workspace_look_inside(gateway->workspace) < 0)
 		return fail_errno(err, "the gateway cannot see the sandbox's files");
+	if (gateway->renew_grants && gateway->renew_grants(gateway->user, err) < 0)
+		return -1;
 	request_begin(request);
 	return 0;
 }

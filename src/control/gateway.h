@@ -14,6 +14,7 @@ struct gateway {
 	/* Returns what the operator is to be told, or NULL. */
 	const char *(*change_grant)(void *user, const struct order *order, const struct ucred *who,
 				    struct error *err);
+	int (*renew_grants)(void *user, struct error *err); /* before each request; or NULL */
 	void *user;
 	bool takes_work; /* otherwise it starts nothing but what has a terminal */
 	bool takes_only_commit;

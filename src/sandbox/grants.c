@@ -2,7 +2,6 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "confine/reguard.h"
 #include "policy/live.h"
 #include "sandbox/sandbox.h"
 
@@ -132,77 +131,35 @@ static const char *revoke_port(struct amendment *change, struct error *err)
 	return arena_printf(change->arena, "127.0.0.1:%u is closed", port.outside);
 }
 
-static int open_reguard(struct sandbox *sandbox, struct reguard *reguard, struct error *err)
-{
-	struct workspace *workspace = &sandbox->workspace;
-	if (policy_works_on_copies(&sandbox->policy))
-		return fail(
-			err,
-			"this sandbox shares no folder with the host; `cordon cp` copies one in");
-	if (workspace_look_inside(workspace) < 0)
-		return fail_errno(err, "cannot see the sandbox's files");
-	*reguard = (struct reguard){ &sandbox->boundary.process, &workspace->view,
-				     workspace->plan.identity, workspace->inside.root };
-	return 0;
-}
-
-/* The other grants are scanned again too, since their patterns and links can hide its files. */
-static int plan_mount(const struct amendment *change, struct arena *arena, struct share *share,
-		      struct error *err)
-{
-	const struct plan *first = &change->sandbox->workspace.plan;
-	struct policy widened;
-	struct plan plan = { .policy = &widened,
-			     .state_path = first->state_path,
-			     .own_files = first->own_files,
-			     .image = first->image };
-	if (read_live_mount(arena, &change->sandbox->policy, change->text, &widened, err) < 0 ||
-	    plan_make(arena, &plan, err) < 0)
-		return -1;
-	sweep_plan_close(&plan.sweep);
-	*share = plan.shares.at[widened.mounts.len - !widened.workspace.path];
-	return 0;
-}
-
 static const char *grant_mount(struct amendment *change, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	struct sandbox *sandbox = change->sandbox;
-	struct reguard reguard;
 	struct share share;
-	if (open_reguard(sandbox, &reguard, err) < 0 || plan_mount(change, &arena, &share, err) < 0)
+	if (live_mount_plan(change->sandbox, &arena, change->text, &share, err) < 0)
 		return NULL;
-	vec_each(mount, &sandbox->live_mounts)
+	vec_each(mount, &change->sandbox->live_mounts)
 		if (text_equal(mount->at, share.at))
 			return fail_null(err, "%s is at %s already; revoke that first", mount->path,
 					 mount->at);
 	if (!record(change, "grant", share.source))
 		return fail_null(err, UNRECORDED);
-	if (reguard_add_share(&reguard, &share, err) < 0) {
-		reguard_remove_share(&reguard, share.at, &(struct error){ 0 });
-		record(change, "revoke", share.source);
-		return NULL;
-	}
-	vec_push(change->arena, &sandbox->live_mounts,
-		 (struct mount){ .path = arena_strdup(change->arena, share.source),
-				 .at = arena_strdup(change->arena, share.at) });
-	return arena_printf(change->arena, "it may now read %s, at %s", share.source, share.at);
+	if (live_mount_add(change->sandbox, &share, err) == 0)
+		return arena_printf(change->arena, "it may now read %s, at %s", share.source,
+				    share.at);
+	record(change, "revoke", share.source);
+	return NULL;
 }
 
 static const char *revoke_mount(struct amendment *change, struct error *err)
 {
-	mount_list *mounts = &change->sandbox->live_mounts;
 	const char *path =
 		path_real_so_far(change->arena, path_clean(change->arena, "/", change->text));
-	struct reguard reguard;
-	vec_each(mount, mounts) {
+	vec_each(mount, &change->sandbox->live_mounts) {
 		if (!text_equal(mount->path, path) && !text_equal(mount->at, path))
 			continue;
-		if (open_reguard(change->sandbox, &reguard, err) < 0 ||
-		    reguard_remove_share(&reguard, mount->at, err) < 0)
-			return NULL;
 		path = mount->path;
-		*mount = mounts->at[--mounts->len];
+		if (live_mount_remove(change->sandbox, mount, err) < 0)
+			return NULL;
 		record(change, "revoke", path);
 		return arena_printf(change->arena,
 				    "%s is unmounted; a process that has a file or folder of it "

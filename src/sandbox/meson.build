@@ -7,6 +7,7 @@ sandbox_sources = files(
   'grants.c',
   'launch.c',
   'limits.c',
+  'live_mounts.c',
   'main_command.c',
   'peer_place.c',
   'peer_supervisor.c',

@@ -36,6 +36,7 @@ static struct sandbox *sandbox_new(struct arena *arena, const struct store *stor
 			     .boundary = &sandbox->boundary,
 			     .env = &sandbox->spawn.env,
 			     .change_grant = grants_change,
+			     .renew_grants = live_mounts_renew,
 			     .user = sandbox,
 			     .takes_work = spec->is_gateway,
 			     .asks_writes =
@@ -188,6 +189,7 @@ void sandbox_close(struct sandbox *sandbox)
 	close_fd(&materials->init.fd);
 	close_fd(&materials->runtime_program.fd);
 	boundary_free(sandbox->runtime, &sandbox->boundary);
+	live_mounts_close(sandbox);
 	workspace_close(&sandbox->workspace);
 	audit_close(&sandbox->context.audit);
 	run_close(&sandbox->context.run);

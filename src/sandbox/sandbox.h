@@ -37,11 +37,18 @@ struct signals {
 	unsigned end_requests;   /* that came while it was launching or ending */
 };
 
+struct live_mount {
+	const char *path, *at;
+	struct tracker *tracker; /* NULL for a file */
+	uint8_t guards[32];      /* a hash of them */
+	bool is_dirty;
+};
+
 struct sandbox {
 	struct context context;
 	const struct run_spec *spec;
 	struct policy policy; /* the spec's, with the hosts that it has now */
-	mount_list live_mounts;
+	VEC(struct live_mount) live_mounts;
 	unsigned live_grants;
 	struct loop loop;
 	struct materials materials;
@@ -89,6 +96,14 @@ const char *grants_change(void *user, const struct order *order, const struct uc
 			  struct error *err);
 int grants_take_answer(void *user, const char *target, enum answer answer, const struct ucred *who,
 		       struct error *err);
+
+/* live_mounts.c */
+int live_mount_plan(struct sandbox *sandbox, struct arena *arena, const char *path,
+		    struct share *share, struct error *err);
+int live_mount_add(struct sandbox *sandbox, struct share *share, struct error *err);
+int live_mount_remove(struct sandbox *sandbox, struct live_mount *mount, struct error *err);
+int live_mounts_renew(void *user, struct error *err);
+void live_mounts_close(struct sandbox *sandbox);
 
 /* frames.c */
 struct reader frames_reader(struct sandbox *sandbox);

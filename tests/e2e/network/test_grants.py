@@ -122,3 +122,17 @@ def test_a_folder_comes_read_only_without_its_secrets_and_goes(op, trust):
     wait_for(lambda: shell.attempt(f"cat {place}/table")[0], "the folder to go")
     assert changes(op) == [("grant", str(data)), ("revoke", str(data))]
     assert op.read(data / "table") == "rows"
+
+
+@pytest.mark.parametrize("trust", ["reviewed", "generated"])
+def test_a_secret_that_appears_in_a_granted_folder_is_hidden_from_the_next_request(user, trust):
+    if trust == "generated":
+        need("runsc")
+    data, box = user.top / "data", user.unruled_sandbox("--trust", trust)
+    user.write(data / ".env", "KEY=first")
+    user.cordon("grant", box.id, "--mount", data)
+    for name in ".env", "sub/id_rsa", "table":
+        user.write(data / "new", "rows" if name == "table" else "made-up")
+        (data / "new").rename(user.folder((data / name).parent) / name.split("/")[-1])
+        seen = box.exec("grep", "-rhs", "", "/etc/cordon/mounts", status=None).stdout
+        assert seen == ("rows\n" if name == "table" else "")
