@@ -59,14 +59,6 @@ static json_t *describe_model(const struct model_policy *model,
 	return json_from_struct(route_config_members, &route);
 }
 
-/* Whether some grant could reach a host by its address, and not by a name that is checked. */
-static bool grants_addresses(const struct network_policy *network, uint16_t port)
-{
-	return vec_any(entry, &network->allow,
-		       port >= entry->first_port && port <= entry->last_port &&
-			       (entry->raw || entry->kind >= ENTRY_ADDRESS));
-}
-
 static json_t *describe_service(const struct network_policy *network, const struct service *service)
 {
 	auto_arena struct arena arena = { 0 };
@@ -79,7 +71,7 @@ static json_t *describe_service(const struct network_policy *network, const stru
 	route.resolves_first =
 		host_is_localhost(&url->host) ||
 		(!service_fixed_address(network, service) && !network->parent_proxy.port &&
-		 grants_addresses(network, url->port));
+		 vec_any(entry, &network->allow, net_entry_reaches_addresses(entry, url->port)));
 	return json_from_struct(route_config_members, &route);
 }
 

@@ -8,7 +8,8 @@ struct connection_entry {
 	struct host host;
 	uint16_t port;
 	enum via via;
-	json_int_t number; /* 0 when it is only added to its target's totals */
+	json_int_t number;        /* 0 when it is only added to its target's totals */
+	bool needs_address_grant; /* its name leads to an address that is not public */
 };
 
 struct connection_log {

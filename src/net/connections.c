@@ -190,6 +190,7 @@ static int check_addresses(struct connection_slot *slot, const char *addresses, 
 		all_loopback &= class == ADDRESS_LOOPBACK;
 		/* The address has a grant of its own, which may end sooner. */
 		if (!is_fixed && class != ADDRESS_PUBLIC) {
+			slot->entry.needs_address_grant = true;
 			int64_t own = decide_net(arena, rules, &address, slot->entry.port, now)
 					      .entry->grant.until;
 			slot->until =
@@ -462,10 +463,15 @@ static bool cut_if_lost(struct connections *all, const struct net_entry *lost,
 			const struct connection_entry *entry)
 {
 	auto_arena struct arena arena = { 0 };
-	if (!entry->port || !net_entry_covers(lost, &entry->host, entry->port) ||
-	    decide_net(&arena, &all->admission->context->policy->network, &entry->host, entry->port,
-		       wall_clock_ms())
-		    .entry)
+	/* Which of a name's addresses was dialled is not known here, so any might have been. */
+	bool may_lose_address = entry->needs_address_grant && !entry->host.is_address &&
+				lost->kind >= ENTRY_ADDRESS &&
+				net_entry_reaches_addresses(lost, entry->port);
+	if (!may_lose_address &&
+	    (!entry->port || !net_entry_covers(lost, &entry->host, entry->port) ||
+	     decide_net(&arena, &all->admission->context->policy->network, &entry->host,
+			entry->port, wall_clock_ms())
+		     .entry))
 		return false;
 	egress_post(all->egress, EGRESS_CUT, 0,
 		    (struct message){ { entry->port }, entry->host.text }, -1, -1);

@@ -114,3 +114,10 @@ const struct ip *fixed_address_of(const struct network_policy *network, const st
 /* These load their libraries on first use, so that other policies do not pay for them. */
 int name_to_ascii(struct arena *arena, const char *name, const char **ascii, struct error *err);
 int is_public_suffix(const char *name, struct error *err); /* 1, 0, or -1 */
+
+/* Whether it could reach a host by its address, and not by a name that is checked. */
+static inline bool net_entry_reaches_addresses(const struct net_entry *entry, uint16_t port)
+{
+	return port >= entry->first_port && port <= entry->last_port &&
+	       (entry->raw || entry->kind >= ENTRY_ADDRESS);
+}

@@ -23,6 +23,23 @@ static bool record(const struct amendment *change, const char *event, const char
 					change->who->uid, "pid", change->who->pid));
 }
 
+/* The broker looks a service up at the launch only if some grant could then lead to its address. */
+static int check_services_are_known(const struct sandbox *sandbox, const struct net_entry *entry,
+				    struct error *err)
+{
+	const struct network_policy *network = &sandbox->policy.network;
+	vec_each(service, &sandbox->policy.services)
+		if (net_entry_reaches_addresses(entry, service->url.port) &&
+		    !network->parent_proxy.port && !service_fixed_address(network, service) &&
+		    !vec_any(known, &sandbox->network.broker.addresses, known->service == service))
+			return fail(
+				err,
+				"%s could lead round the broker to services.%s, whose address is "
+				"not known yet; grant a name, or give this at the start",
+				entry->text, service->name);
+	return 0;
+}
+
 /* Leaves the entry's own spelling in the change. */
 static int add_host(struct amendment *change, bool is_stored, struct error *err)
 {
@@ -30,7 +47,8 @@ static int add_host(struct amendment *change, bool is_stored, struct error *err)
 	struct network *network = &sandbox->network;
 	struct policy widened = sandbox->policy;
 	struct net_entry entry;
-	if (read_live_host(change->arena, &widened, change->text, &entry, err) < 0)
+	if (read_live_host(change->arena, &widened, change->text, &entry, err) < 0 ||
+	    check_services_are_known(sandbox, &entry, err) < 0)
 		return -1;
 	change->text = entry.text;
 	policy_remove_host(change->arena, &widened, entry.text);

@@ -82,6 +82,7 @@ def test_a_grant_gets_the_checks_of_a_launch(user):
         ("grant", "--allow", "a.example", "network.deny"),
         ("grant", "--allow", "b.example", "never_touch"),
         ("grant", "--allow", "api.anthropic.com", "model"),
+        ("grant", "--allow", "127.0.0.9:443", "round the broker"),
         ("grant", "--mount", user.top / "vault", "never_touch"),
         ("grant", "--mount", secret.parent, "credential"),
         ("grant", "--mount", user.home, "home"),
