@@ -192,9 +192,9 @@ static int fill_view(struct sandbox *sandbox, struct error *err)
 	if (lasting_add_home(workspace, err) < 0 ||
 	    environment_fill_view(context->arena, &workspace->plan, context->store,
 				  &workspace->view, err) < 0 ||
-	    lasting_add_settings(workspace, err) < 0)
+	    lasting_add_caches(workspace, err) < 0)
 		return -1;
-	return lasting_add_caches(workspace, err);
+	return home_prepare(workspace, err);
 }
 
 static bool has_broker_answered(void *user)

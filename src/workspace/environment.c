@@ -170,13 +170,15 @@ static void link_mounts_into_home(struct arena *arena, const struct policy *poli
 				  struct view *view)
 {
 	const char *home = path_from_env("HOME");
-	vec_each(share, &view->shares)
-		if (path_within(SANDBOX_HOME, share->at))
-			return;
+	bool is_agents = policy->client.home && !policy->home;
+	if (!is_agents && vec_any(share, &view->shares, path_within(SANDBOX_HOME, share->at)))
+		return;
 	vec_each(share, &view->shares) {
 		const char *below =
 			home ? path_within(path_clean(arena, "/", home), share->at) : NULL;
-		if (below && *below && !text_equal(share->at, policy->workspace.at))
+		const char *place = below ? path_join(arena, SANDBOX_HOME, below) : NULL;
+		if (below && *below && !text_equal(share->at, policy->workspace.at) &&
+		    !vec_any(other, &view->shares, path_within(place, other->at)))
 			vec_push(arena, &view->home_links,
 				 (struct generated){ below, share->at, true });
 	}

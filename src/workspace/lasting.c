@@ -38,7 +38,8 @@ static int add_share(struct workspace *workspace, const struct project_slot *slo
 	struct share share = { *name ? path_join(arena, slot->path, name) : slot->path, at,
 			       .write = true, .id_mapped = geteuid() == 0, .is_ours = true };
 	auto_close int fd = make_dirs_beneath(slot->fd, name, 0700);
-	if (fd < 0 || fstat(fd, &share.st) < 0)
+	/* An earlier sandbox may have closed it. */
+	if (fd < 0 || chmod(fd_path(fd).text, 0700) < 0 || fstat(fd, &share.st) < 0)
 		return fail_errno(err, "cannot open %s", share.source);
 	vec_push(arena, &workspace->view.shares, share);
 	vec_sort(&workspace->view.shares, compare_shares);
@@ -66,44 +67,6 @@ int lasting_add_home(struct workspace *workspace, struct error *err)
 	if (growth->tree < 0)
 		return fail_errno(err, "cannot hold the agent's home to limits.disk");
 	return add_share(workspace, &workspace->home, "", SANDBOX_HOME, err);
-}
-
-/* One that exists is only marked as new, since a client may take an old one for a stale cache. */
-static int seed_file(struct arena *arena, int home, const struct client_file *file)
-{
-	const char *name = path_name(file->path);
-	auto_close int folder = make_dirs_beneath(home, path_parent(arena, file->path), 0700);
-	/* The agent has put a link or a file in the way, which is its own affair. */
-	if (folder < 0)
-		return errno == ELOOP || errno == ENOTDIR ? 0 : -1;
-	return utimensat(folder, name, NULL, AT_SYMLINK_NOFOLLOW) == 0
-		       ? 0
-		       : create_file(folder, name, 0600, file->text, strlen(file->text));
-}
-
-int lasting_add_settings(struct workspace *workspace, struct error *err)
-{
-	struct arena *arena = workspace->context->arena;
-	const char *source = NULL;
-	vec_each(share, &workspace->view.shares)
-		if (share->is_ours && text_equal(share->at, SANDBOX_HOME))
-			source = share->source;
-	vec_each(file, &workspace->context->policy->client.files) {
-		const char *path = *file->path == '/'
-					   ? file->path
-					   : path_join(arena, CORDON_FOLDER "/home", file->path);
-		if (path == file->path || !source)
-			view_add_file(arena, &workspace->view, path, file->text);
-		if (path == file->path)
-			continue;
-		auto_close int home = source ? open(source, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
-		if (!source)
-			vec_push(arena, &workspace->view.home_links,
-				 (struct generated){ file->path, path, true });
-		else if (seed_file(arena, home, file) < 0)
-			return fail_errno(err, "cannot write %s/%s", source, file->path);
-	}
-	return 0;
 }
 
 /* The operator's own mount there comes first. */

@@ -6,7 +6,7 @@
 /* Both add shares to a view that is otherwise filled, the home first. */
 int lasting_add_home(struct workspace *workspace, struct error *err);
 int lasting_add_caches(struct workspace *workspace, struct error *err);
-/* Those of an agent's client, once the view has its home. */
-int lasting_add_settings(struct workspace *workspace, struct error *err);
+/* home.c. Once the view has all its shares: makes room for them, and adds a client's settings. */
+int home_prepare(struct workspace *workspace, struct error *err);
 /* Once nothing runs. Empties a cache that is over its limit, and lets other runs have both. */
 void lasting_finish(struct workspace *workspace);

@@ -25,6 +25,7 @@ workspace_sources = files(
   'git/index.c',
   'git/refs.c',
   'git/tracked.c',
+  'home.c',
   'host_paths.c',
   'lasting.c',
   'missing.c',

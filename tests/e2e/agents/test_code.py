@@ -71,6 +71,22 @@ def test_links_that_an_agent_leaves_in_its_home_lead_no_write_outside(user, code
     assert not list(outside.iterdir())
 
 
+def test_nothing_that_it_leaves_in_its_home_stops_the_next_run(user, code):
+    user.write(user.home / ".claude/CLAUDE.md", "Be brief.")
+    script = "cd; mv .cargo c; ln -s c .cargo; mv .claude d; ln -s d .claude; mv go g; echo own > go"
+    code("claude", f"{script}; chmod 0 .cache", *QUICK)
+    done = code("claude", "cd; cat .claude/CLAUDE.md go.*; touch .cache/a .cargo/git/a", *QUICK)
+    assert done.stdout == "Be brief.own\n" and "go was in the way" in done.stderr
+
+
+def test_a_mount_from_the_home_is_in_its_home_too(user, code):
+    folder = user.write(user.home / ".m2/repository/a", "mine").parents[1]
+    code("claude", "test ! -e ~/.m2/repository/a", *QUICK)
+    assert code("claude", "cat ~/.m2/repository/a", *QUICK, "--mount", folder).stdout == "mine"
+    code("claude", "test ! -e ~/.m2/repository/a; touch ~/.m2/own", *QUICK)
+    assert "the agent's own" in code("claude", "true", *QUICK, "--mount", folder).stderr
+
+
 def test_a_host_that_is_allowed_for_the_project_is_listed_and_can_be_withdrawn(user, code, serve):
     target = f"a.example:{serve(web([])).port}"
     flags, fetch = [*QUICK, *network()], f"curl -sf http://{target}"
