@@ -119,9 +119,10 @@ int credential_of_route(struct search *search, const struct policy *policy, size
 	if (!model)
 		return service ? find_stated(search, &service->secret, credential) : 0;
 	const struct provider *provider = providers[model->provider];
-	const char *stored = model->stored ? read_stored_key(search, model->stored) : NULL;
+	const char *stored = model->is_login_stored ? read_stored_key(search, model->login) : NULL;
 	if (stored)
-		setenv(model->stored->variable, stored, true);
+		setenv(model->login->variable, stored, true);
+	search->chosen = model->login ? model->login->variable : NULL;
 	search->has_endpoint = model->endpoint.text != NULL;
 	return provider->find ? provider->find(search, credential)
 			      : find_stated(search, &model->secret, credential);

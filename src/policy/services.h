@@ -54,7 +54,8 @@ struct model_policy {
 	struct url endpoint;
 	string_list models, hosted_tools;
 	struct secret_source secret;
-	const struct stored_key *stored; /* where `code` found its key, or NULL */
+	const struct stored_key *login; /* that `code` has found, or NULL */
+	bool is_login_stored;
 	const struct node *source;
 	struct model_list {
 		struct model_policy *at;

@@ -4,9 +4,12 @@
 
 #define USUAL_VERSION "2024-10-21"
 
-static int find_host(struct search *search, struct credential *credential)
+/* LiteLLM has names of its own, and a key goes with the host that is named alike. */
+static int find_host(struct search *search, struct credential *credential, const char *key)
 {
-	const char *url = first_variable("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE");
+	const char *url = text_equal(key, "AZURE_API_KEY") && variable(key)
+				  ? first_variable("AZURE_API_BASE", "AZURE_OPENAI_ENDPOINT")
+				  : first_variable("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE");
 	credential->about.host = "";
 	if (search->has_endpoint)
 		return 0;
@@ -24,15 +27,16 @@ static int find_host(struct search *search, struct credential *credential)
 static int find(struct search *search, struct credential *credential)
 {
 	const char *version = first_variable("OPENAI_API_VERSION", "AZURE_API_VERSION");
-	const char *key =
-		variable("AZURE_OPENAI_API_KEY") ? "AZURE_OPENAI_API_KEY" : "AZURE_API_KEY";
+	const char *key = search->chosen                     ? search->chosen
+			  : variable("AZURE_OPENAI_API_KEY") ? "AZURE_OPENAI_API_KEY"
+							     : "AZURE_API_KEY";
 	if (version && !text_only(version, ALPHANUMERIC "-."))
 		return fail(search->err, "OPENAI_API_VERSION is malformed");
 	credential->about.version = version ? version : USUAL_VERSION;
 	if (!variable(key) && !variable("AZURE_OPENAI_AD_TOKEN"))
 		return fail(search->err, "there is no credential; set AZURE_OPENAI_API_KEY or "
 					 "AZURE_OPENAI_AD_TOKEN");
-	if (find_host(search, credential) < 0)
+	if (find_host(search, credential, key) < 0)
 		return -1;
 	return variable(key) ? header_from_variable(search, credential, "api-key", "", key)
 			     : header_from_variable(search, credential, "Authorization", "Bearer ",

@@ -10,7 +10,7 @@ static int find(struct search *search, struct credential *credential)
 					     "GOOGLE_GENERATIVE_AI_API_KEY" };
 	credential->about.host = HOST;
 	array_each(name, names)
-		if (variable(*name))
+		if (variable(*name) && (!search->chosen || text_equal(search->chosen, *name)))
 			return header_from_variable(search, credential, "x-goog-api-key", "",
 						    *name);
 	return fail(search->err, "there is no credential; set GEMINI_API_KEY");

@@ -7,8 +7,9 @@
 
 struct search {
 	struct arena *arena;
-	bool has_endpoint;         /* model.endpoint replaces the provider's host */
-	string_list files;         /* that were read */
+	bool has_endpoint;  /* model.endpoint replaces the provider's host */
+	const char *chosen; /* of several variables that could hold a key, the one that does */
+	string_list files;  /* that were read */
 	const char *replaced_file; /* one that its issuer replaces now and then, or NULL */
 	struct error *err;
 };

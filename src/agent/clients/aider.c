@@ -26,11 +26,14 @@ static void settle(struct arena *arena, const struct policy *policy, bool is_att
 }
 
 static const struct login logins[] = {
-	{ { "ANTHROPIC_API_KEY" }, PROVIDER_anthropic },
-	{ { "OPENAI_API_KEY" }, PROVIDER_openai },
-	{ { "GEMINI_API_KEY" }, PROVIDER_gemini },
+	{ { "ANTHROPIC_API_KEY" }, PROVIDER_anthropic, "ANTHROPIC_API_BASE ANTHROPIC_BASE_URL" },
+	{ { "OPENAI_API_KEY" }, PROVIDER_openai, "OPENAI_BASE_URL OPENAI_API_BASE" },
+	{ { "GEMINI_API_KEY" }, PROVIDER_gemini, "GEMINI_API_BASE" },
 	{ { "AZURE_API_KEY" }, PROVIDER_azure },
-	{ { "OPENROUTER_API_KEY", ".aider/oauth-keys.env" }, PROVIDER_compatible, OPENROUTER_URL },
+	{ { "OPENROUTER_API_KEY", ".aider/oauth-keys.env" },
+	  PROVIDER_compatible,
+	  "OPENROUTER_API_BASE",
+	  OPENROUTER_URL },
 	{ { 0 } }
 };
 

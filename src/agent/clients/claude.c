@@ -116,15 +116,18 @@ static void settle(struct arena *arena, const struct policy *policy, bool is_att
 	vec_push(arena, &start->needs->files, (struct client_file){ ".claude.json", FIRST_STATE });
 }
 
-static const struct login logins[] = { { { "CLAUDE_CODE_USE_BEDROCK" }, PROVIDER_bedrock },
-				       { { "CLAUDE_CODE_USE_VERTEX" }, PROVIDER_vertex },
-				       { { "ANTHROPIC_API_KEY", ".claude.json", "primaryApiKey" },
-					 PROVIDER_anthropic },
-				       { { "ANTHROPIC_AUTH_TOKEN" }, PROVIDER_anthropic },
-				       { { "CLAUDE_CODE_OAUTH_TOKEN" }, PROVIDER_anthropic },
-				       { { "ANTHROPIC_PROFILE" }, PROVIDER_anthropic },
-				       { { "ANTHROPIC_FEDERATION_RULE_ID" }, PROVIDER_anthropic },
-				       { { 0 } } };
+static const struct login logins[] = {
+	{ { "CLAUDE_CODE_USE_BEDROCK" }, PROVIDER_bedrock, "ANTHROPIC_BEDROCK_BASE_URL" },
+	{ { "CLAUDE_CODE_USE_VERTEX" }, PROVIDER_vertex, "ANTHROPIC_VERTEX_BASE_URL" },
+	{ { "ANTHROPIC_API_KEY", ".claude.json", "primaryApiKey" },
+	  PROVIDER_anthropic,
+	  "ANTHROPIC_BASE_URL" },
+	{ { "ANTHROPIC_AUTH_TOKEN" }, PROVIDER_anthropic, "ANTHROPIC_BASE_URL" },
+	{ { "CLAUDE_CODE_OAUTH_TOKEN" }, PROVIDER_anthropic, "ANTHROPIC_BASE_URL" },
+	{ { "ANTHROPIC_PROFILE" }, PROVIDER_anthropic, "ANTHROPIC_BASE_URL" },
+	{ { "ANTHROPIC_FEDERATION_RULE_ID" }, PROVIDER_anthropic, "ANTHROPIC_BASE_URL" },
+	{ { 0 } }
+};
 
 static const char *const variables[] = {
 	/* Each of these modes turns hooks off. */

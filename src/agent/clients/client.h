@@ -47,7 +47,8 @@ struct hook_question {
 struct login {
 	struct stored_key key; /* its variable, and where the client saves it, if it does */
 	int provider;
-	const char *endpoint; /* for openai-compatible */
+	const char *url_variables; /* with which the client sends it elsewhere; spaces part them */
+	const char *endpoint;      /* for openai-compatible, without any of those */
 };
 
 /* What a client is started with, besides the operator's own arguments. */

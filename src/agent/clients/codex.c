@@ -41,7 +41,8 @@ static void settle(struct arena *arena, const struct policy *policy, bool is_att
 }
 
 static const struct login logins[] = { { { "OPENAI_API_KEY", ".codex/auth.json", "OPENAI_API_KEY" },
-					 PROVIDER_openai },
+					 PROVIDER_openai,
+					 "OPENAI_BASE_URL" },
 				       { { "CODEX_ACCESS_TOKEN" }, PROVIDER_openai },
 				       { { "AZURE_OPENAI_API_KEY" }, PROVIDER_azure },
 				       { { 0 } } };

@@ -16,7 +16,8 @@ const char *json_as_text(struct arena *arena, const json_t *value)
 
 bool is_openrouter(const struct model_policy *model)
 {
-	return model->endpoint.text && text_starts(model->endpoint.text, OPENROUTER_URL);
+	return (model->login && text_equal(model->login->variable, "OPENROUTER_API_KEY")) ||
+	       (model->endpoint.text && text_starts(model->endpoint.text, OPENROUTER_URL));
 }
 
 const char *model_url(struct arena *arena, size_t index, const char *path)

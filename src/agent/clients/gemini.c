@@ -24,9 +24,11 @@ static void settle(struct arena *arena, const struct policy *policy, bool is_att
 				       NULL });
 }
 
-static const struct login logins[] = { { { "GEMINI_API_KEY", ".gemini/.env" }, PROVIDER_gemini },
-				       { { "GOOGLE_API_KEY" }, PROVIDER_gemini },
-				       { { 0 } } };
+static const struct login logins[] = {
+	{ { "GEMINI_API_KEY", ".gemini/.env" }, PROVIDER_gemini, "GOOGLE_GEMINI_BASE_URL" },
+	{ { "GOOGLE_API_KEY" }, PROVIDER_gemini, "GOOGLE_GEMINI_BASE_URL" },
+	{ { 0 } }
+};
 
 /* It has no flag that adds to its system prompt, so the scope comes before the task. */
 static void add_arguments(struct arena *arena, const struct policy *policy, const char *prompt,

@@ -62,11 +62,14 @@ static void settle(struct arena *arena, const struct policy *policy, bool is_att
 }
 
 static const struct login logins[] = {
-	{ { "ANTHROPIC_API_KEY", STORED("anthropic") }, PROVIDER_anthropic },
-	{ { "OPENAI_API_KEY", STORED("openai") }, PROVIDER_openai },
+	{ { "ANTHROPIC_API_KEY", STORED("anthropic") }, PROVIDER_anthropic, "ANTHROPIC_BASE_URL" },
+	{ { "OPENAI_API_KEY", STORED("openai") }, PROVIDER_openai, "OPENAI_BASE_URL" },
 	{ { "GEMINI_API_KEY", STORED("google") }, PROVIDER_gemini },
 	{ { "GOOGLE_GENERATIVE_AI_API_KEY" }, PROVIDER_gemini },
-	{ { "OPENROUTER_API_KEY", STORED("openrouter") }, PROVIDER_compatible, OPENROUTER_URL },
+	{ { "OPENROUTER_API_KEY", STORED("openrouter") },
+	  PROVIDER_compatible,
+	  NULL,
+	  OPENROUTER_URL },
 	{ { 0 } }
 };
 

@@ -61,6 +61,9 @@ static int add_models(struct coding *coding, struct error *err)
 		return 0;
 	if (logins_find(coding->arena, coding->client, &coding->logins, err) < 0)
 		return -1;
+	if (coding->logins.len > 1 && policy_node(coding->stated, "model.endpoint"))
+		return fail(err, "you have keys for several providers, so model.endpoint needs "
+				 "model.provider");
 	json_auto_t *first = login_to_model(coding->arena, coding->logins.at[0].login);
 	json_auto_t *others = json_array();
 	json_each_member(key, value, first)
@@ -93,10 +96,8 @@ static int add_stored_hosts(struct coding *coding, const char *workspace, struct
 static void add_instructions(struct coding *coding)
 {
 	const char *home = path_from_env("HOME"), *name = coding->client->instructions;
-	const char *path = home && name
-				   ? path_real(coding->arena, path_join(coding->arena, home, name))
-				   : NULL;
-	if (path)
+	const char *path = home && name ? path_join(coding->arena, home, name) : NULL;
+	if (path && access(path, F_OK) == 0)
 		add_flag(coding,
 			 (struct override){ OVERRIDE_APPEND, "your instructions file", "mounts",
 					    arena_printf(coding->arena, "%s:" SANDBOX_HOME "/%s",
@@ -151,10 +152,11 @@ static void settle(struct coding *coding, struct policy *policy)
 	struct client_start start = { .needs = &policy->client };
 	policy->client.home = client->name;
 	policy->cache |= !policy_node(coding->stated, "cache") && !policy_works_on_copies(policy);
-	for (size_t i = 0; i < coding->logins.len; i++)
-		if (coding->logins.at[i].is_stored)
-			(i ? &policy->model.others.at[i - 1] : &policy->model)->stored =
-				&coding->logins.at[i].login->key;
+	for (size_t i = 0; i < coding->logins.len; i++) {
+		struct model_policy *model = i ? &policy->model.others.at[i - 1] : &policy->model;
+		model->login = &coding->logins.at[i].login->key;
+		model->is_login_stored = coding->logins.at[i].is_stored;
+	}
 	client->settle(coding->arena, policy, true, &start);
 	for (char **entry = environ; *entry && client->model_variables; entry++)
 		if (strchr(*entry, '=') &&

@@ -52,28 +52,28 @@ int logins_find(struct arena *arena, const struct agent_client *client, login_li
 }
 
 /* Where the client would send the key outside, which is then the only host that it is meant for. */
-static const char *own_endpoint(struct arena *arena, int provider)
+static const char *own_endpoint(struct arena *arena, const struct login *login)
 {
-	static const char *const names[PROVIDER_COUNT][3] = {
-		[PROVIDER_anthropic] = { "ANTHROPIC_BASE_URL" },
-		[PROVIDER_bedrock] = { "ANTHROPIC_BEDROCK_BASE_URL" },
-		[PROVIDER_vertex] = { "ANTHROPIC_VERTEX_BASE_URL" },
-		[PROVIDER_openai] = { "OPENAI_BASE_URL", "OPENAI_API_BASE" },
-		[PROVIDER_gemini] = { "GOOGLE_GEMINI_BASE_URL" },
-	};
-	const char *stated = first_variable_of(names[provider]);
-	char *url = stated ? arena_strdup(arena, stated) : NULL;
-	if (url && text_ends(url, "/"))
+	static const char *const versions[] = { "/v1", "/v1beta" };
+	char *url = NULL,
+	     *names = login->url_variables ? arena_strdup(arena, login->url_variables) : NULL;
+	for (const char *name; !url && (name = strsep(&names, " "));)
+		url = variable(name) ? arena_strdup(arena, variable(name)) : NULL;
+	if (!url)
+		return login->endpoint;
+	if (text_ends(url, "/"))
 		url[strlen(url) - 1] = '\0';
-	if (url && provider != PROVIDER_openai && text_ends(url, "/v1"))
-		url[strlen(url) - strlen("/v1")] = '\0';
+	if (login->provider == PROVIDER_openai || login->provider == PROVIDER_compatible)
+		return text_equal(url, "https://api.openai.com/v1") ? NULL : url;
+	array_each(version, versions)
+		if (text_ends(url, *version))
+			url[strlen(url) - strlen(*version)] = '\0';
 	return url;
 }
 
 json_t *login_to_model(struct arena *arena, const struct login *login)
 {
-	const char *endpoint =
-		login->endpoint ? login->endpoint : own_endpoint(arena, login->provider);
+	const char *endpoint = own_endpoint(arena, login);
 	int provider = endpoint && login->provider == PROVIDER_openai ? PROVIDER_compatible
 								      : login->provider;
 	json_t *model = json_pack("{ss}", "provider", provider_names[provider]);

@@ -158,6 +158,24 @@ def test_each_key_goes_where_the_client_would_send_it(user, providers, code):
     code("claude", 'test -z "$OPENAI_BASE_URL"', *QUICK, env=env)
 
 
+def test_the_key_that_the_start_names_is_the_one_sent(user, providers, code):
+    env = {"GOOGLE_API_KEY": "made-up-for-maps", "GOOGLE_GENERATIVE_AI_API_KEY": made_up.GEMINI_KEY}
+    code("opencode", f"{CALL} $GEMINI_API_BASE/models/m:countTokens", *stand_in(providers), env=env)
+    env = KEY | {"GEMINI_API_KEY": made_up.GEMINI_KEY}
+    script = f"{CALL} $GEMINI_API_BASE/models/m:countTokens"
+    gateway = {"GEMINI_API_BASE": "https://gateway.example/v1beta"}
+    code("aider", script, *stand_in(providers), env=env | gateway)
+    assert providers.calls[-1].host == "gateway.example"
+    unclear = code("aider", "true", "--set", "model.endpoint=https://a.example", env=env, status=125)
+    assert "needs model.provider" in unclear.stderr
+
+
+def test_instructions_behind_a_link_that_the_work_could_change_are_refused(user, code):
+    (user.workspace / "rules.md").symlink_to(user.write(user.home / "notes", "mine"))
+    (user.folder(user.home / ".claude") / "CLAUDE.md").symlink_to(user.workspace / "rules.md")
+    assert "link" in code("claude", "cat ~/.claude/CLAUDE.md", *QUICK, status=125).stderr
+
+
 def test_only_the_look_for_news_is_denied_without_a_question(user, code):
     # Nothing is approved, so nothing is dialled.
     fetch = "curl -sf https://raw.githubusercontent.com"
