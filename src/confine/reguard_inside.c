@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "confine/reguard.h"
 #include "policy/decide.h"
+#include <sched.h>
 
 #define STORE_NAME "guards"
 #define STORE_AT "etc/cordon/" STORE_NAME
@@ -218,13 +219,19 @@ int attach_live_share(const struct reguard *reguard, const struct share *share, 
 		       : 0;
 }
 
-/* Removing the mount point takes the mount out of a runtime's namespaces too. */
+/*
+ * An unmount would take the masks off for a process that has a folder open there. Removing the
+ * mount point keeps them on, and it works once this process's own namespace has no mount there.
+ */
 int detach_live_share(const struct reguard *reguard, const char *at, struct error *err)
 {
 	const char *path = path_within(CORDON_FOLDER, at);
-	auto_close int writable =
-		unmount(reguard->root, at + 1) < 0 ? -1 : open_writable_folder(reguard->root);
-	if (writable < 0 ||
+	auto_close int writable = open_writable_folder(reguard->root);
+	if (writable < 0 || fchdir(reguard->root) < 0 || unshare(CLONE_NEWNS) < 0 ||
+	    mount(NULL, ".", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+		return fail_errno(err, "cannot unmount %s", at);
+	auto_close int own_root = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (unmount(own_root, at + 1) < 0 ||
 	    (unlinkat(writable, path, AT_REMOVEDIR) < 0 && unlinkat(writable, path, 0) < 0))
 		return fail_errno(err, "cannot unmount %s", at);
 	return 0;

@@ -156,9 +156,8 @@ static const char *grant_mount(struct amendment *change, struct error *err)
 	if (live_mount_plan(change->sandbox, &arena, change->text, &share, err) < 0)
 		return NULL;
 	vec_each(mount, &change->sandbox->live_mounts)
-		if (text_equal(mount->at, share.at))
-			return fail_null(err, "%s is at %s already; revoke that first", mount->path,
-					 mount->at);
+		if (text_equal(mount->path, share.source))
+			return fail_null(err, "%s is at %s already", mount->path, mount->at);
 	if (!record(change, "grant", share.source))
 		return fail_null(err, UNRECORDED);
 	if (live_mount_add(change->sandbox, &share, err) == 0)

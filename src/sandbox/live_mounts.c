@@ -1,13 +1,11 @@
 /* The folders that `cordon grant` has mounted. As others are, each is guarded anew for a request.
  */
-#include <sodium.h>
-
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tracker.h"
-#include "confine/reguard.h"
 #include "policy/live.h"
 #include "sandbox/sandbox.h"
+#include "workspace/refresh.h"
 
 static int open_reguard(struct sandbox *sandbox, struct reguard *reguard, struct error *err)
 {
@@ -43,65 +41,41 @@ int live_mount_plan(struct sandbox *sandbox, struct arena *arena, const char *pa
 	return 0;
 }
 
-/* A guard follows the file and not its name, so the files' numbers count too. */
-static void hash_guards(const struct share *share, uint8_t hash[static crypto_generichash_BYTES])
-{
-	auto_buf struct buf text = { 0 };
-	auto_close int top = open(share->source, O_PATH | O_CLOEXEC);
-	vec_each(guard, &share->guards) {
-		struct statx st = { 0 };
-		statx(top, guard->path, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &st);
-		buf_printf(&text, "%d %llu %u %s%c", guard->kind, st.stx_ino, st.stx_btime.tv_nsec,
-			   guard->path, '\0');
-	}
-	crypto_generichash(hash, crypto_generichash_BYTES, slice_of(&text).ptr, text.len, NULL, 0);
-}
-
-static int attach(struct sandbox *sandbox, struct live_mount *mount, struct share *share,
-		  struct error *err)
-{
-	struct reguard reguard;
-	if (open_reguard(sandbox, &reguard, err) < 0)
-		return -1;
-	hash_guards(share, mount->guards);
-	if (reguard_add_share(&reguard, share, err) == 0)
-		return 0;
-	reguard_remove_share(&reguard, share->at, &(struct error){ 0 });
-	return -1;
-}
-
-static int detach(struct sandbox *sandbox, const struct live_mount *mount, struct error *err)
-{
-	struct reguard reguard;
-	return open_reguard(sandbox, &reguard, err) < 0
-		       ? -1
-		       : reguard_remove_share(&reguard, mount->at, err);
-}
-
-static void forget(struct sandbox *sandbox, struct live_mount *mount)
-{
-	tracker_close(mount->tracker);
-	*mount = sandbox->live_mounts.at[--sandbox->live_mounts.len];
-}
-
 static bool is_never_opened(void *user, const char *path)
 {
 	return false;
 }
 
+/* gVisor would take a second mount of a folder at one place for the first, with its old guards. */
+static const char *unused_place(struct sandbox *sandbox, const char *at)
+{
+	struct arena *arena = sandbox->context.arena;
+	const char *place = arena_strdup(arena, at);
+	for (unsigned number = 2; list_has(&sandbox->live_places, place); number++)
+		place = arena_printf(arena, "%s.%u", at, number);
+	vec_push(arena, &sandbox->live_places, place);
+	return place;
+}
+
 int live_mount_add(struct sandbox *sandbox, struct share *share, struct error *err)
 {
 	struct arena *arena = sandbox->context.arena;
+	struct reguard reguard;
+	if (open_reguard(sandbox, &reguard, err) < 0)
+		return -1;
+	share->at = unused_place(sandbox, share->at);
 	/* No tracker saw what has changed since the scan. */
-	struct live_mount mount = { arena_strdup(arena, share->source),
-				    arena_strdup(arena, share->at),
-				    .is_dirty = S_ISDIR(share->st.st_mode) };
+	struct live_mount mount = { arena_strdup(arena, share->source), share->at,
+				    file_id_of(&share->st),
+				    .is_dirty = S_ISDIR(share->st.st_mode) &&
+						sandbox->workspace.refresh };
 	if (mount.is_dirty &&
 	    !(mount.tracker =
 		      tracker_open(open(mount.path, O_PATH | O_DIRECTORY | O_CLOEXEC),
 				   &(struct tracker_settings){ .may_open = is_never_opened }, err)))
 		return fail_within(err, "cannot follow the changes in %s", mount.path);
-	if (attach(sandbox, &mount, share, err) < 0) {
+	if (reguard_add_share(&reguard, share, err) < 0) {
+		reguard_remove_share(&reguard, share->at, &(struct error){ 0 });
 		tracker_close(mount.tracker);
 		return -1;
 	}
@@ -111,50 +85,47 @@ int live_mount_add(struct sandbox *sandbox, struct share *share, struct error *e
 
 int live_mount_remove(struct sandbox *sandbox, struct live_mount *mount, struct error *err)
 {
-	if (detach(sandbox, mount, err) < 0)
+	struct reguard reguard;
+	if (open_reguard(sandbox, &reguard, err) < 0 ||
+	    reguard_remove_share(&reguard, mount->at, err) < 0)
 		return -1;
-	forget(sandbox, mount);
+	tracker_close(mount->tracker);
+	*mount = sandbox->live_mounts.at[--sandbox->live_mounts.len];
 	return 0;
 }
 
 static int renew(struct sandbox *sandbox, struct live_mount *mount, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	uint8_t guards[sizeof mount->guards];
 	struct share share;
 	if (mount->tracker && tracker_update(mount->tracker, &mount->is_dirty, err) < 0)
 		mount->is_dirty = true;
 	if (!mount->is_dirty)
 		return 0;
-	if (live_mount_plan(sandbox, &arena, mount->path, &share, err) < 0)
+	struct reguard *own = &sandbox->workspace.refresh->reguard;
+	/* Where there is no store of guards yet, it will hold nothing but masks. */
+	if (live_mount_plan(sandbox, &arena, mount->path, &share, err) < 0 ||
+	    (own->store < 0 && reguard_open(own, err) < 0))
 		return -1;
-	if (!text_equal(share.source, mount->path))
-		return fail(err, "it is now a link");
-	hash_guards(&share, guards);
+	if (!same_file(file_id_of(&share.st), mount->id))
+		return fail(err, "it was moved or replaced on the host; put it back, or revoke it");
+	share.at = mount->at;
+	struct reguard_order order = { .wanted.shares = { &share, 1 } };
+	struct reguard reguard = *own;
+	reguard.view = &order.wanted;
+	if (reguard_apply(&reguard, &order, err) < 0)
+		return -1;
 	mount->is_dirty = false;
-	if (memcmp(guards, mount->guards, sizeof guards) == 0)
-		return 0;
-	if (detach(sandbox, mount, err) < 0) {
-		mount->is_dirty = true;
-		return -1;
-	}
-	if (attach(sandbox, mount, &share, err) == 0)
-		return 0;
-	context_record(&sandbox->context, "revoke",
-		       json_pack("{so}", "mount", json_text(mount->path)));
-	forget(sandbox, mount);
-	return fail_adding(err, "so it is unmounted");
+	return 0;
 }
 
 int live_mounts_renew(void *user, struct error *err)
 {
 	struct sandbox *sandbox = user;
-	vec_each(mount, &sandbox->live_mounts) {
-		const char *path = mount->path;
+	vec_each(mount, &sandbox->live_mounts)
 		if (renew(sandbox, mount, err) < 0)
 			return fail_within(err, "cannot guard %s, which `cordon grant` mounted",
-					   path);
-	}
+					   mount->path);
 	return 0;
 }
 

@@ -39,8 +39,8 @@ struct signals {
 
 struct live_mount {
 	const char *path, *at;
-	struct tracker *tracker; /* NULL for a file */
-	uint8_t guards[32];      /* a hash of them */
+	struct file_id id;
+	struct tracker *tracker; /* NULL for a file, and where no requests are taken */
 	bool is_dirty;
 };
 
@@ -49,6 +49,7 @@ struct sandbox {
 	const struct run_spec *spec;
 	struct policy policy; /* the spec's, with the hosts that it has now */
 	VEC(struct live_mount) live_mounts;
+	string_list live_places; /* where they are, or have been */
 	unsigned live_grants;
 	struct loop loop;
 	struct materials materials;

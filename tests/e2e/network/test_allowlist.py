@@ -8,8 +8,8 @@ import socket
 import subprocess
 
 import pytest
-from support.harness import client, need, network, time_to_start, wait_for
-from support.servers import FREE_PORTS, Resolver, echo, web
+from support.harness import PYTHON, client, need, network, time_to_start, wait_for
+from support.servers import CLIENT, FREE_PORTS, Resolver, echo, web
 
 WAYS = ["connect", "socks5", "transparent"]
 
@@ -189,6 +189,17 @@ def test_a_name_leads_to_loopback_only_if_that_is_granted_too(root, serve, resol
         client(root, code, *grant, "--allow", f"127.0.0.1:{origin.port}", prepare=prepare).stdout
         == "200\n"
     )
+
+
+def test_revoking_an_address_cuts_what_reached_it_by_a_name(root, serve, resolving):
+    port, (_, prepare) = serve(echo).port, resolving(lambda name: ["127.0.0.1"])
+    grants = ["--allow", f"n.example:{port}", "--allow", f"127.0.0.1:{port}"]
+    box = root.sandbox(*grants, prepare=prepare)
+    code = f's = connect("n.example:{port}")[1]; print(flush=True); read_to_end(s)'
+    request = box.begin(PYTHON, "-c", f"{CLIENT}\n{code}")
+    assert request.stdout.readline()
+    root.cordon("revoke", box.id, *grants[2:])
+    assert request.wait(30) == 0
 
 
 def test_every_answer_is_checked_and_the_checked_one_is_dialled(root, serve, resolving):

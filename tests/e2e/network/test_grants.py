@@ -137,3 +137,18 @@ def test_a_secret_that_appears_in_a_granted_folder_is_hidden_from_the_next_reque
         (data / "new").rename(user.folder((data / name).parent) / name.split("/")[-1])
         seen = box.exec("grep", "-rhs", "", "/etc/cordon/mounts", status=None).stdout
         assert seen == ("rows\n" if name == "table" else "")
+
+
+@pytest.mark.parametrize("trust", ["reviewed", "generated"])
+def test_a_revocation_uncovers_nothing_for_a_process_that_is_in_the_folder(op, trust):
+    if trust == "generated":
+        need("runsc")
+    data = op.write(op.top / "data/.env", "KEY=made-up").parent
+    shell = Shell(op, "--trust", trust)
+    op.cordon("grant", "last", "--mount", data)
+    shell("cd /etc/cordon/mounts/data; (until test -e /tmp/go; do sleep .02; done; "
+          "cat .env || true; touch /tmp/end) > /tmp/seen 2>&1 &")
+    op.cordon("revoke", "last", "--mount", data)
+    seen = shell("touch /tmp/go; until test -e /tmp/end; do sleep .02; done; cat /tmp/seen")
+    assert "made-up" not in seen
+    assert "mounts/data.2" in op.cordon("grant", "last", "--mount", data).stderr
