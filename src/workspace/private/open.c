@@ -280,6 +280,13 @@ static void read_plan(const struct opener *opener)
 		if (!root->write && !root->is_private && text_equal(root->at, root->path))
 			vec_push(stage->lasting, &stage->program_folders, root->path);
 	}
+	vec_each(toolchain, &plan->toolchains.all) {
+		vec_each(share, &toolchain->shares)
+			if (text_equal(share->at, share->source))
+				vec_push(stage->lasting, &stage->program_folders, share->source);
+		vec_each(link, &toolchain->links)
+			vec_push(stage->lasting, &stage->program_folders, link->path);
+	}
 }
 
 static int open_any(struct opener *opener, bool wants_overlay, struct error *err)

@@ -63,6 +63,12 @@ def test_the_policy_chooses_and_another_program_is_never_run_in_silence(op):
     assert "nvm" in op.refusal("--set", "toolchains=[nmv]")
 
 
+def test_a_link_to_a_toolchains_program_is_not_held(user):
+    env, program = install(user, "pyenv"), user.home / ".pyenv/shims/python3"
+    user.sh(f"ln -s {program} python; ln -s {user.home}/.pyenv/versions/3.13.1/own data", env=env)
+    assert user.exists("python") and not user.exists("data")
+
+
 def test_a_token_in_an_installs_settings_is_hidden(user):
     env, settings = install(user, "nvm"), user.home / NVM / "etc/npmrc"
     user.write(settings, TOKEN)
