@@ -5,7 +5,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 
-/* Where tools keep what they download or build, below the home. None holds settings. */
+/* Where tools keep what they download or build, below the home. */
 static const char *const cache_folders[] = {
 	".cache", /* pip, uv, Go's builds, Yarn 1, ccache, Deno and most others */
 	".npm",
@@ -82,6 +82,25 @@ static bool is_taken(struct arena *arena, const struct view *view, const char *a
 			       (path_within(share->at, at) || path_within(at, share->at)));
 }
 
+/* Cargo builds everything again when its sources have another path, and target/ is shared. */
+static int add_cargo_home(struct workspace *workspace, const char **at, struct error *err)
+{
+	struct arena *arena = workspace->context->arena;
+	struct toolchains *toolchains = &workspace->plan.toolchains;
+	const char *home = path_from_env("HOME"), *stated = path_from_env("CARGO_HOME");
+	const char *place = stated ? path_clean(arena, "/", stated)
+				   : path_clean(arena, home ? home : "/", ".cargo");
+	const char *programs = path_join(arena, place, "bin");
+	const struct toolchain *rustup = toolchain_holding(toolchains, programs);
+	if (!rustup || !vec_any(share, &rustup->shares, text_equal(share->at, programs)) ||
+	    vec_any(share, &workspace->view.shares, path_within(share->at, place)))
+		return 0;
+	*at = place;
+	list_printf(arena, &toolchains->variables, "CARGO_HOME=%s", place);
+	vec_push(arena, &toolchains->variables, "CARGO_INSTALL_ROOT=" SANDBOX_HOME "/.cargo");
+	return add_share(workspace, &workspace->cache, "cargo", place, err);
+}
+
 int lasting_add_caches(struct workspace *workspace, struct error *err)
 {
 	struct arena *arena = workspace->context->arena;
@@ -89,7 +108,9 @@ int lasting_add_caches(struct workspace *workspace, struct error *err)
 	struct growth *growth = &workspace->root_growth;
 	if (!policy->cache)
 		return 0;
-	if (claim(workspace, CACHE_PREFIX, &workspace->cache, err) < 0)
+	const char *cargo_home = NULL;
+	if (claim(workspace, CACHE_PREFIX, &workspace->cache, err) < 0 ||
+	    add_cargo_home(workspace, &cargo_home, err) < 0)
 		return -1;
 	array_each(folder, cache_folders) {
 		const char *at = path_join(arena, SANDBOX_HOME, *folder);
@@ -97,6 +118,7 @@ int lasting_add_caches(struct workspace *workspace, struct error *err)
 		for (char *slash; (slash = strchr(name, '/'));)
 			*slash = '-';
 		if (!is_taken(arena, &workspace->view, at) &&
+		    !(cargo_home && text_starts(*folder, ".cargo/")) &&
 		    add_share(workspace, &workspace->cache, name, at, err) < 0)
 			return -1;
 	}

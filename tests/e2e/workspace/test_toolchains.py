@@ -122,6 +122,17 @@ def test_a_cache_lasts_for_one_project_and_trust(op):
     assert "empty workspace" in op.refusal("--cache", "--set", "workspace.mode=empty")
 
 
+def test_cargos_cache_has_the_hosts_path_and_none_of_its_files(op):
+    env, home = install(op, "rustup"), op.home / ".cargo"
+    op.write(home / "credentials.toml")
+    settings = op.write(home / "config.toml", "mirror")
+    script = "cd $CARGO_HOME; pwd; ls; rustup; cat config.toml; touch kept; ! touch bin/a"
+    done = op.sh(script, "--cache", "--mount", settings, env=env)
+    assert done.stdout == f"{home}\nbin\nconfig.toml\nfrom rustup\nmirror"
+    op.sh("test -e $CARGO_HOME/kept", "--cache", env=env)
+    assert not op.exists(home / "kept")
+
+
 def test_a_cache_is_bounded_and_has_one_user_at_a_time(user):
     shell = Shell(user, "--cache", "--set", "limits.cache=1MiB")
     shell("head -c 2M /dev/urandom > ~/.cache/big")
