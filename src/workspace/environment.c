@@ -283,6 +283,8 @@ void environment_for_command(struct arena *arena, const struct plan *plan, const
 		{ "no_proxy", own_names },
 		{ "CORDON_SOCKS", arena_printf(arena, "socks5h://127.0.0.1:%d", PROXY_PORT) },
 		{ "CORDON_RUN", run_id },
+		/* With a new home it would ask the registry for its own version at each run. */
+		{ "NPM_CONFIG_UPDATE_NOTIFIER", plan->image ? NULL : "false" },
 		{ "TERM", spawn->terminal_fds ? getenv("TERM") : NULL },
 		{ "COLORTERM", spawn->terminal_fds ? getenv("COLORTERM") : NULL },
 		{ "NO_COLOR", getenv("NO_COLOR") ? "1" : NULL },
