@@ -77,11 +77,9 @@ static void reap(int signals)
 	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
 		if (!jobs_note_child(pid, status, init.command != 0))
 			give_up();
-		if (pid != init.command)
-			continue;
-		if (!WIFSTOPPED(status))
+		if (pid == init.command && !WIFSTOPPED(status))
 			finish(status);
-		if (!init.paused)
+		if (is_stop_of(init.command, pid, status) && !init.paused)
 			send_message(MESSAGE_SUSPENDED, 0, 0);
 	}
 }

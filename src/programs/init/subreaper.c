@@ -93,7 +93,7 @@ static void await_command(pid_t command, struct terminal *terminal, struct subre
 		while ((ended = waitpid(-1, &status,
 					WNOHANG | __WALL | (has_terminal ? WUNTRACED : 0))) > 0) {
 			/* No shell stands above it that could undo a Ctrl-Z. */
-			if (ended == command && WIFSTOPPED(status) && WSTOPSIG(status) == SIGTSTP)
+			if (is_stop_of(command, ended, status) && WSTOPSIG(status) == SIGTSTP)
 				kill(-command, SIGCONT);
 			if (ended == command && !WIFSTOPPED(status)) {
 				report->wait_status = status;

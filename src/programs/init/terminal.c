@@ -3,10 +3,14 @@
 #include <sys/ioctl.h>
 
 #include "base/file.h"
+#include "wire/sync.h"
 #include <signal.h>
+#include <string.h>
+#include <sys/wait.h>
 
 enum {
-	MOST_DRAINS = 256
+	MOST_DRAINS = 256,
+	NO_KEY = 0xff /* no UTF-8 has it; gVisor would take the usual 0 for Ctrl-Space */
 };
 
 void terminal_init(struct terminal *terminal)
@@ -27,6 +31,7 @@ int terminal_open(struct terminal *terminal, const struct spawn *spawn, int stdi
 		terminal->slave = open(ptsname(terminal->master), flags);
 	if (terminal->slave < 0 || tcsetattr(terminal->slave, TCSANOW, &spawn->modes) < 0)
 		return -1;
+	terminal->input.feeds_gvisor = kernel_is_gvisor();
 	terminal_resize(terminal, spawn->rows, spawn->columns);
 
 	for (int fd = 0; fd < 3; fd++) {
@@ -65,6 +70,32 @@ struct pollfd flow_interest(const struct flow *flow)
 	return (struct pollfd){ flow->from, POLLIN, 0 };
 }
 
+/*
+ * gVisor sends a signal for Ctrl-C, Ctrl-Z and Ctrl-\ in raw mode too, so such a key is set aside
+ * there. That is done only before it is passed on, since afterwards the program may change modes.
+ */
+static void honour_raw_mode(struct flow *flow)
+{
+	static const int places[ARRAY_LEN(flow->signal_keys)] = { VINTR, VSUSP, VQUIT };
+	struct termios modes;
+	bool has_changed = false;
+	if (tcgetattr(flow->to, &modes) < 0)
+		return;
+	for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+		cc_t *key = &modes.c_cc[places[i]], before = *key;
+		if (modes.c_lflag & ISIG && *key == NO_KEY && flow->signal_keys[i]) {
+			*key = flow->signal_keys[i];
+		} else if (!(modes.c_lflag & ISIG) && *key != NO_KEY &&
+			   memchr(flow->bytes + flow->start, *key, flow->end - flow->start)) {
+			flow->signal_keys[i] = *key;
+			*key = NO_KEY;
+		}
+		has_changed |= *key != before;
+	}
+	if (has_changed)
+		tcsetattr(flow->to, TCSANOW, &modes);
+}
+
 void flow_advance(struct flow *flow)
 {
 	if (flow->start == flow->end) {
@@ -76,6 +107,8 @@ void flow_advance(struct flow *flow)
 		flow->start = 0;
 		flow->end = (size_t)got;
 	}
+	if (flow->feeds_gvisor)
+		honour_raw_mode(flow);
 	ssize_t sent = write(flow->to, flow->bytes + flow->start, flow->end - flow->start);
 	if (sent >= 0)
 		flow->start += (size_t)sent;
@@ -93,4 +126,10 @@ void terminal_drain(struct terminal *terminal)
 			return;
 		flow_advance(&terminal->output);
 	}
+}
+
+bool is_stop_of(pid_t process, pid_t waited, int status)
+{
+	return WIFSTOPPED(status) && process > 0 &&
+	       (waited == process || tgkill(process, waited, 0) == 0);
 }

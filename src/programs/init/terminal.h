@@ -9,6 +9,8 @@ struct flow {
 	int from, to;
 	size_t start, end;
 	char bytes[16384];
+	bool feeds_gvisor;   /* it leads to a terminal of that kernel */
+	cc_t signal_keys[3]; /* that were set aside there */
 };
 
 struct terminal {
@@ -25,3 +27,5 @@ struct pollfd flow_interest(const struct flow *flow);
 void flow_advance(struct flow *flow);
 /* Passes on what is left, once nothing can write any more. */
 void terminal_drain(struct terminal *terminal);
+/* Whether a wait's result is a stop of that process. gVisor names any one of its threads. */
+bool is_stop_of(pid_t process, pid_t waited, int status);

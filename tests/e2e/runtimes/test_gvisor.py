@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from support.harness import (
     IS_ROOT,
+    PYTHON,
     Sandbox,
     client,
     descendants,
@@ -24,6 +25,7 @@ from support.harness import (
 )
 from support.images import entry, store, system
 from support.servers import echo
+from support.terminal import Terminal
 
 GVISOR = ("--tier", "gvisor")
 DIRECT = (*GVISOR, "--direct")
@@ -283,3 +285,55 @@ def test_input_that_is_read_ahead_is_left_for_the_next_command(user):
     for text in "short\n", rest[:600_000]:
         assert box.exec("--steps", "steps", input="first\n" + text).stdout == text
     assert box.result("cat", input=rest)["limit"] == "input"
+
+
+def test_a_terminal_in_raw_mode_gets_keys_and_no_signals(user):
+    code = """
+import os, signal, termios, tty
+for number in signal.SIGINT, signal.SIGTSTP, signal.SIGQUIT:
+    signal.signal(number, lambda number, _: print("signal", number, flush=True))
+tty.setraw(0)
+print("raw", flush=True)
+print([os.read(0, 1) for _ in range(3)], flush=True)
+modes = termios.tcgetattr(0)
+modes[3] |= termios.ISIG
+termios.tcsetattr(0, termios.TCSANOW, modes)
+print("cooked", flush=True)
+while os.read(0, 1) != b"q":
+    pass
+"""
+    terminal = Terminal(user, user.program, "run", "--trust", "generated", PYTHON, "-c", code)
+    terminal.expect("raw")
+    terminal.type("\x03\x1a\x1c")
+    terminal.expect("cooked")
+    assert b"signal" not in terminal.seen and rb"b'\x1a'" in terminal.seen
+    terminal.type("\x03")
+    terminal.expect("signal 2")
+    terminal.type("q")
+    assert terminal.finish() == 0
+
+
+def test_a_positioned_write_to_a_terminal_fails_as_on_linux(user):
+    source = """#include <errno.h>
+#include <sys/uio.h>
+int main(void) { return pwritev(1, &(struct iovec){ "a", 1 }, 1, 0) != -1 || errno != ESPIPE; }
+"""
+    argv = [user.program, "run", "--trust", "generated", user.compile("positioned", source)]
+    assert Terminal(user, *argv).finish() == 0
+
+
+def test_a_program_with_threads_that_stops_itself_gives_the_terminal_back(user):
+    code = """
+import os, signal, threading, time
+for _ in range(30):
+    threading.Thread(target=time.sleep, args=[300], daemon=True).start()
+for _ in range(3):
+    os.kill(0, signal.SIGTSTP)
+    time.sleep(0.1)
+"""
+    user.write("stops.py", code)
+    terminal = Terminal(user, "bash", "--norc")
+    terminal.type(f"{user.program} run --trust generated {PYTHON} stops.py\n")
+    for _ in range(3):
+        terminal.expect("Stopped")
+        terminal.type("fg\n")
