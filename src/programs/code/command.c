@@ -218,5 +218,9 @@ int command_code(const struct invocation *call, struct error *err)
 	if (launching_find_credentials(&coding.call, &launching, err) < 0)
 		return -1;
 	say_where_keys_go(&coding, &launching);
-	return launching_run(&coding.call, &launching);
+	int status = launching_run(&coding.call, &launching);
+	/* A client's own advice would start it outside. */
+	if (status == 0 && isatty(STDOUT_FILENO))
+		say("`cordon code %s --continue` goes on from here", coding.client->name);
+	return status;
 }
