@@ -5,6 +5,10 @@
 #include "base/tree.h"
 #include "base/units.h"
 
+/* In a cache's folder: at most how large it is, and when that was last measured. */
+#define SIZE_FILE "size.json"
+#define MEASURE_EVERY_MS (60 * 60 * 1000)
+
 /* Where tools keep what they download or build, below the home. */
 static const char *const cache_folders[] = {
 	".cache", /* pip, uv, Go's builds, Yarn 1, ccache, Deno and most others */
@@ -124,18 +128,32 @@ int lasting_add_caches(struct workspace *workspace, struct error *err)
 	}
 	*growth = (struct growth){ open_beneath(workspace->cache.fd, "", O_RDONLY | O_DIRECTORY),
 				   SANDBOX_HOME "/.cache", .has_other_mounts = true };
-	growth_begin(growth, 0, 0, policy->limits.cache.value + policy->limits.disk.value);
+	/* It is gone while the run lasts, so that a crash leaves no figure that is too low. */
+	json_auto_t *size = json_read_file(workspace->cache.fd, SIZE_FILE);
+	unlinkat(workspace->cache.fd, SIZE_FILE, 0);
+	workspace->cache_measured_at = json_get_int(size, "measured");
+	growth_begin(growth, (uint64_t)json_get_int(size, "at_most"), 0, 0);
+	growth->allowed = policy->limits.cache.value + policy->limits.disk.value;
 	return growth->tree < 0 ? fail_errno(err, "cannot hold the cache to limits.cache") : 0;
 }
 
+/* A walk of a large cache takes long, so it is made only if the disk's losses leave a doubt. */
 static void bound_cache(struct workspace *workspace)
 {
 	struct context *context = workspace->context;
-	struct growth size = { workspace->root_growth.tree, "/",
-			       .allowed = context->policy->limits.cache.value };
+	struct growth size = workspace->root_growth;
+	int64_t now = wall_clock_ms(), measured = workspace->cache_measured_at;
+	bool is_due = llabs(now - measured) > MEASURE_EVERY_MS;
 	struct error err;
-	if (growth_check(&size, 0, steady_clock_ms(), &err) == 0 && !size.failures)
+	size.allowed = context->policy->limits.cache.value;
+	size.rest_until = size.failures = 0;
+	size.walk_by = is_due ? 0 : INT64_MAX;
+	if (growth_check(&size, 0, steady_clock_ms(), &err) == 0 && !size.failures) {
+		json_auto_t *figures = json_pack("{sIsI}", "at_most", (json_int_t)size.at_most,
+						 "measured", (json_int_t)(is_due ? now : measured));
+		json_write_file(workspace->cache.fd, SIZE_FILE, figures);
 		return;
+	}
 	context_add_notice(
 		context,
 		tree_remove(context->store->fd,

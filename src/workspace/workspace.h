@@ -50,6 +50,7 @@ struct workspace {
 	struct growth root_growth;   /* of a writable root on the host, or a cache; or tree is -1 */
 	struct growth home_growth;   /* of an agent's own home, likewise */
 	struct project_slot home, cache;
+	int64_t cache_measured_at; /* or 0 */
 	bool is_over_disk;
 	const char *lost_changes; /* why not all came back from the guest, or NULL */
 };

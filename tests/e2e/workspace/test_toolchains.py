@@ -144,6 +144,16 @@ def test_a_cache_is_bounded_and_has_one_user_at_a_time(user):
     assert user.result("--cache", *limits, "sh", "-c", flood)["limit"] == "cache"
 
 
+def test_a_cache_that_several_runs_have_filled_is_emptied(user):
+    flags = ["--cache", "--set", "limits.cache=5MiB"]
+    add = "head -c 2M /dev/urandom > ~/.cache/$CORDON_RUN; sync ~/.cache/*"
+    assert ["emptied" in user.sh(add, *flags).stderr for _ in range(2)] == [False, False]
+    # Space that others free meanwhile can hide the growth, until the next hour's walk.
+    (size,) = user.state.glob("projects/*/cache-*/size.json")
+    size.write_text(json.dumps(json.loads(size.read_text()) | {"measured": 1}))
+    assert "emptied" in user.sh(add, *flags).stderr
+
+
 def test_gc_removes_the_cache_of_a_project_that_is_gone(user):
     project = user.folder(user.top / "project")
     for folder in project, user.workspace:
