@@ -7,7 +7,7 @@
 
 /* In a cache's folder: at most how large it is, and when that was last measured. */
 #define SIZE_FILE "size.json"
-#define MEASURE_EVERY_MS (60 * 60 * 1000)
+#define MEASURE_EVERY_MS (60LL * 60 * 1000)
 
 /* Where tools keep what they download or build, below the home. */
 static const char *const cache_folders[] = {

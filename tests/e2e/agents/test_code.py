@@ -73,7 +73,9 @@ def test_links_that_an_agent_leaves_in_its_home_lead_no_write_outside(user, code
 
 def test_nothing_that_it_leaves_in_its_home_stops_the_next_run(user, code):
     user.write(user.home / ".claude/CLAUDE.md", "Be brief.")
-    script = "cd; mv .cargo c; ln -s c .cargo; mv .claude d; ln -s d .claude; mv go g; echo own > go"
+    script = (
+        "cd; mv .cargo c; ln -s c .cargo; mv .claude d; ln -s d .claude; mv go g; echo own > go"
+    )
     code("claude", f"{script}; chmod 0 .cache", *QUICK)
     done = code("claude", "cd; cat .claude/CLAUDE.md go.*; touch .cache/a .cargo/git/a", *QUICK)
     assert done.stdout == "Be brief.own\n" and "go was in the way" in done.stderr
@@ -166,7 +168,9 @@ def test_the_key_that_the_start_names_is_the_one_sent(user, providers, code):
     gateway = {"GEMINI_API_BASE": "https://gateway.example/v1beta"}
     code("aider", script, *stand_in(providers), env=env | gateway)
     assert providers.calls[-1].host == "gateway.example"
-    unclear = code("aider", "true", "--set", "model.endpoint=https://a.example", env=env, status=125)
+    unclear = code(
+        "aider", "true", "--set", "model.endpoint=https://a.example", env=env, status=125
+    )
     assert "needs model.provider" in unclear.stderr
 
 

@@ -146,8 +146,10 @@ def test_a_revocation_uncovers_nothing_for_a_process_that_is_in_the_folder(op, t
     data = op.write(op.top / "data/.env", "KEY=made-up").parent
     shell = Shell(op, "--trust", trust)
     op.cordon("grant", "last", "--mount", data)
-    shell("cd /etc/cordon/mounts/data; (until test -e /tmp/go; do sleep .02; done; "
-          "cat .env || true; touch /tmp/end) > /tmp/seen 2>&1 &")
+    shell(
+        "cd /etc/cordon/mounts/data; (until test -e /tmp/go; do sleep .02; done; "
+        "cat .env || true; touch /tmp/end) > /tmp/seen 2>&1 &"
+    )
     op.cordon("revoke", "last", "--mount", data)
     seen = shell("touch /tmp/go; until test -e /tmp/end; do sleep .02; done; cat /tmp/seen")
     assert "made-up" not in seen
