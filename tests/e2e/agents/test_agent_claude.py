@@ -2,9 +2,6 @@
 
 import itertools
 import json
-import re
-import shlex
-import time
 
 import pytest
 from support.harness import REPOSITORY, marker, need, sleepers
@@ -222,17 +219,12 @@ def test_a_service_does_not_take_outside_writes_from_the_rules(user, agent):
 @pytest.mark.extended
 def test_the_template_for_a_terminal_reaches_the_model(user, providers, claude_folder):
     need("runsc")
-    text = (REPOSITORY / "examples/claude.yaml").read_text()
-    mount = f"mounts: [{{path: {claude_folder}, at: /opt/claude, reason: the client}}]\n"
-    flags = ["-p", user.write(user.top / "claude.yaml", text + mount)]
-    flags += model_flags(providers, "anthropic")
+    template = user.write(
+        user.top / "claude.yaml", (REPOSITORY / "examples/claude.yaml").read_text()
+    )
+    flags = ["-p", template, *model_flags(providers, "anthropic")]
     user.env |= credential(user, providers, "anthropic")
-    user.cordon("run", *flags, "--", *shlex.split(re.search("-- (sh -c .*)", text)[1]))
+    user.env["PATH"] += f":{claude_folder}"
     follow(providers, ["Greetings"] * 3)
-    terminal = Terminal(user, user.program, "run", *flags, "--", "/opt/claude/claude", "Hello")
-    for question in "Trust", "Detected":
-        terminal.expect(question)
-        for key in "\x1b[A", "\r":
-            time.sleep(1.5)
-            terminal.type(key)
+    terminal = Terminal(user, user.program, "code", "claude", *flags, "--", "Hello")
     terminal.expect("Greetings")

@@ -113,8 +113,11 @@ def test_a_shell_has_a_terminal_beside_the_work(user, made_by):
     terminal.expect("mine")
     terminal.expect("24 80")
     terminal.resize(30, 100)
-    terminal.type("until stty size | grep 30; do sleep .05; done; echo slee''ping; sleep 300\n")
+    terminal.type("until stty size | grep 30; do sleep .05; done\n")
     terminal.expect("30 100")
+    terminal.expect("$ ")
+    # The job itself says so, or Ctrl-C could come before it has the terminal.
+    terminal.type("sh -c 'echo slee\"\"ping; exec sleep 300'\n")
     terminal.expect("sleeping")
     terminal.type("\x03")
     terminal.expect("$ ")
