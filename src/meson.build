@@ -15,6 +15,7 @@ common = static_library('common', seccomp_filters, files(
   'base/address.c',
   'base/arena.c',
   'base/buf.c',
+  'base/digest.c',
   'base/error.c',
   'base/file.c',
   'base/stderr_tail.c',

@@ -4,10 +4,10 @@
  */
 #include "record/last.h"
 
-#include <sodium.h>
 #include <sys/file.h>
 #include <time.h>
 
+#include "base/digest.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -29,10 +29,8 @@ enum relation {
 
 static struct short_text link_name(enum relation relation, const char *folder)
 {
-	struct short_text name = { { (char)relation } };
-	uint8_t digest[crypto_generichash_BYTES_MIN];
-	crypto_generichash(digest, sizeof digest, (const uint8_t *)folder, strlen(folder), NULL, 0);
-	sodium_bin2hex(name.text + 1, sizeof name.text - 1, digest, sizeof digest);
+	struct short_text name;
+	snprintf(name.text, sizeof name.text, "%c%.32s", relation, short_digest(folder).text);
 	return name;
 }
 

@@ -1,8 +1,8 @@
 #include "record/project.h"
 
-#include <sodium.h>
 #include <sys/file.h>
 
+#include "base/digest.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -12,11 +12,7 @@
 
 static const char *folder_of(struct arena *arena, const char *project)
 {
-	uint8_t hash[crypto_generichash_BYTES_MIN];
-	char hex[2 * sizeof hash + 1];
-	crypto_generichash(hash, sizeof hash, (const uint8_t *)project, strlen(project), NULL, 0);
-	return path_join(arena, PROJECTS_FOLDER,
-			 sodium_bin2hex(hex, sizeof hex, hash, sizeof hash));
+	return path_join(arena, PROJECTS_FOLDER, short_digest(project).text);
 }
 
 /* A project that has none yet gets an empty one. */

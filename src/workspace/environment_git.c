@@ -1,4 +1,5 @@
 /* The settings that git has inside, in place of the operator's own files. */
+#include "base/digest.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"

@@ -6,6 +6,7 @@
  */
 #include <fcntl.h>
 
+#include "base/digest.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "workspace/apply/clashes.h"

@@ -249,12 +249,3 @@ int content_digest(struct slice content, uint8_t digest[DIGEST_LEN])
 	auto_close int file = memory_file(content);
 	return file < 0 ? -1 : file_digest(file, (off_t)content.len, digest);
 }
-
-struct short_text short_digest(const char *text)
-{
-	struct short_text hex;
-	uint8_t digest[crypto_generichash_BYTES_MIN];
-	crypto_generichash(digest, sizeof digest, (const uint8_t *)text, strlen(text), NULL, 0);
-	sodium_bin2hex(hex.text, sizeof hex.text, digest, sizeof digest);
-	return hex;
-}

@@ -63,5 +63,3 @@ int entry_write(struct slice content, const struct stat *st, int folder, const c
 /* A regular file's content. More than limit bytes is EFBIG. */
 int entry_content(int root, const char *path, size_t limit, struct buf *out);
 int content_digest(struct slice content, uint8_t digest[DIGEST_LEN]);
-/* A name for a file that stands for the text. */
-struct short_text short_digest(const char *text);

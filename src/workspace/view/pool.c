@@ -9,6 +9,7 @@
 #include <sys/statfs.h>
 #include <sys/xattr.h>
 
+#include "base/digest.h"
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/walk.h"
