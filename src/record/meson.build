@@ -12,4 +12,5 @@ record_sources = files(
   'shapes.c',
   'store.c',
   'summary.c',
+  'written.c',
 )

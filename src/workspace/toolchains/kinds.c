@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
+#include "record/written.h"
 #include "workspace/toolchains/finder.h"
 
 /* An install's own settings, which can name a registry's token. */
@@ -146,19 +147,25 @@ static bool find_pyenv(struct finder *finder)
 	return true;
 }
 
-/* Some other run could have made a project whose bin is on the PATH look like an install. */
-static bool is_repository(const struct finder *finder, const char *folder)
+/* For an install that only its files give away, which a run could have made in a project. */
+static void refuse_if_written(struct finder *finder, const char *folder)
 {
-	return has(finder, folder, ".git");
+	const char *real = path_real_so_far(finder->arena, folder);
+	const char *link = written_find(finder->arena, finder->plan->state_path, real);
+	if (link)
+		finder->refusal = arena_printf(
+			finder->arena,
+			"a run could write to %s; if you still trust it, remove the link %s", real,
+			link);
 }
 
 static bool find_conda(struct finder *finder)
 {
 	const char *prefix = below(finder, finder->entry, "..");
 	string_list names = { 0 };
-	if (!text_ends(finder->entry, "bin") || !has(finder, prefix, "conda-meta") ||
-	    is_repository(finder, prefix))
+	if (!text_ends(finder->entry, "bin") || !has(finder, prefix, "conda-meta"))
 		return false;
+	refuse_if_written(finder, prefix);
 	/* A base holds the other environments, and the URLs of all that was downloaded. */
 	list_folder(finder->arena, AT_FDCWD, prefix, &names);
 	vec_each(name, &names)
@@ -232,9 +239,9 @@ static bool find_go(struct finder *finder)
 				      ? path_real(finder->arena, below(finder, finder->real, "go"))
 				      : NULL;
 	const char *root = below(finder, program, "../..");
-	if (!root || !has(finder, root, "VERSION") || !has(finder, root, "pkg/tool") ||
-	    is_repository(finder, root))
+	if (!root || !has(finder, root, "VERSION") || !has(finder, root, "pkg/tool"))
 		return false;
+	refuse_if_written(finder, root);
 	finder_show(finder, root);
 	finder_show(finder, below(finder, finder->real, "go"));
 	finder_show(finder, below(finder, finder->real, "gofmt"));

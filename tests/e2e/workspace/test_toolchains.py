@@ -1,6 +1,8 @@
 """Toolchains in the home folder, caches that last, and hints about what a command met."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 from support.harness import PATH
@@ -69,8 +71,11 @@ def test_a_link_to_a_toolchains_program_is_not_held(user):
     assert user.exists("python") and not user.exists("data")
 
 
-def test_a_token_in_an_installs_settings_is_hidden(user):
-    env, settings = install(user, "nvm"), user.home / NVM / "etc/npmrc"
+@pytest.mark.parametrize(
+    ("kind", "file"), [("nvm", f"{NVM}/etc/npmrc"), ("uv", ".local/share/uv/tools/a/pip.conf")]
+)
+def test_a_token_in_an_installs_settings_is_hidden(user, kind, file):
+    env, settings = install(user, kind), user.home / file
     user.write(settings, TOKEN)
     assert user.run("cat", settings, env=env).stdout == ""
     user.write(settings, "fund=false")
@@ -84,14 +89,21 @@ def test_the_work_cannot_pass_a_folder_off_as_a_toolchain(user):
     assert not user.run("cat", "bin/secret", env=env, status=1).stdout
 
 
-def test_another_project_on_the_path_is_no_toolchain(user):
+@pytest.mark.parametrize("kind", ["conda", "go"])
+def test_a_run_cannot_make_its_project_a_toolchain_of_later_runs(user, kind):
     other = user.top / "other"
-    for file in "bin/tool", "conda-meta/history", ".env", "id_rsa", "src/main.c":
-        user.write(other / file)
+    user.write(other / "bin/go")
+    user.write(other / "src/main.c")
     env = {"PATH": f"{other}/bin:{PATH}"}
-    assert user.run("ls", "-A", other, env=env).stdout == "bin\nconda-meta\nsrc\n"
-    user.folder(other / ".git")
-    user.run("test", "!", "-e", other, env=env)
+    if kind == "conda":
+        user.sh("mkdir conda-meta", "-w", other)
+    else:
+        user.sh(f"cd {other}; mkdir -p pkg/tool; touch VERSION", "--mount", f"{other}:rw")
+    user.cordon("gc")
+    done = user.run("ls", other / "src", env=env, status=2)
+    assert f"{kind} is left out, since a run could write to {other};" in done.stderr
+    Path(re.search("remove the link (.*)", done.stderr)[1]).unlink()
+    user.run("ls", other / "src", env=env)
 
 
 def test_a_version_file_above_the_workspace_is_shown_unless_it_is_a_link(user):
