@@ -46,6 +46,15 @@ static const char *explain_no_match(struct evaluation *evaluation, const struct 
 	return "no rule allows it";
 }
 
+static bool makes_links(struct evaluation *evaluation, const struct call *call)
+{
+	if (!called(call, "cp"))
+		return called(call, "ln");
+	struct arguments arguments =
+		read_options(evaluation->arena, &call->words, "s|symbolic-link", OPTIONS_ANYWHERE);
+	return flag_among(&arguments, "s");
+}
+
 static void check_call(struct evaluation *evaluation, struct call *call)
 {
 	const char *name = call->words.at[0].text;
@@ -70,6 +79,7 @@ static void check_call(struct evaluation *evaluation, struct call *call)
 	apply_rules(evaluation, call);
 	if (evaluation->builtin && !call->is_settled)
 		apply_builtin_rules(evaluation, call);
+	evaluation->has_linked |= makes_links(evaluation, call);
 	bool is_pure_wrapper =
 		see_through(evaluation, call) == SIGHT_WHOLE && !call->program.changeable;
 	if (!call->is_settled && !call->is_module && !is_pure_wrapper)

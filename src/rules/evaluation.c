@@ -40,11 +40,12 @@ void add_required(struct evaluation *evaluation, struct required_capability requ
 		decision_add(evaluation->arena, &evaluation->decision, required);
 }
 
-/* Whether all at and below the path ends with the sandbox anyway. */
-static bool is_scratch(const struct evaluation *evaluation, struct word target)
+bool is_scratch(const struct evaluation *evaluation, struct word target)
 {
 	const struct policy *policy = evaluation->policy;
 	if (target.unknown || *target.text != '/' ||
+	    (evaluation->has_linked &&
+	     vec_any(share, evaluation->inside->shares, share->source && share->write)) ||
 	    vec_any(share, evaluation->inside->shares,
 		    share->source && (path_within(share->at, target.text) ||
 				      path_within(target.text, share->at))))

@@ -25,6 +25,7 @@ struct evaluation {
 	const char *home;
 	bool builtin; /* the built-in rules apply */
 	bool gave_up;
+	bool has_linked; /* an earlier command may change where a path leads */
 	size_t calls, lookups, line_bytes;
 	int64_t parsing_ms;         /* spent waiting for cordon-parser */
 	const char **rule_programs; /* for each rule, its resolved program once that was needed */
@@ -72,6 +73,8 @@ void check_module(struct evaluation *evaluation, word_list words, struct setting
 
 /* evaluation.c */
 void add_required(struct evaluation *evaluation, struct required_capability required);
+/* Whether all at and below the path ends with the sandbox anyway. */
+bool is_scratch(const struct evaluation *evaluation, struct word target);
 void add_builtin(struct evaluation *evaluation, const char *capability, struct word target,
 		 const char *rule);
 /* Applies commands.default. */

@@ -209,5 +209,13 @@ def test_the_built_in_rules_spare_only_what_ends_with_the_sandbox(user):
     box.exec("ln", "-s", user.workspace, "/var/tmp/link")
     for path in "kept", "/var/tmp/link/kept", "/home/sandbox/a", user.top:
         assert box.result("rm", "-r", path)["outcome"] == "denied"
+    blank.sh("mkdir a; ln -s a b; mv a /tmp; rm -r /tmp/a")
+    for line in [
+        "mv kept /var/tmp",
+        "mv -t /var/tmp kept/",
+        f"ln -s {user.workspace} /var/tmp/new; rm -r /var/tmp/new/kept",
+    ]:
+        assert box.result("sh", "-c", line)["outcome"] == "denied"
+    box.sh("mv kept moved; mv moved/file /var/tmp/a; rm -r /var/tmp/a")
     stated = ["--set", "capabilities.destructive.decision=deny"]
     assert user.sandbox(*stated).result("rm", "-r", "/var/tmp/a")["outcome"] == "denied"
