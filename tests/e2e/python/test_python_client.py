@@ -8,25 +8,14 @@ import sys
 
 import pytest
 from support.harness import PYTHON, Sandbox, marker, need, sleepers, wait_for
-from support.python_client import PACKAGE, QUICK, examples, sh, use_client
+from support.python_client import PACKAGE, QUICK, examples, sh
 
 sys.path.insert(0, str(PACKAGE / "src"))
 import cordon
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("as_me")]
 ALL_BYTES = bytes(range(256))
 ODD_NAME = os.fsdecode(b"-odd: \xff\n")
-
-
-@pytest.fixture(autouse=True)
-def as_me(me, monkeypatch):
-    use_client(me, monkeypatch)
-
-
-@pytest.fixture
-def box():
-    with cordon.Sandbox(settings=QUICK) as sandbox:
-        yield sandbox
 
 
 @pytest.fixture(params=[{}, {"on_output": lambda *_: None}], ids=["captured", "streamed"])

@@ -11,24 +11,13 @@ from datetime import UTC, datetime
 
 import pytest
 from support.harness import PYTHON, marker, need, sleepers, wait_for
-from support.python_client import PACKAGE, QUICK, sh, use_client
+from support.python_client import PACKAGE, QUICK, sh
 
 sys.path.insert(0, str(PACKAGE / "src"))
 import cordon
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("as_me")]
 PNG = b"\x89PNG\r\n\x1a\n"
-
-
-@pytest.fixture(autouse=True)
-def as_me(me, monkeypatch):
-    use_client(me, monkeypatch)
-
-
-@pytest.fixture
-def box():
-    with cordon.Sandbox(settings=QUICK) as sandbox:
-        yield sandbox
 
 
 def test_live_sandboxes_are_listed_and_ended_ones_on_request(me):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
-from ._steps import Steps, Wait
+from ._steps import Stepper, Steps, Wait
 
 T = TypeVar("T")
 
@@ -49,13 +49,9 @@ class Bell:
     def unless(self, holds: Callable[[], bool], steps: Steps[T]) -> Steps[T | None]:
         """Runs the steps, but abandons them once the condition holds. It must then stay true."""
         with self._listening() as listener, closing(steps):
-            while True:
-                try:
-                    wait = next(steps)
-                except StopIteration as end:
-                    value: T = end.value
-                    return value
+            for wait in (stepper := Stepper(steps)):
                 if not holds():
                     yield wait._replace(readers=[*wait.readers, listener])
                 if holds():
                     return None
+        return stepper.value

@@ -3,9 +3,9 @@
 import asyncio
 import select
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 # poll() takes no more than 24 days.
@@ -35,31 +35,34 @@ def deadline_after(timeout: float | None) -> float | None:
     return None if timeout is None else time.monotonic() + timeout
 
 
+class Stepper(Generic[T]):
+    """Iterates over what the steps wait for, and then has their value."""
+
+    value: T
+
+    def __init__(self, steps: Steps[T]) -> None:
+        self._steps = steps
+
+    def __iter__(self) -> Iterator[Wait]:
+        self.value = yield from self._steps
+
+
 def drive(steps: Steps[T]) -> T:
     with closing(steps):
-        while True:
-            try:
-                wait = next(steps)
-            except StopIteration as end:
-                value: T = end.value
-                return value
+        for wait in (stepper := Stepper(steps)):
             poll = select.poll()
             for fd in wait.readers:
                 poll.register(fd, select.POLLIN)
             for fd in wait.writers:
                 poll.register(fd, select.POLLOUT)
             poll.poll(None if (seconds := wait.seconds) is None else seconds * 1000)
+    return stepper.value
 
 
 async def drive_async(steps: Steps[T]) -> T:
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     with closing(steps):
-        while True:
-            try:
-                wait = next(steps)
-            except StopIteration as end:
-                value: T = end.value
-                return value
+        for wait in (stepper := Stepper(steps)):
             ready.clear()
             timer = (
                 None if (seconds := wait.seconds) is None else loop.call_later(seconds, ready.set)
@@ -77,3 +80,4 @@ async def drive_async(steps: Steps[T]) -> T:
                     loop.remove_reader(fd)
                 for fd in wait.writers:
                     loop.remove_writer(fd)
+    return stepper.value
