@@ -124,8 +124,14 @@ int credential_of_route(struct search *search, const struct policy *policy, size
 		setenv(model->login->variable, stored, true);
 	search->chosen = model->login ? model->login->variable : NULL;
 	search->has_endpoint = model->endpoint.text != NULL;
-	return provider->find ? provider->find(search, credential)
-			      : find_stated(search, &model->secret, credential);
+	if (provider->find)
+		return provider->find(search, credential);
+	if (find_stated(search, &model->secret, credential) < 0)
+		return -1;
+	/* The client would send these to its own base URL too. */
+	return model->login && text_equal(model->login->variable, "OPENAI_API_KEY")
+		       ? add_openai_account(search, credential)
+		       : 0;
 }
 
 static int check_variables(const struct policy *policy, const struct credential *credential,

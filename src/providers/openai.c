@@ -18,6 +18,14 @@ static int access_token(struct search *search, struct credential *credential)
 			       variable("CHATGPT_ACCOUNT_ID"));
 }
 
+int add_openai_account(struct search *search, struct credential *credential)
+{
+	if (add_more_header(search, credential, "OpenAI-Organization", variable("OPENAI_ORG_ID")) <
+	    0)
+		return -1;
+	return add_more_header(search, credential, "OpenAI-Project", variable("OPENAI_PROJECT_ID"));
+}
+
 static int find(struct search *search, struct credential *credential)
 {
 	credential->about.host = HOST;
@@ -26,11 +34,9 @@ static int find(struct search *search, struct credential *credential)
 			       ? access_token(search, credential)
 			       : fail(search->err, "there is no credential; set OPENAI_API_KEY");
 	if (header_from_variable(search, credential, "Authorization", "Bearer ", "OPENAI_API_KEY") <
-		    0 ||
-	    add_more_header(search, credential, "OpenAI-Organization", variable("OPENAI_ORG_ID")) <
-		    0)
+	    0)
 		return -1;
-	return add_more_header(search, credential, "OpenAI-Project", variable("OPENAI_PROJECT_ID"));
+	return add_openai_account(search, credential);
 }
 
 const struct placeholder openai_variables[] = { { "OPENAI_BASE_URL OPENAI_API_BASE", "$url/v1" },

@@ -41,3 +41,5 @@ int header_from_variable(struct search *search, struct credential *credential, c
 /* Does nothing if the value is NULL. */
 int add_more_header(struct search *search, struct credential *credential, const char *header,
 		    const char *value);
+/* openai.c. The organisation and the project that go with OPENAI_API_KEY. */
+int add_openai_account(struct search *search, struct credential *credential);

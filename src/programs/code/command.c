@@ -13,6 +13,7 @@
 #include "workspace/missing.h"
 
 #define USUAL_TIMEOUT "24h"
+#define ENVIRONMENT "your environment"
 
 struct coding {
 	struct arena *arena;
@@ -54,12 +55,27 @@ static void set_default(struct coding *coding, const char *origin, const char *k
 	json_decref(value);
 }
 
+static int complete_model(struct coding *coding, const char *provider, struct error *err)
+{
+	const char *url = logins_endpoint(coding->arena, coding->client, provider);
+	if (url && text_ends(url, "/v1"))
+		url = arena_strndup(coding->arena, url, strlen(url) - strlen("/v1"));
+	else if (text_equal(provider, provider_names[PROVIDER_openai]))
+		url = NULL;
+	if (url)
+		set_default(coding, ENVIRONMENT, "model.endpoint", json_text(url));
+	/* Such a server's key is the one that the policy names. */
+	return text_equal(provider, provider_names[PROVIDER_compatible])
+		       ? 0
+		       : logins_find(coding->arena, coding->client, provider, &coding->logins, err);
+}
+
 static int add_models(struct coding *coding, struct error *err)
 {
-	static const char origin[] = "your environment";
-	if (policy_node(coding->stated, "model.provider"))
-		return 0;
-	if (logins_find(coding->arena, coding->client, &coding->logins, err) < 0)
+	const struct node *provider = policy_node(coding->stated, "model.provider");
+	if (provider)
+		return provider->text ? complete_model(coding, provider->text, err) : 0;
+	if (logins_find(coding->arena, coding->client, NULL, &coding->logins, err) < 0)
 		return -1;
 	if (coding->logins.len > 1 && policy_node(coding->stated, "model.endpoint"))
 		return fail(err, "you have keys for several providers, so model.endpoint needs "
@@ -67,14 +83,14 @@ static int add_models(struct coding *coding, struct error *err)
 	json_auto_t *first = login_to_model(coding->arena, coding->logins.at[0].login);
 	json_auto_t *others = json_array();
 	json_each_member(key, value, first)
-		set_default(coding, origin, arena_printf(coding->arena, "model.%s", key),
+		set_default(coding, ENVIRONMENT, arena_printf(coding->arena, "model.%s", key),
 			    json_incref(value));
 	if (policy_node(coding->stated, "model.others"))
 		coding->logins.len = 1;
 	for (size_t i = 1; i < coding->logins.len; i++)
 		json_push(others, login_to_model(coding->arena, coding->logins.at[i].login));
 	if (json_array_size(others))
-		set_default(coding, origin, "model.others", json_incref(others));
+		set_default(coding, ENVIRONMENT, "model.others", json_incref(others));
 	return 0;
 }
 
@@ -134,6 +150,18 @@ static int check_policy(const struct coding *coding, const struct policy *policy
 	if (!client->takes_several && !provider_has_api(provider_of(policy), client->api))
 		return fail(err, "%s cannot use model.provider %s", client->title,
 			    provider_of(policy)->name);
+	for (size_t i = 0; i < model_count(policy); i++) {
+		const struct model_policy *model = model_at(policy, i);
+		const char *name = provider_names[model->provider];
+		bool is_found =
+			i < coding->logins.len && !policy_node(coding->stated, "model.provider");
+		if (!is_found && !model->endpoint.text &&
+		    logins_endpoint(coding->arena, client, name))
+			return fail(err,
+				    "%s is set to send its %s key to another host than the usual "
+				    "one, so the policy must state that provider's endpoint",
+				    client->title, name);
+	}
 	return 0;
 }
 
@@ -190,18 +218,22 @@ static int choose_command(struct coding *coding, struct launching *launching, st
 	return 0;
 }
 
-static void say_where_keys_go(const struct coding *coding, const struct launching *launching)
+static void say_where_keys_go(const struct launching *launching)
 {
 	const struct policy *policy = &launching->policy;
-	for (size_t i = 0; i < coding->logins.len; i++) {
-		const struct found_login *found = &coding->logins.at[i];
-		const struct url *endpoint = &model_at(policy, i)->endpoint;
-		say("the credential from %s%s stays outside, and goes only to %s",
-		    found->is_stored ? "~/" : "",
-		    found->is_stored ? found->login->key.file : found->login->key.variable,
-		    endpoint->text
-			    ? endpoint->host.text
-			    : launching->request.credentials.at[route_of_model(policy, i)].host);
+	for (size_t i = 0; i < model_count(policy); i++) {
+		const struct model_policy *model = model_at(policy, i);
+		const char *host =
+			model->endpoint.text
+				? model->endpoint.host.text
+				: launching->request.credentials.at[route_of_model(policy, i)].host;
+		if (model->login)
+			say("the credential from %s%s stays outside, and goes only to %s",
+			    model->is_login_stored ? "~/" : "",
+			    model->is_login_stored ? model->login->file : model->login->variable,
+			    host);
+		else
+			say("calls for %s go only to %s", provider_names[model->provider], host);
 	}
 }
 
@@ -217,7 +249,7 @@ int command_code(const struct invocation *call, struct error *err)
 	settle(&coding, &launching.policy);
 	if (launching_find_credentials(&coding.call, &launching, err) < 0)
 		return -1;
-	say_where_keys_go(&coding, &launching);
+	say_where_keys_go(&launching);
 	int status = launching_run(&coding.call, &launching);
 	/* A client's own advice would start it outside. */
 	if (status == 0 && isatty(STDOUT_FILENO))

@@ -33,8 +33,8 @@ static int fail_without_login(struct arena *arena, const struct agent_client *cl
 	return client->login_advice ? fail_adding(err, "%s", client->login_advice) : -1;
 }
 
-int logins_find(struct arena *arena, const struct agent_client *client, login_list *found,
-		struct error *err)
+int logins_find(struct arena *arena, const struct agent_client *client, const char *provider,
+		login_list *found, struct error *err)
 {
 	json_auto_t *stored = in_credential_reader(list_stored, (void *)client, err);
 	if (!stored)
@@ -44,11 +44,12 @@ int logins_find(struct arena *arena, const struct agent_client *client, login_li
 			size_t index = (size_t)(login - client->logins);
 			if ((is_stored ? json_is_true(json_array_get(stored, index))
 				       : is_set(login->key.variable)) &&
+			    (!provider || text_equal(provider, provider_names[login->provider])) &&
 			    (client->takes_several || !found->len) &&
 			    !vec_any(other, found, other->login->provider == login->provider))
 				vec_push(arena, found, (struct found_login){ login, is_stored });
 		}
-	return found->len ? 0 : fail_without_login(arena, client, err);
+	return found->len || provider ? 0 : fail_without_login(arena, client, err);
 }
 
 /* Where the client would send the key outside, which is then the only host that it is meant for. */
@@ -69,6 +70,15 @@ static const char *own_endpoint(struct arena *arena, const struct login *login)
 		if (text_ends(url, *version))
 			url[strlen(url) - strlen(*version)] = '\0';
 	return url;
+}
+
+const char *logins_endpoint(struct arena *arena, const struct agent_client *client,
+			    const char *provider)
+{
+	for (const struct login *login = client->logins; login->key.variable; login++)
+		if (text_equal(provider, provider_names[login->provider]) && !login->endpoint)
+			return own_endpoint(arena, login);
+	return NULL;
 }
 
 json_t *login_to_model(struct arena *arena, const struct login *login)

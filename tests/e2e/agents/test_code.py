@@ -160,6 +160,29 @@ def test_each_key_goes_where_the_client_would_send_it(user, providers, code):
     code("claude", 'test -z "$OPENAI_BASE_URL"', *QUICK, env=env)
 
 
+def test_a_stated_provider_changes_no_keys_host(user, providers, code):
+    env = KEY | credential(user, providers, "openai") | {"OPENAI_ORG_ID": "org-made-up"}
+    env |= dict.fromkeys(["ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"], "https://gateway.example/v1")
+    stated = [*QUICK, *model_flags(providers, "anthropic")]
+    done = code("claude", f"{CALL} $ANTHROPIC_BASE_URL/v1/messages", *stated, env=env)
+    assert "only to gateway.example" in done.stderr
+    for flags in stand_in(providers), [*QUICK, *model_flags(providers, "openai")]:
+        code("codex", f"{CALL} $OPENAI_BASE_URL/responses", *flags, env=env)
+        assert providers.calls[-1].headers["OpenAI-Organization"] == "org-made-up"
+    assert [call.host for call in providers.calls] == ["gateway.example"] * 3
+    other = ["--set", "model.others=[{provider: openai}]"]
+    assert "must state" in code("aider", "true", *stated, *other, env=env, status=125).stderr
+
+
+def test_a_token_in_the_clients_virtual_environment_is_hidden(user):
+    venv = user.home / "venv"
+    user.write(venv / "pyvenv.cfg", "plain\n")
+    user.write(venv / "pip.conf", "index-url = https://me:made-up-4f1c9be27d60@a.example/")
+    user.write(venv / "bin/aider", f"#!/bin/sh\ncat {venv}/pyvenv.cfg {venv}/pip.conf", 0o755)
+    env = KEY | {"PATH": f"{venv}/bin:{PATH}"}
+    assert user.cordon("code", "aider", *QUICK, env=env).stdout == "plain\n"
+
+
 def test_the_key_that_the_start_names_is_the_one_sent(user, providers, code):
     env = {"GOOGLE_API_KEY": "made-up-for-maps", "GOOGLE_GENERATIVE_AI_API_KEY": made_up.GEMINI_KEY}
     code("opencode", f"{CALL} $GEMINI_API_BASE/models/m:countTokens", *stand_in(providers), env=env)
