@@ -12,5 +12,4 @@ record_sources = files(
   'shapes.c',
   'store.c',
   'summary.c',
-  'written.c',
 )

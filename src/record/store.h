@@ -6,7 +6,6 @@
  *   last-v1/   links from a folder to its newest run
  *   homes/     named home folders
  *   projects/  caches, agents' homes and lasting grants; see project.h
- *   written-v1/ links to the folders that runs could change
  *   verified/  what `cordon verify` has found
  */
 #pragma once

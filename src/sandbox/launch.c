@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "credentials/placeholders.h"
-#include "record/written.h"
 #include "rootfs/admit.h"
 #include "rules/evaluate.h"
 #include "sandbox/sandbox.h"
@@ -108,13 +107,6 @@ static int plan_workspace(struct sandbox *sandbox, struct error *err)
 static int find_toolchains(struct sandbox *sandbox, struct error *err)
 {
 	struct plan *plan = &sandbox->workspace.plan;
-	const struct store *store = sandbox->context.store;
-	const struct policy *policy = plan->policy;
-	if (!sandbox->spec->is_trial &&
-	    ((policy->workspace.path && written_note(store, policy->workspace.path) < 0) ||
-	     vec_any(mount, &policy->mounts,
-		     mount->write && !mount->is_private && written_note(store, mount->path) < 0)))
-		return fail_errno(err, "cannot write %s/" WRITTEN_FOLDER, store->path);
 	toolchains_find(sandbox->context.arena, plan);
 	if (!sandbox->spec->is_trial)
 		announce_other_programs(sandbox->context.arena, plan,

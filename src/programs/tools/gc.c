@@ -8,7 +8,6 @@
 #include "programs/tools/commands.h"
 #include "record/project.h"
 #include "record/result.h"
-#include "record/written.h"
 #include "rootfs/admit.h"
 #include "runtime/runtime.h"
 #include "sandbox/recover.h"
@@ -217,7 +216,6 @@ int command_gc(const struct invocation *call, struct error *err)
 			batches_prune(call->arena, &store, collector.before_ms, &batches);
 	}
 	journals_prune(&store, NULL, true);
-	written_prune(&store);
 	pool_prune(store.fd, older_than ? collector.before_ms : 0);
 	if (trash_empty(store.fd, err) < 0 || image_sweep(call->arena, &store, err) < 0 ||
 	    projects_prune(call->arena, &store, older_than ? collector.before_ms : 0, err) < 0 ||

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "record/written.h"
 #include "workspace/toolchains/finder.h"
 
 /* An install's own settings, which can name a registry's token. */
@@ -45,6 +44,16 @@ static const char *up_to(const struct finder *finder, const char *path, const ch
 		     : NULL;
 }
 
+/* Any folder of the PATH can have a link of that name, which must not lead to something else. */
+static void show_file(struct finder *finder, const char *folder, const char *name)
+{
+	const char *path = below(finder, folder, name), *real = path_real(finder->arena, path);
+	struct stat st;
+	if (real && text_equal(path_name(real), name) && stat(real, &st) == 0 &&
+	    S_ISREG(st.st_mode) && st.st_mode & S_IXUSR)
+		finder_show(finder, path);
+}
+
 /* A manager that is one program, wherever the PATH has it. */
 static void show_program(struct finder *finder, const char *name)
 {
@@ -54,7 +63,7 @@ static void show_program(struct finder *finder, const char *name)
 					   ? path_real(finder->arena, folder)
 					   : NULL;
 		if (real) {
-			finder_show(finder, below(finder, real, name));
+			show_file(finder, real, name);
 			list_add_once(finder->arena, &finder->found.entries, real);
 			return;
 		}
@@ -147,16 +156,26 @@ static bool find_pyenv(struct finder *finder)
 	return true;
 }
 
-/* For an install that only its files give away, which a run could have made in a project. */
-static void refuse_if_written(struct finder *finder, const char *folder)
+static bool is_same_folder(const struct finder *finder, const char *path, const char *real)
 {
-	const char *real = path_real_so_far(finder->arena, folder);
-	const char *link = written_find(finder->arena, finder->plan->state_path, real);
-	if (link)
-		finder->refusal = arena_printf(
-			finder->arena,
-			"a run could write to %s; if you still trust it, remove the link %s", real,
-			link);
+	return path && *path == '/' && text_equal(path_real_so_far(finder->arena, path), real);
+}
+
+/* A run can make its project look like an environment, so the word must come from elsewhere. */
+static bool conda_knows(const struct finder *finder, const char *real)
+{
+	auto_buf struct buf listed = { 0 };
+	if (access(real, W_OK) < 0 || is_same_folder(finder, getenv("CONDA_PREFIX"), real) ||
+	    is_same_folder(finder, getenv("MAMBA_ROOT_PREFIX"), real) ||
+	    is_same_folder(finder, below(finder, path_from_env("CONDA_EXE"), "../.."), real))
+		return true;
+	if (path_from_env("HOME"))
+		read_file(AT_FDCWD, in_home(finder, ".conda/environments.txt"), MIB, &listed);
+	char *rest = arena_strdup(finder->arena, buf_text(&listed));
+	for (const char *line; (line = strsep(&rest, "\r\n"));)
+		if (is_same_folder(finder, line, real))
+			return true;
+	return false;
 }
 
 static bool find_conda(struct finder *finder)
@@ -165,13 +184,20 @@ static bool find_conda(struct finder *finder)
 	string_list names = { 0 };
 	if (!text_ends(finder->entry, "bin") || !has(finder, prefix, "conda-meta"))
 		return false;
-	refuse_if_written(finder, prefix);
+	const char *real = path_real_so_far(finder->arena, prefix);
+	if (!conda_knows(finder, real))
+		finder->refusal = arena_printf(
+			finder->arena, "%s is neither active nor in ~/.conda/environments.txt",
+			prefix);
 	/* A base holds the other environments, and the URLs of all that was downloaded. */
 	list_folder(finder->arena, AT_FDCWD, prefix, &names);
-	vec_each(name, &names)
-		if (**name != '.' && !text_equal(*name, "envs") && !text_equal(*name, "pkgs") &&
-		    access(arena_printf(finder->arena, "%s/%s/", prefix, *name), F_OK) == 0)
+	vec_each(name, &names) {
+		const char *end = path_real_so_far(finder->arena, below(finder, prefix, *name));
+		const char *part = path_within(real, end);
+		if (part && fnmatch("@(|.*|envs?(/*)|pkgs?(/*))", part, FNM_EXTMATCH) != 0 &&
+		    access(arena_printf(finder->arena, "%s/", end), F_OK) == 0)
 			finder_show(finder, below(finder, prefix, *name));
+	}
 	finder_hide(finder, prefix,
 		    "{conda-meta/state,conda-meta/history,etc/conda/activate.d/*," SETTINGS "}");
 	if (text_equal(place("CONDA_PREFIX", ""), prefix)) {
@@ -206,8 +232,8 @@ static bool find_uv(struct finder *finder)
 	string_list names = { 0 };
 	if (!has(finder, finder->real, "uv"))
 		return false;
-	finder_show(finder, below(finder, finder->real, "uv"));
-	finder_show(finder, below(finder, finder->real, "uvx"));
+	show_file(finder, finder->real, "uv");
+	show_file(finder, finder->real, "uvx");
 	finder_show_above(finder, ".python-version");
 	if (!is_system_path(finder->arena, finder->real))
 		list_folder(finder->arena, AT_FDCWD, finder->real, &names);
@@ -227,10 +253,26 @@ static bool find_uv(struct finder *finder)
 	return true;
 }
 
+/* A run can make its project look like a root, but cannot choose the project's name. */
+static bool is_go_root(const struct finder *finder, const char *root, const char *gopath)
+{
+	const char *beside = below(finder, finder->real, "..");
+	const char *part = path_within(beside, root);
+	if (is_same_folder(finder, getenv("GOROOT"), root) || is_system_path(finder->arena, root))
+		return true;
+	/* It can name a folder in there, and link to that. */
+	if (part && *part && !is_same_folder(finder, getenv("HOME"), beside) &&
+	    !is_same_folder(finder, in_home(finder, ".local"), beside))
+		return false;
+	return !is_same_folder(finder, gopath, root) &&
+	       fnmatch("@(go|?(go|go-)1.[0-9]*|libexec|toolchain@*)", path_name(root),
+		       FNM_EXTMATCH) == 0;
+}
+
 static bool find_go(struct finder *finder)
 {
-	const char *installed =
-		place("GOBIN", below(finder, place("GOPATH", in_home(finder, "go")), "bin"));
+	const char *gopath = place("GOPATH", in_home(finder, "go"));
+	const char *installed = place("GOBIN", below(finder, gopath, "bin"));
 	if (installed && text_equal(finder->entry, installed) && text_ends(installed, "go/bin")) {
 		finder_show(finder, installed);
 		return true;
@@ -241,10 +283,13 @@ static bool find_go(struct finder *finder)
 	const char *root = below(finder, program, "../..");
 	if (!root || !has(finder, root, "VERSION") || !has(finder, root, "pkg/tool"))
 		return false;
-	refuse_if_written(finder, root);
+	if (!is_go_root(finder, root, gopath))
+		finder->refusal = arena_printf(
+			finder->arena, "%s is no usual place for it, and GOROOT does not name it",
+			root);
 	finder_show(finder, root);
-	finder_show(finder, below(finder, finder->real, "go"));
-	finder_show(finder, below(finder, finder->real, "gofmt"));
+	show_file(finder, finder->real, "go");
+	show_file(finder, finder->real, "gofmt");
 	finder_pass(finder, "GOTOOLCHAIN");
 	return true;
 }

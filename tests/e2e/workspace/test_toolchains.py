@@ -1,8 +1,6 @@
 """Toolchains in the home folder, caches that last, and hints about what a command met."""
 
 import json
-import re
-from pathlib import Path
 
 import pytest
 from support.harness import PATH
@@ -37,6 +35,8 @@ def install(op, kind):
     op.write(op.home / entry / program, f"#!/bin/sh\necho from {kind}\n", 0o755)
     for file in files:
         op.write(op.home / file)
+    if kind == "conda":
+        op.write(op.home / ".conda/environments.txt", f"/gone\r\n{op.home}/miniforge\r\n")
     return {"PATH": f"{op.home / entry}:{PATH}"}
 
 
@@ -57,7 +57,7 @@ def test_an_install_is_there_read_only_and_nothing_else_of_the_home(user, kind):
 
 def test_the_policy_chooses_and_another_program_is_never_run_in_silence(op):
     env, folder = install(op, "pyenv"), op.home / ".pyenv"
-    assert str(folder) in op.cordon("spec", env=env, status=None).stdout
+    assert "/.pyenv" in op.cordon("spec", env=env, status=None).stdout
     assert op.run("--set", "toolchains=[pyenv]", "python3", env=env).stdout == "from pyenv\n"
     for flags in ["toolchains=[]"], ["toolchains=[go]"], [f"task.never_touch=[{folder}/versions]"]:
         done = op.run("--set", *flags, "python3", "-V", env=env)
@@ -89,21 +89,50 @@ def test_the_work_cannot_pass_a_folder_off_as_a_toolchain(user):
     assert not user.run("cat", "bin/secret", env=env, status=1).stdout
 
 
-@pytest.mark.parametrize("kind", ["conda", "go"])
-def test_a_run_cannot_make_its_project_a_toolchain_of_later_runs(user, kind):
-    other = user.top / "other"
-    user.write(other / "bin/go")
-    user.write(other / "src/main.c")
-    env = {"PATH": f"{other}/bin:{PATH}"}
-    if kind == "conda":
-        user.sh("mkdir conda-meta", "-w", other)
-    else:
-        user.sh(f"cd {other}; mkdir -p pkg/tool; touch VERSION", "--mount", f"{other}:rw")
-    user.cordon("gc")
-    done = user.run("ls", other / "src", env=env, status=2)
-    assert f"{kind} is left out, since a run could write to {other};" in done.stderr
-    Path(re.search("remove the link (.*)", done.stderr)[1]).unlink()
-    user.run("ls", other / "src", env=env)
+GO_ROOT = "mkdir -p bin pkg/tool; touch VERSION bin/go; chmod +x bin/go"
+
+
+@pytest.mark.parametrize(
+    ("project", "disguise"),
+    [
+        ("other", "mkdir conda-meta"),
+        ("other", GO_ROOT),
+        ("go", GO_ROOT),
+        ("other", f"(cd go; {GO_ROOT}); ln -s ../go/bin/go bin/go"),
+        ("other", "touch bin/uv; ln -s .. bin/uvx"),
+        ("other", "ln -s ../go/main.go bin/uv"),
+    ],
+    ids=["conda", "go", "gopath", "go-below", "uv-folder", "uv-file"],
+)
+def test_a_run_cannot_make_its_project_a_toolchain_of_later_runs(user, project, disguise):
+    other = user.folder(user.home / project / "bin").parent
+    file = user.write(other / "go/main.go", "theirs", 0o755)
+    user.sh(disguise, "-w", other)
+    user.run("cat", file, env={"PATH": f"{other}/bin:{PATH}", "GOBIN": "/none"}, status=1)
+    user.run("ls", other / "conda-meta", env={"PATH": f"{other}/bin:{PATH}"}, status=2)
+
+
+def test_conda_needs_to_know_an_environment_and_its_links_show_no_more(user):
+    env, prefix = install(user, "conda"), user.home / "miniforge"
+    (user.home / ".conda/environments.txt").unlink()
+    assert "neither active nor" in user.run("ls", prefix, env=env, status=2).stderr
+    user.write(prefix / "pkgs/urls")
+    for name, end in {"lib": "bin", "all": ".", "old": "pkgs", "out": "../.conda"}.items():
+        (prefix / name).symlink_to(end)
+    done = user.run("ls", prefix, env=env | {"CONDA_PREFIX": prefix})
+    assert done.stdout.split() == ["bin", "conda-meta", "lib"]
+
+
+def test_a_toolchain_is_left_out_if_it_would_show_a_secret_or_the_workspace(user):
+    env, root = install(user, "go"), user.home / "sdk/go1.25"
+    done = user.run("-w", user.folder(root / "mine"), "ls", root / "pkg", env=env, status=2)
+    assert "holds the workspace" in done.stderr
+    key = user.write(root / "token", "made-up-secret-6f1d0c", 0o600)
+    service = f"services.c={{url: 'https://c.example/a', secret: {{from_file: {key}}}, preset: git}}"
+    done = user.run("--set", service, "cat", key, env=env, status=1)
+    assert "holds a credential of the broker" in done.stderr
+    settings = user.write(user.home / ".config/mise/config.toml", TOKEN)
+    assert "a credential" in user.run("cat", settings, env=install(user, "mise"), status=1).stderr
 
 
 def test_a_version_file_above_the_workspace_is_shown_unless_it_is_a_link(user):
