@@ -46,15 +46,6 @@ static const char *explain_no_match(struct evaluation *evaluation, const struct 
 	return "no rule allows it";
 }
 
-static bool makes_links(struct evaluation *evaluation, const struct call *call)
-{
-	if (!called(call, "cp"))
-		return called(call, "ln");
-	struct arguments arguments =
-		read_options(evaluation->arena, &call->words, "s|symbolic-link", OPTIONS_ANYWHERE);
-	return flag_among(&arguments, "s");
-}
-
 static void check_call(struct evaluation *evaluation, struct call *call)
 {
 	const char *name = call->words.at[0].text;
@@ -79,7 +70,6 @@ static void check_call(struct evaluation *evaluation, struct call *call)
 	apply_rules(evaluation, call);
 	if (evaluation->builtin && !call->is_settled)
 		apply_builtin_rules(evaluation, call);
-	evaluation->has_linked |= makes_links(evaluation, call);
 	bool is_pure_wrapper =
 		see_through(evaluation, call) == SIGHT_WHOLE && !call->program.changeable;
 	if (!call->is_settled && !call->is_module && !is_pure_wrapper)
@@ -134,6 +124,7 @@ struct decision evaluate_command(struct arena *arena, const struct policy *polic
 	vec_each(variable, &request->added_env)
 		check_variable(&evaluation, &call.setting, (struct word){ *variable });
 	check_call(&evaluation, &call);
+	reconsider_spared(&evaluation);
 	evaluation.decision.program = call.program.path;
 	if (evaluation.decision.verdict == VERDICT_ASK)
 		refuse_unreadable_scripts(&evaluation);

@@ -44,8 +44,6 @@ bool is_scratch(const struct evaluation *evaluation, struct word target)
 {
 	const struct policy *policy = evaluation->policy;
 	if (target.unknown || *target.text != '/' ||
-	    (evaluation->has_linked &&
-	     vec_any(share, evaluation->inside->shares, share->source && share->write)) ||
 	    vec_any(share, evaluation->inside->shares,
 		    share->source && (path_within(share->at, target.text) ||
 				      path_within(target.text, share->at))))
@@ -60,15 +58,24 @@ void add_builtin(struct evaluation *evaluation, const char *capability, struct w
 {
 	bool is_about_files = text_equal(capability, CAPABILITY_DESTRUCTIVE) ||
 			      text_equal(capability, CAPABILITY_SENSITIVE_READ);
+	if (!evaluation->builtin || evaluation->gave_up)
+		return;
+	struct required_capability required = required_by(
+		evaluation->arena, evaluation->policy, capability, target, NULL,
+		arena_printf(evaluation->arena, "the built-in rule for %s matches", rule));
 	if (is_about_files && !capability_named(evaluation->policy, capability) &&
 	    is_scratch(evaluation, target))
-		return;
-	if (evaluation->builtin && !evaluation->gave_up)
-		add_required(evaluation,
-			     required_by(evaluation->arena, evaluation->policy, capability, target,
-					 NULL,
-					 arena_printf(evaluation->arena,
-						      "the built-in rule for %s matches", rule)));
+		vec_push(evaluation->arena, &evaluation->spared, required);
+	else
+		add_required(evaluation, required);
+}
+
+void reconsider_spared(struct evaluation *evaluation)
+{
+	if (evaluation->may_fill_scratch &&
+	    vec_any(share, evaluation->inside->shares, share->source && share->write))
+		vec_each(required, &evaluation->spared)
+			add_required(evaluation, *required);
 }
 
 void add_default(struct evaluation *evaluation, const char *target, const char *cause)

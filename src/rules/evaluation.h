@@ -25,7 +25,8 @@ struct evaluation {
 	const char *home;
 	bool builtin; /* the built-in rules apply */
 	bool gave_up;
-	bool has_linked; /* an earlier command may change where a path leads */
+	bool may_fill_scratch; /* a command could move or link files that last to there */
+	VEC(struct required_capability) spared; /* since their targets are in the scratch space */
 	size_t calls, lookups, line_bytes;
 	int64_t parsing_ms;         /* spent waiting for cordon-parser */
 	const char **rule_programs; /* for each rule, its resolved program once that was needed */
@@ -77,6 +78,8 @@ void add_required(struct evaluation *evaluation, struct required_capability requ
 bool is_scratch(const struct evaluation *evaluation, struct word target);
 void add_builtin(struct evaluation *evaluation, const char *capability, struct word target,
 		 const char *rule);
+/* Once all commands are known, since a loop runs them in any order. */
+void reconsider_spared(struct evaluation *evaluation);
 /* Applies commands.default. */
 void add_default(struct evaluation *evaluation, const char *target, const char *cause);
 /* For what can run commands that cordon cannot see. */

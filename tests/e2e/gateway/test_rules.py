@@ -209,13 +209,18 @@ def test_the_built_in_rules_spare_only_what_ends_with_the_sandbox(user):
     box.exec("ln", "-s", user.workspace, "/var/tmp/link")
     for path in "kept", "/var/tmp/link/kept", "/home/sandbox/a", user.top:
         assert box.result("rm", "-r", path)["outcome"] == "denied"
-    blank.sh("mkdir a; ln -s a b; mv a /tmp; rm -r /tmp/a")
+    blank.sh("mkdir a; ln -s a b; mv a /tmp; mv b* c; rm -r /tmp/a")
     for line in [
         "mv kept /var/tmp",
         "mv -t /var/tmp kept/",
         f"ln -s {user.workspace} /var/tmp/new; rm -r /var/tmp/new/kept",
+        "ln -s a b; mv kept /var/tmp/k",
+        "mkdir trash; mv kept trash; mv trash /var/tmp; rm -r /var/tmp/trash",
+        "mv /var/tmp/link /var/tmp/new; rm -r /var/tmp/new/kept",
+        "rm -r /var/tmp/new/kept & ln -s /a /var/tmp/new",
     ]:
         assert box.result("sh", "-c", line)["outcome"] == "denied"
-    box.sh("mv kept moved; mv moved/file /var/tmp/a; rm -r /var/tmp/a")
+    box.sh("mv kept/f* /var/tmp")
+    box.sh("mv kept moved; mv /var/tmp/file moved; rm -rf /var/tmp/a")
     stated = ["--set", "capabilities.destructive.decision=deny"]
     assert user.sandbox(*stated).result("rm", "-r", "/var/tmp/a")["outcome"] == "denied"
