@@ -55,19 +55,32 @@ static void set_default(struct coding *coding, const char *origin, const char *k
 	json_decref(value);
 }
 
+static int fail_for_endpoint(const struct coding *coding, const char *provider, struct error *err)
+{
+	return fail(err,
+		    "%s is set to send its %s key to another host than the usual one, so the "
+		    "policy must state that provider's endpoint",
+		    coding->client->title, provider);
+}
+
+/* With an endpoint too, the policy says it all, as under `run`. */
 static int complete_model(struct coding *coding, const char *provider, struct error *err)
 {
-	const char *url = logins_endpoint(coding->arena, coding->client, provider);
-	if (url && text_ends(url, "/v1"))
+	if (policy_node(coding->stated, "model.endpoint") ||
+	    text_equal(provider, provider_names[PROVIDER_compatible]))
+		return 0;
+	if (logins_find(coding->arena, coding->client, provider, &coding->logins, err) < 0)
+		return -1;
+	const struct login *login = coding->logins.len ? coding->logins.at[0].login : NULL;
+	const char *url = login ? login_endpoint(coding->arena, login) : NULL;
+	if (url && login->provider == PROVIDER_openai) {
+		if (!text_ends(url, "/v1"))
+			return fail_for_endpoint(coding, provider, err);
 		url = arena_strndup(coding->arena, url, strlen(url) - strlen("/v1"));
-	else if (text_equal(provider, provider_names[PROVIDER_openai]))
-		url = NULL;
+	}
 	if (url)
 		set_default(coding, ENVIRONMENT, "model.endpoint", json_text(url));
-	/* Such a server's key is the one that the policy names. */
-	return text_equal(provider, provider_names[PROVIDER_compatible])
-		       ? 0
-		       : logins_find(coding->arena, coding->client, provider, &coding->logins, err);
+	return 0;
 }
 
 static int add_models(struct coding *coding, struct error *err)
@@ -150,17 +163,13 @@ static int check_policy(const struct coding *coding, const struct policy *policy
 	if (!client->takes_several && !provider_has_api(provider_of(policy), client->api))
 		return fail(err, "%s cannot use model.provider %s", client->title,
 			    provider_of(policy)->name);
-	for (size_t i = 0; i < model_count(policy); i++) {
+	for (size_t i = coding->logins.len; i < model_count(policy); i++) {
 		const struct model_policy *model = model_at(policy, i);
-		const char *name = provider_names[model->provider];
-		bool is_found =
-			i < coding->logins.len && !policy_node(coding->stated, "model.provider");
-		if (!is_found && !model->endpoint.text &&
-		    logins_endpoint(coding->arena, client, name))
-			return fail(err,
-				    "%s is set to send its %s key to another host than the usual "
-				    "one, so the policy must state that provider's endpoint",
-				    client->title, name);
+		for (const struct login *login = client->logins; login->key.variable; login++)
+			if (!model->endpoint.text && login->provider == model->provider &&
+			    login_endpoint(coding->arena, login))
+				return fail_for_endpoint(coding, provider_names[model->provider],
+							 err);
 	}
 	return 0;
 }

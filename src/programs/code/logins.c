@@ -52,8 +52,7 @@ int logins_find(struct arena *arena, const struct agent_client *client, const ch
 	return found->len || provider ? 0 : fail_without_login(arena, client, err);
 }
 
-/* Where the client would send the key outside, which is then the only host that it is meant for. */
-static const char *own_endpoint(struct arena *arena, const struct login *login)
+const char *login_endpoint(struct arena *arena, const struct login *login)
 {
 	static const char *const versions[] = { "/v1", "/v1beta" };
 	char *url = NULL,
@@ -72,18 +71,9 @@ static const char *own_endpoint(struct arena *arena, const struct login *login)
 	return url;
 }
 
-const char *logins_endpoint(struct arena *arena, const struct agent_client *client,
-			    const char *provider)
-{
-	for (const struct login *login = client->logins; login->key.variable; login++)
-		if (text_equal(provider, provider_names[login->provider]) && !login->endpoint)
-			return own_endpoint(arena, login);
-	return NULL;
-}
-
 json_t *login_to_model(struct arena *arena, const struct login *login)
 {
-	const char *endpoint = own_endpoint(arena, login);
+	const char *endpoint = login_endpoint(arena, login);
 	int provider = endpoint && login->provider == PROVIDER_openai ? PROVIDER_compatible
 								      : login->provider;
 	json_t *model = json_pack("{ss}", "provider", provider_names[provider]);

@@ -12,8 +12,7 @@ typedef VEC(struct found_login) login_list;
 /* Those of one provider, or with NULL at least one of any. No secret comes into this process. */
 int logins_find(struct arena *arena, const struct agent_client *client, const char *provider,
 		login_list *found, struct error *err);
-/* Where the client is set to send that provider's key, or NULL for its usual host. */
-const char *logins_endpoint(struct arena *arena, const struct agent_client *client,
-			    const char *provider);
+/* Where the client would send the key, which is then meant for no other; NULL for the usual. */
+const char *login_endpoint(struct arena *arena, const struct login *login);
 /* The keys of `model` for one of them. */
 json_t *login_to_model(struct arena *arena, const struct login *login);

@@ -174,6 +174,18 @@ def test_a_stated_provider_changes_no_keys_host(user, providers, code):
     assert "must state" in code("aider", "true", *stated, *other, env=env, status=125).stderr
 
 
+def test_a_base_url_is_only_for_the_clients_own_key(user, providers, code):
+    env = KEY | dict.fromkeys(["OPENAI_BASE_URL", "GEMINI_API_BASE"], "https://gateway.example/v1")
+    env |= {"CODEX_ACCESS_TOKEN": made_up.CODEX_TOKEN, "GOOGLE_API_KEY": made_up.GEMINI_KEY}
+    stated = [*QUICK, "--set", "model.provider=openai"]
+    assert "only to chatgpt.com" in code("codex", "true", *stated, env=env).stderr
+    done = code("aider", "true", "--set", "model.provider=gemini", env=env, status=125)
+    assert "must state" in done.stderr
+    user.write(user.home / ".codex/auth.json", json.dumps({"OPENAI_API_KEY": "made-up"}), 0o600)
+    done = code("codex", "true", *stated, "--set", "model.endpoint=https://a.example", status=125)
+    assert "no credential" in done.stderr
+
+
 def test_a_token_in_the_clients_virtual_environment_is_hidden(user):
     venv = user.home / "venv"
     user.write(venv / "pyvenv.cfg", "plain\n")
