@@ -179,6 +179,8 @@ def test_a_base_url_is_only_for_the_clients_own_key(user, providers, code):
     env |= {"CODEX_ACCESS_TOKEN": made_up.CODEX_TOKEN, "GOOGLE_API_KEY": made_up.GEMINI_KEY}
     stated = [*QUICK, "--set", "model.provider=openai"]
     assert "only to chatgpt.com" in code("codex", "true", *stated, env=env).stderr
+    done = code("aider", "true", *stated, env=env | {"OPENAI_API_KEY": made_up.OPENAI_KEY})
+    assert "from OPENAI_API_KEY" in done.stderr and "ANTHROPIC" not in done.stderr
     done = code("aider", "true", "--set", "model.provider=gemini", env=env, status=125)
     assert "must state" in done.stderr
     user.write(user.home / ".codex/auth.json", json.dumps({"OPENAI_API_KEY": "made-up"}), 0o600)

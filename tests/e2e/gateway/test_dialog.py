@@ -45,7 +45,10 @@ def test_only_the_number_shown_answers_and_the_workload_sees_no_key(user, serve)
     terminal.type(next(f"{n}0\n" for n in range(10, 99) if str(n) not in shown))
     terminal.expect("That was none of them")
     assert server.clients == 1
-    terminal.type(f"{number_for(terminal, 'allow for this run')}\n")
+    lasting = number_for(terminal, "allow for this run")
+    numbers = re.findall(r"(\d+)  allow", terminal.seen.decode())
+    assert numbers[-2:] != numbers[-4:-2], "guesses must not add up"
+    terminal.type(f"{lasting}\n")
     terminal.expect("status 200")
     terminal.type("go\n")
     terminal.expect("status 200")
@@ -56,6 +59,15 @@ def test_only_the_number_shown_answers_and_the_workload_sees_no_key(user, serve)
         ("terminal", None),
         ("terminal", "run"),
     ]
+
+
+def test_a_question_that_does_not_fit_cannot_be_allowed_there(user, serve):
+    terminal = Terminal(user, *dialler(user, serve(echo)))
+    terminal.expect("ready")
+    terminal.resize(6, 80)
+    terminal.type("go\n")
+    terminal.expect("Type a number")
+    assert b"too long" in terminal.seen and b"allow once" not in terminal.seen
 
 
 def test_a_denial_holds_for_the_run(user, serve):

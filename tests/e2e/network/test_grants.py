@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+from support.faulty import make_faulty
 from support.harness import PYTHON, need, network, wait_for
 from support.servers import CLIENT, FREE_PORTS, echo, web
 from support.workspaces import Shell
@@ -77,12 +78,13 @@ def test_a_grant_gets_the_checks_of_a_launch(user):
     service = f"{{url: 'https://c.example/team/app', secret: {{from_file: {secret}}}, preset: git}}"
     flags = ["--set", f"task.never_touch=[b.example, {user.top}/vault]"]
     flags += ["--set", f"services.c={service}", "--set", "network.deny=[a.example]"]
-    box = user.sandbox(*flags, "--allow", "*.d.example")
+    box = user.sandbox(*flags, "--allow", "*.d.example", "--publish", f"{next(FREE_PORTS)}:8000")
     for verb, flag, value, words in [
         ("grant", "--allow", "a.example", "network.deny"),
         ("grant", "--allow", "b.example", "never_touch"),
         ("grant", "--allow", "api.anthropic.com", "model"),
         ("grant", "--allow", "127.0.0.9:443", "round the broker"),
+        ("grant", "--allow", "localhost:8000", "is published"),
         ("grant", "--mount", user.top / "vault", "never_touch"),
         ("grant", "--mount", secret.parent, "credential"),
         ("grant", "--mount", user.home, "home"),
@@ -143,6 +145,10 @@ def test_a_secret_that_appears_in_a_granted_folder_is_hidden_from_the_next_reque
 def test_a_revocation_uncovers_nothing_for_a_process_that_is_in_the_folder(op, trust):
     if trust == "generated":
         need("runsc")
+    else:
+        # Landlock, which a kernel may lack, would deny the whole of an unmounted folder.
+        make_faulty(op, "cordon")
+        op.env["CORDON_FAULT"] = "landlock"
     data = op.write(op.top / "data/.env", "KEY=made-up").parent
     shell = Shell(op, "--trust", trust)
     op.cordon("grant", "last", "--mount", data)
@@ -154,3 +160,13 @@ def test_a_revocation_uncovers_nothing_for_a_process_that_is_in_the_folder(op, t
     seen = shell("touch /tmp/go; until test -e /tmp/end; do sleep .02; done; cat /tmp/seen")
     assert "made-up" not in seen
     assert "mounts/data.2" in op.cordon("grant", "last", "--mount", data).stderr
+
+
+def test_a_granted_folder_that_is_replaced_stops_requests(user):
+    data, box = user.write(user.top / "data/table").parent, user.unruled_sandbox()
+    user.cordon("grant", box.id, "--mount", data)
+    data.rename(user.top / "old")
+    user.folder(data)
+    user.write(user.top / "old/.env", "KEY=made-up")
+    done = box.exec("cat", "/etc/cordon/mounts/data/.env", status=None)
+    assert "moved or replaced" in done.stderr and not done.stdout
