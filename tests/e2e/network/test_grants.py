@@ -3,7 +3,7 @@
 import socket
 
 import pytest
-from support.faulty import make_faulty
+from support.faulty import take_landlock_away
 from support.harness import PYTHON, need, network, wait_for
 from support.servers import CLIENT, FREE_PORTS, echo, web
 from support.workspaces import Shell
@@ -147,8 +147,7 @@ def test_a_revocation_uncovers_nothing_for_a_process_that_is_in_the_folder(op, t
         need("runsc")
     else:
         # Landlock, which a kernel may lack, would deny the whole of an unmounted folder.
-        make_faulty(op, "cordon")
-        op.env["CORDON_FAULT"] = "landlock"
+        take_landlock_away(op)
     data = op.write(op.top / "data/.env", "KEY=made-up").parent
     shell = Shell(op, "--trust", trust)
     op.cordon("grant", "last", "--mount", data)

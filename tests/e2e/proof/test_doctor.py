@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support import images
 from support.engine import IMAGE, running_engine
+from support.faulty import take_landlock_away
 from support.harness import (
     CLONE_NEWNS,
     LIBC,
@@ -23,16 +24,6 @@ from support.harness import (
 )
 
 SECRET = "made-up-value-7c1d"
-WITHOUT_LANDLOCK = """
-#include <errno.h>
-#include <seccomp.h>
-#include <unistd.h>
-int main(int argc, char **argv) {
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(landlock_create_ruleset), 0);
-    return seccomp_load(filter) || execv(argv[1], argv + 1);
-}
-"""
 
 
 def doctor(op, *flags, program=None, **options):
@@ -144,8 +135,8 @@ def test_limits_without_a_cgroup(user_without_cgroups):
 
 
 def test_missing_landlock(me):
-    launcher = me.compile("launcher", WITHOUT_LANDLOCK, "-lseccomp")
-    assert found(doctor(me, program=[launcher, me.program]), "landlock")
+    take_landlock_away(me)
+    assert found(doctor(me), "landlock")
 
 
 @pytest.mark.parametrize("name", ["cordon", "cordon-init", "runsc", "."])

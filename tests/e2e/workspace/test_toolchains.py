@@ -97,15 +97,15 @@ GO_ROOT = "mkdir -p bin pkg/tool; touch VERSION bin/go; chmod +x bin/go"
     [
         ("other", "mkdir conda-meta"),
         ("other", GO_ROOT),
-        ("go", GO_ROOT),
-        ("other", f"(cd go; {GO_ROOT}); ln -s ../go/bin/go bin/go"),
+        ("go", "mkdir -p pkg/tool; touch VERSION"),
+        ("other", f"(cd go; {GO_ROOT}); ln -sf ../go/bin/go bin/go"),
         ("other", "touch bin/uv; ln -s .. bin/uvx"),
         ("other", "ln -s ../go/main.go bin/uv"),
     ],
     ids=["conda", "go", "gopath", "go-below", "uv-folder", "uv-file"],
 )
 def test_a_run_cannot_make_its_project_a_toolchain_of_later_runs(user, project, disguise):
-    other = user.folder(user.home / project / "bin").parent
+    other = user.write(user.home / project / "bin/go", "", 0o755).parent.parent
     file = user.write(other / "go/main.go", "theirs", 0o755)
     user.sh(disguise, "-w", other)
     user.run("cat", file, env={"PATH": f"{other}/bin:{PATH}", "GOBIN": "/none"}, status=1)
