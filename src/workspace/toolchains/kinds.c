@@ -258,7 +258,8 @@ static bool is_go_root(const struct finder *finder, const char *root, const char
 {
 	const char *beside = below(finder, finder->real, "..");
 	const char *part = path_within(beside, root);
-	if (is_same_folder(finder, getenv("GOROOT"), root) || is_system_path(finder->arena, root))
+	if (is_same_folder(finder, getenv("GOROOT"), root) || is_system_path(finder->arena, root) ||
+	    access(root, W_OK) < 0 || is_like(root, "*/hostedtoolcache/go/1.*"))
 		return true;
 	/* It can name a folder in there, and link to that. */
 	if (part && *part && !is_same_folder(finder, getenv("HOME"), beside) &&
@@ -281,7 +282,8 @@ static bool find_go(struct finder *finder)
 				      ? path_real(finder->arena, below(finder, finder->real, "go"))
 				      : NULL;
 	const char *root = below(finder, program, "../..");
-	if (!root || !has(finder, root, "VERSION") || !has(finder, root, "pkg/tool"))
+	if (!root || !has(finder, root, "VERSION") || !has(finder, root, "pkg/tool") ||
+	    has(finder, finder->real, "../conda-meta"))
 		return false;
 	if (!is_go_root(finder, root, gopath))
 		finder->refusal = arena_printf(

@@ -128,7 +128,9 @@ def test_a_toolchain_is_left_out_if_it_would_show_a_secret_or_the_workspace(user
     done = user.run("-w", user.folder(root / "mine"), "ls", root / "pkg", env=env, status=2)
     assert "holds the workspace" in done.stderr
     key = user.write(root / "token", "made-up-secret-6f1d0c", 0o600)
-    service = f"services.c={{url: 'https://c.example/a', secret: {{from_file: {key}}}, preset: git}}"
+    service = (
+        f"services.c={{url: 'https://c.example/a', secret: {{from_file: {key}}}, preset: git}}"
+    )
     done = user.run("--set", service, "cat", key, env=env, status=1)
     assert "holds a credential of the broker" in done.stderr
     settings = user.write(user.home / ".config/mise/config.toml", TOKEN)
