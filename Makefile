@@ -16,7 +16,8 @@ SHARED_SUITE = $(call test_files,allowlist approvals boundary changes clients cp
 	egress following gateway git git_identity limits mcp referrals running staged synced terminal \
 	undo view)
 # And where the host's own folders can be shown.
-DIRECT_SUITE = $(call test_files,direct executed image_run secret_names)
+DIRECT_SUITE = $(call test_files,dialog direct executed grants image_run secret_names \
+	toolchains)
 # The part of those that shows the boundary itself.
 GVISOR_SUITE = $(call test_files,allowlist boundary following gateway limits view)
 # These have targets of their own.

@@ -49,7 +49,7 @@ def test_an_install_is_there_read_only_and_nothing_else_of_the_home(user, kind):
     script = f"""
         {program}; cd {user.home}; cat /dev/null {" ".join(files)}; test -e "${variable or "PWD"}"
         for file in {" ".join(PRIVATE)}; do test ! -e $file; done
-        ! touch {entry}/{program} 2>/dev/null
+        ! (echo >> {entry}/{program}) 2>/dev/null
     """
     assert user.sh(script, "--set", "home=named", env=env).stdout == f"from {kind}\n"
     assert [each["name"] for each in user.events()[0]["protections"]["toolchains"]] == [kind]
@@ -67,7 +67,8 @@ def test_the_policy_chooses_and_another_program_is_never_run_in_silence(op):
 
 def test_a_link_to_a_toolchains_program_is_not_held(user):
     env, program = install(user, "pyenv"), user.home / ".pyenv/shims/python3"
-    user.sh(f"ln -s {program} python; ln -s {user.home}/.pyenv/versions/3.13.1/own data", env=env)
+    script = f"ln -s {program} python; ln -s {user.home}/.pyenv/versions/3.13.1/own data"
+    user.sh(script, "--synced", env=env)
     assert user.exists("python") and not user.exists("data")
 
 
