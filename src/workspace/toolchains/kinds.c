@@ -253,21 +253,27 @@ static bool find_uv(struct finder *finder)
 	return true;
 }
 
-/* A run can make its project look like a root, but cannot choose the project's name. */
-static bool is_go_root(const struct finder *finder, const char *root, const char *gopath)
+/* A run can make its project look like a root, so only an installer's places count. */
+static bool is_go_root(const struct finder *finder, const char *root)
 {
-	const char *beside = below(finder, finder->real, "..");
-	const char *part = path_within(beside, root);
-	if (is_same_folder(finder, getenv("GOROOT"), root) || is_system_path(finder->arena, root) ||
-	    access(root, W_OK) < 0 || is_like(root, "*/hostedtoolcache/go/1.*"))
-		return true;
-	/* It can name a folder in there, and link to that. */
-	if (part && *part && !is_same_folder(finder, getenv("HOME"), beside) &&
-	    !is_same_folder(finder, in_home(finder, ".local"), beside))
-		return false;
-	return !is_same_folder(finder, gopath, root) &&
-	       fnmatch("@(go|?(go|go-)1.[0-9]*|libexec|toolchain@*)", path_name(root),
-		       FNM_EXTMATCH) == 0;
+	static const char *const anywhere[] = {
+		"/opt/go",
+		"/opt/go1.*",
+		"/opt/go-1.*",
+		"*/Cellar/go*/libexec",
+		"*/installs/go/*",
+		"*/installs/golang/*",
+		"*/hostedtoolcache/go/*",
+		"*/golang.org/toolchain@*",
+	};
+	static const char *const at_home[] = { "sdk/go1.*", ".local/go",  ".local/share/go",
+					       ".go",       ".gvm/gos/*", ".goenv/versions/*" };
+	const char *home = path_from_env("HOME");
+	const char *part = home ? path_within(path_real_so_far(finder->arena, home), root) : NULL;
+	return is_same_folder(finder, getenv("GOROOT"), root) ||
+	       is_system_path(finder->arena, root) || access(root, W_OK) < 0 ||
+	       array_any(pattern, anywhere, is_like(root, *pattern)) ||
+	       (part && array_any(pattern, at_home, is_like(part, *pattern)));
 }
 
 static bool find_go(struct finder *finder)
@@ -285,7 +291,7 @@ static bool find_go(struct finder *finder)
 	if (!root || !has(finder, root, "VERSION") || !has(finder, root, "pkg/tool") ||
 	    has(finder, finder->real, "../conda-meta"))
 		return false;
-	if (!is_go_root(finder, root, gopath))
+	if (!is_go_root(finder, root))
 		finder->refusal = arena_printf(
 			finder->arena, "%s is no usual place for it, and GOROOT does not name it",
 			root);

@@ -99,11 +99,12 @@ GO_ROOT = "mkdir -p bin pkg/tool; touch VERSION bin/go; chmod +x bin/go"
         ("other", "mkdir conda-meta"),
         ("other", GO_ROOT),
         ("go", "mkdir -p pkg/tool; touch VERSION"),
+        ("work/go1.2", GO_ROOT),
         ("other", f"(cd go; {GO_ROOT}); ln -sf ../go/bin/go bin/go"),
         ("other", "touch bin/uv; ln -s .. bin/uvx"),
         ("other", "ln -s ../go/main.go bin/uv"),
     ],
-    ids=["conda", "go", "gopath", "go-below", "uv-folder", "uv-file"],
+    ids=["conda", "go", "gopath", "go-named", "go-below", "uv-folder", "uv-file"],
 )
 def test_a_run_cannot_make_its_project_a_toolchain_of_later_runs(user, project, disguise):
     other = user.write(user.home / project / "bin/go", "", 0o755).parent.parent
