@@ -4,8 +4,8 @@
 #include "rules/evaluate.h"
 #include "wire/control.h"
 
-void admission_init(struct admission *admission, struct context *context,
-		    const struct inside *inside, struct scheduler *scheduler)
+void admission_init(struct admission *admission, struct context *context, struct inside *inside,
+		    struct scheduler *scheduler)
 {
 	*admission = (struct admission){ .context = context,
 					 .inside = inside,
@@ -200,6 +200,8 @@ static void evaluate_first(void *user)
 {
 	struct action *action = user;
 	action->decision = action->type->evaluate(action->owner);
+	if (action->decision.fills_scratch)
+		action->admission->inside->is_scratch_filled = true;
 	if (action->decision.verdict == VERDICT_ASK)
 		action->fingerprint = fingerprint_of(action, &action->decision);
 }

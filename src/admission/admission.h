@@ -83,7 +83,7 @@ struct caller {
 
 struct admission {
 	struct context *context;
-	const struct inside *inside;
+	struct inside *inside;
 	struct scheduler *scheduler;
 	struct ledger ledger;
 	struct approvals approvals;
@@ -93,8 +93,8 @@ struct admission {
 	struct action *queue;
 };
 
-void admission_init(struct admission *admission, struct context *context,
-		    const struct inside *inside, struct scheduler *scheduler);
+void admission_init(struct admission *admission, struct context *context, struct inside *inside,
+		    struct scheduler *scheduler);
 /* The action must stay in place until it is settled, which may be before this returns. */
 void admission_submit(struct admission *admission, struct action *action);
 /* Refuses it unless it is settled: at once, or as soon as its evaluation has ended. */

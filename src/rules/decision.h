@@ -26,6 +26,7 @@ struct decision {
 	const char *why;     /* never NULL */
 	const char *program; /* what to execute, as a path inside; NULL if there is none */
 	string_list scripts; /* files that it would run and that the sandbox can change */
+	bool fills_scratch;  /* it may move files that last into the scratch space */
 };
 
 /* Keeps the list in order, and the verdict and reason up to date. */

@@ -35,42 +35,6 @@ static void classify_rm(struct evaluation *evaluation, const struct call *call)
 						 : "an rm of what find or xargs supplies");
 }
 
-/* What is in the scratch space can be removed unasked, so the question comes on the way there. */
-static void classify_mv(struct evaluation *evaluation, const struct call *call)
-{
-	struct arguments arguments = read_options(
-		evaluation->arena, &call->words, "t|target-directory= S|suffix=", OPTIONS_ANYWHERE);
-	word_list sources = arguments.operands;
-	const struct flag *into = flag_among(&arguments, "t");
-	if (!sources.len || capability_named(evaluation->policy, CAPABILITY_DESTRUCTIVE))
-		return;
-	struct word place = into ? into->value : sources.at[--sources.len];
-	place = path_target(evaluation, &call->setting, place);
-	/* /tmp itself is no scratch space if a grant lies below it, but a new name there is. */
-	place.text = path_join(evaluation->arena, place.text, "-");
-	if (!place.unknown && !is_scratch(evaluation, place))
-		return;
-	vec_each(source, &sources) {
-		if (is_scratch(evaluation, path_target(evaluation, &call->setting, *source)))
-			continue;
-		evaluation->may_fill_scratch = true;
-		if (!place.unknown && !source->unknown &&
-		    S_ISDIR(follow(evaluation, call->setting.cwd, source->text).st.st_mode))
-			add_builtin(evaluation, CAPABILITY_DESTRUCTIVE,
-				    removed_by_rm(evaluation, call, *source),
-				    "moving a folder into the scratch space");
-	}
-}
-
-static bool makes_links(struct evaluation *evaluation, const struct call *call)
-{
-	if (!called(call, "cp"))
-		return called(call, "ln");
-	struct arguments arguments =
-		read_options(evaluation->arena, &call->words, "s|symbolic-link", OPTIONS_ANYWHERE);
-	return flag_among(&arguments, "s");
-}
-
 static void classify_find(struct evaluation *evaluation, const struct call *call)
 {
 	const word_list *words = &call->words;
@@ -113,9 +77,6 @@ bool classify_destructive(struct evaluation *evaluation, const struct call *call
 	};
 	if (called(call, "rm"))
 		classify_rm(evaluation, call);
-	evaluation->may_fill_scratch |= makes_links(evaluation, call);
-	if (called(call, "mv"))
-		classify_mv(evaluation, call);
 	if (called(call, "find"))
 		classify_find(evaluation, call);
 	if (called(call, "dd"))

@@ -68,6 +68,8 @@ static void check_call(struct evaluation *evaluation, struct call *call)
 	call->written = call->words;
 	strip_git_options(evaluation, call);
 	apply_rules(evaluation, call);
+	if (evaluation->builtin)
+		note_moves_and_links(evaluation, call);
 	if (evaluation->builtin && !call->is_settled)
 		apply_builtin_rules(evaluation, call);
 	bool is_pure_wrapper =
@@ -143,6 +145,7 @@ struct decision evaluate_read(struct arena *arena, const struct policy *policy,
 					 .decision.why = "no rule marks it as a secret",
 					 .builtin = policy->commands.builtin };
 	check_read(&evaluation, &(struct setting){ .cwd = "/" }, (struct word){ path });
+	reconsider_spared(&evaluation);
 	return evaluation.decision;
 }
 

@@ -25,7 +25,7 @@ struct evaluation {
 	const char *home;
 	bool builtin; /* the built-in rules apply */
 	bool gave_up;
-	bool may_fill_scratch; /* a command could move or link files that last to there */
+	bool makes_links; /* so a path may lead elsewhere by the time it is used */
 	VEC(struct required_capability) spared; /* since their targets are in the scratch space */
 	size_t calls, lookups, line_bytes;
 	int64_t parsing_ms;         /* spent waiting for cordon-parser */
@@ -74,12 +74,8 @@ void check_module(struct evaluation *evaluation, word_list words, struct setting
 
 /* evaluation.c */
 void add_required(struct evaluation *evaluation, struct required_capability required);
-/* Whether all at and below the path ends with the sandbox anyway. */
-bool is_scratch(const struct evaluation *evaluation, struct word target);
 void add_builtin(struct evaluation *evaluation, const char *capability, struct word target,
 		 const char *rule);
-/* Once all commands are known, since a loop runs them in any order. */
-void reconsider_spared(struct evaluation *evaluation);
 /* Applies commands.default. */
 void add_default(struct evaluation *evaluation, const char *target, const char *cause);
 /* For what can run commands that cordon cannot see. */
@@ -98,6 +94,13 @@ struct destination follow(struct evaluation *evaluation, const char *cwd, const 
 struct word path_target(struct evaluation *evaluation, const struct setting *setting,
 			struct word path);
 void change_folder(struct evaluation *evaluation, struct setting *setting, struct word folder);
+
+/* scratch.c */
+/* Whether all at and below the path ends with the sandbox anyway. */
+bool is_scratch(const struct evaluation *evaluation, struct word target);
+void note_moves_and_links(struct evaluation *evaluation, const struct call *call);
+/* Once all commands are known, since a loop runs them in any order. */
+void reconsider_spared(struct evaluation *evaluation);
 
 /* program.c */
 struct found_program find_program(struct evaluation *evaluation, const struct setting *setting,

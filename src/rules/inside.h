@@ -12,7 +12,8 @@ struct inside {
 	 * is used. */
 	void (*refresh)(void *user, const char *path, uint64_t most_content);
 	void *user;
-	bool is_writable; /* all of its root */
+	bool is_writable;       /* all of its root */
+	bool is_scratch_filled; /* an earlier decision had fills_scratch */
 };
 
 /*

@@ -11,6 +11,7 @@ rules_sources = files(
   'options.c',
   'program.c',
   'rules.c',
+  'scratch.c',
   'sensitive.c',
   'service_call.c',
   'shell.c',

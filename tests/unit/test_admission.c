@@ -52,7 +52,7 @@ static void say_nothing(void *user, const char *text)
 static void world_open(struct world *world)
 {
 	static struct policy place;
-	static const struct inside inside = { .root = -1 };
+	static struct inside inside = { .root = -1 };
 	*world = (struct world){ .context = { .arena = &world->arena,
 					      .policy = fixed_policy(&place, settings),
 					      .redactor = &world->redactor,

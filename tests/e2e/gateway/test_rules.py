@@ -210,17 +210,16 @@ def test_the_built_in_rules_spare_only_what_ends_with_the_sandbox(user):
     for path in "kept", "/var/tmp/link/kept", "/home/sandbox/a", user.top:
         assert box.result("rm", "-r", path)["outcome"] == "denied"
     blank.sh("mkdir a; ln -s a b; mv a /tmp; mv b* c; rm -r /tmp/a")
+    box.sh("cp -r kept /var/tmp/a; mv /var/tmp/a moved; mv moved again; rm -rf /var/tmp/a")
     for line in [
-        "mv kept /var/tmp",
-        "mv -t /var/tmp kept/",
         f"ln -s {user.workspace} /var/tmp/new; rm -r /var/tmp/new/kept",
-        "ln -s a b; mv kept /var/tmp/k",
-        "mkdir trash; mv kept trash; mv trash /var/tmp; rm -r /var/tmp/trash",
-        "mv /var/tmp/link /var/tmp/new; rm -r /var/tmp/new/kept",
         "rm -r /var/tmp/new/kept & ln -s /a /var/tmp/new",
+        "cp -a /var/tmp/link /var/tmp/new; rm -r /var/tmp/new/kept",
+        "mv kept /var/tmp; rm -r /var/tmp/kept",
     ]:
         assert box.result("sh", "-c", line)["outcome"] == "denied"
-    box.sh("mv kept/f* /var/tmp")
-    box.sh("mv kept moved; mv /var/tmp/file moved; rm -rf /var/tmp/a")
+    later = user.sandbox(*alone)
+    later.sh('mv kept "$PLACE"', "--env", "PLACE=/var/tmp/k")
+    assert later.result("rm", "-r", "/var/tmp/k")["outcome"] == "denied"
     stated = ["--set", "capabilities.destructive.decision=deny"]
     assert user.sandbox(*stated).result("rm", "-r", "/var/tmp/a")["outcome"] == "denied"
