@@ -40,6 +40,19 @@ void add_required(struct evaluation *evaluation, struct required_capability requ
 		decision_add(evaluation->arena, &evaluation->decision, required);
 }
 
+bool is_scratch(const struct evaluation *evaluation, struct word target)
+{
+	const struct policy *policy = evaluation->policy;
+	if (target.unknown || *target.text != '/' ||
+	    vec_any(share, evaluation->inside->shares,
+		    share->source && (path_within(share->at, target.text) ||
+				      path_within(target.text, share->at))))
+		return false;
+	return array_any(folder, scratch_folders, path_within(*folder, target.text)) ||
+	       (policy_has_blank_workspace(policy) &&
+		path_within(policy->workspace.at, target.text));
+}
+
 void add_builtin(struct evaluation *evaluation, const char *capability, struct word target,
 		 const char *rule)
 {

@@ -74,6 +74,8 @@ void check_module(struct evaluation *evaluation, word_list words, struct setting
 
 /* evaluation.c */
 void add_required(struct evaluation *evaluation, struct required_capability required);
+/* Whether all at and below the path ends with the sandbox anyway. */
+bool is_scratch(const struct evaluation *evaluation, struct word target);
 void add_builtin(struct evaluation *evaluation, const char *capability, struct word target,
 		 const char *rule);
 /* Applies commands.default. */
@@ -96,8 +98,6 @@ struct word path_target(struct evaluation *evaluation, const struct setting *set
 void change_folder(struct evaluation *evaluation, struct setting *setting, struct word folder);
 
 /* scratch.c */
-/* Whether all at and below the path ends with the sandbox anyway. */
-bool is_scratch(const struct evaluation *evaluation, struct word target);
 void note_moves_and_links(struct evaluation *evaluation, const struct call *call);
 /* Once all commands are known, since a loop runs them in any order. */
 void reconsider_spared(struct evaluation *evaluation);

@@ -3,19 +3,6 @@
 #include "base/text.h"
 #include "rules/builtin.h"
 
-bool is_scratch(const struct evaluation *evaluation, struct word target)
-{
-	const struct policy *policy = evaluation->policy;
-	if (target.unknown || *target.text != '/' ||
-	    vec_any(share, evaluation->inside->shares,
-		    share->source && (path_within(share->at, target.text) ||
-				      path_within(target.text, share->at))))
-		return false;
-	return array_any(folder, scratch_folders, path_within(*folder, target.text)) ||
-	       (policy_has_blank_workspace(policy) &&
-		path_within(policy->workspace.at, target.text));
-}
-
 static bool is_link(struct evaluation *evaluation, const struct call *call, struct word path)
 {
 	struct arena *arena = evaluation->arena;
