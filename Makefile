@@ -12,7 +12,7 @@ SMOKE_SUITE = $(call test_files,allowlist boundary broker gateway git policy rec
 SANITIZED_SUITE = $(call test_files,approvals broker broker_budgets broker_rules \
 	egress false_init faults following gateway services undo violations)
 # What must hold on every tier.
-SHARED_SUITE = $(call test_files,allowlist approvals boundary changes clients cp \
+SHARED_SUITE = $(call test_files,violations allowlist approvals boundary changes clients cp \
 	egress following gateway git git_identity limits mcp referrals running staged synced terminal \
 	undo view)
 # And where the host's own folders can be shown.

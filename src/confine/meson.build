@@ -7,6 +7,7 @@ jail_sources = files(
   'jail.c',
   'landlock.c',
   'mounts.c',
+  'netlink.c',
   'netns.c',
   'own_root.c',
   'peer_nat.c',

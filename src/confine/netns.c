@@ -1,7 +1,6 @@
 #include "confine/netns.h"
 
 #include <linux/filter.h>
-#include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <netinet/in.h>
@@ -11,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "confine/netlink.h"
 #include "confine/peer_nat.h"
 
 enum {
@@ -22,35 +22,6 @@ enum {
 	ACCEPTED = 0x12,
 	REFUSED = 0x14
 };
-
-/* With every address local, an attempt comes back on loopback, is seen, and is refused at once. */
-static int route_everything_home(int netlink, unsigned char family)
-{
-	struct {
-		struct nlmsghdr header;
-		struct rtmsg route;
-		struct rtattr attribute;
-		uint32_t device;
-	} request = {
-		{ sizeof request, RTM_NEWROUTE, NLM_F_REQUEST | NLM_F_CREATE | NLM_F_ACK },
-		{ .rtm_family = family,
-		  .rtm_table = RT_TABLE_LOCAL,
-		  .rtm_protocol = RTPROT_BOOT,
-		  .rtm_scope = RT_SCOPE_HOST,
-		  .rtm_type = RTN_LOCAL },
-		{ RTA_LENGTH(sizeof(uint32_t)), RTA_OIF },
-		LOOPBACK_INDEX,
-	};
-	struct {
-		struct nlmsghdr header;
-		struct nlmsgerr answer;
-	} reply;
-	if (send(netlink, &request, sizeof request, 0) < 0 ||
-	    recv(netlink, &reply, sizeof reply, 0) < 0)
-		return -1;
-	errno = -reply.answer.error;
-	return errno ? -1 : 0;
-}
 
 #define LOAD(size, at) BPF_STMT(BPF_LD | (size) | BPF_ABS, (uint32_t)(at))
 #define MASK(bits) BPF_STMT(BPF_ALU | BPF_AND | BPF_K, bits)
@@ -125,9 +96,10 @@ static int open_watcher(int family, int protocol)
 	return take_fd(&fd);
 }
 
-static int watch_family(int netlink, unsigned char family, int *tcp, int *udp)
+/* With every address local, an attempt comes back on loopback, is seen, and is refused at once. */
+static int watch_family(unsigned char family, int *tcp, int *udp)
 {
-	if (route_everything_home(netlink, family) < 0 ||
+	if (netlink_add_default_route(LOOPBACK_INDEX, family, true) < 0 ||
 	    (*tcp = open_watcher(family, IPPROTO_TCP)) < 0)
 		return -1;
 	return *udp = open_watcher(family, IPPROTO_UDP);
@@ -143,13 +115,11 @@ static int set_up_loopback(int sockets[INIT_SOCKET_COUNT], struct error *err)
 	    bind(dns, (struct sockaddr *)&resolver, sizeof resolver) < 0)
 		return fail_errno(err, "cannot start the sandbox's loopback device");
 
-	auto_close int netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
 	sockets[SOCKET_TCP6] = sockets[SOCKET_UDP6] = -1;
-	if (netlink < 0 ||
-	    watch_family(netlink, AF_INET, &sockets[SOCKET_TCP4], &sockets[SOCKET_UDP4]) < 0)
+	if (watch_family(AF_INET, &sockets[SOCKET_TCP4], &sockets[SOCKET_UDP4]) < 0)
 		return fail_errno(err, "cannot watch for direct connections");
 	/* The kernel lacks IPv6, or has it switched off, so there is nothing to see. */
-	if (watch_family(netlink, AF_INET6, &sockets[SOCKET_TCP6], &sockets[SOCKET_UDP6]) < 0 &&
+	if (watch_family(AF_INET6, &sockets[SOCKET_TCP6], &sockets[SOCKET_UDP6]) < 0 &&
 	    errno != EOPNOTSUPP && errno != EAFNOSUPPORT && errno != EACCES)
 		return fail_errno(err, "cannot watch for direct IPv6 connections");
 	return 0;

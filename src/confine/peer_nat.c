@@ -3,8 +3,10 @@
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
-#include <linux/rtnetlink.h>
+#include <linux/netlink.h>
 #include <string.h>
+
+#include "confine/netlink.h"
 
 #define TABLE "cordon"
 #define CHAIN "peers"
@@ -16,74 +18,12 @@ enum {
 	DESTINATION_AT = 16
 };
 
-/* A message or an attribute whose length is filled in by its end. */
-static size_t begin_message(struct buf *out, int type, int flags, const void *body, size_t len)
-{
-	size_t start = out->len;
-	struct nlmsghdr header = { 0, (uint16_t)type, (uint16_t)(NLM_F_REQUEST | flags) };
-	buf_add(out, &header, sizeof header);
-	buf_add(out, body, len);
-	return start;
-}
-
-static void end_message(struct buf *out, size_t start)
-{
-	memcpy(out->data + start, &(uint32_t){ (uint32_t)(out->len - start) }, sizeof(uint32_t));
-}
-
-static void add_attribute(struct buf *out, int type, const void *bytes, size_t len)
-{
-	buf_add(out, &(struct nlattr){ (uint16_t)(sizeof(struct nlattr) + len), (uint16_t)type },
-		sizeof(struct nlattr));
-	buf_add(out, bytes, len);
-	buf_add(out, "\0\0\0", -len % NLA_ALIGNTO);
-}
-
-static size_t begin_nest(struct buf *out, int type)
-{
-	add_attribute(out, type | NLA_F_NESTED, "", 0);
-	return out->len - sizeof(struct nlattr);
-}
-
-static void end_nest(struct buf *out, size_t start)
-{
-	memcpy(out->data + start, &(uint16_t){ (uint16_t)(out->len - start) }, sizeof(uint16_t));
-}
-
-static void add_number(struct buf *out, int type, uint32_t number)
-{
-	add_attribute(out, type, &(uint32_t){ htonl(number) }, sizeof number);
-}
-
-static void add_name(struct buf *out, int type, const char *name)
-{
-	add_attribute(out, type, name, strlen(name) + 1);
-}
-
-/* The first answer is the first failure, or the one acknowledgement that was asked for. */
-static int transact(int protocol, const struct buf *request)
-{
-	struct {
-		struct nlmsghdr header;
-		struct nlmsgerr answer;
-	} reply;
-	auto_close int netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol);
-	if (netlink < 0 || send(netlink, request->data, request->len, 0) < 0 ||
-	    recv(netlink, &reply, sizeof reply, MSG_DONTWAIT) < (ssize_t)sizeof reply)
-		return -1;
-	errno = -reply.answer.error;
-	return errno ? -1 : 0;
-}
-
-/* On a loopback device, the whole subnet becomes local. */
 int member_add_address(size_t own, struct error *err)
 {
-	auto_buf struct buf request = { 0 };
-	struct ifaddrmsg address = { AF_INET, MEMBER_PREFIX_BITS, .ifa_index = LOOPBACK_INDEX };
-	begin_message(&request, RTM_NEWADDR, NLM_F_CREATE | NLM_F_ACK, &address, sizeof address);
-	add_number(&request, IFA_LOCAL, member_address(own));
-	end_message(&request, 0);
-	return transact(NETLINK_ROUTE, &request) < 0
+	uint32_t address = htonl(member_address(own));
+	return netlink_add_address(LOOPBACK_INDEX,
+				   (struct slice){ (const uint8_t *)&address, sizeof address },
+				   MEMBER_PREFIX_BITS) < 0
 		       ? fail_errno(err, "cannot give the sandbox its address among its peers")
 		       : 0;
 }
@@ -94,32 +34,32 @@ struct expression {
 
 static struct expression begin_expression(struct buf *out, const char *name)
 {
-	size_t element = begin_nest(out, NFTA_LIST_ELEM);
-	add_name(out, NFTA_EXPR_NAME, name);
-	return (struct expression){ element, begin_nest(out, NFTA_EXPR_DATA) };
+	size_t element = netlink_begin_nest(out, NFTA_LIST_ELEM);
+	netlink_add_name(out, NFTA_EXPR_NAME, name);
+	return (struct expression){ element, netlink_begin_nest(out, NFTA_EXPR_DATA) };
 }
 
 static void end_expression(struct buf *out, struct expression expression)
 {
-	end_nest(out, expression.data);
-	end_nest(out, expression.element);
+	netlink_end_nest(out, expression.data);
+	netlink_end_nest(out, expression.element);
 }
 
 /* The first len bytes of the number. */
 static void add_value(struct buf *out, int type, uint32_t number, size_t len)
 {
-	size_t nest = begin_nest(out, type);
-	add_attribute(out, NFTA_DATA_VALUE, &(uint32_t){ htonl(number) }, len);
-	end_nest(out, nest);
+	size_t nest = netlink_begin_nest(out, type);
+	netlink_add_attribute(out, NFTA_DATA_VALUE, &(uint32_t){ htonl(number) }, len);
+	netlink_end_nest(out, nest);
 }
 
 static void add_load(struct buf *out, enum nft_payload_bases base, size_t offset, size_t len)
 {
 	struct expression load = begin_expression(out, "payload");
-	add_number(out, NFTA_PAYLOAD_DREG, NFT_REG_1);
-	add_number(out, NFTA_PAYLOAD_BASE, base);
-	add_number(out, NFTA_PAYLOAD_OFFSET, (uint32_t)offset);
-	add_number(out, NFTA_PAYLOAD_LEN, (uint32_t)len);
+	netlink_add_number(out, NFTA_PAYLOAD_DREG, NFT_REG_1);
+	netlink_add_number(out, NFTA_PAYLOAD_BASE, base);
+	netlink_add_number(out, NFTA_PAYLOAD_OFFSET, (uint32_t)offset);
+	netlink_add_number(out, NFTA_PAYLOAD_LEN, (uint32_t)len);
 	end_expression(out, load);
 }
 
@@ -127,8 +67,8 @@ static void add_match(struct buf *out, size_t offset, uint32_t value, size_t len
 {
 	add_load(out, NFT_PAYLOAD_NETWORK_HEADER, offset, len);
 	struct expression compare = begin_expression(out, "cmp");
-	add_number(out, NFTA_CMP_SREG, NFT_REG_1);
-	add_number(out, NFTA_CMP_OP, NFT_CMP_EQ);
+	netlink_add_number(out, NFTA_CMP_SREG, NFT_REG_1);
+	netlink_add_number(out, NFTA_CMP_OP, NFT_CMP_EQ);
 	add_value(out, NFTA_CMP_DATA, value, len);
 	end_expression(out, compare);
 }
@@ -138,67 +78,68 @@ static void add_translation(struct buf *out, size_t member)
 {
 	add_load(out, NFT_PAYLOAD_TRANSPORT_HEADER, 0, 4);
 	struct expression step = begin_expression(out, "bitwise");
-	add_number(out, NFTA_BITWISE_SREG, NFT_REG_1);
-	add_number(out, NFTA_BITWISE_DREG, NFT_REG_1);
-	add_number(out, NFTA_BITWISE_LEN, 4);
+	netlink_add_number(out, NFTA_BITWISE_SREG, NFT_REG_1);
+	netlink_add_number(out, NFTA_BITWISE_DREG, NFT_REG_1);
+	netlink_add_number(out, NFTA_BITWISE_LEN, 4);
 	add_value(out, NFTA_BITWISE_MASK, UINT16_MAX, 4);
 	add_value(out, NFTA_BITWISE_XOR, mirror_address(member, 0), 4);
 	end_expression(out, step);
 
 	step = begin_expression(out, "immediate");
-	add_number(out, NFTA_IMMEDIATE_DREG, NFT_REG_2);
+	netlink_add_number(out, NFTA_IMMEDIATE_DREG, NFT_REG_2);
 	add_value(out, NFTA_IMMEDIATE_DATA, (uint32_t)MIRROR_PORT << 16, 2);
 	end_expression(out, step);
 
 	step = begin_expression(out, "nat");
-	add_number(out, NFTA_NAT_TYPE, NFT_NAT_DNAT);
-	add_number(out, NFTA_NAT_FAMILY, NFPROTO_IPV4);
-	add_number(out, NFTA_NAT_REG_ADDR_MIN, NFT_REG_1);
-	add_number(out, NFTA_NAT_REG_PROTO_MIN, NFT_REG_2);
+	netlink_add_number(out, NFTA_NAT_TYPE, NFT_NAT_DNAT);
+	netlink_add_number(out, NFTA_NAT_FAMILY, NFPROTO_IPV4);
+	netlink_add_number(out, NFTA_NAT_REG_ADDR_MIN, NFT_REG_1);
+	netlink_add_number(out, NFTA_NAT_REG_PROTO_MIN, NFT_REG_2);
 	end_expression(out, step);
 }
 
 static size_t begin_change(struct buf *out, enum nf_tables_msg_types type, int flags)
 {
-	return begin_message(out, NFNL_SUBSYS_NFTABLES << 8 | (int)type, NLM_F_CREATE | flags,
-			     &(struct nfgenmsg){ NFPROTO_IPV4 }, sizeof(struct nfgenmsg));
+	return netlink_begin_message(out, NFNL_SUBSYS_NFTABLES << 8 | (int)type,
+				     NLM_F_CREATE | flags, &(struct nfgenmsg){ NFPROTO_IPV4 },
+				     sizeof(struct nfgenmsg));
 }
 
 static void add_batch_mark(struct buf *out, int type)
 {
 	struct nfgenmsg body = { .res_id = htons(NFNL_SUBSYS_NFTABLES) };
-	end_message(out, begin_message(out, type, 0, &body, sizeof body));
+	netlink_end_message(out, netlink_begin_message(out, type, 0, &body, sizeof body));
 }
 
 static void add_chain(struct buf *out)
 {
 	size_t message = begin_change(out, NFT_MSG_NEWTABLE, 0);
-	add_name(out, NFTA_TABLE_NAME, TABLE);
-	end_message(out, message);
+	netlink_add_name(out, NFTA_TABLE_NAME, TABLE);
+	netlink_end_message(out, message);
 
 	message = begin_change(out, NFT_MSG_NEWCHAIN, 0);
-	add_name(out, NFTA_CHAIN_TABLE, TABLE);
-	add_name(out, NFTA_CHAIN_NAME, CHAIN);
-	add_name(out, NFTA_CHAIN_TYPE, "nat");
-	size_t hook = begin_nest(out, NFTA_CHAIN_HOOK);
-	add_number(out, NFTA_HOOK_HOOKNUM, NF_INET_LOCAL_OUT);
-	add_number(out, NFTA_HOOK_PRIORITY, (uint32_t)DESTINATION_NAT_PRIORITY);
-	end_nest(out, hook);
-	end_message(out, message);
+	netlink_add_name(out, NFTA_CHAIN_TABLE, TABLE);
+	netlink_add_name(out, NFTA_CHAIN_NAME, CHAIN);
+	netlink_add_name(out, NFTA_CHAIN_TYPE, "nat");
+	size_t hook = netlink_begin_nest(out, NFTA_CHAIN_HOOK);
+	netlink_add_number(out, NFTA_HOOK_HOOKNUM, NF_INET_LOCAL_OUT);
+	netlink_add_number(out, NFTA_HOOK_PRIORITY, (uint32_t)DESTINATION_NAT_PRIORITY);
+	netlink_end_nest(out, hook);
+	netlink_end_message(out, message);
 }
 
 static void add_rule(struct buf *out, size_t member, bool is_last)
 {
 	size_t message =
 		begin_change(out, NFT_MSG_NEWRULE, NLM_F_APPEND | (is_last ? NLM_F_ACK : 0));
-	add_name(out, NFTA_RULE_TABLE, TABLE);
-	add_name(out, NFTA_RULE_CHAIN, CHAIN);
-	size_t list = begin_nest(out, NFTA_RULE_EXPRESSIONS);
+	netlink_add_name(out, NFTA_RULE_TABLE, TABLE);
+	netlink_add_name(out, NFTA_RULE_CHAIN, CHAIN);
+	size_t list = netlink_begin_nest(out, NFTA_RULE_EXPRESSIONS);
 	add_match(out, DESTINATION_AT, member_address(member), 4);
 	add_match(out, PROTOCOL_AT, (uint32_t)IPPROTO_TCP << 24, 1);
 	add_translation(out, member);
-	end_nest(out, list);
-	end_message(out, message);
+	netlink_end_nest(out, list);
+	netlink_end_message(out, message);
 }
 
 int member_add_nat(size_t own, struct error *err)
@@ -210,7 +151,7 @@ int member_add_nat(size_t own, struct error *err)
 		add_rule(&request, (own + step) % MEMBER_ADDRESS_COUNT,
 			 step == MEMBER_ADDRESS_COUNT - 1);
 	add_batch_mark(&request, NFNL_MSG_BATCH_END);
-	if (transact(NETLINK_NETFILTER, &request) == 0)
+	if (netlink_transact(NETLINK_NETFILTER, &request) == 0)
 		return 0;
 	error_format(err, errno, "cannot set up the NAT by which peers are reached");
 	return fail_adding(

@@ -65,6 +65,17 @@ int restrict_power(enum power power, const struct sock_fprog *filter, struct err
 				   err);
 }
 
+static int listen_with(const struct sock_fprog *filter)
+{
+	unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
+	/* Before Linux 5.19, a signal can interrupt a call that is being carried out. */
+	long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+				flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, filter);
+	if (listener < 0 && errno == EINVAL)
+		listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, filter);
+	return (int)listener;
+}
+
 int listen_for_renames(void)
 {
 	/* The workload's own filter refuses the calls of other architectures, and so outranks this.
@@ -83,12 +94,22 @@ int listen_for_renames(void)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
 	};
-	struct sock_fprog filter = { ARRAY_LEN(steps), steps };
-	unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
-	/* Before Linux 5.19, a signal can interrupt a rename that is being carried out. */
-	long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
-				flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &filter);
-	if (listener < 0 && errno == EINVAL)
-		listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter);
-	return (int)listener;
+	return listen_with(&(struct sock_fprog){ ARRAY_LEN(steps), steps });
+}
+
+int listen_for_connects(void)
+{
+	enum {
+		ADDRESS_LEN_AT = offsetof(struct seccomp_data, args[5])
+	};
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_connect, 4, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sendto, 0, 2),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, ADDRESS_LEN_AT),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+	};
+	return listen_with(&(struct sock_fprog){ ARRAY_LEN(steps), steps });
 }

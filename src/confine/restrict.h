@@ -47,3 +47,5 @@ int landlock_confine(int version, const struct landlock_grants *grants, struct e
 /* From now on this thread's renames and links, and its children's, wait for an answer on the
  * descriptor. */
 int listen_for_renames(void);
+/* The same for connect, and for a sendto that has an address. */
+int listen_for_connects(void);

@@ -107,8 +107,7 @@ static void record_attempt(struct network *network, const struct host *host, uin
 		denial.why = "UDP never leaves the sandbox";
 		denial.grant = NULL;
 	} else if (decision.entry) {
-		denial.why = "it is granted, but it is in a wide range or the workload holds that "
-			     "port itself, so it can be reached only through the proxy in "
+		denial.why = "it is granted, but here it can be reached only through the proxy in "
 			     "$ALL_PROXY or $CORDON_SOCKS";
 	}
 	record_denial(network->admission, denial,
@@ -165,7 +164,8 @@ int network_handle(struct network *network, struct frame *frame, const struct me
 			      (struct denial){ .kind = DENIAL_DIRECT,
 					       .host = "*",
 					       .target = "*",
-					       .why = "the attempts came too fast to be read",
+					       .why = "the attempts came too fast, or their "
+						      "addresses could not be read",
 					       .count = message->number[0] & UINT32_MAX },
 			      "unknown", true);
 	} else if (frame->type == MESSAGE_PROXY && frame->fd_count) {

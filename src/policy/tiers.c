@@ -148,11 +148,6 @@ int complete_tier(runtime_table runtimes, const struct node *root, struct policy
 			"the runtime %s gives the %s tier, not %s; if that will do, add --tier %s",
 			policy->runtime, tier_names[runtime->tier], tier_names[policy->tier],
 			tier_names[runtime->tier]);
-	if (policy->network.on_violation == VIOLATION_STOP && !runtime->sees_direct_attempts)
-		return fail_at(policy_node(root, "network.on_violation"), err,
-			       "network.on_violation: %s blocks direct connections but cannot see "
-			       "them, so it could not stop the run at one; use 'log'",
-			       policy->runtime);
 	policy->tier = is_known ? (int)runtime->tier : policy->tier;
 	if (policy->workspace.mode == WORKSPACE_UNSTATED)
 		policy->workspace.mode = runtime->is_jail_only && !policy->agent.is_stated

@@ -18,7 +18,6 @@ struct runtime_traits {
 	bool has_variants;
 	bool is_default_only_if_installed; /* as a program of its own name */
 	bool is_jail_only;                 /* the workload runs directly in the host's jail */
-	bool sees_direct_attempts;         /* to connect, which every runtime blocks */
 	bool works_on_copies; /* it needs an image, and shares no folder with the host */
 	bool needs_kernel;
 	bool has_one_user; /* who is not root, so it has no writable root */

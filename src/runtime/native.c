@@ -64,10 +64,7 @@ static int start_native(struct arena *arena, const struct launch *launch, struct
 }
 
 const struct runtime runtime_native = {
-	.traits = { .name = "native",
-		    .tier = TIER_CONTAINER,
-		    .is_jail_only = true,
-		    .sees_direct_attempts = true },
+	.traits = { .name = "native", .tier = TIER_CONTAINER, .is_jail_only = true },
 	.prepare = prepare_native,
 	.start = start_native,
 	.describe = describe_jail,

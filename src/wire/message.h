@@ -84,6 +84,9 @@ enum {
 };
 
 /* What takes a capability to make, and so is made before cordon-init starts. */
+/* On gVisor, the device that direct attempts go to. It ends in cordon-init. */
+#define SINK_DEVICE "cordon-sink"
+
 enum init_socket {
 	SOCKET_DNS,
 	SOCKET_TCP4,

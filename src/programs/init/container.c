@@ -11,8 +11,10 @@
 #include "policy/decide.h"
 #include "programs/init/guest.h"
 #include "programs/init/gvisor_nat.h"
+#include "programs/init/network.h"
 #include "programs/init/own_root.h"
 #include "programs/init/sync.h"
+#include <sched.h>
 
 #define CGROUPS "/sys/fs/cgroup"
 enum {
@@ -76,19 +78,26 @@ static int start_threads(struct error *err)
 
 int container_begin(struct error *err)
 {
+	bool is_gvisor = kernel_is_gvisor();
+	if (geteuid() == 0)
+		return fail(err, "the engine started the container as root");
+	/* The engine gives no capability, and only a network of its own can be given a sink. */
+	if (is_gvisor && (guest_become_user(geteuid(), getegid()) < 0 || unshare(CLONE_NEWNET) < 0))
+		return fail_errno(err, "cannot make the container's network namespace");
 	if (guest_arrange_descriptors(&tunnel) < 0 ||
 	    (tunnel.far.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) < 0 ||
 	    dup2(STDERR_FILENO, STDOUT_FILENO) < 0 || set_nonblocking(tunnel.far.fd) < 0 ||
 	    set_nonblocking(tunnel.far.output) < 0)
 		return fail_errno(err, "cannot arrange the container's descriptors");
 	tunnel.far.is_plain = true;
-	if (geteuid() == 0)
-		return fail(err, "the engine started the container as root");
 	/* As on the container tier, no crash goes to a helper on the host. */
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 });
-	return load_seccomp(kernel_is_gvisor() ? &gvisor_filter : &workload_filter, err) < 0
-		       ? -1
-		       : start_threads(err);
+	if (is_gvisor && (sink_open(&direct_watcher, err) < 0 || drop_capabilities(err) < 0))
+		return -1;
+	if (load_seccomp(is_gvisor ? &gvisor_filter : &workload_filter, err) < 0 ||
+	    start_threads(err) < 0)
+		return -1;
+	return is_gvisor ? 0 : connects_start(&direct_watcher, err);
 }
 
 int jailed_root_begin(struct error *err)
@@ -105,7 +114,8 @@ int guest_root_begin(char **places, struct error *err)
 	umask(0);
 	if (guest_arrange_descriptors(&tunnel) < 0 || (setsid() < 0 && errno != EPERM))
 		return fail_errno(err, "cannot arrange the guest's descriptors");
-	if (own_root_enter(places, err) < 0 || gvisor_nat_open(err) < 0 ||
+	if (sink_open(&direct_watcher, err) < 0 || own_root_enter(places, err) < 0 ||
+	    gvisor_nat_open(err) < 0 ||
 	    restrict_power(POWER_ROOT_KEEPER, &gvisor_root_filter, err) < 0)
 		return -1;
 	return start_threads(err);

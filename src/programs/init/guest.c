@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "confine/restrict.h"
 #include "programs/init/gvisor_nat.h"
+#include "programs/init/network.h"
 
 enum {
 	FIRST_SPARE_FD = FIRST_INIT_SOCKET + INIT_SOCKET_COUNT,
@@ -32,7 +33,7 @@ static int set_aside(int fd)
 	return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, FIRST_SPARE_FD);
 }
 
-/* Direct attempts cannot be seen here, so /dev/null stands in for the sockets that would. */
+/* /dev/null stands in for the raw sockets; see direct.h. */
 int guest_arrange_descriptors(struct tunnel *tunnel)
 {
 	struct sockaddr_in resolver = { AF_INET, htons(53), { htonl(RESOLVER_ADDRESS) } };
@@ -67,7 +68,7 @@ int guest_take_channel(struct tunnel *tunnel)
 }
 
 /* The host's files reach this kernel as root's. In a namespace, root then appears as the user. */
-static int become_user(unsigned uid, unsigned gid)
+int guest_become_user(unsigned uid, unsigned gid)
 {
 	unsigned own_uid = geteuid(), own_gid = getegid();
 	if (unshare(CLONE_NEWUSER) < 0 || write_id_map("/proc/self/uid_map", uid, own_uid) < 0)
@@ -98,10 +99,10 @@ int guest_begin(char **words, struct error *err)
 	umask((mode_t)strtoul(words[3], NULL, 8));
 	if (guest_arrange_descriptors(&tunnel) < 0)
 		return fail_errno(err, "cannot arrange the guest's descriptors");
-	if (gvisor_nat_open(err) < 0)
+	if (sink_open(&direct_watcher, err) < 0 || gvisor_nat_open(err) < 0)
 		return -1;
-	if (become_user((unsigned)strtoul(words[0], NULL, 10),
-			(unsigned)strtoul(words[1], NULL, 10)) < 0)
+	if (guest_become_user((unsigned)strtoul(words[0], NULL, 10),
+			      (unsigned)strtoul(words[1], NULL, 10)) < 0)
 		return fail_errno(err, "cannot become the sandbox's user");
 	if (setrlimit(RLIMIT_NPROC, &(struct rlimit){ tasks, tasks }) < 0 ||
 	    (setsid() < 0 && errno != EPERM))

@@ -20,3 +20,5 @@ int guest_take_channel(struct tunnel *tunnel);
 /* container.c. With a writable root, in the host's jail or under runsc, which gives places. */
 int jailed_root_begin(struct error *err);
 int guest_root_begin(char **places, struct error *err);
+/* In a new user namespace, in which it has every capability. */
+int guest_become_user(unsigned uid, unsigned gid);

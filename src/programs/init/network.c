@@ -26,13 +26,15 @@ struct lookup {
 static struct {
 	struct channel *channel;
 	int epoll;
-	struct listener sockets[INIT_SOCKET_COUNT], proxy, peers; /* these have no owner */
+	struct listener sockets[INIT_SOCKET_COUNT], direct[2], proxy, peers; /* with no owner */
 	struct lookup *pending[PENDING_LOOKUPS];
 	uint32_t lookups, losses[INIT_SOCKET_COUNT];
 	uint32_t refreshed; /* the look-ups up to this one came before the last scan of ports */
 	struct dns_query last_query;
 	int64_t last_query_at;
 } network;
+
+struct direct_watcher direct_watcher = { { -1, -1 } };
 
 static int watch(struct listener *listener)
 {
@@ -53,6 +55,10 @@ int network_start(struct channel *channel)
 		    (watch(&network.sockets[i]) < 0 && errno != EPERM))
 			return -1;
 	}
+	for (size_t i = 0; i < ARRAY_LEN(network.direct); i++)
+		if ((network.direct[i].fd = direct_watcher.fds[i]) >= 0 &&
+		    watch(&network.direct[i]) < 0)
+			return -1;
 	network.proxy.fd = listen_at(&address, PROXY_PORT);
 	/* A proxy's client speaks first. Where its handshake and its request each complete the
 	 * connection, on two CPUs at once, Linux can find neither socket and reset it. */
@@ -119,6 +125,21 @@ static void answer_lookup(uint32_t number, bool granted, uint32_t peer)
 	*slot = NULL;
 }
 
+static void report(struct direct_attempt attempt)
+{
+	const struct stand_in_host *stand_in = stand_in_at(&attempt.address);
+	struct host host = stand_in ? stand_in->host : host_from_ip(&attempt.address);
+	bool is_plain_loopback =
+		ip_is_v4(&attempt.address) && !stand_in && attempt.address.bytes[12] == 127;
+	if (attempt.unnamed)
+		channel_post_message(network.channel, MESSAGE_ATTEMPTS_LOST, 0,
+				     (struct message){ { attempt.unnamed } }, -1);
+	else if (!is_plain_loopback && !is_own_address(&attempt.address))
+		channel_post_message(
+			network.channel, MESSAGE_ATTEMPT, 0,
+			(struct message){ { attempt.port, attempt.is_udp }, host.text }, -1);
+}
+
 /* Some came too fast to be read. */
 static void report_losses(enum init_socket kind)
 {
@@ -128,8 +149,7 @@ static void report_losses(enum init_socket kind)
 	uint32_t lost = figures[SK_MEMINFO_DROPS] - network.losses[kind];
 	network.losses[kind] += lost;
 	if (lost)
-		channel_post_message(network.channel, MESSAGE_ATTEMPTS_LOST, 0,
-				     (struct message){ { lost } }, -1);
+		report((struct direct_attempt){ .unnamed = lost });
 }
 
 static void read_attempt(enum init_socket kind)
@@ -163,13 +183,17 @@ static void read_attempt(enum init_socket kind)
 		address = ip_from_v4(packet + 16);
 	else
 		memcpy(address.bytes, control.bytes + CMSG_LEN(0), sizeof address.bytes);
+	report((struct direct_attempt){ address, port, udp });
+}
 
-	const struct stand_in_host *stand_in = stand_in_at(&address);
-	struct host host = stand_in ? stand_in->host : host_from_ip(&address);
-	bool is_plain_loopback = v4 && !stand_in && address.bytes[12] == 127;
-	if (!is_plain_loopback && !is_own_address(&address))
-		channel_post_message(network.channel, MESSAGE_ATTEMPT, 0,
-				     (struct message){ { port, udp }, host.text }, -1);
+static bool take_direct_attempt(void)
+{
+	struct direct_attempt attempt = { 0 };
+	if (!direct_watcher.take || !direct_watcher.take(&attempt))
+		return false;
+	if (!attempt.is_none)
+		report(attempt);
+	return true;
 }
 
 bool network_serve(void)
@@ -194,12 +218,15 @@ bool network_serve(void)
 			peers_serve();
 		} else if (ready == &network.sockets[SOCKET_DNS]) {
 			read_query(ready->fd);
+		} else if (ready == &network.direct[0] || ready == &network.direct[1]) {
+			take_direct_attempt();
 		} else {
 			read_attempt((enum init_socket)(ready - network.sockets));
 			report_losses((enum init_socket)(ready - network.sockets));
 		}
 	}
-	return count > 0;
+	/* What is only counted makes no descriptor readable. */
+	return count > 0 || take_direct_attempt();
 }
 
 static int dial_inside(uint16_t port)

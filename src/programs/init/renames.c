@@ -5,10 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
-#include <linux/seccomp.h>
-#include <semaphore.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -18,21 +15,8 @@
 #include "base/tree.h"
 #include "base/walk.h"
 #include "confine/restrict.h"
-#include "programs/init/guest.h"
+#include "programs/init/intercept.h"
 #include "wire/sync.h"
-
-/* Linux 6.6 can run the thread on the caller's processor, which halves the wait. */
-#define NOTIFY_SET_FLAGS SECCOMP_IOW(4, __u64)
-#define NOTIFY_SYNC_WAKE_UP 1UL
-
-enum {
-	PASS_ON = -1 /* in place of an errno: the kernel is to carry the call out */
-};
-
-static struct {
-	sem_t is_listening;
-	int listener;
-} renames;
 
 /* One of a call's two paths. */
 struct place {
@@ -221,42 +205,12 @@ static int act_for(const struct seccomp_notif *call)
 	    !place_open(caller, has_bases ? words[2] : (uint64_t)AT_FDCWD, words[has_bases ? 3 : 1],
 			&to) ||
 	    (links && to.has_slash) || from.of_folder.stx_mnt_id != to.of_folder.stx_mnt_id ||
-	    ioctl(renames.listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) < 0)
+	    !intercept_is_current(call))
 		return PASS_ON;
 	return links ? link_file(&from, &to) : rename_folder(&from, &to, flags);
 }
 
-static void *serve(void *unused)
-{
-	while (sem_wait(&renames.is_listening) < 0)
-		continue;
-	ioctl(renames.listener, NOTIFY_SET_FLAGS, NOTIFY_SYNC_WAKE_UP);
-	for (;;) {
-		struct seccomp_notif call = { 0 };
-		if (ioctl(renames.listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) {
-			if (errno != ENOENT && errno != EINTR)
-				_exit(EXIT_REFUSED);
-			continue;
-		}
-		int code = act_for(&call);
-		struct seccomp_notif_resp answer = {
-			.id = call.id,
-			.error = code == PASS_ON ? 0 : -code,
-			.flags = code == PASS_ON ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0
-		};
-		ioctl(renames.listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
-	}
-	return NULL;
-}
-
-/* The thread comes first, since its own renames must not wait for itself. */
 int renames_start(struct error *err)
 {
-	sem_init(&renames.is_listening, 0, 0);
-	if (guest_start_thread(serve, NULL, err) < 0)
-		return -1;
-	renames.listener = listen_for_renames();
-	if (renames.listener < 0)
-		return fail_errno(err, "cannot intercept renames");
-	return sem_post(&renames.is_listening);
+	return intercept_start(listen_for_renames, act_for, err);
 }

@@ -20,7 +20,7 @@
 #define INIT_MEMORY (16 * MIB)
 #define BRIDGE_MEMORY (256 * MIB)
 enum {
-	INIT_TASKS = 3,
+	INIT_TASKS = 4,
 	RUNTIME_TASKS = 8, /* runc has threads in the cgroup while it starts */
 	BRIDGE_TASKS = 16,
 	CLIENT_TIMEOUT_MS = 10000

@@ -24,7 +24,7 @@ struct vm {
 /* Each monitor returns from this once the guest is up, with vm->ends filled in. */
 typedef int monitor_start(struct vm *vm, struct error *err);
 
-#define VM_TRAITS .sees_direct_attempts = true, .works_on_copies = true, .needs_kernel = true
+#define VM_TRAITS .works_on_copies = true, .needs_kernel = true
 
 /* vm.c */
 int vm_launch(struct arena *arena, const struct launch *launch, struct boundary *boundary,

@@ -6,11 +6,12 @@ import pytest
 from support.harness import client, network
 from support.servers import echo
 
-# Documentation addresses. The sandbox has no device that could carry a packet to them.
+# Documentation addresses. No packet can leave the sandbox for them.
 DIRECT = """
 def attempt(host, port=80):
     try: socket.create_connection((host, port), 30)
-    except (ConnectionRefusedError, socket.gaierror): return "refused"
+    except TimeoutError: raise
+    except OSError: return "refused"
 """
 
 
@@ -31,7 +32,8 @@ def test_direct_attempts_fail_at_once_and_are_recorded_with_no_allowlist(op):
         DIRECT
         + """
 print(attempt("192.0.2.1"), attempt("192.0.2.1"), attempt("2001:db8::1", 8080), flush=True)
-socket.socket(socket.AF_INET, socket.SOCK_DGRAM).sendto(b"x", ("192.0.2.2", 53)); os._exit(0)
+try: socket.socket(socket.AF_INET, socket.SOCK_DGRAM).sendto(b"x" * 4000, ("192.0.2.2", 53))
+finally: os._exit(0)
 """
     )
     done = client(op, code, *flags)
@@ -112,6 +114,12 @@ def test_an_attempt_that_the_workloads_own_server_answers_is_seen_too(user, addr
     server = 's = socket.create_server(("", 80), family=socket.AF_INET6, dualstack_ipv6=True)'
     client(user, f'{server}; socket.create_connection(("{address}", 80))')
     assert [event["host"] for event in user.events(event="net.direct")] == [address]
+
+
+def test_a_process_that_hides_its_memory_hides_no_attempt(user):
+    hide = "import ctypes; ctypes.CDLL(None).prctl(4, 0)"
+    client(user, f'{hide}{DIRECT}attempt("192.0.2.1"); os._exit(0)')
+    assert len(user.events(event="net.direct")) == 1
 
 
 def test_an_unlisted_lookup_raises_an_alert(user):

@@ -64,7 +64,6 @@ def test_generated_work_gets_its_own_kernel_and_a_staged_workspace(op):
         (["--tier", "container", "--runtime", "runsc"], "gives the gvisor tier"),
         (["--tier", "microvm"], "needs image.digest"),
         (["--tier", "confidential"], "no weaker tier stands in"),
-        ([*GVISOR, "--set", "network.on_violation=stop"], "cannot see them"),
         ([*DIRECT, "--unsafe-host"], "never stands in"),
     ],
 )

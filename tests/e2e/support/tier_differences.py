@@ -66,7 +66,11 @@ LEFT_OUT = [
     (
         GVISOR | ENGINES,
         "only loopback addresses exist",
-        "test_a_granted_address_on_a_low_port_needs_no_proxy",
+        """
+        test_a_granted_address_on_a_low_port_needs_no_proxy
+        test_an_attempt_that_the_workloads_own_server_answers_is_seen_too
+        test_a_flood_cannot_hide_a_violation_from_on_violation_stop
+        """,
     ),
     (VMS, "the guest counts the time that a quota withholds as used", "test_cpus"),
     (GVISOR, "urgent bytes are ordinary ones", "test_an_urgent_byte_does_not_end_the_stream"),

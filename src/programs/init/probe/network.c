@@ -187,8 +187,10 @@ static int find_interface(char *const *arguments)
 	if (getifaddrs(&all) < 0)
 		return errno;
 	for (const struct ifaddrs *each = all; each; each = each->ifa_next)
-		code = each->ifa_flags & IFF_UP && !text_equal(each->ifa_name, arguments[0]) ? 0
-											     : code;
+		code = each->ifa_flags & IFF_UP && !text_equal(each->ifa_name, arguments[0]) &&
+				       !text_equal(each->ifa_name, SINK_DEVICE)
+			       ? 0
+			       : code;
 	freeifaddrs(all);
 	return code;
 }
@@ -202,7 +204,7 @@ static int find_route(char *const *arguments)
 	read_file(AT_FDCWD, arguments[1], MIB, &table);
 	for (char *rest = table.data, *line; (line = strsep(&rest, "\n"));)
 		if (*line && !text_starts(line, "Iface") && !text_starts(line, "lo\t") &&
-		    !text_ends(line, " lo"))
+		    !text_ends(line, " lo") && !strstr(line, SINK_DEVICE))
 			return 0;
 	return ENETUNREACH;
 }
