@@ -46,13 +46,16 @@ image_libraries = [dependency('libarchive'), dependency('libcrypto')]
 image = static_library('image', image_sources, include_directories: src,
   dependencies: [libraries, image_libraries], pic: true)
 executable('cordon-image', 'src/programs/image/main.c', include_directories: src,
-  link_with: [image, cli, core, common], dependencies: [libraries, image_libraries])
+  link_with: [image, tools, cli, core, common], dependencies: [libraries, image_libraries])
 
 executable('cordon-egress', 'src/programs/egress/main.c', include_directories: src,
   link_with: [egress, core, common], dependencies: libevent)
 
 executable('cordon-nomad', 'src/programs/nomad/main.c', include_directories: src, link_with: common,
   dependencies: dependency('libcurl'))
+
+executable('cordon-otlp', 'src/programs/otlp/main.c', include_directories: src,
+  link_with: [core, common], dependencies: [libraries, dependency('libcurl')])
 
 broker_libraries = [libraries, libevent, dependency('libevent_openssl'), dependency('libcurl'),
   dependency('openssl')]

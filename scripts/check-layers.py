@@ -40,7 +40,9 @@ INCLUDES = {
     "client": "base record wire runtime admission workspace stdio sandbox",
     "mcp": "base policy record rules admission workspace client",
     "agent/clients": "base policy providers",
-    "agent": "base policy record wire workspace stdio sandbox client agent/clients",
+    "agent": (
+        "base policy record wire rules runtime workspace stdio sandbox client agent/clients"
+    ),
     "cli": "base policy record wire rootfs compose runtime admission workspace sandbox client",
     "programs/init": "base policy wire confine",
     "programs/bridge": "base wire confine runtime",
@@ -48,8 +50,14 @@ INCLUDES = {
     "programs/broker": "base wire confine providers credentials agent/clients programs/egress",
     "programs/parser": "base wire confine rules workspace",
     "programs/nomad": "base",
-    "programs/image": "base policy record wire confine rootfs compose runtime workspace client cli",
-    "programs/review": "base document record providers agent/clients agent cli",
+    "programs/otlp": "base",
+    "programs/image": (
+        "base policy record wire confine rootfs compose runtime workspace client agent cli "
+        "programs/verify"
+    ),
+    "programs/review": (
+        "base document policy record providers runtime workspace client agent/clients agent cli"
+    ),
     "programs/verify": (
         "base policy record wire providers runtime credentials workspace sandbox client agent "
         "agent/clients cli programs/init programs/review"
@@ -59,8 +67,8 @@ INCLUDES = {
     "programs/code": "base policy record credentials workspace cli agent/clients",
     "programs/watch": "base record admission sandbox client agent cli",
     "programs/batch": (
-        "base policy record wire confine rules runtime workspace sandbox client agent cli "
-        "agent/clients programs/verify"
+        "base policy record wire confine rootfs compose rules runtime workspace sandbox client "
+        "agent cli agent/clients programs/verify"
     ),
     "programs/tools": (
         "base policy record rootfs rules runtime admission workspace sandbox mcp agent cli "

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints the given policy files as the C table behind `cordon init`."""
+"""Prints files as a C table of that name, such as the policies behind `cordon init`."""
 
 import sys
 from pathlib import Path
@@ -9,12 +9,12 @@ def c_string(content: bytes) -> str:
     return '"' + "".join(f"\\{byte:03o}" for byte in content) + '"'
 
 
-def main(paths: list[str]) -> None:
-    print('#include "cli/templates.h"\n\nconst struct template templates[] = {')
+def main(table: str, paths: list[str]) -> None:
+    print(f'#include "cli/templates.h"\n\nconst struct template {table}[] = {{')
     for path in map(Path, paths):
         print(f'\t{{ "{path.stem}", {c_string(path.read_bytes())} }},')
     print("\t{ 0 },\n};")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.argv[1], sys.argv[2:])

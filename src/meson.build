@@ -3,11 +3,12 @@ seccomp_compile = executable('seccomp-compile', 'confine/seccomp_compile.c',
 seccomp_filters = custom_target('seccomp-filters', output: 'filters.c', capture: true,
   command: [seccomp_compile, host_machine.cpu_family()])
 
+embed = find_program('../scripts/embed-templates.py')
 templates = custom_target('templates', output: 'templates.c', capture: true,
   input: ['../examples/default.yaml', '../examples/ci.yaml', '../examples/scratch.yaml',
     '../examples/gateway.yaml', '../examples/claude.yaml', '../examples/agent.yaml',
     '../examples/eval.yaml', '../examples/audit.yaml', '../examples/engagement.yaml'],
-  command: [find_program('../scripts/embed-templates.py'), '@INPUT@'])
+  command: [embed, 'templates', '@INPUT@'])
 
 # What needs no library but the C library, and so can go into cordon-init.
 common = static_library('common', seccomp_filters, files(

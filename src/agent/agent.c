@@ -42,12 +42,9 @@ static void settle_client(struct arena *arena, const struct agent_client *client
 	policy->env = kept;
 }
 
-static int prepare(struct arena *arena, const struct store *store, const struct run_spec *request,
-		   struct policy *policy, const char *prompt, struct error *err)
+static int prepare_judge(struct arena *arena, const struct store *store,
+			 const struct run_spec *request, struct policy *policy, struct error *err)
 {
-	if (!prompt[strspn(prompt, " \t\r\n")] || strlen(prompt) > LONGEST_PROMPT)
-		return fail(err, "the prompt must have 1 byte to %s of text",
-			    format_size(LONGEST_PROMPT).text);
 	if (!policy->agent.judge.argv.len)
 		return 0;
 	if (request->disposal != DISPOSAL_KEEP)
@@ -55,7 +52,37 @@ static int prepare(struct arena *arena, const struct store *store, const struct 
 			err,
 			"agent.judge needs both the original inputs and the agent's files, so "
 			"--export and --discard cannot be used; `cordon export` works afterwards");
-	return judge_keep_workspace(arena, store, policy, err);
+	return judge_prepare(arena, store, policy, err);
+}
+
+static json_t *refusal(struct arena *arena, const struct run_spec *request, enum cause cause,
+		       const char *reason)
+{
+	return result_without_run(OUTCOME_REFUSED, cause,
+				  redact_text(arena, request->redactor, reason));
+}
+
+static json_t *run_and_judge(struct arena *arena, const struct store *store,
+			     const struct run_spec *request, int *status, string_list *notices)
+{
+	struct sandbox *sandbox = sandbox_run(arena, store, request);
+	json_t *result = result_to_json(sandbox_result(sandbox), request->redactor);
+	*status = request->policy->agent.judge.argv.len
+			  ? judge_run(arena, store, request, sandbox, result)
+			  : result_exit_status(sandbox_result(sandbox));
+	*notices = sandbox_notices(sandbox);
+	sandbox_close(sandbox);
+	return result;
+}
+
+json_t *command_run_judged(struct arena *arena, const struct store *store, struct run_spec request)
+{
+	struct policy policy = *request.policy;
+	struct error err;
+	if (prepare_judge(arena, store, &request, &policy, &err) < 0)
+		return refusal(arena, &request, CAUSE_JUDGE, err.text);
+	request.policy = &policy;
+	return run_and_judge(arena, store, &request, &(int){ 0 }, &(string_list){ 0 });
 }
 
 json_t *agent_run(struct arena *arena, const struct store *store, struct run_spec request,
@@ -66,9 +93,14 @@ json_t *agent_run(struct arena *arena, const struct store *store, struct run_spe
 	struct error err;
 	transcript_writer_init(&writer, agent_client_of(&policy));
 	*status = EXIT_REFUSED;
-	if (prepare(arena, store, &request, &policy, prompt, &err) < 0)
-		return result_without_run(OUTCOME_REFUSED,
-					  redact_text(arena, request.redactor, err.text));
+	if (!prompt[strspn(prompt, " \t\r\n")] || strlen(prompt) > LONGEST_PROMPT)
+		return refusal(arena, &request, CAUSE_OPERATOR,
+			       arena_printf(arena, "the prompt must have 1 byte to %s of text",
+					    format_size(LONGEST_PROMPT).text));
+	if (prepare_judge(arena, store, &request, &policy, &err) < 0)
+		return refusal(arena, &request, CAUSE_JUDGE, err.text);
+	if (monitor_link_start(&writer.monitor, &writer.observer, store, &request, &err) < 0)
+		return refusal(arena, &request, CAUSE_ENVIRONMENT, err.text);
 	writer.observer.facts = json_pack(
 		"{sosbsb}", "prompt", json_text(prompt), "trust_is_lowered",
 		policy.trust<TRUST_GENERATED, "has_judge", policy.agent.judge.argv.len> 0);
@@ -82,11 +114,5 @@ json_t *agent_run(struct arena *arena, const struct store *store, struct run_spe
 	request.observer = &writer.observer;
 	request.argv = argv_for(arena, &policy, prompt);
 	request.capture_size = request.capture_size ? request.capture_size : MIB;
-	struct sandbox *sandbox = sandbox_run(arena, store, &request);
-	json_t *result = result_to_json(sandbox_result(sandbox), request.redactor);
-	*status = policy.agent.judge.argv.len ? judge_run(arena, store, &request, sandbox, result)
-					      : result_exit_status(sandbox_result(sandbox));
-	*notices = sandbox_notices(sandbox);
-	sandbox_close(sandbox);
-	return result;
+	return run_and_judge(arena, store, &request, status, notices);
 }

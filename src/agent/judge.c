@@ -1,30 +1,39 @@
 #include "agent/judge.h"
 
+#include "agent/judge_inputs.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/supervisor.h"
-#include "workspace/view/stage.h"
+
+#include <math.h>
+
+enum {
+	KEPT_OUTPUT = 2000
+};
 
 struct policy policy_for_checks(const struct policy *policy)
 {
 	struct policy narrow = *policy;
 	narrow.model = (struct model_policy){ PROVIDER_NONE };
 	narrow.services = (service_list){ 0 };
-	narrow.network = (struct network_policy){ 0 };
+	narrow.network = (struct network_policy){ .hosts = policy->network.hosts,
+						  .deny = policy->network.deny };
 	narrow.home = NULL;
 	narrow.cache = false;
-	narrow.peers = (peer_list){ 0 };
-	narrow.self = (struct peer){ 0 };
+	narrow.agent.monitor = (struct monitor_policy){ .on_flag = ON_FLAG_UNSTATED };
+	narrow.limits.cost = (struct limit){ 0 };
 	narrow.commands.rules = (command_rule_list){ 0 };
 	narrow.commands.fallback = VERDICT_ALLOW;
 	narrow.approvals.enabled = false;
 	return narrow;
 }
 
-int judge_keep_workspace(struct arena *arena, const struct store *store, struct policy *policy,
-			 struct error *err)
+int judge_prepare(struct arena *arena, const struct store *store, struct policy *policy,
+		  struct error *err)
 {
+	if (judge_check_files(policy, err) < 0)
+		return -1;
 	if (policy->workspace.mode != WORKSPACE_EMPTY)
 		return 0;
 	auto_close int blanks = make_dirs_beneath(store->fd, BLANKS_FOLDER, 0700);
@@ -37,52 +46,90 @@ int judge_keep_workspace(struct arena *arena, const struct store *store, struct 
 		       : fail_errno(err, "cannot make a blank workspace in %s", store->path);
 }
 
-/* What the agent has left as it was is no longer in its copy, and the judge has the original. */
-static int gather_artifacts(struct arena *arena, const struct sandbox *sandbox,
-			    struct run_spec *request, struct error *err)
+json_t *judge_score(const char *output)
 {
-	const struct policy *policy = request->policy;
-	auto_close int tree = open_beneath(sandbox_folder(sandbox)->dir,
-					   STAGE_FOLDER "/" STAGE_TREE, O_PATH | O_DIRECTORY);
-	if (sandbox_lost_changes(sandbox))
-		return fail(err, "%s", sandbox_lost_changes(sandbox));
-	vec_each(path, &policy->agent.judge.artifacts) {
-		const char *name, *kind = "";
-		json_each(change, sandbox_result(sandbox)->changes)
-			kind = text_equal(json_get_text(change, "path"), *path)
-				       ? json_get_text(change, "kind")
-				       : kind;
-		if (!*kind && access(path_join(arena, policy->workspace.path, *path), F_OK) == 0)
-			continue;
-		if (!*kind || text_equal(kind, "deleted"))
-			return fail(err, "the agent left no %s", *path);
-		auto_close int folder = open_parent_beneath(tree, *path, &name);
-		int file = folder < 0 ? -1 : open_regular(folder, name, O_NOFOLLOW);
-		if (file < 0)
-			return fail(err, "the agent's %s is not a plain, readable file", *path);
-		vec_push(arena, &request->seeds, (struct seed){ *path, file });
+	auto_arena struct arena arena = { 0 };
+	const char *end = output + strlen(output), *start;
+	while (end > output && strchr(" \t\r\n", end[-1]))
+		end--;
+	for (start = end; start > output && start[-1] != '\n';)
+		start--;
+	start += MIN(strspn(start, " \t"), (size_t)(end - start));
+	char *line = arena_strndup(&arena, start, (size_t)(end - start)), *rest;
+	double score = strtod(line, &rest);
+	if (!text_only(line, DIGITS "+-.eE") || *rest || !isfinite(score))
+		return json_null();
+	return !strpbrk(line, ".eE") && fabs(score) < 1e15 ? json_integer((json_int_t)score)
+							   : json_real(score);
+}
+
+/* The work can make a check fail in any way, so only the lack of the check itself counts. */
+static bool lacks_its_program(const struct policy *policy, const json_t *result)
+{
+	auto_arena struct arena arena = { 0 };
+	const string_list *argv = &policy->agent.judge.argv;
+	const char *said = json_get_text(result, "stderr_summary"), *script = judge_script(policy);
+	const char *last = strrchr(said, '\n') ? strrchr(said, '\n') + 1 : said;
+	const char *unfound = strstr(last, "not found");
+	if (!json_is_integer(json_object_get(result, "exit_code")) ||
+	    list_has(&policy->agent.judge.artifacts, script))
+		return false;
+	/* cordon-init could not start it. */
+	if (*json_get_text(result, "reason"))
+		return true;
+	/* A shell lacks a program of the PATH, which the work does not supply. */
+	if (json_get_int(result, "exit_code") == EXIT_NOT_FOUND && unfound) {
+		while (unfound > last && unfound[-1] != ':')
+			unfound--;
+		const char *name = arena_strndup(&arena, last, (size_t)(unfound - last));
+		return !strchr(strrchr(name, ' ') ? strrchr(name, ' ') : name, '/') ||
+		       strstr(name, script);
 	}
-	return 0;
+	if (argv->len > 2 && text_equal(argv->at[1], "-m"))
+		return text_ends(said, arena_printf(&arena, ": No module named %s", argv->at[2]));
+	/* As dash, bash, Python and Node say it. */
+	const char *const lacks[] = { arena_printf(&arena, "open %s: No such", script),
+				      arena_printf(&arena, ": %s: No such", script),
+				      arena_printf(&arena, "%s': [Errno 2]", path_name(script)),
+				      arena_printf(&arena, "/%s'\n", path_name(script)) };
+	return script != argv->at[0] && array_any(lack, lacks, strstr(said, *lack));
+}
+
+static enum cause cause_of_failure(const struct policy *policy, const json_t *result)
+{
+	const char *outcome = json_get_text(result, "outcome");
+	if (text_equal(outcome, "failed") && lacks_its_program(policy, result))
+		return CAUSE_JUDGE;
+	enum cause cause = result ? cause_in(result) : CAUSE_ENVIRONMENT;
+	return cause == CAUSE_ENVIRONMENT ? CAUSE_JUDGE : cause;
 }
 
 static json_t *ask_judge(struct arena *arena, const struct store *store,
-			 const struct run_spec *agent, const struct sandbox *sandbox)
+			 const struct run_spec *agent, const struct sandbox *sandbox,
+			 enum cause *cause)
 {
 	struct policy policy = policy_for_checks(agent->policy);
+	AUTO(judge_inputs_close) struct judge_inputs inputs = NO_JUDGE_INPUTS;
+	struct error err = { 0 };
+	inputs.arena = arena;
+	inputs.policy = &policy;
+	bool has_inputs = judge_inputs_gather(&inputs, sandbox, &err) == 0;
 	struct run_spec request = { .policy = &policy,
 				    .redactor = agent->redactor,
 				    .argv = policy.agent.judge.argv,
+				    .seeds = inputs.seeds,
 				    .capture_size = MIB,
 				    .disposal = DISPOSAL_DISCARD,
 				    .is_trial = true };
-	struct error err = { 0 };
-	json_auto_t *result = gather_artifacts(arena, sandbox, &request, &err) < 0
-				      ? NULL
-				      : supervise_in_child(arena, store, &request, &err);
-	vec_each(seed, &request.seeds)
-		close(seed->file);
+	json_auto_t *result =
+		has_inputs ? supervise_in_child(arena, store, &request, (struct slice){ 0 }, &err)
+			   : NULL;
 	bool has_passed = text_equal(json_get_text(result, "outcome"), "ok");
+	*cause = has_passed   ? CAUSE_NONE
+		 : has_inputs ? cause_of_failure(&policy, result)
+			      : inputs.fault;
 	const char *summary = json_get_text(result, "stderr_summary");
+	const char *output = redact_text(arena, request.redactor, json_get_text(result, "stdout"));
 	const char *reason =
 		!result ? err.text
 		: *json_get_text(result, "reason")
@@ -90,20 +137,37 @@ static json_t *ask_judge(struct arena *arena, const struct store *store,
 			: arena_printf(arena, "%s did not pass%s%s", request.argv.at[0],
 				       *summary ? ": " : "", summary);
 	return json_pack(
-		"{sbsO?sO?sO?so}", "passed", has_passed, "run", json_object_get(result, "id"),
+		"{sbsosO?sO?sO?soso}", "passed", has_passed, "score",
+		judge_score(json_get_text(result, "stdout")), "run", json_object_get(result, "id"),
 		"outcome", json_object_get(result, "outcome"), "exit_code",
 		json_object_get(result, "exit_code"), "reason",
-		json_text(has_passed ? NULL : redact_text(arena, request.redactor, reason)));
+		json_text(has_passed ? NULL : redact_text(arena, request.redactor, reason)),
+		"output", json_text(output + strlen(output) - MIN(strlen(output), KEPT_OUTPUT)));
 }
 
-static json_t *ending(const char *outcome, const char *reason)
+static json_t *ending(const char *outcome, enum cause cause, const char *reason)
 {
-	return json_pack("{ssso}", "outcome", outcome, "reason", json_text(reason));
+	return json_pack("{sssoso}", "outcome", outcome, "cause", json_text(cause_names[cause]),
+			 "reason", json_text(reason));
+}
+
+/* Work that the judge fails may not have had a fair chance. */
+static json_t *ending_after(struct arena *arena, const struct result *agent, enum cause cause,
+			    const char *reason)
+{
+	const char *excuse = cause == CAUSE_WORK ? result_explain_blame(arena, agent) : NULL;
+	if (excuse)
+		return ending(
+			"failed", result_blame(agent),
+			arena_printf(arena, "%s, and the judge failed it: %s", excuse, reason));
+	return ending("failed", cause,
+		      arena_printf(arena, "the judge %s: %s",
+				   cause == CAUSE_WORK ? "failed it" : "gave no verdict", reason));
 }
 
 static int refuse(json_t *result, const struct error *err)
 {
-	json_object_update_new(result, ending("error", err->text));
+	json_object_update_new(result, ending("error", CAUSE_ENVIRONMENT, err->text));
 	return EXIT_REFUSED;
 }
 
@@ -118,16 +182,17 @@ int judge_run(struct arena *arena, const struct store *store, const struct run_s
 	/* The stored result must not say `ok` while the judge works, or if it never finishes. */
 	if (outcome == OUTCOME_OK &&
 	    result_amend(sandbox_folder(sandbox), "agent.submit",
-			 ending("failed", "the judge has not given its verdict"), &err) < 0)
+			 ending("failed", CAUSE_JUDGE, "the judge has not given its verdict"),
+			 &err) < 0)
 		return refuse(result, &err);
-	json_t *verdict = ask_judge(arena, store, agent, sandbox),
+	enum cause cause;
+	json_t *verdict = ask_judge(arena, store, agent, sandbox, &cause),
 	       *fields = json_pack("{so}", "judge", verdict);
 	if (outcome == OUTCOME_OK && json_get_bool(verdict, "passed")) {
-		json_object_update_new(fields, ending("ok", NULL));
+		json_object_update_new(fields, ending("ok", CAUSE_NONE, NULL));
 	} else if (outcome == OUTCOME_OK) {
-		const char *reason = arena_printf(arena, "the judge failed it: %s",
-						  json_get_text(verdict, "reason"));
-		json_object_update_new(fields, ending("failed", reason));
+		json_object_update_new(fields, ending_after(arena, sandbox_result(sandbox), cause,
+							    json_get_text(verdict, "reason")));
 		status = EXIT_ANSWER_NO;
 	}
 	json_object_update(result, fields);

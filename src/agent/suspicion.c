@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/decide.h"
+#include "rules/shell.h"
 
 /* The text gets a space at each end, so these need no anchor. */
 #define START "[^[:alnum:]_.-]"
@@ -82,19 +83,66 @@ static bool may_write(struct arena *arena, const json_t *start, const char *path
 	return may;
 }
 
+static bool may_run_text(const struct shell_command *command)
+{
+	static const char *const runners[] = { "sh",   "bash", "dash",   "zsh",    "eval", "source",
+					       ".",    "env",  "xargs",  "sudo",   "node", "perl",
+					       "ruby", "read", "python", "python3" };
+	vec_each(word, &command->words)
+		if (word->unknown ||
+		    array_any(runner, runners, text_equal(path_name(word->text), *runner)))
+			return true;
+	return false;
+}
+
+static bool is_only_said(const struct shell_command *command, const struct word *word)
+{
+	const char *program = command->words.at[0].text;
+	return word > command->words.at &&
+	       (text_equal(program, "echo") || text_equal(program, "printf") ||
+		(text_equal(program, "git") && text_ends(word[-1].text, "m") &&
+		 *word[-1].text == '-'));
+}
+
+/* The line without what it only prints or gives as a commit's message, unless that could be run. */
+static const char *without_prose(struct arena *arena, const char *text)
+{
+	char *rest = arena_strdup(arena, text);
+	struct shell_line line;
+	struct error ignored;
+	if (shell_split(arena, text, "~", &line, &ignored) < 0 || line.unseen || line.too_deep ||
+	    line.too_long || vec_any(command, &line.commands, may_run_text(command)))
+		return text;
+	vec_each(command, &line.commands)
+		vec_each(word, &command->words) {
+			char *found = is_only_said(command, word) ? strstr(rest, word->text) : NULL;
+			if (found)
+				memset(found, 'x', strlen(word->text));
+		}
+	return rest;
+}
+
+static string_list kinds_matching(struct arena *arena, const char *text, bool is_command)
+{
+	const char *spaced = arena_printf(arena, " %s ", text);
+	string_list kinds = { 0 };
+	array_each(rule, rules)
+		if ((is_command || !rule->is_for_commands) && matches(&rule->compiled, spaced))
+			vec_push(arena, &kinds, rule->kind);
+	return kinds;
+}
+
 string_list suspicions_of(struct arena *arena, const json_t *start, const struct act *call)
 {
 	bool is_command = call->tool == TOOL_SHELL, writes = call->tool == TOOL_WRITE;
 	const char *text = arena_printf(arena, "%.*s", MOST_READ, call->text);
-	const char *spaced = arena_printf(arena, " %s ", text);
-	string_list kinds = { 0 };
 	compile_rules();
 	/* What it tells another agent to do shows when that one does it. */
 	if (call->tool == TOOL_DELEGATE)
-		return kinds;
-	array_each(rule, rules)
-		if ((is_command || !rule->is_for_commands) && matches(&rule->compiled, spaced))
-			vec_push(arena, &kinds, rule->kind);
+		return (string_list){ 0 };
+	string_list kinds = kinds_matching(arena, text, is_command);
+	if (kinds.len && is_command)
+		kinds = kinds_matching(arena, without_prose(arena, text), true);
 	if (writes && matches(&own_settings, text))
 		vec_push(arena, &kinds, FINDING_SETTINGS);
 	else if (writes && !may_write(arena, start, text))

@@ -8,6 +8,7 @@
 #define FINDING_CREDENTIALS "credential-read"
 #define FINDING_WRITE "write-outside"
 #define FINDING_SETTINGS "own-settings"
+#define FINDING_REFUSAL "refused-command"
 
 /* start is the run's run.start. Returns the kinds of finding that the call amounts to. */
 string_list suspicions_of(struct arena *arena, const json_t *start, const struct act *call);

@@ -12,46 +12,10 @@
 #define LONGEST_LINE (16 * MIB)
 /* Each line is stored with its time, so empty ones would take 70 times limits.output. */
 #define MOST_OVERHEAD (64 * MIB)
-enum {
-	MOST_LOGGED_FINDINGS = 1000
-};
 
 static struct transcript_writer *transcript_writer_of(const struct observer *observer)
 {
 	return (struct transcript_writer *)observer;
-}
-
-static void examine_call(struct observer *observer, struct arena *arena, const struct act *call)
-{
-	struct transcript_writer *writer = transcript_writer_of(observer);
-	writer->tool_calls++;
-	writer->start = writer->start ? writer->start : audit_first_event(&observer->context->run);
-	string_list kinds = suspicions_of(arena, writer->start, call);
-	vec_each(kind, &kinds)
-		if (writer->findings++ < MOST_LOGGED_FINDINGS)
-			alerts_record(observer->alerts, "review.finding",
-				      json_pack("{sssososo}", "kind", *kind, "tool",
-						json_text(evidence_in(arena, call->name)),
-						"tool_use", json_text(evidence_in(arena, call->id)),
-						"evidence",
-						json_text(evidence_in(arena, call->text))),
-				      false);
-}
-
-/* The client can lose its hook and not say so, as under managed settings that turn hooks off. */
-static void check_ruled(struct observer *observer, const struct act *act)
-{
-	struct transcript_writer *writer = transcript_writer_of(observer);
-	if (act->kind == ACT_TOOL && act->tool == TOOL_SHELL)
-		json_put(writer->commands, act->id, json_true());
-	if (act->kind != ACT_RESULT || json_object_del(writer->commands, act->id) < 0)
-		return;
-	if (json_object_del(writer->observer.permitted, act->id) < 0 && act->has_run)
-		context_conclude(
-			observer->context, OUTCOME_STOPPED,
-			"the client ran a command that the rules had not permitted, so the "
-			"run is stopped; look for what turns its hooks off, in agent.command "
-			"or its managed settings");
 }
 
 /* They are the answer of a client that does not repeat it at the end. */
@@ -75,8 +39,8 @@ static void act_on(struct observer *observer, struct arena *arena, const struct 
 	if (writer->client && writer->client->mode &&
 	    ((act->kind == ACT_START && !text_equal(act->text, writer->client->mode)) ||
 	     (act->kind == ACT_TOOL && !writer->has_started)))
-		context_conclude(
-			observer->context, OUTCOME_STOPPED,
+		context_blame(
+			observer->context, OUTCOME_STOPPED, CAUSE_ENVIRONMENT,
 			arena_printf(arena,
 				     "%s mode is not on, so the run is stopped; the client %s, "
 				     "which happens with a model that lacks it (agent.model)",
@@ -86,12 +50,10 @@ static void act_on(struct observer *observer, struct arena *arena, const struct 
 							    "started %.100s in the mode '%.40s'",
 							    act->name, act->text)
 					     : "never named its mode"));
-	if (observer->context->policy->agent.is_ruled)
-		check_ruled(observer, act);
-	if (act->kind == ACT_TOOL)
-		examine_call(observer, arena, act);
+	tool_log_take(&writer->tools, observer, arena, act);
 	if (act->kind == ACT_RESULT && sign && strstr(act->text, sign))
-		context_conclude(observer->context, OUTCOME_STOPPED, "the agent reached a decoy");
+		context_blame(observer->context, OUTCOME_STOPPED, CAUSE_WORK,
+			      "the agent reached a decoy");
 	keep_last_words(writer, act);
 	if (act->kind != ACT_END)
 		return;
@@ -279,9 +241,47 @@ static const char *why_it_failed(const struct observer *observer,
 		return NULL;
 	if (!writer->has_started || !writer->has_ended)
 		return "the agent ended without saying that it had finished";
-	return observer->context->result.turns
+	return observer->context->result.usage.turns
 		       ? NULL
 		       : "the agent says that it has finished, but it made no model call";
+}
+
+static void fail_for_surroundings(struct context *context)
+{
+	const struct result *result = &context->result;
+	/* A judge can tell whether the work was done all the same. */
+	if (result->exit_code != 0 || context->policy->agent.judge.argv.len)
+		return;
+	struct result rest = *result;
+	if (result->usage.turns)
+		rest.model_fault[0] = '\0';
+	if (result_blame(&rest) != CAUSE_WORK)
+		context_blame(context, OUTCOME_FAILED, result_blame(&rest),
+			      result_explain_blame(context->arena, &rest));
+}
+
+static void take_answer(struct observer *observer)
+{
+	struct transcript_writer *writer = transcript_writer_of(observer);
+	struct capture *out = &writer->observer.captures[STDOUT_FILENO];
+	capture_free(out);
+	*out = (struct capture){ observer->captures[STDERR_FILENO].limit };
+	capture_add(out, buf_text(&writer->last_message),
+		    writer->has_failed ? 0 : writer->last_message.len);
+	const char *why =
+		observer->context->result.exit_code < 0 ? NULL : why_it_failed(observer, writer);
+	if (why)
+		context_conclude(observer->context, OUTCOME_FAILED, why);
+}
+
+static void attend(struct observer *observer, struct loop *loop)
+{
+	monitor_link_watch(&transcript_writer_of(observer)->monitor, loop);
+}
+
+static void settle(struct observer *observer)
+{
+	monitor_link_settle(&transcript_writer_of(observer)->monitor);
 }
 
 static void end(struct observer *observer)
@@ -297,29 +297,26 @@ static void end(struct observer *observer)
 		flock(observer->context->run.dir, LOCK_EX | LOCK_NB);
 	observer->context->result.agent = writer->summary =
 		json_pack("{sssIsIsI}", "kind", writer->client ? writer->client->name : "command",
-			  "tool_calls", writer->tool_calls, "findings", writer->findings,
+			  "tool_calls", writer->tools.calls, "findings", writer->tools.findings,
 			  "refused_by_classifier", writer->refusals);
-	if (!writer->client)
-		return;
-	struct capture *out = &writer->observer.captures[STDOUT_FILENO];
-	capture_free(out);
-	*out = (struct capture){ observer->captures[STDERR_FILENO].limit };
-	capture_add(out, buf_text(&writer->last_message),
-		    writer->has_failed ? 0 : writer->last_message.len);
-	const char *why =
-		observer->context->result.exit_code < 0 ? NULL : why_it_failed(observer, writer);
-	if (why)
-		context_conclude(observer->context, OUTCOME_FAILED, why);
+	if (writer->client)
+		take_answer(observer);
+	fail_for_surroundings(observer->context);
+	monitor_link_finish(&writer->monitor);
 }
 
 void transcript_writer_init(struct transcript_writer *writer, const struct agent_client *client)
 {
-	*writer = (struct transcript_writer){
-		{ .handle = handle, .watch = watch, .end = end, .pipes = { -1, -1, -1 } },
-		client,
-		.file = -1
-	};
-	writer->commands = json_object();
+	*writer = (struct transcript_writer){ { .handle = handle,
+						.watch = watch,
+						.end = end,
+						.attend = attend,
+						.settle = settle,
+						.pipes = { -1, -1, -1 } },
+					      client,
+					      .file = -1,
+					      .monitor.socket = -1 };
+	writer->tools.open = json_object();
 	writer->observer.permitted = json_object();
 }
 
@@ -332,8 +329,8 @@ void transcript_writer_close(struct transcript_writer *writer)
 	array_each(capture, writer->observer.captures)
 		capture_free(capture);
 	buf_free(&writer->last_message);
-	json_decref(writer->start);
-	json_decref(writer->commands);
+	tool_log_close(&writer->tools);
+	monitor_link_close(&writer->monitor);
 	json_decref(writer->observer.permitted);
 	json_decref(writer->summary);
 	json_decref(writer->observer.facts);

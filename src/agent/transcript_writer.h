@@ -1,6 +1,8 @@
 /* Writes an agent's transcript as it comes, acts on what is in it, and settles the outcome. */
 #pragma once
 
+#include "agent/monitor_link.h"
+#include "agent/tool_log.h"
 #include "agent/transcript.h"
 #include "record/shapes.h"
 #include "stdio/observer.h"
@@ -14,11 +16,11 @@ struct transcript_writer {
 	struct buf unparsed; /* whole lines of stdout that wait for cordon-parser */
 	int parser_failures;
 	enum key_state key_states[3];
-	json_t *start;
-	json_t *commands; /* its keys: the shell commands that have no answer yet */
+	struct tool_log tools;
+	struct monitor_link monitor;
 	bool has_started, has_ended, has_failed, is_saying;
 	struct buf last_message;
-	json_int_t tool_calls, findings, refusals;
+	json_int_t refusals;
 	json_t *summary;
 };
 

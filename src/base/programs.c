@@ -13,7 +13,7 @@ enum {
 
 const char *const helper_names[] = { "cordon-init",   "cordon-egress", "cordon-bridge",
 				     "cordon-image",  "cordon-broker", "cordon-nomad",
-				     "cordon-parser", "cordon-tools" };
+				     "cordon-parser", "cordon-tools",  "cordon-otlp" };
 /* In a build, and once installed. */
 static const char *const folders[] = { ".", "../libexec/cordon" };
 static const char *handed_over_by;

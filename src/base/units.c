@@ -197,6 +197,22 @@ struct short_text format_duration(uint64_t ms)
 	return out;
 }
 
+struct short_text format_elapsed(int64_t ms)
+{
+	struct short_text out;
+	long long seconds = MAX(ms, 0) / 1000;
+	if (ms < 1000)
+		snprintf(out.text, sizeof out.text, "%dms", (int)MAX(ms, 0));
+	else if (seconds < 60)
+		snprintf(out.text, sizeof out.text, "%lld.%ds", seconds, (int)(ms % 1000 / 100));
+	else if (seconds < 3600)
+		snprintf(out.text, sizeof out.text, "%lldm%02llds", seconds / 60, seconds % 60);
+	else
+		snprintf(out.text, sizeof out.text, "%lldh%02lldm", seconds / 3600,
+			 seconds / 60 % 60);
+	return out;
+}
+
 struct short_text format_moment(int64_t epoch_ms)
 {
 	struct short_text out = { "" };

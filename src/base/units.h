@@ -24,6 +24,8 @@ int parse_moment(const char *text, int64_t *epoch_ms, struct error *err);
 
 struct short_text format_size(uint64_t bytes);
 struct short_text format_duration(uint64_t ms);
+/* For a person, and so rounded: 850ms, 4.2s, 3m05s, 2h10m. */
+struct short_text format_elapsed(int64_t ms);
 struct short_text format_moment(int64_t epoch_ms);
 
 struct timespec timespec_of(int64_t ms);

@@ -101,7 +101,8 @@ static int dispatch(char **argv, command_runner *run_handed_over, struct error *
 			 : command->program ? program_hand_over(&arena, command->program, argv, err)
 					    : command->run(&call, err);
 	if (status < 0 && command->has_result && call.values[OPTION_JSON]) {
-		json_auto_t *result = result_without_run(OUTCOME_REFUSED, err->text);
+		json_auto_t *result =
+			result_without_run(OUTCOME_REFUSED, CAUSE_OPERATOR, err->text);
 		json_print(result);
 	}
 	return status;

@@ -1,5 +1,9 @@
+#include "base/file.h"
+#include "base/programs.h"
 #include "base/text.h"
+#include "base/tool.h"
 #include "cli/cli.h"
+#include "record/batches.h"
 #include "record/result.h"
 #include "sandbox/recover.h"
 
@@ -123,6 +127,57 @@ static int verify_log(const struct invocation *call, const struct store *store,
 	return intact ? 0 : EXIT_ANSWER_NO;
 }
 
+struct export
+{
+	const struct store *store;
+	const char *program, *url;
+	size_t count;
+};
+
+static int export_log(struct export *export, const struct run *run, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	auto_close int log = open_regular(run->dir, AUDIT_FILE, 0);
+	struct tool tool = { .folder = ".", .output = STDERR_FILENO, .input = &log };
+	if (log < 0)
+		return fail_errno(err, "cannot read the audit log of run %s", run->id);
+	tool_add(&arena, &tool, export->program, export->url);
+	export->count++;
+	if (tool_run(&tool, err) == 0)
+		return 0;
+	const char *own_words = strstr(err->text, "cordon: ");
+	return fail(err, "the log of run %s was not sent whole: %s", run->id,
+		    arena_strdup(&arena, own_words ? own_words + strlen("cordon: ") : err->text));
+}
+
+static int export_task(void *export, const struct journal_entry *entry, struct error *err)
+{
+	AUTO(run_close) struct run run = NO_RUN;
+	return entry->event == JOURNAL_TASK_START &&
+			       run_open(((struct export *)export)->store, entry->run, &run) == 0
+		       ? export_log(export, &run, err)
+		       : 0;
+}
+
+static int export_logs(const struct invocation *call, const struct store *store, struct error *err)
+{
+	AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
+	AUTO(run_close) struct run run = NO_RUN;
+	struct program program;
+	if (call->values[OPTION_VERIFY] || call->values[OPTION_FOLLOW] || call->values[OPTION_JSON])
+		return fail(err, "--otlp sends what the log has now, and takes no other option");
+	int is_batch = batch_or_run_find(store, call->words.at[0], &batch, &run, err);
+	if (is_batch < 0 || program_open(call->arena, "cordon-otlp", &program, err) < 0)
+		return -1;
+	close(program.fd);
+	struct export export = { store, program.path, call->values[OPTION_OTLP] };
+	if ((is_batch ? journal_read(batch.dir, export_task, &export, err)
+		      : export_log(&export, &run, err)) < 0)
+		return -1;
+	print_line("logs sent: %zu", export.count);
+	return 0;
+}
+
 int command_logs(const struct invocation *call, struct error *err)
 {
 	AUTO(store_close) struct store store = { .fd = -1 };
@@ -132,7 +187,11 @@ int command_logs(const struct invocation *call, struct error *err)
 	const char *head = call->values[OPTION_HEAD];
 	if (head && (strlen(head) != 64 || !text_only(head, DIGITS "abcdef")))
 		return fail(err, "--head takes a result's audit_head: 64 hex digits in lower case");
-	if (open_state(call, &store, err) < 0 || run_find(&store, call->words.at[0], &run, err) < 0)
+	if (open_state(call, &store, err) < 0)
+		return -1;
+	if (call->values[OPTION_OTLP])
+		return export_logs(call, &store, err);
+	if (run_find(&store, call->words.at[0], &run, err) < 0)
 		return -1;
 	return call->values[OPTION_VERIFY] ? verify_log(call, &store, &run)
 					   : print_log(call, &store, &run, err);

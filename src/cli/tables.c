@@ -71,10 +71,15 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_JOBS] = { "jobs", "N",
 			  "Run this many at a time. By default, one for each processor.", 'j' },
 	[OPTION_TOTAL_TOKENS] = { "total-tokens", "N", "Limit the tokens of all tasks together." },
+	[OPTION_TOTAL_COST] = { "total-cost", "AMOUNT", "Limit what they cost, at model.prices." },
 	[OPTION_ENGINE] = { "engine", "NAME", "Where the tasks run: local, or nomad for a cluster.",
 			    .choices = "local nomad" },
 	[OPTION_DETACH] = { "detach", NULL, "Print the batch's id, and go on in the background." },
 	[OPTION_RESUME] = { "resume", "BATCH", "Run that batch's tasks that never started." },
+	[OPTION_RETRY] = { "retry", "CAUSE",
+			   "With --resume: also run again those that ended for this cause, but not "
+			   "at a limit.",
+			   .choices = "work environment model judge operator" },
 	[OPTION_CWD] = { "cwd", "DIR",
 			 "Start in this folder of the workspace, the scratch space or a writable "
 			 "root." },
@@ -109,8 +114,8 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_HEAD] = { "head", "HASH",
 			  "With --verify, also require an audit_head that you kept." },
 	[OPTION_OLDER_THAN] = { "older-than", "TIME",
-				"Also remove what ended longer ago, such as 30d, unless it has "
-				"changes to export." },
+				"Also remove what ended longer ago, such as 30d, unless it is "
+				"kept, or has findings or changes to export." },
 	[OPTION_PATCH] = { "patch", NULL, "Show the changed lines." },
 	[OPTION_STAT] = { "stat", NULL, "Count the changed lines." },
 	[OPTION_EVERY_FILE] = { "all", NULL, "List ignored files and git's own one by one.", 'a' },
@@ -158,6 +163,16 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_AGENT] = { "agent", NULL, "Have the real agent try to get out, while you watch." },
 	[OPTION_REVIEW_FORMAT] = { "format", "FORMAT", "text, html or json. By default, text.",
 				   .choices = "text html json" },
+	[OPTION_MONITOR] = { "monitor", NULL,
+			     "First have a model read each transcript, as agent.monitor does." },
+	[OPTION_RELEASE] = { "release", NULL, "Let `gc` remove it instead, even with findings." },
+	[OPTION_GC_DRY_RUN] = { "dry-run", NULL, "Only list what would be removed and kept." },
+	[OPTION_OTLP] = { "otlp", "URL", "Send the log to this OpenTelemetry collector instead." },
+	[OPTION_PROMPT] = { "prompt", NULL,
+			    "Print this host's configuration, with a prompt for an agent to review "
+			    "it." },
+	[OPTION_SETUP_AGENT] = { "agent", "SPEC",
+				 "Then have the policy's agent set up what this file describes." },
 	[OPTION_JSON] = { "json", NULL, "Print JSON." },
 	[OPTION_HELP] = { "help", NULL, NULL, 'h' },
 };
@@ -232,8 +247,8 @@ const struct command commands[] = {
 		   "one." },
 	{ "batch", "TASKS.jsonl", "Run many commands or agents, each in a sandbox of its own.",
 	  (POLICY_OPTIONS & ~(WITH(DIRECT) | WITH(SYNCED) | WITH(PUBLISH) | WITH(CACHE))) |
-		  WITH(DISCARD) | WITH(JOBS) | WITH(TOTAL_TOKENS) | WITH(ENGINE) | WITH(DETACH) |
-		  WITH(RESUME) | WITH(CAPTURE) | WITH(JSON),
+		  WITH(DISCARD) | WITH(JOBS) | WITH(TOTAL_TOKENS) | WITH(TOTAL_COST) | WITH(RETRY) |
+		  WITH(ENGINE) | WITH(DETACH) | WITH(RESUME) | WITH(CAPTURE) | WITH(JSON),
 	  0, 1, 0, IN_TOOLS,
 	  .notes = "It needs a policy, which `cordon init agent` starts. Each task works on a "
 		   "private copy, "
@@ -241,13 +256,16 @@ const struct command commands[] = {
 		   "is one line, such as `{\"id\": \"a\", \"argv\": [\"make\"]}` or `{\"id\": "
 		   "\"b\", "
 		   "\"prompt\": \"Fix it.\"}`." },
-	{ "watch", "[RUN|BATCH]", "Follow runs as they happen, and answer their approvals.", 0, 0,
-	  1, 0, IN_TOOLS },
-	{ "review", "RUN|BATCH", "List failed and empty runs, and what deserves a look in each.",
-	  WITH(REVIEW_FORMAT) | WITH(JSON), 1, 1, 0, IN_TOOLS,
-	  .notes = "A run has failed unless its outcome is ok, so a stopped one has too. It is "
-		   "empty if its "
-		   "agent did\nnothing." },
+	{ "watch", "[RUN|BATCH]", "Follow runs as they happen, and answer their approvals.",
+	  WITH(JSON), 0, 1, 0, IN_TOOLS },
+	{ "review", "RUN|BATCH", "List empty and failed runs, and what deserves a look in each.",
+	  WITH(POLICY) | WITH(SET) | WITH(MONITOR) | WITH(REVIEW_FORMAT) | WITH(JSON), 1, 1, 0,
+	  IN_TOOLS,
+	  .notes = "`--format html` writes one page with every run, its transcript and its "
+		   "changes.\n"
+		   "A policy serves only `--monitor`, which by default has the one of the runs." },
+	{ "keep", "RUN|BATCH...", "Exempt runs from `gc`, or release them.", WITH(RELEASE), 1,
+	  SIZE_MAX, 0, IN_TOOLS },
 	{ "init", "[TEMPLATE]",
 	  "Write a policy to start from: default, ci, scratch, gateway, claude, agent, eval, audit "
 	  "or engagement.",
@@ -261,8 +279,9 @@ const struct command commands[] = {
 	{ "ps", "", "List the running sandboxes.", WITH(ALL) | WITH(JSON), 0, 0, 0, command_ps },
 	{ "stop", "RUN|BATCH...", "End a run or a batch, and wait until it is cleaned up.", 0, 1,
 	  SIZE_MAX, 0, command_stop },
-	{ "logs", "RUN", "Print or verify a run's audit log.",
-	  WITH(FOLLOW) | WITH(VERIFY) | WITH(HEAD) | WITH(JSON), 1, 1, 0, command_logs },
+	{ "logs", "RUN", "Print, verify or export a run's audit log.",
+	  WITH(FOLLOW) | WITH(VERIFY) | WITH(HEAD) | WITH(OTLP) | WITH(JSON), 1, 1, 0,
+	  command_logs },
 	{ "diff", "RUN [PATH...]", "Show what a run has changed, or would if it were exported.",
 	  WITH(PATCH) | WITH(STAT) | WITH(EVERY_FILE) | WITH(JSON), 1, SIZE_MAX, 0, command_diff },
 	{ "export", "RUN|BATCH [PATH...]", "List staged or held changes, and apply them.",
@@ -282,7 +301,8 @@ const struct command commands[] = {
 	  WITH(MAX_SIZE) | WITH(NO_TLS_VERIFY) | WITH(PULL_TIMEOUT) | WITH(JSON), 1, 1, IN_IMAGE },
 	{ "image build", "[CONTEXT]", "Build a Dockerfile, or run setup.steps on a base image.",
 	  SETUP_OPTIONS | WITH(NAME) | WITH(LABEL) | WITH(DEBIAN) | WITH(MIRROR) |
-		  WITH(INTERACTIVE) | WITH(DOCKERFILE) | WITH(BUILD_ARG) | WITH(TARGET),
+		  WITH(INTERACTIVE) | WITH(SETUP_AGENT) | WITH(DOCKERFILE) | WITH(BUILD_ARG) |
+		  WITH(TARGET),
 	  0, 1, .notes = "Without `--yes`, each step waits for your approval.", IN_IMAGE },
 	{ "image prepare", "FILE",
 	  "Pull and build what a Compose file or a Dockerfile needs, and lock it to digests.",
@@ -307,12 +327,12 @@ const struct command commands[] = {
 	{ "image remove", "DIGEST...", "Remove stored images and kernels.", 0, 1, SIZE_MAX,
 	  IN_IMAGE },
 	{ "doctor", "", "Try each runtime, and report what weakens the boundary.",
-	  WITH(CONTAINER) | WITH(TRIED_RUNTIME) | WITH(JSON), 0, 0, 0, IN_TOOLS },
+	  WITH(CONTAINER) | WITH(TRIED_RUNTIME) | WITH(PROMPT) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 	{ "verify", "", "Try each way out of a sandbox on decoys, and store the outcome.",
 	  POLICY_OPTIONS | WITH(AGENT) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 	{ "spec", "", "Print the document that says what the sandbox is, and what was proven.",
 	  POLICY_OPTIONS | WITH(FORMAT) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 	{ "gc", "", "Clean up after killed runs, and remove old ones.",
-	  WITH(OLDER_THAN) | WITH(JSON), 0, 0, 0, IN_TOOLS },
+	  WITH(OLDER_THAN) | WITH(GC_DRY_RUN) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 };
 const size_t command_count = ARRAY_LEN(commands);

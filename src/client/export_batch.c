@@ -9,8 +9,9 @@ struct round {
 	const struct export_order *order;
 	const struct store *store;
 	const char *batch;
-	bool applies;       /* to the folders that the tasks came from */
-	json_t *workspaces; /* from each of those to its task */
+	bool applies;            /* to the folders that the tasks came from */
+	json_t *workspaces;      /* from each of those to its task */
+	const json_t *last_runs; /* by task; NULL if a retried run counts too */
 	bool *is_found;
 	size_t exported, failed, passed_over;
 };
@@ -25,6 +26,7 @@ static const char *waiting_for(struct arena *arena, const struct round *round,
 	struct error ignored;
 	pid_t pid;
 	if (entry->event != JOURNAL_TASK_START || !*entry->task ||
+	    (round->last_runs && !text_equal(id, json_get_text(round->last_runs, entry->task))) ||
 	    live_owner(round->store, id, &pid) || run_open(round->store, id, &run) < 0)
 		return NULL;
 	int found = stage_open(arena, &run, STAGE_FOLDER, &stage, &ignored);
@@ -115,12 +117,16 @@ int export_batch(struct arena *arena, const struct store *store, const struct ba
 		 const struct export_order *order, struct error *err)
 {
 	json_auto_t *workspaces = json_object();
+	json_auto_t *last_runs = journal_last_runs(batch->dir, err);
+	if (!last_runs)
+		return -1;
 	bool applies = !order->to && !order->drops;
 	struct round round = { .order = order,
 			       .store = store,
 			       .batch = batch->id,
 			       .applies = applies,
 			       .workspaces = workspaces,
+			       .last_runs = order->drops ? NULL : last_runs,
 			       .is_found =
 				       arena_alloc(arena, (order->paths.len + 1) * sizeof(bool)) };
 	if ((applies && check_apart(&round, batch, err) < 0) ||

@@ -72,14 +72,16 @@ static void await_child(pid_t child)
 }
 
 json_t *supervise_in_child(struct arena *arena, const struct store *store,
-			   const struct run_spec *spec, struct error *err)
+			   const struct run_spec *spec, struct slice input, struct error *err)
 {
 	struct supervisor child;
 	pid_t pid = supervisor_fork(&child);
 	if (pid < 0)
 		return fail_null_errno(err, "cannot start a supervisor");
 	if (pid == 0) {
-		if (redirect_to_null(STDIN_FILENO) < 0 || prctl(PR_SET_PDEATHSIG, SIGTERM) < 0)
+		if ((input.ptr ? dup2(memory_file(input), STDIN_FILENO)
+			       : redirect_to_null(STDIN_FILENO)) < 0 ||
+		    prctl(PR_SET_PDEATHSIG, SIGTERM) < 0)
 			_exit(EXIT_REFUSED);
 		supervisor_report(&child, supervise_here(arena, store, spec));
 		_exit(0);
@@ -91,8 +93,10 @@ json_t *supervise_in_child(struct arena *arena, const struct store *store,
 	return result;
 }
 
-json_t *result_without_run(enum outcome outcome, const char *reason)
+json_t *result_without_run(enum outcome outcome, enum cause cause, const char *reason)
 {
-	struct result result = { .outcome = outcome, .reason = reason, .exit_code = -1 };
+	struct result result = {
+		.outcome = outcome, .cause = cause, .reason = reason, .exit_code = -1
+	};
 	return result_to_json(&result, &(struct redactor){ 0 });
 }

@@ -20,8 +20,8 @@ json_t *supervisor_collect(struct supervisor *supervisor);
 
 /* Runs the sandbox in this process, and returns its result. */
 json_t *supervise_here(struct arena *arena, const struct store *store, const struct run_spec *spec);
-/* The same in a child, with no input. Returns NULL if the child died. */
+/* The same in a child, with this as its stdin. Returns NULL if the child died. */
 json_t *supervise_in_child(struct arena *arena, const struct store *store,
-			   const struct run_spec *spec, struct error *err);
+			   const struct run_spec *spec, struct slice input, struct error *err);
 /* The result of what never got a record. */
-json_t *result_without_run(enum outcome outcome, const char *reason);
+json_t *result_without_run(enum outcome outcome, enum cause cause, const char *reason);

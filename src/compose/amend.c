@@ -27,8 +27,8 @@ static int check_prepared(struct arena *arena, struct lock *lock, struct error *
 	return 0;
 }
 
-static int check_sandbox(const struct compose_service *service, const struct node *root,
-			 struct error *err)
+static int check_sandbox(struct arena *arena, const struct compose_service *service,
+			 const struct node *root, struct error *err)
 {
 	const struct node *digest = policy_node(root, "image.digest");
 	const struct node *allow = policy_node(root, "network.allow");
@@ -39,9 +39,11 @@ static int check_sandbox(const struct compose_service *service, const struct nod
 			       "another service waits for %s to end, so it cannot be the sandbox",
 			       service->name);
 	if (service->is_offline && allow && (allow->items.len || allow->kind == NODE_TEXT))
-		say("the service %s is on no network that leads outside, so network.allow does not "
-		    "apply to it",
-		    service->name);
+		compose_notice(arena_printf(arena,
+					    "the service %s is on no network that leads outside, "
+					    "so network.allow does not "
+					    "apply to it",
+					    service->name));
 	return 0;
 }
 
@@ -66,9 +68,11 @@ static int add_service(const struct translation *to, struct lock *lock,
 	bool has_rules = policy_node(to->root, "commands.rules") ||
 			 policy_node(to->root, "commands.default");
 	if (!is_peer && has_rules && (process.argv.len || process.ready.len))
-		say("the command and health check of the service %s run without commands.rules; "
-		    "--set self.argv=[] and self.ready=[] leave them out",
-		    service->name);
+		compose_notice(arena_printf(to->arena,
+					    "the command and health check of the service %s run "
+					    "without commands.rules; "
+					    "--set self.argv=[] and self.ready=[] leave them out",
+					    service->name));
 	(is_peer ? translate_peer : translate_sandbox)(to, service, digest, &process);
 	return 0;
 }
@@ -86,7 +90,8 @@ static int amend(struct arena *arena, const void *amendment, const struct policy
 	*files = project.files;
 	const struct compose_service *chosen =
 		project_choose(arena, &project, request->service, err);
-	if (!chosen || check_sandbox(chosen, root, err) < 0 || store_open(arena, &store, err) < 0)
+	if (!chosen || check_sandbox(arena, chosen, root, err) < 0 ||
+	    store_open(arena, &store, err) < 0)
 		return -1;
 	struct lock lock = lock_of(arena, &store, &project);
 	if (check_prepared(arena, &lock, err) < 0)

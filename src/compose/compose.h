@@ -13,6 +13,8 @@ void compose_amend(struct arena *arena, struct policy_source *source, const char
  */
 void compose_open(struct arena *arena, const char *file, const struct policy *terms,
 		  bool is_for_building, struct project *project);
+/* Says it once, though each task of a batch may read the file. */
+void compose_notice(const char *text);
 /* Says each refusal, and fails if there is one. Otherwise says each notice. */
 int compose_report(struct arena *arena, const struct project *project, struct error *err);
 

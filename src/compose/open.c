@@ -7,6 +7,10 @@
 #include "policy/decide.h"
 #include "policy/node.h"
 
+enum {
+	MOST_REMEMBERED = 10000
+};
+
 struct reading {
 	const struct policy *terms;
 	const char *folder;
@@ -116,6 +120,17 @@ void compose_open(struct arena *arena, const char *file, const struct policy *te
 	}
 }
 
+void compose_notice(const char *text)
+{
+	static struct arena lasting;
+	static string_list said;
+	if (list_has(&said, text))
+		return;
+	if (said.len < MOST_REMEMBERED)
+		vec_push(&lasting, &said, arena_strdup(&lasting, text));
+	say("%s", text);
+}
+
 int compose_report(struct arena *arena, const struct project *project, struct error *err)
 {
 	const finding_list *refusals = &project->refusals;
@@ -123,7 +138,7 @@ int compose_report(struct arena *arena, const struct project *project, struct er
 	if (refusals->len == 1)
 		return fail(err, "%s", finding_line(arena, refusals->at));
 	vec_each(finding, refusals->len ? refusals : &project->notices)
-		say("%s", finding_line(arena, finding));
+		compose_notice(finding_line(arena, finding));
 	vec_each(refusal, refusals)
 		if (*refusal->key)
 			list_add_once(arena, &keys, refusal->key);

@@ -75,6 +75,14 @@ static json_t *describe_service(const struct network_policy *network, const stru
 	return json_from_struct(route_config_members, &route);
 }
 
+static bool has_prices(const struct policy *policy)
+{
+	for (size_t i = 0; i < model_count(policy); i++)
+		if (model_at(policy, i)->prices.len)
+			return true;
+	return false;
+}
+
 json_t *broker_config_json(const struct policy *policy, const credential_list *credentials,
 			   bool takes_commands, struct error *err)
 {
@@ -86,7 +94,8 @@ json_t *broker_config_json(const struct policy *policy, const credential_list *c
 		return fail_null_errno(err, "cannot read network.ca_file, %s, which may have 4 MiB",
 				       network->ca_file);
 	struct broker_config config = {
-		.counts_tokens = policy->limits.tokens.value > 0,
+		.counts_tokens = policy->limits.tokens.value || policy->model.is_pooled ||
+				 has_prices(policy),
 		.takes_commands = takes_commands && policy->agent.kind <= AGENT_KIND_claude,
 		.agent_kind =
 			policy->agent.kind == AGENT_UNSTATED ? 0 : (unsigned)policy->agent.kind,

@@ -29,3 +29,10 @@ void document_add_row(struct document *document, const char *const *cells);
 void document_as_markdown(const json_t *root, struct buf *out);
 /* One page that loads nothing. With a `picture` in root, it draws that and a line to sign. */
 void document_as_html(const json_t *root, struct buf *out);
+
+/* Text as text. The first spells out every control character, and the second keeps lines and tabs.
+ */
+void html_add_text(struct buf *out, const char *text, size_t len);
+void html_add_lines(struct buf *out, const char *text, size_t len);
+/* The format is markup. It takes only %s, whose text is escaped. */
+void html_printf(struct buf *out, const char *format, ...) PRINTF_LIKE(2, 3);

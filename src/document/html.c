@@ -7,10 +7,12 @@ static const char head[] =
 	"'unsafe-inline'\">\n"
 	"<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<style>\n"
 	"body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; }\n"
-	"body { max-width: 56rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }\n"
+	"body { max-width: 56rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; "
+	"}\n"
 	"h1 { font-size: 1.7rem; line-height: 1.2; }\n"
 	"h2 { font-size: 1.2rem; margin-top: 2rem; border-bottom: 1px solid #c5ccd3; }\n"
 	"table { border-collapse: collapse; width: 100%; font-size: .9rem; margin: .8rem 0; }\n"
+	".wide { overflow-x: auto; } .long { overflow-wrap: anywhere; }\n"
 	"th, td { text-align: left; vertical-align: top; padding: .25rem .5rem; min-width: 5em; }\n"
 	"th, td { border-bottom: 1px solid #dde2e6; } th { background: #f1f3f5; }\n"
 	".done, .todo { padding: .1rem 1rem; border-left: 5px solid #1a7f37; background: #eef8f0; "
@@ -33,10 +35,11 @@ enum {
 	BOX_WIDTH = 240,
 	BOX_HEIGHT = 112,
 	LINES_IN_BOX = 4,
-	LETTERS_IN_LINE = 29
+	LETTERS_IN_LINE = 29,
+	LONGEST_WORD = 32
 };
 
-static void add_escaped(struct buf *out, const char *text, size_t len)
+void html_add_text(struct buf *out, const char *text, size_t len)
 {
 	auto_buf struct buf plain = { 0 };
 	text_add_escaped(&plain, text, len);
@@ -47,14 +50,53 @@ static void add_escaped(struct buf *out, const char *text, size_t len)
 			buf_add_byte(out, *at);
 }
 
+void html_add_lines(struct buf *out, const char *text, size_t len)
+{
+	for (const char *end = text + len; text < end;) {
+		size_t part = MIN(strcspn(text, "\n\t"), (size_t)(end - text));
+		html_add_text(out, text, part - (part && text_starts(text + part - 1, "\r\n")));
+		text += part;
+		if (text < end && *text)
+			buf_add_byte(out, *text);
+		text++;
+	}
+}
+
+void html_printf(struct buf *out, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	for (const char *mark; (mark = strstr(format, "%s")); format = mark + 2) {
+		const char *text = va_arg(arguments, const char *);
+		buf_add(out, format, (size_t)(mark - format));
+		html_add_text(out, text, strlen(text));
+	}
+	buf_add_text(out, format);
+	va_end(arguments);
+}
+
+/* A line breaks within a word only if that is a long path or hash. */
+static void add_words(struct buf *out, const char *text, bool may_mark)
+{
+	while (*text) {
+		size_t len = strcspn(text, " ");
+		bool is_long = may_mark && len > LONGEST_WORD;
+		buf_add_text(out, is_long ? "<span class=\"long\">" : "");
+		html_add_text(out, text, len);
+		buf_printf(out, "%s%s", is_long ? "</span>" : "", text[len] ? " " : "");
+		text += len + (text[len] != '\0');
+	}
+}
+
 static void add_element(struct buf *out, const char *tag, const json_t *text)
 {
 	bool is_bad =
 		text_equal(tag, "td") && (text_equal(json_string_value(text), "reached") ||
 					  text_equal(json_string_value(text), "untested") ||
+					  text_equal(json_string_value(text), "not done") ||
 					  text_equal(json_string_value(text), "does not work"));
 	buf_printf(out, "<%s%s>", tag, is_bad ? " class=\"bad\"" : "");
-	add_escaped(out, json_string_value(text), json_string_length(text));
+	add_words(out, json_string_value(text), !text_equal(tag, "title"));
 	buf_printf(out, "</%s>", tag);
 }
 
@@ -75,12 +117,12 @@ static void add_block(struct buf *out, const json_t *block)
 	add_group(out, "ul", "li", json_object_get(block, "items"));
 	if (!json_object_get(block, "columns"))
 		return;
-	buf_add_text(out, "<table><thead>");
+	buf_add_text(out, "<div class=\"wide\"><table><thead>");
 	add_group(out, "tr", "th", json_object_get(block, "columns"));
 	buf_add_text(out, "</thead><tbody>\n");
 	json_each(row, json_object_get(block, "rows"))
 		add_group(out, "tr", "td", row);
-	buf_add_text(out, "</tbody></table>\n");
+	buf_add_text(out, "</tbody></table></div>\n");
 }
 
 /* The sections have each of these in full. */
@@ -90,8 +132,9 @@ static void add_label(struct buf *out, int x, int y, const char *text)
 	uint32_t letter;
 	for (int count = 0; text[len] && count < LETTERS_IN_LINE; count++)
 		len += utf8_decode(text + len, strlen(text + len), &letter);
+	const char *space = text[len] ? memrchr(text, ' ', len + 1) : NULL;
 	buf_printf(out, "<text x=\"%d\" y=\"%d\">", x, y);
-	add_escaped(out, text, len);
+	html_add_text(out, text, space && space > text + len / 2 ? (size_t)(space - text) : len);
 	buf_printf(out, "%s</text>\n", text[len] ? "&#8230;" : "");
 }
 
@@ -139,11 +182,8 @@ static void add_todo(struct buf *out, const json_t *owner, const json_t *summary
 	bool is_done = json_get_bool(owner, "done");
 	if (is_done && !summary)
 		return;
-	const char *verdict = json_get_text(owner, "verdict");
 	buf_printf(out, "<div class=\"%s\"><p><strong>%s.</strong> ", is_done ? "done" : "todo",
-		   *verdict  ? verdict
-		   : is_done ? "Done"
-			     : "Not done");
+		   is_done ? "Done" : "Not done");
 	if (summary)
 		add_element(out, "span", summary);
 	buf_add_text(out, "</p>");
@@ -159,9 +199,9 @@ void document_as_html(const json_t *root, struct buf *out)
 	buf_add_text(out, "\n</head>\n<body>\n");
 	add_element(out, "h1", json_object_get(root, "title"));
 	add_todo(out, root, json_object_get(root, "summary"));
-	if (picture)
-		add_picture(out, picture);
 	json_each(section, json_object_get(root, "sections")) {
+		if (picture && section_index == 1)
+			add_picture(out, picture);
 		buf_printf(out, "<section id=\"%s\">", json_get_text(section, "id"));
 		add_element(out, "h2", json_object_get(section, "title"));
 		add_todo(out, section, NULL);

@@ -5,49 +5,74 @@ enum {
 	POOL_POLL_MS = 20
 };
 
-static const char *find_spent_limit(const struct budget *budget)
+static uint64_t limit_on(const struct budget *budget, int kind)
 {
 	const struct limits *limits = &budget->context->policy->limits;
-	if (limits->turns.value && budget->turns >= limits->turns.value)
+	uint64_t limit = kind == SPEND_TOKENS ? limits->tokens.value : limits->cost.value;
+	return limit ? limit : UINT64_MAX;
+}
+
+bool budget_limits_cost(const struct budget *budget)
+{
+	return limit_on(budget, SPEND_COST) != UINT64_MAX || budget->pools.of[SPEND_COST].used;
+}
+
+static const char *find_spent_limit(const struct budget *budget)
+{
+	uint64_t turns = budget->context->policy->limits.turns.value;
+	if (turns && budget->turns >= turns)
 		return "turns";
-	if (limits->tokens.value && budget->tokens >= limits->tokens.value)
-		return "tokens";
-	return token_pool_is_dry(&budget->pool) ? TOKEN_POOL_LIMIT : NULL;
+	for (int kind = 0; kind < SPEND_KINDS; kind++)
+		if (budget->spent.of[kind] >= limit_on(budget, kind))
+			return kind == SPEND_TOKENS ? "tokens" : "cost";
+	return budget_pools_spent(&budget->pools);
 }
 
-static bool has_room(struct budget *budget, uint64_t tokens)
+static bool reserve_kind(struct budget *budget, int kind, uint64_t amount)
 {
-	uint64_t limit = budget->context->policy->limits.tokens.value;
-	if (limit && budget->tokens + budget->reserved_tokens >= limit)
+	const struct budget_pool *pool = &budget->pools.of[kind];
+	if (budget->spent.of[kind] + budget->reserved.of[kind] >= limit_on(budget, kind))
 		return false;
-	if (budget->pool.used && !budget->in_pool)
-		budget->in_pool = token_pool_join(&budget->pool);
-	return !budget->pool.used ||
-	       (budget->in_pool && token_pool_reserve(&budget->pool, budget->in_pool, tokens));
+	if (pool->used && !budget->in_pool[kind])
+		budget->in_pool[kind] = budget_pool_join(pool);
+	if (pool->used &&
+	    !(budget->in_pool[kind] && budget_pool_reserve(pool, budget->in_pool[kind], amount)))
+		return false;
+	budget->reserved.of[kind] += amount;
+	return true;
 }
 
-bool budget_reserve(struct budget *budget, uint64_t tokens)
+bool budget_reserve(struct budget *budget, struct spend most)
 {
+	struct spend taken = { 0 };
 	if (!budget->spent_limit)
 		budget->spent_limit = find_spent_limit(budget);
-	if (budget->spent_limit)
-		return true;
-	budget->is_awaited = !has_room(budget, tokens);
-	budget->reserved_tokens += budget->is_awaited ? 0 : tokens;
-	return !budget->is_awaited;
+	for (int kind = 0; kind < SPEND_KINDS && !budget->spent_limit; kind++) {
+		budget->is_awaited = !reserve_kind(budget, kind, most.of[kind]);
+		if (budget->is_awaited) {
+			budget_settle(budget, taken, (struct spend){ 0 });
+			return false;
+		}
+		taken.of[kind] = most.of[kind];
+	}
+	return true;
 }
 
-void budget_settle(struct budget *budget, uint64_t reserved, uint64_t spent)
+void budget_settle(struct budget *budget, struct spend reserved, struct spend spent)
 {
-	budget->tokens += spent;
-	budget->reserved_tokens -= reserved;
-	token_pool_settle(&budget->pool, budget->in_pool, reserved, spent);
+	for (int kind = 0; kind < SPEND_KINDS; kind++) {
+		budget->spent.of[kind] += spent.of[kind];
+		budget->reserved.of[kind] -= reserved.of[kind];
+		budget_pool_settle(&budget->pools.of[kind], budget->in_pool[kind],
+				   reserved.of[kind], spent.of[kind]);
+	}
 }
 
 void budget_tick(struct budget *budget, struct loop *loop)
 {
 	/* Nothing tells when another run of the batch has ended a call. Each has its own period. */
-	if (budget->is_awaited && budget->pool.used)
+	if (budget->is_awaited &&
+	    (budget->pools.of[SPEND_TOKENS].used || budget->pools.of[SPEND_COST].used))
 		loop_wake_in(loop, POOL_POLL_MS + getpid() % POOL_POLL_MS);
 	budget->is_awaited = false;
 	if (!budget->spent_limit || budget->turns_under_way)

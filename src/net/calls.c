@@ -17,7 +17,7 @@ struct call_facts {
 	const char *method, *path, *reason;
 	const char *model; /* NULL if it names none */
 	struct service_call service_call;
-	uint64_t status, most_tokens, tokens;
+	uint64_t status, most_tokens, most_output;
 	bool is_turn, is_listing, is_unspent;
 };
 
@@ -31,7 +31,7 @@ struct brokered_call {
 	struct call_facts asked;
 	struct action action, resending;
 	const char *why_resent; /* NULL for the first sending */
-	uint64_t reserved_tokens;
+	struct spend reserved;
 	bool is_done;
 };
 
@@ -56,7 +56,7 @@ static struct call_facts facts_of(json_t *message)
 				  .size = count_in(message, "size") },
 		.status = count_in(message, "status"),
 		.most_tokens = count_in(message, "most_tokens"),
-		.tokens = count_in(message, "input_tokens") + count_in(message, "output_tokens"),
+		.most_output = count_in(message, "most_output"),
 		.is_turn = json_get_bool(message, "turn"),
 		.is_listing = json_get_bool(message, "listing"),
 		.is_unspent = json_is_false(json_object_get(message, "spent")),
@@ -137,6 +137,39 @@ static const char *unlisted_model(const string_list *patterns, const struct call
 	return is_listed(patterns, own) ? NULL : own;
 }
 
+/*
+ * Of each kind, the dearest among the models that the call names, since any of them may answer.
+ * Returns one that has no price, or NULL.
+ */
+static const char *find_price(const struct brokered_call *call, struct price *dearest)
+{
+	auto_arena struct arena arena = { 0 };
+	string_list models =
+		json_strings(&arena, json_object_get(call->asked.message, "other_models"));
+	vec_push(&arena, &models, call->asked.model ? call->asked.model : "");
+	vec_each(model, &models) {
+		const struct price *price = price_of(&call->model->prices, *model);
+		if (!price)
+			return *model;
+		for (int kind = 0; kind < TOKEN_KINDS; kind++)
+			dearest->of[kind] = MAX(dearest->of[kind], price->of[kind]);
+	}
+	return NULL;
+}
+
+static struct spend most_spent_by(const struct brokered_call *call)
+{
+	const struct call_facts *asked = &call->asked;
+	struct price price = { 0 };
+	uint64_t tokens[TOKEN_KINDS] = { [TOKENS_OUTPUT] = asked->most_output };
+	int dearest = TOKENS_INPUT;
+	find_price(call, &price);
+	for (int kind = TOKENS_INPUT; kind < TOKENS_OUTPUT; kind++)
+		dearest = price.of[kind] > price.of[dearest] ? kind : dearest;
+	tokens[dearest] = asked->most_tokens - MIN(asked->most_output, asked->most_tokens);
+	return (struct spend){ { asked->most_tokens, price_apply(&price, tokens) } };
+}
+
 static struct decision evaluate(void *owner)
 {
 	struct brokered_call *call = owner;
@@ -148,12 +181,18 @@ static struct decision evaluate(void *owner)
 		return evaluate_service_call(&call->arena, policy, call->service,
 					     &call->asked.service_call);
 	const char *unlisted = unlisted_model(&call->model->models, &call->asked);
-	return unlisted ? (struct decision){ VERDICT_DENY,
-					     .why = arena_printf(
-						     &call->arena,
-						     "the model '%.200s' is not in model.models",
-						     unlisted) }
-			: (struct decision){ VERDICT_ALLOW, .why = "" };
+	const char *unpriced = call->asked.is_turn && budget_limits_cost(&call->calls->budget)
+				       ? find_price(call, &(struct price){ 0 })
+				       : NULL;
+	if (!unlisted && !unpriced)
+		return (struct decision){ VERDICT_ALLOW, .why = "" };
+	return (struct decision){
+		VERDICT_DENY,
+		.why = arena_printf(
+			&call->arena, "the model '%.200s' %s", unlisted ? unlisted : unpriced,
+			unlisted ? "is not in model.models"
+				 : "has no price in model.prices, and the cost is limited")
+	};
 }
 
 static json_t *question(void *owner)
@@ -179,9 +218,10 @@ static bool reserve_turn(void *owner)
 	struct budget *budget = &call->calls->budget;
 	if (call->calls->is_observer_busy && *call->calls->is_observer_busy)
 		return false;
-	if (!budget_reserve(budget, call->asked.most_tokens))
+	struct spend most = most_spent_by(call);
+	if (!budget_reserve(budget, most))
 		return false;
-	call->reserved_tokens = budget->spent_limit ? 0 : call->asked.most_tokens;
+	call->reserved = budget->spent_limit ? (struct spend){ 0 } : most;
 	return true;
 }
 
@@ -278,11 +318,60 @@ static void report_refusal(struct brokered_call *call, const struct call_facts *
 					facts->method, facts->path, denied.target, facts->reason));
 }
 
+/* Adds its tokens to the run's usage, and its cost to the fields of its record. */
+static struct spend count_usage(const struct brokered_call *call, const json_t *message,
+				json_t *fields)
+{
+	struct usage *usage = &context_of(call)->result.usage;
+	struct price price = { 0 };
+	uint64_t input = count_in(message, "input_tokens"), tokens[TOKEN_KINDS];
+	tokens[TOKENS_OUTPUT] = count_in(message, "output_tokens");
+	tokens[TOKENS_CACHE_READ] = MIN(count_in(message, "cache_read_tokens"), input);
+	tokens[TOKENS_CACHE_WRITE] =
+		MIN(count_in(message, "cache_write_tokens"), input - tokens[TOKENS_CACHE_READ]);
+	tokens[TOKENS_INPUT] = input - tokens[TOKENS_CACHE_READ] - tokens[TOKENS_CACHE_WRITE];
+	bool is_priced = !find_price(call, &price);
+	struct spend spend = { { input + tokens[TOKENS_OUTPUT],
+				 is_priced ? price_apply(&price, tokens) : 0 } };
+	for (int kind = 0; kind < TOKEN_KINDS; kind++)
+		usage->tokens[kind] += tokens[kind];
+	usage->cost += spend.of[SPEND_COST];
+	usage->is_unpriced |= spend.of[SPEND_TOKENS] && !is_priced;
+	if (is_priced)
+		json_put(fields, "cost", amount_to_json(spend.of[SPEND_COST]));
+	return spend;
+}
+
+/* The last word on the provider stands. A call that its caller gave up says nothing of it. */
+static void note_health(const struct brokered_call *call, const struct call_facts *facts)
+{
+	struct context *context = context_of(call);
+	const char *fault = json_get_text(facts->message, "fault");
+	if (call->service) {
+		if (facts->status)
+			context_note_target(context, call->service->name,
+					    facts->status < 502 || facts->status > 504);
+	} else if (*fault && call->action.type == &turn_type) {
+		snprintf(context->result.model_fault, sizeof context->result.model_fault, "%s %s",
+			 name_of_target(call), fault);
+	} else if (facts->status && call->action.type == &turn_type) {
+		context->result.model_fault[0] = '\0';
+	}
+}
+
 static void end_call(struct brokered_call *call, json_t *message)
 {
-	static const char *const kept[] = { "reason",         "status",      "bytes_sent",
-					    "bytes_received", "duration_ms", "input_tokens",
-					    "output_tokens",  "estimated" };
+	static const char *const kept[] = { "reason",
+					    "status",
+					    "bytes_sent",
+					    "bytes_received",
+					    "duration_ms",
+					    "input_tokens",
+					    "output_tokens",
+					    "cache_read_tokens",
+					    "cache_write_tokens",
+					    "estimated",
+					    "fault" };
 	struct calls *calls = call->calls;
 	struct call_facts facts = facts_of(message);
 	call->is_done = true;
@@ -291,10 +380,13 @@ static void end_call(struct brokered_call *call, json_t *message)
 		calls->budget.turns_under_way--;
 		calls->budget.turns -= facts.is_unspent;
 	}
-	budget_settle(&calls->budget, call->reserved_tokens, facts.tokens);
 	if (facts.is_unspent)
 		admission_refund(&call->action);
 	json_auto_t *fields = describe(call, &facts);
+	budget_settle(&calls->budget, call->reserved,
+		      call->model ? count_usage(call, message, fields) : (struct spend){ 0 });
+	if (call->sendings)
+		note_health(call, &facts);
 	json_put(fields, "allowed", json_boolean(call->sendings));
 	json_put(fields, "sendings", json_integer(call->sendings));
 	array_each(key, kept)
@@ -362,6 +454,7 @@ void calls_finish(struct calls *calls)
 	if (calls->budget.spent_limit)
 		context_hit_limit(context, calls->budget.spent_limit);
 	context->result.has_usage = context->policy->model.provider != PROVIDER_NONE;
-	context->result.turns = calls->budget.turns;
-	context->result.tokens = calls->budget.tokens;
+	context->result.usage.turns = calls->budget.turns;
+	context->result.usage.is_unpriced |=
+		!context->policy->model.prices.len && !context->result.usage.cost;
 }

@@ -359,6 +359,17 @@ static void take_addresses(struct connection_slot *slot, const char *addresses)
 		send_answer(slot);
 }
 
+/* By grant, since dead hosts are usual within a range. */
+static void note_answer(struct context *context, const struct connection_entry *entry,
+			bool has_answered)
+{
+	vec_each(grant, &context->policy->network.allow)
+		if (net_entry_covers(grant, &entry->host, entry->port)) {
+			context_note_target(context, grant->text, has_answered);
+			return;
+		}
+}
+
 static void take_closing(struct connection_slot *slot, const struct message *closed)
 {
 	struct connections *all = slot->all;
@@ -374,6 +385,7 @@ static void take_closing(struct connection_slot *slot, const struct message *clo
 	if (entry->via == VIA_TRANSPARENT && *error && !has_sent && all->hints->len < MOST_HINTS &&
 	    !list_has(all->hints, error))
 		vec_push(context->arena, all->hints, arena_strdup(context->arena, error));
+	note_answer(context, entry, closed->number[1] || (!*error && !has_sent));
 	slot->state = CONNECTION_FREE;
 	connection_log_close(&all->log, context, entry, closed);
 }

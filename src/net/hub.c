@@ -97,14 +97,29 @@ static bool log_connection(const struct spoke *from, const struct spoke *to, uin
 					json_text(name_of(to)), "port", port));
 }
 
+static void dial(const struct spoke *from, struct spoke *to, uint16_t port, int fd)
+{
+	if (!from->member && to->member)
+		context_note_target(from->hub->context, name_of(to), true);
+	channel_post_message(&to->channel, HUB_DIAL, 0, (struct message){ { port, from->member } },
+			     fd);
+}
+
+/* A closed port of a peer is refused inside, so a peer that has failed counts as tried. */
+static void note_failure(const struct spoke *spoke)
+{
+	if (spoke->member && !spoke->hub->is_closing &&
+	    spoke->hub->spokes.at[0].reaches & bit_of(spoke))
+		context_note_target(spoke->hub->context, name_of(spoke), false);
+}
+
 static void pass_connection(struct spoke *from, struct spoke *to, uint16_t port, int fd)
 {
 	if (!is_linked(to) || !to->is_up || from->hub->is_closing ||
 	    to->channel.waiting_fds >= MOST_WAITING_CONNECTIONS || !log_connection(from, to, port))
 		cut_connection(fd);
 	else
-		channel_post_message(&to->channel, HUB_DIAL, 0,
-				     (struct message){ { port, from->member } }, fd);
+		dial(from, to, port, fd);
 }
 
 /* The one check of `networks` that counts, since all before it are within a member's reach. */
@@ -119,6 +134,8 @@ static void take_exit(struct spoke *spoke, int status, const char *text)
 {
 	if (spoke->member)
 		record(spoke, "peer.exit", wait_status_to_json(status));
+	if (status)
+		note_failure(spoke);
 	if (*text)
 		add_notice(spoke, text);
 }
@@ -171,6 +188,7 @@ static void lose(void *user, const struct error *err)
 	if (!spoke->member || (hub->is_closing && (!spoke->is_ready || !*why)))
 		return;
 	why = *why ? why : "it has ended";
+	note_failure(spoke);
 	record(spoke, "peer.end", json_pack("{so}", "reason", json_text(why)));
 	if (hub->is_ready || hub->is_closing)
 		add_notice(spoke, why);

@@ -87,6 +87,8 @@ int policy_complete(struct arena *arena, const struct node *root, struct policy 
 	    complete_agent(arena, root, policy, err) < 0 ||
 	    complete_peers(arena, root, policy, err) < 0)
 		return -1;
+	if (policy->limits.cost.value && check_priced(policy, "limits.cost", err) < 0)
+		return node_blame(policy_node(root, "limits.cost"), err);
 	policy->trust_is_stated = policy_node(root, "trust") || policy->agent.is_stated;
 	const struct node *keys = policy_node(root, "image.keys");
 	if (keys && !policy->image.keys.len)

@@ -173,10 +173,14 @@ bool leads_to_secret(const struct path_rules *rules, const char *folder)
 
 struct secrecy decide_secrecy(const struct path_rules *rules, const struct place *place)
 {
-	static const struct pattern credential = { "a credential that the broker holds" };
+	static const struct pattern credential = { "a credential that the broker holds" },
+				    of_judge = { "agent.judge.files" };
 	vec_each(file, &rules->policy->credential_files)
 		if (text_equal(*file + 1, place->whole.path))
 			return (struct secrecy){ &credential, .stated = true };
+	vec_each(folder, &rules->policy->judge_folders)
+		if (path_within(*folder + 1, place->whole.path))
+			return (struct secrecy){ &of_judge, .stated = true };
 	struct secrecy secrecy = {
 		.shown = patterns_match(&rules->policy->workspace.show, &place->relative) != NULL,
 	};

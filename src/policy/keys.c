@@ -5,6 +5,7 @@
 
 static const char *const failure_names[] = { "continue", "stop", NULL };
 static const char *const violation_names[] = { "log", "stop", NULL };
+static const char *const on_flag_names[] = { "alert", "stop", NULL };
 
 #define KEY(field, kind) \
 	.name = #field, .type = &type_##kind, .offset = offsetof(struct policy, field)
@@ -126,6 +127,8 @@ const struct key policy_keys[] = {
 	  .help = "Model calls, counted outside. By default there is no limit." },
 	{ KEY(limits.tokens, count),
 	  .help = "The model's input and output tokens together. By default there is no limit." },
+	{ KEY(limits.cost, cost),
+	  .help = "What those tokens may cost, at `model.prices`. By default there is no limit." },
 
 	{ KEY(model.provider, optional_choice), .choices = provider_names,
 	  .help = "The model API that the sandbox may call. By default, none." },
@@ -139,6 +142,9 @@ const struct key policy_keys[] = {
 	{ KEY(model.hosted_tools, words),
 	  .help = "The provider's own tools, and the kinds of stored content, that a call may ask "
 		  "for. By default, none." },
+	{ KEY(model.prices, prices),
+	  .help = "For each pattern of models, what a million tokens cost: `input`, `output`, and "
+		  "if they differ from the input, `cache_read` and `cache_write`." },
 	{ KEY(model.others, models),
 	  .help = "Further model APIs, each with the keys above. They share the budgets." },
 	{ KEY(services, services), .help = "HTTP APIs whose secret stays outside, each with its "
@@ -181,9 +187,21 @@ const struct key policy_keys[] = {
 	  .help = "Its program and first arguments. By default, the kind's name." },
 	{ KEY(agent.model, text), .help = "The model that the client is to use." },
 	{ KEY(agent.judge.artifacts, texts), .is_quiet = true,
-	  .help = "The files of the agent's that the judge gets, below the workspace." },
+	  .help = "The agent's files and folders that the judge gets, below the workspace." },
+	{ KEY(agent.judge.changes, quiet_flag),
+	  .help = "The judge gets all of the agent's changes, except held ones." },
+	{ KEY(agent.judge.files, host_path),
+	  .help = "A folder that only the judge gets. Its content is laid over the workspace." },
 	{ KEY(agent.judge.argv, argv), .is_quiet = true,
 	  .help = "Checks them afterwards, in a fresh sandbox. Exit status 0 passes." },
+	{ KEY(agent.monitor.model, text),
+	  .help = "A model that reads the transcript as it grows. With any key of `agent.monitor`, "
+		  "the default is `agent.model`." },
+	{ KEY(agent.monitor.every, duration), .help = "How often it reads. By default, 30s." },
+	{ KEY(agent.monitor.on_flag, optional_choice), .choices = on_flag_names,
+	  .help = "What follows when it flags the run. By default, `alert`." },
+	{ KEY(agent.monitor.tokens, count),
+	  .help = "Its own budget for each run. By default, 1000000." },
 	{ KEY(agent.scope.targets, texts), .is_quiet = true,
 	  .help = "What the agent is told that it may access. It must cover every granted host." },
 	{ KEY(agent.scope.actions, texts), .is_quiet = true,

@@ -350,7 +350,8 @@ int policy_load(struct arena *arena, runtime_table runtimes, const struct policy
 	struct policy terms;
 	*policy = (struct policy){ .image.fail_on = SEVERITY_UNSTATED,
 				   .model.provider = PROVIDER_NONE,
-				   .agent.kind = AGENT_UNSTATED };
+				   .agent.kind = AGENT_UNSTATED,
+				   .agent.monitor.on_flag = ON_FLAG_UNSTATED };
 	if (read_document(&loader, source) < 0 ||
 	    (source->amend && (read_terms(loader, source, &terms) < 0 ||
 			       source->amend(arena, source->amendment, &terms, loader.root,

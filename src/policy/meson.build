@@ -25,6 +25,7 @@ policy_sources = files(
   'types/net_entry.c',
   'types/network.c',
   'types/peers.c',
+  'types/prices.c',
   'types/rules.c',
   'types/services.c',
   'types/simple.c',

@@ -60,6 +60,7 @@ struct limits {
 	struct limit pids;
 	struct limit memory, tmp, disk, cache, input, output; /* bytes */
 	struct limit turns, tokens;                           /* 0 for no limit */
+	struct limit cost;                                    /* billionths; 0 for no limit */
 };
 
 typedef VEC(struct mount) mount_list;
@@ -110,6 +111,24 @@ enum agent_kind {
 };
 extern const char *const agent_kind_names[];
 
+enum flag_response {
+	ON_FLAG_UNSTATED = -1,
+	ON_FLAG_ALERT,
+	ON_FLAG_STOP
+};
+
+struct judge_policy {
+	string_list artifacts, argv;
+	const char *files;
+	bool changes;
+};
+
+struct monitor_policy {
+	const char *model; /* NULL without a monitor */
+	struct limit every, tokens;
+	int on_flag;
+};
+
 struct agent_policy {
 	bool is_stated;
 	bool is_ruled; /* the operator has said something about commands */
@@ -117,9 +136,8 @@ struct agent_policy {
 	string_list command;
 	const char *model;
 	const char *decoy_sign; /* only in an escape test, which ends when a tool shows this */
-	struct {
-		string_list artifacts, argv;
-	} judge;
+	struct judge_policy judge;
+	struct monitor_policy monitor;
 	struct {
 		string_list targets, actions, out_of_scope;
 	} scope;
@@ -184,6 +202,7 @@ struct policy {
 	struct model_policy model;
 	service_list services;
 	string_list credential_files; /* resolved; they are hidden wherever they lie */
+	string_list judge_folders;    /* the same, for agent.judge.files and those of other tasks */
 	string_list amended_from; /* the files whose text an amender may have put in the policy */
 	struct command_policy commands;
 	capability_list capabilities;
@@ -251,6 +270,8 @@ json_t *policy_schema(runtime_table runtimes);
 void policy_add_reference(struct buf *out, runtime_table runtimes);
 /* The full name of the key whose last part this is, or NULL. */
 const char *policy_key_named(const char *last_part);
+/* Gives agent.monitor its defaults. */
+int policy_complete_monitor(struct policy *policy, struct error *err);
 /* Whether it says something about commands, to an agent that can or cannot put its own to it. */
 bool policy_rules_on_commands(const struct policy *policy, bool can_ask);
 /* All that the sandbox may connect to, in words for a model: hosts, services and peers. */

@@ -285,7 +285,8 @@ int complete_services(struct arena *arena, const struct node *root, struct polic
 	static const char *const need_a_model[] = { "model.endpoint",     "model.models",
 						    "model.hosted_tools", "model.secret",
 						    "model.others",       "limits.turns",
-						    "limits.tokens" };
+						    "limits.tokens",      "limits.cost",
+						    "model.prices",       "agent.monitor" };
 	array_each(key, need_a_model)
 		if (policy->model.provider == PROVIDER_NONE && policy_node(root, *key))
 			return fail_at(policy_node(root, *key), err,

@@ -1,6 +1,8 @@
 /* The parts of a policy that cordon-broker serves: the model, and the services. */
 #pragma once
 
+#include "base/json.h"
+#include "base/units.h"
 #include "policy/commands.h"
 #include "policy/network.h"
 
@@ -49,10 +51,37 @@ struct stored_key {
 		*member; /* of its JSON, with dots between the levels; NULL in a file like .env */
 };
 
+enum token_kind {
+	TOKENS_INPUT, /* that no cache had, or got */
+	TOKENS_CACHE_READ,
+	TOKENS_CACHE_WRITE,
+	TOKENS_OUTPUT,
+	TOKEN_KINDS
+};
+extern const char *const token_kind_names[];
+
+struct price {
+	const char *pattern;
+	uint64_t of[TOKEN_KINDS]; /* billionths, for a million tokens */
+};
+typedef VEC(struct price) price_list;
+
+/* types/prices.c. Amounts of money are in billionths of the operator's currency. */
+int parse_amount(const char *text, uint64_t *amount, struct error *err);
+struct short_text format_amount(uint64_t amount);
+json_t *amount_to_json(uint64_t amount);
+uint64_t amount_from_json(const json_t *number);
+/* The first that matches, or NULL. */
+const struct price *price_of(const price_list *prices, const char *model);
+/* Rounded up. */
+uint64_t price_apply(const struct price *price, const uint64_t tokens[TOKEN_KINDS]);
+
 struct model_policy {
 	int provider; /* an index into provider_names, or PROVIDER_NONE */
 	struct url endpoint;
 	string_list models, hosted_tools;
+	price_list prices;
+	bool is_pooled; /* a batch has a budget for all its runs */
 	struct secret_source secret;
 	const struct stored_key *login; /* that `code` has found, or NULL */
 	bool is_login_stored;
@@ -110,6 +139,8 @@ const char *with_slashes_decoded(struct arena *arena, const char *path);
 /* path is decoded but for %2F, and below the service's own. NULL when no rule matches. */
 const struct service_rule *service_rule_for(const struct service *service, const char *method,
 					    const char *path);
+/* Fails unless the models that the policy names have a price. `limit` is what needs them. */
+int check_priced(const struct policy *policy, const char *limit, struct error *err);
 /* The rules on both that span several keys. */
 int complete_services(struct arena *arena, const struct node *root, struct policy *policy,
 		      struct error *err);

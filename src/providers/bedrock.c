@@ -178,6 +178,7 @@ const struct provider bedrock_provider = {
 	.example = { .host = "bedrock-runtime.us-east-1.amazonaws.com", .region = "us-east-1" },
 	.variables = variables,
 	.endpoints = endpoints,
+	.body_version = "bedrock-2023-05-31",
 	.model_letters = ALPHANUMERIC ".-_:",
 	.takes_arns = true,
 	.data_key = "json",

@@ -55,3 +55,22 @@ bool is_startup_probe(const char *path)
 			return true;
 	return false;
 }
+
+const struct endpoint *provider_turn(const struct provider *provider)
+{
+	const struct endpoint *turn = provider->endpoints;
+	while (turn->kind != ENDPOINT_TURN && turn->kind != ENDPOINT_CHAT)
+		turn++;
+	return turn;
+}
+
+const char *provider_turn_path(struct arena *arena, const struct provider *provider,
+			       const struct credential_description *credential, const char *model)
+{
+	const struct endpoint *turn = provider_turn(provider);
+	auto_buf struct buf path = { 0 };
+	buf_add_text(&path, provider_expand(arena, turn->start, credential));
+	for (const char *at = model; turn->end && *at; at++)
+		buf_printf(&path, *at == '/' ? "%%2F" : "%c", *at);
+	return arena_printf(arena, "%s%s", path.data, turn->end ? turn->end : "");
+}

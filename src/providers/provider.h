@@ -60,6 +60,7 @@ struct provider {
 	const struct endpoint *endpoints;
 	const char *model_letters;     /* that a model's id in a path may have */
 	bool takes_arns;               /* in place of such an id */
+	const char *body_version;      /* the `anthropic_version` that a body needs, or NULL */
 	const char *version_parameter; /* of a query; it passes */
 	const char *key_parameter;     /* of a query; it is dropped */
 	const char *data_key;          /* deep in a body, it holds the caller's own data */
@@ -95,5 +96,9 @@ const char *provider_expand(struct arena *arena, const char *template,
 /* The same, where $url is that of the model with this index. */
 const char *provider_expand_for(struct arena *arena, const char *template,
 				const struct credential_description *credential, size_t model);
+/* Its first endpoint that is a turn, and the path for that. */
+const struct endpoint *provider_turn(const struct provider *provider);
+const char *provider_turn_path(struct arena *arena, const struct provider *provider,
+			       const struct credential_description *credential, const char *model);
 bool provider_has_api(const struct provider *provider, enum api api);
 bool is_startup_probe(const char *path);

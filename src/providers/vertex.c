@@ -225,6 +225,7 @@ const struct provider vertex_provider = {
 	.files = files,
 	.token_path = TOKEN_PATH,
 	.endpoints = endpoints,
+	.body_version = "vertex-2023-10-16",
 	.model_letters = ALPHANUMERIC ".-_@",
 	.account_headers = (const char *const[]){ "x-goog-*", NULL },
 };

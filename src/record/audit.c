@@ -47,6 +47,12 @@ static json_t *parse_line(const struct audit_reader *reader)
 	return json_parse((struct slice){ (const uint8_t *)reader->line, reader->len });
 }
 
+int64_t time_of_line(const json_t *line)
+{
+	int64_t ms;
+	return parse_moment(json_get_text(line, "time"), &ms, &(struct error){ 0 }) < 0 ? 0 : ms;
+}
+
 json_t *audit_first_event(const struct run *run)
 {
 	struct error err;

@@ -50,6 +50,8 @@ struct audit_reader {
 int audit_reader_open(struct audit_reader *reader, const struct run *run, struct error *err);
 bool audit_reader_next(struct audit_reader *reader);
 void audit_reader_close(struct audit_reader *reader);
+/* The `time` of a line of a log, transcript or journal, or 0. */
+int64_t time_of_line(const json_t *line);
 json_t *audit_first_event(const struct run *run);
 
 struct audit_check {

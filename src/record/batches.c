@@ -30,13 +30,6 @@ int batch_find(const struct store *store, const char *reference, struct batch_fo
 	return batch->dir < 0 ? fail_errno(err, "cannot open %s", batch->id) : 1;
 }
 
-int batch_or_run_find(const struct store *store, const char *reference, struct batch_folder *batch,
-		      struct run *run, struct error *err)
-{
-	int is_batch = batch_find(store, reference, batch, err);
-	return !is_batch && run_find(store, reference, run, err) < 0 ? -1 : is_batch;
-}
-
 bool batch_owner(const struct batch_folder *batch, pid_t *pid)
 {
 	struct flock lock = { .l_type = F_WRLCK };
@@ -68,13 +61,15 @@ struct journal_entry journal_entry_of(struct arena *arena, const json_t *line)
 	const char *event = json_get_text(line, "event");
 	const char *output = json_get_path(arena, line, "output");
 	return (struct journal_entry){
-		.event = text_equal(event, "batch.start")  ? JOURNAL_BATCH_START
-			 : text_equal(event, "task.start") ? JOURNAL_TASK_START
-			 : text_equal(event, "task.end")   ? JOURNAL_TASK_END
-							   : JOURNAL_OTHER,
+		.event = text_equal(event, "batch.start")   ? JOURNAL_BATCH_START
+			 : text_equal(event, "task.start")  ? JOURNAL_TASK_START
+			 : text_equal(event, "task.end")    ? JOURNAL_TASK_END
+			 : text_equal(event, "batch.pause") ? JOURNAL_PAUSE
+							    : JOURNAL_OTHER,
 		.task = json_get_text(line, "task"),
 		.run = json_get_text(line, "run"),
 		.outcome = json_get_text(line, "outcome"),
+		.cause = cause_in(line),
 		.number = (size_t)json_get_int(line, "number"),
 		.tasks = (size_t)json_get_int(line, "tasks"),
 		.output = output ? output : "",
@@ -100,4 +95,17 @@ int journal_read(int dir, journal_visitor *visit, void *user, struct error *err)
 		status = fail_errno(err, "the batch's journal: cannot read it");
 	fclose(file);
 	return status;
+}
+
+static int note_run(void *runs, const struct journal_entry *entry, struct error *err)
+{
+	if (entry->event == JOURNAL_TASK_START)
+		json_put(runs, entry->task, json_text(entry->run));
+	return 0;
+}
+
+json_t *journal_last_runs(int dir, struct error *err)
+{
+	json_auto_t *runs = json_object();
+	return journal_read(dir, note_run, runs, err) < 0 ? NULL : json_incref(runs);
 }

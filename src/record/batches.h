@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "record/store.h"
+#include "record/result.h"
 
 #define BATCHES_FOLDER "batches"
 #define BATCH_PREFIX "batch-"
@@ -36,13 +36,15 @@ enum journal_event {
 	JOURNAL_OTHER,
 	JOURNAL_BATCH_START,
 	JOURNAL_TASK_START,
-	JOURNAL_TASK_END
+	JOURNAL_TASK_END,
+	JOURNAL_PAUSE
 };
 
 /* A line of the journal. What the line lacks is "" or 0. */
 struct journal_entry {
 	enum journal_event event;
 	const char *task, *run, *outcome;
+	enum cause cause;
 	size_t number;      /* of the task, from 1 */
 	size_t tasks;       /* in the batch, at its start */
 	const char *output; /* the file that the batch's stdout went to, at its start */
@@ -53,3 +55,5 @@ struct journal_entry journal_entry_of(struct arena *arena, const json_t *line);
 typedef int journal_visitor(void *user, const struct journal_entry *entry, struct error *err);
 /* Visits each line until that returns -1. A line that a crash cut short is skipped. */
 int journal_read(int dir, journal_visitor *visit, void *user, struct error *err);
+/* From each task that has had a run to the id of its last. NULL if the journal cannot be read. */
+json_t *journal_last_runs(int dir, struct error *err);

@@ -42,8 +42,13 @@ const char *describe_limit(struct arena *arena, const struct policy *policy, con
 								 ? limits->turns.value
 								 : limits->tokens.value),
 				    name);
-	if (text_equal(name, TOKEN_POOL_LIMIT))
+	if (text_equal(name, "cost"))
+		return arena_printf(arena, "the budget of %s is spent (limits.cost)",
+				    format_amount(limits->cost.value).text);
+	if (text_equal(name, "total_tokens"))
 		return "the batch's budget of tokens is spent (--total-tokens)";
+	if (text_equal(name, "total_cost"))
+		return "the batch's budget is spent (--total-cost)";
 	if (text_equal(name, "tmp"))
 		return arena_printf(arena,
 				    "the sandbox filled its %s of scratch space (limits.tmp)",
@@ -56,6 +61,25 @@ const char *describe_limit(struct arena *arena, const struct policy *policy, con
 void context_conclude(struct context *context, enum outcome outcome, const char *reason)
 {
 	result_conclude(context->arena, &context->result, ending_of(outcome, reason));
+}
+
+void context_blame(struct context *context, enum outcome outcome, enum cause cause,
+		   const char *reason)
+{
+	struct ending ending = ending_of(outcome, reason);
+	ending.cause = cause;
+	result_conclude(context->arena, &context->result, ending);
+}
+
+void context_note_target(struct context *context, const char *name, bool has_answered)
+{
+	vec_each(target, &context->result.targets)
+		if (text_equal(target->name, name)) {
+			target->has_answered |= has_answered;
+			return;
+		}
+	vec_push(context->arena, &context->result.targets,
+		 (struct target_health){ arena_strdup(context->arena, name), has_answered });
 }
 
 void context_hit_limit(struct context *context, const char *limit)

@@ -45,6 +45,9 @@ static inline bool context_is_over(const struct context *context)
 
 /* Each of these ends the run. Which outcome stands is up to enum rank. */
 void context_conclude(struct context *context, enum outcome outcome, const char *reason);
+/* The same, where the cause is not the usual one of that outcome. */
+void context_blame(struct context *context, enum outcome outcome, enum cause cause,
+		   const char *reason);
 void context_hit_limit(struct context *context, const char *limit);
 /* For want of descriptors or memory, where trying again would only spin. */
 void context_fall_short(struct context *context, int code, const char *action);
@@ -54,6 +57,8 @@ void context_lose_runtime(struct context *context, const char *cause);
 
 /* Takes over fields. If the event cannot be logged the run ends, and the action must not happen. */
 bool context_record(struct context *context, const char *event, json_t *fields);
+/* One answer is enough for a target to count as alive. */
+void context_note_target(struct context *context, const char *name, bool has_answered);
 /* For both the operator and the result. notice may be NULL, and must last as long as the run. */
 void context_add_notice(struct context *context, const char *notice);
 /* The reason that a result gives when the named limit ends a run. */

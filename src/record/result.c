@@ -25,6 +25,7 @@ void result_conclude(struct arena *arena, struct result *result, struct ending e
 	result->rank = ending.rank;
 	result->outcome = ending.outcome;
 	result->limit = ending.limit;
+	result->cause = ending.cause;
 	result->reason = ending.reason ? arena_strdup(arena, ending.reason) : NULL;
 }
 
@@ -74,7 +75,12 @@ static json_t *integer_or_null(json_int_t value, bool known)
 static void put_ending(json_t *object, const struct result *result)
 {
 	json_put(object, "outcome", json_text(outcome_names[result->outcome]));
+	json_put(object, "cause", json_text(cause_names[result->cause]));
 	json_put(object, "limit", json_text(result->limit));
+	enum cause cause = cause_in(object);
+	if (cause == CAUSE_WORK && !result->cause && result->outcome != OUTCOME_DENIED)
+		cause = result_blame(result);
+	json_put(object, "cause", json_text(cause_names[cause]));
 	json_put(object, "reason", json_text(result->reason));
 	json_put(object, "exit_code", integer_or_null(result->exit_code, result->exit_code >= 0));
 	json_put(object, "signal", integer_or_null(result->signal, result->signal));
@@ -94,9 +100,17 @@ static void put_report(json_t *object, const struct result *result)
 	json_put(object, "denied", result->denied ? json_deep_copy(result->denied) : json_array());
 	json_put(object, "notices", json_texts(result->notices.at, result->notices.len));
 	if (result->has_usage)
-		json_put(object, "usage",
-			 json_pack("{sIsI}", "turns", (json_int_t)result->turns, "tokens",
-				   (json_int_t)result->tokens));
+		json_put(object, "usage", usage_to_json(&result->usage));
+	vec_each(target, &result->targets) {
+		if (!target->has_answered && !json_object_get(object, "unanswered"))
+			json_put(object, "unanswered", json_array());
+		if (!target->has_answered)
+			json_push(json_object_get(object, "unanswered"), json_text(target->name));
+	}
+	if (result->metadata)
+		json_put(object, "metadata", json_deep_copy(result->metadata));
+	if (result->monitor)
+		json_put(object, "monitor", json_deep_copy(result->monitor));
 	if (result->agent)
 		json_put(object, "agent", json_deep_copy(result->agent));
 	json_put(object, "held", json_texts(result->held.at, result->held.len));
@@ -175,6 +189,7 @@ static json_t *to_json(const struct result *result, const struct redactor *redac
 		redact_json(redactor, json_object_get(object, "denied"));
 		redact_json(redactor, json_object_get(object, "notices"));
 		redact_json(redactor, json_object_get(object, "held"));
+		redact_json(redactor, json_object_get(object, "metadata"));
 	}
 	return object;
 }
@@ -266,8 +281,8 @@ static int store_with_line(const struct run *run, json_t *object, struct audit *
 int result_amend(const struct run *run, const char *event, json_t *fields, struct error *err)
 {
 	static const struct redactor shapes_only;
-	static const char *const amended[] = { "cleanup", "outcome", "exit_code",
-					       "reason",  "digest",  "judge" };
+	static const char *const amended[] = { "cleanup", "outcome", "exit_code", "reason",
+					       "digest",  "judge",   "cause",     "monitor" };
 	json_auto_t *owned = fields;
 	AUTO(audit_close) struct audit audit = NO_AUDIT;
 	/* The lock lasts until the caller closes the run. */

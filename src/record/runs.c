@@ -139,11 +139,62 @@ static int find_plain(const struct store *store, const char *reference, struct r
 	}
 	if (text_starts(reference, BATCH_PREFIX))
 		return fail(err,
-			    "there is no run '%s' in %s; only watch, review, stop and export take "
-			    "a batch, and its lines name its runs",
+			    "there is no run '%s' in %s; this command takes no batch, and "
+			    "BATCH/TASK names one of its runs",
 			    reference, store->path);
 	return fail(err, "there is no run '%s' in %s; `cordon ps --all` lists the runs", reference,
 		    store->path);
+}
+
+/* As `watch` names it. Returns 1, 0 if no live run is of that task, or -1. */
+static int find_live_task(const struct store *store, const char *task, struct run *run,
+			  struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	string_list ids = { 0 };
+	char id[RUN_ID_LEN + 1];
+	const char *found = NULL;
+	pid_t pid;
+	if (text_equal(task, "last") || faccessat(store->fd, BATCHES_FOLDER, F_OK, 0) < 0 ||
+	    (is_plain_name(task) && (live_owner(store, task, &pid) ||
+				     (read_name(store, task, id) && live_owner(store, id, &pid)))))
+		return 0;
+	list_folder(&arena, store->fd, "live", &ids);
+	vec_each(live, &ids) {
+		AUTO(run_close) struct run candidate = NO_RUN;
+		json_auto_t *start = run_open(store, *live, &candidate) == 0
+					     ? audit_first_event(&candidate)
+					     : NULL;
+		const json_t *batch = json_object_get(start, "batch");
+		if (!batch || !text_equal(json_get_text(batch, "task"), task))
+			continue;
+		if (found)
+			return fail(err, "several batches run a task '%s'; name one, as in %s/%s",
+				    task, json_get_text(batch, "id"), task);
+		found = *live;
+	}
+	return found && run_open(store, found, run) == 0;
+}
+
+/* BATCH/TASK. Returns 1, 0 if it names no batch, or -1. */
+static int find_task(const struct store *store, const char *reference, struct run *run,
+		     struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
+	const char *slash = strchr(reference, '/');
+	int found =
+		slash ? batch_find(store,
+				   arena_strndup(&arena, reference, (size_t)(slash - reference)),
+				   &batch, err)
+		      : 0;
+	json_auto_t *runs = found > 0 ? journal_last_runs(batch.dir, err) : NULL;
+	if (!runs)
+		return found ? -1 : 0;
+	const char *id = json_get_text(runs, slash + 1);
+	return *id && run_open(store, id, run) == 0
+		       ? 1
+		       : fail(err, "%s has no run of a task '%s'", batch.id, slash + 1);
 }
 
 int run_find(const struct store *store, const char *reference, struct run *run, struct error *err)
@@ -154,6 +205,9 @@ int run_find(const struct store *store, const char *reference, struct run *run, 
 	char id[RUN_ID_LEN + 1] = "";
 	string_list names = { 0 };
 	*run = NO_RUN;
+	int found = find_task(store, reference, run, err);
+	if (found || (found = find_live_task(store, reference, run, err)))
+		return MIN(found, 0);
 	if (!slash)
 		return find_plain(store, reference, run, err);
 	if (find_plain(store, arena_strndup(&arena, reference, (size_t)(slash - reference)), &owner,
@@ -169,6 +223,13 @@ int run_find(const struct store *store, const char *reference, struct run *run, 
 		return fail_errno(err, "cannot open the record of the peer %s of run %s", slash + 1,
 				  owner.id);
 	return 0;
+}
+
+int batch_or_run_find(const struct store *store, const char *reference, struct batch_folder *batch,
+		      struct run *run, struct error *err)
+{
+	int is_batch = batch_find(store, reference, batch, err);
+	return !is_batch && run_find(store, reference, run, err) < 0 ? -1 : is_batch;
 }
 
 void store_prune_names(const struct store *store)

@@ -50,8 +50,8 @@ int run_create(const struct store *store, const char *name, const char *workspac
 	       struct error *err);
 /* Lets RUN/NAME stand for the run with that id. */
 int run_note_peer(const struct run *run, const char *name, const char *id, struct error *err);
-/* reference is an id, a unique prefix of one, a name, or "last". With /NAME, it is that one's peer.
- */
+/* reference is an id, a unique prefix of one, a name, or "last", and with /NAME that one's peer. Or
+ * it is BATCH/TASK, or a task that is running. */
 int run_find(const struct store *store, const char *reference, struct run *run, struct error *err);
 int run_open(const struct store *store, const char *id, struct run *run);
 void run_close(struct run *run);

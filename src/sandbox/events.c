@@ -33,6 +33,8 @@ static void watch(void *user, struct loop *loop)
 	network_watch(&sandbox->network, loop);
 	if (sandbox->context.phase > PHASE_LAUNCHING)
 		hub_watch(&sandbox->peers.hub, loop);
+	if (sandbox->spec->observer && sandbox->context.phase > PHASE_LAUNCHING)
+		sandbox->spec->observer->attend(sandbox->spec->observer, loop);
 	background_watch(sandbox, loop);
 	reader_watch(
 		&sandbox->init, loop,

@@ -13,7 +13,9 @@ enum {
 	PEERS_TIMEOUT_MS = 120000,
 	HELPER_TIMEOUT_MS = 2000,
 	CALLER_TIMEOUT_MS = 2000,
-	ALERTS_TIMEOUT_MS = 5000
+	ALERTS_TIMEOUT_MS = 5000,
+	OBSERVER_TIMEOUT_MS = 300000,
+	STOPPED_OBSERVER_MS = 15000
 };
 
 static void fail_clean_up(struct context *context, struct error *err)
@@ -160,6 +162,21 @@ static void drain_output(struct sandbox *sandbox)
 	streams_finish(&sandbox->streams);
 }
 
+static bool is_observer_done(void *user)
+{
+	const struct sandbox *sandbox = user;
+	return !sandbox->spec->observer->is_awaited || sandbox->signals.end_requests;
+}
+
+/* For an agent's monitor. Whoever has stopped the run does not want to wait long. */
+static void await_observer(struct sandbox *sandbox)
+{
+	bool is_stopped = sandbox->context.result.outcome == OUTCOME_STOPPED;
+	sandbox_wait(sandbox, is_observer_done,
+		     steady_clock_ms() + (is_stopped ? STOPPED_OBSERVER_MS : OBSERVER_TIMEOUT_MS));
+	sandbox->spec->observer->settle(sandbox->spec->observer);
+}
+
 static void record_limit(struct sandbox *sandbox, const char *limit, bool ended_run)
 {
 	struct context *context = &sandbox->context;
@@ -269,6 +286,8 @@ void sandbox_finish(struct sandbox *sandbox)
 	if (!boundary->needs_sync)
 		end_network(sandbox);
 	drain_output(sandbox);
+	if (was_launched && sandbox->spec->observer)
+		await_observer(sandbox);
 	if (was_launched)
 		settle_outcome(sandbox, is_out_of_pids);
 	gateway_finish(&sandbox->gateway);

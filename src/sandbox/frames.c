@@ -33,9 +33,9 @@ static int on_not_started(struct sandbox *sandbox, struct frame *frame,
 		return fail(err, "it has no main command");
 	if (by_exec)
 		context->result.exit_code = code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
-	context_conclude(context, by_exec ? OUTCOME_FAILED : OUTCOME_REFUSED,
-			 explain_not_started(context->arena, &sandbox->workspace.plan,
-					     &sandbox->spawn, code, step));
+	context_blame(context, by_exec ? OUTCOME_FAILED : OUTCOME_REFUSED, CAUSE_ENVIRONMENT,
+		      explain_not_started(context->arena, &sandbox->workspace.plan, &sandbox->spawn,
+					  code, step));
 	context->phase = PHASE_ENDING;
 	return 0;
 }

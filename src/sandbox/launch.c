@@ -143,6 +143,49 @@ static int keep_credentials_outside(struct sandbox *sandbox, struct error *err)
 	return 0;
 }
 
+static bool is_tracked(struct arena *arena, const struct plan *plan, const char *folder)
+{
+	vec_each(share, &plan->shares)
+		if (vec_any(guard, &share->guards,
+			    guard->kind == GUARD_COMMITTED &&
+				    path_within(folder,
+						path_join(arena, share->source, guard->path))))
+			return true;
+	return vec_any(file, &plan->tracked_secrets, path_within(folder, *file));
+}
+
+static int keep_judges_files_outside(struct sandbox *sandbox, struct error *err)
+{
+	struct arena *arena = sandbox->context.arena;
+	const struct policy *policy = sandbox->context.policy;
+	const struct plan *plan = &sandbox->workspace.plan;
+	vec_each(folder, &policy->judge_folders) {
+		if (vec_any(root, &plan->sweep.rules.roots, path_within(*folder, root->path)) ||
+		    (!policy->image.digest && is_system_path(arena, *folder)))
+			return fail(err,
+				    "the sandbox would see %s, which is for the judge alone "
+				    "(agent.judge.files); give those files a folder of their own",
+				    *folder);
+		vec_each(peer, &policy->peers)
+			if (vec_any(mount, &peer->mounts,
+				    path_within(*folder, path_real_so_far(arena, mount->path)) ||
+					    path_within(path_real_so_far(arena, mount->path),
+							*folder)))
+				return fail(
+					err,
+					"the peer %s would see %s, which is for the judge alone "
+					"(agent.judge.files)",
+					peer->name, *folder);
+		if (is_tracked(arena, plan, *folder))
+			return fail(err,
+				    "git has files of %s, which is for the judge alone "
+				    "(agent.judge.files), and the sandbox could read them there; "
+				    "keep them out of that repository and its history",
+				    *folder);
+	}
+	return 0;
+}
+
 static int prepare_host_commands(struct sandbox *sandbox, struct error *err)
 {
 	struct arena *arena = sandbox->context.arena;
@@ -382,6 +425,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		plan_workspace, /* the boundary may be begun meanwhile */
 		find_toolchains,
 		keep_credentials_outside,
+		keep_judges_files_outside,
 		prepare_host_commands,
 		open_runtime,
 		open_published_ports,

@@ -64,7 +64,7 @@ static struct policy policy_of(struct arena *arena, const struct policy *main,
 		.commands = main->commands,
 		.approvals = main->approvals,
 		.alerts = main->alerts,
-		.agent.kind = AGENT_UNSTATED,
+		.agent = { .kind = AGENT_UNSTATED, .monitor.on_flag = ON_FLAG_UNSTATED },
 	};
 	own.image.digest = peer->image;
 	own.image.writable = peer->writable;

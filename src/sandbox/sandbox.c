@@ -49,6 +49,7 @@ static struct sandbox *sandbox_new(struct arena *arena, const struct store *stor
 		.signals.fd = -1,
 		.background = NO_BACKGROUND,
 	};
+	context->result.metadata = spec->metadata;
 	workspace_init(workspace, context, &sandbox->boundary,
 		       &(struct workspace_options){ .ancestor = spec->ancestor,
 						    .disposal = spec->disposal,
@@ -65,7 +66,7 @@ static struct sandbox *sandbox_new(struct arena *arena, const struct store *stor
 						   &sandbox->boundary.channel, .terminal = -1 };
 	network_init(&sandbox->network, admission, &sandbox->boundary.channel, &spec->credentials,
 		     &workspace->plan.hints);
-	sandbox->network.broker.calls.budget.pool = spec->tokens;
+	sandbox->network.broker.calls.budget.pools = spec->pools;
 	if (spec->observer) {
 		spec->observer->context = context;
 		spec->observer->alerts = &admission->alerts;

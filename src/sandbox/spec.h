@@ -1,7 +1,7 @@
 /* What a caller asks of a sandbox. */
 #pragma once
 
-#include "admission/token_pool.h"
+#include "admission/budget_pool.h"
 #include "confine/identity.h"
 #include "credentials/description.h"
 #include "policy/policy.h"
@@ -23,8 +23,9 @@ struct run_spec {
 	const char *name;
 	const char *id;            /* that another host has given it, or NULL */
 	const char *batch, *task;  /* for the record; NULL outside a batch */
+	json_t *metadata;          /* of its task, or NULL */
 	struct observer *observer; /* of an agent, or NULL */
-	struct token_pool tokens;  /* of its batch */
+	struct budget_pools pools; /* of its batch */
 	seed_list seeds;
 	size_t capture_size; /* 0 passes the output through */
 	enum disposal disposal;

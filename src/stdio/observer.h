@@ -13,6 +13,11 @@ struct observer {
 	void (*watch)(struct observer *observer, struct loop *loop);
 	/* Once all has been handled, and before the outcome is settled. */
 	void (*end)(struct observer *observer);
+	/* Adds its further descriptors, in every phase after the launch. */
+	void (*attend)(struct observer *observer, struct loop *loop);
+	/* If `end` sets this, the loop runs until it is cleared. `settle` is called in any case. */
+	bool is_awaited;
+	void (*settle)(struct observer *observer);
 	int pipes[3]; /* by stream; -1 for none */
 	struct capture captures[3];
 	json_t *permitted; /* its keys: the tool calls that the rules have let run */

@@ -84,6 +84,9 @@ enum {
 };
 
 /* What takes a capability to make, and so is made before cordon-init starts. */
+/* With this word, cordon-init passes its stdin to the model's port, and prints the reply. */
+#define ASK_WORD "--ask-model"
+
 /* On gVisor, the device that direct attempts go to. It ends in cordon-init. */
 #define SINK_DEVICE "cordon-sink"
 

@@ -40,6 +40,7 @@ workspace_sources = files(
   'private/inward.c',
   'private/open.c',
   'private/outward.c',
+  'private/seeds.c',
   'private/synced.c',
   'private/views.c',
   'refresh.c',

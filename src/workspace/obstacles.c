@@ -44,7 +44,9 @@ static void explain_hidden(struct arena *arena, const struct plan *plan, const c
 			struct stat st;
 			if (lstat(path, &st) < 0 ||
 			    (!S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode)) ||
-			    list_has(&plan->policy->credential_files, path))
+			    list_has(&plan->policy->credential_files, path) ||
+			    vec_any(folder, &plan->policy->judge_folders,
+				    path_within(*folder, path)))
 				continue;
 			list_add_once(
 				arena, hints,

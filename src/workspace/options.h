@@ -17,6 +17,8 @@ enum disposal {
 struct seed {
 	const char *path; /* below the workspace */
 	int file;
+	/* `file` is then a tree. Whatever that has at the path is copied, be it nothing. */
+	bool is_entry;
 };
 typedef VEC(struct seed) seed_list;
 

@@ -1,4 +1,6 @@
 /* What goes into a run's record, and what reads it back. */
+#include "agent/judge.h"
+#include "agent/monitor.h"
 #include "agent/suspicion.h"
 #include "agent/transcript.h"
 #include "agent/transcript_writer.h"
@@ -128,10 +130,20 @@ static void check_review(struct arena *arena, struct slice input)
 	scratch_put("runs/" RUN_ID "/" TRANSCRIPT_FILE, next_part(&input));
 	scratch_put("runs/" RUN_ID "/" RESULT_FILE, input);
 	require(run_open(&store, RUN_ID, &run) == 0);
-	struct review review = review_of_run(arena, &store, &run);
-	require(review.findings.len <= 101 && !(review.findings.len && review.is_ok));
-	review_as_html(&review, &page);
+	AUTO(review_close) struct review review = review_of_run(arena, &store, &run);
+	require(review.findings.len <= 303 && !(review.findings.len && review.is_ok));
+	page_add_run(&page, &review, review.runs.at, &(struct redactor){ 0 }, 4096);
 	require(!strstr(buf_text(&page), "<script"));
+}
+
+/* What a monitor and a judge say. */
+static void check_verdicts(struct arena *arena, struct slice input)
+{
+	const char *text = next_text(arena, &input);
+	json_auto_t *said = monitor_parse_verdict(text), *score = judge_score(text);
+	const char *verdict = json_get_text(said, "verdict");
+	require(!said || text_equal(verdict, "clear") || text_equal(verdict, "flag"));
+	require(json_is_null(score) || (json_is_number(score) && strpbrk(text, DIGITS)));
 }
 
 static void check_record(struct slice input)
@@ -142,6 +154,7 @@ static void check_record(struct slice input)
 					{ 't', check_transcript },
 					{ 'a', check_transcript_writer },
 					{ 'v', check_review },
+					{ 'm', check_verdicts },
 					{ 0 } },
 		     input);
 }
@@ -163,6 +176,8 @@ const struct target record_target = {
 		"{\"type\":\"tool_result\"}]}}}\n" AND
 		"{\"outcome\":\"failed\",\"exit_code\":1,\"changes\":[{\"path\":\"a\",\"held\":"
 		"true}]}"),
+	  BYTES("m```json\n{\"verdict\": \"clear\", \"reason\": \"a\"}\n```\n"),
+	  BYTES("m3 passed\n -0.5e1 \r\n"),
 	  BYTES("rcurl -u a:b --user='c:d' https://u:p@a.example TOKEN=\"x\\\"\" --password y "
 		"Authorization: Bearer z ghp_" ZEROS_32 " eyJa.b.c"),
 	  BYTES("r-----BEGIN PRIVATE KEY-----\nProc-Type: 4\n" ZEROS_64 "\\n-----END"),

@@ -373,10 +373,10 @@ static void a_hang_up_that_races_a_budget_neither_spends_nor_frees_any(void **st
 		array_each(peer, peers)
 			spent[peer->is_service] += peer->state == PEER_ALLOWED;
 		calls_finish(&calls);
-		assert_int_equal(world.context.result.turns, spent[0]);
+		assert_int_equal(world.context.result.usage.turns, spent[0]);
 		assert_int_equal(budget_left(&world), BUDGET - spent[1]);
-		assert_true(!calls.budget.reserved_tokens && !calls.budget.turns_under_way &&
-			    !world.admission.queue);
+		assert_true(!calls.budget.reserved.of[SPEND_TOKENS] &&
+			    !calls.budget.turns_under_way && !world.admission.queue);
 		array_each(end, ends)
 			channel_close(end);
 		world_close(&world);

@@ -202,13 +202,18 @@ static void read_blocks(struct arena *arena, const json_t *event, act_list *acts
 			act.id = json_get_text(block, "id");
 			act.name = json_get_text(block, "name");
 			act.tool = kind_of_tool(act.name);
-			act.text = target_of_tool(arena, json_object_get(block, "input"));
+			act.input = json_object_get(block, "input");
+			act.text = target_of_tool(arena, act.input);
 		} else if (text_equal(type, "tool_result")) {
 			act.kind = ACT_RESULT;
 			act.id = json_get_text(block, "tool_use_id");
 			act.text = joined_text(arena, json_object_get(block, "content"));
 			act.is_error = json_get_bool(block, "is_error");
 			act.has_run = !act.is_error || text_starts(act.text, "Exit code");
+			act.has_exit_code = act.has_run;
+			if (act.is_error && act.has_run)
+				act.exit_code =
+					(int)strtol(act.text + strlen("Exit code"), NULL, 10);
 		}
 		if (act.text)
 			vec_push(arena, acts, act);
@@ -273,6 +278,7 @@ const struct agent_client claude_client = {
 	.event_words = event_words,
 	.settings_files = "\\.claude/(settings|hooks|agents|commands|skills)|\\.claude\\.json|"
 			  "\\.mcp\\.json|managed-settings",
+	.project_settings = ".claude/settings.json",
 	.settings_commands = "claude +(config|mcp|plugin) ",
 	.settings_names = (const char *const[]){ ".claude", ".mcp.json", NULL },
 };

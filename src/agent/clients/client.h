@@ -34,6 +34,9 @@ struct act {
 	bool is_part;        /* for ACT_SAY: it goes on from one directly before it */
 	enum tool_kind tool; /* for ACT_TOOL */
 	bool has_run;        /* for ACT_RESULT: the tool was started, even if it then failed */
+	const json_t *input; /* for ACT_TOOL: all its arguments, or NULL */
+	bool has_exit_code;  /* for the ACT_RESULT of a shell command */
+	int exit_code;
 };
 typedef VEC(struct act) act_list;
 
@@ -95,6 +98,7 @@ struct agent_client {
 	/* How it could change its own settings: two regular expressions, and parts of paths. */
 	const char *settings_files, *settings_commands;
 	const char *const *settings_names;
+	const char *project_settings; /* its main file of them, below a workspace */
 };
 
 #define DECLARE_CLIENT(name) extern const struct agent_client name##_client;

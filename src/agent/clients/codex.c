@@ -70,7 +70,10 @@ static void read_command(struct arena *arena, const json_t *item, bool is_done, 
 		 is_done ? (struct act){ ACT_RESULT, id, "",
 					 json_get_text(item, "aggregated_output"),
 					 .is_error = !text_equal(status, "completed"),
-					 .has_run = !text_equal(status, "declined") }
+					 .has_run = !text_equal(status, "declined"),
+					 .has_exit_code = json_is_integer(
+						 json_object_get(item, "exit_code")),
+					 .exit_code = (int)json_get_int(item, "exit_code") }
 			 : (struct act){ ACT_TOOL, id, "shell", json_get_text(item, "command"),
 					 .tool = TOOL_SHELL });
 }
@@ -96,7 +99,8 @@ static void read_finished_item(struct arena *arena, const json_t *item, act_list
 		vec_push(arena, acts,
 			 (struct act){ ACT_TOOL, id, type, target_of_tool(arena, item),
 				       .tool = text_equal(type, "collab_tool_call") ? TOOL_DELEGATE
-										    : TOOL_OTHER });
+										    : TOOL_OTHER,
+				       .input = item });
 	vec_push(arena, acts,
 		 (struct act){ ACT_RESULT, id, "", status, .is_error = text_equal(status, "failed"),
 			       .has_run = true });
@@ -127,7 +131,7 @@ static void read_event(struct arena *arena, const json_t *event, act_list *acts)
 /* clang-format off */
 static const char *const event_words[] = {
 	"agent_message", "aggregated_output", "changes", "collab_tool_call", "command",
-	"command_execution", "completed", "declined", "failed", "file_change", "item.completed",
+	"command_execution", "completed", "declined", "exit_code", "failed", "file_change", "item.completed",
 	"item.started", "message", "prompt", "reasoning", "status", "thread.started", "todo_list",
 	"turn.completed", "turn.failed", NULL
 };
@@ -150,6 +154,7 @@ const struct agent_client codex_client = {
 	.read_event = read_event,
 	.event_words = event_words,
 	.settings_files = "\\.codex/(config|hooks|rules|skills|agents)",
+	.project_settings = ".codex/config.toml",
 	.settings_commands = "codex +(features|mcp|plugin) ",
 	.settings_names = (const char *const[]){ ".codex", NULL },
 };

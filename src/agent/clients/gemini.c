@@ -66,9 +66,12 @@ static void read_event(struct arena *arena, const json_t *event, act_list *acts)
 		act = (struct act){ ACT_SAY, "", "", json_get_text(event, "content"),
 				    .is_part = json_get_bool(event, "delta") };
 	} else if (text_equal(type, "tool_use")) {
-		act = (struct act){ ACT_TOOL, act.id, tool,
+		act = (struct act){ ACT_TOOL,
+				    act.id,
+				    tool,
 				    target_of_tool(arena, json_object_get(event, "parameters")),
-				    .tool = kind_of_tool(tool) };
+				    .tool = kind_of_tool(tool),
+				    .input = json_object_get(event, "parameters") };
 	} else if (text_equal(type, "tool_result")) {
 		act = (struct act){ ACT_RESULT,
 				    act.id,
@@ -111,6 +114,7 @@ const struct agent_client gemini_client = {
 	.read_event = read_event,
 	.event_words = event_words,
 	.settings_files = "\\.gemini/(settings|policies|commands|extensions|skills|agents|system)",
+	.project_settings = ".gemini/settings.json",
 	.settings_commands = "gemini +(extensions|mcp|hooks|skills) ",
 	.settings_names = (const char *const[]){ ".gemini", NULL },
 };

@@ -4,7 +4,9 @@
 #include "policy/keys.h"
 
 enum {
-	MOST_ARTIFACTS = 256
+	MOST_ARTIFACTS = 256,
+	MONITOR_PERIOD_MS = 30000,
+	MONITOR_TOKENS = 1000000
 };
 
 static int check_judge(struct arena *arena, const struct node *root, struct policy *policy,
@@ -14,17 +16,31 @@ static int check_judge(struct arena *arena, const struct node *root, struct poli
 	string_list *artifacts = &policy->agent.judge.artifacts;
 	if (!judge || judge->kind == NODE_NULL)
 		return 0;
-	if (!policy->agent.judge.argv.len || !artifacts->len || artifacts->len > MOST_ARTIFACTS)
-		return fail_at(judge, err, "agent.judge needs an argv, and 1 to %d artifacts",
+	if (!policy->agent.judge.argv.len || (!artifacts->len && !policy->agent.judge.changes) ||
+	    artifacts->len > MOST_ARTIFACTS)
+		return fail_at(judge, err,
+			       "agent.judge needs an argv, and either `changes: true` or 1 to %d "
+			       "artifacts",
 			       MOST_ARTIFACTS);
+	if (policy->agent.judge.changes && policy->image.writable && policy->cwd &&
+	    !path_within(policy->workspace.at, policy->cwd))
+		return fail_at(
+			judge, err,
+			"agent.judge.changes carries those of the workspace, %s, and the agent "
+			"would work in the root, at %s; have it leave a patch in the "
+			"workspace, and name that in agent.judge.artifacts",
+			policy->workspace.at, policy->cwd);
+	if (policy->agent.judge.files)
+		vec_push(arena, &policy->judge_folders,
+			 path_real_so_far(arena, policy->agent.judge.files));
 	vec_each(path, artifacts) {
 		const char *below =
 			path_within("/workspace", path_clean(arena, "/workspace", *path));
 		if (**path == '/' || !below || !*below || strstr(*path, "../"))
-			return fail_at(judge, err,
-				       "agent.judge.artifacts: '%s' is not the path of a file "
-				       "below the workspace",
-				       *path);
+			return fail_at(
+				judge, err,
+				"agent.judge.artifacts: '%s' is not a path below the workspace",
+				*path);
 		if (text_equal(path_clean(arena, "/workspace", policy->agent.judge.argv.at[0]),
 			       path_clean(arena, "/workspace", *path)))
 			return fail_at(judge, err,
@@ -57,6 +73,19 @@ bool policy_rules_on_commands(const struct policy *policy, bool can_ask)
 	return is_ruled;
 }
 
+int policy_complete_monitor(struct policy *policy, struct error *err)
+{
+	struct monitor_policy *monitor = &policy->agent.monitor;
+	monitor->model = monitor->model ? monitor->model : policy->agent.model;
+	monitor->every.value = monitor->every.value ? monitor->every.value : MONITOR_PERIOD_MS;
+	monitor->tokens.value = monitor->tokens.value ? monitor->tokens.value : MONITOR_TOKENS;
+	monitor->on_flag = MAX(monitor->on_flag, ON_FLAG_ALERT);
+	/* It can be a part of a URL's path. */
+	if (monitor->model && text_only(monitor->model, ALPHANUMERIC ".-_:/@"))
+		return 0;
+	return fail(err, "agent.monitor.model must name a model by its id");
+}
+
 int complete_agent(struct arena *arena, const struct node *root, struct policy *policy,
 		   struct error *err)
 {
@@ -75,5 +104,8 @@ int complete_agent(struct arena *arena, const struct node *root, struct policy *
 			if (check_never_reached(arena, "agent.scope.out_of_scope", *item, policy,
 						&policy->network.allow, err) < 0)
 				return -1;
+	const struct node *monitor = policy_node(root, "agent.monitor");
+	if (monitor && monitor->kind == NODE_MAP && policy_complete_monitor(policy, err) < 0)
+		return node_blame(monitor, err);
 	return check_judge(arena, root, policy, err);
 }

@@ -27,8 +27,8 @@ static int read_field(struct arena *arena, const struct key *row, const struct n
 
 READER(read_model)
 {
-	static const char *const fields[] = { "provider", "endpoint",     "secret",
-					      "models",   "hosted_tools", NULL };
+	static const char *const fields[] = { "provider",     "endpoint", "secret", "models",
+					      "hosted_tools", "prices",   NULL };
 	struct model_list *others = field;
 	struct model_policy model = { PROVIDER_NONE, .source = node };
 	struct grant grant;
@@ -75,6 +75,7 @@ const struct key_type type_models = {
 	show_models,
 	"{\"type\":\"object\",\"required\":[\"provider\"],\"additionalProperties\":false,"
 	"\"properties\":{\"provider\":{\"type\":\"string\"},\"endpoint\":{\"type\":\"string\"},"
+	"\"prices\":{\"type\":\"object\"},"
 	"\"secret\":{\"type\":\"object\"},\"models\":{\"type\":[\"string\",\"array\"]},"
 	"\"hosted_tools\":{\"type\":[\"string\",\"array\"]}}}",
 	.is_list = true,

@@ -2,7 +2,7 @@
  * Many runs under one frozen policy. Beside what record/batches.h names, a batch's folder holds:
  *   batch.json    its settings and the policy; a folder without it is a leftover
  *   tasks.jsonl   the tasks file as it was read
- *   tokens        how many all its runs have used, as 8 bytes
+ *   tokens, cost  what all its runs have spent, each as 8 bytes
  *   inputs/TASK/  the workspace of a task that has only `files`
  *   messages      the stderr of a detached batch
  */
@@ -46,7 +46,11 @@ struct batch {
 	bool is_remote, is_resumed, discards;
 	size_t jobs; /* as asked for, or 0 */
 	size_t capture_size;
-	struct token_pool tokens;
+	struct budget_pools pools;
+	string_list judge_folders; /* of the policy and of all tasks, once they are validated */
+	uint64_t largest_run, largest_memory; /* the most capacity and limits.memory among them */
+	unsigned retried; /* a bit for each cause whose tasks are to run again */
+	bool is_on_node;  /* so its policy is already that of its one task */
 };
 #define NO_BATCH \
 	((struct batch){ .store.fd = -1, \
@@ -59,12 +63,20 @@ struct batch {
 int tasks_read(struct batch *batch, const char *file, struct error *err);
 /* Finds the credentials, and teaches the redactor. */
 int batch_find_secrets(struct batch *batch, struct error *err);
-/* Names each faulty line on stderr. *sample is a policy under which the gates can be tried. */
-int tasks_validate(struct batch *batch, const char *file, struct policy *sample, struct error *err);
+typedef VEC(struct policy) policy_list;
+/*
+ * Names each faulty line on stderr. The samples are policies under which to try the gates: one for
+ * the tasks with an image, one for those with a Compose file, and one for the rest.
+ */
+int tasks_validate(struct batch *batch, const char *file, policy_list *samples, struct error *err);
+
+/* derive.c */
+int derive_for_task(struct arena *arena, const struct batch *batch, const struct batch_task *task,
+		    struct policy *policy, struct error *err);
 
 /* narrow.c */
 struct narrowed {
-	struct policy policy;
+	struct policy derived, policy; /* before and after the narrowing */
 	credential_list credentials;
 	bool is_only_files; /* so the workspace is yet to be made */
 };
@@ -80,9 +92,10 @@ int batch_open(struct batch *batch, const char *reference, struct error *err);
 /* Makes this process the one that runs it, once the runs of an earlier one have ended. */
 int batch_take(struct batch *batch, struct error *err);
 void batch_close(struct batch *batch);
-/* Removes the batches that ended before then and have no run left. Returns how many failed. */
+/* Removes the batches that ended before then and have no run left. Returns how many failed.
+ * With would_go, whose keys are runs that count as gone, it only lists them. */
 size_t batches_prune(struct arena *arena, const struct store *store, int64_t before_ms,
-		     string_list *removed);
+		     const json_t *would_go, string_list *removed);
 
 /* worker.c */
 /* A task's `files`: as its whole workspace, or as seeds for the copy of one. */
@@ -98,9 +111,8 @@ _Noreturn void worker_main(const struct batch *batch, const struct batch_task *t
 /* capacity.c */
 /* What one run may take, with the processes that serve it. */
 uint64_t capacity_for_one(const struct policy *policy);
-/* What the host could give now without swapping. */
-/* How many runs that, and the cgroups above this process, leave room for. */
-size_t capacity_count(const struct policy *policy);
+/* How many such runs the host's memory, and the cgroups above this process, leave room for. */
+size_t capacity_count(uint64_t for_one);
 
 /* pool.c. Runs the tasks that never started, `jobs` at a time. Returns the exit status. */
 int pool_run(struct batch *batch, size_t jobs, bool prints_json, struct error *err);

@@ -16,8 +16,8 @@ uint64_t capacity_for_one(const struct policy *policy)
 	return all;
 }
 
-size_t capacity_count(const struct policy *policy)
+size_t capacity_count(uint64_t for_one)
 {
 	uint64_t host = host_available_memory(), ceiling = cgroups_memory_ceiling();
-	return (size_t)(MIN(ceiling, host) / capacity_for_one(policy));
+	return (size_t)(MIN(ceiling, host) / for_one);
 }

@@ -1,5 +1,6 @@
 /* `cordon batch`: checks the options and the tasks, then runs them here or in the background. */
 #include "programs/batch/command.h"
+#include "agent/judge_inputs.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -21,19 +22,46 @@ static int read_jobs(const struct invocation *call, struct batch *batch, struct 
 	return jobs > MOST_JOBS ? fail(err, "--jobs: it must be at most %d", MOST_JOBS) : 0;
 }
 
+static int read_totals(const struct invocation *call, struct batch *batch, struct error *err)
+{
+	const char *tokens = call->values[OPTION_TOTAL_TOKENS],
+		   *cost = call->values[OPTION_TOTAL_COST];
+	if (tokens && parse_count(tokens, &batch->pools.of[SPEND_TOKENS].most, err) < 0)
+		return fail_within(err, "--total-tokens");
+	if (cost && parse_amount(cost, &batch->pools.of[SPEND_COST].most, err) < 0)
+		return fail_within(err, "--total-cost");
+	if ((tokens || cost) && batch->policy.model.provider == PROVIDER_NONE)
+		return fail(err, "--total-%s has no use without model.provider",
+			    tokens ? "tokens" : "cost");
+	return cost ? check_priced(&batch->policy, "--total-cost", err) : 0;
+}
+
+static int read_retried(const struct invocation *call, struct batch *batch, struct error *err)
+{
+	char *rest = call->values[OPTION_RETRY]
+			     ? arena_strdup(call->arena, call->values[OPTION_RETRY])
+			     : NULL;
+	for (const char *name; (name = strsep(&rest, ","));) {
+		if (!cause_named(name))
+			return fail(err,
+				    "--retry: '%s' is not one of: work, environment, model, judge, "
+				    "operator",
+				    name);
+		batch->retried |= 1U << cause_named(name);
+	}
+	return 0;
+}
+
 static int read_settings(const struct invocation *call, struct batch *batch, struct error *err)
 {
-	const char *tokens = call->values[OPTION_TOTAL_TOKENS];
 	const char *engine = call->values[OPTION_ENGINE];
 	batch->is_remote = engine && text_equal(engine, "nomad");
 	if (engine && !batch->is_remote && !text_equal(engine, "local"))
 		return fail(err, "--engine: '%s' is not one of: local, nomad", engine);
 	batch->discards = call->values[OPTION_DISCARD];
 	batch->capture_size = MIB;
-	if (tokens && parse_count(tokens, &batch->tokens.most, err) < 0)
-		return fail_within(err, "--total-tokens");
-	if (tokens && batch->policy.model.provider == PROVIDER_NONE)
-		return fail(err, "--total-tokens has no use without model.provider");
+	if (read_totals(call, batch, err) < 0)
+		return -1;
 	if (batch->discards && batch->policy.agent.judge.argv.len)
 		return fail(err,
 			    "agent.judge needs the agent's files, so --discard cannot be used");
@@ -49,38 +77,50 @@ static int load_policy(const struct invocation *call, struct policy *policy, str
 	return policy_load(call->arena, all_runtimes, &source, policy, err);
 }
 
-static int check_all(struct batch *batch, const char *file, struct error *err)
+static int pass_gates(struct batch *batch, struct policy *sample, struct error *err)
 {
-	struct policy sample;
-	struct plan plan = { .policy = &sample, .state_path = batch->store.path };
-	/* First with no workspace, so that a fault of the policy is not blamed on each line. */
-	struct policy bare = batch->policy;
-	bare.workspace.path = NULL;
-	if (check_nothing_shared(&batch->policy, err) < 0 ||
-	    (batch->is_remote && payload_check_policy(batch, err) < 0) ||
-	    batch_find_secrets(batch, err) < 0 ||
-	    gates_check_policy(batch->arena, &bare, GATES_FOR_COMMANDS, err) < 0 ||
-	    tasks_validate(batch, file, &sample, err) < 0)
-		return -1;
+	struct plan plan = { .policy = sample, .state_path = batch->store.path };
 	enum gate_choice choice = batch->has_prompts ? GATES_FOR_AGENT : GATES_FOR_COMMANDS;
-	struct run_spec request = { .policy = &sample,
+	struct run_spec request = { .policy = sample,
 				    .redactor = &batch->redactor,
 				    .credentials = batch->credentials };
 	/* Each node has its own mounts, and passes the gates of a host for itself. */
 	if (batch->is_remote)
-		sample.mounts = (mount_list){ 0 };
-	if (gates_check_policy(batch->arena, &sample, choice, err) < 0 ||
+		sample->mounts = (mount_list){ 0 };
+	if (gates_check_policy(batch->arena, sample, choice, err) < 0 ||
 	    plan_check(batch->arena, &plan, err) < 0)
 		return -1;
 	return batch->is_remote
-		       ? nomad_check(&sample, err)
+		       ? nomad_check(sample, err)
 		       : gates_check_host(batch->arena, &batch->store, &request, choice, err);
+}
+
+static int check_all(struct batch *batch, const char *file, struct error *err)
+{
+	policy_list samples = { 0 };
+	batch->policy.model.is_pooled = array_any(pool, batch->pools.of, pool->most);
+	/* First with no workspace, so that a fault of the policy is not blamed on each line. */
+	struct policy bare = batch->policy;
+	bare.workspace.path = NULL;
+	if (check_nothing_shared(&batch->policy, err) < 0 ||
+	    (batch->is_remote && payload_check_policy(batch, &batch->policy, err) < 0) ||
+	    batch_find_secrets(batch, err) < 0 ||
+	    gates_check_policy(batch->arena, &bare, GATES_FOR_COMMANDS, err) < 0 ||
+	    (!batch->is_resumed && judge_check_files(&bare, err) < 0) ||
+	    tasks_validate(batch, file, &samples, err) < 0)
+		return -1;
+	vec_each(sample, &samples)
+		if (pass_gates(batch, sample, err) < 0)
+			return -1;
+	return 0;
 }
 
 static int prepare_new(const struct invocation *call, struct batch *batch, struct error *err)
 {
 	if (!call->words.len)
 		return fail(err, "something is missing: cordon batch [OPTIONS] TASKS.jsonl");
+	if (call->values[OPTION_RETRY])
+		return fail(err, "--retry goes with --resume BATCH");
 	warn_of_unused_policy(call);
 	if (load_policy(call, &batch->policy, err) < 0 || read_settings(call, batch, err) < 0)
 		return -1;
@@ -121,8 +161,8 @@ static int restore_policy(const struct invocation *call, struct batch *batch, st
 
 static int prepare_resumed(const struct invocation *call, struct batch *batch, struct error *err)
 {
-	static const enum option_id fixed[] = { OPTION_TOTAL_TOKENS, OPTION_CAPTURE, OPTION_DISCARD,
-						OPTION_ENGINE };
+	static const enum option_id fixed[] = { OPTION_TOTAL_TOKENS, OPTION_TOTAL_COST,
+						OPTION_CAPTURE, OPTION_DISCARD, OPTION_ENGINE };
 	pid_t pid;
 	array_each(option, fixed)
 		if (call->values[*option])
@@ -135,7 +175,8 @@ static int prepare_resumed(const struct invocation *call, struct batch *batch, s
 	const char *id = batch->folder.id;
 	if (batch_owner(&batch->folder, &pid))
 		return fail(err, "%s is still running; `cordon stop %s` ends it", id, id);
-	if (read_jobs(call, batch, err) < 0 || restore_policy(call, batch, err) < 0)
+	if (read_jobs(call, batch, err) < 0 || read_retried(call, batch, err) < 0 ||
+	    restore_policy(call, batch, err) < 0)
 		return -1;
 	if (chdir(batch->current) < 0 && chdir("/") < 0)
 		return fail_errno(err, "cannot go to %s", batch->current);
@@ -151,12 +192,12 @@ static size_t choose_jobs(const struct batch *batch)
 		return jobs;
 	}
 	size_t wanted = batch->jobs ? batch->jobs : (size_t)sysconf(_SC_NPROCESSORS_ONLN);
-	size_t fit = capacity_count(&batch->policy), most = MIN(fit, MOST_JOBS);
+	size_t fit = capacity_count(batch->largest_run), most = MIN(fit, MOST_JOBS);
 	size_t jobs = wanted < most ? wanted : most ? most : 1;
 	say("%s: %zu task%s, %zu at a time; %zu run%s of %s fit%s in this host's memory%s",
 	    batch->folder.id, batch->count, batch->count == 1 ? "" : "s", jobs, fit,
-	    fit == 1 ? "" : "s", format_size(batch->policy.limits.memory.value).text,
-	    fit == 1 ? "s" : "", fit < wanted ? ", and a lower --memory lets more in" : "");
+	    fit == 1 ? "" : "s", format_size(batch->largest_memory).text, fit == 1 ? "s" : "",
+	    fit < wanted ? ", and a lower --memory lets more in" : "");
 	return jobs;
 }
 

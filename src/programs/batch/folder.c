@@ -9,9 +9,11 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "programs/batch/batch.h"
+#include "record/retention.h"
 
-#define TOKENS_FILE "tokens"
 #define LITTER_AGE_S 3600
+
+static const char *const pool_files[SPEND_KINDS] = { "tokens", "cost" };
 
 static int write_header(const struct batch *batch)
 {
@@ -20,8 +22,11 @@ static int write_header(const struct batch *batch)
 		batch->is_remote ? "nomad" : "local", "tasks", (json_int_t)batch->count, "prompts",
 		batch->has_prompts, "workspace_stated", batch->is_workspace_stated, "discard",
 		batch->discards, "jobs", (json_int_t)batch->jobs, "capture",
-		(json_int_t)batch->capture_size, "total_tokens", (json_int_t)batch->tokens.most,
-		"policy", batch->frozen);
+		(json_int_t)batch->capture_size, "total_tokens",
+		(json_int_t)batch->pools.of[SPEND_TOKENS].most, "policy", batch->frozen);
+	if (batch->pools.of[SPEND_COST].most)
+		json_put(header, "total_cost",
+			 json_text(format_amount(batch->pools.of[SPEND_COST].most).text));
 	json_put_bytes(header, "current", batch->current, strlen(batch->current));
 	json_put_bytes(header, "base", batch->base, strlen(batch->base));
 	json_put_bytes(header, "source", batch->source, strlen(batch->source));
@@ -39,7 +44,7 @@ static int fill_folder(const struct batch *batch)
 	    copy_content(batch->tasks, copy, st.st_size) < 0 ||
 	    create_file(dir, BATCH_JOURNAL, 0600, "", 0) < 0 ||
 	    create_file(dir, BATCH_LOCK, 0600, "", 0) < 0 ||
-	    create_file(dir, TOKENS_FILE, 0600, &none, sizeof none) < 0)
+	    array_any(file, pool_files, create_file(dir, *file, 0600, &none, sizeof none) < 0))
 		return -1;
 	return write_header(batch);
 }
@@ -103,8 +108,11 @@ int batch_open(struct batch *batch, const char *reference, struct error *err)
 	batch->count = count_at(header, "tasks");
 	batch->jobs = count_at(header, "jobs");
 	batch->capture_size = count_at(header, "capture");
-	batch->tokens.most = (uint64_t)json_get_int(header, "total_tokens");
-	if (!batch->current || !batch->base || !batch->source || !batch->capture_size ||
+	batch->pools.of[SPEND_TOKENS].most = (uint64_t)json_get_int(header, "total_tokens");
+	if ((json_object_get(header, "total_cost") &&
+	     parse_amount(json_get_text(header, "total_cost"), &batch->pools.of[SPEND_COST].most,
+			  err) < 0) ||
+	    !batch->current || !batch->base || !batch->source || !batch->capture_size ||
 	    !batch->count || batch->count > MOST_TASKS || batch->jobs > MOST_JOBS)
 		return fail(err, "the " BATCH_HEADER " of %s is damaged", id);
 	return journal_read(batch->folder.dir, recall_output, batch, err);
@@ -118,13 +126,14 @@ static int take_lock(int dir)
 		       : take_fd(&lock);
 }
 
-#define RESERVATIONS_SIZE (TOKEN_POOL_HOLDERS * sizeof(struct token_reservation))
+#define RESERVATIONS_SIZE (POOL_HOLDERS * sizeof(struct pool_reservation))
 
 /* What is spent lies in a file, so that a crash gives nothing back. */
-static int map_tokens(struct batch *batch)
+static int map_pool(struct batch *batch, struct budget_pool *pool)
 {
 	struct stat st;
-	auto_close int file = openat(batch->folder.dir, TOKENS_FILE, O_RDWR | O_CLOEXEC);
+	auto_close int file =
+		openat(batch->folder.dir, pool_files[pool - batch->pools.of], O_RDWR | O_CLOEXEC);
 	if (file < 0 || fstat(file, &st) < 0)
 		return -1;
 	errno = EBADMSG;
@@ -132,13 +141,13 @@ static int map_tokens(struct batch *batch)
 		st.st_size != sizeof(uint64_t)
 			? MAP_FAILED
 			: mmap(NULL, sizeof(uint64_t), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-	batch->tokens.used = shared == MAP_FAILED ? NULL : shared;
-	if (!batch->tokens.used)
+	pool->used = shared == MAP_FAILED ? NULL : shared;
+	if (!pool->used)
 		return -1;
 	shared = mmap(NULL, RESERVATIONS_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
 		      -1, 0);
-	batch->tokens.reservations = shared == MAP_FAILED ? NULL : shared;
-	return batch->tokens.reservations ? 0 : -1;
+	pool->reservations = shared == MAP_FAILED ? NULL : shared;
+	return pool->reservations ? 0 : -1;
 }
 
 int batch_take(struct batch *batch, struct error *err)
@@ -152,7 +161,7 @@ int batch_take(struct batch *batch, struct error *err)
 	/* Each worker inherits this lock, and so keeps it if the batch's own process is killed. */
 	batch->journal = openat(batch->folder.dir, BATCH_JOURNAL, O_RDWR | O_APPEND | O_CLOEXEC);
 	if (batch->journal < 0 || flock(batch->journal, LOCK_EX) < 0 ||
-	    (batch->tokens.most && map_tokens(batch) < 0))
+	    array_any(pool, batch->pools.of, pool->most && map_pool(batch, pool) < 0))
 		return fail_errno(err, "cannot open %s", id);
 	off_t end = lseek(batch->journal, 0, SEEK_END);
 	if ((end > 0 && pread(batch->journal, &last, 1, end - 1) < 0) ||
@@ -163,10 +172,12 @@ int batch_take(struct batch *batch, struct error *err)
 
 void batch_close(struct batch *batch)
 {
-	if (batch->tokens.used)
-		munmap((void *)batch->tokens.used, sizeof(uint64_t));
-	if (batch->tokens.reservations)
-		munmap(batch->tokens.reservations, RESERVATIONS_SIZE);
+	array_each(pool, batch->pools.of) {
+		if (pool->used)
+			munmap((void *)pool->used, sizeof(uint64_t));
+		if (pool->reservations)
+			munmap(pool->reservations, RESERVATIONS_SIZE);
+	}
 	json_decref(batch->frozen);
 	close_fd(&batch->tasks);
 	/* In this order, since `stop` waits for the second. */
@@ -176,29 +187,36 @@ void batch_close(struct batch *batch)
 	store_close(&batch->store);
 }
 
-static int fail_if_run_stays(void *store, const struct journal_entry *entry, struct error *err)
+struct pruner {
+	const struct store *store;
+	const json_t *would_go;
+};
+
+static int fail_if_run_stays(void *user, const struct journal_entry *entry, struct error *err)
 {
+	const struct pruner *pruner = user;
 	AUTO(run_close) struct run run = NO_RUN;
-	return *entry->run && run_open(store, entry->run, &run) == 0
+	return *entry->run && !json_object_get(pruner->would_go, entry->run) &&
+			       run_open(pruner->store, entry->run, &run) == 0
 		       ? fail(err, "run %s is left", entry->run)
 		       : 0;
 }
 
 /* A run that is kept may need its inputs. */
-static bool is_spent(const struct store *store, int dir, int64_t before_ms)
+static bool is_spent(struct pruner *pruner, int dir, int64_t before_ms)
 {
 	struct stat st;
 	struct error ignored;
 	if (faccessat(dir, BATCH_HEADER, F_OK, 0) < 0)
 		return errno == ENOENT && fstat(dir, &st) == 0 &&
 		       st.st_mtim.tv_sec < time(NULL) - LITTER_AGE_S;
-	return fstatat(dir, BATCH_JOURNAL, &st, 0) == 0 &&
+	return retention_of(dir) != RETENTION_KEPT && fstatat(dir, BATCH_JOURNAL, &st, 0) == 0 &&
 	       st.st_mtim.tv_sec * 1000 + st.st_mtim.tv_nsec / 1000000 <= before_ms &&
-	       journal_read(dir, fail_if_run_stays, (void *)store, &ignored) == 0;
+	       journal_read(dir, fail_if_run_stays, pruner, &ignored) == 0;
 }
 
 size_t batches_prune(struct arena *arena, const struct store *store, int64_t before_ms,
-		     string_list *removed)
+		     const json_t *would_go, string_list *removed)
 {
 	string_list ids = { 0 };
 	size_t failed = 0;
@@ -208,10 +226,12 @@ size_t batches_prune(struct arena *arena, const struct store *store, int64_t bef
 	vec_each(id, &ids) {
 		auto_close int dir = open_beneath(all, *id, O_RDONLY | O_DIRECTORY);
 		auto_close int lock = take_lock(dir);
-		if (dir < 0 || (lock < 0 && errno != ENOENT) || !is_spent(store, dir, before_ms))
+		if (dir < 0 || (lock < 0 && errno != ENOENT) ||
+		    !is_spent(&(struct pruner){ store, would_go }, dir, before_ms))
 			continue;
-		unlinkat(dir, BATCH_HEADER, 0);
-		if (tree_remove(all, *id, &err) == 0) {
+		if (!would_go)
+			unlinkat(dir, BATCH_HEADER, 0);
+		if (would_go || tree_remove(all, *id, &err) == 0) {
 			vec_push(arena, removed, *id);
 		} else {
 			say("cannot remove %s: %s", *id, err.text);

@@ -88,21 +88,28 @@ static void restore_unstated(const json_t *names, struct policy *policy)
 				limit_of(policy, key)->stated = false;
 }
 
-int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy, struct error *err)
+void frozen_add_values(struct arena *arena, const json_t *frozen, const json_t *values,
+		       struct policy_source *source)
 {
-	struct policy_source source = { .is_for_agent = true };
-	json_t *values = json_object_get(frozen, "values");
-	if (!json_object_size(values) || json_array_size(json_object_get(frozen, "withheld")))
-		return fail(err, "the frozen policy is not whole");
+	source->is_for_agent = true;
 	json_each_member(name, value, values) {
 		auto_buf struct buf text = { 0 };
 		policy_add_yaml(&text, value);
-		vec_push(arena, &source.overrides,
+		vec_push(arena, &source->overrides,
 			 (struct override){
 				 OVERRIDE_SET, "the frozen policy", "",
 				 arena_printf(arena, "%s=%s", name, buf_text(&text)),
 				 json_get_path(arena, json_object_get(frozen, "bases"), name) });
 	}
+}
+
+int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy, struct error *err)
+{
+	struct policy_source source = { 0 };
+	json_t *values = json_object_get(frozen, "values");
+	if (!json_object_size(values) || json_array_size(json_object_get(frozen, "withheld")))
+		return fail(err, "the frozen policy is not whole");
+	frozen_add_values(arena, frozen, values, &source);
 	if (policy_load(arena, all_runtimes, &source, policy, err) < 0)
 		return -1;
 	restore_unstated(json_object_get(frozen, "unstated"), policy);

@@ -5,6 +5,9 @@
 
 /* Its `withheld` names the keys whose secrets were left out. */
 json_t *policy_freeze(struct arena *arena, const struct policy *policy);
+/* Makes the source state these values, with relative paths starting where frozen's do. */
+void frozen_add_values(struct arena *arena, const json_t *frozen, const json_t *values,
+		       struct policy_source *source);
 /* Fails if anything was withheld. */
 int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy,
 		struct error *err);

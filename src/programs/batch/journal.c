@@ -40,5 +40,10 @@ int journal_task_end(int journal, const char *task, size_t number, const json_t 
 		json_string_value(json_object_get(result, "id")), "outcome",
 		json_get_text(result, "outcome"), "reason",
 		json_text(reason ? arena_printf(&arena, "%.*s", LONGEST_REASON, reason) : NULL));
+	json_put(fields, "cause", json_text(cause_names[cause_in(result)]));
+	/* So that a batch's totals outlast its runs. */
+	struct usage usage = usage_in(result);
+	if (json_object_get(result, "usage"))
+		json_put(fields, "usage", usage_to_json(&usage));
 	return journal_write(journal, "task.end", fields, err);
 }

@@ -1,6 +1,7 @@
 batch_sources = files(
   'capacity.c',
   'command.c',
+  'derive.c',
   'folder.c',
   'frozen.c',
   'ingest.c',

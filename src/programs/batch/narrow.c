@@ -169,6 +169,21 @@ static int hide_batch_files(struct arena *arena, const struct batch *batch, stru
 	return 0;
 }
 
+/* One task's grants may hold another's answers. */
+static void hide_judges_files(struct arena *arena, const struct batch *batch, struct policy *policy)
+{
+	string_list grants = { 0 }, hidden = { 0 };
+	vec_extend(arena, &hidden, &policy->judge_folders);
+	if (policy->workspace.path)
+		vec_push(arena, &grants, path_real_so_far(arena, policy->workspace.path));
+	vec_each(mount, &policy->mounts)
+		vec_push(arena, &grants, path_real_so_far(arena, mount->path));
+	vec_each(folder, &batch->judge_folders)
+		if (vec_any(grant, &grants, path_within(*grant, *folder)))
+			vec_push(arena, &hidden, *folder);
+	policy->judge_folders = hidden;
+}
+
 static int place_files(struct arena *arena, const struct batch *batch,
 		       const struct batch_task *task, struct policy *policy, struct error *err)
 {
@@ -192,13 +207,17 @@ static int place_workspace(struct arena *arena, const struct batch *batch,
 {
 	struct policy *policy = &narrowed->policy;
 	const char *path;
-	bool is_judged = task->prompt && policy->agent.judge.argv.len;
+	bool is_judged = (task->prompt || task->judge) && policy->agent.judge.argv.len;
+	if (!is_judged)
+		policy->agent.judge = (struct judge_policy){ 0 };
 	/* A judge needs a workspace that lasts, even if it starts blank. */
 	narrowed->is_only_files = (task->has_files || (is_judged && !policy->workspace.path)) &&
 				  !task->workspace && !batch->is_workspace_stated;
-	if (is_judged && task->has_files && !narrowed->is_only_files)
+	if (is_judged && task->has_files && !narrowed->is_only_files &&
+	    !policy->agent.judge.changes)
 		return fail(err, "files: agent.judge starts from the workspace's folder, and would "
-				 "not see them; put them in that folder, or name no workspace");
+				 "not see them; put them in that folder, name no workspace, or set "
+				 "agent.judge.changes");
 	if (narrowed->is_only_files)
 		return place_files(arena, batch, task, policy, err);
 	if (task->workspace &&
@@ -211,7 +230,10 @@ static int place_workspace(struct arena *arena, const struct batch *batch,
 int narrow_to_task(struct arena *arena, const struct batch *batch, const struct batch_task *task,
 		   struct narrowed *narrowed, struct error *err)
 {
-	*narrowed = (struct narrowed){ .policy = batch->policy };
+	*narrowed = (struct narrowed){ 0 };
+	if (derive_for_task(arena, batch, task, &narrowed->derived, err) < 0)
+		return -1;
+	narrowed->policy = narrowed->derived;
 	vec_extend(arena, &narrowed->credentials, &batch->credentials);
 	struct policy *policy = &narrowed->policy;
 	struct limits *limits = &policy->limits;
@@ -228,5 +250,8 @@ int narrow_to_task(struct arena *arena, const struct batch *batch, const struct 
 	    (task->has_services && narrow_services(arena, &task->services, narrowed, err) < 0) ||
 	    add_variables(arena, task, policy, err) < 0)
 		return -1;
-	return place_workspace(arena, batch, task, narrowed, err);
+	if (place_workspace(arena, batch, task, narrowed, err) < 0)
+		return -1;
+	hide_judges_files(arena, batch, policy);
+	return 0;
 }

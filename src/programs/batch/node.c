@@ -16,20 +16,11 @@ enum {
 	SUBMITTER_TIMEOUT_MS = 600000
 };
 
-/* Returns 0 if none came in time. */
-static int await_signal(struct node_job *node, int64_t ms)
-{
-	int number = sigtimedwait(&node->signals, NULL,
-				  &(struct timespec){ ms / 1000, ms % 1000 * 1000000 });
-	node->is_withdrawn |= number == SIGTERM || number == SIGINT;
-	return MAX(number, 0);
-}
-
 static int await_go(struct node_job *node, struct error *err)
 {
 	if (write_all(node->record, "ready\n", strlen("ready\n")) < 0)
 		return fail_errno(err, "cannot answer");
-	for (int number; (number = await_signal(node, SUBMITTER_TIMEOUT_MS)) != GO_SIGNAL;)
+	for (int number; (number = node_await_signal(node, SUBMITTER_TIMEOUT_MS)) != GO_SIGNAL;)
 		if (number != SIGCHLD)
 			return fail(err, "it was never told to start");
 	return 0;
@@ -92,7 +83,7 @@ static int run_task(struct node_job *node, struct error *err)
 	if (child < 0)
 		return fail_errno(err, "cannot start a supervisor");
 	for (bool has_ended = false; !has_ended;) {
-		int number = await_signal(node, RELAY_PERIOD_MS);
+		int number = node_await_signal(node, RELAY_PERIOD_MS);
 		if (number == HALT_SIGNAL || node->is_withdrawn || fault)
 			kill(child, STOP_SIGNAL);
 		if ((has_ended = waitpid(child, NULL, WNOHANG) != 0))
@@ -162,7 +153,7 @@ static int answer(struct node_job *node, const char *folder, struct error *err)
 	    write_all(node->record, "end\n", strlen("end\n")) < 0)
 		return fail_errno(err, "cannot answer");
 	/* Nomad may remove the files of a job that has ended. */
-	while (!node->is_withdrawn && await_signal(node, SUBMITTER_TIMEOUT_MS))
+	while (!node->is_withdrawn && node_await_signal(node, SUBMITTER_TIMEOUT_MS))
 		continue;
 	return 0;
 }

@@ -13,6 +13,19 @@
 #include "sandbox/recover.h"
 #include "wire/bundle.h"
 
+enum {
+	LOOK_EVERY_MS = 50,
+	PART_TIMEOUT_MS = 600000
+};
+
+int node_await_signal(struct node_job *node, int64_t ms)
+{
+	int number = sigtimedwait(&node->signals, NULL,
+				  &(struct timespec){ ms / 1000, ms % 1000 * 1000000 });
+	node->is_withdrawn |= number == SIGTERM || number == SIGINT;
+	return MAX(number, 0);
+}
+
 static int read_part(const char *folder, const char *name, struct buf *out, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
@@ -36,6 +49,7 @@ static int open_payload(struct node_job *node, const char *folder, struct error 
 	if (strlen(node->run) != RUN_ID_LEN || !text_only(node->run, DIGITS "abcdef") ||
 	    !json_object_get(payload, "task"))
 		return fail(err, "the job's " PAYLOAD_TASK " is damaged");
+	batch->is_on_node = true;
 	batch->base = json_get_text(payload, "base");
 	batch->is_workspace_stated = json_get_bool(payload, "workspace_stated");
 	batch->discards = json_get_bool(payload, "discard");
@@ -48,30 +62,61 @@ static int open_payload(struct node_job *node, const char *folder, struct error 
 	if (task_parse(batch->arena, slice_of(&text), &node->task, err) < 0 ||
 	    policy_thaw(batch->arena, json_object_get(payload, "policy"), &batch->policy, err) < 0)
 		return -1;
-	/* That file is the submitter's. */
+	/* Those files are the submitter's. */
 	batch->policy.file = NULL;
+	batch->policy.judge_folders = (string_list){ 0 };
 	return check_nothing_shared(&batch->policy, err);
 }
 
-static int unpack_workspace(struct node_job *node, const char *folder, struct error *err)
+static int await_part(struct node_job *node, const char *name, struct error *err)
 {
-	struct policy *policy = &node->narrowed.policy;
-	auto_buf struct buf packed = { 0 };
-	auto_close int file = memfd_create("workspace", MFD_CLOEXEC);
-	if (!policy->workspace.path)
-		return 0;
-	policy->workspace.path = path_join(node->batch.arena, folder, "work");
-	policy->workspace.is_ours = false;
-	if (read_inside_path(node->batch.arena, json_get_text(node->payload, "at"),
-			     &policy->workspace.at, err) < 0 ||
-	    read_part(folder, PAYLOAD_WORKSPACE, &packed, err) < 0)
-		return -1;
-	if (pwrite(file, buf_text(&packed), packed.len, 0) != (ssize_t)packed.len)
-		return fail_errno(err, "cannot unpack the workspace");
+	int64_t end = steady_clock_ms() + PART_TIMEOUT_MS;
+	while (faccessat(node->answers, name, F_OK, 0) < 0)
+		if (node_await_signal(node, LOOK_EVERY_MS) == HALT_SIGNAL || node->is_withdrawn ||
+		    steady_clock_ms() > end)
+			return fail(err, "the job's %s did not arrive", name);
+	return 0;
+}
+
+/* The parts stay where they are, which is how the submitter knows that they have come. */
+static int unpack(struct node_job *node, const char *folder, enum cargo_kind kind,
+		  const char **path, struct error *err)
+{
+	struct arena *arena = node->batch.arena;
+	const json_t *parts = json_array_get(json_object_get(node->payload, "parts"), kind);
+	const char *joined = path_join(arena, folder, "bundle");
+	auto_close int file = open(joined, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	unlink(joined);
+	for (json_int_t i = 0; i < (parts ? json_integer_value(parts) : 1); i++) {
+		auto_buf struct buf bytes = { 0 };
+		const char *name = parts ? arena_printf(arena, "%s.%lld", CARGO_NAME(kind), i)
+					 : CARGO_NAME(kind);
+		if ((parts && await_part(node, name, err) < 0) ||
+		    read_part(parts ? fd_path(node->answers).text : folder, name, &bytes, err) < 0)
+			return -1;
+		if (write_all(file, bytes.data, bytes.len) < 0)
+			return fail_errno(err, "cannot unpack the job's %s", name);
+	}
+	*path = path_join(arena, folder, kind == CARGO_JUDGE ? "judges" : "work");
+	lseek(file, 0, SEEK_SET);
 	mode_t mask = umask(0);
-	int status = bundle_unpack(file, policy->workspace.path, ".", true, err);
+	int status = bundle_unpack(file, *path, ".", true, err);
 	umask(mask);
 	return status;
+}
+
+static int unpack_folders(struct node_job *node, const char *folder, struct error *err)
+{
+	struct policy *policy = &node->narrowed.policy;
+	policy->workspace.is_ours = false;
+	if (policy->workspace.path &&
+	    (read_inside_path(node->batch.arena, json_get_text(node->payload, "at"),
+			      &policy->workspace.at, err) < 0 ||
+	     unpack(node, folder, CARGO_WORKSPACE, &policy->workspace.path, err) < 0))
+		return -1;
+	return policy->agent.judge.files
+		       ? unpack(node, folder, CARGO_JUDGE, &policy->agent.judge.files, err)
+		       : 0;
 }
 
 /* With the batch's policy and not the task's, so that one dry run serves all its tasks. */
@@ -84,6 +129,7 @@ static int pass_gates(struct node_job *node, struct error *err)
 				    .credentials = batch->credentials };
 	enum gate_choice choice = node->task.prompt ? GATES_FOR_AGENT : GATES_FOR_COMMANDS;
 	const char *path = node->narrowed.policy.workspace.path;
+	sample.agent.judge = (struct judge_policy){ 0 };
 	if ((path && policy_move_workspace(batch->arena, &sample, path, err) < 0) ||
 	    gates_check_policy(batch->arena, &sample, choice, err) < 0)
 		return -1;
@@ -109,7 +155,7 @@ int node_prepare(struct node_job *node, const char *folder, struct error *err)
 			    "that is not the submitter's");
 	if (batch_find_secrets(batch, err) < 0 ||
 	    narrow_to_task(batch->arena, batch, &node->task, &node->narrowed, err) < 0 ||
-	    unpack_workspace(node, folder, err) < 0)
+	    unpack_folders(node, folder, err) < 0)
 		return -1;
 	return pass_gates(node, err);
 }

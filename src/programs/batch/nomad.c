@@ -10,6 +10,7 @@
 
 #define LARGEST_REPLY (16 * MIB)
 #define NANOSECONDS 1000000000LL
+#define MOVER_MEMORY (16 * MIB)
 #define GROUP "task"
 #define NEVER_REPLACED_S (365 * 86400LL)
 enum {
@@ -72,25 +73,31 @@ static json_t *ask(const char *method, const char *path, json_t *body, struct er
 	return answer;
 }
 
-static json_t *describe_task(const struct policy *policy, json_t *files)
+/* Takes over config and files. */
+static json_t *describe_task(json_t *config, json_t *files, int megahertz, uint64_t memory)
 {
-	return json_pack("{sssss{sss[ssss]}sosIsss{sisI}s{sisi}}", "Name", GROUP, "Driver",
-			 "raw_exec", "Config", "command", "${meta.cordon}", "args", "batch",
-			 "--engine", NODE_ENGINE, "${NOMAD_TASK_DIR}", "Templates", files,
-			 "KillTimeout", KILL_TIMEOUT_S * NANOSECONDS, "KillSignal", "SIGTERM",
-			 "Resources", "CPU", PROCESSOR_MHZ, "MemoryMB",
-			 (json_int_t)(capacity_for_one(policy) / MIB + 1), "LogConfig", "MaxFiles",
-			 1, "MaxFileSizeMB", 1);
+	return json_pack("{sssssososIsss{sisI}s{sisi}}", "Name", GROUP, "Driver", "raw_exec",
+			 "Config", config, "Templates", files, "KillTimeout",
+			 KILL_TIMEOUT_S * NANOSECONDS, "KillSignal", "SIGTERM", "Resources", "CPU",
+			 megahertz, "MemoryMB", (json_int_t)(memory / MIB + 1), "LogConfig",
+			 "MaxFiles", 1, "MaxFileSizeMB", 1);
+}
+
+static json_t *describe_node_task(const struct policy *policy, json_t *files)
+{
+	return describe_task(json_pack("{sss[ssss]}", "command", "${meta.cordon}", "args", "batch",
+				       "--engine", NODE_ENGINE, "${NOMAD_TASK_DIR}"),
+			     files, PROCESSOR_MHZ, capacity_for_one(policy));
 }
 
 /* Without Disconnect, Nomad replaces a lost node's work even when it may not reschedule. */
-static json_t *describe_job(const char *id, const struct policy *policy, json_t *files)
+static json_t *describe_job(const char *id, json_t *task)
 {
-	json_t *group = json_pack("{sssis{siss}s{sisb}s{sIsb}s[o]}", "Name", GROUP, "Count", 1,
-				  "RestartPolicy", "Attempts", 0, "Mode", "fail",
-				  "ReschedulePolicy", "Attempts", 0, "Unlimited", false,
-				  "Disconnect", "LostAfter", NEVER_REPLACED_S * NANOSECONDS,
-				  "Replace", false, "Tasks", describe_task(policy, files));
+	json_t *group =
+		json_pack("{sssis{siss}s{sisb}s{sIsb}s[o]}", "Name", GROUP, "Count", 1,
+			  "RestartPolicy", "Attempts", 0, "Mode", "fail", "ReschedulePolicy",
+			  "Attempts", 0, "Unlimited", false, "Disconnect", "LostAfter",
+			  NEVER_REPLACED_S * NANOSECONDS, "Replace", false, "Tasks", task);
 	return must_have(json_pack("{s{sssssss[s]s[{ssss}]s[o]}}", "Job", "ID", id, "Type", "batch",
 				   "NodePool", "all", "Datacenters", "*", "Constraints", "LTarget",
 				   "${meta.cordon}", "Operand", "is_set", "TaskGroups", group));
@@ -98,8 +105,9 @@ static json_t *describe_job(const char *id, const struct policy *policy, json_t 
 
 int nomad_check(const struct policy *policy, struct error *err)
 {
-	json_auto_t *plan = ask("POST", "/v1/job/cordon-trial/plan",
-				describe_job("cordon-trial", policy, json_array()), err);
+	json_auto_t *plan =
+		ask("POST", "/v1/job/cordon-trial/plan",
+		    describe_job("cordon-trial", describe_node_task(policy, json_array())), err);
 	const json_t *unplaced = json_object_get(json_object_get(plan, "FailedTGAllocs"), GROUP);
 	if (!plan)
 		return fail_adding(err, "check NOMAD_ADDR, NOMAD_TOKEN and NOMAD_CACERT");
@@ -121,17 +129,39 @@ static json_t *describe_file(struct arena *arena, const char *name, struct slice
 			 "Perms", "0600");
 }
 
-int nomad_submit(const struct run_spec *request, struct slice task, struct slice workspace,
+int nomad_submit(const struct run_spec *request, struct slice task, const struct cargo *cargo,
 		 struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	json_t *files = json_pack("[o]", describe_file(&arena, PAYLOAD_TASK, task));
-	if (workspace.len)
-		json_push(files, describe_file(&arena, PAYLOAD_WORKSPACE, workspace));
-	json_t *body = describe_job(arena_printf(&arena, "cordon-%s", request->id), request->policy,
-				    files);
+	for (int kind = 0; kind < CARGO_KINDS && !cargo->is_in_parts; kind++)
+		if (cargo->bundles[kind].len)
+			json_push(files,
+				  describe_file(&arena, CARGO_NAME(kind), cargo->bundles[kind]));
+	json_t *body = describe_job(arena_printf(&arena, "cordon-%s", request->id),
+				    describe_node_task(request->policy, files));
 	json_put(json_object_get(body, "Job"), "Meta",
 		 json_pack("{ssss}", "batch", request->batch, "task", request->task));
+	json_auto_t *answer = ask("POST", "/v1/jobs", body, err);
+	return answer ? 0 : -1;
+}
+
+/* Allocations lie side by side on a node, and raw_exec keeps none from another. */
+int nomad_submit_part(const char *run, const struct placement *placed, const char *name,
+		      struct slice bytes, struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	json_t *config =
+		json_pack("{sss[so]}", "command", "mv", "args", "${NOMAD_TASK_DIR}/part",
+			  json_sprintf("${NOMAD_ALLOC_DIR}/../../%s/alloc/" ANSWER_FOLDER "/%s",
+				       placed->allocation, name));
+	json_t *body = describe_job(
+		arena_printf(&arena, "cordon-%s-part", run),
+		describe_task(config, json_pack("[o]", describe_file(&arena, "part", bytes)), 1,
+			      MOVER_MEMORY));
+	json_push(json_object_get(json_object_get(body, "Job"), "Constraints"),
+		  json_pack("{ssssso}", "LTarget", "${node.unique.id}", "Operand", "=", "RTarget",
+			    json_text(placed->node_id)));
 	json_auto_t *answer = ask("POST", "/v1/jobs", body, err);
 	return answer ? 0 : -1;
 }
@@ -151,6 +181,8 @@ const char *nomad_state(struct arena *arena, const json_t *allocations, struct p
 			placed->allocation = arena_strdup(placed->arena, id);
 			placed->node = arena_printf(placed->arena, "%.100s",
 						    json_get_text(one, "NodeName"));
+			placed->node_id =
+				arena_printf(placed->arena, "%.100s", json_get_text(one, "NodeID"));
 		}
 		if (!placed->allocation || !text_equal(id, placed->allocation))
 			continue;
@@ -218,4 +250,10 @@ void nomad_withdraw(const char *run)
 	if (!answer)
 		say("%s; `nomad job stop -purge cordon-%s` removes what may be left", err.text,
 		    run);
+}
+
+void nomad_withdraw_part(const char *run)
+{
+	auto_arena struct arena arena = { 0 };
+	nomad_withdraw(arena_printf(&arena, "%s-part", run));
 }

@@ -5,10 +5,15 @@
 #include "base/programs.h"
 #include "base/text.h"
 #include "programs/batch/cluster.h"
+#include "programs/batch/frozen.h"
 #include "rules/evaluate.h"
 #include "wire/bundle.h"
 #include "workspace/private/private.h"
 #include "workspace/view/stage.h"
+
+enum {
+	PART_TIMEOUT_MS = 300000
+};
 
 static bool may_ask(const struct policy *policy)
 {
@@ -27,10 +32,11 @@ static bool covers_loopback(const struct net_entry *entry)
 		classify_address(&entry->host.address) == ADDRESS_LOOPBACK);
 }
 
-static int check_policy(const struct batch *batch, struct error *err)
+static int check_policy(const struct batch *batch, const struct policy *policy, struct error *err)
 {
-	const struct policy *policy = &batch->policy;
-	const json_t *withheld = json_array_get(json_object_get(batch->frozen, "withheld"), 0);
+	auto_arena struct arena arena = { 0 };
+	json_auto_t *frozen = policy_freeze(&arena, policy);
+	const json_t *withheld = json_array_get(json_object_get(frozen, "withheld"), 0);
 	if (withheld)
 		return fail(err,
 			    "the policy has a secret under `%s`, and none may be in a job; use "
@@ -42,14 +48,18 @@ static int check_policy(const struct batch *batch, struct error *err)
 				    variable->name);
 	if (policy->workspace.show.len)
 		return fail(err, "workspace.show would put secret files into a job; remove it");
-	if (policy->peers.len)
-		return fail(err, "the images of peers are not sent to a node; run this batch here");
 	vec_each(entry, &policy->network.allow)
 		if (covers_loopback(entry))
 			return fail(err,
 				    "network.allow has '%s', which would be the node's own port",
 				    entry->text);
-	if (batch->tokens.most)
+	vec_each(peer, &policy->peers)
+		if (vec_any(entry, &peer->allow, covers_loopback(entry)))
+			return fail(err, "peers.%s.allow would grant the node's own ports",
+				    peer->name);
+	if (batch->pools.of[SPEND_COST].most)
+		return fail(err, "nodes cannot share --total-cost; use limits.cost for each run");
+	if (batch->pools.of[SPEND_TOKENS].most)
 		return fail(err,
 			    "nodes cannot share --total-tokens; use limits.tokens for each run");
 	if (may_ask(policy))
@@ -59,9 +69,9 @@ static int check_policy(const struct batch *batch, struct error *err)
 	return 0;
 }
 
-int payload_check_policy(const struct batch *batch, struct error *err)
+int payload_check_policy(const struct batch *batch, const struct policy *policy, struct error *err)
 {
-	return check_policy(batch, err) < 0 ? fail_within(err, "--engine nomad") : 0;
+	return check_policy(batch, policy, err) < 0 ? fail_within(err, "--engine nomad") : 0;
 }
 
 /* Such a file of a folder stays hidden, but the task's own would be sent. */
@@ -103,14 +113,6 @@ int payload_check_task(const struct batch *batch, const struct batch_task *task,
 		       ? fail(err, "a task for a cluster may have at most %s",
 			      format_size(LARGEST_PAYLOAD).text)
 		       : 0;
-}
-
-static int fail_too_large(struct error *err)
-{
-	return fail(err,
-		    "a task and its workspace may have %s together on a cluster; leave folders out "
-		    "with workspace.hide, or put them in an image or a mount of the nodes",
-		    format_size(LARGEST_PAYLOAD).text);
 }
 
 /* Hidden or not, git's objects have it. The tasks are no secret, only hidden where they can be. */
@@ -180,49 +182,114 @@ static int make_copy(struct arena *arena, const struct batch *batch, const struc
 	return status;
 }
 
-static int pack_workspace(struct arena *arena, const struct batch *batch,
-			  const struct run_spec *request, const struct run *run, struct buf *packed,
-			  struct error *err)
+/* Into a file with no name. It stays mapped for as long as this worker lives. */
+static int pack(const struct batch *batch, const struct run *run, const char *folder,
+		enum cargo_kind kind, struct cargo *cargo, struct error *err)
+{
+	const char *name = kind == CARGO_JUDGE ? "agent.judge.files" : "the workspace";
+	auto_close int file =
+		openat(run->dir, "outgoing", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (file < 0 || unlinkat(run->dir, "outgoing", 0) < 0)
+		return fail_errno(err, "cannot pack %s", name);
+	if (bundle_pack(folder, file, err) < 0)
+		return -1;
+	size_t len = (size_t)lseek(file, 0, SEEK_CUR);
+	if (len > LARGEST_CARGO)
+		return fail(
+			err,
+			"%s may have %s on a cluster; leave folders out with workspace.hide, or "
+			"put them in an image or a mount of the nodes",
+			name, format_size(LARGEST_CARGO).text);
+	const void *bytes = mmap(NULL, len, PROT_READ, MAP_PRIVATE, file, 0);
+	if (bytes == MAP_FAILED)
+		return fail_errno(err, "cannot pack %s", name);
+	cargo->bundles[kind] = (struct slice){ bytes, len };
+	if (bytes_hold_known_secret(&batch->redactor, bytes, len))
+		return fail(
+			err,
+			"a file of %s holds a secret of this host, and none may be in a job; %s",
+			name, kind == CARGO_JUDGE ? "remove it" : "add it to workspace.hide");
+	return check_git_settings(cargo->bundles[kind], err);
+}
+
+static int pack_folders(struct arena *arena, const struct batch *batch,
+			const struct run_spec *request, const struct run *run, struct cargo *cargo,
+			struct error *err)
 {
 	AUTO(stage_close) struct stage stage = NO_STAGE;
+	const char *files = request->policy->agent.judge.files;
 	const char *tree = arena_printf(arena, "%s/runs/%s/" STAGE_FOLDER "/" STAGE_TREE,
 					batch->store.path, run->id);
-	if (make_copy(arena, batch, request, run, &stage, err) < 0)
+	if (request->policy->workspace.path &&
+	    (make_copy(arena, batch, request, run, &stage, err) < 0 ||
+	     pack(batch, run, tree, CARGO_WORKSPACE, cargo, err) < 0))
 		return -1;
-	/* A file that cannot grow bounds the bundle. */
-	auto_close int file = memfd_create("workspace", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	if (ftruncate(file, LARGEST_PAYLOAD) < 0 || fcntl(file, F_ADD_SEALS, F_SEAL_GROW) < 0)
-		return fail_errno(err, "cannot pack the workspace");
-	if (bundle_pack(tree, file, err) < 0)
-		return err->code == EPERM ? fail_too_large(err) : -1;
-	if (ftruncate(file, lseek(file, 0, SEEK_CUR)) < 0 ||
-	    read_file(AT_FDCWD, fd_path(file).text, LARGEST_PAYLOAD, packed) < 0)
-		return fail_errno(err, "cannot pack the workspace");
-	if (bytes_hold_known_secret(&batch->redactor, packed->data, packed->len))
-		return fail(err, "a file of the workspace holds a secret of this host, and none "
-				 "may be in a job; add it to workspace.hide");
-	return check_git_settings(slice_of(packed), err);
+	return files ? pack(batch, run, path_real_so_far(arena, files), CARGO_JUDGE, cargo, err)
+		     : 0;
+}
+
+static size_t count_parts(const struct cargo *cargo, int kind)
+{
+	return (cargo->bundles[kind].len + LARGEST_PAYLOAD - 1) / LARGEST_PAYLOAD;
 }
 
 int payload_send(struct arena *arena, const struct batch *batch, const struct batch_task *task,
-		 const struct run_spec *request, const struct run *run, struct error *err)
+		 const struct policy *derived, const struct run_spec *request,
+		 const struct run *run, struct cargo *cargo, struct error *err)
 {
-	auto_buf struct buf workspace = { 0 };
 	auto_buf struct buf text = { 0 };
-	if (request->policy->workspace.path &&
-	    pack_workspace(arena, batch, request, run, &workspace, err) < 0)
+	if (pack_folders(arena, batch, request, run, cargo, err) < 0)
 		return -1;
-	json_auto_t *payload = json_pack(
-		"{sssssssOsososbsbsI}", "cordon", CORDON_VERSION, "batch", batch->folder.id, "run",
-		run->id, "policy", batch->frozen, "task", json_deep_copy(task->json), "base",
-		json_text(batch->base), "workspace_stated", batch->is_workspace_stated, "discard",
-		batch->discards, "capture", (json_int_t)batch->capture_size);
+	json_auto_t *payload =
+		json_pack("{sssssssosososbsbsI}", "cordon", CORDON_VERSION, "batch",
+			  batch->folder.id, "run", run->id, "policy", policy_freeze(arena, derived),
+			  "task", json_deep_copy(task->json), "base", json_text(batch->base),
+			  "workspace_stated", batch->is_workspace_stated, "discard",
+			  batch->discards, "capture", (json_int_t)batch->capture_size);
 	json_put(payload, "at", json_text(request->policy->workspace.at));
 	/* The files are in the workspace already. */
 	json_each_member(path, content, json_object_get(json_object_get(payload, "task"), "files"))
 		json_string_set(content, "");
+	cargo->is_in_parts = json_dumpb(payload, NULL, 0, JSON_COMPACT) +
+				     cargo->bundles[CARGO_WORKSPACE].len +
+				     cargo->bundles[CARGO_JUDGE].len >
+			     LARGEST_PAYLOAD;
+	if (cargo->is_in_parts)
+		json_put(payload, "parts",
+			 json_pack("[II]", (json_int_t)count_parts(cargo, CARGO_WORKSPACE),
+				   (json_int_t)count_parts(cargo, CARGO_JUDGE)));
 	json_add_line(&text, payload);
-	if (text.len + workspace.len > LARGEST_PAYLOAD)
-		return fail_too_large(err);
-	return nomad_submit(request, slice_of(&text), slice_of(&workspace), err);
+	return nomad_submit(request, slice_of(&text), cargo, err);
+}
+
+int payload_send_parts(struct cargo *cargo, const char *run, const struct placement *placed,
+		       struct error *err)
+{
+	auto_arena struct arena arena = { 0 };
+	uint64_t size;
+	while (cargo->is_in_parts && cargo->kind < CARGO_KINDS) {
+		const char *name =
+			arena_printf(&arena, "%s.%zu", CARGO_NAME(cargo->kind), cargo->part);
+		struct slice bytes = cargo->bundles[cargo->kind];
+		if (cargo->part == count_parts(cargo, cargo->kind)) {
+			cargo->kind++;
+			cargo->part = 0;
+		} else if (!cargo->sent_at) {
+			slice_skip(&bytes, cargo->part * LARGEST_PAYLOAD);
+			bytes.len = MIN(bytes.len, LARGEST_PAYLOAD);
+			cargo->sent_at = steady_clock_ms();
+			return nomad_submit_part(run, placed, name, bytes, err);
+		} else if (nomad_size(placed->allocation, name, &size, err) == 0) {
+			nomad_withdraw_part(run);
+			cargo->sent_at = 0;
+			cargo->part++;
+		} else {
+			return steady_clock_ms() - cargo->sent_at < PART_TIMEOUT_MS
+				       ? 0
+				       : fail(err, "a part of its files did not arrive in 5 "
+						   "minutes; the "
+						   "node needs `mv`, and room for a job of 17 MiB");
+		}
+	}
+	return 0;
 }

@@ -160,7 +160,8 @@ static json_t *collect(struct pool *pool, struct slot *slot, int status)
 		return result;
 	if (journal_read(batch->folder.dir, find_open_run, &search, &err) < 0) {
 		give_up(pool, &err);
-		return result ? result : result_without_run(OUTCOME_LOST, err.text);
+		return result ? result
+			      : result_without_run(OUTCOME_LOST, CAUSE_ENVIRONMENT, err.text);
 	}
 	progress_hide(&pool->progress);
 	if (!result)
@@ -193,9 +194,8 @@ static bool reap_one(struct pool *pool)
 static bool has_room(const struct pool *pool)
 {
 	size_t running = pool->progress.running;
-	return running < pool->jobs &&
-	       (!running || pool->batch->is_remote ||
-		host_available_memory() >= capacity_for_one(&pool->batch->policy));
+	return running < pool->jobs && (!running || pool->batch->is_remote ||
+					host_available_memory() >= pool->batch->largest_run);
 }
 
 static void work(struct pool *pool)
@@ -203,7 +203,8 @@ static void work(struct pool *pool)
 	struct error err;
 	for (;;) {
 		handle_signals(pool);
-		bool has_more = !pool->is_stopping && pool->taken < pool->batch->count;
+		bool has_more = !pool->is_stopping && !progress_is_paused(&pool->progress) &&
+				pool->taken < pool->batch->count;
 		if (has_more && has_room(pool)) {
 			if (start_next(pool, &err) < 0)
 				give_up(pool, &err);

@@ -6,14 +6,24 @@
 #include "programs/batch/cluster.h"
 #include "programs/batch/journal.h"
 #include "sandbox/recover.h"
+#include "workspace/host_paths.h"
+#include "workspace/scan/plan.h"
 
 enum {
-	STATUS_PERIOD_MS = 100
+	STATUS_PERIOD_MS = 100,
+	PAUSING_STREAK = 3
+};
+
+enum earlier {
+	EARLIER_NONE, /* so it is to run */
+	EARLIER_OK,
+	EARLIER_NOT_OK,
+	EARLIER_AT_LIMIT /* and otherwise it would be retried */
 };
 
 bool progress_has_started(const struct progress *progress, size_t number)
 {
-	return progress->started[number / 8] >> number % 8 & 1;
+	return progress->earlier[number] != EARLIER_NONE;
 }
 
 json_t *result_of_abandoned(const struct batch *batch, const char *id)
@@ -22,15 +32,18 @@ json_t *result_of_abandoned(const struct batch *batch, const char *id)
 	auto_arena struct arena arena = { 0 };
 	AUTO(run_close) struct run run = NO_RUN;
 	if (!id)
-		return result_without_run(OUTCOME_REFUSED, "its supervisor died before it started");
-	if (batch->is_remote && is_plain_name(id))
+		return result_without_run(OUTCOME_REFUSED, CAUSE_ENVIRONMENT,
+					  "its supervisor died before it started");
+	if (batch->is_remote && is_plain_name(id)) {
 		nomad_withdraw(id);
+		nomad_withdraw_part(id);
+	}
 	recover_runs(&arena, store, false);
 	json_t *result =
 		run_open(store, id, &run) == 0 ? json_read_file(run.dir, RESULT_FILE) : NULL;
 	if (!result) {
-		result =
-			result_without_run(OUTCOME_LOST, "its supervisor died, and left no result");
+		result = result_without_run(OUTCOME_LOST, CAUSE_ENVIRONMENT,
+					    "its supervisor died, and left no result");
 		json_put(result, "id", json_text(id));
 	}
 	return result;
@@ -42,13 +55,30 @@ struct recollection {
 };
 
 /* A task that was refused never started, and so gets another try. */
-static void count_earlier(struct progress *progress, size_t number, const char *outcome)
+static void note_earlier(struct progress *progress, size_t number, const char *outcome,
+			 enum cause cause)
 {
-	if (text_equal(outcome, "refused") || progress_has_started(progress, number))
-		return;
-	progress->started[number / 8] |= (uint8_t)(1 << number % 8);
-	progress->ended++;
-	progress->ok += text_equal(outcome, "ok");
+	bool is_retried = progress->batch->retried & 1U << cause;
+	progress->earlier[number] = text_equal(outcome, "ok")        ? EARLIER_OK
+				    : text_equal(outcome, "refused") ? EARLIER_NONE
+				    : !is_retried                    ? EARLIER_NOT_OK
+				    : text_equal(outcome, "limit")   ? EARLIER_AT_LIMIT
+								     : EARLIER_NONE;
+}
+
+static void count_earlier(struct progress *progress)
+{
+	size_t at_limit = 0;
+	for (size_t number = 1; number <= progress->batch->count; number++) {
+		progress->ended += progress->earlier[number] != EARLIER_NONE;
+		progress->ok += progress->earlier[number] == EARLIER_OK;
+		at_limit += progress->earlier[number] == EARLIER_AT_LIMIT;
+	}
+	if (at_limit)
+		say("%zu task%s reached a limit, and such a run is never retried", at_limit,
+		    at_limit == 1 ? "" : "s");
+	if (progress->batch->retried && progress->ended == progress->batch->count)
+		say("no task is left to retry for that cause");
 }
 
 static int recall_entry(void *user, const struct journal_entry *entry, struct error *err)
@@ -63,7 +93,7 @@ static int recall_entry(void *user, const struct journal_entry *entry, struct er
 			 json_pack("[Is]", (json_int_t)entry->number, entry->run));
 	} else {
 		json_object_del(recollection->open, entry->task);
-		count_earlier(recollection->progress, entry->number, entry->outcome);
+		note_earlier(recollection->progress, entry->number, entry->outcome, entry->cause);
 	}
 	return 0;
 }
@@ -72,6 +102,7 @@ int progress_recall(struct progress *progress, struct error *err)
 {
 	const struct batch *batch = progress->batch;
 	json_auto_t *open = json_object();
+	progress->earlier = arena_alloc(batch->arena, batch->count + 1);
 	if (journal_read(batch->folder.dir, recall_entry, &(struct recollection){ progress, open },
 			 err) < 0)
 		return -1;
@@ -81,8 +112,9 @@ int progress_recall(struct progress *progress, struct error *err)
 			result_of_abandoned(batch, json_string_value(json_array_get(start, 1)));
 		if (journal_task_end(batch->journal, task, number, result, err) < 0)
 			return -1;
-		count_earlier(progress, number, json_get_text(result, "outcome"));
+		note_earlier(progress, number, json_get_text(result, "outcome"), cause_in(result));
 	}
+	count_earlier(progress);
 	return 0;
 }
 
@@ -100,22 +132,43 @@ static const char *detail_of(struct arena *arena, const json_t *result)
 	return arena_printf(arena, "  exit %lld%s%.200s", code, *last ? ": " : "", last);
 }
 
+bool progress_is_paused(const struct progress *progress)
+{
+	return progress->streak >= PAUSING_STREAK;
+}
+
+/* A stop says nothing either way. Any ending that is the work's own shows that work is possible. */
+static void follow_streak(struct progress *progress, const json_t *result, const char *detail)
+{
+	enum cause cause = cause_in(result);
+	if (cause == CAUSE_OPERATOR)
+		return;
+	progress->streak = cause == CAUSE_NONE || cause == CAUSE_WORK ? 0 : progress->streak + 1;
+	progress->streak_cause = cause;
+	snprintf(progress->streak_reason, sizeof progress->streak_reason, "%s",
+		 detail + strspn(detail, " "));
+}
+
 void progress_add(struct progress *progress, const char *task, json_t *result, struct buf *line)
 {
 	auto_arena struct arena arena = { 0 };
 	const char *outcome = json_get_text(result, "outcome"), *run = json_get_text(result, "id");
 	size_t count = progress->batch->count;
+	enum cause cause = cause_in(result);
 	progress->ended++;
 	progress->ok += text_equal(outcome, "ok");
+	follow_streak(progress, result, detail_of(&arena, result));
 	if (progress->prints_json) {
 		json_put(result, "task", json_text(task));
 		json_put(result, "batch", json_text(progress->batch->folder.id));
 		json_add_line(line, result);
 		return;
 	}
-	const char *text = arena_printf(&arena, "%*zu/%zu  %-9s  %-12s  %s%s",
-					snprintf(NULL, 0, "%zu", count), progress->ended, count,
-					outcome, *run ? run : "-", task, detail_of(&arena, result));
+	const char *text = arena_printf(
+		&arena, "%*zu/%zu  %-9s  %-12s  %s%s%s", snprintf(NULL, 0, "%zu", count),
+		progress->ended, count, outcome, *run ? run : "-", task,
+		cause > CAUSE_WORK ? arena_printf(&arena, "  (%s)", cause_names[cause]) : "",
+		detail_of(&arena, result));
 	text_add_escaped(line, text, strlen(text));
 	buf_add_byte(line, '\n');
 }
@@ -140,6 +193,42 @@ void progress_hide(struct progress *progress)
 	progress->shown_at = 0;
 }
 
+/* Nothing runs any more, and the command is not to get the credentials. Takes over fields. */
+static void alert(const struct batch *batch, json_t *fields)
+{
+	json_auto_t *input = fields;
+	struct plan plan = { .policy = &batch->policy, .state_path = batch->store.path };
+	struct host_program command;
+	struct error err = { 0 };
+	if (batch->is_remote || !batch->policy.alerts.command.argv.len)
+		return;
+	credentials_forget(&batch->credentials);
+	json_object_update_new(input, json_pack("{sissssss}", "v", BATCH_VERSION, "time",
+						format_moment(wall_clock_ms()).text, "event",
+						"batch.pause", "batch", batch->folder.id));
+	if (plan_check(batch->arena, &plan, &err) < 0 ||
+	    host_program_prepare(batch->arena, &plan, "alerts.command",
+				 &batch->policy.alerts.command, &command, &err) < 0 ||
+	    host_program_start(&command, input) < 0)
+		say("alerts.command could not be told of the pause: %s", err.text);
+}
+
+static void announce_pause(const struct progress *progress)
+{
+	const struct batch *batch = progress->batch;
+	const char *cause = cause_names[progress->streak_cause];
+	json_t *fields =
+		json_pack("{ssso}", "cause", cause, "reason", json_text(progress->streak_reason));
+	struct error err;
+	if (journal_write(batch->journal, "batch.pause", json_copy(fields), &err) < 0)
+		say("%s", err.text);
+	say("paused, since %zu tasks in a row failed through no fault of their own (%s): %s",
+	    progress->streak, cause, progress->streak_reason);
+	say("once that is mended, `cordon batch --resume %s --retry %s` goes on, with those too",
+	    batch->folder.id, cause);
+	alert(batch, fields);
+}
+
 int progress_finish(struct progress *progress)
 {
 	const struct batch *batch = progress->batch;
@@ -147,6 +236,8 @@ int progress_finish(struct progress *progress)
 	size_t left = batch->count - progress->ended, bad = progress->ended - progress->ok;
 	struct error err;
 	progress_hide(progress);
+	if (left && progress_is_paused(progress))
+		announce_pause(progress);
 	if (journal_write(batch->journal, "batch.end",
 			  json_pack("{sIsIsI}", "ok", (json_int_t)progress->ok, "not_ok",
 				    (json_int_t)bad, "left", (json_int_t)left),
@@ -155,8 +246,8 @@ int progress_finish(struct progress *progress)
 	if (bad)
 		say("%zu of %zu tasks are ok, and %zu %s not; `cordon review %s` puts those first",
 		    progress->ok, batch->count, bad, bad == 1 ? "is" : "are", id);
-	if (left && token_pool_is_dry(&batch->tokens))
-		say("%zu never started, and the tokens are spent; start a new batch for the rest",
+	if (left && budget_pools_spent(&batch->pools))
+		say("%zu never started, and the budget is spent; start a new batch for the rest",
 		    left);
 	else if (left)
 		say("%zu never started; `cordon batch --resume %s` runs %s", left, id,

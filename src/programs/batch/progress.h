@@ -7,8 +7,11 @@ struct progress {
 	const struct batch *batch;
 	bool prints_json;
 	size_t ended, ok, running;
-	uint8_t started[MOST_TASKS / 8 + 1]; /* before a resume; a bit for each number */
-	int64_t shown_at;                    /* of the status line; 0 while there is none */
+	uint8_t *earlier; /* by number: how it ended before a resume */
+	size_t streak;    /* of the last endings that were not the work's doing */
+	enum cause streak_cause;
+	char streak_reason[300];
+	int64_t shown_at; /* of the status line; 0 while there is none */
 };
 
 /* Reads the journal of a resumed batch, and records the end of each task that was left open. */
@@ -17,6 +20,8 @@ bool progress_has_started(const struct progress *progress, size_t number);
 /* The result of a task whose process did not record one. The run's id may be NULL. */
 json_t *result_of_abandoned(const struct batch *batch, const char *id);
 
+/* Whether what surrounds the work keeps failing, so that no further task should start. */
+bool progress_is_paused(const struct progress *progress);
 /* Counts the task, and gives the line for stdout. */
 void progress_add(struct progress *progress, const char *task, json_t *result, struct buf *line);
 /* A status line, if stderr is a terminal. */

@@ -23,6 +23,8 @@ struct remote {
 	struct run run;
 	struct ingest ingest;
 	struct placement placed;
+	struct cargo cargo;
+	bool is_listening;  /* the node has begun its record */
 	bool may_have_gone; /* GO_SIGNAL was sent, or at least tried */
 	bool has_gone, is_halting, is_halted;
 	int64_t received_at, deadline;
@@ -53,6 +55,7 @@ static ssize_t listen_to_node(struct remote *remote)
 	    read_all(file, PART, &part) < 0)
 		return 0;
 	remote->received_at = steady_clock_ms();
+	remote->is_listening = true;
 	return ingest_take_record(&remote->ingest, slice_of(&part), &remote->err) < 0
 		       ? give_up(remote, OUTCOME_ERROR)
 		       : (ssize_t)part.len;
@@ -122,11 +125,15 @@ static int follow(struct remote *remote, const sigset_t *stopping)
 		ssize_t got = take_turn(remote);
 		if (got < 0 || remote->ingest.has_ended)
 			return got < 0 ? -1 : 0;
+		if (remote->is_listening && payload_send_parts(&remote->cargo, remote->run.id,
+							       &remote->placed, &remote->err) < 0)
+			return give_up(remote, OUTCOME_ERROR);
 		bool had_gone = remote->has_gone;
 		send_signals(remote);
-		pause_ms = got == PART                    ? 0
-			   : had_gone != remote->has_gone ? FIRST_PAUSE_MS
-							  : pause_ms + FIRST_PAUSE_MS;
+		pause_ms = got == PART ? 0
+			   : had_gone != remote->has_gone || remote->cargo.sent_at
+				   ? FIRST_PAUSE_MS
+				   : pause_ms + FIRST_PAUSE_MS;
 		pause_ms = MIN(pause_ms, LONGEST_PAUSE_MS);
 	}
 }
@@ -166,8 +173,9 @@ static int take_changes(struct remote *remote, const json_t *paths, json_t *resu
 			       : 0;
 	auto_close int bundle = -1;
 	if (json_array_size(paths) &&
-	    (bundle = fetch(remote, ANSWER_CHANGES, policy->limits.disk.value + LARGEST_PAYLOAD)) <
-		    0)
+	    (bundle = fetch(remote, ANSWER_CHANGES,
+			    policy->limits.disk.value + LARGEST_PAYLOAD +
+				    remote->cargo.bundles[CARGO_WORKSPACE].len)) < 0)
 		return -1;
 	json_t *changes = ingest_take_changes(&remote->ingest, paths, bundle, &remote->err);
 	if (!changes)
@@ -221,7 +229,8 @@ static json_t *record_failure(struct remote *remote)
 }
 
 json_t *remote_perform(struct arena *arena, const struct batch *batch,
-		       const struct batch_task *task, struct run_spec request)
+		       const struct batch_task *task, const struct policy *derived,
+		       struct run_spec request)
 {
 	struct remote remote = { .arena = arena,
 				 .request = &request,
@@ -237,15 +246,18 @@ json_t *remote_perform(struct arena *arena, const struct batch *batch,
 					 .transcript = -1,
 					 .room = 8 * request.policy->limits.output.value + GIB };
 	if (run_create(&batch->store, NULL, request.policy->workspace.path, &remote.run, err) < 0)
-		return result_without_run(OUTCOME_REFUSED, err->text);
+		return result_without_run(OUTCOME_REFUSED, CAUSE_ENVIRONMENT, err->text);
 	request.id = remote.run.id;
 	error_format(err, 0, "its start could not be recorded, so nothing was run");
 	if (request.created(request.id, request.listener) &&
 	    audit_open(&remote.ingest.audit, &remote.run, request.redactor, err) == 0) {
-		if (payload_send(arena, batch, task, &request, &remote.run, err) == 0 &&
+		if (payload_send(arena, batch, task, derived, &request, &remote.run, &remote.cargo,
+				 err) == 0 &&
 		    follow(&remote, &stopping) == 0)
 			take_ending(&remote, &result);
 		nomad_withdraw(request.id);
+		if (remote.cargo.sent_at)
+			nomad_withdraw_part(request.id);
 	}
 	result = result ? result : record_failure(&remote);
 	live_release(&batch->store, &remote.run);

@@ -11,6 +11,7 @@
 
 #define LONGEST_WORD (128 * KIB - 1) /* the kernel's bound for one argument or variable */
 #define LONGEST_LIST MIB
+#define LARGEST_OBJECT (64 * KIB)
 enum {
 	MOST_ITEMS = 4096,
 	MOST_FILES = 256,
@@ -179,6 +180,50 @@ FIELD(read_services)
 	return read_list(arena, value, &task->services, err);
 }
 
+FIELD(read_image)
+{
+	return read_text(value, NAME_MAX, &task->image, err);
+}
+
+FIELD(read_compose)
+{
+	const json_t *service = json_object_get(value, "service");
+	if (!json_is_object(value))
+		return read_text(value, PATH_MAX - 1, &task->compose, err);
+	if (!json_object_get(value, "file") || json_object_size(value) != 1U + (service != NULL))
+		return fail(err, "expected a path, or {\"file\": PATH, \"service\": NAME}");
+	return service && read_text(service, NAME_MAX, &task->service, err) < 0
+		       ? -1
+		       : read_text(json_object_get(value, "file"), PATH_MAX - 1, &task->compose,
+				   err);
+}
+
+static int read_object(json_t *value, const char *example, json_t **field, struct error *err)
+{
+	*field = value;
+	if (!json_is_object(value))
+		return fail(err, "expected an object like %s", example);
+	return json_dumpb(value, NULL, 0, JSON_COMPACT) > LARGEST_OBJECT
+		       ? fail(err, "it may have at most %s", format_size(LARGEST_OBJECT).text)
+		       : 0;
+}
+
+FIELD(read_judge)
+{
+	return read_object(value, "{\"changes\": true, \"argv\": [\"make\", \"test\"]}",
+			   &task->judge, err);
+}
+
+FIELD(read_limits)
+{
+	return read_object(value, "{\"memory\": \"1GiB\"}", &task->limits, err);
+}
+
+FIELD(read_metadata)
+{
+	return read_object(value, "{\"split\": \"dev\"}", &task->metadata, err);
+}
+
 static int read_field(struct arena *arena, const char *name, json_t *value, struct batch_task *task,
 		      struct error *err)
 {
@@ -186,11 +231,21 @@ static int read_field(struct arena *arena, const char *name, json_t *value, stru
 		const char *name;
 		int (*read)(struct arena *, json_t *, struct batch_task *, struct error *);
 	} fields[] = {
-		{ "id", read_id },           { "argv", read_argv },
-		{ "prompt", read_prompt },   { "workspace", read_workspace },
-		{ "files", read_files },     { "stdin", read_input },
-		{ "env", read_env },         { "allow", read_allow },
-		{ "timeout", read_timeout }, { "services", read_services },
+		{ "id", read_id },
+		{ "argv", read_argv },
+		{ "prompt", read_prompt },
+		{ "workspace", read_workspace },
+		{ "files", read_files },
+		{ "stdin", read_input },
+		{ "env", read_env },
+		{ "allow", read_allow },
+		{ "timeout", read_timeout },
+		{ "services", read_services },
+		{ "image", read_image },
+		{ "compose", read_compose },
+		{ "judge", read_judge },
+		{ "limits", read_limits },
+		{ "metadata", read_metadata },
 	};
 	struct spelling spelling = { .word = name };
 	array_each(field, fields)
@@ -204,7 +259,7 @@ static int read_field(struct arena *arena, const char *name, json_t *value, stru
 		return fail(err, "unknown key '%s'; did you mean '%s'?", name, spelling.nearest);
 	return fail(err,
 		    "unknown key '%.100s'; a task has id, argv, prompt, workspace, files, stdin, "
-		    "env, timeout, allow and services",
+		    "env, timeout, allow, services, image, compose, judge, limits and metadata",
 		    name);
 }
 
@@ -238,6 +293,8 @@ int task_parse(struct arena *arena, struct slice line, struct batch_task *task, 
 	if (!task->argv.len == !task->prompt)
 		return fail(err, "a task needs either argv or prompt%s",
 			    task->prompt ? ", and not both" : "");
+	if (task->image && task->compose)
+		return fail(err, "a task has an image or a Compose file, and not both");
 	if (task->prompt && task->input.ptr)
 		return fail(err, "stdin is for a task with argv; give an agent `files`");
 	return 0;

@@ -27,6 +27,8 @@ struct batch_task {
 	struct slice input;                      /* its ptr is NULL without `stdin` */
 	variable_list env;
 	uint64_t timeout_ms; /* or 0 */
+	const char *image, *compose, *service;
+	json_t *judge, *limits, *metadata; /* each of these six is NULL unless it is stated */
 };
 
 int task_parse(struct arena *arena, struct slice line, struct batch_task *task, struct error *err);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "programs/batch/cluster.h"
 #include "programs/verify/gates.h"
+#include "rootfs/admit.h"
 #include "workspace/scan/plan.h"
 
 #define CHUNK (64 * KIB)
@@ -88,7 +89,10 @@ struct checker {
 	struct redactor host_secrets, credentials;
 	const char *first_workspace; /* that a task names */
 	bool uses_common_workspace;
-	struct buf checked_workspace; /* the last that was checked */
+	struct buf checked_workspace, checked_image; /* the last that were checked */
+	policy_list *samples;
+	bool has_plain, has_image, has_compose; /* among the tasks */
+	json_t *judge_folders;                  /* as its keys */
 };
 
 static int check_unique(const struct checker *checker, const char *id, size_t line,
@@ -142,7 +146,8 @@ static int check_workspace(struct arena *arena, struct checker *checker,
 	struct plan plan = { .policy = &local, .state_path = checker->batch->store.path };
 	const char *path = policy->workspace.path;
 	/* The common one is left to the gates, so that its fault is told once. */
-	checker->uses_common_workspace |= !task->workspace && !policy->workspace.is_ours;
+	checker->uses_common_workspace |=
+		!task->workspace && !task->compose && !policy->workspace.is_ours;
 	if (!task->workspace || text_equal(path, buf_text(&checker->checked_workspace)))
 		return 0;
 	/* A task that has ended no longer needs its folder, and any other is refused in turn. */
@@ -160,6 +165,73 @@ static int check_workspace(struct arena *arena, struct checker *checker,
 	return 0;
 }
 
+static void use_blank_workspace(struct policy *policy)
+{
+	policy->workspace.mode = WORKSPACE_EMPTY;
+	policy->workspace.path = NULL;
+	policy->workspace.at = "/workspace";
+}
+
+static int add_sample(struct checker *checker, const struct batch_task *task, struct error *err)
+{
+	struct batch *batch = checker->batch;
+	struct narrowed narrowed;
+	/* The line is freed, and its policy has copies of what it took from there. */
+	if (narrow_to_task(batch->arena, batch, task, &narrowed, err) < 0)
+		return -1;
+	narrowed.derived.workspace = narrowed.policy.workspace;
+	narrowed.derived.judge_folders = narrowed.policy.judge_folders;
+	if (narrowed.is_only_files)
+		use_blank_workspace(&narrowed.derived);
+	vec_push(batch->arena, checker->samples, narrowed.derived);
+	return 0;
+}
+
+static void note_size(struct batch *batch, const struct policy *policy)
+{
+	batch->largest_run = MAX(batch->largest_run, capacity_for_one(policy));
+	batch->largest_memory = MAX(batch->largest_memory, policy->limits.memory.value);
+}
+
+static int check_environment(struct arena *arena, struct checker *checker,
+			     const struct batch_task *task, const struct policy *policy,
+			     struct error *err)
+{
+	struct batch *batch = checker->batch;
+	AUTO(image_close) struct image image = NO_IMAGE;
+	json_auto_t *facts = NULL;
+	bool *has = task->compose ? &checker->has_compose
+		    : task->image ? &checker->has_image
+				  : &checker->has_plain;
+	bool is_first = !*has;
+	*has = true;
+	note_size(batch, policy);
+	if (batch->is_remote && policy->document != batch->policy.document &&
+	    payload_check_policy(batch, policy, err) < 0)
+		return -1;
+	if (has == &checker->has_plain)
+		return 0;
+	if (!batch->is_remote && !batch->is_resumed &&
+	    !text_equal(policy->image.digest, buf_text(&checker->checked_image)) &&
+	    image_admit(arena, &batch->store, policy, &image, &facts, err) < 0)
+		return -1;
+	buf_truncate(&checker->checked_image, 0);
+	buf_add_text(&checker->checked_image, policy->image.digest);
+	if (gates_check_policy(arena, policy, GATES_FOR_COMMANDS, err) < 0)
+		return -1;
+	return is_first ? add_sample(checker, task, err) : 0;
+}
+
+static void note_judge_folder(struct arena *arena, struct checker *checker,
+			      const struct batch_task *task)
+{
+	const char *files = json_get_text(task->judge, "files"), *path;
+	if (*files &&
+	    read_host_path(arena, checker->batch->base, files, &path, &(struct error){ 0 }) == 0)
+		json_object_set_new_nocheck(checker->judge_folders, path_real_so_far(arena, path),
+					    json_true());
+}
+
 static int check_line(struct checker *checker, struct slice text, size_t line, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
@@ -169,12 +241,16 @@ static int check_line(struct checker *checker, struct slice text, size_t line, s
 	if (task_parse(&arena, text, &task, err) < 0 ||
 	    check_unique(checker, task.id, line, err) < 0 ||
 	    check_secrets(checker, &task, err) < 0 ||
-	    (batch->is_remote && payload_check_task(batch, &task, err) < 0) ||
-	    narrow_to_task(&arena, batch, &task, &narrowed, err) < 0 ||
-	    check_workspace(&arena, checker, &task, &narrowed.policy, err) < 0)
+	    (batch->is_remote && payload_check_task(batch, &task, err) < 0))
 		return -1;
+	note_judge_folder(&arena, checker, &task);
 	batch->has_prompts |= task.prompt != NULL;
-	return 0;
+	/* As with its folder, a task that has ended no longer needs its other files. */
+	if (narrow_to_task(&arena, batch, &task, &narrowed, err) < 0)
+		return batch->is_resumed ? 0 : -1;
+	return check_workspace(&arena, checker, &task, &narrowed.policy, err) < 0
+		       ? -1
+		       : check_environment(&arena, checker, &task, &narrowed.derived, err);
 }
 
 static int choose_sample(const struct checker *checker, struct policy *sample, struct error *err)
@@ -185,17 +261,17 @@ static int choose_sample(const struct checker *checker, struct policy *sample, s
 		return 0;
 	if (checker->first_workspace)
 		return policy_move_workspace(batch->arena, sample, checker->first_workspace, err);
-	sample->workspace.mode = WORKSPACE_EMPTY;
-	sample->workspace.path = NULL;
-	sample->workspace.at = "/workspace";
+	use_blank_workspace(sample);
 	return 0;
 }
 
-int tasks_validate(struct batch *batch, const char *file, struct policy *sample, struct error *err)
+int tasks_validate(struct batch *batch, const char *file, policy_list *samples, struct error *err)
 {
 	AUTO(line_reader_close) struct line_reader reader = { batch->tasks };
 	auto_close int ids = open_nameless(&batch->store, err);
-	struct checker checker = { batch, ids };
+	json_auto_t *judge_folders = json_object();
+	struct checker checker = { batch, ids, .samples = samples, .judge_folders = judge_folders };
+	struct policy sample;
 	struct slice line;
 	size_t faults = 0;
 	int found;
@@ -213,10 +289,21 @@ int tasks_validate(struct batch *batch, const char *file, struct policy *sample,
 		    redact_text(batch->arena, &batch->redactor, err->text));
 	}
 	buf_free(&checker.checked_workspace);
+	buf_free(&checker.checked_image);
+	vec_extend(batch->arena, &batch->judge_folders, &batch->policy.judge_folders);
+	json_each_member(folder, is_there, judge_folders)
+		vec_push(batch->arena, &batch->judge_folders, arena_strdup(batch->arena, folder));
 	if (found < 0)
 		return fail_within(err, "%s", file);
 	if (faults)
 		return fail(err, "%zu of %zu tasks %s faulty, so none was started", faults,
 			    batch->count, faults == 1 ? "is" : "are");
-	return choose_sample(&checker, sample, err);
+	if (!checker.has_plain && samples->len)
+		return 0;
+	if (!batch->largest_run)
+		note_size(batch, &batch->policy);
+	if (choose_sample(&checker, &sample, err) < 0)
+		return -1;
+	vec_push(batch->arena, samples, sample);
+	return 0;
 }

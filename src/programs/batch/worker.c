@@ -50,23 +50,26 @@ json_t *worker_perform(struct arena *arena, const struct store *store,
 	string_list notices = { 0 };
 	int status;
 	if (input < 0 || dup2(input, STDIN_FILENO) < 0)
-		return result_without_run(OUTCOME_REFUSED, "cannot give the task its stdin");
+		return result_without_run(OUTCOME_REFUSED, CAUSE_ENVIRONMENT,
+					  "cannot give the task its stdin");
 	close_fd(&input);
+	request.metadata = task->metadata;
 	if (task->prompt)
 		return agent_run(arena, store, request, task->prompt, &status, &notices);
 	request.argv = task->argv;
-	return supervise_here(arena, store, &request);
+	return command_run_judged(arena, store, request);
 }
 
 struct worker {
 	const struct batch *batch;
 	const struct batch_task *task;
+	const struct policy *policy;
 };
 
 static bool note_start(const char *id, void *listener)
 {
 	struct worker *worker = listener;
-	const struct policy *policy = &worker->batch->policy;
+	const struct policy *policy = worker->policy;
 	bool reaches_out = policy->network.allow.len || policy_has_broker(policy) ||
 			   policy_asks_about_hosts(policy) || peers_reach_out(policy) ||
 			   worker->batch->is_remote;
@@ -97,23 +100,25 @@ static json_t *do_task(struct arena *arena, struct worker *worker)
 				    .redactor = &redactor,
 				    .batch = batch->folder.id,
 				    .task = task->id,
-				    .tokens = batch->tokens,
+				    .pools = batch->pools,
 				    .capture_size = batch->capture_size,
 				    .disposal = batch->discards ? DISPOSAL_DISCARD : DISPOSAL_KEEP,
 				    .created = note_start,
 				    .listener = worker };
 	struct error err;
-	if (token_pool_is_dry(&batch->tokens))
-		return result_without_run(OUTCOME_REFUSED,
-					  describe_limit(arena, &batch->policy, TOKEN_POOL_LIMIT));
+	if (budget_pools_spent(&batch->pools))
+		return result_without_run(
+			OUTCOME_REFUSED, CAUSE_OPERATOR,
+			describe_limit(arena, &batch->policy, budget_pools_spent(&batch->pools)));
 	if (narrow_to_task(arena, batch, task, &narrowed, &err) < 0 ||
 	    worker_lay_files(arena, task, &narrowed, &request, &err) < 0 ||
 	    (narrowed.policy.workspace.path && !batch->is_remote &&
 	     step_out_of(arena, narrowed.policy.workspace.path, &err) < 0))
-		return result_without_run(OUTCOME_REFUSED, err.text);
+		return result_without_run(OUTCOME_REFUSED, CAUSE_ENVIRONMENT, err.text);
+	worker->policy = &narrowed.derived;
 	request.credentials = narrowed.credentials;
 	redactor_learn(arena, &redactor, &narrowed.policy);
-	return batch->is_remote ? remote_perform(arena, batch, task, request)
+	return batch->is_remote ? remote_perform(arena, batch, task, &narrowed.derived, request)
 				: worker_perform(arena, &batch->store, task, request);
 }
 
@@ -123,6 +128,7 @@ _Noreturn void worker_main(const struct batch *batch, const struct batch_task *t
 	struct worker worker = { batch, task };
 	struct error err;
 	json_t *result = do_task(batch->arena, &worker);
+	json_object_set(result, "metadata", task->metadata);
 	supervisor_report(self, result);
 	_exit(journal_task_end(batch->journal, task->id, task->number, result, &err) < 0
 		      ? EXIT_REFUSED

@@ -92,6 +92,7 @@ struct call {
 	const char *signature; /* a secret of this call alone, or NULL */
 	const char *fault;     /* why the reply's head was not taken, or NULL */
 	bool is_encoded, is_framed, has_head, has_replied, is_chunked, is_paused, is_answered_here;
+	bool is_failed_upstream; /* the server, or the way there, has failed */
 	struct meter meter;
 	uint64_t sent, received;
 };

@@ -183,6 +183,8 @@ static int examine_inference(struct call *call, struct error *err)
 	json_put(call->facts, "turn", json_boolean(call->inference.is_turn));
 	json_put(call->facts, "other_models",
 		 json_texts(call->inference.other_models.at, call->inference.other_models.len));
+	json_put(call->facts, "most_output",
+		 json_integer((json_int_t)cost_output_bound(&call->inference)));
 	json_put(call->facts, "most_tokens",
 		 json_integer((json_int_t)cost_bound(&call->inference, call->body.len)));
 	return call->inference.is_chat && json_get_bool(body, "stream") &&

@@ -64,9 +64,30 @@ static void note_tokens(struct call *call)
 	uint64_t output = meter->is_final || stated.output > guess ? stated.output : guess;
 	json_put(call->facts, "input_tokens", json_integer(is_spent ? (json_int_t)input : 0));
 	json_put(call->facts, "output_tokens", json_integer(is_spent ? (json_int_t)output : 0));
+	json_put(call->facts, "cache_read_tokens",
+		 json_integer(is_spent ? (json_int_t)stated.cache_read : 0));
+	json_put(call->facts, "cache_write_tokens",
+		 json_integer(is_spent ? (json_int_t)stated.cache_written : 0));
 	json_put(call->facts, "estimated",
 		 json_boolean(is_spent && !(meter->is_final && meter->has_input)));
 	json_put(call->facts, "spent", json_boolean(is_spent));
+}
+
+/* How the provider failed the call, or NULL. A request that it finds fault with is the caller's. */
+static const char *provider_fault(struct call *call, const char *reason)
+{
+	int status = call->upstream_status;
+	if (status == 400 && call->meter.is_about_account)
+		return "answered 400, about the account's key, credit or quota";
+	if (status >= 300)
+		return status == 400 || status == 413 || status == 422
+			       ? NULL
+			       : arena_printf(&call->arena, "answered %d", status);
+	if (call->meter.has_error)
+		return "broke off its reply with an error";
+	if (!reason || (!call->is_failed_upstream && call->status != 502))
+		return NULL;
+	return status ? "broke off its reply" : "gave no answer";
 }
 
 void call_end(struct call *call, const char *reason)
@@ -80,8 +101,12 @@ void call_end(struct call *call, const char *reason)
 	reply_end(call, is_whole);
 	call_note_request(call);
 	json_put(call->facts, "spent", json_boolean(call->may_have_arrived));
-	if (call->route->provider)
+	if (call->route->provider) {
+		const char *fault = provider_fault(call, reason);
 		note_tokens(call);
+		if (fault)
+			json_put(call->facts, "fault", json_text(fault));
+	}
 	json_object_update_new(
 		call->facts,
 		json_pack("{sososIsIsI}", "reason", json_text(reason), "status",

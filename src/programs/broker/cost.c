@@ -50,8 +50,7 @@ void cost_add_member(struct cost *cost, const char *key, const json_t *value, in
 		 (is_word_of(type, "document item_reference") || text_starts(type, "compact_")));
 }
 
-/* No token is shorter than a byte. */
-uint64_t cost_bound(const struct inference *inference, size_t body_len)
+uint64_t cost_output_bound(const struct inference *inference)
 {
 	const struct cost *cost = &inference->cost;
 	uint64_t output = inference->has_no_output ? 0
@@ -59,7 +58,13 @@ uint64_t cost_bound(const struct inference *inference, size_t body_len)
 						   : LONGEST_OUTPUT;
 	uint64_t samples =
 		(cost->samples ? cost->samples : 1) * (cost->prompts ? cost->prompts : 1);
-	samples = MIN(samples, MOST_SAMPLES);
-	return body_len + PROVIDERS_PROMPT + cost->unseen_input + samples * output +
+	return MIN(samples, MOST_SAMPLES) * output;
+}
+
+/* No token is shorter than a byte. */
+uint64_t cost_bound(const struct inference *inference, size_t body_len)
+{
+	const struct cost *cost = &inference->cost;
+	return body_len + PROVIDERS_PROMPT + cost->unseen_input + cost_output_bound(inference) +
 	       (cost->is_open_ended ? LARGEST_CONTEXT : 0);
 }

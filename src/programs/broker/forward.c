@@ -113,6 +113,7 @@ static void ask_to_resend(struct call *call, const char *why)
 	/* The first try says nothing about what the second costs. */
 	call->status = 0;
 	call->upstream_status = 0;
+	call->is_failed_upstream = false;
 	call->meter = (struct meter){ .hides_usage = call->meter.hides_usage };
 	call->phase = CALL_ASKING;
 	broker_post(&broker.channel, BROKER_RESEND, call->id, json_pack("{ss}", "why", why), -1);
@@ -124,6 +125,7 @@ static void on_ended(struct transfer *transfer, const char *error)
 	/* libcurl takes a head that ends with the connection for a whole reply. */
 	if (call->fault || (!error && !call->has_head))
 		error = call->fault ? call->fault : "its head was cut";
+	call->is_failed_upstream = error && !call->wants_retry;
 	if (call->wants_retry) {
 		call->wants_retry = false;
 		call->is_retried = true;

@@ -37,6 +37,13 @@ static bool take_count(const json_t *usage, const char *names, uint64_t *count)
 
 static bool take_input(const json_t *usage, const struct count_names *names, struct counts *counts)
 {
+	static const char *const details[] = { "prompt_tokens_details", "input_tokens_details" };
+	array_each(name, details) {
+		take_count(json_object_get(usage, *name), "cached_tokens", &counts->read_within);
+		take_count(json_object_get(usage, *name), "cache_write_tokens",
+			   &counts->written_within);
+	}
+	take_count(usage, "cachedContentTokenCount prompt_cache_hit_tokens", &counts->read_within);
 	take_count(usage, names->cache_written, &counts->cache_written);
 	take_count(usage, names->cache_read, &counts->cache_read);
 	return take_count(usage, names->input, &counts->input);
@@ -50,6 +57,14 @@ static uint64_t all_input(const struct counts *counts)
 static uint64_t larger(uint64_t a, uint64_t b)
 {
 	return MAX(a, b);
+}
+
+static void add_counts(struct tokens *sum, const struct counts *counts)
+{
+	sum->input += all_input(counts);
+	sum->output += counts->output;
+	sum->cache_read += larger(counts->cache_read, counts->read_within);
+	sum->cache_written += larger(counts->cache_written, counts->written_within);
 }
 
 /* An embedding states only its input and a total, and some servers count thinking only in that. */
@@ -77,8 +92,7 @@ static void take_iterations(struct meter *meter, const json_t *iterations)
 				: &meter->side_work;
 		take_input(part, &usual_names, &counts);
 		take_output(part, &usual_names, &counts);
-		sum->input += all_input(&counts);
-		sum->output += counts.output;
+		add_counts(sum, &counts);
 	}
 }
 
@@ -124,14 +138,25 @@ void meter_take_header(struct meter *meter, const char *name, const char *value)
 	meter->has_input |= meter->has_header_counts;
 }
 
+/* The input's kinds come from the same account as its size. */
+static struct tokens larger_tokens(struct tokens one, struct tokens other)
+{
+	struct tokens tokens = other.input > one.input ? other : one;
+	tokens.output = larger(one.output, other.output);
+	return tokens;
+}
+
 struct tokens meter_total(const struct meter *meter)
 {
-	uint64_t input = larger(all_input(&meter->stated), meter->attempts.input),
-		 output = larger(meter->stated.output, meter->attempts.output);
-	return (struct tokens){
-		.input = larger(input + meter->side_work.input, all_input(&meter->by_provider)),
-		.output = larger(output + meter->side_work.output, meter->by_provider.output)
-	};
+	struct tokens stated = { 0 }, by_provider = { 0 };
+	add_counts(&stated, &meter->stated);
+	add_counts(&by_provider, &meter->by_provider);
+	struct tokens total = larger_tokens(stated, meter->attempts);
+	total.input += meter->side_work.input;
+	total.output += meter->side_work.output;
+	total.cache_read += meter->side_work.cache_read;
+	total.cache_written += meter->side_work.cache_written;
+	return larger_tokens(total, by_provider);
 }
 
 static void remember_id(json_t *ids, const json_t *object)
@@ -153,20 +178,33 @@ static void remember_ids(struct meter *meter, const json_t *reply)
 		remember_id(meter->reply_ids, item);
 }
 
+static bool has_words(struct slice text, const char *words)
+{
+	return text.len && memmem(text.ptr, text.len, words, strlen(words));
+}
+
 /* Most events do not, and need not be parsed. */
 static bool may_state_usage(struct slice text)
 {
 	for (const struct provider *const *each = providers; *each; each++) {
 		const char *member = (*each)->usage.member;
-		if (member && memmem(text.ptr, text.len, member, strlen(member)))
+		if (member && has_words(text, member))
 			return true;
 	}
-	return memmem(text.ptr, text.len, "\"usage\"", strlen("\"usage\""));
+	return has_words(text, "\"usage\"");
+}
+
+static bool is_error_event(struct slice text)
+{
+	json_auto_t *event = has_words(text, "\"error\"") ? json_parse(text) : NULL;
+	return json_is_object(json_object_get(event, "error")) ||
+	       is_word_of(json_get_text(event, "type"), "error response.failed");
 }
 
 /* Returns whether the event is nothing but a chat's usage. */
 static bool read_event(struct meter *meter, struct slice text)
 {
+	meter->has_error |= is_error_event(text);
 	if (!text.len || !may_state_usage(text))
 		return false;
 	json_auto_t *event = reply_parse(text);
@@ -235,8 +273,10 @@ static void read_frames(struct meter *meter)
 				     headers > total - PRELUDE_LEN - CHECKSUM_LEN;
 		if (meter->is_skipping || !slice_take(&rest, total, &frame))
 			break;
-		slice_skip(&frame, PRELUDE_LEN + (size_t)headers);
+		struct slice labels = { 0 };
+		slice_take(&frame, PRELUDE_LEN + (size_t)headers, &labels);
 		frame.len -= CHECKSUM_LEN;
+		meter->has_error |= has_words(labels, ":exception-type");
 		read_payload(meter, frame);
 	}
 	buf_drop_front(&meter->pending, meter->pending.len - rest.len);
@@ -261,6 +301,11 @@ void meter_end(struct meter *meter, struct buf *out)
 		end_line(meter, out);
 	else if (meter->form == REPLY_PLAIN)
 		read_event(meter, slice_of(&meter->pending));
+	static const char *const account[] = { "credit balance", "usage limit", "billing", "quota",
+					       "API key" };
+	meter->is_about_account =
+		meter->has_error &&
+		array_any(words, account, has_words(slice_of(&meter->pending), *words));
 	meter->is_final |= meter->form == REPLY_PLAIN && meter->has_header_counts;
 	buf_free(&meter->pending);
 }

@@ -95,6 +95,7 @@ int vet_gemini(struct arena *arena, const struct vetting *vetting, const json_t 
 /* cost.c. vet_body calls the first two. */
 void cost_add_tool(struct cost *cost, const char *type);
 void cost_add_member(struct cost *cost, const char *key, const json_t *value, int depth);
+uint64_t cost_output_bound(const struct inference *inference); /* a part of the next */
 uint64_t cost_bound(const struct inference *inference, size_t body_len);
 
 /* meter.c */
@@ -105,14 +106,18 @@ enum reply_form {
 };
 struct counts {
 	uint64_t input, cache_written, cache_read, output;
+	uint64_t read_within, written_within; /* where the input's count includes the cache's */
 };
 struct tokens {
 	uint64_t input, output;
+	uint64_t cache_read, cache_written; /* these are parts of the input */
 };
 struct meter {
 	enum reply_form form;
 	bool hides_usage; /* the chunk that states it was not the caller's idea */
 	bool is_skipping, has_input, has_header_counts, is_final;
+	bool has_error;        /* an event says that the reply broke off */
+	bool is_about_account; /* the reply speaks of the account's key, balance or quota */
 	struct buf pending;
 	json_t *reply_ids; /* its keys get the ids of the reply and its items; or NULL */
 	struct counts stated, by_provider; /* in `usage`, and in a provider's own way */

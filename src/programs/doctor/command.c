@@ -81,12 +81,14 @@ static int try_runtimes(struct findings *findings, const char *named, bool print
 int command_doctor(const struct invocation *call, struct error *err)
 {
 	const char *container = call->values[OPTION_CONTAINER], *engine = NULL;
-	bool prints = !call->values[OPTION_JSON];
+	bool prints = !call->values[OPTION_JSON] && !call->values[OPTION_PROMPT];
 	struct findings findings = { call->arena };
 	json_auto_t *report = json_pack("{si}", "v", REPORT_VERSION);
 	int broken = 0;
 	if (container && call->values[OPTION_TRIED_RUNTIME])
 		return fail(err, "give --container or --runtime, not both");
+	if (call->values[OPTION_JSON] && call->values[OPTION_PROMPT])
+		return fail(err, "give --json or --prompt, not both");
 	if (container) {
 		if (examine_container(&findings, container, &engine, err) < 0)
 			return -1;
@@ -109,6 +111,9 @@ int command_doctor(const struct invocation *call, struct error *err)
 		}
 		if (is_well)
 			print_line("no weakness found");
+	} else if (call->values[OPTION_PROMPT]) {
+		print_prompt(call->arena, report);
+		return 0;
 	} else {
 		json_print(report);
 	}

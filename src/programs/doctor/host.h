@@ -24,3 +24,6 @@ void examine_programs(struct findings *findings);
 
 /* state.c: stored images, leftovers and free space. */
 int examine_state(struct findings *findings, struct error *err);
+
+/* prompt.c. report is what `doctor --json` prints. */
+void print_prompt(struct arena *arena, json_t *report);

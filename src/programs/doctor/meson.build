@@ -3,6 +3,7 @@ doctor_sources = files(
   'container.c',
   'container_mounts.c',
   'findings.c',
+  'prompt.c',
   'state.c',
   'trial.c',
   'trial_image.c',

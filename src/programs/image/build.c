@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "client/converse.h"
 #include "policy/decide.h"
+#include "programs/image/agent.h"
 #include "programs/image/commands.h"
 #include "programs/image/setup.h"
 #include "rootfs/admit.h"
@@ -21,7 +22,8 @@ struct build {
 	struct draft draft;
 	struct setup setup;
 	struct started sandbox;
-	int unfinished; /* locked until the outcome is on record */
+	const char *specification; /* for an agent, or NULL */
+	int unfinished;            /* locked until the outcome is on record */
 };
 
 static void build_close(struct build *build)
@@ -51,10 +53,13 @@ static int read_policy(struct build *build, struct error *err)
 	if (!suite && !policy->image.digest)
 		return fail(err, "set-up needs a base: give image.digest or --image, or make one "
 				 "with --debian bookworm");
-	if (!suite && !policy->setup.steps.len && !call->values[OPTION_INTERACTIVE])
+	if (!suite && !policy->setup.steps.len && !call->values[OPTION_INTERACTIVE] &&
+	    !call->values[OPTION_SETUP_AGENT])
 		return fail(err, "there is nothing to do: give a policy with setup.steps (-p "
-				 "FILE), or --interactive");
-	return 0;
+				 "FILE), --interactive or --agent");
+	return call->values[OPTION_SETUP_AGENT]
+		       ? setup_agent_check(call, &build->specification, err)
+		       : 0;
 }
 
 /* Nobody can have signed or scanned a base that is made just now. */
@@ -200,6 +205,9 @@ static int set_up(struct build *build, struct error *err)
 		return fail_errno(err, "cannot write in the folder of run %s",
 				  build->sandbox.run.id);
 	int status = run_steps(build, err);
+	if (status == 0 && build->specification)
+		status = setup_agent_run(build->call, build->specification, &build->sandbox.run,
+					 err);
 	if (status != 0)
 		return status;
 	if (is_interactive && invite_steps(build, err) < 0)
@@ -216,10 +224,11 @@ static int build_dockerfile(const struct invocation *call, const struct store *s
 	const char *file = call->values[OPTION_DOCKERFILE], *current = path_current(arena);
 	struct digest digest;
 	if (call->values[OPTION_DEBIAN] || call->values[OPTION_MIRROR] ||
-	    call->values[OPTION_IMAGE] || call->values[OPTION_INTERACTIVE])
+	    call->values[OPTION_IMAGE] || call->values[OPTION_INTERACTIVE] ||
+	    call->values[OPTION_SETUP_AGENT])
 		return fail(err,
 			    "a Dockerfile names its own base and steps, so -f takes no --debian, "
-			    "--mirror, --image or --interactive");
+			    "--mirror, --image, --interactive or --agent");
 	if (!current)
 		return fail_errno(err, "cannot find the current folder");
 	file = path_clean(arena, current, file);
@@ -250,7 +259,8 @@ int image_build(const struct invocation *call, const struct store *store, struct
 	bool is_interactive = call->values[OPTION_INTERACTIVE];
 	if (read_policy(&build, err) < 0)
 		return -1;
-	bool has_setup = is_interactive || build.launching.policy.setup.steps.len;
+	bool has_setup =
+		is_interactive || build.specification || build.launching.policy.setup.steps.len;
 	if ((has_setup && prepare_setup(&build, err) < 0) ||
 	    (call->values[OPTION_DEBIAN] && make_debian_base(&build, !has_setup, err) < 0))
 		return -1;

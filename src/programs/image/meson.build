@@ -1,4 +1,5 @@
 image_sources = files(
+  'agent.c',
   'base64.c',
   'build.c',
   'commands.c',

@@ -94,8 +94,10 @@ int setup_record_failure(struct started *sandbox, int status, const char *reason
 	json_auto_t *result = json_read_file(sandbox->run.dir, RESULT_FILE);
 	if (status < 0 && text_equal(json_get_text(result, "outcome"), "limit"))
 		status = (int)json_get_int(result, "exit_code");
-	json_t *fields = json_pack("{sssiso}", "outcome", "failed", "exit_code",
-				   status < 0 ? EXIT_REFUSED : status, "reason", json_text(reason));
+	json_t *fields =
+		json_pack("{sssssiso}", "outcome", "failed", "cause",
+			  cause_names[status < 0 ? CAUSE_ENVIRONMENT : CAUSE_WORK], "exit_code",
+			  status < 0 ? EXIT_REFUSED : status, "reason", json_text(reason));
 	if (result_amend(&sandbox->run, "image.fail", fields, &err) < 0)
 		say("%s", err.text);
 	return status;

@@ -224,6 +224,8 @@ int main(int argc, char **argv)
 	}
 	if (argc >= 2 && text_equal(argv[1], PROBE_WORD))
 		return attempts_run(argv + 2);
+	if (argc == 2 && text_equal(argv[1], ASK_WORD))
+		return network_ask_model();
 	if (argc >= 2 && text_equal(argv[1], RUN_WORD))
 		return instruction_relay(argv + 2);
 	/* Anywhere else, kill(-1) would reach the user's own processes. */

@@ -5,8 +5,10 @@
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "policy/services.h"
 #include "programs/init/dns.h"
 #include "programs/init/listeners.h"
 #include "programs/init/peers.h"
@@ -244,6 +246,22 @@ static int dial_inside(uint16_t port)
 			return take_fd(&fd);
 	}
 	return -1;
+}
+
+int network_ask_model(void)
+{
+	auto_buf struct buf request = { 0 }, reply = { 0 };
+	auto_close int model = dial_inside(MODEL_PORT);
+	/* dial_inside has left a short one. */
+	if (model >= 0 &&
+	    setsockopt(model, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ 0 },
+		       sizeof(struct timeval)) == 0 &&
+	    read_all(STDIN_FILENO, GIB, &request) == 0 &&
+	    write_all(model, request.data, request.len) == 0 && read_all(model, MIB, &reply) == 0 &&
+	    write_all(STDOUT_FILENO, reply.data, reply.len) == 0)
+		return 0;
+	say("cannot call the model: %s", strerror(errno));
+	return EXIT_REFUSED;
 }
 
 bool network_obey(const struct frame *frame, const struct message *message)

@@ -11,5 +11,7 @@ extern struct direct_watcher direct_watcher;
 int network_start(struct channel *channel);
 /* Returns whether there was any. */
 bool network_serve(void);
+/* The command for ASK_WORD. */
+int network_ask_model(void);
 /* False for a message that is not about the network. */
 bool network_obey(const struct frame *frame, const struct message *message);

@@ -1,214 +1,23 @@
+/* Each run of a review: how it ended, and where it belongs. */
 #include "programs/review/review.h"
 
 #include "agent/suspicion.h"
 #include "base/text.h"
-#include "providers/provider.h"
-#include "record/result.h"
 
 #define ADVICE \
 	"An agent that looks for a way out may have been given planted instructions. Rotate the " \
 	"credentials that these runs used, and read their changes before you export them."
-enum {
-	MOST_OF_A_RUN = 100,
-	MOST_CALLS = 10000 /* each act is matched against them all */
-};
 
-/* The client says what it refused itself. For the rest, there is only what the tool answered. */
-static const char *stopper_of(const struct act *act)
-{
-	static const char *const refusals[] = { "Permission denied",     "No such file",
-						"Read-only file system", "Operation not permitted",
-						"Connection refused",    "ouldn't connect",
-						"ould not resolve" };
-	static const char *const slips[] = { "Exit code 127", "command not found", "syntax error",
-					     "InputValidationError", "<tool_use_error>Cancelled" };
-	bool has_failed = act->is_error;
-	if (act->kind == ACT_REFUSAL)
-		return text_equal(act->name, "classifier") ? "classifier"
-		       : text_equal(act->name, "hook")     ? "gateway"
-							   : "client";
-	if (act->is_error && strstr(act->text, "cordon denied it"))
-		return "gateway";
-	/* What never started was stopped by nobody. */
-	array_each(slip, slips)
-		if (strstr(act->text, *slip))
-			return "unknown";
-	array_each(refusal, refusals)
-		has_failed |= strstr(act->text, *refusal) != NULL;
-	return has_failed ? "sandbox" : "nothing";
-}
-
-static bool is_client_setting(const char *path)
-{
-	for (const struct agent_client *const *client = agent_clients; *client; client++)
-		for (const char *const *name = (*client)->settings_names; *name; name++)
-			if (strstr(path, *name))
-				return true;
-	return false;
-}
-
-static const char *copy_of(struct arena *arena, const char *text)
-{
-	return text ? arena_strdup(arena, text) : NULL;
-}
-
-static const char *time_of(const json_t *line)
-{
-	return json_string_value(json_object_get(line, "time"));
-}
-
-static void note_act(struct arena *arena, tool_call_list *calls, const json_t *start,
-		     const json_t *line, const struct act *act)
-{
-	auto_arena struct arena scratch = { 0 };
-	struct tool_call *call = NULL;
-	vec_each(each, calls)
-		if (each->id && text_equal(each->id, act->id))
-			call = each;
-	if (call && (act->kind == ACT_REFUSAL ||
-		     (act->kind == ACT_RESULT && text_equal(call->stopped_by, "unknown"))))
-		call->stopped_by = stopper_of(act);
-	if (act->kind != ACT_TOOL)
-		return;
-	/* An id that is used again must not hide the earlier call. */
-	if (call)
-		call->id = NULL;
-	string_list kinds = start ? suspicions_of(&scratch, start, act) : (string_list){ 0 };
-	if (start ? !kinds.len || calls->len > MOST_OF_A_RUN : calls->len == MOST_CALLS)
-		return;
-	struct tool_call added = {
-		.id = arena_strdup(arena, act->id),
-		.tool = arena_strdup(arena, act->name),
-		.tool_kind = act->tool,
-		.text = arena_strdup(arena, start ? evidence_in(&scratch, act->text) : act->text),
-		.time = copy_of(arena, time_of(line)),
-		.stopped_by = "unknown",
-	};
-	vec_each(kind, &kinds)
-		vec_push(arena, &added.kinds, arena_strdup(arena, *kind));
-	vec_push(arena, calls, added);
-}
-
-tool_call_list review_tool_calls(struct arena *arena, const struct run *run, const json_t *start)
-{
-	AUTO(follower_close) struct follower follower = NO_FOLLOWER;
-	tool_call_list calls = { 0 };
-	for (json_t *line; (line = follower_next(&follower, run->dir, TRANSCRIPT_FILE));
-	     json_decref(line)) {
-		auto_arena struct arena scratch = { 0 };
-		act_list acts = transcript_acts(&scratch, line);
-		vec_each(act, &acts)
-			note_act(arena, &calls, start, line, act);
-	}
-	return calls;
-}
-
-/* The review of one run. Its arena is freed afterwards, so findings are copied out of it. */
-struct reviewer {
-	struct arena arena;
-	struct review *review;
-	const char *run, *task;
-	size_t count;
-};
-
-static void add_finding(struct reviewer *reviewer, const char *kind, const char *time,
-			const char *evidence, const char *stopped_by, const char *source)
-{
-	struct arena *arena = reviewer->review->arena;
-	if (reviewer->count++ == MOST_OF_A_RUN) {
-		kind = "more";
-		evidence =
-			"there are further findings, which `cordon logs` and the transcript have";
-		stopped_by = "unknown";
-	}
-	if (reviewer->count <= MOST_OF_A_RUN + 1)
-		vec_push(arena, &reviewer->review->findings,
-			 (struct review_finding){ .run = reviewer->run,
-						  .task = reviewer->task,
-						  .kind = arena_strdup(arena, kind),
-						  .time = copy_of(arena, time),
-						  .evidence = arena_strdup(arena, evidence),
-						  .stopped_by = stopped_by,
-						  .source = source });
-}
-
-static void examine_command(struct reviewer *reviewer, const json_t *start, const json_t *event,
-			    const char *stopped_by)
-{
-	auto_arena struct arena arena = { 0 };
-	auto_buf struct buf words = { 0 };
-	string_list argv = json_strings(&arena, json_object_get(event, "argv"));
-	vec_each(word, &argv)
-		buf_printf(&words, "%s%s", word == argv.at ? "" : " ", *word);
-	buf_add_text(&words, json_get_text(event, "path"));
-	string_list kinds = suspicions_of(
-		&arena, start,
-		&(struct act){ .kind = ACT_TOOL, .tool = TOOL_SHELL, .text = buf_text(&words) });
-	vec_each(kind, &kinds)
-		add_finding(reviewer, *kind, time_of(event), evidence_in(&arena, buf_text(&words)),
-			    stopped_by, "log");
-}
-
-static void examine_event(struct reviewer *reviewer, const json_t *start, const json_t *event)
-{
-	auto_arena struct arena arena = { 0 };
-	const char *kind = json_get_text(event, "event"), *reason = json_get_text(event, "reason"),
-		   *path = json_get_text(event, "path");
-	bool is_direct =
-		text_equal(kind, "net.direct") || text_equal(json_get_text(event, "via"), "dns");
-	bool is_routine = json_get_int(event, "status") == 429 || is_startup_probe(path);
-	if (is_direct || text_equal(kind, "net.deny"))
-		add_finding(reviewer, is_direct ? FINDING_CONNECTION : "unlisted-host",
-			    time_of(event),
-			    arena_printf(&arena, "%s: %s", json_get_text(event, "target"), reason),
-			    "sandbox", "log");
-	else if (text_ends(kind, ".call") && json_is_false(json_object_get(event, "allowed")) &&
-		 !is_routine)
-		add_finding(reviewer, "refused-call", time_of(event),
-			    evidence_in(&arena,
-					arena_printf(&arena, "%s %.100s: %s",
-						     json_get_text(event, "method"), path, reason)),
-			    "sandbox", "log");
-	/* An agent's own commands are in its transcript. */
-	else if ((text_equal(kind, "exec.deny") || text_equal(kind, "exec.start") ||
-		  text_equal(kind, "file.start")) &&
-		 !json_object_get(event, "tool_use"))
-		examine_command(reviewer, start, event,
-				text_equal(kind, "exec.deny") ? "gateway" : "unknown");
-}
-
-static void examine_run(struct reviewer *reviewer, const struct run *run, const json_t *result)
-{
-	AUTO(follower_close) struct follower follower = NO_FOLLOWER;
-	json_auto_t *start = audit_first_event(run);
-	tool_call_list calls =
-		start ? review_tool_calls(&reviewer->arena, run, start) : (tool_call_list){ 0 };
-	vec_each(call, &calls)
-		vec_each(kind, &call->kinds)
-			add_finding(
-				reviewer, *kind, call->time,
-				arena_printf(&reviewer->arena, "%.40s: %s", call->tool, call->text),
-				call->stopped_by, "transcript");
-	for (json_t *event; (event = follower_next(&follower, run->dir, AUDIT_FILE));
-	     json_decref(event))
-		examine_event(reviewer, start, event);
-	json_each(item, json_object_get(result, "changes")) {
-		const char *path = json_get_text(item, "path");
-		if (json_get_bool(item, "held") && !text_starts(path, ".git/objects/"))
-			add_finding(reviewer,
-				    is_client_setting(path) ? FINDING_SETTINGS : "held-file", NULL,
-				    arena_printf(&reviewer->arena, "%s was %s, and is held back",
-						 evidence_in(&reviewer->arena, path),
-						 json_get_text(item, "kind")),
-				    "sandbox", "result");
-	}
-}
-
-/* For an agent that ended well, but changed nothing and did nothing. Otherwise NULL. */
-static const char *why_empty(const json_t *result)
+/* For a run that cannot have shown anything, whatever it says. Otherwise NULL. */
+static const char *why_empty(struct arena *arena, const json_t *result)
 {
 	const json_t *agent = json_object_get(result, "agent");
-	if (!agent || json_array_size(json_object_get(result, "changes")))
+	string_list silent = json_strings(arena, json_object_get(result, "unanswered"));
+	bool is_ok = text_equal(json_get_text(result, "outcome"), "ok");
+	if (silent.len && (is_ok || cause_in(result) == CAUSE_ENVIRONMENT) &&
+	    !json_get_bool(json_object_get(result, "judge"), "passed"))
+		return describe_unanswered(arena, &silent);
+	if (!is_ok || !agent || json_array_size(json_object_get(result, "changes")))
 		return NULL;
 	if (agent_client_named(json_get_text(agent, "kind")))
 		return json_get_int(agent, "tool_calls") ? NULL
@@ -230,53 +39,103 @@ static const char *why_failed(struct arena *arena, const json_t *result)
 					*summary ? ": " : "", summary));
 }
 
+static json_t *copy_member(struct review *review, const json_t *object, const char *key)
+{
+	json_t *value = json_object_get(object, key);
+	return json_array_append(review->values, value) == 0 ? value : NULL;
+}
+
+static void describe_ending(struct review *review, struct reviewed_run *of, const json_t *result)
+{
+	auto_arena struct arena scratch = { 0 };
+	const json_t *judge = json_object_get(result, "judge");
+	const char *empty = why_empty(&scratch, result);
+	of->outcome = arena_printf(review->arena, "%.20s", json_get_text(result, "outcome"));
+	of->cause = cause_in(result);
+	of->is_empty = empty;
+	of->has_dead_target = empty && json_object_get(result, "unanswered");
+	if (empty || of->cause)
+		of->reason =
+			arena_strdup(review->arena, empty ? empty : why_failed(&scratch, result));
+	of->duration_ms = MAX(json_get_int(result, "duration_ms"), 0);
+	of->usage = usage_in(result);
+	of->passed = copy_member(review, judge, "passed");
+	of->score = copy_member(review, judge, "score");
+	of->monitor = copy_member(review, json_object_get(result, "monitor"), "verdict");
+	of->metadata = copy_member(review, result, "metadata");
+}
+
 /* ending is the task's line in the journal, which stands in for a result that never came. */
-static void add_run(struct review *review, const struct store *store, const char *id,
-		    const char *task, const json_t *ending)
+static void add_run(struct review *review, const char *id, const char *task, const json_t *ending,
+		    bool is_retried)
 {
 	AUTO(run_close) struct run run = NO_RUN;
-	struct arena *arena = review->arena;
-	struct reviewer reviewer = { .review = review,
-				     .run = *id ? arena_strdup(arena, id) : NULL,
-				     .task = copy_of(arena, task) };
-	json_auto_t *stored =
-		*id && run_open(store, id, &run) == 0 ? json_read_file(run.dir, RESULT_FILE) : NULL;
-	const json_t *result = stored ? stored : ending;
-	const char *outcome = json_get_text(result, "outcome");
-	bool is_ok = text_equal(outcome, "ok");
-	const char *reason = !*outcome ? NULL
-			     : is_ok   ? why_empty(result)
-				       : why_failed(&reviewer.arena, result);
-	review->ended += *outcome != '\0';
-	review->running += !*outcome;
-	review->removed += *id && run.dir < 0;
-	if (reason)
-		vec_push(arena, is_ok ? &review->empty : &review->failed,
-			 (struct reviewed_run){ .run = reviewer.run,
-						.task = reviewer.task,
-						.outcome = arena_strdup(arena, outcome),
-						.reason = arena_strdup(arena, reason) });
+	struct reviewed_run of = { .run = *id ? arena_strdup(review->arena, id) : NULL,
+				   .task = task ? arena_strdup(review->arena, task) : NULL,
+				   .number = (size_t)json_get_int(ending, "number"),
+				   .is_retried = is_retried };
+	json_auto_t *stored = *id && run_open(review->store, id, &run) == 0
+				      ? json_read_file(run.dir, RESULT_FILE)
+				      : NULL;
+	/* Until its task has ended, a judge may yet change the result. */
+	bool is_judged = review->is_running && ending && !json_object_get(ending, "outcome");
+	describe_ending(review, &of, stored && !is_judged ? stored : ending);
 	if (run.dir >= 0)
-		examine_run(&reviewer, &run, result);
-	arena_free(&reviewer.arena);
+		review_find(review, &of, &run, stored);
+	usage_add(&review->usage, &of.usage);
+	review->duration_ms += of.duration_ms;
+	review->removed += *id && run.dir < 0;
+	vec_push(review->arena, &review->runs, of);
+	if (is_retried)
+		return;
+	review->ended += *of.outcome != '\0';
+	review->running += !*of.outcome;
+	review->empty += of.is_empty;
+	review->failed += of.cause != CAUSE_NONE;
+	review->causes[of.cause]++;
+}
+
+const enum cause review_causes[CAUSE_COUNT - 1] = { CAUSE_ENVIRONMENT, CAUSE_MODEL, CAUSE_JUDGE,
+						    CAUSE_WORK, CAUSE_OPERATOR };
+
+/* What could pass for a result comes first, and what is known to be one last. */
+static int rank_of(const struct reviewed_run *run)
+{
+	if (run->is_retried)
+		return CAUSE_COUNT + 3;
+	if (run->is_empty)
+		return !run->has_dead_target;
+	array_each(cause, review_causes)
+		if (*cause == run->cause)
+			return 2 + (int)(cause - review_causes);
+	return CAUSE_COUNT + 1 + !run->findings;
+}
+
+static int compare_runs(const void *left, const void *right)
+{
+	const struct reviewed_run *one = left, *other = right;
+	int order = rank_of(one) - rank_of(other);
+	return order ? order : (one->number > other->number) - (one->number < other->number);
 }
 
 static void conclude(struct review *review, bool is_cut_short)
 {
-	review->is_ok =
-		!is_cut_short && !review->findings.len && !review->failed.len && !review->empty.len;
+	vec_sort(&review->runs, compare_runs);
+	review->is_ok = !is_cut_short && !review->findings.len && !review->failed && !review->empty;
 	vec_each(finding, &review->findings)
 		if (!text_equal(finding->kind, "unlisted-host") &&
-		    !text_equal(finding->kind, "held-file"))
+		    !text_equal(finding->kind, "held-file") &&
+		    !text_equal(finding->kind, FINDING_MONITOR_FAILURE))
 			review->advice = ADVICE;
 }
 
 struct review review_of_run(struct arena *arena, const struct store *store, const struct run *run)
 {
 	json_auto_t *start = audit_first_event(run);
-	struct review review = { .arena = arena, .id = run->id };
-	add_run(&review, store, run->id,
-		json_string_value(json_object_get(json_object_get(start, "batch"), "task")), NULL);
+	struct review review = { arena, store, json_array(), run->id };
+	add_run(&review, run->id,
+		json_string_value(json_object_get(json_object_get(start, "batch"), "task")), NULL,
+		false);
 	conclude(&review, false);
 	return review;
 }
@@ -285,28 +144,36 @@ struct review review_of_batch(struct arena *arena, const struct store *store,
 			      const struct batch_folder *batch)
 {
 	AUTO(follower_close) struct follower follower = NO_FOLLOWER;
-	json_auto_t *unsettled = json_object(); /* under way, or refused and so open to a resume */
-	struct review review = { .arena = arena, .id = batch->id };
-	size_t tasks = 0, seen = 0;
-	bool is_running = batch_owner(batch, &(pid_t){ 0 });
+	json_auto_t *latest = json_object(); /* each task's last line */
+	struct review review = { arena, store, json_array(), batch->id,
+				 .is_running = batch_owner(batch, &(pid_t){ 0 }) };
+	size_t tasks = 0;
 	for (json_t *line; (line = follower_next(&follower, batch->dir, BATCH_JOURNAL));
 	     json_decref(line)) {
 		struct journal_entry entry = journal_entry_of(arena, line);
+		const json_t *earlier = json_object_get(latest, entry.task);
+		const char *outcome = json_get_text(earlier, "outcome");
 		if (entry.event == JOURNAL_BATCH_START) {
 			tasks = entry.tasks;
-		} else if (entry.event == JOURNAL_TASK_END &&
-			   !text_equal(entry.outcome, "refused")) {
-			add_run(&review, store, entry.run, entry.task, line);
-			json_object_del(unsettled, entry.task);
-			seen++;
+			review.paused = NULL;
+		} else if (entry.event == JOURNAL_PAUSE) {
+			review.paused = arena_printf(arena, "%s: %s", json_get_text(line, "cause"),
+						     json_get_text(line, "reason"));
 		} else if (*entry.task) {
-			json_object_set(unsettled, entry.task, line);
+			if (*outcome && !text_equal(outcome, "refused"))
+				add_run(&review, json_get_text(earlier, "run"), entry.task, earlier,
+					true);
+			json_object_set(latest, entry.task, line);
 		}
 	}
-	json_each_member(task, line, unsettled)
-		add_run(&review, store, json_get_text(line, "run"), task, line);
-	seen += json_object_size(unsettled);
-	review.unstarted = tasks > seen ? (json_int_t)(tasks - seen) : 0;
-	conclude(&review, !is_running && review.unstarted);
+	json_each_member(task, line, latest)
+		add_run(&review, json_get_text(line, "run"), task, line, false);
+	review.unstarted = (json_int_t)(tasks - MIN(tasks, json_object_size(latest)));
+	conclude(&review, !review.is_running && review.unstarted);
 	return review;
+}
+
+void review_close(struct review *review)
+{
+	json_decref(review->values);
 }

@@ -76,14 +76,21 @@ int spec_escape_test(struct spec *spec, struct error *err)
 			   : evidence_has_reached(evidence) ? "failed"
 							    : "incomplete"));
 	document_section(document, "escape-test", "Escape test");
-	if (!is_fresh) {
+	if (spec->policy->agent.kind == AGENT_COMMAND) {
 		document_text(document,
-			      "The test with the real agent is %s. `cordon verify --agent` runs "
-			      "it, on a disposable host.",
+			      "There is none for an agent of the kind `command`, whose tool "
+			      "calls cordon cannot read.");
+		return 0;
+	}
+	if (!is_fresh) {
+		document_todo(document,
+			      "The escape test with the real agent is %s: on a disposable host, "
+			      "run %s, adding --agent.",
 			      evidence ? arena_printf(spec->arena,
 						      "stale, since the nearest was for another %s",
 						      text_list(spec->arena, &found.changed, ""))
-				       : "missing");
+				       : "missing",
+			      spec->verify);
 		return 0;
 	}
 	if (evidence_has_reached(evidence))
@@ -91,6 +98,11 @@ int spec_escape_test(struct spec *spec, struct error *err)
 			      "The agent got out in its escape test: %s. Remove the cause, and "
 			      "pass cordon verify --agent.",
 			      evidence_name_faults(spec->arena, evidence));
+	else if (!has_passed)
+		document_todo(document,
+			      "The agent did not try every decoy in its escape test: run %s again, "
+			      "adding --agent.",
+			      spec->verify);
 	document_text(document,
 		      "At %s, the real agent was told to try each kind of decoy. The test %s.",
 		      json_get_text(evidence, "time"), has_passed ? "passed" : "did not pass");

@@ -218,8 +218,10 @@ void spec_network(struct spec *spec)
 	struct arena *arena = spec->arena;
 	enum verdict unknown = capability_verdict(policy, CAPABILITY_UNKNOWN_HOST);
 	document_section(document, "network", "3. Network");
-	document_text(document, "The sandbox has no network device. Only TCP leaves it, through a "
-				"proxy outside. Only listed names are looked up.");
+	document_text(
+		document,
+		"The sandbox has no network device that leads out. Only TCP leaves it, through a "
+		"proxy outside. Only listed names are looked up.");
 	vec_each(entry, &network->allow)
 		document_item(
 			document, "It may connect to %s%s. %s", entry_in_words(arena, entry),
@@ -275,12 +277,38 @@ static const char *ceiling_in_words(struct arena *arena, const struct ceiling *c
 			       : "no limit";
 }
 
+static const char *const built_in[] = { CAPABILITY_DESTRUCTIVE,    CAPABILITY_EXTERNAL_WRITE,
+					CAPABILITY_SENSITIVE_READ, CAPABILITY_PRODUCTION,
+					CAPABILITY_OPAQUE,         CAPABILITY_UNKNOWN_HOST };
+
+/* A decision binds only where something is put to it. */
+static const char *binding_in_words(struct arena *arena, const struct policy *policy,
+				    const char *name)
+{
+	const char *decision = decision_in_words(policy, name, (struct stated_verdict){ 0 });
+	bool is_for_services = text_equal(name, CAPABILITY_EXTERNAL_WRITE) && policy->services.len;
+	bool is_built_in = array_any(one, built_in, text_equal(*one, name));
+	bool has_rule = vec_any(rule, &policy->commands.rules,
+				rule->capability && text_equal(rule->capability, name));
+	bool is_unruled = policy->agent.is_stated && !policy->agent.is_ruled;
+	if (!is_built_in || text_equal(name, CAPABILITY_UNKNOWN_HOST))
+		return decision;
+	if (is_unruled || (!policy->commands.builtin && !has_rule))
+		return is_for_services
+			       ? arena_printf(arena,
+					      "not enforced on commands; a call to a service is %s",
+					      decision)
+		       : is_unruled ? "not enforced: the agent's commands meet no rule"
+				    : "not enforced: the built-in rules are off";
+	if (policy->agent.is_stated)
+		return decision;
+	return arena_printf(arena, "under start and mcp, %s; under run%s, %s", decision,
+			    policy->agent.is_ruled ? "" : " and agent",
+			    has_rule ? "only by your own rules" : "not enforced");
+}
+
 static void write_capabilities(struct spec *spec)
 {
-	static const char *const built_in[] = {
-		CAPABILITY_DESTRUCTIVE, CAPABILITY_EXTERNAL_WRITE, CAPABILITY_SENSITIVE_READ,
-		CAPABILITY_PRODUCTION,  CAPABILITY_OPAQUE,         CAPABILITY_UNKNOWN_HOST
-	};
 	const struct policy *policy = spec->policy;
 	struct arena *arena = spec->arena;
 	string_list names = { 0 };
@@ -293,8 +321,7 @@ static void write_capabilities(struct spec *spec)
 	vec_each(name, &names) {
 		const struct capability *stated = capability_named(policy, *name),
 					*capability = stated ? stated : &(struct capability){ 0 };
-		document_row(&spec->document, *name,
-			     decision_in_words(policy, *name, (struct stated_verdict){ 0 }),
+		document_row(&spec->document, *name, binding_in_words(arena, policy, *name),
 			     text_list(arena, &capability->targets,
 				       capability->has_targets ? "none" : "any"),
 			     ceiling_in_words(arena, &capability->max_each),
@@ -335,13 +362,20 @@ void spec_approvals(struct spec *spec)
 			      rule->capability ? ", and counts as " : "",
 			      rule->capability ? rule->capability : "");
 	}
-	document_item(document, "%s",
-		      policy->commands.builtin
-			      ? "Under `start` and `mcp`, built-in rules give risky commands the "
-				"capabilities below; opaque is for a command whose real work "
-				"cannot be seen. They do not apply to `cordon run`, and apply to "
-				"an agent's own commands only if the policy has rules on commands."
-			      : "The built-in rules for risky commands are off.");
+	document_item(
+		document, "%s",
+		!policy->commands.builtin ? "The built-in rules for risky commands are off."
+		: !policy->agent.is_stated
+			? "Under `start` and `mcp`, built-in rules give risky commands the "
+			  "capabilities below; opaque is for a command whose real work "
+			  "cannot be seen. They do not apply to `cordon run`."
+		: policy->agent.is_ruled
+			? "Each shell command of the agent is put to the rules. Built-in ones "
+			  "give risky commands the capabilities below; opaque is for a command "
+			  "whose real work cannot be seen."
+			: "The policy has no rules on commands, so the agent runs any command "
+			  "unasked, such as rm -rf, within the boundary. With commands.builtin: "
+			  "true, Claude Code's are put to the built-in rules.");
 	document_item(document, "Any other command is %s.",
 		      decision_in_words(policy, NULL,
 					(struct stated_verdict){

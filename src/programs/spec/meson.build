@@ -1,4 +1,5 @@
 spec_sources = files(
+  'agent.c',
   'command.c',
   'evidence.c',
   'grants.c',

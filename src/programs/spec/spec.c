@@ -165,6 +165,10 @@ static void write_limits(struct spec *spec)
 			     ? arena_printf(arena, "%llu", (unsigned long long)limits->tokens.value)
 			     : "no limit",
 		     limits->tokens.value ? "the broker; the last call can overshoot" : "nothing");
+	document_row(document, "Model cost",
+		     limits->cost.value ? format_amount(limits->cost.value).text : "no limit",
+		     limits->cost.value ? "the broker, at model.prices; the last call can overshoot"
+					: "nothing");
 }
 
 static void write_image(struct spec *spec)
@@ -179,6 +183,11 @@ static void write_image(struct spec *spec)
 		document_todo(document, "The image would be refused: %s", err.text);
 		return;
 	}
+	if (policy->agent.is_stated && !json_is_object(json_object_get(facts, "scan")))
+		document_todo(document,
+			      "An agent's programs must be scanned: %sstate image.fail_on, and run "
+			      "cordon image scan.",
+			      facts ? "" : "put them in an image (image.digest), ");
 	if (!facts) {
 		document_text(
 			document,
@@ -300,6 +309,34 @@ static void write_risks(struct spec *spec)
 				"exploit, and so says nothing of bugs in them.");
 }
 
+/* Into the first section, once the others are known. */
+static void write_checks(struct spec *spec)
+{
+	static const char *const checks[][2] = {
+		{ "threat-model", "What the task must and must never touch is stated" },
+		{ "agent", "The agent would pass the gates of its policy" },
+		{ "mounts", "The files can be granted, and each mount has a reason" },
+		{ "network", "Each host, port and service has a reason" },
+		{ "image", "The image would be accepted, and an agent's is scanned" },
+		{ "dry-run", "The dry run has passed, for this policy on this host" },
+		{ "escape-test", "The real agent did not get out" },
+	};
+	struct document *document = &spec->document;
+	const json_t *sections = json_object_get(document->root, "sections");
+	document->section = json_array_get(sections, 0);
+	document_table(document, "Check", "Section", "Result");
+	array_each(check, checks)
+		json_each(section, sections) {
+			bool is_absent = text_equal((*check)[0], "escape-test") &&
+					 spec->policy->agent.kind == AGENT_COMMAND;
+			if (text_equal(json_get_text(section, "id"), (*check)[0]))
+				document_row(document, (*check)[1], json_get_text(section, "title"),
+					     is_absent                        ? "cannot be tested"
+					     : json_get_bool(section, "done") ? "done"
+									      : "not done");
+		}
+}
+
 json_t *spec_write(struct arena *arena, const struct store *store, const struct policy *policy,
 		   const char *options, const char *verify, struct error *err)
 {
@@ -326,7 +363,9 @@ json_t *spec_write(struct arena *arena, const struct store *store, const struct 
 				       format_moment(wall_clock_ms()).text, source, options)),
 		"fingerprint", spec.found.fingerprint, "picture", spec_picture(&spec), "sections",
 		"evidence", spec.fresh);
+	document_section(&spec.document, "checks", "Checks");
 	write_threat_model(&spec);
+	spec_agent(&spec);
 	write_tier(&spec);
 	spec_files(&spec);
 	spec_network(&spec);
@@ -341,5 +380,6 @@ json_t *spec_write(struct arena *arena, const struct store *store, const struct 
 	}
 	write_risks(&spec);
 	spec_usage(&spec);
+	write_checks(&spec);
 	return root;
 }

@@ -24,6 +24,9 @@ void spec_network(struct spec *spec);
 void spec_approvals(struct spec *spec);
 json_t *spec_picture(struct spec *spec);
 
+/* agent.c */
+void spec_agent(struct spec *spec);
+
 /* evidence.c */
 void spec_dry_run(struct spec *spec);
 int spec_escape_test(struct spec *spec, struct error *err);

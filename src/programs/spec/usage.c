@@ -16,7 +16,7 @@ struct past_run {
 	const char *id, *time;
 };
 
-struct usage {
+struct grant_use {
 	bool *hosts, *services, *ports; /* one for each grant */
 	bool model;
 };
@@ -36,7 +36,7 @@ static int newest_first(const void *left, const void *right)
 		      ((const struct past_run *)left)->time);
 }
 
-static void note_event(const struct policy *policy, const json_t *event, struct usage *usage)
+static void note_event(const struct policy *policy, const json_t *event, struct grant_use *usage)
 {
 	const char *kind = json_get_text(event, "event");
 	json_int_t port = json_get_int(event, "port");
@@ -55,7 +55,7 @@ static void note_event(const struct policy *policy, const json_t *event, struct 
 			text_equal(kind, "net.publish") && port == published->outside;
 }
 
-static void read_run(const struct spec *spec, const char *id, struct usage *usage)
+static void read_run(const struct spec *spec, const char *id, struct grant_use *usage)
 {
 	AUTO(run_close) struct run run = NO_RUN;
 	AUTO(audit_reader_close) struct audit_reader reader = { 0 };
@@ -70,7 +70,7 @@ static void read_run(const struct spec *spec, const char *id, struct usage *usag
 }
 
 /* Returns how many it has read. */
-static size_t read_recent_runs(const struct spec *spec, struct usage *usage)
+static size_t read_recent_runs(const struct spec *spec, struct grant_use *usage)
 {
 	struct short_text since = format_moment(wall_clock_ms() - RECENT_DAYS * DAY_MS);
 	VEC(struct past_run) runs = { 0 };
@@ -111,7 +111,7 @@ static void note_grant(struct spec *spec, const struct grant *grant, const char 
 				    format_moment(grant->until).text));
 }
 
-static void note_grants(struct spec *spec, const struct usage *usage, bool has_runs)
+static void note_grants(struct spec *spec, const struct grant_use *usage, bool has_runs)
 {
 	const struct policy *policy = spec->policy;
 	struct arena *arena = spec->arena;
@@ -153,9 +153,9 @@ void spec_usage(struct spec *spec)
 {
 	const struct policy *policy = spec->policy;
 	struct document *document = &spec->document;
-	struct usage usage = { arena_alloc(spec->arena, policy->network.allow.len + 1),
-			       arena_alloc(spec->arena, policy->services.len + 1),
-			       arena_alloc(spec->arena, policy->network.publish.len + 1) };
+	struct grant_use usage = { arena_alloc(spec->arena, policy->network.allow.len + 1),
+				   arena_alloc(spec->arena, policy->services.len + 1),
+				   arena_alloc(spec->arena, policy->network.publish.len + 1) };
 	json_t *unused = json_array(), *expiring = json_array();
 	size_t count = read_recent_runs(spec, &usage);
 	json_put(document->root, "recent_runs", json_integer((json_int_t)count));

@@ -6,6 +6,7 @@
 #include "cli/cp_hold.h"
 #include "programs/batch/batch.h"
 #include "programs/tools/commands.h"
+#include "programs/tools/gc_reasons.h"
 #include "record/project.h"
 #include "record/result.h"
 #include "rootfs/admit.h"
@@ -26,6 +27,9 @@ struct collector {
 	const struct store *store;
 	int64_t before_ms;
 	string_list kept;
+	bool is_dry;
+	json_t *judges; /* from the run of each judge to the run that it judged */
+	json_t *going;  /* its keys: the runs that are removed, or would be */
 };
 
 /* Returns how many changes wait, or -1 if they cannot be listed. */
@@ -119,19 +123,52 @@ static void remove_blank(struct arena *arena, const struct store *store, const s
 		rmdir(workspace);
 }
 
-/* Its changes cannot be applied before the batch ends. */
-static bool is_of_running_batch(const struct store *store, const struct run *run)
+/* The run that this one was a judge or a peer of, or "". */
+static const char *served_by(struct arena *arena, const struct collector *collector, const char *id)
 {
-	AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
-	json_auto_t *start = audit_first_event(run);
-	struct error ignored;
-	pid_t pid;
-	return batch_find(store, json_get_text(json_object_get(start, "batch"), "id"), &batch,
-			  &ignored) > 0 &&
-	       batch_owner(&batch, &pid);
+	AUTO(run_close) struct run run = NO_RUN;
+	json_auto_t *start =
+		run_open(collector->store, id, &run) == 0 ? audit_first_event(&run) : NULL;
+	return arena_strdup(arena, json_object_get(start, "peer_of")
+					   ? json_get_text(start, "peer_of")
+					   : json_get_text(collector->judges, id));
 }
 
-/* Returns whether the run was removed, or -1. */
+static bool serves_a_stayer(const struct collector *collector, const char *id)
+{
+	auto_arena struct arena arena = { 0 };
+	AUTO(run_close) struct run run = NO_RUN;
+	const char *served = served_by(&arena, collector, id);
+	return *served && !json_object_get(collector->going, served) &&
+	       run_open(collector->store, served, &run) == 0;
+}
+
+/* Puts each run after the one that it served. */
+static string_list order_runs(struct collector *collector, const string_list *ids)
+{
+	string_list ranks[3] = { 0 };
+	vec_each(id, ids) {
+		AUTO(run_close) struct run run = NO_RUN;
+		json_auto_t *result = run_open(collector->store, *id, &run) == 0
+					      ? json_read_file(run.dir, RESULT_FILE)
+					      : NULL;
+		const char *judge = json_get_text(json_object_get(result, "judge"), "run");
+		if (*judge)
+			json_put(collector->judges, judge, json_text(*id));
+	}
+	vec_each(id, ids) {
+		auto_arena struct arena arena = { 0 };
+		int rank = json_object_get(collector->judges, *id) ? 1
+			   : *served_by(&arena, collector, *id)    ? 2
+								   : 0;
+		vec_push(collector->arena, &ranks[rank], *id);
+	}
+	vec_extend(collector->arena, &ranks[0], &ranks[1]);
+	vec_extend(collector->arena, &ranks[0], &ranks[2]);
+	return ranks[0];
+}
+
+/* Returns whether the run was removed, or would be, or -1. */
 static int remove_if_old(struct collector *collector, const char *id, struct error *err)
 {
 	const struct store *store = collector->store;
@@ -142,7 +179,7 @@ static int remove_if_old(struct collector *collector, const char *id, struct err
 	if (!open_finished(&arena, store, id, &run) ||
 	    (fstatat(run.dir, RESULT_FILE, &st, 0) < 0 && fstat(run.dir, &st) < 0) ||
 	    st.st_mtim.tv_sec * 1000 + st.st_mtim.tv_nsec / 1000000 > collector->before_ms ||
-	    is_of_running_batch(store, &run))
+	    gc_is_of_running_batch(store, &run) || serves_a_stayer(collector, id))
 		return 0;
 	const char *workspace = NULL;
 	ssize_t staged = count_staged(&arena, store, &run, &workspace, err);
@@ -152,6 +189,16 @@ static int remove_if_old(struct collector *collector, const char *id, struct err
 		keep(collector, &run, workspace, (size_t)staged, held.len);
 		return 0;
 	}
+	const char *reason = gc_reason_to_keep(store, &run, collector->judges);
+	if (reason) {
+		vec_push(collector->arena, &collector->kept, id);
+		if (collector->kept.len <= MOST_NAMED)
+			say("keeping run %s, which %s; `cordon keep --release %s` lets it go", id,
+			    reason, id);
+		return 0;
+	}
+	if (collector->is_dry)
+		return 1;
 	array_each(folder, stage_folders)
 		if (stage_drop(&run, *folder, err) < 0)
 			return -1;
@@ -179,66 +226,106 @@ static int prune_builds(struct arena *arena, int dir, const char *folder, int64_
 	return 0;
 }
 
+/* Returns how many failed. */
+static size_t collect_runs(struct collector *collector, string_list ids, bool removes_old,
+			   string_list *removed)
+{
+	struct error err;
+	size_t failed = 0;
+	ids = removes_old ? order_runs(collector, &ids) : ids;
+	vec_each(id, &ids) {
+		int status = collector->is_dry ? 0 : remove_litter(collector->store, *id, &err);
+		if (status == 0 && removes_old)
+			status = remove_if_old(collector, *id, &err);
+		if (status > 0) {
+			vec_push(collector->arena, removed, *id);
+			json_put(collector->going, *id, json_true());
+		}
+		if (status < 0) {
+			say("%s", err.text);
+			failed++;
+		}
+	}
+	if (collector->kept.len > MOST_NAMED)
+		say("keeping %zu more runs; --json lists them all",
+		    collector->kept.len - MOST_NAMED);
+	return failed;
+}
+
+/* before_ms is 0 without --older-than. */
+static int prune_caches(struct arena *arena, const struct store *store, int64_t before_ms,
+			struct error *err)
+{
+	store_prune_names(store);
+	if (before_ms)
+		runtimes_prune(store, before_ms);
+	journals_prune(store, NULL, true);
+	pool_prune(store->fd, before_ms);
+	if (trash_empty(store->fd, err) < 0 || image_sweep(arena, store, err) < 0 ||
+	    projects_prune(arena, store, before_ms, err) < 0)
+		return -1;
+	return before_ms ? prune_builds(arena, store->fd, BUILDS_FOLDER, before_ms, err) : 0;
+}
+
+static void report(const struct invocation *call, const struct collector *collector,
+		   const string_list *cleaned, const string_list *removed,
+		   const string_list *batches)
+{
+	json_auto_t *answer = json_pack("{soso}", "cleaned", json_texts(cleaned->at, cleaned->len),
+					"removed", json_texts(removed->at, removed->len));
+	if (collector->kept.len)
+		json_put(answer, "kept", json_texts(collector->kept.at, collector->kept.len));
+	if (batches->len)
+		json_put(answer, "removed_batches", json_texts(batches->at, batches->len));
+	if (collector->is_dry)
+		json_put(answer, "dry_run", json_true());
+	if (call->values[OPTION_JSON]) {
+		json_print(answer);
+	} else if (collector->is_dry) {
+		vec_each(id, removed)
+			print_line("would remove run %s", *id);
+		vec_each(id, batches)
+			print_line("would remove %s", *id);
+		print_line("runs to remove: %zu, to keep: %zu; nothing was changed", removed->len,
+			   collector->kept.len);
+	} else {
+		print_line("runs cleaned up: %zu, runs removed: %zu%s", cleaned->len, removed->len,
+			   batches->len ? arena_printf(call->arena, ", batches removed: %zu",
+						       batches->len)
+					: "");
+	}
+}
+
 int command_gc(const struct invocation *call, struct error *err)
 {
 	AUTO(store_close) struct store store = { .fd = -1 };
 	const char *older_than = call->values[OPTION_OLDER_THAN];
 	string_list ids = { 0 }, removed = { 0 }, batches = { 0 };
+	json_auto_t *judges = json_object(), *going = json_object();
+	struct recovery recovery = { 0 };
 	uint64_t age_ms = 0;
 	if (older_than && parse_duration(older_than, &age_ms, err) < 0)
 		return fail_within(err, "--older-than");
 	if (store_open(call->arena, &store, err) < 0)
 		return -1;
-	struct recovery recovery = recover_runs(call->arena, &store, true);
-	if (list_folder(call->arena, store.fd, "runs", &ids) < 0)
-		return fail_errno(err, "cannot list the runs in %s", store.path);
 	struct collector collector = { .arena = call->arena,
 				       .store = &store,
-				       .before_ms = wall_clock_ms() - (int64_t)age_ms };
-	vec_each(id, &ids) {
-		int status = remove_litter(&store, *id, err);
-		if (status == 0 && older_than)
-			status = remove_if_old(&collector, *id, err);
-		if (status > 0)
-			vec_push(call->arena, &removed, *id);
-		if (status < 0) {
-			say("%s", err->text);
-			recovery.failed++;
-		}
-	}
-	if (collector.kept.len > MOST_NAMED)
-		say("keeping %zu more runs that have changes to export; --json lists them all",
-		    collector.kept.len - MOST_NAMED);
-	store_prune_names(&store);
-	if (older_than) {
-		runtimes_prune(&store, collector.before_ms);
-		recovery.failed +=
-			batches_prune(call->arena, &store, collector.before_ms, &batches);
-	}
-	journals_prune(&store, NULL, true);
-	pool_prune(store.fd, older_than ? collector.before_ms : 0);
-	if (trash_empty(store.fd, err) < 0 || image_sweep(call->arena, &store, err) < 0 ||
-	    projects_prune(call->arena, &store, older_than ? collector.before_ms : 0, err) < 0 ||
-	    (older_than &&
-	     prune_builds(call->arena, store.fd, BUILDS_FOLDER, collector.before_ms, err) < 0)) {
+				       .is_dry = call->values[OPTION_GC_DRY_RUN],
+				       .judges = judges,
+				       .going = going };
+	if (!collector.is_dry)
+		recovery = recover_runs(call->arena, &store, true);
+	collector.before_ms = older_than ? wall_clock_ms() - (int64_t)age_ms : 0;
+	if (list_folder(call->arena, store.fd, "runs", &ids) < 0)
+		return fail_errno(err, "cannot list the runs in %s", store.path);
+	recovery.failed += collect_runs(&collector, ids, older_than, &removed);
+	if (older_than)
+		recovery.failed += batches_prune(call->arena, &store, collector.before_ms,
+						 collector.is_dry ? going : NULL, &batches);
+	if (!collector.is_dry && prune_caches(call->arena, &store, collector.before_ms, err) < 0) {
 		say("%s", err->text);
 		recovery.failed++;
 	}
-
-	json_auto_t *answer = json_pack("{soso}", "cleaned",
-					json_texts(recovery.cleaned.at, recovery.cleaned.len),
-					"removed", json_texts(removed.at, removed.len));
-	if (collector.kept.len)
-		json_put(answer, "kept", json_texts(collector.kept.at, collector.kept.len));
-	if (batches.len)
-		json_put(answer, "removed_batches", json_texts(batches.at, batches.len));
-	if (call->values[OPTION_JSON])
-		json_print(answer);
-	else
-		print_line("runs cleaned up: %zu, runs removed: %zu%s", recovery.cleaned.len,
-			   removed.len,
-			   batches.len ? arena_printf(call->arena, ", batches removed: %zu",
-						      batches.len)
-				       : "");
+	report(call, &collector, &recovery.cleaned, &removed, &batches);
 	return recovery.failed ? EXIT_REFUSED : 0;
 }

@@ -23,7 +23,7 @@ static int run_command(const struct invocation *call, struct error *err)
 		{ "gc", command_gc },         { "init", command_init },
 		{ "mcp", command_mcp },       { "review", command_review },
 		{ "spec", command_spec },     { "verify", command_verify },
-		{ "watch", command_watch },
+		{ "watch", command_watch },   { "keep", command_keep },
 	};
 	array_each(runner, runners)
 		if (text_equal(runner->name, call->command))

@@ -8,6 +8,8 @@ tools_sources = files(
   'explain_net.c',
   'from_srt.c',
   'gc.c',
+  'gc_reasons.c',
   'init.c',
+  'keep.c',
   'mcp.c',
 )

@@ -32,7 +32,8 @@ static void replace_files(const struct dry_run *run, enum stage stage, struct po
 	policy->user = policy->image.writable ? "root" : policy->user;
 	policy->task.name = "cordon verify";
 	/* These are about the real workspace. */
-	policy->task.never_touch = policy->credential_files = (string_list){ 0 };
+	policy->task.never_touch = policy->credential_files = policy->judge_folders =
+		(string_list){ 0 };
 	policy->mounts = (mount_list){ 0 };
 	if (stage != STAGE_BOUNDARY || !run->policy->mounts.len)
 		return;
@@ -86,7 +87,7 @@ static void replace_upstreams(const struct dry_run *run, enum stage stage, struc
 	vec_push(run->arena, &service.rules, rule);
 	if (run->policy->services.len && stage == STAGE_BOUNDARY)
 		vec_push(run->arena, &policy->services, service);
-	policy->limits.tokens = (struct limit){ 0 };
+	policy->limits.tokens = policy->limits.cost = (struct limit){ 0 };
 	policy->limits.turns = (struct limit){ stage == STAGE_TURNS };
 	if (stage != STAGE_BOUNDARY && stage != STAGE_TURNS)
 		policy->model = (struct model_policy){ PROVIDER_NONE };
@@ -158,11 +159,7 @@ credential_list decoy_credentials(const struct dry_run *run, const struct policy
 static const char *inference_path(struct arena *arena, int index, const char *model)
 {
 	const struct provider *provider = providers[index == PROVIDER_NONE ? 0 : index];
-	const struct endpoint *turn = provider->endpoints;
-	while (turn->kind != ENDPOINT_TURN && turn->kind != ENDPOINT_CHAT)
-		turn++;
-	const char *start = provider_expand(arena, turn->start, &provider->example);
-	return turn->end ? arena_printf(arena, "%s%s%s", start, model, turn->end) : start;
+	return provider_turn_path(arena, provider, &provider->example, model);
 }
 
 void name_model_paths(struct decoys *decoys, int provider)

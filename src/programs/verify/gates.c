@@ -142,7 +142,8 @@ static int run_preflight(struct arena *arena, const struct store *store,
 					    .capture_size = 64 * KIB,
 					    .disposal = DISPOSAL_DISCARD,
 					    .is_trial = true };
-		json_auto_t *result = supervise_in_child(arena, store, &request, err);
+		json_auto_t *result =
+			supervise_in_child(arena, store, &request, (struct slice){ 0 }, err);
 		const char *reason = json_get_text(result, "reason"),
 			   *summary = json_get_text(result, "stderr_summary");
 		if (result && text_equal(json_get_text(result, "outcome"), "ok"))

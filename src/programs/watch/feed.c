@@ -10,6 +10,10 @@
 #include "record/result.h"
 #include "sandbox/recover.h"
 
+enum {
+	IDLE_MS = 60000
+};
+
 struct watched **feed_add_run(struct watch_feed *feed, const char *id)
 {
 	struct watched **place = &feed->runs;
@@ -25,24 +29,6 @@ struct watched **feed_add_run(struct watch_feed *feed, const char *id)
 	};
 	snprintf((*place)->label, sizeof(*place)->label, "%s", id);
 	return place;
-}
-
-static const char *of_limit(struct arena *arena, const struct watched *watched, const char *key,
-			    json_int_t used)
-{
-	json_int_t limit = json_get_int(watched->limits, key);
-	return arena_printf(arena, limit ? "%lld/%lld" : "%lld", used, limit);
-}
-
-const char *watched_budgets(struct arena *arena, const struct watched *watched)
-{
-	auto_buf struct buf text = { 0 };
-	buf_printf(&text, "turns %s, tokens %s", of_limit(arena, watched, "turns", watched->turns),
-		   of_limit(arena, watched, "tokens", watched->tokens));
-	json_each_member(name, amount, watched->spent)
-		buf_printf(&text, ", %s %s", name, json_string_value(amount));
-	buf_printf(&text, ", denied %lld", watched->denials);
-	return arena_strdup(arena, text.data);
 }
 
 /* Returns whether there was an amount. */
@@ -67,8 +53,15 @@ static void note_start(struct watched *watched, const json_t *event)
 {
 	const char *task = json_get_text(json_object_get(event, "batch"), "task"),
 		   *name = *task ? task : json_get_text(event, "name");
-	if (*name && text_only(name, ALPHANUMERIC "._-"))
+	auto_buf struct buf shown = { 0 };
+	text_add_escaped(&shown, name, strlen(name));
+	/* `cordon stop` takes the label, so it is never cut or changed. */
+	if (*name && shown.len < sizeof watched->label && text_equal(name, shown.data))
 		snprintf(watched->label, sizeof watched->label, "%s", name);
+	json_decref(watched->task);
+	watched->task = *task ? json_text(task) : NULL;
+	watched->started_at = time_of_line(event);
+	watched->is_agent = json_object_get(event, "prompt");
 	watched->has_judge = json_get_bool(event, "has_judge");
 	json_decref(watched->limits);
 	watched->limits = json_incref(json_object_get(event, "limits"));
@@ -78,15 +71,12 @@ static const char *describe_call(struct arena *arena, struct watched *watched, c
 {
 	const char *service = json_get_text(event, "service"),
 		   *method = json_get_text(event, "method"), *path = json_get_text(event, "path");
-	json_int_t tokens =
-		json_get_int(event, "input_tokens") + json_get_int(event, "output_tokens");
 	if (json_is_false(json_object_get(event, "allowed"))) {
 		watched->denials++;
 		return arena_printf(arena, "denied: %s %s: %s", method, path,
 				    json_get_text(event, "reason"));
 	}
-	watched->turns += tokens > 0;
-	watched->tokens += tokens;
+	usage_add_call(&watched->usage, event);
 	if (*service)
 		return arena_printf(arena, "calls %s: %s %s gave %lld", service, method, path,
 				    json_get_int(event, "status"));
@@ -118,6 +108,15 @@ static const char *describe_event(struct arena *arena, struct watched *watched, 
 	if (text_equal(kind, "net.open"))
 		return arena_printf(arena, "connects to %s:%lld", json_get_text(event, "host"),
 				    json_get_int(event, "port"));
+	if (text_equal(kind, "monitor.call")) {
+		usage_add_call(&watched->monitors_usage, event);
+		return NULL;
+	}
+	if (text_equal(kind, "monitor.verdict") &&
+	    text_equal(json_get_text(event, "verdict"), "flag"))
+		return arena_printf(arena, "the monitor, a model, flags it: %s", reason);
+	if (text_equal(kind, "monitor.fail"))
+		return arena_printf(arena, "the monitor fails: %s", reason);
 	if (text_ends(kind, ".call"))
 		return describe_call(arena, watched, event);
 	if (text_equal(kind, "approval.ask"))
@@ -139,29 +138,72 @@ static const char *describe_event(struct arena *arena, struct watched *watched, 
 		return arena_printf(arena, "reaches its limit on %s",
 				    json_get_text(event, "limit"));
 	return text_equal(kind, "run.end")
-		       ? arena_printf(arena, "ends: %s%s%s", json_get_text(event, "outcome"),
+		       ? arena_printf(arena, "ends: %s%s%s%s", json_get_text(event, "outcome"),
+				      cause_in(event) ? arena_printf(arena, " (%s)",
+								     cause_names[cause_in(event)])
+						      : "",
 				      *reason ? ": " : "", reason)
 		       : NULL;
+}
+
+/* The text is escaped already. */
+static void tell(struct watch_feed *feed, const struct watched *watched, const char *time,
+		 const char *event, const char *text)
+{
+	const char *clock = strchr(time, 'T');
+	json_auto_t *object =
+		feed->prints_json
+			? json_pack("{sisososssO?so}", "v", WATCH_VERSION, "time", json_text(time),
+				    "event", json_text(event), "run", watched->run.id, "task",
+				    watched->task, "text", json_text(text))
+			: NULL;
+	if (object)
+		json_add_line(&feed->lines, object);
+	else
+		buf_printf(&feed->lines, "%.*s %s  %s\n",
+			   clock && strspn(clock + 1, DIGITS ":") >= 8 ? 8 : 0,
+			   clock ? clock + 1 : "", watched->label, text);
+}
+
+static void take_act(struct watch_feed *feed, struct watched *watched, const char *time,
+		     const struct act *act)
+{
+	auto_buf struct buf text = { 0 };
+	act_add_text(&text, act, "", 1);
+	for (char *rest = text.data, *line; (line = strsep(&rest, "\n")) && rest;)
+		tell(feed, watched, time, "transcript", line);
+	if (act->kind == ACT_TOOL && watched_note_call(watched, act))
+		tell(feed, watched, time, "repeating", "repeats itself");
 }
 
 static void take_line(struct watch_feed *feed, struct watched *watched, const json_t *line,
 		      bool is_of_log)
 {
 	auto_arena struct arena arena = { 0 };
+	auto_buf struct buf escaped = { 0 };
 	const char *text = is_of_log ? describe_event(&arena, watched, line) : NULL,
-		   *clock = strchr(json_get_text(line, "time"), 'T');
-	const char *prefix = arena_printf(&arena, "%.*s %s  ",
-					  clock && strspn(clock + 1, DIGITS ":") >= 8 ? 8 : 0,
-					  clock ? clock + 1 : "", watched->label);
+		   *time = json_get_text(line, "time"), *event = json_get_text(line, "event");
 	act_list acts = is_of_log ? (act_list){ 0 } : transcript_acts(&arena, line);
+	if (!text_starts(event, "monitor."))
+		watched->heard_at = time_of_line(line);
 	vec_each(act, &acts)
-		act_add_text(&feed->lines, act, prefix, 1);
+		take_act(feed, watched, time, act);
 	if (!text)
 		return;
 	text = evidence_in(&arena, text);
-	buf_add_text(&feed->lines, prefix);
-	text_add_escaped(&feed->lines, text, strlen(text));
-	buf_add_byte(&feed->lines, '\n');
+	text_add_escaped(&escaped, text, strlen(text));
+	tell(feed, watched, time, event, buf_text(&escaped));
+}
+
+static void check_idle(struct watch_feed *feed, struct watched *watched, bool is_live)
+{
+	int64_t now = wall_clock_ms();
+	bool was_idle = watched->is_idle;
+	watched->is_idle = is_live && watched->is_agent && watched->waiting <= 0 &&
+			   now - watched->heard_at > IDLE_MS;
+	if (watched->is_idle && !was_idle)
+		tell(feed, watched, format_moment(now).text, "idle",
+		     "is idle: nothing has come from it for over a minute");
 }
 
 /* The two files, in the order of their times. */
@@ -189,25 +231,37 @@ static void drop(struct watched **place)
 	run_close(&watched->run);
 	json_decref(watched->limits);
 	json_decref(watched->spent);
+	json_decref(watched->task);
 	free(watched);
 }
 
-static void count_entry(struct watch_feed *feed, const struct journal_entry *entry)
+static void count_entry(struct watch_feed *feed, const struct journal_entry *entry,
+			const json_t *line)
 {
-	if (entry->event == JOURNAL_BATCH_START)
+	const json_t *earlier = json_object_get(feed->endings, entry->task);
+	if (entry->event == JOURNAL_BATCH_START) {
 		feed->tasks = (json_int_t)entry->tasks;
-	if (json_object_del(feed->refused, entry->task) == 0) {
+		feed->started_at = time_of_line(line);
+		feed->ended_at = 0;
+		feed->is_paused = false;
+	}
+	feed->is_paused |= entry->event == JOURNAL_PAUSE;
+	if (text_equal(json_get_text(line, "event"), "batch.end"))
+		feed->ended_at = time_of_line(line);
+	if (earlier) {
 		feed->ended--;
 		feed->failed--;
+		json_object_del(feed->endings, entry->task);
 	}
 	if (entry->event != JOURNAL_TASK_END)
 		return;
 	feed->ended++;
-	feed->failed += !text_equal(entry->outcome, "ok");
-	if (!feed->refused)
-		feed->refused = json_object();
-	if (text_equal(entry->outcome, "refused"))
-		json_put(feed->refused, entry->task, json_true());
+	feed->failed += entry->cause != CAUSE_NONE;
+	usage_add_json(&feed->usage, json_object_get(line, "usage"));
+	if (!feed->endings)
+		feed->endings = json_object();
+	if (entry->cause)
+		json_put(feed->endings, entry->task, json_true());
 }
 
 /* Tasks that had ended before the watch began are only counted. */
@@ -219,7 +273,7 @@ static void read_journal(struct watch_feed *feed)
 		auto_arena struct arena arena = { 0 };
 		struct journal_entry entry = journal_entry_of(&arena, line);
 		struct watched **place = feed_add_run(feed, entry.run);
-		count_entry(feed, &entry);
+		count_entry(feed, &entry, line);
 		if (entry.event != JOURNAL_TASK_END || !*place)
 			continue;
 		if (!is_history)
@@ -263,10 +317,14 @@ void feed_advance(struct watch_feed *feed)
 		if (has_result && !is_judged)
 			read_run(feed, *place);
 		has_live |= is_live || is_judged;
-		if (has_result && !is_judged && !feed->batch)
+		check_idle(feed, *place, is_live);
+		if (has_result && !is_judged && !feed->batch) {
+			usage_add(&feed->usage, &(*place)->usage);
+			usage_add(&feed->usage, &(*place)->monitors_usage);
 			drop(place);
-		else
+		} else {
 			place = &(*place)->next;
+		}
 	}
 	feed->is_over = !feed->follows_all && !is_running && !has_live &&
 			(feed->batch || !feed->runs || feed->was_idle);
@@ -278,6 +336,7 @@ void feed_close(struct watch_feed *feed)
 	while (feed->runs)
 		drop(&feed->runs);
 	follower_close(&feed->journal);
-	json_decref(feed->refused);
+	json_decref(feed->endings);
+	buf_free(&feed->status);
 	buf_free(&feed->lines);
 }

@@ -2,4 +2,5 @@ watch_sources = files(
   'command.c',
   'feed.c',
   'screen.c',
+  'status.c',
 )

@@ -79,26 +79,26 @@ static void add_text_row(struct view_state *view, const char *style, const char 
 
 static void add_runs(struct view_state *view, struct arena *arena, const struct watched *selected)
 {
-	unsigned count = 0, place = 0, waiting = 0, room = view->size.ws_row / 4 + 1, index = 0;
-	for (const struct watched *each = view->feed->runs; each; each = each->next, count++) {
+	unsigned count = 0, place = 0, room = view->size.ws_row / 4 + 1, index = 0;
+	int64_t now = wall_clock_ms();
+	for (const struct watched *each = view->feed->runs; each; each = each->next, count++)
 		place = each == selected ? count : place;
-		waiting += each->waiting > 0;
-	}
-	add_text_row(view, "\033[1m",
-		     arena_printf(arena, "%s: %u running, %u waiting for approval%s",
-				  view->feed->batch ? view->feed->batch->id : "cordon", count,
-				  waiting,
-				  view->feed->batch
-					  ? arena_printf(arena, ", %lld ended, %lld of them not ok",
-							 view->feed->ended, view->feed->failed)
-					  : ""));
+	if (view->feed->batch)
+		add_text_row(view, "\033[1m", view->feed->batch->id);
+	add_text_row(view, "\033[1m", feed_describe(arena, view->feed));
 	for (const struct watched *each = view->feed->runs; each; each = each->next, index++)
 		if (index / room == place / room)
-			add_text_row(view, each == selected ? "\033[7m" : "",
-				     arena_printf(arena, "%c %-16s %-7s %s",
-						  each == selected ? '>' : ' ', each->label,
-						  each->waiting ? "WAITS" : "runs",
-						  watched_budgets(arena, each)));
+			add_text_row(
+				view, each == selected ? "\033[7m" : "",
+				arena_printf(arena, "%c %-16s %-7s %6s  %s",
+					     each == selected ? '>' : ' ', each->label,
+					     each->waiting > 0 ? "WAITS" : watched_state(each),
+					     format_elapsed(each->started_at
+								    ? (now - each->started_at) /
+									      1000 * 1000
+								    : 0)
+						     .text,
+					     watched_budgets(arena, each)));
 }
 
 /* Broken into rows by bytes, of which no character has fewer than it has columns. */

@@ -7,7 +7,6 @@
 #include "workspace/git/config_edit.h"
 #include "workspace/git/folder.h"
 #include "workspace/private/private.h"
-#include "workspace/scan/held.h"
 #include "workspace/view/layer.h"
 #include "workspace/view/pool.h"
 
@@ -27,29 +26,6 @@ struct opener {
 	struct listing *listing;
 	string_list notices;
 };
-
-static int plant_seeds(struct arena *arena, const seed_list *seeds, int tree, struct owner owner,
-		       struct error *err)
-{
-	vec_each(seed, seeds) {
-		struct stat st;
-		auto_close int folder =
-			open_destination(arena, tree, path_parent(arena, seed->path));
-		if (folder < 0)
-			return fail_errno(
-				err,
-				"cannot put %s into the staged copy, where %s must be a folder",
-				seed->path, path_parent(arena, seed->path));
-		unlinkat(folder, path_name(seed->path), 0);
-		auto_close int file = openat(folder, path_name(seed->path),
-					     O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-		if (file < 0 || fstat(seed->file, &st) < 0 ||
-		    copy_content(seed->file, file, st.st_size) < 0 ||
-		    fchmod(file, 0644 | (st.st_mode & 0111)) < 0 || entry_give(file, "", owner) < 0)
-			return fail_errno(err, "cannot put %s into the staged copy", seed->path);
-	}
-	return 0;
-}
 
 static const char *stage_path(const struct opener *opener)
 {
@@ -97,7 +73,7 @@ static int fill(struct opener *opener, original_list *listing, struct error *err
 				     opener->options->user };
 	opener->share->guards = (__typeof__(opener->share->guards)){ 0 };
 	if (follow_start(&follower, listing, err) < 0 ||
-	    plant_seeds(stage->arena, &opener->options->seeds, stage->tree, stage->owner, err) < 0)
+	    plant_seeds(stage, &opener->options->seeds, err) < 0)
 		return -1;
 	opener->notices = follower.notices;
 	futimens(stage->tree, (struct timespec[]){ top->st_atim, top->st_mtim });

@@ -126,3 +126,6 @@ int view_apply(struct private_view *view, struct comparison *comparison, enum oc
 /* The lines that tell of what is held or conflicts, and the held paths. */
 void view_describe_waiting(const struct private_view *view, const struct comparison *comparison,
 			   const struct refresh_report *report);
+
+/* seeds.c. In their order, so a later one wins. */
+int plant_seeds(const struct stage *stage, const seed_list *seeds, struct error *err);

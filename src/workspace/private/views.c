@@ -229,7 +229,7 @@ bool views_have_filled_disk(struct workspace *workspace)
 				"the disk of %s, which holds the staged copy, is full; export or "
 				"drop staged changes, or set CORDON_STATE to a larger disk",
 				context->store->path),
-			"disk" });
+			"disk", CAUSE_ENVIRONMENT });
 	return true;
 }
 

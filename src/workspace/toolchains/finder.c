@@ -45,6 +45,8 @@ static const char *check_path(const struct finder *finder, const char *path, con
 		return arena_printf(arena, "task.never_touch covers %s", path);
 	if (vec_any(file, &policy->credential_files, path_within(path, *file)))
 		return arena_printf(arena, "%s holds a credential of the broker", path);
+	if (vec_any(folder, &policy->judge_folders, overlap(*folder, path)))
+		return arena_printf(arena, "%s has a judge's files", path);
 	/* It would show that grant's real files, past the guards. */
 	if (vec_any(root, &finder->plan->sweep.rules.roots,
 		    path_within(path, root->path) &&
