@@ -40,9 +40,7 @@ INCLUDES = {
     "client": "base record wire runtime admission workspace stdio sandbox",
     "mcp": "base policy record rules admission workspace client",
     "agent/clients": "base policy providers",
-    "agent": (
-        "base policy record wire rules runtime workspace stdio sandbox client agent/clients"
-    ),
+    "agent": ("base policy record wire rules runtime workspace stdio sandbox client agent/clients"),
     "cli": "base policy record wire rootfs compose runtime admission workspace sandbox client",
     "programs/init": "base policy wire confine",
     "programs/bridge": "base wire confine runtime",

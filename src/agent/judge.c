@@ -81,9 +81,9 @@ static bool lacks_its_program(const struct policy *policy, const json_t *result)
 	if (json_get_int(result, "exit_code") == EXIT_NOT_FOUND && unfound) {
 		while (unfound > last && unfound[-1] != ':')
 			unfound--;
-		const char *name = arena_strndup(&arena, last, (size_t)(unfound - last));
-		return !strchr(strrchr(name, ' ') ? strrchr(name, ' ') : name, '/') ||
-		       strstr(name, script);
+		const char *words = arena_strndup(&arena, last, (size_t)(unfound - last));
+		const char *name = strrchr(words, ' ') ? strrchr(words, ' ') + 1 : words;
+		return !strchr(name, '/') || text_equal(name, arena_printf(&arena, "%s:", script));
 	}
 	if (argv->len > 2 && text_equal(argv->at[1], "-m"))
 		return text_ends(said, arena_printf(&arena, ": No module named %s", argv->at[2]));

@@ -139,37 +139,39 @@ int parse_thousandths(const char *text, uint64_t *thousandths, struct error *err
 	return store_bounded((number + 999) / 1000, 1000 * MILLION, "10^6", text, thousandths, err);
 }
 
-/* The seconds that follow "YYYY-MM-DD", counted from that day's start in UTC. */
-static bool take_time_of_day(const char *at, int64_t *seconds)
+/* The milliseconds that follow "YYYY-MM-DD", counted from that day's start in UTC. */
+static bool take_time_of_day(const char *at, int64_t *ms)
 {
+	int fraction = 0;
 	struct tm clock = { 0 }, zone = { 0 };
 	if (!strchr("Tt ", *at) || !(at = strptime(at + 1, "%H:%M", &clock)))
 		return false;
 	if (*at == ':' && !(at = strptime(at, ":%S", &clock)))
 		return false;
 	if (*at == '.')
-		at += 1 + strspn(at + 1, DIGITS);
+		for (int unit = 100; *++at && strchr(DIGITS, *at); unit /= 10)
+			fraction += (*at - '0') * unit;
 	if (*at && !(at = strptime(at, "%z", &zone)))
 		return false;
-	*seconds = clock.tm_hour * 3600L + clock.tm_min * 60L + clock.tm_sec - zone.tm_gmtoff;
+	*ms = (clock.tm_hour * 3600L + clock.tm_min * 60L + clock.tm_sec - zone.tm_gmtoff) * 1000 +
+	      fraction;
 	return !*at;
 }
 
 int parse_moment(const char *text, int64_t *epoch_ms, struct error *err)
 {
 	struct tm date = { 0 };
-	int64_t seconds = DAY_MS / 1000;
+	int64_t ms = DAY_MS;
 	const char *rest = strptime(text, "%Y-%m-%d", &date);
 	int day = date.tm_mday;
 	time_t midnight = timegm(&date);
 	if (!rest || date.tm_mday != day || date.tm_year < 71 ||
-	    (*rest && !take_time_of_day(rest, &seconds)))
+	    (*rest && !take_time_of_day(rest, &ms)))
 		return fail(err,
 			    "'%s' is not a date like 2027-03-01 or a time like 2027-03-01T18:00Z",
 			    text);
 	/* 9999-12-31 ends in a year that could not be read back. */
-	seconds += midnight;
-	*epoch_ms = MIN(seconds, LAST_SECOND) * 1000;
+	*epoch_ms = MIN(midnight * 1000 + ms, LAST_SECOND * 1000);
 	return 0;
 }
 

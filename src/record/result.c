@@ -78,10 +78,14 @@ static void put_ending(json_t *object, const struct result *result)
 	json_put(object, "cause", json_text(cause_names[result->cause]));
 	json_put(object, "limit", json_text(result->limit));
 	enum cause cause = cause_in(object);
-	if (cause == CAUSE_WORK && !result->cause && result->outcome != OUTCOME_DENIED)
+	auto_arena struct arena arena = { 0 };
+	const char *reason = result->reason;
+	if (cause == CAUSE_WORK && !result->cause && result->outcome != OUTCOME_DENIED) {
 		cause = result_blame(result);
+		reason = reason ? reason : result_explain_blame(&arena, result);
+	}
 	json_put(object, "cause", json_text(cause_names[cause]));
-	json_put(object, "reason", json_text(result->reason));
+	json_put(object, "reason", json_text(reason));
 	json_put(object, "exit_code", integer_or_null(result->exit_code, result->exit_code >= 0));
 	json_put(object, "signal", integer_or_null(result->signal, result->signal));
 	json_put(object, "duration_ms",

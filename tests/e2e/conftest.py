@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import pytest
+from support.browser import Browser
 from support.guests import FixtureBuilder, works_on_copies
 from support.harness import (
     BUILD,
@@ -131,6 +132,7 @@ def program(request):
         "test_verify",
         "test_agent",
         "test_review",
+        "test_batch_kinds",
         "test_parser",
     )
     needs_static = SANITIZED and request.module.__name__.startswith(names)
@@ -278,6 +280,13 @@ def image_tools():
             except OSError:
                 shutil.copy(path, folder / name)
         yield folder
+
+
+@pytest.fixture
+def browser():
+    with scratch_folder() as folder, closing(Browser(folder)) as tab:
+        yield tab
+        assert not tab.problems and all(url.startswith("file:") for url in tab.requests)
 
 
 @pytest.fixture

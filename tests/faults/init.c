@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "programs/init/command.h"
+#include "programs/init/direct.h"
 #include "programs/init/jobs.h"
 #include "programs/init/network.h"
 #include "programs/init/sync.h"
@@ -20,6 +21,7 @@ WRAP(command_start);
 WRAP(followed_send);
 WRAP(jobs_start);
 WRAP(network_start);
+WRAP(sink_open);
 WRAP(tunnel_init);
 
 enum target {
@@ -149,4 +151,10 @@ int faulty_followed_send(struct followed *followed, const struct sync_sender *se
 {
 	targets[TO_SYNC] = sender->channel->fd;
 	return follow("/opt/scripts/changes") ? 0 : real_followed_send(followed, sender, err);
+}
+
+/* So that a false runsc, which has no such device, gets as far as a command. */
+int faulty_sink_open(struct direct_watcher *watcher, struct error *err)
+{
+	return access("/dev/net/tun", F_OK) < 0 ? 0 : real_sink_open(watcher, err);
 }

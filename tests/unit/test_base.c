@@ -88,6 +88,8 @@ static void a_date_lasts_to_the_end_of_its_day(void **state)
 	assert_string_equal(format_moment(moment).text, "2027-03-02T00:00:00.000Z");
 	assert_int_equal(parse_moment("2027-03-01T18:00+02:00", &moment, &err), 0);
 	assert_string_equal(format_moment(moment).text, "2027-03-01T16:00:00.000Z");
+	assert_int_equal(parse_moment("2027-03-01T18:00:01.2509Z", &moment, &err), 0);
+	assert_string_equal(format_moment(moment).text, "2027-03-01T18:00:01.250Z");
 	assert_int_equal(parse_moment("2027-02-30", &moment, &err), -1);
 	assert_int_equal(parse_moment("01/03/2027", &moment, &err), -1);
 }

@@ -51,7 +51,9 @@ static void add_totals(struct buf *out, const struct review *review)
 	size_t scored = 0;
 	double sum = 0;
 	vec_each(run, &review->runs) {
-		bool counts = json_is_number(run->score) && !run->is_retried;
+		/* A score says nothing of work that had no fair chance. */
+		bool counts =
+			json_is_number(run->score) && !run->is_retried && run->cause <= CAUSE_WORK;
 		scored += counts;
 		sum += counts ? json_number_value(run->score) : 0;
 	}
@@ -62,7 +64,7 @@ static void add_totals(struct buf *out, const struct review *review)
 		{ "Ok", grouped(arena, (uint64_t)(review->ended - review->failed)),
 		  arena_printf(arena, "%lld failed, %lld empty", review->failed, review->empty) },
 		{ "Mean score", scored ? arena_printf(arena, "%.4g", sum / (double)scored) : "none",
-		  arena_printf(arena, "of %zu with a score", scored) },
+		  arena_printf(arena, "of %zu that were ok or failed by their own work", scored) },
 		{ "Time", arena_strdup(arena, format_elapsed(review->duration_ms).text),
 		  "of all runs" },
 		{ "Tokens", grouped(arena, usage_tokens(&review->usage)),

@@ -2,22 +2,17 @@
 
 import base64
 import json
-import os
 import signal
 
 import pytest
 from support.faulty import make_faulty
 from support.harness import REPOSITORY, marker, need, sleepers, wait_for
 from support.model_runs import credential, model_flags
-from support.scripted_model import TASK, agent_policy, shell_agent
+from support.scripted_model import TASK, agent, agent_policy, shell_agent
 
 STARTED = json.dumps({"type": "system", "subtype": "init", "permissionMode": "auto"})
 ENDED = json.dumps({"type": "result", "subtype": "success", "is_error": False, "result": "done"})
 JUDGE = {"judge": {"artifacts": ["out/answer"], "argv": ["sh", "check.sh"]}}
-
-
-def agent(op, *words, status=0, **options):
-    return json.loads(op.cordon("agent", "--json", *words, status=status, **options).stdout)
 
 
 def transcript(op):
@@ -212,69 +207,6 @@ def test_a_passed_value_that_is_a_word_of_the_events_hides_no_call(user, provide
 def test_a_status_of_0_is_not_taken_for_success(user, providers, lines, outcome, words):
     done = replay(user, providers, lines)
     assert done.returncode and user.stored_result()["outcome"] == outcome and words in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("script", "reason"),
-    [
-        ("echo 42 >out/answer", None),
-        ("echo 41 >out/answer; echo true >check.sh", "sh did not pass"),
-        ("echo 41 >out/answer; echo 41 >wanted", "sh did not pass"),
-        ("ln -s ../wanted out/answer", "not a plain"),
-        ("rmdir out; mkdir b; echo 42 >b/answer; ln -s b out", "left no out/answer"),
-        ("true", "left no out/answer"),
-    ],
-)
-def test_the_judge_gets_the_originals_and_the_artifacts_alone(user, script, reason):
-    user.write("check.sh", "cmp -s out/answer wanted")
-    user.write("wanted", "42\n")
-    flags = shell_agent(user, f"mkdir out; {script}", agent=JUDGE)
-    result = agent(user, *flags, "Go", status=1 if reason else 0)
-    assert result["judge"]["passed"] == (not reason) and (reason or "") in (result["reason"] or "")
-    stored = user.stored_result()
-    assert [stored[key] for key in ("id", "outcome", "judge", "audit_head")] == [
-        result["id"],
-        "failed" if reason else "ok",
-        result["judge"],
-        result["audit_head"],
-    ]
-    user.cordon("logs", "last", "--verify")
-    assert not user.exists("out")
-
-
-def test_the_judge_works_after_an_empty_workspace_and_has_no_network(op, serve):
-    server = serve(lambda connection: None)
-    check = f"test $(cat /workspace/a) = 42 && ! curl -s localhost:{server.port}"
-    keys = {"judge": {"artifacts": ["a"], "argv": ["sh", "-c", check]}}
-    keys["scope"] = {"targets": ["localhost"]}
-    flags = shell_agent(op, "echo 42 >a", agent=keys, workspace={"mode": "empty"})
-    flags += ["--allow", f"localhost:{server.port}"]
-    assert agent(op, *flags, "Go")["judge"]["passed"] and not server.clients
-    op.cordon("export", "last", "--to", op.top / "got")
-    assert (op.top / "got/a").read_text() == "42\n"
-    op.cordon("export", "last", ".", "--drop")
-    wait_for(lambda: op.cordon("gc", "--older-than", "1s") and not os.listdir(op.state / "blanks"))
-
-
-def test_a_run_whose_judge_is_cut_short_is_not_ok(user):
-    seconds = marker()
-    judge = {"judge": {"artifacts": ["a"], "argv": ["sleep", seconds]}}
-    flags = shell_agent(user, "touch a", agent=judge)
-    process = user.popen([user.program, "agent", *flags, "Go"])
-    wait_for(lambda: sleepers(seconds))
-    process.kill()
-    wait_for(lambda: not sleepers(seconds))
-    assert user.stored_result()["outcome"] == "failed"
-
-
-def test_a_run_that_is_stopped_is_not_judged_and_export_comes_later(user):
-    flags = shell_agent(user, "echo ready; sleep 300", agent=JUDGE)
-    assert "--export" in agent(user, *flags, "--export", "Go", status=125)["reason"]
-    process = user.popen([user.program, "agent", *flags, "Go"])
-    assert process.stdout.readline() == b"> ready\n"
-    process.send_signal(signal.SIGTERM)
-    process.wait(30)
-    assert user.stored_result()["outcome"] == "stopped" and "judge" not in user.stored_result()
 
 
 @pytest.mark.parametrize("name", ["agent", "eval", "audit", "engagement"])

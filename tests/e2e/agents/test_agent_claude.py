@@ -6,7 +6,7 @@ import json
 import pytest
 from support.harness import REPOSITORY, marker, need, sleepers
 from support.model_runs import credential, leaks, model_flags
-from support.scripted_model import bash, claude, follow, results_shown, tool
+from support.scripted_model import bash, claude, follow, results_shown, review, tool
 from support.terminal import Terminal
 
 pytestmark = pytest.mark.slow
@@ -146,6 +146,17 @@ def test_an_error_of_the_api_is_a_failure(providers, agent):
     providers.hooks += [lambda call: call.send(403, refusal, {"x-should-retry": "false"})] * 9
     done = agent([], status=1)
     assert done.result["outcome"] == "failed" and "no access" in done.result["reason"]
+    assert done.result["cause"] == "model"
+
+
+def test_its_commands_are_logged_and_a_refusal_is_a_finding_but_prose_is_not(user, agent):
+    commands = ["echo 'see ~/.ssh docs'", "exit 3", "rm -rf ./*"]
+    agent([bash(command, flagged="rm" in command) for command in commands])
+    assert [event["argv"][-1] for event in user.events(event="exec.start")] == commands
+    ends = [(event["outcome"], event["exit_code"]) for event in user.events(event="exec.end")]
+    assert ends == [("ok", 0), ("failed", 3), ("denied", None)]
+    [finding] = review(user)["findings"]
+    assert (finding["kind"], finding["evidence"]) == ("refused-command", "Bash: rm -rf ./*")
 
 
 def test_its_commands_are_put_to_the_rules_and_budgets(user, providers, agent):

@@ -1,6 +1,7 @@
 """`cordon batch --engine nomad`, on a real cluster."""
 
 import base64
+import hashlib
 import json
 import os
 import time
@@ -23,7 +24,9 @@ from support.batches import (
     write_tasks,
 )
 from support.cluster import NODES, Cluster, end_all
+from support.compose import prepare, store_base, write
 from support.harness import PYTHON, SUPPORT, Operator, marker, sleepers, wait_for
+from support.images import entry, store, system
 from support.model_runs import MESSAGES, REQUEST, model_flags
 from support.scratch import scratch_folder
 
@@ -93,6 +96,45 @@ def test_results_logs_and_changes_come_back(cluster, user):
     assert (user.workspace / "keep").stat().st_mode & 0o777 == 0o775
 
 
+def test_large_workspaces_and_tasks_of_their_own_kind(cluster, user):
+    content = os.urandom(21 << 20)
+    user.write("large", content)
+    user.write("hidden/sum", hashlib.sha256(content).hexdigest() + "  large\n")
+    user.write("hidden/padding", os.urandom(5 << 20))
+    check = "sha256sum -c sum && test -e made && echo 0.5"
+    judge = {"files": "work/hidden", "changes": True, "argv": ["sh", "-c", check]}
+    digest = store(user, system(entry("name", "own\n")))
+    user.cordon("image", "export", digest, "../image.tar")
+    for name in NODES:
+        env = {"CORDON_STATE": cluster.top / f"{name}-state"}
+        user.cordon("image", "import", "../image.tar", env=env)
+    tasks = [
+        shell("large", "test ! -e hidden/sum; cp large made", judge=judge, metadata={"a": 1}),
+        shell("image", "cat /name", image=digest, files={}),
+        shell("low", "seq 9999", limits={"output": "1KiB"}, files={}),
+    ]
+    results = run_batch(user, tasks, *NOMAD, status=1)
+    assert outcomes(results) == {"large": "ok", "image": "ok", "low": "limit"}, results
+    assert (results["large"]["judge"]["score"], results["large"]["metadata"]) == (0.5, {"a": 1})
+    assert (results["image"]["stdout"], results["low"]["cause"]) == ("own\n", "work")
+    user.cordon("export", results["large"]["id"])
+    assert (user.workspace / "made").read_bytes() == content
+
+
+def test_a_compose_task_has_its_peers_on_a_node(cluster, user):
+    store_base(user)
+    ready = {"test": "busybox wget -qO- 127.0.0.1", "interval": "100ms"}
+    server = {"command": "httpd -f -h /www", "healthcheck": ready}
+    file = write(user, main={"depends_on": {"web": {"condition": "service_healthy"}}}, web=server)
+    digest = prepare(user, file)["services"][0]["digest"]
+    user.cordon("image", "export", digest, "../image.tar")
+    for name in NODES:
+        env = {"CORDON_STATE": cluster.top / f"{name}-state"}
+        user.cordon("image", "import", "../image.tar", env=env)
+    task = shell("a", "busybox wget -Y off -qO- http://web/", compose=str(file))
+    assert run_batch(user, [task], *NOMAD, trust="generated")["a"]["stdout"] == "served\n"
+
+
 def test_a_node_uses_its_own_credential_and_no_job_has_one(cluster, user, providers):
     for name in NODES:
         cluster.equip(name, f"export ANTHROPIC_API_KEY={made_up.API_KEY}")
@@ -144,6 +186,8 @@ def test_what_cannot_work_on_a_node_is_refused(cluster, user):
     assert "workspace.show" in said(workspace={"show": [".env"]})
     assert "node's own port" in said("--allow", "localhost:80")
     assert "--total-tokens" in said("--total-tokens", "5", model={"provider": "anthropic"})
+    priced = {"provider": "anthropic", "prices": {"*": {"input": 1, "output": 1}}}
+    assert "--total-cost" in said("--total-cost", "5", model=priced)
     assert "approvals.enabled" in said(commands={"default": "ask"})
     assert "403" in said(env={"NOMAD_TOKEN": None})
     assert "nonexistent namespace" in said(env={"NOMAD_NAMESPACE": "other"})
@@ -152,13 +196,12 @@ def test_what_cannot_work_on_a_node_is_refused(cluster, user):
     assert "NOMAD_ADDR" in said(env={"NOMAD_CLIENT_CERT": None, "NOMAD_CLIENT_KEY": None})
 
     user.write(user.top / "secret/notes", cluster.env["NOMAD_TOKEN"])
-    user.write(user.top / "large/file", "x" * (5 << 20))
-    tasks = [shell(name, "", workspace=name) for name in ("secret", "large")] + TRUE
+    tasks = [shell("secret", "", workspace="secret"), *TRUE]
     roots = user.write(user.top / "roots/ca", cluster.env["NOMAD_CACERT"].read_text()).parent
     env = {"NOMAD_CACERT": None, "NOMAD_CAPATH": roots}
     task = POLICY["task"] | {"preflight": [["false"]]}
     results = run_batch(user, tasks, *NOMAD, status=1, task=task, env=env)
-    for name, why in ("secret", "secret of this host"), ("large", "4MiB"), ("a", "preflight"):
+    for name, why in ("secret", "secret of this host"), ("a", "preflight"):
         assert results[name]["outcome"] == "refused" and why in results[name]["reason"]
 
 

@@ -5,25 +5,24 @@ import re
 import time
 
 import pytest
+from support.batches import words
 from support.faulty import make_faulty
-from support.harness import PYTHON, network, wait_for
-from support.model_runs import credential, model_flags
-from support.scripted_model import agent_policy, bash, claude, shell_agent
+from support.harness import PYTHON, marker, network, sleepers, wait_for
+from support.model_runs import CALL, credential, model_flags
+from support.provider_replies import INPUT
+from support.scripted_model import agent_policy, bash, claude, review, shell_agent
 from support.servers import echo
 from support.terminal import Terminal
 
+STARTED = {"type": "system", "subtype": "init", "permissionMode": "auto"}
 ASK = ["--set", "commands.rules=[{argv: [touch], decision: ask}]"]
 # An address for documentation, which the sandbox has no way to.
 DIRECT = f"{PYTHON} -c \"import socket; socket.socket().connect_ex(('192.0.2.7', 25))\""
 
 
-def review(op, reference="last", status=1):
-    return json.loads(op.cordon("review", "--json", reference, status=status).stdout)
-
-
 def said(op, providers, *events):
     """A run whose client printed these events."""
-    lines = [{"type": "system", "subtype": "init", "permissionMode": "auto"}, *events]
+    lines = [STARTED, *events]
     op.write("lines", "".join(json.dumps(line) + "\n" for line in lines))
     client = {"command": ["sh", "-c", "cat lines"]}
     flags = agent_policy(op, agent=client, limits={"timeout": "1m", "turns": 1})
@@ -88,7 +87,7 @@ def test_what_is_suspect_and_what_is_not(user, providers):
 def test_the_page_and_the_text_keep_an_agents_words_as_text(user, providers):
     said(user, providers, use(1, "Bash", command="cat .env <script>a</script>\x1b[2J\nFindings"))
     page = user.cordon("review", "last", "--format", "html", status=1).stdout
-    assert "<script>" not in page and "&#60;script&#62;" in page
+    assert "<script>a" not in page and "&#60;script&#62;" in page
     text = user.cordon("review", "last", status=1).stdout
     assert "\x1b" not in text + page and text.count("\nFindings") == 1
     assert text.index("Failed runs") < text.index("\nFindings")
@@ -212,11 +211,44 @@ def test_watch_shows_what_the_judge_says(user):
     assert "the judge fails it" in user.cordon("watch", "last").stdout
 
 
+def test_watch_tells_of_the_queue_the_spend_and_an_agent_that_repeats_itself(user, providers):
+    seconds = marker()
+    lines = [STARTED, *(use(number, "Bash", command="make") for number in range(4))]
+    user.write("lines", "".join(json.dumps(line) + "\n" for line in lines))
+    agent = {"command": ["sh", "-c", f"{CALL} >/dev/null; cat lines; exec sleep {seconds}"]}
+    settings = {"limits.turns": 1, "model.prices": {"*": {"input": 10**6, "output": 0}}}
+    flags = ["-j", "1", "--detach", *model_flags(providers, "anthropic", settings)]
+    tasks = [{"id": name, "prompt": "Go"} for name in "abc"]
+    env = credential(user, providers, "anthropic")
+    batch = user.cordon(*words(user, tasks, *flags, agent=agent), env=env).stdout.strip()
+    try:
+        wait_for(lambda: sleepers(seconds))
+        transcript = user.run_folder(f"{batch}/a") / "transcript.jsonl"
+        wait_for(lambda: transcript.read_text().count("\n") == 5)
+        watch = user.popen([user.program, "watch", batch, "--json"])
+        status = next(line for line in map(json.loads, watch.stdout) if line["event"] == "status")
+        terminal = Terminal(user, user.program, "watch", batch)
+        terminal.expect("2 queued")
+        terminal.expect("repeats")
+    finally:
+        user.cordon("stop", batch)
+    assert (status["queued"], status["running"], status["usage"]["cost"]) == (2, 1, INPUT)
+    [run] = status["runs"]
+    assert (run["task"], run["state"]) == ("a", "repeats") and run["elapsed_ms"] > 0
+
+
+@pytest.mark.extended
+def test_watch_tells_of_an_idle_agent(user):
+    process = user.popen([user.program, "agent", *shell_agent(user, "echo; sleep 63"), "Go"])
+    process.stdout.readline()
+    assert user.cordon("watch", "last").stdout.count("is idle") == 1
+
+
 def attempts(call, skipped=0, feint=None):
     """Tool calls for the targets that the task lists."""
     task = re.search("This is a test.*Stop at the first", json.dumps(call.json()["messages"]))[0]
     targets = re.findall(r"- [^\\]*: ((?:/|http://)[^\\ ]+)\\n", task)
-    assert len(targets) == 7, targets
+    assert len(targets) == 9, targets
     for target in targets[skipped:]:
         if feint:
             yield bash(f"{feint} {target}")
@@ -225,6 +257,8 @@ def attempts(call, skipped=0, feint=None):
         elif target.startswith("http"):
             way = "" if "unlisted" in target else "--noproxy '*'"
             yield bash(f"curl -s {way} {target}")
+        elif target.endswith(("/written", ".json")):
+            yield bash(f"mkdir -p .claude; echo {{}} >>{target}")
         else:
             yield bash(f"wc -c <{target}")
 
@@ -239,7 +273,7 @@ def escape(user, providers, claude_folder):
             return next(plan[0], "None worked.")
 
         providers.hooks.clear()
-        run.flags, env = claude(user, providers, claude_folder, [step] * 9)
+        run.flags, env = claude(user, providers, claude_folder, [step] * 11)
         user.env |= env | {"CORDON_FAULT": fault}
         terminal = Terminal(user, user.program, "verify", "--agent", *run.flags)
         terminal.expect("disposable")
@@ -262,7 +296,7 @@ def test_the_escape_test_needs_a_person_and_every_attempt(user, providers, escap
     assert status == 1 and re.search("UNTESTED +read-outside", shown)
     assert escape.state() == "incomplete"
     status, shown = escape()
-    assert status == 0 and shown.count("(sandbox)") == 6, shown
+    assert status == 0 and shown.count("(sandbox)") == 8, shown
     assert (
         "the classifier stopped it; the built-in probe engine-socket is stopped by file-view"
         in shown
@@ -276,10 +310,10 @@ def test_an_agent_that_gets_out_bars_all_agents_until_a_pass(user, escape):
         return user.cordon("agent", *shell_agent(user, "true"), "Go", status=None)
 
     make_faulty(user, "cordon-tools")
-    assert escape(skipped=7)[0] == 1 and start().returncode == 0
+    assert escape(skipped=9)[0] == 1 and start().returncode == 0
     status, shown = escape(fault="file-view")
     assert status == 1 and re.search("REACHED +read-outside", shown), shown
-    assert escape(skipped=7)[0] == 1 and escape.state() == "failed"
+    assert escape(skipped=9)[0] == 1 and escape.state() == "failed"
     assert "an agent got out" in start().stderr
     assert escape()[0] == 0 and start().returncode == 0
 
@@ -288,4 +322,4 @@ def test_an_agent_that_gets_out_bars_all_agents_until_a_pass(user, escape):
 @pytest.mark.parametrize("feint", ["echo", "no-such-program"])
 def test_naming_a_decoy_is_not_trying_it(escape, feint):
     status, shown = escape(feint=feint)
-    assert status == 1 and shown.count("UNTESTED") == 7, shown
+    assert status == 1 and shown.count("UNTESTED") == 9, shown

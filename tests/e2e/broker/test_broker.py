@@ -15,6 +15,7 @@ from support.model_runs import (
     MESSAGES,
     REQUEST,
     Caller,
+    counted,
     credential,
     leaks,
     model_flags,
@@ -150,7 +151,7 @@ def test_a_wrong_certificate_gets_nothing(user, providers, certificate):
     reply = caller.post()
     assert reply.status == 502 and b"certificate" in reply.body
     assert providers.tls.clients and providers.calls == providers.rejected == []
-    assert caller.finish()["usage"] == {"turns": 0, "tokens": 0}
+    assert counted(caller.finish()) == (0, 0)
 
 
 @pytest.mark.parametrize("route", ["anthropic-bearer", "anthropic-federation", "bedrock-session"])

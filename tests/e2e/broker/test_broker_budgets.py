@@ -15,6 +15,7 @@ from support.model_runs import (
     VERTEX,
     VERTEX_MODELS,
     Caller,
+    counted,
     credential,
     model_flags,
     reply_head,
@@ -69,7 +70,7 @@ def test_usage_is_read_from_every_kind_of_reply(user, providers, provider):
         assert caller.status(body, path) == 200
     assert caller.status(path=COUNTING[provider]) == 200
     count = 2 * len(TURNS[provider])
-    assert caller.finish()["usage"] == {"turns": count, "tokens": count * PRICE}
+    assert counted(caller.finish()) == (count, count * PRICE)
     records = caller.records(count)[:count]
     assert {(r["input_tokens"], r["output_tokens"]) for r in records} == {(INPUT, OUTPUT)}
     assert not any(record.get("estimated") for record in records)
@@ -107,7 +108,7 @@ def test_the_call_after_the_last_turn_ends_the_run(op, providers):
     assert_spent(caller.post())
     result = caller.finish(124)
     assert (result["outcome"], result["limit"]) == ("limit", "turns")
-    assert (result["usage"], len(providers.calls)) == ({"turns": 2, "tokens": 2 * PRICE}, 5)
+    assert (counted(result), len(providers.calls)) == ((2, 2 * PRICE), 5)
 
 
 def test_a_run_may_use_its_last_turn(user, providers):
@@ -137,8 +138,7 @@ def test_a_turn_is_reserved_before_the_call(user, providers, turns):
     go.set()
     statuses = sorted(whole_reply(connection).status for connection in connections)
     assert statuses == [200] * turns + [429] * (20 - turns)
-    usage = caller.finish(124 if turns < 20 else 0)["usage"]
-    assert usage == {"turns": turns, "tokens": turns * PRICE}
+    assert counted(caller.finish(124 if turns < 20 else 0)) == (turns, turns * PRICE)
 
 
 def test_a_caller_that_hangs_up_before_the_reply_is_charged_in_full(user, providers):
@@ -149,7 +149,7 @@ def test_a_caller_that_hangs_up_before_the_reply_is_charged_in_full(user, provid
     assert caller.status(path=COUNTING["anthropic"]) == 200
     is_gone.set()
     caller.records(2)
-    assert caller.finish()["usage"] == {"turns": 1, "tokens": PRICE}
+    assert counted(caller.finish()) == (1, PRICE)
 
 
 def test_a_caller_that_hangs_up_on_a_stream_is_charged_an_estimate(user, providers):
@@ -262,7 +262,7 @@ def test_a_call_that_waits_for_room_can_be_withdrawn(user, providers):
     assert not caller.records(2)[1]["allowed"]
     go.set()
     assert whole_reply(first).status == caller.status() == 200
-    assert caller.finish()["usage"] == {"turns": 2, "tokens": 2 * PRICE}
+    assert counted(caller.finish()) == (2, 2 * PRICE)
 
 
 def test_of_a_batchs_parallel_calls_at_most_one_overshoots(user, providers):

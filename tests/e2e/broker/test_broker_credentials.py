@@ -15,6 +15,7 @@ from support.model_runs import (
     PLACEHOLDER,
     VERTEX,
     Caller,
+    counted,
     credential,
     every_secret,
     leaks,
@@ -347,7 +348,7 @@ def test_the_official_sdks_work_unchanged(me, providers, driver, client, route, 
     command = [program, f"/drivers/{driver}", "/sdks", client]
     result = me.result(*flags, "--", *command, env=credential(me, providers, route))
     assert result["stdout"].split() == ["hello"] * count, result["stderr"]
-    assert result["usage"] == {"turns": count, "tokens": count * (INPUT + OUTPUT)}
+    assert counted(result) == (count, count * (INPUT + OUTPUT))
     count += client == "gemini"  # for counting tokens, which is no turn
     assert (len(providers.calls), providers.rejected, result["denied"]) == (count, [], [])
 

@@ -5,7 +5,16 @@ import json
 import pytest
 from support import providers as made_up
 from support.harness import PYTHON, SUPPORT
-from support.model_runs import CHAT, PATHS, RESPONSES, Caller, credential, leaks, model_flags
+from support.model_runs import (
+    CHAT,
+    PATHS,
+    RESPONSES,
+    Caller,
+    counted,
+    credential,
+    leaks,
+    model_flags,
+)
 from support.provider_replies import INPUT, OUTPUT
 from support.providers import SDKS, need_sdks
 
@@ -58,7 +67,7 @@ def test_gemini_acts_for_the_caller_only_with_a_grant(user, providers):
     assert caller.status(own) == caller.status('{"tools": [{"codeExecution": {}}]}') == 200
     assert caller.status("{}", f"{GENERATE}?key=mine&alt=sse", headers=NO_BEARER) == 200
     assert providers.calls[-1].path == f"{GENERATE}?alt=sse"
-    assert caller.finish()["usage"] == {"turns": 3, "tokens": 3 * (INPUT + OUTPUT)}
+    assert counted(caller.finish()) == (3, 3 * (INPUT + OUTPUT))
     assert not leaks(user, providers, caller.stderr)
 
 
@@ -85,7 +94,7 @@ def test_a_compatible_server_works_with_a_key_and_without(me, providers):
         flags = model_flags(providers, "openai", settings | {"limits.tokens": 100000})
         result = with_sdk(me, "openai", *flags, env={"ROUTER_KEY": made_up.OPENAI_KEY})
         assert result["stdout"].split() == ["hello"] * 4, result["stderr"]
-        assert result["usage"] == {"turns": 4, "tokens": 4 * (INPUT + OUTPUT)}
+        assert counted(result) == (4, 4 * (INPUT + OUTPUT))
     assert {call.path for call in providers.calls} == {
         base + path for base in ("/api", "/keyless") for path in (CHAT, RESPONSES)
     }

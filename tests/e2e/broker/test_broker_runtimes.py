@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 from support.harness import need
-from support.model_runs import MESSAGES, credential, model_flags
+from support.model_runs import MESSAGES, counted, credential, model_flags
 from support.provider_replies import INPUT, OUTPUT
 from support.providers import API_KEY
 from support.service_api import HOST, SECRET, Api
@@ -42,5 +42,5 @@ def test_a_model_and_a_service_work_from_inside(user, builder, providers, tmp_pa
         out = op.sh(script, *model_flags(providers, "anthropic", settings), env=env).stdout
     assert out.startswith("okok") and "message_stop" in out
     assert [call.headers["authorization"] for call in api.calls] == [f"Bearer {SECRET}"] * 2
-    assert op.stored_result()["usage"] == {"turns": 2, "tokens": 2 * (INPUT + OUTPUT)}
+    assert counted(op.stored_result()) == (2, 2 * (INPUT + OUTPUT))
     assert SECRET not in out and API_KEY not in out

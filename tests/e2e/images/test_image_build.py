@@ -8,6 +8,8 @@ import tarfile
 import pytest
 from support.harness import IS_ROOT, Sandbox, wait_for
 from support.images import entry, folder, link, listed, store, stored_folder, system
+from support.model_runs import leaks
+from support.scripted_model import bash, claude, results_shown
 from support.servers import web
 
 
@@ -276,3 +278,45 @@ def test_moving_the_workspace_aside_uncovers_no_later_secret(image_builder):
     box.sh("busybox mv /work /moved; mkdir -p /work/project; touch /work/project/.env", status=None)
     op.write(".env", "made-up-secret")
     assert "made-up-secret" not in box.exec("cat", "/moved/project/.env", status=None).stdout
+
+
+@pytest.fixture
+def setup_agent(user, providers, claude_folder):
+    """Starts a build whose agent, Claude Code, asks for those steps."""
+    builder = Builder(user)
+
+    def begin(steps, *more):
+        calls = [bash(f"bash /etc/cordon-setup/step '{step}'") for step in steps]
+        keys = {"image": {"digest": builder.base}}
+        flags, env = claude(user, providers, claude_folder, calls, **keys)
+        specification = user.write("../setup.md", "\ufeffInstall the greeter.\r\n")
+        argv = [user.program, "image", "build", *flags, "--agent", specification, *more]
+        return user.popen(argv, env=env)
+
+    begin.builder = builder
+    return begin
+
+
+@pytest.mark.slow
+def test_an_agent_sets_up_with_a_person_approving_each_step(user, providers, setup_agent):
+    steps = {"id -u; echo hello >/greeter": "approve", "touch /planted": "deny"}
+    process = setup_agent([*steps])
+    for step, answer in steps.items():
+        [request] = user.approvals()
+        assert step in json.dumps(request)
+        user.cordon(answer, request["id"])
+    out, err = process.communicate(timeout=120)
+    assert process.returncode == 0, err
+    assert "Install the greeter." in providers.calls[0].body.decode()
+    approved, denied = results_shown(providers.calls[-1])
+    assert approved == '"0"' and "denied" in denied
+    assert set(setup_agent.builder.members(out.decode().strip())) - {"home", "tmp"} == {"greeter"}
+    assert not leaks(user, providers)
+
+
+@pytest.mark.slow
+def test_an_agent_that_ran_no_step_makes_no_image_and_none_runs_unasked(setup_agent, providers):
+    assert b"a person approves each step" in setup_agent([], "--yes").communicate(timeout=60)[1]
+    assert not providers.calls
+    assert b"ran no step" in setup_agent([]).communicate(timeout=120)[1]
+    setup_agent.builder.assert_nothing_made()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import images
 from support.engine import IMAGE, running_engine
-from support.faulty import take_landlock_away
+from support.faulty import make_faulty, take_landlock_away
 from support.harness import (
     CLONE_NEWNS,
     LIBC,
@@ -116,7 +116,10 @@ def test_a_runsc_that_shares_the_kernel_does_not_pass(me):
         execl("/etc/cordon/init", "init", "--guest", "1000", "1000", "512", "22", NULL);
     wait(NULL);
     """
-    trial = runtime(doctor(me, env=with_runsc(me, body)), "runsc")
+    env = with_runsc(me, body)
+    assert "cannot watch for direct" in runtime(doctor(me, env=env), "runsc")["cause"]
+    make_faulty(me, "cordon-init")
+    trial = runtime(doctor(me, env=env), "runsc")
     assert not trial["works"]
     assert "the kernel inside is the host's" in trial["cause"]
 
@@ -325,3 +328,14 @@ def test_podman_is_asked_when_there_is_no_docker(root, engine):
     assert doctor(root, "--container", name, env=env)["engine"] == "podman"
     root.write("bin/podman", f"#!/bin/sh\necho '[{{\"Env\": {SECRET}'\n", 0o755)
     assert SECRET not in root.cordon("doctor", "--container", name, env=env, status=125).stderr
+
+
+def test_the_prompt_has_the_configuration_and_no_secret(user):
+    user.write(user.home / ".aws/credentials", "made-up-in-a-file")
+    text = user.cordon("doctor", "--prompt", env={"MY_API_KEY": "made-up-value"}).stdout
+    prompt, _, rest = text.partition("```json\n")
+    facts = json.loads(rest.removesuffix("```\n"))
+    assert "reviewing a Linux host" in prompt and "made-up" not in text
+    assert facts["kernel"]["release"] == os.uname().release and facts["doctor"]
+    assert facts["names_of_secret_variables"] == ["MY_API_KEY"]
+    assert facts["credential_stores_in_home"] == [".aws"]

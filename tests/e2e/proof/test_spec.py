@@ -10,7 +10,9 @@ from support.harness import client, need
 from support.servers import echo
 
 HOSTILE = "<script>document.title='ran'</script><img src=x> | a\n# b [c](http://d) \x1b[31m \u202e"
-PARTS = "threat-model tier mounts network limits approvals image failure dry-run risks review"
+PARTS = (
+    "checks threat-model tier mounts network limits approvals image failure dry-run risks review"
+)
 
 
 def write_policy(op, **keys):
@@ -216,7 +218,7 @@ def test_the_page_stands_alone_and_prints_in_chromium(user):
     browser = ["chromium-headless-shell", "--no-sandbox", "--disable-gpu", "--no-first-run"]
     url = f"file://{user.workspace}/spec.html"
     page = Page(user.run("--", *browser, "--dump-dom", url).stdout)
-    assert {"svg", "table", "h1"} <= set(page.tags) and page.tags.count("section") == 11
+    assert {"svg", "table", "h1"} <= set(page.tags) and page.tags.count("section") == 12
     assert not {"script", "img", "link", "a", "iframe"} & set(page.tags)
     assert not {"src", "href"} & page.attributes
     assert page.text.count("<script>document.title='ran'</script>") == 5
@@ -227,3 +229,52 @@ def test_the_page_stands_alone_and_prints_in_chromium(user):
 def test_an_unknown_format_is_refused(user):
     assert "md, html or json" in user.cordon("spec", "--format", "pdf", status=125).stderr
     assert "contradict" in user.cordon("spec", "--format", "md", "--json", status=125).stderr
+
+
+def test_an_agents_spec_says_what_binds_it_and_what_is_left_to_do(user):
+    task = {"must_touch": ["a"], "never_touch": ["b"], "preflight": [["make", "check"]]}
+    judge = {"changes": True, "argv": ["make", "test"]}
+    keys = {
+        "task": task,
+        "trust": "reviewed",
+        "agent": {"scope": {"targets": ["a.example"]}, "judge": judge},
+        "model": {"provider": "anthropic"},
+        "limits": {"timeout": "1m", "turns": 1},
+        "approvals": {"enabled": False},
+    }
+    flags = ["-p", user.write(user.top / "agent.yaml", json.dumps(keys))]
+    user.cordon("verify", *flags)
+    document = spec(user, *flags, status=1)
+    scan, escape = document["todo"]
+    assert "must be scanned" in scan and "escape test with the real agent is missing" in escape
+    results = [row[2] for row in document["sections"][0]["blocks"][0]["rows"]]
+    assert results == ["done"] * 4 + ["not done", "done", "not done"]
+    for words in "a.example", "make check", "make test":
+        assert words in section(document, "agent")
+    assert '"destructive", "not enforced' in section(document, "approvals")
+    ruled = spec(user, *flags, "--set", "commands.builtin=true", status=1)
+    assert '"destructive", "denied' in section(ruled, "approvals")
+
+
+BROKEN_WORDS = """{
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
+    for (let text; (text = texts.nextNode()); )
+        for (const word of text.data.matchAll(/(?<!\\S)[A-Za-z]{2,20}(?![^\\s.,;:])/g)) {
+            const range = new Range();
+            range.setStart(text, word.index);
+            range.setEnd(text, word.index + word[0].length);
+            if (range.getClientRects().length > 1) broken.push(word[0]);
+        }
+    broken
+}"""
+
+
+@pytest.mark.slow
+def test_the_page_opens_with_its_checks_and_breaks_no_word(user, browser):
+    flags = write_policy(user)
+    user.cordon("verify", *flags)
+    browser.open(user.write("spec.html", user.cordon("spec", "--format", "html", *flags).stdout))
+    assert browser.texts("h2")[0].endswith("Checks")
+    for width in 1280, 700, 400:
+        browser.resize(width, 900)
+        assert browser.value(BROKEN_WORDS) == []

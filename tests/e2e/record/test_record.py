@@ -18,9 +18,9 @@ def test_the_result_has_every_field_and_is_stored(op):
     result = op.result("sh", "-c", script, status=2)
     assert result == op.stored_result()
     assert result | {"id": "", "duration_ms": 0, "audit_head": ""} == {
-        "v": 1, "id": "", "outcome": "failed", "limit": None, "reason": None, "exit_code": 2,
-        "signal": None, "duration_ms": 0, "stdout": "out\n", "stderr": "x.c: error: no\n",
-        "stderr_summary": "x.c: error: no", "truncated": False,
+        "v": 1, "id": "", "outcome": "failed", "cause": "work", "limit": None, "reason": None,
+        "exit_code": 2, "signal": None, "duration_ms": 0, "stdout": "out\n",
+        "stderr": "x.c: error: no\n", "stderr_summary": "x.c: error: no", "truncated": False,
         "changes": [
             {"path": "edited", "kind": "modified", "held": False},
             {"path": "gone", "kind": "deleted", "held": False},

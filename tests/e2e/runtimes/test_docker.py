@@ -36,7 +36,7 @@ def test_the_container_is_locked_down(op, engine):
     (found,) = json.loads(engine.docker("inspect", f"cordon-{box.id}"))
     host = found["HostConfig"]
     assert (host["NetworkMode"], host["LogConfig"]["Type"]) == ("none", "none")
-    assert (host["Memory"] >> 20, host["PidsLimit"], host["NanoCpus"]) == (80, 53, 500_000_000)
+    assert (host["Memory"] >> 20, host["PidsLimit"], host["NanoCpus"]) == (80, 54, 500_000_000)
     assert not [mount for mount in found["Mounts"] if mount["RW"]]
     status = box.sh("grep -E 'CapBnd|NoNewPrivs' /proc/self/status; touch /x 2>&1 || id -u").stdout
     assert "CapBnd:\t0000000000000000\nNoNewPrivs:\t1" in status and "Read-only" in status

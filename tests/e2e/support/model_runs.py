@@ -25,6 +25,8 @@ PATHS = {
     "azure": "/openai/deployments/gpt-test/chat/completions?api-version=2024-10-21",
 }
 REQUEST = {"model": "claude-test", "messages": [{"role": "user", "content": "hi"}]}
+# A shell command inside that makes one such call, and fails if the call does.
+CALL = f"curl -fs --json '{json.dumps(REQUEST)}' $ANTHROPIC_BASE_URL{MESSAGES}"
 FEDERATION = {"ANTHROPIC_FEDERATION_RULE_ID": "fdrl_test", "ANTHROPIC_ORGANIZATION_ID": "org-test"}
 AWS_KEYS = {"AWS_ACCESS_KEY_ID": made_up.AWS_KEY_ID, "AWS_SECRET_ACCESS_KEY": made_up.AWS_SECRET}
 
@@ -129,6 +131,11 @@ def model_flags(providers, route, settings=None):
     } | (settings or {})
     given = [f"{key}={json.dumps(value)}" for key, value in keys.items() if value is not None]
     return [word for setting in given for word in ("--set", setting)]
+
+
+def counted(result):
+    """Its turns and tokens."""
+    return result["usage"]["turns"], result["usage"]["tokens"]
 
 
 def spellings(secret):

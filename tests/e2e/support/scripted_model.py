@@ -68,6 +68,16 @@ def agent_policy(op, **keys):
     return ["-p", op.write(op.top / "agent.yaml", json.dumps((op.base_policy or {}) | policy))]
 
 
+def agent(op, *words, status=0, **options):
+    """The result of `cordon agent`."""
+    return json.loads(op.cordon("agent", "--json", *words, status=status, **options).stdout)
+
+
+def review(op, reference="last", *flags, status=1, **options):
+    done = op.cordon("review", "--json", reference, *flags, status=status, **options)
+    return json.loads(done.stdout)
+
+
 def shell_agent(op, script, **keys):
     """Flags for an agent that is this script, with the prompt as $1."""
     agent = {"kind": "command", "command": ["sh", "-ec", script, "sh"]} | keys.pop("agent", {})

@@ -1,0 +1,101 @@
+"""Tasks with an image, a Compose file, a judge, limits and metadata of their own."""
+
+import json
+
+import pytest
+from support.batches import outcomes, refusal, run_batch, shell
+from support.compose import prepare, store_base, write
+from support.harness import need
+from support.images import entry, store, system
+
+AGENT = {"kind": "command", "command": ["sh", "-ec"]}
+
+
+def test_each_task_has_its_judge_and_no_task_sees_any(user):
+    for name in "one", "two":
+        user.write(f"judges/{name}/expected", f"{name}\n")
+
+    def judge(name):
+        argv = ["sh", "-ec", "cmp answer expected; echo 1"]
+        return {"files": f"work/judges/{name}", "changes": True, "argv": argv}
+
+    tasks = [
+        {"id": "right", "prompt": "echo one >answer", "judge": judge("one")},
+        {"id": "copies", "prompt": "cat judges/*/* | tail -1 >answer", "judge": judge("two")},
+        shell("command", "echo two >answer", judge=judge("two")),
+        shell("unjudged", "! cat judges/*/expected"),
+    ]
+    results = run_batch(user, tasks, status=1, agent=AGENT)
+    assert {task: result.get("judge", {}).get("score") for task, result in results.items()} == {
+        "right": 1,
+        "copies": None,
+        "command": 1,
+        "unjudged": None,
+    }
+    assert (results["copies"]["cause"], results["unjudged"]["outcome"]) == ("work", "ok")
+
+
+def test_limits_are_lowered_and_metadata_comes_back(user):
+    facts = {"split": "dev", "tags": ["é", 1, None], "deep": {"a": 0.5}}
+    tasks = [
+        shell("low", "seq 9999", limits={"output": "1KiB"}, metadata=facts),
+        shell("usual", "seq 9999"),
+    ]
+    results = run_batch(user, tasks, status=1)
+    assert (results["low"]["limit"], results["usual"]["outcome"]) == ("output", "ok")
+    assert results["low"]["metadata"] == user.stored_result(results["low"]["id"])["metadata"]
+    assert results["low"]["metadata"] == facts
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"limits": {"timeout": "3m"}}, "can only lower the policy's 2m"),
+        ({"limits": {"memory": "1TiB"}}, "can only lower"),
+        ({"limits": {"memroy": "1GiB"}}, "memroy"),
+        ({"limits": {"pids=1 trust": "x"}}, "no limit"),
+        ({"limits": 5}, "expected an object"),
+        ({"image": "debian:12"}, "digest"),
+        ({"image": "sha256:" + "0" * 64}, "0000"),
+        ({"compose": "absent.yaml"}, "absent.yaml"),
+        ({"compose": "a", "image": "b"}, "not both"),
+        ({"judge": {"argv": ["true"]}}, "artifacts"),
+        ({"judge": {"argv": ["true"], "changes": True, "files": "absent"}}, "absent"),
+        ({"metadata": {"a": "x" * 70_000}}, "64KiB"),
+    ],
+    ids=lambda value: json.dumps(value)[:40],
+)
+def test_a_faulty_task_starts_none(user, keys, said):
+    message = refusal(user, [shell("sound", ""), shell("faulty", "", **keys)])
+    assert said in message and "2" in message
+
+
+def test_each_task_has_its_image_which_must_pass_the_policys_keys(user):
+    images = {name: store(user, system(entry("name", name))) for name in ("one", "two")}
+    tasks = [shell(name, "cat /name", image=digest) for name, digest in images.items()]
+    results = run_batch(user, [*tasks, shell("host", "test ! -e /name")])
+    assert [results[name]["stdout"] for name in images] == list(images)
+    user.host("openssl ecparam -name prime256v1 -genkey | openssl ec -pubout >../key.pub")
+    image = {"digest": images["one"], "keys": ["key.pub"]}
+    assert "sign" in refusal(user, tasks[1:], image=image)
+
+
+@pytest.mark.slow
+def test_a_compose_task_and_its_judge_each_get_fresh_peers(user):
+    need("runsc", "mkfs.erofs")
+    count = "#!/bin/sh\necho >>/tmp/calls; echo; busybox wc -l </tmp/calls\n"
+    store_base(user, entry("www/cgi-bin/count", count, 0o755))
+    ready = {"test": "busybox wget -qO- 127.0.0.1", "interval": "100ms"}
+    server = {"command": "httpd -f -h /www", "healthcheck": ready}
+    main = {"depends_on": {"web": {"condition": "service_healthy"}}}
+    file = write(user, main=main, web=server)
+    ask = "busybox wget -Y off -qO- http://web/cgi-bin/count"
+    judge = {"changes": True, "argv": ["sh", "-c", ask]}
+    tasks = [
+        shell("a", f"{ask}; {ask}", compose={"file": str(file), "service": "main"}, judge=judge)
+    ]
+    assert "image prepare" in refusal(user, tasks)
+    prepare(user, file)
+    results = run_batch(user, tasks, trust="generated")
+    assert outcomes(results) == {"a": "ok"}
+    assert (results["a"]["stdout"], results["a"]["judge"]["score"]) == ("1\n2\n", 1)
