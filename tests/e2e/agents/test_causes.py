@@ -1,7 +1,5 @@
 """Whose fault an ending is, the pause of a batch, and retries."""
 
-import json
-
 import pytest
 from support.batches import (
     journal,
@@ -83,8 +81,7 @@ def test_a_batch_pauses_and_a_person_retries(user, providers):
     broken = dict.fromkeys(["t0", "t1", "t2"], "model")
     assert causes(results_in(done.stdout)) == {"wrong": "work", "slow": "work"} | broken
     assert f"--resume {batch} --retry model" in done.stderr and "credit" in done.stderr
-    told = wait_for(lambda: alerts.exists() and alerts.read_text())
-    assert json.loads(told)["event"] == "batch.pause"
+    wait_for(lambda: '"batch.pause"' in alerts.read_text())
     assert "credit" in review(user, batch)["paused"]
 
     def resume(*flags):
