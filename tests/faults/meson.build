@@ -21,7 +21,7 @@ faulty_broker = executable('cordon-broker', 'broker.c', objects: broker.extract_
 faulty_init = executable('cordon-init', 'init.c', include_directories: src, link_whole: init,
   link_with: [jail, common], pie: sanitized, build_by_default: false,
   link_args: (sanitized ? [] : ['-static-pie']) +
-    '-Wl,--wrap=followed_send,--wrap=jobs_start,--wrap=command_start,--wrap=network_start,' +
-    '--wrap=sink_open,--wrap=tunnel_init')
+    '-Wl,--wrap=followed_send,--wrap=jobs_start,--wrap=command_start,--wrap=network_start' +
+    '-Wl,--wrap=sink_open,--wrap=tunnel_init')
 
 alias_target('faults', faulty_tools, faulty_broker, faulty_init)
