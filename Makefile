@@ -19,7 +19,7 @@ SHARED_SUITE = $(call test_files,violations allowlist approvals boundary changes
 DIRECT_SUITE = $(call test_files,dialog direct executed grants image_run secret_names \
 	toolchains)
 # The part of those that shows the boundary itself.
-GVISOR_SUITE = $(call test_files,allowlist boundary following gateway limits view)
+GVISOR_SUITE = $(call test_files,allowlist boundary following gateway limits view violations)
 # These have targets of their own.
 SPECIAL_SUITES = $(call test_files,image_chain kvm nomad stress_kills stress_shortage)
 VM_TESTS ?= tests/e2e

@@ -17,8 +17,8 @@ model:
 
 agent:
   kind: claude
-  # A check that the agent cannot edit, in a fresh sandbox that gets only these files:
-  # judge: {artifacts: [answer.txt], argv: [grep, -qx, "42", answer.txt]}
+  # A check that the agent cannot edit, in a fresh sandbox with files that it never sees:
+  # judge: {files: hidden, artifacts: [answer.txt], argv: [cmp, answer.txt, expected.txt]}
 
 limits:
   timeout: 15m

@@ -178,6 +178,8 @@ def test_a_batch(user):
     with Page(user, "docs/guides/batch.md") as page:
         page.save("yaml", "batch.yaml")
         assert "2 ended; 0 failed" in page.run(2).stdout
+        page.run()
+    assert "passed it, with the score 1." in user.read("review.html")
     assert user.read("results/note/note.txt") == "done\n"
 
 

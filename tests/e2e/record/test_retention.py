@@ -4,7 +4,7 @@ import json
 import os
 
 from support.batches import run_batch, shell
-from support.harness import network
+from support.harness import STORED, network
 from support.scripted_model import agent, shell_agent
 
 
@@ -56,6 +56,6 @@ def test_a_release_loses_no_changes_and_a_mark_that_cannot_be_read_keeps(user):
     changed, marked = (user.result("--staged", *argv)["id"] for argv in (["touch", "a"], ["true"]))
     user.cordon("keep", "--release", changed, marked)
     mark = user.run_folder(marked) / "keep.json"
-    assert json.loads(mark.read_text())["v"] == 1
-    mark.write_text("{")
-    assert not gc(user)["removed"]
+    for text in (STORED / "keep-v1.json").read_text(), "{":
+        mark.write_text(text)
+        assert not gc(user)["removed"]
