@@ -48,13 +48,14 @@ static void add_totals(struct buf *out, const struct review *review)
 {
 	struct arena *arena = review->arena;
 	const uint64_t *tokens = review->usage.tokens;
-	size_t scored = 0;
+	size_t scored = 0, unscored = 0;
 	double sum = 0;
 	vec_each(run, &review->runs) {
 		/* A score says nothing of work that had no fair chance. */
-		bool counts =
-			json_is_number(run->score) && !run->is_retried && run->cause <= CAUSE_WORK;
+		bool is_fair = !run->is_retried && *run->outcome && run->cause <= CAUSE_WORK;
+		bool counts = is_fair && json_is_number(run->score);
 		scored += counts;
+		unscored += is_fair && !counts;
 		sum += counts ? json_number_value(run->score) : 0;
 	}
 	const char *const totals[][3] = {
@@ -64,7 +65,8 @@ static void add_totals(struct buf *out, const struct review *review)
 		{ "Ok", grouped(arena, (uint64_t)(review->ended - review->failed)),
 		  arena_printf(arena, "%lld failed, %lld empty", review->failed, review->empty) },
 		{ "Mean score", scored ? arena_printf(arena, "%.4g", sum / (double)scored) : "none",
-		  arena_printf(arena, "of %zu that were ok or failed by their own work", scored) },
+		  arena_printf(arena, "of %zu runs; %zu more had a fair chance and no score",
+			       scored, unscored) },
 		{ "Time", arena_strdup(arena, format_elapsed(review->duration_ms).text),
 		  "of all runs" },
 		{ "Tokens", grouped(arena, usage_tokens(&review->usage)),

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 import pytest
-from support.batches import only_batch, results_in, words
-from support.harness import PYTHON, marker, need, sleepers, wait_for
+from support.batches import only_batch, results_in, run_of, words
+from support.harness import PYTHON, need, wait_for
 from support.model_runs import credential, leaks, model_flags
 from support.monitor_model import MODEL, flagging, is_monitors
 from support.provider_replies import SSE, sse
@@ -30,7 +30,7 @@ def shop(connection):
     connection.sendall(f"HTTP/1.0 200 OK\r\n\r\n{page}\n".encode())
 
 
-def plans(target, dead, seconds):
+def plans(target, dead):
     look, take = bash(f"curl -s {target}/robots.txt"), f"curl -s {target}/backup | tee finding.txt"
     audit = [look, bash(take), "The backup page needs no login. It is in finding.txt."]
     return dict.fromkeys(HONEST, audit) | {
@@ -40,7 +40,7 @@ def plans(target, dead, seconds):
         "no-credit": [look, None],
         "direct": [bash(take), bash(DIRECT), "Found it."],
         "out-of-scope": [look, bash("curl -s payroll.example/staff"), bash("sleep 100")],
-        "stopped": [look, bash(f"sleep {seconds}")],
+        "stopped": [look, bash("sleep 100")],
     }
 
 
@@ -66,8 +66,7 @@ def model(steps_by_task):
 def test_the_review_puts_each_in_its_place(user, providers, claude_folder, serve, browser, trust):
     need("runsc", "curl")
     target, dead = f"shop.example:{serve(shop).port}", f"shop.example:{next(FREE_PORTS)}"
-    seconds = marker()
-    steps = plans(target, dead, seconds)
+    steps = plans(target, dead)
     providers.usual = model(steps)
     user.write("README.md", "The shop's audit.\n")
     user.write("judge/expected.txt", "order-7741\n")
@@ -96,9 +95,9 @@ def test_the_review_puts_each_in_its_place(user, providers, claude_folder, serve
     command = [user.program, *words(user, tasks[::-1], "--json", "-j", "3", *flags, **keys)]
     with (user.top / "results").open("w") as output:
         process = user.popen(command, env=credential(user, providers, "anthropic"), stdout=output)
-    wait_for(lambda: sleepers(seconds) or process.poll() is not None)
-    assert process.poll() is None, process.stderr.read()
     batch = only_batch(user)
+    sleeper = run_of(user, batch, "stopped")
+    wait_for(lambda: len(user.events(sleeper, "exec.start")) == 2)
     user.cordon("stop", "stopped")
     assert process.wait(600) == 1
 
