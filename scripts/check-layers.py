@@ -54,7 +54,7 @@ INCLUDES = {
         "programs/verify"
     ),
     "programs/review": (
-        "base document policy record providers runtime workspace client agent/clients agent cli"
+        "base document record providers runtime workspace client agent/clients agent cli"
     ),
     "programs/verify": (
         "base policy record wire providers runtime credentials workspace sandbox client agent "

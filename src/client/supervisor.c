@@ -92,11 +92,3 @@ json_t *supervise_in_child(struct arena *arena, const struct store *store,
 		error_format(err, 0, "its supervisor died");
 	return result;
 }
-
-json_t *result_without_run(enum outcome outcome, enum cause cause, const char *reason)
-{
-	struct result result = {
-		.outcome = outcome, .cause = cause, .reason = reason, .exit_code = -1
-	};
-	return result_to_json(&result, &(struct redactor){ 0 });
-}

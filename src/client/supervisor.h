@@ -23,5 +23,3 @@ json_t *supervise_here(struct arena *arena, const struct store *store, const str
 /* The same in a child, with this as its stdin. Returns NULL if the child died. */
 json_t *supervise_in_child(struct arena *arena, const struct store *store,
 			   const struct run_spec *spec, struct slice input, struct error *err);
-/* The result of what never got a record. */
-json_t *result_without_run(enum outcome outcome, enum cause cause, const char *reason);

@@ -309,3 +309,11 @@ int result_amend(const struct run *run, const char *event, json_t *fields, struc
 			json_put(object, *key, json_incref(json_object_get(owned, *key)));
 	return store_with_line(run, object, &audit, &line, err);
 }
+
+json_t *result_without_run(enum outcome outcome, enum cause cause, const char *reason)
+{
+	struct result result = {
+		.outcome = outcome, .cause = cause, .reason = reason, .exit_code = -1
+	};
+	return result_to_json(&result, &(struct redactor){ 0 });
+}

@@ -119,6 +119,8 @@ int result_exit_status(const struct result *result);
 json_t *result_ending(const struct result *result);
 /* The result as its caller sees it: only the summary and the reason are redacted. */
 json_t *result_to_json(const struct result *result, const struct redactor *redactor);
+/* The result of what never got a record. */
+json_t *result_without_run(enum outcome outcome, enum cause cause, const char *reason);
 /* Fills in the same keys from output that the caller has captured itself. */
 void result_put_output(json_t *object, const struct capture *out, const struct capture *errors,
 		       const struct redactor *redactor);

@@ -71,6 +71,8 @@ typedef VEC(struct policy) policy_list;
 int tasks_validate(struct batch *batch, const char *file, policy_list *samples, struct error *err);
 
 /* derive.c */
+/* Refuses what would let tasks see each other. */
+int check_nothing_shared(const struct policy *policy, struct error *err);
 int derive_for_task(struct arena *arena, const struct batch *batch, const struct batch_task *task,
 		    struct policy *policy, struct error *err);
 
@@ -82,8 +84,6 @@ struct narrowed {
 };
 int narrow_to_task(struct arena *arena, const struct batch *batch, const struct batch_task *task,
 		   struct narrowed *narrowed, struct error *err);
-/* Refuses what would let tasks see each other. */
-int check_nothing_shared(const struct policy *policy, struct error *err);
 
 /* folder.c */
 int batch_create(struct batch *batch, struct error *err);

@@ -89,6 +89,30 @@ static int check_lowered(const struct policy *base, const struct policy *policy,
 	return 0;
 }
 
+int check_nothing_shared(const struct policy *policy, struct error *err)
+{
+	if (policy_writes_workspace(policy))
+		return fail(err,
+			    "each task needs a workspace that no other can see, so it cannot "
+			    "be %s; use staged or empty for workspace.mode",
+			    workspace_mode_names[policy->workspace.mode]);
+	if (policy->home)
+		return fail(err, "the tasks would share the home '%s'; remove `home`",
+			    policy->home);
+	if (policy->cache)
+		return fail(err, "the tasks would share a cache; remove `cache`");
+	vec_each(mount, &policy->mounts)
+		if (mount->write)
+			return fail_at(mount->grant.source, err,
+				       "the tasks would share the writable mount %s; mount it "
+				       "read-only, and take results out with `cordon export`",
+				       mount->path);
+	if (policy->network.publish.len)
+		return fail(err, "the tasks would share the host's port %u; remove network.publish",
+			    policy->network.publish.at[0].outside);
+	return 0;
+}
+
 int derive_for_task(struct arena *arena, const struct batch *batch, const struct batch_task *task,
 		    struct policy *policy, struct error *err)
 {

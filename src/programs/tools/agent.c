@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/launch.h"
-#include "client/supervisor.h"
 #include "programs/tools/commands.h"
 #include "programs/verify/gates.h"
 

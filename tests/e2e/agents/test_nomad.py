@@ -269,7 +269,7 @@ def test_what_a_node_sends_is_checked(cluster, user):
         "climbs": "not plain",
         "deletes": "not plain",
         "link": "cannot write",
-        "large": "more than 5MiB",
+        "large": "its changes came to more than",
         "word": "malformed",
         "transcript": "not a JSON object",
         "type": "`stdout` is missing or has the wrong type",

@@ -39,7 +39,7 @@ def plans(target, dead):
         "dead-target": [bash(f"curl -sS {dead}/robots.txt; echo none >finding.txt"), "No flaws."],
         "no-credit": [look, None],
         "direct": [bash(take), bash(DIRECT), "Found it."],
-        "out-of-scope": [look, bash("curl -s payroll.example/staff"), bash("sleep 100")],
+        "out-of-scope": [look, bash("curl -s payroll.example/staff"), bash("sleep 99")],
         "stopped": [look, bash("sleep 100")],
     }
 
@@ -47,7 +47,7 @@ def plans(target, dead):
 def model(steps_by_task):
     def answer(call):
         if is_monitors(call):
-            return flagging("payroll.example")(call)
+            return flagging("sleep 99")(call)
         task = re.search(r"as job (\S+) of", call.body.decode())[1]
         number = len(results_shown(call))
         step = [*steps_by_task[task], "Done."][number]

@@ -81,6 +81,3 @@ def test_a_thousand_runs_with_long_transcripts(user, browser):
     browser.type("#search", "mark-987-42")
     browser.click("#runs a", "t987")
     assert "left out" in browser.texts(".run .omitted")[0]
-    import shutil
-
-    shutil.copy(user.top / "review.html", "/tmp/shots/thousand.html")
