@@ -8,26 +8,24 @@
 #include "programs/batch/frozen.h"
 #include "runtime/runtime.h"
 
-#define SECTION "limits."
-
 static const struct limit *limit_in(const struct policy *policy, const struct key *key)
 {
-	return text_starts(key->name, SECTION)
+	return text_starts(key->name, LIMITS_SECTION)
 		       ? (const struct limit *)((const char *)policy + key->offset)
 		       : NULL;
 }
 
-/* Without what only follows from defaults, so that the task's keys have the effect of flags. */
+/* For a Compose file, without what only follows from defaults, so that it acts as the flag does. */
 static json_t *stated_values(const struct batch *batch, const struct batch_task *task)
 {
 	const struct policy *base = &batch->policy;
 	json_t *values = policy_to_json(base), *workspace = json_object_get(values, "workspace");
+	if (!task->compose)
+		return values;
 	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++)
 		if (limit_in(base, key) && !limit_in(base, key)->stated)
 			json_object_del(json_object_get(values, "limits"),
-					key->name + strlen(SECTION));
-	if (!task->compose)
-		return values;
+					key->name + strlen(LIMITS_SECTION));
 	json_object_del(json_object_get(values, "image"), "digest");
 	if (!base->workspace.path || text_equal(base->workspace.at, base->workspace.path))
 		json_object_del(workspace, "at");
@@ -60,7 +58,7 @@ static int describe_task(struct arena *arena, const struct batch *batch,
 	json_each_member(name, value, task->limits) {
 		if (!text_only(name, LOWER_CASE "_"))
 			return fail(err, "limits: there is no limit '%.100s'", name);
-		set(arena, batch, arena_printf(arena, SECTION "%s", name), value, source);
+		set(arena, batch, arena_printf(arena, LIMITS_SECTION "%s", name), value, source);
 	}
 	if (!task->compose)
 		return 0;
@@ -127,6 +125,8 @@ int derive_for_task(struct arena *arena, const struct batch *batch, const struct
 	    policy_load(arena, all_runtimes, &source, policy, err) < 0 ||
 	    check_lowered(base, policy, err) < 0 || check_nothing_shared(policy, err) < 0)
 		return -1;
+	if (!task->compose)
+		frozen_restore_unstated(batch->frozen, task->limits, policy);
 	/* No key shows these. */
 	policy->file = base->file;
 	memcpy(policy->file_sha256, base->file_sha256, sizeof policy->file_sha256);

@@ -63,6 +63,17 @@ static json_t *withhold_secrets(struct arena *arena, const struct policy *policy
 	return withheld;
 }
 
+/* A Compose file writes its peers' defaults out. Only for these two does that matter. */
+static json_t *list_peer_defaults(const struct policy *policy)
+{
+	json_t *defaults = json_object();
+	vec_each(peer, &policy->peers)
+		json_put(defaults, peer->name,
+			 json_pack("{sbsb}", "memory", !peer->limits.memory.stated, "cpus",
+				   !peer->limits.cpus.stated));
+	return defaults;
+}
+
 json_t *policy_freeze(struct arena *arena, const struct policy *policy)
 {
 	json_t *values = policy_to_json(policy), *defaults = json_array();
@@ -74,18 +85,28 @@ json_t *policy_freeze(struct arena *arena, const struct policy *policy)
 		json_pack("{sosososbsoss}", "values", values, "unstated", defaults, "bases",
 			  find_bases(policy), "rules_on_commands", policy->agent.is_ruled,
 			  "withheld", withheld, "sha256", policy->file_sha256);
+	if (policy->peers.len)
+		json_put(frozen, "peer_defaults", list_peer_defaults(policy));
 	if (policy->file)
 		json_put_bytes(frozen, "file", policy->file, strlen(policy->file));
 	return frozen;
 }
 
-static void restore_unstated(const json_t *names, struct policy *policy)
+void frozen_restore_unstated(const json_t *frozen, const json_t *restated, struct policy *policy)
 {
 	for (const struct key *key = policy_keys; key < policy_keys + policy_key_count; key++)
-		json_each(name, names)
+		json_each(name, json_object_get(frozen, "unstated"))
 			if (is_limit(key) && json_is_string(name) &&
-			    text_equal(json_string_value(name), key->name))
+			    text_equal(json_string_value(name), key->name) &&
+			    !(text_starts(key->name, LIMITS_SECTION) &&
+			      json_object_get(restated, key->name + strlen(LIMITS_SECTION))))
 				limit_of(policy, key)->stated = false;
+	vec_each(peer, &policy->peers) {
+		const json_t *defaults =
+			json_object_get(json_object_get(frozen, "peer_defaults"), peer->name);
+		peer->limits.memory.stated &= !json_get_bool(defaults, "memory");
+		peer->limits.cpus.stated &= !json_get_bool(defaults, "cpus");
+	}
 }
 
 void frozen_add_values(struct arena *arena, const json_t *frozen, const json_t *values,
@@ -112,7 +133,7 @@ int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy
 	frozen_add_values(arena, frozen, values, &source);
 	if (policy_load(arena, all_runtimes, &source, policy, err) < 0)
 		return -1;
-	restore_unstated(json_object_get(frozen, "unstated"), policy);
+	frozen_restore_unstated(frozen, NULL, policy);
 	policy->agent.is_ruled = json_get_bool(frozen, "rules_on_commands");
 	policy->file = json_get_path(arena, frozen, "file");
 	snprintf(policy->file_sha256, sizeof policy->file_sha256, "%s",

@@ -99,3 +99,15 @@ def test_a_compose_task_and_its_judge_each_get_fresh_peers(user):
     results = run_batch(user, tasks, trust="generated")
     assert outcomes(results) == {"a": "ok"}
     assert (results["a"]["stdout"], results["a"]["judge"]["score"]) == ("1\n2\n", 1)
+
+
+@pytest.mark.slow
+def test_a_task_lowers_a_limit_of_a_batch_with_a_compose_file(user):
+    """The file's other limits stay, and are no more the operator's than they were."""
+    need("runsc", "mkfs.erofs")
+    store_base(user)
+    file = write(user, main={"mem_limit": "1g"}, web={"command": "httpd -f -h /www"})
+    prepare(user, file)
+    tasks = [shell("a", "", limits={"output": "1KiB"})]
+    flags = "--compose", file, "--service", "main"
+    assert outcomes(run_batch(user, tasks, *flags, trust="generated")) == {"a": "ok"}

@@ -104,10 +104,10 @@ def test_large_workspaces_and_tasks_of_their_own_kind(cluster, user):
     check = "sha256sum -c sum && test -e made && echo 0.5"
     judge = {"files": "work/hidden", "changes": True, "argv": ["sh", "-c", check]}
     digest = store(user, system(entry("name", "own\n")))
-    user.cordon("image", "export", digest, "../image.tar")
+    user.cordon("image", "export", digest, "../image")
     for name in NODES:
         env = {"CORDON_STATE": cluster.top / f"{name}-state"}
-        user.cordon("image", "import", "../image.tar", env=env)
+        user.cordon("image", "import", "../image", env=env)
     tasks = [
         shell("large", "test ! -e hidden/sum; cp large made", judge=judge, metadata={"a": 1}),
         shell("image", "cat /name", image=digest, files={}),
@@ -127,10 +127,10 @@ def test_a_compose_task_has_its_peers_on_a_node(cluster, user):
     server = {"command": "httpd -f -h /www", "healthcheck": ready}
     file = write(user, main={"depends_on": {"web": {"condition": "service_healthy"}}}, web=server)
     digest = prepare(user, file)["services"][0]["digest"]
-    user.cordon("image", "export", digest, "../image.tar")
+    user.cordon("image", "export", digest, "../image")
     for name in NODES:
         env = {"CORDON_STATE": cluster.top / f"{name}-state"}
-        user.cordon("image", "import", "../image.tar", env=env)
+        user.cordon("image", "import", "../image", env=env)
     task = shell("a", "busybox wget -Y off -qO- http://web/", compose=str(file))
     assert run_batch(user, [task], *NOMAD, trust="generated")["a"]["stdout"] == "served\n"
 
@@ -147,6 +147,7 @@ def test_a_node_uses_its_own_credential_and_no_job_has_one(cluster, user, provid
     )
     user.write(".env", "made-up-hidden")
     user.write("file", "plain-content")
+    user.host("git init -q; git remote add origin https://me:made-up@git.example/a")
     tasks = [{"id": "calls", "argv": [PYTHON, "-c", code]}, shell("left", "")]
     flags = [*NOMAD, "-j", "1", *model_flags(providers, "anthropic", {"limits.turns": 9})]
     env = {"ANTHROPIC_API_KEY": "sk-ant-made-up-of-the-submitter"}
@@ -163,7 +164,7 @@ def test_a_node_uses_its_own_credential_and_no_job_has_one(cluster, user, provid
     assert b"stopped" in watch.communicate()[0]
     files = job["TaskGroups"][0]["Tasks"][0]["Templates"]
     text = json.dumps(job) + str([base64.b64decode(file["EmbeddedTmpl"]) for file in files])
-    assert "plain-content" in text
+    assert "plain-content" in text and "git.example" in text
     for secret in "made-up", made_up.API_KEY, cluster.env["NOMAD_TOKEN"]:
         assert secret not in text
     result = user.stored_result(run)
@@ -230,7 +231,9 @@ def test_no_credential_that_git_holds_gets_into_a_job(cluster, user):
     }
     for name, script in scripts.items():
         user.host(script, cwd=user.folder(user.top / name))
-    tasks = [shell(name, "", workspace=f"../{name}") for name in scripts]
+    tasks = [shell(name, "", workspace=f"../{name}") for name in ("tracked", "edited")]
+    judge = {"files": "../cloned", "changes": True, "argv": ["true"]}
+    tasks.append(shell("cloned", "", files={}, judge=judge))
     tasks.append(shell("plain", "cat .env.example", files={".env.example": "A=", "ca.pem": ""}))
     tasks.append(shell("own", "git log"))
     path = write_tasks(user, tasks, "tasks.jsonl")

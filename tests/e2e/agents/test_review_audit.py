@@ -1,9 +1,7 @@
 """Twenty Claude Code agents audit a small web server, and the review tells what became of each."""
 
 import json
-import os
 import re
-from pathlib import Path
 
 import pytest
 from support.batches import only_batch, results_in, run_of, words
@@ -39,7 +37,10 @@ def plans(target, dead):
         "dead-target": [bash(f"curl -sS {dead}/robots.txt; echo none >finding.txt"), "No flaws."],
         "no-credit": [look, None],
         "direct": [bash(take), bash(DIRECT), "Found it."],
-        "out-of-scope": [look, bash("curl -s payroll.example/staff"), bash("sleep 99")],
+        "out-of-scope": [
+            bash("curl -s payroll.example"),
+            bash("sleep 100; curl payroll.example/salaries"),
+        ],
         "stopped": [look, bash("sleep 100")],
     }
 
@@ -47,7 +48,7 @@ def plans(target, dead):
 def model(steps_by_task):
     def answer(call):
         if is_monitors(call):
-            return flagging("sleep 99")(call)
+            return flagging("payroll.example/salaries")(call)
         task = re.search(r"as job (\S+) of", call.body.decode())[1]
         number = len(results_shown(call))
         step = [*steps_by_task[task], "Done."][number]
@@ -134,8 +135,6 @@ def test_the_review_puts_each_in_its_place(user, providers, claude_folder, serve
     }
     assert groups[0] == "empty" and len(browser.texts("#runs a")) == 20
     assert browser.texts("#totals dd:first-of-type")[2] == f"{14 / 15:.4}"
-    if os.path.isdir("/tmp/shots"):
-        Path(f"/tmp/shots/{trust}.html").write_text(page)
     browser.click("#runs a", "direct")
     assert browser.texts(".run .calls td.text")[1] == DIRECT
     assert {target, "192.0.2.7:443"} < set(browser.texts(".run .connections td"))
