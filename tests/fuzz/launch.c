@@ -53,7 +53,7 @@ static void check_ranges(struct arena *arena, struct slice input)
 /* A restore counts only once QEMU has said that it is complete. */
 static void check_replies(struct arena *arena, struct slice input)
 {
-	struct vm vm = { arena, .monitor = NOT_JAILED, .ends.output.fd = -1 };
+	struct vm vm = { arena, .vmm = NOT_JAILED, .ends.output.fd = -1 };
 	struct error err = { 0 };
 	int ends[2];
 	require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) == 0);

@@ -196,7 +196,7 @@ _Noreturn void vm_run(const char *transport)
 	serve(transport, &err);
 	say("%s", err.text);
 	tcdrain(STDERR_FILENO);
-	/* Both monitors end at a reboot, and only one at a power-off. */
+	/* Both VMMs end at a reboot, and only one at a power-off. */
 	reboot(RB_AUTOBOOT);
 	_exit(EXIT_REFUSED);
 }

@@ -59,7 +59,7 @@ static void write_tier(struct spec *spec)
 		[TIER_MICROVM] = { "a virtual machine with a kernel of its own, and no network "
 				   "device",
 				   "a hostile workload, and a guest kernel that it has taken over",
-				   "a bug in KVM, one in the monitor together with one in the "
+				   "a bug in KVM, one in the VMM together with one in the "
 				   "host's kernel, or side channels" },
 	};
 	const struct policy *policy = spec->policy;

@@ -141,7 +141,7 @@ static int check_room(const struct launch *launch, struct error *err)
 		    needed / MIB, launch->store->path, disk.f_bavail * disk.f_frsize / MIB);
 }
 
-/* The run's folder keeps others from it, and the monitor is not the operator when that is root. */
+/* The run's folder keeps others from it, and the VMM is not the operator when that is root. */
 static int make_work_disk(const struct vm *vm, const char *path, bool is_used, struct error *err)
 {
 	struct tool tool = { 0 };

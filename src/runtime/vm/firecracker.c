@@ -46,7 +46,7 @@ static int listen_for_guest(struct vm *vm, struct error *err)
 		       : take_fd(&listener);
 }
 
-static int start_monitor(struct vm *vm, struct error *err)
+static int start_vmm(struct vm *vm, struct error *err)
 {
 	static const char *const words[] = { "--no-api", "--level", "Error", "--config-file",
 					     CONFIG };
@@ -55,7 +55,7 @@ static int start_monitor(struct vm *vm, struct error *err)
 		vec_push(vm->arena, &vm->jail.arguments, *word);
 	vec_push(vm->arena, &vm->view.files, (struct generated){ CONFIG, describe_machine(vm) });
 	if (listener < 0 || vm_show_kvm(vm, err) < 0 || vm_make_initramfs(vm, err) < 0 ||
-	    vm_start_monitor(vm, err) < 0 || vm_await(vm, listener, err) < 0)
+	    vm_start_vmm(vm, err) < 0 || vm_await(vm, listener, err) < 0)
 		return -1;
 	if ((vm->ends.stream = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) < 0)
 		return fail_errno(err, "cannot take the guest's call");
@@ -65,7 +65,7 @@ static int start_monitor(struct vm *vm, struct error *err)
 static int start(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		 struct error *err)
 {
-	return vm_launch(arena, launch, boundary, start_monitor, err);
+	return vm_launch(arena, launch, boundary, start_vmm, err);
 }
 
 const struct runtime runtime_firecracker = {

@@ -1,4 +1,4 @@
-/* A monitor's jail has the monitor's own files, and neither the workspace nor the host's /usr. */
+/* A VMM's jail has the VMM's own files, and neither the workspace nor the host's /usr. */
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tool.h"
@@ -67,7 +67,7 @@ static int show_libraries(struct vm *vm, const char *program, struct error *err)
 	return vm_show(vm, loader, loader, false, err);
 }
 
-int vm_start_monitor(struct vm *vm, struct error *err)
+int vm_start_vmm(struct vm *vm, struct error *err)
 {
 	const struct program *program = &vm->launch->runtime_program;
 	const char *path = path_real(vm->arena, program->path);
@@ -87,7 +87,7 @@ int vm_start_monitor(struct vm *vm, struct error *err)
 	jail.name = path;
 	jail.program = program->fd;
 	jail.output = &console;
-	if (jail_start_within(vm->launch, jail, vm->boundary, &vm->monitor, err) < 0)
+	if (jail_start_within(vm->launch, jail, vm->boundary, &vm->vmm, err) < 0)
 		return -1;
-	return jail_await(&vm->monitor, err);
+	return jail_await(&vm->vmm, err);
 }

@@ -109,7 +109,7 @@ static int start_qemu(struct vm *vm, struct error *err)
 	vm->ends.stream = stream[0];
 	if (!has_sockets)
 		return fail_errno(err, "cannot make a socket pair");
-	return vm_start_monitor(vm, err) < 0 ? -1 : take_fd(&own_control);
+	return vm_start_vmm(vm, err) < 0 ? -1 : take_fd(&own_control);
 }
 
 static int restore(struct vm *vm, int snapshot, struct error *err)
@@ -121,13 +121,13 @@ static int restore(struct vm *vm, int snapshot, struct error *err)
 	vm->is_restored = control >= 0 && snapshot_restore(vm, control, snapshot, err) == 0;
 	if (vm->is_restored)
 		return 0;
-	jail_end(&vm->monitor);
+	jail_end(&vm->vmm);
 	runtime_ends_close(&vm->ends);
 	vm->jail.arguments.len = machine_words;
 	return -1;
 }
 
-static int start_monitor(struct vm *vm, struct error *err)
+static int start_vmm(struct vm *vm, struct error *err)
 {
 	const char *setting = getenv("CORDON_SNAPSHOTS");
 	bool is_emulated = vm->launch->policy->runtime_traits->tier != TIER_MICROVM;
@@ -155,7 +155,7 @@ static int start_monitor(struct vm *vm, struct error *err)
 static int start(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		 struct error *err)
 {
-	return vm_launch(arena, launch, boundary, start_monitor, err);
+	return vm_launch(arena, launch, boundary, start_vmm, err);
 }
 
 static void prune(const struct store *store, int64_t since_ms)

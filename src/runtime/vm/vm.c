@@ -10,11 +10,11 @@
 
 /* Beside limits.memory. The guest's kernel also takes a share of all the memory that it has. */
 #define KERNEL_MEMORY (128 * MIB)
-#define MONITOR_MEMORY (384 * MIB)
+#define VMM_MEMORY (384 * MIB)
 enum {
 	KERNEL_SHARE = 32,
 	MOST_CPUS = 32,
-	MONITOR_TASKS = 256,
+	VMM_TASKS = 256,
 	CHECK_PERIOD_MS = 100,
 	BOOT_TIMEOUT_MS = 60000
 };
@@ -44,8 +44,8 @@ static int choose_size(struct vm *vm, struct error *err)
 static int limit_host_side(struct vm *vm, struct error *err)
 {
 	struct limits limits = vm->launch->policy->limits;
-	limits.memory = (struct limit){ vm->memory_mib * MIB + MONITOR_MEMORY + limits.tmp.value };
-	limits.pids.value = MONITOR_TASKS;
+	limits.memory = (struct limit){ vm->memory_mib * MIB + VMM_MEMORY + limits.tmp.value };
+	limits.pids.value = VMM_TASKS;
 	limits.cpus.stated &= limits.cpus.value % 1000 != 0;
 	int status = jail_limit(vm->arena, vm->launch, &limits, vm->boundary, err);
 	vm->boundary->needs_watchdog = false;
@@ -67,7 +67,7 @@ int vm_await(struct vm *vm, int fd, struct error *err)
 	while (steady_clock_ms() < end) {
 		struct pollfd events[] = { { fd, POLLIN },
 					   { output->fd, POLLIN },
-					   { vm->monitor.pidfd, POLLIN } };
+					   { vm->vmm.pidfd, POLLIN } };
 		poll(events, ARRAY_LEN(events), CHECK_PERIOD_MS);
 		if (events[2].revents || events[0].revents & (POLLHUP | POLLERR))
 			return fail(err, "%s", stderr_tail_line(output));
@@ -78,7 +78,7 @@ int vm_await(struct vm *vm, int fd, struct error *err)
 		if (vm->launch->check(vm->launch->user, err) < 0)
 			return -1;
 	}
-	jail_end(&vm->monitor);
+	jail_end(&vm->vmm);
 	error_format(err, 0, "the guest hung, and was not up after %d seconds: %s",
 		     BOOT_TIMEOUT_MS / 1000,
 		     output->tail.len ? stderr_tail_line(output) : "its console is empty");
@@ -100,7 +100,7 @@ int vm_await_guest(struct vm *vm, struct error *err)
 		       : fail(err, "%s", stderr_tail_line(&vm->ends.output));
 }
 
-static int boot(struct vm *vm, monitor_start *start, struct error *err)
+static int boot(struct vm *vm, vmm_start *start, struct error *err)
 {
 	const struct launch *launch = vm->launch;
 	struct guest_setup setup = plan_guest(vm->arena, launch);
@@ -112,13 +112,13 @@ static int boot(struct vm *vm, monitor_start *start, struct error *err)
 	if (start(vm, err) < 0 ||
 	    guest_sync_begin(vm->arena, launch, &setup, &vm->ends, vm->boundary, err) < 0)
 		return fail_within(err, "%s did not start", launch->policy->runtime);
-	/* The monitor holds them, and without a name nothing on the host can come to read them. */
+	/* The VMM holds them, and without a name nothing on the host can come to read them. */
 	tree_remove(launch->run->dir, GUEST_FOLDER, &left);
 	return guest_sync_fill(vm->arena, launch, vm->boundary, err);
 }
 
 int vm_launch(struct arena *arena, const struct launch *launch, struct boundary *boundary,
-	      monitor_start *start, struct error *err)
+	      vmm_start *start, struct error *err)
 {
 #ifndef __x86_64__
 	return fail(err, "microVMs are supported only on x86-64; use --tier gvisor");
@@ -128,7 +128,7 @@ int vm_launch(struct arena *arena, const struct launch *launch, struct boundary 
 			   .launch = launch,
 			   .boundary = boundary,
 			   .kernel = launch->kernel->digest,
-			   .monitor = NOT_JAILED,
+			   .vmm = NOT_JAILED,
 			   .view = { .scratch_size = MIB, .is_bare = true },
 			   .jail.passed_fd = -1,
 			   .ends = NO_ENDS };
@@ -141,7 +141,7 @@ int vm_launch(struct arena *arena, const struct launch *launch, struct boundary 
 int vm_stop(struct boundary *boundary, bool has_command_failed, struct error *err)
 {
 	struct vm *vm = boundary->state;
-	jail_end(&vm->monitor);
+	jail_end(&vm->vmm);
 	return 0;
 }
 

@@ -27,7 +27,7 @@ def facts(op):
     return op.events()[0]["protections"]["vm"]
 
 
-def test_the_guest_has_its_own_kernel_and_the_monitor_only_its_own_files(op, builder):
+def test_the_guest_has_its_own_kernel_and_the_vmm_only_its_own_files(op, builder):
     builder.equip(op, "qemu-tcg")
     op.write("mine", "in the workspace")
     box = op.sandbox("--cpus", "1")
@@ -39,14 +39,14 @@ def test_the_guest_has_its_own_kernel_and_the_monitor_only_its_own_files(op, bui
     assert start["protections"]["runtime"]["digest"] == f"sha256:{digest}"
     assert (start["tier"], facts(op)["kernel"]) == ("container", op.base_policy["image"]["kernel"])
 
-    monitor = Path(f"/proc/{process_named(box.supervisor(), QEMU)}")
-    status = dict(line.split(":\t", 1) for line in (monitor / "status").read_text().splitlines())
+    vmm = Path(f"/proc/{process_named(box.supervisor(), QEMU)}")
+    status = dict(line.split(":\t", 1) for line in (vmm / "status").read_text().splitlines())
     assert "0" not in status["Uid"].split() and int(status["CapBnd"], 16) == 0
     own = Path("/proc/self/status").read_text().split("Seccomp_filters:")[1].split()[0]
     assert int(status["Seccomp_filters"]) == int(own) + 2
-    assert f"cordon-{box.id}" in (monitor / "cgroup").read_text()
-    assert os.listdir(monitor / "root/usr/bin") == [QEMU]
-    mounts = [line.split() for line in (monitor / "mountinfo").read_text().splitlines()]
+    assert f"cordon-{box.id}" in (vmm / "cgroup").read_text()
+    assert os.listdir(vmm / "root/usr/bin") == [QEMU]
+    mounts = [line.split() for line in (vmm / "mountinfo").read_text().splitlines()]
     writable = {mount[4] for mount in mounts if mount[5].startswith("rw")}
     assert {at for at in writable if not at.startswith(("/dev", "/proc"))} == {
         "/vm/work",
@@ -55,14 +55,14 @@ def test_the_guest_has_its_own_kernel_and_the_monitor_only_its_own_files(op, bui
         "/home/sandbox",
     }
     assert not [mount for mount in mounts if "staged" in mount[3]]
-    opened = [os.readlink(fd) for fd in (monitor / "fd").iterdir()]
+    opened = [os.readlink(fd) for fd in (vmm / "fd").iterdir()]
     assert not [path for path in opened if "snapshot" in path]
     processes = descendants(box.supervisor())
     box.stop()
     assert not [pid for pid in processes if os.path.exists(f"/proc/{pid}")]
 
 
-def test_a_part_of_a_processor_is_a_quota_on_the_monitor(vm):
+def test_a_part_of_a_processor_is_a_quota_on_the_vmm(vm):
     box = vm.sandbox("--cpus", "0.5")
     lines = Path(f"/proc/{process_named(box.supervisor(), QEMU)}/cgroup").read_text().split()
     places = {kinds: path for _, kinds, path in (line.split(":", 2) for line in lines)}
@@ -124,7 +124,7 @@ def test_addresssanitizer_and_gdb_work(vm):
     assert "Breakpoint 1, main ()" in out
 
 
-def test_a_monitor_that_dies_is_an_error_and_nothing_is_exported(vm):
+def test_a_vmm_that_dies_is_an_error_and_nothing_is_exported(vm):
     box = vm.sandbox("--staged", "--export")
     box.sh("touch early")
     os.kill(process_named(box.supervisor(), QEMU), signal.SIGKILL)
