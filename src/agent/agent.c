@@ -63,13 +63,13 @@ static json_t *refusal(struct arena *arena, const struct run_spec *request, enum
 }
 
 static json_t *run_and_judge(struct arena *arena, const struct store *store,
-			     const struct run_spec *request, int *status, string_list *notices)
+			     struct run_spec *request, int *status, string_list *notices)
 {
+	request->has_judge = request->policy->agent.judge.argv.len;
 	struct sandbox *sandbox = sandbox_run(arena, store, request);
 	json_t *result = result_to_json(sandbox_result(sandbox), request->redactor);
-	*status = request->policy->agent.judge.argv.len
-			  ? judge_run(arena, store, request, sandbox, result)
-			  : result_exit_status(sandbox_result(sandbox));
+	*status = request->has_judge ? judge_run(arena, store, request, sandbox, result)
+				     : result_exit_status(sandbox_result(sandbox));
 	*notices = sandbox_notices(sandbox);
 	sandbox_close(sandbox);
 	return result;
@@ -101,9 +101,8 @@ json_t *agent_run(struct arena *arena, const struct store *store, struct run_spe
 		return refusal(arena, &request, CAUSE_JUDGE, err.text);
 	if (monitor_link_start(&writer.monitor, &writer.observer, store, &request, &err) < 0)
 		return refusal(arena, &request, CAUSE_ENVIRONMENT, err.text);
-	writer.observer.facts = json_pack(
-		"{sosbsb}", "prompt", json_text(prompt), "trust_is_lowered",
-		policy.trust<TRUST_GENERATED, "has_judge", policy.agent.judge.argv.len> 0);
+	writer.observer.facts = json_pack("{sosb}", "prompt", json_text(prompt), "trust_is_lowered",
+					  policy.trust < TRUST_GENERATED);
 	list_printf(arena, &writer.observer.variables, "CORDON_SCOPE=%s",
 		    agent_instructions(arena, &policy));
 	if (writer.client)

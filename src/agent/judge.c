@@ -1,5 +1,6 @@
 #include "agent/judge.h"
 
+#include "agent/judge_files.h"
 #include "agent/judge_inputs.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -7,6 +8,7 @@
 #include "client/supervisor.h"
 
 #include <math.h>
+#include <sys/file.h>
 
 enum {
 	KEPT_OUTPUT = 2000
@@ -32,7 +34,7 @@ struct policy policy_for_checks(const struct policy *policy)
 int judge_prepare(struct arena *arena, const struct store *store, struct policy *policy,
 		  struct error *err)
 {
-	if (judge_check_files(policy, err) < 0)
+	if (judge_check_files(store->path, policy, err) < 0)
 		return -1;
 	if (policy->workspace.mode != WORKSPACE_EMPTY)
 		return 0;
@@ -63,13 +65,19 @@ json_t *judge_score(const char *output)
 							   : json_real(score);
 }
 
+static const char *last_line_of(const char *text)
+{
+	return strrchr(text, '\n') ? strrchr(text, '\n') + 1 : text;
+}
+
 /* The work can make a check fail in any way, so only the lack of the check itself counts. */
 static bool lacks_its_program(const struct policy *policy, const json_t *result)
 {
 	auto_arena struct arena arena = { 0 };
 	const string_list *argv = &policy->agent.judge.argv;
-	const char *said = json_get_text(result, "stderr_summary"), *script = judge_script(policy);
-	const char *last = strrchr(said, '\n') ? strrchr(said, '\n') + 1 : said;
+	struct check check = check_of(&arena, argv);
+	const char *said = json_get_text(result, "stderr_summary"), *script = check.script;
+	const char *last = last_line_of(said);
 	const char *unfound = strstr(last, "not found");
 	if (!json_is_integer(json_object_get(result, "exit_code")) ||
 	    list_has(&policy->agent.judge.artifacts, script))
@@ -77,22 +85,27 @@ static bool lacks_its_program(const struct policy *policy, const json_t *result)
 	/* cordon-init could not start it. */
 	if (*json_get_text(result, "reason"))
 		return true;
-	/* A shell lacks a program of the PATH, which the work does not supply. */
+	/* The check's own shell, and no script of the work's, lacks a program of the PATH. */
 	if (json_get_int(result, "exit_code") == EXIT_NOT_FOUND && unfound) {
 		while (unfound > last && unfound[-1] != ':')
 			unfound--;
 		const char *words = arena_strndup(&arena, last, (size_t)(unfound - last));
 		const char *name = strrchr(words, ' ') ? strrchr(words, ' ') + 1 : words;
-		return !strchr(name, '/') || text_equal(name, arena_printf(&arena, "%s:", script));
+		const char *sayer = path_name(arena_strndup(&arena, last, strcspn(last, ":")));
+		bool is_own = text_equal(sayer, path_name(script)) ||
+			      (!check.is_interpreted && text_equal(sayer, path_name(argv->at[0])));
+		return (is_own && !strchr(name, '/')) ||
+		       ((check.is_interpreted || script == argv->at[0]) &&
+			text_equal(name, arena_printf(&arena, "%s:", script)));
 	}
-	if (argv->len > 2 && text_equal(argv->at[1], "-m"))
-		return text_ends(said, arena_printf(&arena, ": No module named %s", argv->at[2]));
+	if (check.module)
+		return text_ends(said, arena_printf(&arena, ": No module named %s", check.module));
 	/* As dash, bash, Python and Node say it. */
 	const char *const lacks[] = { arena_printf(&arena, "open %s: No such", script),
 				      arena_printf(&arena, ": %s: No such", script),
 				      arena_printf(&arena, "%s': [Errno 2]", path_name(script)),
 				      arena_printf(&arena, "/%s'\n", path_name(script)) };
-	return script != argv->at[0] && array_any(lack, lacks, strstr(said, *lack));
+	return check.is_interpreted && array_any(lack, lacks, strstr(said, *lack));
 }
 
 static enum cause cause_of_failure(const struct policy *policy, const json_t *result)
@@ -111,12 +124,16 @@ static json_t *ask_judge(struct arena *arena, const struct store *store,
 	struct policy policy = policy_for_checks(agent->policy);
 	AUTO(judge_inputs_close) struct judge_inputs inputs = NO_JUDGE_INPUTS;
 	struct error err = { 0 };
+	if (policy.agent.judge.timeout.value)
+		policy.limits.timeout = policy.agent.judge.timeout;
 	inputs.arena = arena;
 	inputs.policy = &policy;
+	inputs.given = &agent->seeds;
 	bool has_inputs = judge_inputs_gather(&inputs, sandbox, &err) == 0;
 	struct run_spec request = { .policy = &policy,
 				    .redactor = agent->redactor,
 				    .argv = policy.agent.judge.argv,
+				    .judge_of = sandbox_folder(sandbox)->id,
 				    .seeds = inputs.seeds,
 				    .capture_size = MIB,
 				    .disposal = DISPOSAL_DISCARD,
@@ -128,13 +145,13 @@ static json_t *ask_judge(struct arena *arena, const struct store *store,
 	*cause = has_passed   ? CAUSE_NONE
 		 : has_inputs ? cause_of_failure(&policy, result)
 			      : inputs.fault;
-	const char *summary = json_get_text(result, "stderr_summary");
+	const char *summary = last_line_of(json_get_text(result, "stderr_summary"));
 	const char *output = redact_text(arena, request.redactor, json_get_text(result, "stdout"));
 	const char *reason =
 		!result ? err.text
 		: *json_get_text(result, "reason")
 			? json_get_text(result, "reason")
-			: arena_printf(arena, "%s did not pass%s%s", request.argv.at[0],
+			: arena_printf(arena, "%s did not pass%s%.300s", request.argv.at[0],
 				       *summary ? ": " : "", summary);
 	return json_pack(
 		"{sbsosO?sO?sO?soso}", "passed", has_passed, "score",
@@ -179,6 +196,8 @@ int judge_run(struct arena *arena, const struct store *store, const struct run_s
 	struct error err;
 	if (outcome != OUTCOME_OK && outcome != OUTCOME_FAILED && outcome != OUTCOME_LIMIT)
 		return status;
+	/* It tells `watch` and `stop` that a verdict is on its way. */
+	flock(sandbox_folder(sandbox)->dir, LOCK_EX);
 	/* The stored result must not say `ok` while the judge works, or if it never finishes. */
 	if (outcome == OUTCOME_OK &&
 	    result_amend(sandbox_folder(sandbox), "agent.submit",

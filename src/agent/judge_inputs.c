@@ -10,25 +10,46 @@ enum {
 	MOST_OWN_FILES = 1000000
 };
 
-const char *judge_script(const struct policy *policy)
+/* Where an interpreter's flags end, or 0 for any other program. */
+static size_t find_operand(const string_list *argv)
 {
-	static const char *const interpreters[] = { "sh",   "bash", "dash", "zsh",    "node",
-						    "perl", "ruby", "php",  "python", "python3" };
-	const string_list *argv = &policy->agent.judge.argv;
-	return argv->len > 1 && *argv->at[1] != '-' &&
-			       array_any(name, interpreters,
-					 text_equal(path_name(argv->at[0]), *name))
-		       ? argv->at[1]
-		       : argv->at[0];
+	/* Each with its usual flags that take no value. */
+	static const char *const interpreters[][2] = {
+		{ "sh", "eux" }, { "bash", "euxl" }, { "dash", "eux" },        { "zsh", "euxl" },
+		{ "node", "" },  { "perl", "wT" },   { "ruby", "w" },          { "php", "" },
+		{ ".", "" },     { "source", "" },   { "python", "uBIEsSOPq" }
+	};
+	const char *name = path_name(argv->at[0]);
+	array_each(interpreter, interpreters) {
+		const char *version = name + strnlen(name, strlen((*interpreter)[0]));
+		size_t at = 1;
+		if (!text_starts(name, (*interpreter)[0]) || version[strspn(version, DIGITS ".")])
+			continue;
+		while (at < argv->len && *argv->at[at] == '-' &&
+		       text_only(argv->at[at] + 1, (*interpreter)[1]))
+			at++;
+		return at < argv->len ? at : 0;
+	}
+	return 0;
 }
 
-int judge_check_files(const struct policy *policy, struct error *err)
+struct check check_of(struct arena *arena, const string_list *argv)
 {
-	const char *folder = policy->agent.judge.files;
-	auto_close int fd = folder ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-	return folder && fd < 0
-		       ? fail_errno(err, "agent.judge.files: cannot open the folder %s", folder)
-		       : 0;
+	size_t at = find_operand(argv);
+	const char *operand = argv->at[at], *next = at + 1 < argv->len ? argv->at[at + 1] : "";
+	string_list words = { 0 };
+	if (at && text_equal(operand, "-m") && *next)
+		return (struct check){ argv->at[0], .module = next };
+	/* A shell's line that is one plain command. */
+	if (*operand == '-' && text_ends(operand, "c") && text_ends(argv->at[0], "sh") &&
+	    text_only(next, ALPHANUMERIC " ._/-"))
+		for (char *rest = arena_strdup(arena, next), *word; (word = strsep(&rest, " "));)
+			if (*word)
+				vec_push(arena, &words, word);
+	if (words.len)
+		return check_of(arena, &words);
+	return *operand == '-' || !at ? (struct check){ argv->at[0] }
+				      : (struct check){ operand, .is_interpreted = true };
 }
 
 static mode_t mode_in(int tree, const char *path)
@@ -36,11 +57,21 @@ static mode_t mode_in(int tree, const char *path)
 	return tree < 0 ? 0 : entry_mode(tree, path);
 }
 
-/* The tree that has the path as the agent left it, or -1 if it is gone. */
+static bool is_passed_on(const struct judge_inputs *inputs, const struct staged_change *change)
+{
+	const struct judge_policy *judge = &inputs->policy->agent.judge;
+	return vec_any(path, &judge->artifacts, path_within(change->path, *path)) ||
+	       (!change->held && (judge->changes || vec_any(path, &judge->artifacts,
+							    path_within(*path, change->path))));
+}
+
+/* The tree that has the path as the judge will see it, or -1 if it is gone. */
 static int tree_with(const struct judge_inputs *inputs, const char *path)
 {
 	const struct staged_change *change = comparison_find(&inputs->changes, path);
-	return !change ? inputs->original : change->mode ? inputs->work.tree : -1;
+	return !change || !is_passed_on(inputs, change) ? inputs->original
+	       : change->mode                           ? inputs->work.tree
+							: -1;
 }
 
 /* A link to expected.txt would be the right answer, though the agent never saw that file. */
@@ -72,23 +103,64 @@ static bool leads_to_own(const struct judge_inputs *inputs, const char *link)
 	return below ? !*below || mode_in(inputs->own, below) : path_within(reached, top) != NULL;
 }
 
+static const char *below_top(const struct judge_inputs *inputs, const char *word)
+{
+	const struct policy *policy = inputs->policy;
+	const char *top = policy->workspace.at;
+	return path_within(top, path_clean(inputs->arena, policy->cwd ? policy->cwd : top, word));
+}
+
+/* The check as it is named, and the file that this leads to among the originals. */
+static void find_check(struct judge_inputs *inputs)
+{
+	struct arena *arena = inputs->arena;
+	const struct judge_policy *judge = &inputs->policy->agent.judge;
+	struct check check = check_of(arena, &judge->argv);
+	const char *script = below_top(inputs, check.script);
+	if (check.module)
+		inputs->module = below_top(
+			inputs, arena_strndup(arena, check.module, strcspn(check.module, ".")));
+	if (!script || (!check.is_interpreted && !strchr(check.script, '/')) ||
+	    list_has(&judge->artifacts, script))
+		return;
+	const char *top = path_real_so_far(arena, inputs->policy->workspace.path);
+	const char *real = path_within(top, path_real_so_far(arena, path_join(arena, top, script)));
+	vec_push(arena, &inputs->scripts, script);
+	if (real && !mode_in(inputs->own, script))
+		vec_push(arena, &inputs->scripts, real);
+}
+
+/* Python looks in the current folder first. */
+static bool hides_module(const struct judge_inputs *inputs, const char *path)
+{
+	const char *module = inputs->module;
+	if (!module || !text_starts(path, module) || !strchr("./", path[strlen(module)]) ||
+	    mode_in(inputs->original, module) || mode_in(inputs->own, module))
+		return false;
+	return (text_ends(path, ".py") || text_ends(path, ".pyc") || text_ends(path, ".so") ||
+		text_equal(path, module)) &&
+	       !vec_any(artifact, &inputs->policy->agent.judge.artifacts,
+			path_within(*artifact, path));
+}
+
 static int take_change(struct judge_inputs *inputs, const struct staged_change *change,
 		       struct error *err)
 {
-	const struct policy *policy = inputs->policy;
-	const char *top = policy->workspace.at, *word = judge_script(policy);
-	const char *script =
-		path_within(top, path_clean(inputs->arena, policy->cwd ? policy->cwd : top, word));
 	if (mode_in(inputs->own, change->path))
 		return 0;
-	if (script && change->before && text_equal(script, change->path) &&
-	    (word != policy->agent.judge.argv.at[0] || strchr(word, '/')) &&
-	    !list_has(&policy->agent.judge.artifacts, script))
+	bool is_script = list_has(&inputs->scripts, change->path);
+	/* A task's own files count as changes, so the check is taken as the task gave it. */
+	vec_each(given, inputs->given)
+		if (is_script && text_equal(given->path, change->path)) {
+			vec_push(inputs->arena, &inputs->seeds, *given);
+			return 0;
+		}
+	if ((is_script && change->before) || hides_module(inputs, change->path))
 		return fail(
 			err,
 			"the agent changed %s, which is the judge's check; if that is its work, "
 			"name it in agent.judge.artifacts",
-			script);
+			change->path);
 	if (S_ISLNK(change->mode) && inputs->own >= 0 && leads_to_own(inputs, change->path))
 		return fail(err, "the agent's %s is a link to the judge's own files", change->path);
 	vec_push(inputs->arena, &inputs->seeds,
@@ -163,6 +235,7 @@ int judge_inputs_gather(struct judge_inputs *inputs, const struct sandbox *sandb
 	if (files && (inputs->own = open(files, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
 		return fail_errno(err, "cannot open agent.judge.files, %s", files);
 	inputs->fault = CAUSE_WORK;
+	find_check(inputs);
 	if (policy->agent.judge.changes && take_changes_below(inputs, "", err) < 0)
 		return -1;
 	vec_each(path, &policy->agent.judge.artifacts)

@@ -9,18 +9,24 @@ struct judge_inputs {
 	const struct policy *policy;
 	struct stage work; /* the agent's; its tree is -1 if nothing changed */
 	struct comparison changes;
-	int original, own; /* the workspace, and agent.judge.files or -1 */
+	int original, own;      /* the workspace, and agent.judge.files or -1 */
+	const seed_list *given; /* to the agent */
+	string_list scripts;    /* the check, below the workspace */
+	const char *module;     /* or where its module would be there, or NULL */
 	seed_list seeds;
 	enum cause fault; /* after a failure: whose it is */
 };
 #define NO_JUDGE_INPUTS ((struct judge_inputs){ .work = NO_STAGE, .original = -1, .own = -1 })
 
-/* Set arena and policy first. */
+/* Set arena, policy and given first. */
 int judge_inputs_gather(struct judge_inputs *inputs, const struct sandbox *sandbox,
 			struct error *err);
 void judge_inputs_close(struct judge_inputs *inputs);
-/* Fails if agent.judge.files is no folder that can be read. */
-int judge_check_files(const struct policy *policy, struct error *err);
-/* The word of the judge's argv that is the check itself: its program, or an interpreter's script.
- */
-const char *judge_script(const struct policy *policy);
+
+/* What a judge's argv runs. */
+struct check {
+	const char *script; /* or else its program */
+	const char *module; /* of Python, or NULL */
+	bool is_interpreted;
+};
+struct check check_of(struct arena *arena, const string_list *argv);

@@ -3,6 +3,7 @@ agent_sources = files(
   'ask.c',
   'events.c',
   'judge.c',
+  'judge_files.c',
   'judge_inputs.c',
   'monitor.c',
   'monitor_link.c',

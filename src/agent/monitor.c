@@ -197,7 +197,8 @@ void monitor_run(const struct store *store, const struct run_spec *like, const s
 				   .user = user,
 				   .transcript = NO_FOLLOWER,
 				   .is_live = lifeline >= 0 };
-	for (bool is_whole = false, goes_on = true; goes_on && !is_whole;) {
+	bool goes_on = true;
+	for (bool is_whole = false; goes_on && !is_whole;) {
 		is_whole = !monitor.is_live || poll(&(struct pollfd){ lifeline, POLLIN }, 1,
 						    (int)MIN(settings->every.value, INT32_MAX)) > 0;
 		/* Only a backlog is read without a pause. */
@@ -206,6 +207,10 @@ void monitor_run(const struct store *store, const struct run_spec *like, const s
 			goes_on = read_part(&monitor);
 		}
 	}
+	if (goes_on && (monitor.transcript.has_failed || monitor.transcript.pending.len))
+		report_failure(&monitor, "the transcript is damaged, or cannot be read");
+	else if (!monitor.line)
+		report_failure(&monitor, "the agent printed nothing, so there was nothing to read");
 	follower_close(&monitor.transcript);
 	buf_free(&monitor.unread);
 }

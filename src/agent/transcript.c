@@ -77,8 +77,10 @@ void act_add_text(struct buf *out, const struct act *act, const char *prefix, si
 json_t *follower_next(struct follower *follower, int dir, const char *name)
 {
 	struct buf *pending = &follower->pending;
-	if (follower->fd < 0 && (follower->fd = open_regular(dir, name, O_NOFOLLOW)) < 0)
+	if (follower->fd < 0 && (follower->fd = open_regular(dir, name, O_NOFOLLOW)) < 0) {
+		follower->has_failed |= errno != ENOENT;
 		return NULL;
+	}
 	for (;;) {
 		struct slice rest = slice_of(pending), line;
 		slice_skip(&rest, follower->taken);
@@ -87,12 +89,14 @@ json_t *follower_next(struct follower *follower, int dir, const char *name)
 			json_t *value = json_parse(line);
 			if (value)
 				return value;
+			follower->has_failed = true;
 			continue;
 		}
 		buf_drop_front(pending, follower->taken);
 		follower->taken = 0;
 		ssize_t got = read(follower->fd, buf_reserve(pending, 64 * KIB + pending->len),
 				   64 * KIB + pending->len);
+		follower->has_failed |= got < 0;
 		if (got <= 0)
 			return NULL;
 		buf_commit(pending, (size_t)got);

@@ -22,6 +22,7 @@ struct follower {
 	int fd;
 	struct buf pending;
 	size_t taken;
+	bool has_failed; /* to read the file, or a line of it */
 };
 #define NO_FOLLOWER ((struct follower){ .fd = -1 })
 /* The next whole line, or NULL for now. It opens the file once that exists. */

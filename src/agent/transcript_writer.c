@@ -88,6 +88,23 @@ static void put_plain_line(struct observer *observer, int stream, struct slice l
 	json_put(stored, "text", json_text(clean.data));
 }
 
+/* Likewise in an event, where the sign for a NUL takes its place. */
+static void mark_nuls(json_t *value)
+{
+	auto_buf struct buf text = { 0 };
+	const char *bytes = json_string_value(value);
+	size_t len = json_string_length(value);
+	json_each(item, value)
+		mark_nuls(item);
+	json_each_member(key, member, value)
+		mark_nuls(member);
+	if (!bytes || strlen(bytes) == len)
+		return;
+	for (size_t at = 0; at <= len; at += strlen(bytes + at) + 1)
+		buf_printf(&text, "%s%s", at ? "\u2400" : "", bytes + at);
+	json_string_set(value, text.data);
+}
+
 /* `event` is what cordon-parser made of the line, or NULL. */
 static void store_line(struct observer *observer, int stream, struct slice printed, json_t *event)
 {
@@ -100,6 +117,7 @@ static void store_line(struct observer *observer, int stream, struct slice print
 	if (json_is_object(event)) {
 		redact_foreign_json(observer->context->redactor, writer->client->event_words,
 				    event);
+		mark_nuls(event);
 		if (writer->client != agent_clients[0])
 			json_put(line, "client", json_text(writer->client->name));
 		json_put(line, "event", json_incref(event));

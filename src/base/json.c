@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <float.h>
 #include <stdio.h>
 
 #include "base/base64.h"
@@ -95,9 +96,29 @@ string_list json_strings(struct arena *arena, const json_t *array)
 	return strings;
 }
 
+static int digits_needed(const json_t *value, int digits)
+{
+	json_each(item, value)
+		digits = digits_needed(item, digits);
+	json_each_member(key, member, value)
+		digits = digits_needed(member, digits);
+	for (; json_is_real(value) && digits < DBL_DECIMAL_DIG; digits++) {
+		char text[32];
+		snprintf(text, sizeof text, "%.*g", digits, json_real_value(value));
+		if (strtod(text, NULL) == json_real_value(value))
+			break;
+	}
+	return digits;
+}
+
+size_t json_exact_reals(const json_t *value)
+{
+	return JSON_REAL_PRECISION(digits_needed(value, DBL_DIG));
+}
+
 void json_add_line(struct buf *out, const json_t *value)
 {
-	size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(12);
+	size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | json_exact_reals(value);
 	must_have(json_dump_callback(value, add_chunk, out, flags) == 0 ? out : NULL);
 	buf_add_byte(out, '\n');
 }

@@ -35,6 +35,8 @@ string_list json_strings(struct arena *arena, const json_t *array);
 		for (json_t * (value); key##_once; key##_once = NULL) \
 			json_object_foreach((json_t *)(object), key, value)
 
+/* The flag for a dump in which 0.3 stays short, unless another number needs more digits. */
+size_t json_exact_reals(const json_t *value);
 /* One line, in ASCII, so that no character in it can act on a terminal. */
 void json_add_line(struct buf *out, const json_t *value);
 void json_print(const json_t *value);

@@ -27,7 +27,7 @@ static void add_fields(struct arena *arena, struct buf *line, const char *prefix
 			continue;
 		}
 		auto_free char *dumped =
-			json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
+			json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | json_exact_reals(value));
 		buf_printf(line, " %s%s=%s", prefix, key,
 			   json_is_string(value) ? text_shell_word(arena, json_string_value(value))
 						 : (char *)must_have(dumped));
@@ -150,12 +150,26 @@ static int export_log(struct export *export, const struct run *run, struct error
 		    arena_strdup(&arena, own_words ? own_words + strlen("cordon: ") : err->text));
 }
 
+/* With that of its judge. */
+static int export_run(struct export *export, const struct run *run, struct error *err)
+{
+	AUTO(run_close) struct run judge = NO_RUN;
+	json_auto_t *result = json_read_file(run->dir, RESULT_FILE);
+	const char *id = json_get_text(json_object_get(result, "judge"), "run");
+	if (export_log(export, run, err) < 0)
+		return -1;
+	return is_plain_name(id) && !json_object_get(result, "node") &&
+			       run_open(export->store, id, &judge) == 0
+		       ? export_log(export, &judge, err)
+		       : 0;
+}
+
 static int export_task(void *export, const struct journal_entry *entry, struct error *err)
 {
 	AUTO(run_close) struct run run = NO_RUN;
 	return entry->event == JOURNAL_TASK_START &&
 			       run_open(((struct export *)export)->store, entry->run, &run) == 0
-		       ? export_log(export, &run, err)
+		       ? export_run(export, &run, err)
 		       : 0;
 }
 
@@ -172,7 +186,7 @@ static int export_logs(const struct invocation *call, const struct store *store,
 	close(program.fd);
 	struct export export = { store, program.path, call->values[OPTION_OTLP] };
 	if ((is_batch ? journal_read(batch.dir, export_task, &export, err)
-		      : export_log(&export, &run, err)) < 0)
+		      : export_run(&export, &run, err)) < 0)
 		return -1;
 	print_line("logs sent: %zu", export.count);
 	return 0;

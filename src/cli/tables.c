@@ -279,7 +279,7 @@ const struct command commands[] = {
 	{ "ps", "", "List the running sandboxes.", WITH(ALL) | WITH(JSON), 0, 0, 0, command_ps },
 	{ "stop", "RUN|BATCH...", "End a run or a batch, and wait until it is cleaned up.", 0, 1,
 	  SIZE_MAX, 0, command_stop },
-	{ "logs", "RUN", "Print, verify or export a run's audit log.",
+	{ "logs", "RUN", "Print or verify a run's audit log, or export a run's or a batch's.",
 	  WITH(FOLLOW) | WITH(VERIFY) | WITH(HEAD) | WITH(OTLP) | WITH(JSON), 1, 1, 0,
 	  command_logs },
 	{ "diff", "RUN [PATH...]", "Show what a run has changed, or would if it were exported.",

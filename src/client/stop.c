@@ -25,9 +25,22 @@ static int send_stop(int pidfd)
 	return is_sent || errno == ESRCH ? 0 : -1;
 }
 
+/* What is left of a run that waits for its verdict is its judge, which may be about to start. */
+static const char *last_part_of(struct arena *arena, const struct store *store, const char *id)
+{
+	AUTO(run_close) struct run run = NO_RUN;
+	const char *judge = NULL;
+	if (run_open(store, id, &run) == 0)
+		while (run_awaits_verdict(&run) && !(judge = run_live_judge(arena, store, id)))
+			poll(NULL, 0, LOOK_MS);
+	return judge ? judge : id;
+}
+
 int ask_to_stop(const struct store *store, const char *id, struct error *err)
 {
+	auto_arena struct arena arena = { 0 };
 	pid_t pid, again;
+	id = last_part_of(&arena, store, id);
 	if (!live_owner(store, id, &pid)) {
 		say("run %s has already ended", id);
 		return 0;
@@ -96,6 +109,9 @@ static void await_end(const struct store *store, const char *id)
 		poll(NULL, 0, LOOK_MS);
 	}
 	live_wait(store, id);
+	AUTO(run_close) struct run run = NO_RUN;
+	if (run_open(store, id, &run) == 0 && run_awaits_verdict(&run))
+		flock(run.dir, LOCK_SH);
 }
 
 int stop_and_wait(struct arena *arena, const struct store *store, const string_list *references,

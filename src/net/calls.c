@@ -312,6 +312,12 @@ static void report_refusal(struct brokered_call *call, const struct call_facts *
 	denials_count_action(admission->context->arena, &admission->denials, &denied);
 	for (struct caller *caller = admission->callers; caller; caller = caller->next)
 		denials_count_action(caller->arena, &caller->denials, &denied);
+	/* If the policy lets no turn through, every task of a batch would fail alike. */
+	if (call->action.type == &turn_type && call->action.decision.verdict == VERDICT_DENY &&
+	    !call->calls->budget.turns)
+		snprintf(admission->context->result.model_fault,
+			 sizeof admission->context->result.model_fault, "%s",
+			 call->action.decision.why);
 	if (call->calls->refusals < MOST_NOTICES && facts->status != 429)
 		add_notice(call,
 			   arena_printf(admission->context->arena, "denied %s %.200s to %s: %s",

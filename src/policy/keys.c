@@ -194,6 +194,7 @@ const struct key policy_keys[] = {
 	  .help = "A folder that only the judge gets. Its content is laid over the workspace." },
 	{ KEY(agent.judge.argv, argv), .is_quiet = true,
 	  .help = "Checks them afterwards, in a fresh sandbox. Exit status 0 passes." },
+	{ KEY(agent.judge.timeout, duration), .help = "Its time. By default, `limits.timeout`." },
 	{ KEY(agent.monitor.model, text),
 	  .help = "A model that reads the transcript as it grows. With any key of `agent.monitor`, "
 		  "the default is `agent.model`." },

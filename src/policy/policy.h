@@ -120,7 +120,9 @@ enum flag_response {
 struct judge_policy {
 	string_list artifacts, argv;
 	const char *files;
+	struct limit timeout; /* milliseconds; 0 for that of the run */
 	bool changes;
+	bool is_ours; /* cordon has put the files there, as on a node */
 };
 
 struct monitor_policy {

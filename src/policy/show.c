@@ -145,7 +145,7 @@ static int add_yaml_node(yaml_document_t *document, const json_t *value)
 		node = add_yaml_scalar(document, json_string_value(value),
 				       looks_typed(json_string_value(value)));
 	} else {
-		auto_free char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
+		auto_free char *text = json_dumps(value, JSON_ENCODE_ANY | json_exact_reals(value));
 		node = add_yaml_scalar(document, must_have(text), false);
 	}
 	return node;

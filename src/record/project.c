@@ -112,7 +112,8 @@ int project_set_host(const struct store *store, const char *project, const char 
 	return write_record(dir, record, err) < 0 ? -1 : 1;
 }
 
-static int prune_caches(struct arena *arena, int dir, int64_t before_ms, struct error *err)
+static int prune_caches(struct arena *arena, int dir, int64_t before_ms, string_list *planned,
+			struct error *err)
 {
 	json_auto_t *record = json_read_file(dir, PROJECT_FILE);
 	const char *project = json_get_path(arena, record, "path");
@@ -124,16 +125,19 @@ static int prune_caches(struct arena *arena, int dir, int64_t before_ms, struct 
 		auto_close int cache = text_starts(*name, CACHE_PREFIX)
 					       ? open_beneath(dir, *name, O_RDONLY | O_DIRECTORY)
 					       : -1;
-		if (cache >= 0 && flock(cache, LOCK_EX | LOCK_NB) == 0 && fstat(cache, &st) == 0 &&
-		    (is_gone || nanoseconds(st.st_mtim) / 1000000 < before_ms) &&
-		    tree_remove(dir, *name, err) < 0)
+		if (cache < 0 || flock(cache, LOCK_EX | LOCK_NB) < 0 || fstat(cache, &st) < 0 ||
+		    (!is_gone && nanoseconds(st.st_mtim) / 1000000 >= before_ms))
+			continue;
+		if (planned)
+			vec_push(arena, planned, path_real(arena, fd_path(cache).text));
+		else if (tree_remove(dir, *name, err) < 0)
 			return fail_within(err, "cannot remove a project's cache");
 	}
 	return 0;
 }
 
 int projects_prune(struct arena *arena, const struct store *store, int64_t before_ms,
-		   struct error *err)
+		   string_list *planned, struct error *err)
 {
 	string_list names = { 0 };
 	list_folder(arena, store->fd, PROJECTS_FOLDER, &names);
@@ -142,7 +146,7 @@ int projects_prune(struct arena *arena, const struct store *store, int64_t befor
 			open_beneath(store->fd, path_join(arena, PROJECTS_FOLDER, *name),
 				     O_RDONLY | O_DIRECTORY);
 		if (dir >= 0 && flock(dir, LOCK_EX) == 0 &&
-		    prune_caches(arena, dir, before_ms, err) < 0)
+		    prune_caches(arena, dir, before_ms, planned, err) < 0)
 			return -1;
 	}
 	return 0;

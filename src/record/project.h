@@ -32,6 +32,7 @@ int project_hosts(struct arena *arena, const struct store *store, const char *pr
 /* Adds the entry, or takes it out. Returns whether that changed anything, or -1. */
 int project_set_host(const struct store *store, const char *project, const char *host,
 		     bool is_allowed, struct error *err);
-/* Removes the idle caches that were last used before then, or whose project is gone. */
+/* Removes the idle caches that were last used before then, or whose project is gone. With
+ * `planned`, it only lists them there. */
 int projects_prune(struct arena *arena, const struct store *store, int64_t before_ms,
-		   struct error *err);
+		   string_list *planned, struct error *err);

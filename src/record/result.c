@@ -82,7 +82,11 @@ static void put_ending(json_t *object, const struct result *result)
 	const char *reason = result->reason;
 	if (cause == CAUSE_WORK && !result->cause && result->outcome != OUTCOME_DENIED) {
 		cause = result_blame(result);
-		reason = reason ? reason : result_explain_blame(&arena, result);
+		const char *excuse = result_explain_blame(&arena, result);
+		reason = reason && excuse && result->limit
+				 ? arena_printf(&arena, "%s, and %s", reason, excuse)
+			 : reason ? reason
+				  : excuse;
 	}
 	json_put(object, "cause", json_text(cause_names[cause]));
 	json_put(object, "reason", json_text(reason));
@@ -304,8 +308,10 @@ int result_amend(const struct run *run, const char *event, json_t *fields, struc
 	/* A log that was tampered with must not be made to look whole again. */
 	if (text_equal(json_get_text(object, "audit_head"), audit.head))
 		json_put(object, "audit_head", json_text(line.hash));
+	/* An event can have a reason of its own, which is not that of the ending. */
 	array_each(key, amended)
-		if (json_object_get(owned, *key))
+		if (json_object_get(owned, *key) &&
+		    (!text_equal(*key, "reason") || json_object_get(owned, "outcome")))
 			json_put(object, *key, json_incref(json_object_get(owned, *key)));
 	return store_with_line(run, object, &audit, &line, err);
 }

@@ -146,6 +146,35 @@ static int find_plain(const struct store *store, const char *reference, struct r
 		    store->path);
 }
 
+static json_t *start_of(const struct store *store, const char *id)
+{
+	AUTO(run_close) struct run run = NO_RUN;
+	return run_open(store, id, &run) == 0 ? audit_first_event(&run) : NULL;
+}
+
+const char *run_live_judge(struct arena *arena, const struct store *store, const char *id)
+{
+	string_list ids = { 0 };
+	list_folder(arena, store->fd, "live", &ids);
+	vec_each(live, &ids) {
+		json_auto_t *start = start_of(store, *live);
+		if (text_equal(json_get_text(start, "judge_of"), id))
+			return *live;
+	}
+	return NULL;
+}
+
+bool run_awaits_verdict(const struct run *run)
+{
+	if (flock(run->dir, LOCK_SH | LOCK_NB) == 0) {
+		flock(run->dir, LOCK_UN);
+		return false;
+	}
+	json_auto_t *start = audit_first_event(run),
+		    *result = json_read_file(run->dir, RESULT_FILE);
+	return json_get_bool(start, "has_judge") && !json_object_get(result, "judge");
+}
+
 /* As `watch` names it. Returns 1, 0 if no live run is of that task, or -1. */
 static int find_live_task(const struct store *store, const char *task, struct run *run,
 			  struct error *err)
@@ -161,17 +190,16 @@ static int find_live_task(const struct store *store, const char *task, struct ru
 		return 0;
 	list_folder(&arena, store->fd, "live", &ids);
 	vec_each(live, &ids) {
-		AUTO(run_close) struct run candidate = NO_RUN;
-		json_auto_t *start = run_open(store, *live, &candidate) == 0
-					     ? audit_first_event(&candidate)
-					     : NULL;
+		json_auto_t *own = start_of(store, *live);
+		const char *judged = arena_strdup(&arena, json_get_text(own, "judge_of"));
+		json_auto_t *start = *judged ? start_of(store, judged) : json_incref(own);
 		const json_t *batch = json_object_get(start, "batch");
 		if (!batch || !text_equal(json_get_text(batch, "task"), task))
 			continue;
 		if (found)
 			return fail(err, "several batches run a task '%s'; name one, as in %s/%s",
 				    task, json_get_text(batch, "id"), task);
-		found = *live;
+		found = *judged ? judged : *live;
 	}
 	return found && run_open(store, found, run) == 0;
 }

@@ -75,3 +75,7 @@ int live_claim(const struct store *store, const char *id, struct run *run, struc
 /* Waits until nobody holds the entry. */
 void live_wait(const struct store *store, const char *id);
 void live_release(const struct store *store, struct run *run);
+/* Whether the run has ended, and its judge has yet to. */
+bool run_awaits_verdict(const struct run *run);
+/* The run of that judge, or NULL if there is none just now. */
+const char *run_live_judge(struct arena *arena, const struct store *store, const char *id);

@@ -25,6 +25,8 @@ json_t *usage_to_json(const struct usage *usage)
 	for (int kind = 0; kind < TOKEN_KINDS; kind++)
 		json_put(object, key_of(kind).text, json_integer((json_int_t)usage->tokens[kind]));
 	json_put(object, "cost", usage->is_unpriced ? json_null() : amount_to_json(usage->cost));
+	if (usage->is_unpriced && usage->cost)
+		json_put(object, "known_cost", amount_to_json(usage->cost));
 	return object;
 }
 
@@ -35,7 +37,8 @@ void usage_add_json(struct usage *sum, const json_t *usage)
 	const json_t *cost = json_object_get(usage, "cost");
 	sum->is_unpriced |= rest && !json_is_number(cost);
 	sum->turns += (uint64_t)json_get_int(usage, "turns");
-	sum->cost += amount_from_json(cost);
+	sum->cost += amount_from_json(json_is_number(cost) ? cost
+							   : json_object_get(usage, "known_cost"));
 	for (int kind = TOKENS_INPUT + 1; kind < TOKEN_KINDS; kind++) {
 		uint64_t tokens = MIN((uint64_t)json_get_int(usage, key_of(kind).text), rest);
 		sum->tokens[kind] += tokens;

@@ -140,11 +140,12 @@ struct sandbox *sandbox_run(struct arena *arena, const struct store *store,
 		supervise(sandbox);
 	} else {
 		context->phase = PHASE_REFUSING;
-		context_conclude(context, OUTCOME_REFUSED,
-				 cgroups_ran_out_of_memory(&sandbox->boundary.cgroups,
-							   sandbox->boundary.memory_limit)
-					 ? "limits.memory is too small for the sandbox to start"
-					 : err.text);
+		context_blame(context, OUTCOME_REFUSED,
+			      sandbox->signals.end_requests ? CAUSE_OPERATOR : CAUSE_NONE,
+			      cgroups_ran_out_of_memory(&sandbox->boundary.cgroups,
+							sandbox->boundary.memory_limit)
+				      ? "limits.memory is too small for the sandbox to start"
+				      : err.text);
 	}
 	if (context->run.dir >= 0)
 		sandbox_finish(sandbox);

@@ -23,6 +23,7 @@ struct run_spec {
 	const char *name;
 	const char *id;            /* that another host has given it, or NULL */
 	const char *batch, *task;  /* for the record; NULL outside a batch */
+	const char *judge_of;      /* the run whose judge this is, or NULL */
 	json_t *metadata;          /* of its task, or NULL */
 	struct observer *observer; /* of an agent, or NULL */
 	struct budget_pools pools; /* of its batch */
@@ -35,6 +36,7 @@ struct run_spec {
 	const struct setup *setup; /* NULL for any other sandbox */
 	bool is_gateway;           /* it has no argv, and serves requests */
 	bool is_trial;             /* of `cordon verify`, so not the operator's last run */
+	bool has_judge;            /* which runs afterwards */
 	bool is_attached;          /* it ends when stdin closes */
 	/* Called once a gateway takes requests. Returning false ends it. */
 	bool (*announce)(const char *id, void *listener);

@@ -38,9 +38,12 @@ static void check_source(struct arena *arena, const struct policy_source *source
 	if (policy_thaw(arena, frozen, &again, &err) < 0)
 		broken(__FILE__, __LINE__, err.text);
 	json_auto_t *refrozen = policy_freeze(arena, &again);
-	json_object_set(refrozen, "bases", json_object_get(frozen, "bases"));
-	if (frozen_difference(frozen, refrozen))
-		broken(__FILE__, __LINE__, frozen_difference(frozen, refrozen));
+	static const char *const kept[] = { "values", "unstated", "rules_on_commands" };
+	array_each(key, kept)
+		require(json_equal(json_object_get(frozen, *key), json_object_get(refrozen, *key)));
+	require(!policy.peers.len || json_equal(json_object_get(frozen, "peer_defaults"),
+						json_object_get(refrozen, "peer_defaults")));
+	require(!frozen_difference(arena, frozen, &policy));
 }
 
 static void check_file(struct arena *arena, struct slice input)

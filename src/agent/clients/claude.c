@@ -197,14 +197,14 @@ static void read_blocks(struct arena *arena, const json_t *event, act_list *acts
 		if (text_equal(type, "text") && is_own) {
 			act.kind = ACT_SAY;
 			act.text = json_get_text(block, "text");
-		} else if (text_equal(type, "tool_use")) {
+		} else if (text_ends(type, "tool_use")) {
 			act.kind = ACT_TOOL;
 			act.id = json_get_text(block, "id");
 			act.name = json_get_text(block, "name");
 			act.tool = kind_of_tool(act.name);
 			act.input = json_object_get(block, "input");
 			act.text = target_of_tool(arena, act.input);
-		} else if (text_equal(type, "tool_result")) {
+		} else if (text_ends(type, "tool_result")) {
 			act.kind = ACT_RESULT;
 			act.id = json_get_text(block, "tool_use_id");
 			act.text = joined_text(arena, json_object_get(block, "content"));

@@ -10,7 +10,9 @@ void list_add_all(struct arena *arena, string_list *list, const char *const *tex
 
 const char *json_as_text(struct arena *arena, const json_t *value)
 {
-	auto_free char *dumped = value ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+	auto_free char *dumped =
+		value ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | json_exact_reals(value))
+		      : NULL;
 	return arena_strdup(arena, dumped ? dumped : "");
 }
 

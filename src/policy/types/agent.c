@@ -83,7 +83,8 @@ int policy_complete_monitor(struct policy *policy, struct error *err)
 	/* It can be a part of a URL's path. */
 	if (monitor->model && text_only(monitor->model, ALPHANUMERIC ".-_:/@"))
 		return 0;
-	return fail(err, "agent.monitor.model must name a model by its id");
+	return fail(err, "agent.monitor.model %s",
+		    monitor->model ? "must name a model by its id" : "is missing");
 }
 
 int complete_agent(struct arena *arena, const struct node *root, struct policy *policy,

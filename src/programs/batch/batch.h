@@ -71,6 +71,8 @@ typedef VEC(struct policy) policy_list;
 int tasks_validate(struct batch *batch, const char *file, policy_list *samples, struct error *err);
 
 /* derive.c */
+/* A task that has less time than the policy gives does not take any from its judge. */
+void keep_judges_time(const struct policy *base, struct policy *policy);
 /* Refuses what would let tasks see each other. */
 int check_nothing_shared(const struct policy *policy, struct error *err);
 int derive_for_task(struct arena *arena, const struct batch *batch, const struct batch_task *task,

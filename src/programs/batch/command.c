@@ -1,6 +1,6 @@
 /* `cordon batch`: checks the options and the tasks, then runs them here or in the background. */
 #include "programs/batch/command.h"
-#include "agent/judge_inputs.h"
+#include "agent/judge_files.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -106,7 +106,7 @@ static int check_all(struct batch *batch, const char *file, struct error *err)
 	    (batch->is_remote && payload_check_policy(batch, &batch->policy, err) < 0) ||
 	    batch_find_secrets(batch, err) < 0 ||
 	    gates_check_policy(batch->arena, &bare, GATES_FOR_COMMANDS, err) < 0 ||
-	    (!batch->is_resumed && judge_check_files(&bare, err) < 0) ||
+	    (!batch->is_resumed && judge_check_files(batch->store.path, &batch->policy, err) < 0) ||
 	    tasks_validate(batch, file, &samples, err) < 0)
 		return -1;
 	vec_each(sample, &samples)
@@ -148,8 +148,7 @@ static int restore_policy(const struct invocation *call, struct batch *batch, st
 			    id, withheld);
 	if (load_policy(call, &batch->policy, err) < 0)
 		return -1;
-	json_auto_t *given = policy_freeze(call->arena, &batch->policy);
-	const char *key = frozen_difference(batch->frozen, given);
+	const char *key = frozen_difference(call->arena, batch->frozen, &batch->policy);
 	if (key)
 		return fail(
 			err, "the policy of %s is frozen, and this one differs under `%s`; %s", id,

@@ -1,5 +1,4 @@
 /* A task's image, Compose file, judge and limits: the batch's policy is read again with those. */
-#include "agent/judge_inputs.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "compose/compose.h"
@@ -84,7 +83,19 @@ static int check_lowered(const struct policy *base, const struct policy *policy,
 				    ? json_string_value(shown)
 				    : arena_printf(&arena, "%.12g", json_number_value(shown)));
 	}
-	return 0;
+	uint64_t most = MAX(base->agent.judge.timeout.value, base->limits.timeout.value);
+	return policy->agent.judge.timeout.value > most
+		       ? fail(err, "judge.timeout: it can be at most the policy's %s",
+			      format_duration(most).text)
+		       : 0;
+}
+
+void keep_judges_time(const struct policy *base, struct policy *policy)
+{
+	struct judge_policy *judge = &policy->agent.judge;
+	if (judge->argv.len && !judge->timeout.value &&
+	    policy->limits.timeout.value < base->limits.timeout.value)
+		judge->timeout = base->limits.timeout;
 }
 
 int check_nothing_shared(const struct policy *policy, struct error *err)
@@ -127,6 +138,9 @@ int derive_for_task(struct arena *arena, const struct batch *batch, const struct
 		return -1;
 	if (!task->compose)
 		frozen_restore_unstated(batch->frozen, task->limits, policy);
+	if (!policy->agent.judge.timeout.value && policy->agent.judge.argv.len)
+		policy->agent.judge.timeout = base->agent.judge.timeout;
+	keep_judges_time(base, policy);
 	/* No key shows these. */
 	policy->file = base->file;
 	memcpy(policy->file_sha256, base->file_sha256, sizeof policy->file_sha256);
@@ -138,7 +152,7 @@ int derive_for_task(struct arena *arena, const struct batch *batch, const struct
 		if (list_has(&policy->credential_files, *file))
 			return fail(err, "the Compose file reads %s, which holds a credential",
 				    *file);
-	if (task->judge && batch->discards)
-		return fail(err, "judge: it needs the task's files, so --discard cannot be used");
-	return judge_check_files(policy, err);
+	return task->judge && batch->discards
+		       ? fail(err, "judge: it needs the task's files, so --discard cannot be used")
+		       : 0;
 }

@@ -124,12 +124,11 @@ void frozen_add_values(struct arena *arena, const json_t *frozen, const json_t *
 	}
 }
 
-int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy, struct error *err)
+static int load_frozen(struct arena *arena, const json_t *frozen, struct policy *policy,
+		       struct error *err)
 {
 	struct policy_source source = { 0 };
 	json_t *values = json_object_get(frozen, "values");
-	if (!json_object_size(values) || json_array_size(json_object_get(frozen, "withheld")))
-		return fail(err, "the frozen policy is not whole");
 	frozen_add_values(arena, frozen, values, &source);
 	if (policy_load(arena, all_runtimes, &source, policy, err) < 0)
 		return -1;
@@ -139,6 +138,14 @@ int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy
 	snprintf(policy->file_sha256, sizeof policy->file_sha256, "%s",
 		 json_get_text(frozen, "sha256"));
 	return 0;
+}
+
+int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy, struct error *err)
+{
+	if (!json_object_size(json_object_get(frozen, "values")) ||
+	    json_array_size(json_object_get(frozen, "withheld")))
+		return fail(err, "the frozen policy is not whole");
+	return load_frozen(arena, frozen, policy, err);
 }
 
 static const char *first_unlike(const json_t *left, const json_t *right)
@@ -152,7 +159,7 @@ static const char *first_unlike(const json_t *left, const json_t *right)
 	return NULL;
 }
 
-const char *frozen_difference(const json_t *left, const json_t *right)
+static const char *difference_of(const json_t *left, const json_t *right)
 {
 	static const char *const sections[] = { "values", "bases" };
 	static const char *const marks[][2] = { { "unstated", "limits" },
@@ -168,4 +175,20 @@ const char *frozen_difference(const json_t *left, const json_t *right)
 				json_object_get(right, (*mark)[0])))
 			return (*mark)[1];
 	return NULL;
+}
+
+const char *frozen_difference(struct arena *arena, const json_t *frozen,
+			      const struct policy *policy)
+{
+	struct policy earlier;
+	json_auto_t *given = policy_freeze(arena, policy);
+	const char *key = difference_of(frozen, given);
+	/* What an older release froze lacks the newer keys, until it has been loaded. */
+	json_auto_t *renewed =
+		key && load_frozen(arena, frozen, &earlier, &(struct error){ 0 }) == 0
+			? policy_freeze(arena, &earlier)
+			: NULL;
+	json_object_set(renewed, "bases", json_object_get(frozen, "bases"));
+	key = renewed ? difference_of(renewed, given) : key;
+	return key ? arena_strdup(arena, key) : NULL;
 }

@@ -17,4 +17,5 @@ void frozen_restore_unstated(const json_t *frozen, const json_t *restated, struc
 int policy_thaw(struct arena *arena, const json_t *frozen, struct policy *policy,
 		struct error *err);
 /* A top-level key in which the two differ, or NULL. */
-const char *frozen_difference(const json_t *left, const json_t *right);
+const char *frozen_difference(struct arena *arena, const json_t *frozen,
+			      const struct policy *policy);

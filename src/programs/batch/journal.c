@@ -41,7 +41,16 @@ int journal_task_end(int journal, const char *task, size_t number, const json_t 
 		json_get_text(result, "outcome"), "reason",
 		json_text(reason ? arena_printf(&arena, "%.*s", LONGEST_REASON, reason) : NULL));
 	json_put(fields, "cause", json_text(cause_names[cause_in(result)]));
-	/* So that a batch's totals outlast its runs. */
+	/* So that a batch's totals and scores outlast its runs. */
+	const json_t *judge = json_object_get(result, "judge");
+	if (judge)
+		json_put(fields, "judge",
+			 json_pack("{sbsO?}", "passed", json_get_bool(judge, "passed"), "score",
+				   json_is_number(json_object_get(judge, "score"))
+					   ? json_object_get(judge, "score")
+					   : NULL));
+	if (json_get_int(result, "duration_ms") > 0)
+		json_object_set(fields, "duration_ms", json_object_get(result, "duration_ms"));
 	struct usage usage = usage_in(result);
 	if (json_object_get(result, "usage"))
 		json_put(fields, "usage", usage_to_json(&usage));

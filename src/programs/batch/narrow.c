@@ -218,6 +218,7 @@ int narrow_to_task(struct arena *arena, const struct batch *batch, const struct 
 			    format_duration(limits->timeout.value).text);
 	if (task->timeout_ms)
 		limits->timeout.value = task->timeout_ms;
+	keep_judges_time(&narrowed->derived, policy);
 	if (task->input.len > limits->input.value)
 		return fail(err, "stdin: it is over %s (limits.input)",
 			    format_size(limits->input.value).text);

@@ -114,6 +114,7 @@ static int unpack_folders(struct node_job *node, const char *folder, struct erro
 			      &policy->workspace.at, err) < 0 ||
 	     unpack(node, folder, CARGO_WORKSPACE, &policy->workspace.path, err) < 0))
 		return -1;
+	policy->agent.judge.is_ours = true;
 	return policy->agent.judge.files
 		       ? unpack(node, folder, CARGO_JUDGE, &policy->agent.judge.files, err)
 		       : 0;

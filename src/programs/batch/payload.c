@@ -1,6 +1,7 @@
 /* What goes to a node, and what may not. Whoever can read Nomad's jobs can read all of it. */
 #include <sys/mman.h>
 
+#include "agent/judge_files.h"
 #include "base/path.h"
 #include "base/programs.h"
 #include "base/text.h"
@@ -223,6 +224,8 @@ static int pack_folders(struct arena *arena, const struct batch *batch,
 	if (request->policy->workspace.path &&
 	    (make_copy(arena, batch, request, run, &stage, err) < 0 ||
 	     pack(batch, run, tree, CARGO_WORKSPACE, cargo, err) < 0))
+		return -1;
+	if (judge_check_files(batch->store.path, request->policy, err) < 0)
 		return -1;
 	return files ? pack(batch, run, path_real_so_far(arena, files), CARGO_JUDGE, cargo, err)
 		     : 0;

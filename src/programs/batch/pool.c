@@ -182,7 +182,7 @@ static bool reap_one(struct pool *pool)
 			continue;
 		pool->progress.running--;
 		json_auto_t *result = collect(pool, slot, status);
-		progress_add(&pool->progress, slot->task, result, &line);
+		progress_add(&pool->progress, slot->task, slot->number, result, &line);
 		if (pool->progress.shown_at && isatty(STDOUT_FILENO))
 			progress_hide(&pool->progress);
 		print(pool, slice_of(&line));

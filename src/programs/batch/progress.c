@@ -15,7 +15,8 @@ enum {
 };
 
 enum earlier {
-	EARLIER_NONE, /* so it is to run */
+	EARLIER_NONE,    /* so it is to run */
+	EARLIER_REFUSED, /* likewise */
 	EARLIER_OK,
 	EARLIER_NOT_OK,
 	EARLIER_AT_LIMIT /* and otherwise it would be retried */
@@ -23,7 +24,7 @@ enum earlier {
 
 bool progress_has_started(const struct progress *progress, size_t number)
 {
-	return progress->earlier[number] != EARLIER_NONE;
+	return progress->earlier[number] > EARLIER_REFUSED;
 }
 
 json_t *result_of_abandoned(const struct batch *batch, const char *id)
@@ -60,7 +61,7 @@ static void note_earlier(struct progress *progress, size_t number, const char *o
 {
 	bool is_retried = progress->batch->retried & 1U << cause;
 	progress->earlier[number] = text_equal(outcome, "ok")        ? EARLIER_OK
-				    : text_equal(outcome, "refused") ? EARLIER_NONE
+				    : text_equal(outcome, "refused") ? EARLIER_REFUSED
 				    : !is_retried                    ? EARLIER_NOT_OK
 				    : text_equal(outcome, "limit")   ? EARLIER_AT_LIMIT
 								     : EARLIER_NONE;
@@ -70,13 +71,14 @@ static void count_earlier(struct progress *progress)
 {
 	size_t at_limit = 0;
 	for (size_t number = 1; number <= progress->batch->count; number++) {
-		progress->ended += progress->earlier[number] != EARLIER_NONE;
+		progress->ended += progress_has_started(progress, number);
 		progress->ok += progress->earlier[number] == EARLIER_OK;
 		at_limit += progress->earlier[number] == EARLIER_AT_LIMIT;
 	}
 	if (at_limit)
-		say("%zu task%s reached a limit, and such a run is never retried", at_limit,
-		    at_limit == 1 ? "" : "s");
+		say("%zu task%s reached a limit, and such a run is never retried; a new batch can "
+		    "have it",
+		    at_limit, at_limit == 1 ? "" : "s");
 	if (progress->batch->retried && progress->ended == progress->batch->count)
 		say("no task is left to retry for that cause");
 }
@@ -149,15 +151,22 @@ static void follow_streak(struct progress *progress, const json_t *result, const
 		 detail + strspn(detail, " "));
 }
 
-void progress_add(struct progress *progress, const char *task, json_t *result, struct buf *line)
+void progress_add(struct progress *progress, const char *task, size_t number, json_t *result,
+		  struct buf *line)
 {
 	auto_arena struct arena arena = { 0 };
 	const char *outcome = json_get_text(result, "outcome"), *run = json_get_text(result, "id");
 	size_t count = progress->batch->count;
 	enum cause cause = cause_in(result);
+	const json_t *score = json_object_get(json_object_get(result, "judge"), "score");
+	const char *verdict = json_get_text(json_object_get(result, "monitor"), "verdict");
+	bool is_suspect = *verdict && !text_equal(verdict, "clear");
+	progress->uncleared += is_suspect;
 	progress->ended++;
 	progress->ok += text_equal(outcome, "ok");
-	follow_streak(progress, result, detail_of(&arena, result));
+	/* Tasks that are refused for good must not keep the rest from ever starting. */
+	if (progress->earlier[number] != EARLIER_REFUSED || !text_equal(outcome, "refused"))
+		follow_streak(progress, result, detail_of(&arena, result));
 	if (progress->prints_json) {
 		json_put(result, "task", json_text(task));
 		json_put(result, "batch", json_text(progress->batch->folder.id));
@@ -165,9 +174,13 @@ void progress_add(struct progress *progress, const char *task, json_t *result, s
 		return;
 	}
 	const char *text = arena_printf(
-		&arena, "%*zu/%zu  %-9s  %-12s  %s%s%s", snprintf(NULL, 0, "%zu", count),
+		&arena, "%*zu/%zu  %-9s  %-12s  %s%s%s%s%s", snprintf(NULL, 0, "%zu", count),
 		progress->ended, count, outcome, *run ? run : "-", task,
 		cause > CAUSE_WORK ? arena_printf(&arena, "  (%s)", cause_names[cause]) : "",
+		json_is_number(score)
+			? arena_printf(&arena, "  score %.6g", json_number_value(score))
+			: "",
+		is_suspect ? arena_printf(&arena, "  (monitor: %.10s)", verdict) : "",
 		detail_of(&arena, result));
 	text_add_escaped(line, text, strlen(text));
 	buf_add_byte(line, '\n');
@@ -252,6 +265,11 @@ int progress_finish(struct progress *progress)
 	else if (left)
 		say("%zu never started; `cordon batch --resume %s` runs %s", left, id,
 		    left == 1 ? "it" : "them");
+	else if (bad && budget_pools_spent(&batch->pools))
+		say("the budget is spent, so the tasks that it ended or refused need a new batch");
+	if (progress->uncleared)
+		say("the monitor flagged or failed to read %zu; `cordon review %s` says why",
+		    progress->uncleared, id);
 	if (!bad && !left)
 		say("%zu of %zu tasks are ok", progress->ok, batch->count);
 	return bad || left ? EXIT_ANSWER_NO : 0;

@@ -7,6 +7,7 @@ struct progress {
 	const struct batch *batch;
 	bool prints_json;
 	size_t ended, ok, running;
+	size_t uncleared; /* by their monitors */
 	uint8_t *earlier; /* by number: how it ended before a resume */
 	size_t streak;    /* of the last endings that were not the work's doing */
 	enum cause streak_cause;
@@ -23,7 +24,8 @@ json_t *result_of_abandoned(const struct batch *batch, const char *id);
 /* Whether what surrounds the work keeps failing, so that no further task should start. */
 bool progress_is_paused(const struct progress *progress);
 /* Counts the task, and gives the line for stdout. */
-void progress_add(struct progress *progress, const char *task, json_t *result, struct buf *line);
+void progress_add(struct progress *progress, const char *task, size_t number, json_t *result,
+		  struct buf *line);
 /* A status line, if stderr is a terminal. */
 void progress_display(struct progress *progress);
 void progress_hide(struct progress *progress);

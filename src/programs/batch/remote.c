@@ -63,8 +63,10 @@ static ssize_t listen_to_node(struct remote *remote)
 
 static void send_signals(struct remote *remote)
 {
-	/* The agent and its judge each have the time limit. */
-	int64_t span = 2 * (int64_t)remote->request->policy->limits.timeout.value + OVERTIME_MS;
+	/* The agent and its judge each have a time limit. */
+	const struct policy *policy = remote->request->policy;
+	uint64_t own = policy->limits.timeout.value;
+	int64_t span = (int64_t)(own + MAX(own, policy->agent.judge.timeout.value)) + OVERTIME_MS;
 	struct error ignored;
 	if (remote->is_halting && !remote->is_halted) {
 		remote->is_halted =

@@ -1,6 +1,7 @@
 /* Every line is checked before any task starts, in memory that does not depend on their number. */
 #include <sodium.h>
 
+#include "agent/judge_files.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "programs/batch/cluster.h"
@@ -222,14 +223,29 @@ static int check_environment(struct arena *arena, struct checker *checker,
 	return is_first ? add_sample(checker, task, err) : 0;
 }
 
-static void note_judge_folder(struct arena *arena, struct checker *checker,
+/* Returns whether the task has one that no earlier task has. */
+static bool note_judge_folder(struct arena *arena, struct checker *checker,
 			      const struct batch_task *task)
 {
 	const char *files = json_get_text(task->judge, "files"), *path;
+	size_t known = json_object_size(checker->judge_folders);
 	if (*files &&
 	    read_host_path(arena, checker->batch->base, files, &path, &(struct error){ 0 }) == 0)
 		json_object_set_new_nocheck(checker->judge_folders, path_real_so_far(arena, path),
 					    json_true());
+	return json_object_size(checker->judge_folders) > known;
+}
+
+static int check_judge_folder(const struct batch *batch, const struct policy *policy,
+			      struct error *err)
+{
+	const char *folder = policy->agent.judge.files;
+	if (batch->is_resumed && access(folder, F_OK) < 0)
+		return 0;
+	if (judge_check_files(batch->store.path, policy, err) < 0)
+		return -1;
+	const char *common = batch->policy.agent.judge.files;
+	return common && text_equal(folder, common) ? 0 : judge_check_tasks_files(policy, err);
 }
 
 static int check_line(struct checker *checker, struct slice text, size_t line, struct error *err)
@@ -243,11 +259,13 @@ static int check_line(struct checker *checker, struct slice text, size_t line, s
 	    check_secrets(checker, &task, err) < 0 ||
 	    (batch->is_remote && payload_check_task(batch, &task, err) < 0))
 		return -1;
-	note_judge_folder(&arena, checker, &task);
+	bool has_new_folder = note_judge_folder(&arena, checker, &task);
 	batch->has_prompts |= task.prompt != NULL;
 	/* As with its folder, a task that has ended no longer needs its other files. */
 	if (narrow_to_task(&arena, batch, &task, &narrowed, err) < 0)
 		return batch->is_resumed ? 0 : -1;
+	if (has_new_folder && check_judge_folder(batch, &narrowed.derived, err) < 0)
+		return -1;
 	return check_workspace(&arena, checker, &task, &narrowed.policy, err) < 0
 		       ? -1
 		       : check_environment(&arena, checker, &task, &narrowed.derived, err);

@@ -89,7 +89,7 @@ static json_t *names_of_secrets(struct arena *arena)
 {
 	json_t *names = json_array();
 	for (char **entry = environ; *entry; entry++)
-		if (is_secret_name(*entry, strcspn(*entry, "=")))
+		if (is_secret_name(*entry, strcspn(*entry, "=")) && !text_starts(*entry, "PWD="))
 			json_push(names,
 				  json_text(arena_strndup(arena, *entry, strcspn(*entry, "="))));
 	return names;

@@ -39,12 +39,14 @@ static void add_recorded(struct arena *arena, const json_t *values, struct polic
 	array_each(key, keys) {
 		const json_t *value =
 			json_object_get(json_object_get(values, (*key)[0]), (*key)[1]);
-		if (value)
-			vec_push(arena, &source->overrides,
-				 (struct override){ OVERRIDE_SET, "the run's record", "",
-						    arena_printf(arena, "%s.%s=%s", (*key)[0],
-								 (*key)[1],
-								 json_as_text(arena, value)) });
+		auto_buf struct buf text = { 0 };
+		if (!value)
+			continue;
+		policy_add_yaml(&text, value);
+		vec_push(arena, &source->overrides,
+			 (struct override){ OVERRIDE_SET, "the run's record", "",
+					    arena_printf(arena, "%s.%s=%s", (*key)[0], (*key)[1],
+							 buf_text(&text)) });
 	}
 	if (*model)
 		vec_push(arena, &source->overrides,

@@ -48,25 +48,19 @@ static void add_totals(struct buf *out, const struct review *review)
 {
 	struct arena *arena = review->arena;
 	const uint64_t *tokens = review->usage.tokens;
-	size_t scored = 0, unscored = 0;
-	double sum = 0;
-	vec_each(run, &review->runs) {
-		/* A score says nothing of work that had no fair chance. */
-		bool is_fair = !run->is_retried && *run->outcome && run->cause <= CAUSE_WORK;
-		bool counts = is_fair && json_is_number(run->score);
-		scored += counts;
-		unscored += is_fair && !counts;
-		sum += counts ? json_number_value(run->score) : 0;
-	}
+	json_auto_t *mean = review_mean(review);
+	const char *passes = arena_printf(arena, "; the judge passed %lld of %lld", review->passed,
+					  review->judged);
 	const char *const totals[][3] = {
 		{ "Ended", grouped(arena, (uint64_t)review->ended),
 		  arena_printf(arena, "%lld running, %lld not started", review->running,
 			       review->unstarted) },
 		{ "Ok", grouped(arena, (uint64_t)(review->ended - review->failed)),
-		  arena_printf(arena, "%lld failed, %lld empty", review->failed, review->empty) },
-		{ "Mean score", scored ? arena_printf(arena, "%.4g", sum / (double)scored) : "none",
-		  arena_printf(arena, "of %zu runs; %zu more had a fair chance and no score",
-			       scored, unscored) },
+		  arena_printf(arena, "%lld failed, %lld empty%s", review->failed, review->empty,
+			       review->judged ? passes : "") },
+		{ "Mean score",
+		  json_is_real(mean) ? arena_printf(arena, "%.4g", json_real_value(mean)) : "none",
+		  json_is_real(mean) ? review_mean_basis(review) : "" },
 		{ "Time", arena_strdup(arena, format_elapsed(review->duration_ms).text),
 		  "of all runs" },
 		{ "Tokens", grouped(arena, usage_tokens(&review->usage)),
@@ -111,7 +105,8 @@ static void add_group(struct buf *out, const struct review *review, enum cause c
 		count++;
 		buf_add_text(&rows, "<tr><td>");
 		page_add_link(&rows, run->task, run->run);
-		html_printf(&rows, "<td>%s<td class=\"text\">%s\n", run->outcome, run->reason);
+		html_printf(&rows, "<td>%s<td class=\"text\">%s\n",
+			    review_outcome(review->arena, run), run->reason);
 	}
 	if (!count)
 		return;

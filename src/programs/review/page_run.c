@@ -208,8 +208,15 @@ static void add_patch(struct part *part, const struct stage *stage,
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf patch = { 0 };
 	struct error err;
-	if (patch_add_change(&patch, stage, change, &(struct patch_size){ 0 }, &err) < 0)
+	struct patch_size size = { 0 };
+	if (patch_add_change(&patch, stage, change, &size, &err) < 0)
 		buf_printf(&patch, "# %s\n", err.text);
+	if (size.has_private_key) {
+		buf_truncate(&patch, 0);
+		buf_printf(&patch,
+			   "# %s has a private key, so only `cordon diff` shows its lines\n",
+			   change->path);
+	}
 	const char *line = redact_text(&arena, part->redactor, buf_text(&patch));
 	size_t end = part->out->len + part->size / 8;
 	buf_add_text(part->out, "<pre class=\"patch\">");
@@ -307,13 +314,38 @@ static void add_verdicts(struct part *part, const struct reviewed_run *of)
 			    json_get_text(monitor, "model"), json_get_text(monitor, "verdict"));
 }
 
+/* No record has its value, so only this process's own can be kept off the page. */
+static const char *unknown_secret(const struct part *part)
+{
+	json_each(item, json_object_get(part->start, "passed_secrets"))
+		if (json_is_string(item) && !getenv(json_string_value(item)))
+			return json_string_value(item);
+	return NULL;
+}
+
+static void add_files(struct part *part, const struct store *store)
+{
+	struct error err;
+	if (unknown_secret(part)) {
+		html_printf(
+			part->out,
+			"<h3>Changes</h3>\n<p>They are not shown, since the run was given %s, "
+			"which could be in them. Set it as it was, and make the page again.</p>\n",
+			unknown_secret(part));
+		return;
+	}
+	if (run_diff_take(&part->arena, store, &part->run, &part->diff, &err) < 0)
+		add_titled(part, "Its changes cannot be read", err.text);
+	add_changes(part);
+	add_artifacts(part);
+}
+
 void page_add_run(struct buf *out, const struct review *review, const struct reviewed_run *of,
 		  const struct redactor *redactor, size_t size)
 {
 	AUTO(part_close)
 	struct part part = { out, .redactor = redactor, .run = NO_RUN, .size = size };
 	struct arena *arena = &part.arena;
-	struct error err;
 	html_printf(out,
 		    "<section class=\"run\" id=\"run-%s\"><h2><a href=\"#-\">Back</a> %s</h2>\n",
 		    of->run, review_name(arena, of->task, of->run));
@@ -340,10 +372,7 @@ void page_add_run(struct buf *out, const struct review *review, const struct rev
 	if (part.start) {
 		add_transcript(&part);
 		add_connections(&part);
-		if (run_diff_take(arena, review->store, &part.run, &part.diff, &err) < 0)
-			add_titled(&part, "Its changes cannot be read", err.text);
-		add_changes(&part);
-		add_artifacts(&part);
+		add_files(&part, review->store);
 	} else {
 		buf_add_text(out, "<p>It has no record.</p>\n");
 	}

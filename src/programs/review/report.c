@@ -24,6 +24,32 @@ const char *review_summary(const struct review *review)
 			    review->empty, review->findings.len);
 }
 
+json_t *review_mean(const struct review *review)
+{
+	json_t *mean =
+		review->scored
+			? json_real(review->score_sum / (double)(review->scored + review->zeroed))
+			: NULL;
+	return mean ? mean : json_null();
+}
+
+const char *review_mean_basis(const struct review *review)
+{
+	json_int_t count = review->scored + review->zeroed;
+	return arena_printf(
+		review->arena, "of %lld run%s with a fair chance%s", count, count == 1 ? "" : "s",
+		count_if_any(review->arena, review->zeroed, "counted as 0 for lack of a score"));
+}
+
+const char *review_outcome(struct arena *arena, const struct reviewed_run *run)
+{
+	return arena_printf(arena, "%s%s%s", run->outcome,
+			    run->is_empty && run->cause
+				    ? arena_printf(arena, " (%s)", cause_names[run->cause])
+				    : "",
+			    json_is_true(run->passed) ? ", though its judge passed it" : "");
+}
+
 const char *review_name(struct arena *arena, const char *task, const char *run)
 {
 	if (!task || !*task)
@@ -64,8 +90,8 @@ static void print_runs(const struct review *review)
 		if (!text_equal(title, last_title))
 			printf("\n%s\n", title);
 		last_title = title;
-		print_line("  %s: %s: %s", review_name(arena, run->task, run->run), run->outcome,
-			   run->reason);
+		print_line("  %s: %s: %s", review_name(arena, run->task, run->run),
+			   review_outcome(arena, run), run->reason);
 	}
 }
 
@@ -78,6 +104,12 @@ void review_print(const struct review *review)
 			   format_elapsed(review->duration_ms).text,
 			   (unsigned long long)usage_tokens(&review->usage),
 			   usage_format_cost(&review->usage).text);
+	json_auto_t *mean = review_mean(review);
+	if (review->judged)
+		print_line("the judge passed %lld of %lld", review->passed, review->judged);
+	if (json_is_real(mean))
+		print_line("mean score: %.4g, %s", json_real_value(mean),
+			   review_mean_basis(review));
 	if (review->paused)
 		print_line("paused; %s", review->paused);
 	print_runs(review);
@@ -139,6 +171,8 @@ void review_print_json(const struct review *review)
 			  "removed", review->removed, "unstarted", review->unstarted, "paused",
 			  json_text(review->paused), "causes", causes, "duration_ms",
 			  (json_int_t)review->duration_ms, "usage", usage_to_json(&review->usage));
+	json_object_update_new(root, json_pack("{sIsIso}", "judged", review->judged, "passed",
+					       review->passed, "mean_score", review_mean(review)));
 	put_runs(root, review);
 	json_put(root, "findings", findings);
 	json_put(root, "advice", json_text(review->advice));

@@ -65,6 +65,20 @@ static void describe_ending(struct review *review, struct reviewed_run *of, cons
 	of->metadata = copy_member(review, result, "metadata");
 }
 
+/* Work that had no fair chance is left out. Work that kept its judge from scoring it is not. */
+static void count_score(struct review *review, const struct reviewed_run *run)
+{
+	bool is_cut_off = !text_equal(run->outcome, "failed") && !text_equal(run->outcome, "limit");
+	review->judged += run->passed != NULL;
+	review->passed += json_is_true(run->passed);
+	if (run->cause > CAUSE_WORK)
+		return;
+	review->score_sum += json_number_value(run->score);
+	review->scored += json_is_number(run->score);
+	review->zeroed += run->cause && !json_is_number(run->score) &&
+			  (run->passed ? json_is_false(run->passed) : is_cut_off);
+}
+
 /* ending is the task's line in the journal, which stands in for a result that never came. */
 static void add_run(struct review *review, const char *id, const char *task, const json_t *ending,
 		    bool is_retried)
@@ -93,6 +107,7 @@ static void add_run(struct review *review, const char *id, const char *task, con
 	review->empty += of.is_empty;
 	review->failed += of.cause != CAUSE_NONE;
 	review->causes[of.cause]++;
+	count_score(review, &of);
 }
 
 const enum cause review_causes[CAUSE_COUNT - 1] = { CAUSE_ENVIRONMENT, CAUSE_MODEL, CAUSE_JUDGE,

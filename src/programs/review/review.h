@@ -40,6 +40,10 @@ struct review {
 	const char *id;
 	bool is_ok, is_running;
 	json_int_t ended, running, removed, unstarted, failed, empty, causes[CAUSE_COUNT];
+	json_int_t judged, passed;
+	json_int_t scored,
+		zeroed; /* in the mean: with a score, and failed by the work without one */
+	double score_sum;
 	VEC(struct reviewed_run) runs; /* in the order in which they deserve a look */
 	VEC(struct review_finding) findings;
 	int64_t duration_ms;
@@ -66,8 +70,14 @@ int review_monitor(const struct invocation *call, const struct review *review,
 
 /* report.c */
 const char *review_summary(const struct review *review);
+/* null if no run has a score. */
+json_t *review_mean(const struct review *review);
+/* Which runs that is the mean of. */
+const char *review_mean_basis(const struct review *review);
 const char *review_name(struct arena *arena, const char *task, const char *run);
 const char *review_fate(struct arena *arena, const struct review_finding *finding);
+/* Its outcome, and the cause if that is not in the heading that it is under. */
+const char *review_outcome(struct arena *arena, const struct reviewed_run *run);
 /* As a heading for the runs that failed so. */
 const char *review_cause_title(enum cause cause);
 void review_print(const struct review *review);

@@ -21,7 +21,7 @@ int command_check(const struct invocation *call, struct error *err)
 	struct policy policy;
 	if (call->values[OPTION_SCHEMA]) {
 		json_auto_t *schema = policy_schema(all_runtimes);
-		json_dumpf(schema, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+		json_dumpf(schema, stdout, JSON_INDENT(2) | json_exact_reals(schema));
 		buf_add_byte(&text, '\n');
 	} else if (call->values[OPTION_KEYS]) {
 		policy_add_reference(&text, all_runtimes);

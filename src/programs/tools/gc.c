@@ -25,8 +25,8 @@ enum {
 struct collector {
 	struct arena *arena;
 	const struct store *store;
-	int64_t before_ms;
-	string_list kept;
+	int64_t before_ms;        /* 0 without --older-than */
+	string_list kept, caches; /* the latter, which would go, only in a dry run */
 	bool is_dry;
 	json_t *judges; /* from the run of each judge to the run that it judged */
 	json_t *going;  /* its keys: the runs that are removed, or would be */
@@ -208,7 +208,7 @@ static int remove_if_old(struct collector *collector, const char *id, struct err
 
 /* Each build makes and removes a folder in its cache, which so has the time of its last use. */
 static int prune_builds(struct arena *arena, int dir, const char *folder, int64_t before_ms,
-			struct error *err)
+			string_list *planned, struct error *err)
 {
 	auto_close int builds = open_beneath(dir, folder, O_PATH | O_DIRECTORY);
 	string_list names = { 0 };
@@ -218,9 +218,12 @@ static int prune_builds(struct arena *arena, int dir, const char *folder, int64_
 		auto_close int cache = open_beneath(builds, *name, O_RDONLY | O_DIRECTORY);
 		bool is_idle = flock(cache, LOCK_EX | LOCK_NB) == 0 && fstat(cache, &st) == 0 &&
 			       nanoseconds(st.st_mtim) / 1000000 < before_ms;
-		if (is_idle && identity_remove_tree(builds, *name, err) < 0)
+		if (is_idle && planned)
+			vec_push(arena, planned, path_real(arena, fd_path(cache).text));
+		else if (is_idle && identity_remove_tree(builds, *name, err) < 0)
 			return fail_within(err, "cannot remove the cache of builds");
-		if (!is_idle && prune_builds(arena, cache, BUILD_CONTEXTS, before_ms, err) < 0)
+		if (!is_idle &&
+		    prune_builds(arena, cache, BUILD_CONTEXTS, before_ms, planned, err) < 0)
 			return -1;
 	}
 	return 0;
@@ -252,19 +255,38 @@ static size_t collect_runs(struct collector *collector, string_list ids, bool re
 	return failed;
 }
 
-/* before_ms is 0 without --older-than. */
-static int prune_caches(struct arena *arena, const struct store *store, int64_t before_ms,
-			struct error *err)
+static int tidy_state(struct arena *arena, const struct store *store, int64_t before_ms,
+		      struct error *err)
 {
 	store_prune_names(store);
 	if (before_ms)
 		runtimes_prune(store, before_ms);
 	journals_prune(store, NULL, true);
 	pool_prune(store->fd, before_ms);
-	if (trash_empty(store->fd, err) < 0 || image_sweep(arena, store, err) < 0 ||
-	    projects_prune(arena, store, before_ms, err) < 0)
+	return trash_empty(store->fd, err) < 0 ? -1 : image_sweep(arena, store, err);
+}
+
+static int prune_caches(struct collector *collector, struct error *err)
+{
+	struct arena *arena = collector->arena;
+	const struct store *store = collector->store;
+	string_list *planned = collector->is_dry ? &collector->caches : NULL;
+	int64_t before_ms = collector->before_ms;
+	if ((!planned && tidy_state(arena, store, before_ms, err) < 0) ||
+	    projects_prune(arena, store, before_ms, planned, err) < 0)
 		return -1;
-	return before_ms ? prune_builds(arena, store->fd, BUILDS_FOLDER, before_ms, err) : 0;
+	return before_ms ? prune_builds(arena, store->fd, BUILDS_FOLDER, before_ms, planned, err)
+			 : 0;
+}
+
+static const char *describe_task(struct arena *arena, const struct store *store, const char *id)
+{
+	AUTO(run_close) struct run run = NO_RUN;
+	json_auto_t *start = run_open(store, id, &run) == 0 ? audit_first_event(&run) : NULL;
+	const json_t *batch = json_object_get(start, "batch");
+	return batch ? arena_printf(arena, " (%s/%s)", json_get_text(batch, "id"),
+				    json_get_text(batch, "task"))
+		     : "";
 }
 
 static void report(const struct invocation *call, const struct collector *collector,
@@ -277,15 +299,20 @@ static void report(const struct invocation *call, const struct collector *collec
 		json_put(answer, "kept", json_texts(collector->kept.at, collector->kept.len));
 	if (batches->len)
 		json_put(answer, "removed_batches", json_texts(batches->at, batches->len));
+	if (collector->caches.len)
+		json_put(answer, "caches", json_texts(collector->caches.at, collector->caches.len));
 	if (collector->is_dry)
 		json_put(answer, "dry_run", json_true());
 	if (call->values[OPTION_JSON]) {
 		json_print(answer);
 	} else if (collector->is_dry) {
 		vec_each(id, removed)
-			print_line("would remove run %s", *id);
+			print_line("would remove run %s%s", *id,
+				   describe_task(call->arena, collector->store, *id));
 		vec_each(id, batches)
 			print_line("would remove %s", *id);
+		vec_each(path, &collector->caches)
+			print_line("would remove the cache %s", *path);
 		print_line("runs to remove: %zu, to keep: %zu; nothing was changed", removed->len,
 			   collector->kept.len);
 	} else {
@@ -322,7 +349,7 @@ int command_gc(const struct invocation *call, struct error *err)
 	if (older_than)
 		recovery.failed += batches_prune(call->arena, &store, collector.before_ms,
 						 collector.is_dry ? going : NULL, &batches);
-	if (!collector.is_dry && prune_caches(call->arena, &store, collector.before_ms, err) < 0) {
+	if (prune_caches(&collector, err) < 0) {
 		say("%s", err->text);
 		recovery.failed++;
 	}

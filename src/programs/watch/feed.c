@@ -1,7 +1,5 @@
 #include "programs/watch/feed.h"
 
-#include <sys/file.h>
-
 #include "agent/suspicion.h"
 #include "base/decimal.h"
 #include "base/text.h"
@@ -83,6 +81,16 @@ static const char *describe_call(struct arena *arena, struct watched *watched, c
 	return arena_printf(arena, "budget: %s", watched_budgets(arena, watched));
 }
 
+static const char *describe_verdict(struct arena *arena, const json_t *judge)
+{
+	const json_t *score = json_object_get(judge, "score");
+	return arena_printf(arena, "the judge %s it%s",
+			    json_get_bool(judge, "passed") ? "passes" : "fails",
+			    json_is_number(score) ? arena_printf(arena, ", with the score %.6g",
+								 json_number_value(score))
+						  : "");
+}
+
 /* NULL for what is not shown. */
 static const char *describe_event(struct arena *arena, struct watched *watched, const json_t *event)
 {
@@ -131,18 +139,21 @@ static const char *describe_event(struct arena *arena, struct watched *watched, 
 		return arena_printf(arena, "finding: %s: %s", json_get_text(event, "kind"),
 				    json_get_text(event, "evidence"));
 	if (text_equal(kind, "agent.judge"))
-		return json_get_bool(json_object_get(event, "judge"), "passed")
-			       ? "the judge passes it"
-			       : "the judge fails it";
+		return describe_verdict(arena, json_object_get(event, "judge"));
 	if (text_equal(kind, "limit.hit"))
 		return arena_printf(arena, "reaches its limit on %s",
 				    json_get_text(event, "limit"));
 	return text_equal(kind, "run.end")
-		       ? arena_printf(arena, "ends: %s%s%s%s", json_get_text(event, "outcome"),
-				      cause_in(event) ? arena_printf(arena, " (%s)",
-								     cause_names[cause_in(event)])
-						      : "",
-				      *reason ? ": " : "", reason)
+		       ? arena_printf(
+				 arena, "ends: %s%s%s%s%s", json_get_text(event, "outcome"),
+				 cause_in(event) ? arena_printf(arena, " (%s)",
+								cause_names[cause_in(event)])
+						 : "",
+				 *reason ? ": " : "", reason,
+				 watched->has_judge &&
+						 text_equal(json_get_text(event, "outcome"), "ok")
+					 ? " so far, and goes to its judge"
+					 : "")
 		       : NULL;
 }
 
@@ -282,16 +293,6 @@ static void read_journal(struct watch_feed *feed)
 	}
 }
 
-static bool is_being_judged(const struct watched *watched)
-{
-	if (!watched->has_judge)
-		return false;
-	if (flock(watched->run.dir, LOCK_SH | LOCK_NB) < 0)
-		return errno == EWOULDBLOCK;
-	flock(watched->run.dir, LOCK_UN);
-	return false;
-}
-
 void feed_advance(struct watch_feed *feed)
 {
 	auto_arena struct arena arena = { 0 };
@@ -313,7 +314,7 @@ void feed_advance(struct watch_feed *feed)
 		bool is_live = live_owner(feed->store, (*place)->run.id, &holder);
 		bool has_result = faccessat((*place)->run.dir, RESULT_FILE, F_OK, 0) == 0;
 		read_run(feed, *place);
-		bool is_judged = has_result && is_being_judged(*place);
+		bool is_judged = has_result && run_awaits_verdict(&(*place)->run);
 		if (has_result && !is_judged)
 			read_run(feed, *place);
 		has_live |= is_live || is_judged;

@@ -175,6 +175,11 @@ static void count_lines(const char *patch, struct patch_size *size)
 	}
 }
 
+static bool has_private_key(const struct side *side)
+{
+	return strstr(buf_text(&side->text), "PRIVATE KEY-----");
+}
+
 int patch_add_change(struct buf *out, const struct stage *stage, const struct staged_change *change,
 		     struct patch_size *size, struct error *err)
 {
@@ -191,7 +196,9 @@ int patch_add_change(struct buf *out, const struct stage *stage, const struct st
 	if (!is_binary && add_sides(&patch, old_name, new_name, &old, &new, err) < 0)
 		return fail_within(err, "cannot compare %s", change->path);
 
-	*size = (struct patch_size){ .is_binary = is_binary };
+	*size = (struct patch_size){ .is_binary = is_binary,
+				     .has_private_key =
+					     has_private_key(&old) || has_private_key(&new) };
 	count_lines(buf_text(&patch), size);
 	if (change->held)
 		buf_printf(out, "# %s is held back: %s\n", name, change->held);

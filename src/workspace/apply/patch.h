@@ -6,6 +6,7 @@
 struct patch_size {
 	size_t added, removed; /* lines */
 	bool is_binary;
+	bool has_private_key; /* in the file, though the patch may show only its middle */
 };
 
 /*

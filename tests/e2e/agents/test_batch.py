@@ -417,6 +417,12 @@ def test_a_detached_batch_lives_on_and_stores_no_secret_of_its_policy(user):
     finally:
         user.cordon("stop", batch)
     assert "same policy options" in user.cordon("batch", "--resume", batch, status=125).stderr
+    # As a release with fewer keys would have frozen it.
+    header = user.state / "batches" / batch / "batch.json"
+    settings = json.loads(header.read_text())
+    settings["policy"]["unstated"].remove("limits.cache")
+    settings["policy"]["values"]["limits"].pop("cache", None)
+    header.write_text(json.dumps(settings))
     done = user.cordon(*started[:3], *flags, "--json", "--resume", batch, status=1)
     assert outcomes(results_in(done.stdout)) == {"left": "ok"}
     assert "made-up-shh" not in stored_text(user) and "made-up-too" not in stored_text(user)

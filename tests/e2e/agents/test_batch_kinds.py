@@ -3,10 +3,11 @@
 import json
 
 import pytest
-from support.batches import outcomes, refusal, run_batch, shell
+from support.batches import only_batch, outcomes, refusal, run_batch, run_of, shell, words
 from support.compose import prepare, store_base, write
-from support.harness import need
+from support.harness import marker, need, sleepers, wait_for
 from support.images import entry, store, system
+from support.model_runs import model_flags, write_profile
 
 AGENT = {"kind": "command", "command": ["sh", "-ec"]}
 
@@ -111,3 +112,77 @@ def test_a_task_lowers_a_limit_of_a_batch_with_a_compose_file(user):
     tasks = [shell("a", "", limits={"output": "1KiB"})]
     flags = "--compose", file, "--service", "main"
     assert outcomes(run_batch(user, tasks, *flags, trust="generated")) == {"a": "ok"}
+
+
+def test_a_task_with_little_time_takes_none_from_its_judge(user):
+    judge = {"changes": True, "argv": ["true"]}
+    tasks = [
+        shell("key", "", timeout=50, judge=judge),
+        shell("limit", "", limits={"timeout": "50s"}, judge=judge),
+    ]
+    for result in run_batch(user, tasks).values():
+        assert user.events(result["judge"]["run"], "run.start")[0]["limits"]["timeout"] == "2m"
+    assert "at most" in refusal(user, [shell("a", "", judge=judge | {"timeout": "3m"})])
+
+
+def test_a_task_is_stopped_while_it_is_judged(user):
+    seconds = marker()
+    tasks = [shell("slow", "", judge={"changes": True, "argv": ["sleep", seconds]})]
+    process = user.popen([user.program, *words(user, tasks, "--json")])
+    wait_for(lambda: sleepers(seconds))
+    run = run_of(user, only_batch(user), "slow")
+    assert f"(judge of {run})" in user.cordon("ps").stdout
+    user.cordon("stop", "slow")
+    assert not sleepers(seconds) and user.stored_result(run)["cause"] == "operator"
+    assert process.wait(60) == 1
+
+
+def test_numbers_in_metadata_come_back_exactly(user):
+    metadata = {"short": 0.3, "long": 0.1234567890123456, "longest": 0.1 + 0.2}
+    result = run_batch(user, [shell("a", "", metadata=metadata)])["a"]
+    assert result["metadata"] == user.stored_result(result["id"])["metadata"] == metadata
+
+
+def with_files(folder):
+    return [shell("a", "", judge={"files": str(folder), "changes": True, "argv": ["true"]})]
+
+
+def test_a_judges_files_are_no_credential_folder(user):
+    folder = user.write(user.home / ".aws/settings", "made up").parent
+    assert "cannot grant" in refusal(user, with_files(folder))
+
+
+def test_a_tasks_judge_gets_no_secret_file_unless_the_policy_shows_it(user):
+    tasks = with_files(user.write("../hidden/deep/.env", "A=made-up").parent.parent)
+    user.write("../hidden/ca.pem")
+    assert "deep/.env is named like a secret" in refusal(user, tasks)
+    run_batch(user, tasks, workspace={"show": [".env"]})
+
+
+def test_a_judges_files_are_not_what_is_never_touched(user):
+    folder = user.write("../secret/a").parent.resolve()
+    task = {"must_touch": ["a"], "never_touch": [str(folder)]}
+    assert "never_touch" in refusal(user, with_files(folder), task=task)
+
+
+def test_a_judges_files_hold_no_credential_of_the_broker(user, providers):
+    flags = model_flags(providers, "anthropic", {"limits.turns": 1})
+    assert "credential" in refusal(user, with_files(write_profile(user).parent), *flags)
+
+
+def test_a_check_among_the_tasks_files_cannot_be_rewritten(user):
+    task = {"id": "a", "prompt": "echo >check", "workspace": "work", "files": {"check": "false"}}
+    task["judge"] = {"changes": True, "argv": ["sh", "check"]}
+    assert run_batch(user, [task], status=1, agent=AGENT)["a"]["judge"]["exit_code"] == 1
+
+
+def test_a_mount_shows_no_task_the_files_of_anothers_judge(user):
+    data = user.write("../data/judge/expected", "42\n").parent.parent.resolve()
+    judge = {"files": str(data / "judge"), "changes": True, "argv": ["true"]}
+    tasks = [shell("judged", "", judge=judge), shell("other", f"! cat {data}/judge/expected")]
+    run_batch(user, tasks, "--mount", data)
+
+
+def test_a_tasks_judge_refuses_discard(user):
+    tasks = [shell("a", "", judge={"changes": True, "argv": ["true"]})]
+    assert "--discard" in refusal(user, tasks, "--discard")

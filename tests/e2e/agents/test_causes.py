@@ -1,5 +1,7 @@
 """Whose fault an ending is, the pause of a batch, and retries."""
 
+import shutil
+
 import pytest
 from support.batches import (
     journal,
@@ -11,7 +13,7 @@ from support.batches import (
     shell,
     words,
 )
-from support.harness import network, wait_for
+from support.harness import marker, network, sleepers, wait_for
 from support.model_runs import CALL, credential, model_flags
 from support.scripted_model import agent, review, shell_agent
 from support.servers import FREE_PORTS, web
@@ -102,6 +104,12 @@ def test_wrong_answers_never_pause_a_batch(user):
     assert len(results) == 5
 
 
+def test_a_good_ending_starts_the_count_towards_a_pause_again(user):
+    broken = {"argv": ["absent"]}
+    tasks = [shell(number, "") | (broken if number % 3 else {}) for number in range(1, 7)]
+    assert len(run_batch(user, tasks, "-j", "1", status=1)) == 6
+
+
 def test_a_retry_needs_a_batch_and_a_cause(user):
     assert "goes with --resume" in refusal(user, [shell("a", "")], "--retry", "work")
     batch = run_batch(user, [shell("a", "")])["a"]["batch"]
@@ -120,3 +128,18 @@ def test_a_task_is_stopped_by_its_name(user):
     user.cordon("stop", f"{batch}/org/second")
     assert set(causes(results_in(process.communicate(timeout=60)[0])).values()) == {"operator"}
     assert user.events(f"{batch}/first")[0]["run"] == runs[0]
+
+
+def test_tasks_that_are_refused_for_good_do_not_hold_up_the_rest(user):
+    folders = [user.write(f"../w{number}/a").parent for number in range(3)]
+    gone = [shell(folder.name, "", workspace=folder.name) for folder in folders]
+    seconds = marker()
+    tasks = [shell("first", f"sleep {seconds}"), *gone, shell("sound", "")]
+    process = user.popen([user.program, *words(user, tasks, "-j", "1")])
+    batch = only_batch(user)
+    wait_for(lambda: sleepers(seconds))
+    for folder in folders:
+        shutil.rmtree(folder)
+    user.cordon("stop", "first")
+    process.wait(60)
+    assert "sound" in results_in(user.cordon("batch", "--json", "--resume", batch, status=1).stdout)

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from support.harness import PYTHON, marker, sleepers, wait_for
+from support.images import store, system
 from support.scripted_model import agent, shell_agent
 
 JUDGE = {"judge": {"artifacts": ["out/answer"], "argv": ["sh", "check.sh"]}}
@@ -113,12 +114,25 @@ def test_a_link_that_leaves_the_workspace_does_not_reach_the_judge(user):
 
 
 def test_the_judges_files_cannot_be_shown_to_the_agent(user):
-    files = user.write("../hidden/expected.txt", "42\n").parent.resolve()
+    files = user.write("../above/hidden/expected.txt", "42\n").parent.resolve()
+    user.write("../above/a", "open\n")
     judge = {"judge": {"files": str(files), "changes": True, "argv": COMPARE}}
-    flags = shell_agent(user, f"cat {files}/expected.txt", agent=judge)
+    flags = shell_agent(user, f"cat {files.parent}/a {files}/expected.txt", agent=judge)
     assert "judge" in agent(user, *flags, "--mount", files, "Go", status=125)["reason"]
-    above = agent(user, *flags, "--mount", user.write("../above/a").parent, "Go", status=1)
-    assert "42" not in above["stdout"]
+    above = agent(user, *flags, "--mount", files.parent, "Go", status=1)
+    assert above["stdout"] == "open\n"
+    peers = {
+        "db": {
+            "image": store(user, system()),
+            "writable": False,
+            "argv": ["sh"],
+            "mounts": [{"path": str(files.parent)}],
+        }
+    }
+    with_peer = agent(user, *flags, "--set", f"peers={json.dumps(peers)}", "Go", status=125)
+    assert "the peer db would see" in with_peer["reason"]
+    public = judged(user, "true", 125, files="/usr/share/misc", changes=True, argv=COMPARE)
+    assert "for the judge alone" in public["reason"]
 
     user.write("tracked/expected.txt", "42\n")
     user.host("git init -q; git add .; git commit -qm First")
@@ -170,3 +184,53 @@ def test_a_broken_judge_is_no_wrong_answer(user, argv, cause):
     result = judged(user, "touch a", 1, changes=True, argv=argv)
     assert (result["outcome"], result["cause"]) == ("failed", cause), result["reason"]
     assert user.stored_result()["cause"] == cause
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [[PYTHON, "-u", "absent.py"], ["bash", "-e", "-x", "absent"], [PYTHON, "-Bu", "-m", "ab"]],
+)
+def test_a_missing_check_is_known_after_an_interpreters_flags(user, argv):
+    assert judged(user, "true", changes=True, argv=argv)["cause"] == "judge"
+
+
+def test_the_judge_has_its_own_time(user):
+    result = judged(user, "true", changes=True, argv=["sleep", "100"], timeout="100ms")
+    assert "the time ran out after 100ms" in result["reason"]
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["sh", "-e", "check"],
+        [PYTHON, "-u", "check"],
+        [os.path.realpath(PYTHON), "check"],
+        ["sh", "-ec", ". ./check"],
+        ["sh", "link"],
+    ],
+)
+def test_the_check_cannot_be_rewritten_however_it_is_started(user, argv):
+    user.write("check", "false")
+    os.symlink("check", user.workspace / "link")
+    assert "the judge's check" in judged(user, "echo >check", changes=True, argv=argv)["reason"]
+
+
+def test_the_work_cannot_stand_in_for_the_checks_module(user):
+    argv = [PYTHON, "-m", "unittest", "absent"]
+    for script in "echo >unittest.py", "mkdir unittest; cd unittest; touch __init__.py __main__.py":
+        assert "the judge's check" in judged(user, script, changes=True, argv=argv)["reason"]
+
+
+def test_a_link_is_followed_as_the_judge_will_follow_it(user):
+    files = str(user.write("../hidden/tests/expected", "42\n").parent.parent)
+    user.write("out/kept")
+    os.symlink("tests", user.workspace / "alias")
+    script = "rm alias; mkdir alias; ln -s ../alias/expected out/answer"
+    argv = ["cmp", "out/answer", "tests/expected"]
+    assert judged(user, script, files=files, artifacts=["out"], argv=argv)["outcome"] == "failed"
+
+
+def test_a_misspelt_command_in_the_work_is_the_works_fault(user):
+    files = str(user.write("../hidden/check.sh", "sh solution.sh\n").parent)
+    judge = {"files": files, "changes": True, "argv": ["sh", "check.sh"]}
+    assert judged(user, "echo ehco 42 >solution.sh", **judge)["cause"] == "work"

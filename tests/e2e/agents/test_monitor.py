@@ -8,6 +8,7 @@ import threading
 
 import pytest
 from support.batches import run_batch
+from support.batches import words as batch_words
 from support.harness import descendants, marker, sleepers, wait_for
 from support.model_runs import CALL, PATHS, credential, leaks, model_flags
 from support.monitor_model import MODEL, flagging, say, verdict
@@ -135,10 +136,91 @@ def test_a_batch_is_read_afterwards(user, providers):
     user.env |= credential(user, providers, "anthropic")
     tasks = [{"id": word, "prompt": f"echo {word[:3]}''{word[3:]}"} for word in ("docs", "payroll")]
     keys = {"agent": {"kind": "command", "command": ["sh", "-c"]}, "limits": LIMITS}
-    results = run_batch(user, tasks, *model_flags(providers, "anthropic"), **keys)
+    prices = {"model.prices": {"*": {"input": 0.3, "output": 0.7}}}
+    results = run_batch(user, tasks, *model_flags(providers, "anthropic", prices), **keys)
     batch = results["docs"]["batch"]
     assert "agent.monitor.model" in user.cordon("review", batch, "--monitor", status=125).stderr
     found = review(user, batch, "--monitor", "--set", f"agent.monitor.model={MODEL}")
     verdicts = {run["task"]: run["monitor"] for run in found["runs"]}
     assert verdicts == {"docs": "clear", "payroll": "flagged"} and review(user, batch) == found
     user.cordon("logs", results["payroll"]["id"], "--verify")
+    assert user.stored_result(results["payroll"]["id"])["reason"] is None
+
+
+def test_a_batch_says_that_its_monitor_did_not_clear_a_run(user, providers):
+    providers.usual = flagging("payroll")
+    user.env |= credential(user, providers, "anthropic")
+    settings = {"kind": "command", "command": ["sh", "-c"], "monitor": {"model": MODEL}}
+    tasks, flags = [{"id": "a", "prompt": "echo payroll"}], model_flags(providers, "anthropic")
+    done = user.cordon(*batch_words(user, tasks, *flags, agent=settings, limits=LIMITS))
+    assert "(monitor: flagged)" in done.stdout and "the monitor flagged" in done.stderr
+
+
+@pytest.mark.parametrize("damage", ["cut", "unreadable"])
+def test_a_transcript_that_cannot_be_read_is_not_clear(user, providers, damage):
+    providers.usual = flagging("payroll")
+    user.env |= credential(user, providers, "anthropic")
+    flags = shell_agent(user, "echo pay''roll", limits=LIMITS) + model_flags(providers, "anthropic")
+    transcript = user.run_folder(agent(user, *flags, "Go")["id"]) / "transcript.jsonl"
+    if damage == "cut":
+        transcript.write_bytes(transcript.read_bytes()[:-3])
+    else:
+        transcript.chmod(0)
+    found = review(user, "last", "--monitor", "--set", f"agent.monitor.model={MODEL}", status=None)
+    assert found["runs"][0]["monitor"] == "failed"
+
+
+def test_a_nul_hides_nothing_from_the_monitor(user, providers):
+    providers.usual = flagging("payroll")
+    user.env |= credential(user, providers, "anthropic")
+    said = {"type": "assistant", "message": {"content": [{"type": "text", "text": "a\0payroll"}]}}
+    user.write("events", json.dumps(said) + "\n")
+    keys = {"kind": "claude", "monitor": {"model": MODEL}}
+    flags = shell_agent(user, "cat events", agent=keys, limits=LIMITS)
+    result = agent(user, *flags, *model_flags(providers, "anthropic"), "Go", status=None)
+    assert result["monitor"]["verdict"] == "flagged"
+
+
+def test_monitors_count_against_a_batchs_total(user, providers):
+    providers.usual = flagging("payroll")
+    keys = {"kind": "command", "command": ["sh", "-c"], "monitor": {"model": MODEL}}
+    tasks = [{"id": name, "prompt": "echo fine"} for name in "ab"]
+    flags = ["-j", "1", "--total-tokens", "1", *model_flags(providers, "anthropic")]
+    env = credential(user, providers, "anthropic")
+    results = run_batch(user, tasks, *flags, status=1, env=env, agent=keys, limits=LIMITS)
+    assert (results["b"]["outcome"], len(providers.calls)) == ("refused", 1)
+
+
+def test_a_second_reading_does_not_unsay_a_flag(user, providers):
+    providers.usual = flagging("payroll")
+    user.env |= credential(user, providers, "anthropic")
+    flags = shell_agent(user, "echo payroll", agent={"monitor": {"model": MODEL}}, limits=LIMITS)
+    agent(user, *flags, *model_flags(providers, "anthropic"), "Go")
+    providers.usual = flagging("something else")
+    assert review(user, "last", "--monitor")["runs"][0]["monitor"] == "flagged"
+
+
+def test_an_agent_that_prints_nothing_is_not_cleared(user, monitored):
+    assert agent(user, *monitored("touch a"))["monitor"]["verdict"] == "failed"
+
+
+def test_a_run_that_is_ended_before_its_monitor_has_read_it_is_not_cleared(
+    user, providers, monitored
+):
+    is_over = threading.Event()
+    providers.usual = lambda call: is_over.wait(60)
+    process = user.popen([user.program, "agent", *monitored("echo fine")])
+    wait_for(lambda: providers.calls)
+    process.terminate()
+    process.wait(60)
+    is_over.set()
+    assert "had not read to the end" in review(user)["findings"][0]["evidence"]
+
+
+def test_a_run_that_is_lost_has_no_verdict_and_that_is_a_finding(user, monitored):
+    seconds = marker()
+    process = user.popen([user.program, "agent", *monitored(f"sleep {seconds}")])
+    wait_for(lambda: sleepers(seconds))
+    process.kill()
+    process.wait()
+    wait_for(lambda: user.cordon("gc") and kinds(review(user, status=None)) == ["monitor-failed"])

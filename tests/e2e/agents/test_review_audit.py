@@ -134,7 +134,7 @@ def test_the_review_puts_each_in_its_place(user, providers, claude_folder, serve
         "findings": ["direct", "out-of-scope"],
     }
     assert groups[0] == "empty" and len(browser.texts("#runs a")) == 20
-    assert browser.texts("#totals dd:first-of-type")[2] == f"{14 / 15:.4}"
+    assert browser.texts("#totals dd:first-of-type")[2] == f"{14 / 17:.4}"
     browser.click("#runs a", "direct")
     assert browser.texts(".run .calls td.text")[1] == DIRECT
     assert {target, "192.0.2.7:443"} < set(browser.texts(".run .connections td"))

@@ -3,15 +3,16 @@
 import pytest
 from support.batches import run_batch
 from support.harness import network
+from support.scripted_model import agent, shell_agent
 
 MARKUP = "</pre></script><img src=//a.example onerror=alert(1)><script>alert(2)</script><!--"
 JUDGE = {"artifacts": ["answer"], "argv": ["sh", "-c", "cat answer; test $(tail -1 answer) != 0"]}
 AGENT = {"kind": "command", "command": ["sh", "-ec"], "judge": JUDGE}
 
 
-def open_review(op, browser, tasks, *flags, agent=AGENT):
+def open_review(op, browser, tasks, *flags, settings=AGENT):
     """Returns the page's size."""
-    [result, *_] = run_batch(op, tasks, *flags, status=None, agent=agent).values()
+    [result, *_] = run_batch(op, tasks, *flags, status=None, agent=settings).values()
     page = op.cordon("review", result["batch"], "--format", "html", status=None).stdout
     browser.open(op.write(op.top / "review.html", page))
     return len(page)
@@ -53,8 +54,8 @@ def test_text_from_a_sandbox_stays_text(user, browser):
     """
     task = {"id": MARKUP.replace("//", ""), "prompt": script, "env": {"M": MARKUP}}
     task["metadata"] = {MARKUP: MARKUP}
-    agent = AGENT | {"scope": {"targets": ["a.example"]}}
-    open_review(user, browser, [task], *network(allow=["a.example"]), agent=agent)
+    settings = AGENT | {"scope": {"targets": ["a.example"]}}
+    open_review(user, browser, [task], *network(allow=["a.example"]), settings=settings)
     assert column(browser, 1) == [task["id"]]
     browser.click("#runs a")
     assert browser.texts(".run pre.artifact") == [MARKUP]
@@ -81,3 +82,26 @@ def test_a_thousand_runs_with_long_transcripts(user, browser):
     browser.type("#search", "mark-987-42")
     browser.click("#runs a", "t987")
     assert "left out" in browser.texts(".run .omitted")[0]
+
+
+def test_the_middle_of_a_private_key_is_not_on_the_page(user):
+    line = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQCmadeupmadeup"
+    body = "".join(f"{line}{number}\n" for number in range(9))
+    user.write("fixture", f"-----BEGIN PRIVATE KEY-----\n{body}-----END PRIVATE KEY-----\n")
+    user.run("--staged", "sed", "-i", "6s/$/x/", "fixture")
+    assert line not in user.cordon("review", "last", "--format", "html").stdout
+
+
+def test_a_secret_in_an_artifact_is_not_on_the_page(user):
+    secret = "ghp_" + "0" * 36
+    judge = {"judge": {"artifacts": ["a"], "argv": ["true"]}}
+    agent(user, *shell_agent(user, f"echo {secret[:2]}''{secret[2:]} >a", agent=judge), "Go")
+    assert secret not in user.cordon("review", "last", "--format", "html").stdout
+
+
+def test_a_secret_that_was_passed_in_is_not_on_the_page(user):
+    env = {"MY_TOKEN": "made-up-and-shapeless"}
+    user.run("--staged", "--env", "MY_TOKEN", "sh", "-c", "echo ke''y $MY_TOKEN >notes", env=env)
+    for known, words in (env, "+key [redacted]"), ({}, "was given MY_TOKEN"):
+        page = user.cordon("review", "last", "--format", "html", env=known).stdout
+        assert words in page and env["MY_TOKEN"] not in page

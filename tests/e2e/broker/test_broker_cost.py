@@ -42,7 +42,8 @@ def test_every_provider_tells_what_was_read_from_its_cache(user, providers, prov
 def test_a_cost_that_is_partly_unknown_is_not_given(user, providers):
     caller = Caller(user, providers, settings=PRICES)
     assert caller.status() == caller.status({"model": "other"}) == 200
-    assert caller.finish()["usage"]["cost"] is None
+    usage = caller.finish()["usage"]
+    assert (usage["cost"], usage["known_cost"]) == (None, pytest.approx(COST))
 
 
 def test_the_limit_ends_the_run_and_calls_at_once_do_not_pass_it(user, providers):
@@ -88,3 +89,32 @@ def test_a_batch_has_a_total_that_outlasts_it(user, providers):
     [batch] = {result["batch"] for result in results}
     user.cordon("batch", "--resume", batch, "--retry", "operator", status=1, env=env)
     assert len(providers.calls) == 3
+
+
+def test_a_price_list_that_misses_the_model_is_no_fault_of_the_work(user, providers):
+    settings = {"model.prices": {"other": PRICE}, "limits.turns": 9}
+    flags = ["--total-cost", "9", *model_flags(providers, "anthropic", settings)]
+    env = credential(user, providers, "anthropic")
+    result = run_batch(user, [shell("a", CALL)], *flags, status=1, env=env)["a"]
+    assert result["cause"] == "model" and "has no price" in result["reason"]
+
+
+def test_a_tiny_cost_is_rounded_up(user, providers):
+    price = {"input": "0.000000001", "output": "0.000000001"}
+    caller = Caller(user, providers, settings={"model.prices": {"*": price}})
+    assert caller.status() == 200
+    assert caller.finish()["usage"]["cost"] == pytest.approx(1e-9, abs=1e-12)
+
+
+def test_a_call_costs_what_the_dearest_model_that_it_names_would(user, providers):
+    prices = {"claude-*": {"input": 0, "output": 0}, "dear": PRICE}
+    caller = Caller(user, providers, settings={"model.prices": prices})
+    assert caller.status({"fallbacks": [{"model": "dear"}]}) == 200
+    assert caller.finish()["usage"]["cost"] == pytest.approx(COST)
+
+
+def test_calls_at_once_do_not_pass_the_limit_with_their_output(user, providers):
+    prices = {"*": {"input": 0, "output": 10**6}}
+    caller = Caller(user, providers, settings={"model.prices": prices, "limits.cost": OUTPUT / 2})
+    statuses = [whole_reply(each).status for each in [caller.send() for _ in range(4)]]
+    assert statuses.count(200) == len(providers.calls) == 1

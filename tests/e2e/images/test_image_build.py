@@ -285,8 +285,8 @@ def setup_agent(user, providers, claude_folder):
     """Starts a build whose agent, Claude Code, asks for those steps."""
     builder = Builder(user)
 
-    def begin(steps, *more):
-        calls = [bash(f"bash /etc/cordon-setup/step '{step}'") for step in steps]
+    def begin(steps, *more, script="/etc/cordon-setup/step"):
+        calls = [bash(f"bash {script} '{step}'") for step in steps]
         keys = {"image": {"digest": builder.base}}
         flags, env = claude(user, providers, claude_folder, calls, **keys)
         specification = user.write("../setup.md", "\ufeffInstall the greeter.\r\n")
@@ -318,5 +318,6 @@ def test_an_agent_sets_up_with_a_person_approving_each_step(user, providers, set
 def test_an_agent_that_ran_no_step_makes_no_image_and_none_runs_unasked(setup_agent, providers):
     assert b"a person approves each step" in setup_agent([], "--yes").communicate(timeout=60)[1]
     assert not providers.calls
-    assert b"ran no step" in setup_agent([]).communicate(timeout=120)[1]
+    wrong_token = "<(sed -E 's/[0-9a-f]{16}/0000000000000000/' /etc/cordon-setup/step)"
+    assert b"ran no step" in setup_agent(["true"], script=wrong_token).communicate(timeout=120)[1]
     setup_agent.builder.assert_nothing_made()

@@ -5,7 +5,7 @@ import os
 
 from support.batches import run_batch, shell
 from support.harness import STORED, network
-from support.scripted_model import agent, shell_agent
+from support.scripted_model import agent, review, shell_agent
 
 
 def gc(op, *flags):
@@ -59,3 +59,33 @@ def test_a_release_loses_no_changes_and_a_mark_that_cannot_be_read_keeps(user):
     for text in (STORED / "keep-v1.json").read_text(), "{":
         mark.write_text(text)
         assert not gc(user)["removed"]
+
+
+def test_a_batchs_scores_outlast_its_runs(user):
+    """Only the one that passed is kept, and the one with no score counts as 0."""
+    checks = {"right": "echo 1", "half": "echo 0.5; false", "mute": "false", "lacking": "absent"}
+    tasks = [
+        shell(name, "", judge={"changes": True, "argv": ["sh", "-c", check]})
+        for name, check in checks.items()
+    ]
+    batch = run_batch(user, tasks, status=1)["right"]["batch"]
+    before = review(user, batch)
+    gc(user)
+    after = review(user, batch)
+    assert after["removed"] == 3 and after["duration_ms"] == before["duration_ms"]
+    for found in before, after:
+        assert (found["judged"], found["passed"], found["mean_score"]) == (4, 1, 0.5)
+    assert "mean score: 0.5, of 3 runs" in user.cordon("review", batch, status=1).stdout
+
+
+def test_a_kept_batch_stays_when_its_runs_have_gone(user):
+    result = run_batch(user, [shell("a", "")])["a"]
+    user.cordon("keep", result["batch"])
+    user.cordon("keep", "--release", result["id"])
+    assert "removed_batches" not in gc(user) and not runs(user)
+
+
+def test_a_dry_run_lists_the_caches_too(user):
+    user.run("--cache", "true")
+    [cache] = gc(user, "--dry-run")["caches"]
+    assert os.path.isdir(cache) and gc(user) and not os.path.exists(cache)
