@@ -113,7 +113,7 @@ static int digits_needed(const json_t *value, int digits)
 
 size_t json_exact_reals(const json_t *value)
 {
-	return JSON_REAL_PRECISION(digits_needed(value, DBL_DIG));
+	return JSON_REAL_PRECISION((size_t)digits_needed(value, DBL_DIG));
 }
 
 void json_add_line(struct buf *out, const json_t *value)
