@@ -8,7 +8,7 @@
 #define BILLION 1000000000ULL
 #define MILLION 1000000ULL
 /* So that no sum of calls under way can overflow. */
-#define LARGEST_AMOUNT (MILLION * BILLION)
+#define LARGEST_AMOUNT 1000000000000000ULL
 enum {
 	MOST_PRICES = 1024
 };
@@ -47,7 +47,7 @@ uint64_t amount_from_json(const json_t *number)
 {
 	double amount = json_number_value(number) * BILLION;
 	return amount <= 0               ? 0
-	       : amount < LARGEST_AMOUNT ? (uint64_t)(amount + 0.5)
+	       : amount < LARGEST_AMOUNT ? ((uint64_t)(2 * amount) + 1) / 2
 					 : LARGEST_AMOUNT;
 }
 

@@ -90,11 +90,11 @@ static int step_out_of(struct arena *arena, const char *workspace, struct error 
 	return below && *below && chdir("/") < 0 ? fail_errno(err, "cannot leave %s", current) : 0;
 }
 
-static json_t *do_task(struct arena *arena, struct worker *worker)
+static json_t *do_task(struct arena *arena, const struct batch *batch,
+		       const struct batch_task *task)
 {
-	const struct batch *batch = worker->batch;
-	const struct batch_task *task = worker->task;
 	struct narrowed narrowed = { 0 };
+	struct worker worker = { batch, task, &narrowed.derived };
 	struct redactor redactor = batch->redactor;
 	struct run_spec request = { .policy = &narrowed.policy,
 				    .redactor = &redactor,
@@ -104,7 +104,7 @@ static json_t *do_task(struct arena *arena, struct worker *worker)
 				    .capture_size = batch->capture_size,
 				    .disposal = batch->discards ? DISPOSAL_DISCARD : DISPOSAL_KEEP,
 				    .created = note_start,
-				    .listener = worker };
+				    .listener = &worker };
 	struct error err;
 	if (budget_pools_spent(&batch->pools))
 		return result_without_run(
@@ -115,7 +115,6 @@ static json_t *do_task(struct arena *arena, struct worker *worker)
 	    (narrowed.policy.workspace.path && !batch->is_remote &&
 	     step_out_of(arena, narrowed.policy.workspace.path, &err) < 0))
 		return result_without_run(OUTCOME_REFUSED, CAUSE_ENVIRONMENT, err.text);
-	worker->policy = &narrowed.derived;
 	request.credentials = narrowed.credentials;
 	redactor_learn(arena, &redactor, &narrowed.policy);
 	return batch->is_remote ? remote_perform(arena, batch, task, &narrowed.derived, request)
@@ -125,9 +124,8 @@ static json_t *do_task(struct arena *arena, struct worker *worker)
 _Noreturn void worker_main(const struct batch *batch, const struct batch_task *task,
 			   const struct supervisor *self)
 {
-	struct worker worker = { batch, task };
 	struct error err;
-	json_t *result = do_task(batch->arena, &worker);
+	json_t *result = do_task(batch->arena, batch, task);
 	json_object_set(result, "metadata", task->metadata);
 	supervisor_report(self, result);
 	_exit(journal_task_end(batch->journal, task->id, task->number, result, &err) < 0
