@@ -309,8 +309,9 @@ def test_a_request_of_a_long_lived_sandbox_sees_the_host_and_is_applied_when_it_
 
 def test_changes_beyond_the_disk_limit_are_not_applied(user):
     done = user.sh("head -c 20000000 /dev/urandom > big", "--set", "limits.disk=1MiB", status=None)
-    assert user.stored_result()["limit"] == "disk" and "not applied" in done.stderr
-    assert not user.exists("big")
+    assert user.stored_result()["limit"] == "disk" and not user.exists("big")
+    # A guest's do not even leave it.
+    assert "not applied" in done.stderr or "did not all come back" in done.stderr
 
 
 @pytest.mark.slow
