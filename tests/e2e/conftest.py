@@ -133,6 +133,7 @@ def program(request):
         "test_agent",
         "test_review",
         "test_batch_kinds",
+        "test_judge",
         "test_parser",
     )
     needs_static = SANITIZED and request.module.__name__.startswith(names)

@@ -117,8 +117,10 @@ static void check_journal(struct arena *arena, struct slice input)
 	progress->batch = &batch;
 	if (!scratch_enter())
 		return;
-	if (progress_recall(progress, &err) < 0)
+	if (progress_recall(progress, &err) < 0) {
 		require_reason(&err);
+		return;
+	}
 	for (size_t number = 1; number <= batch.count; number++)
 		started += progress_has_started(progress, number);
 	require(progress->ended == started && progress->ok <= started);
