@@ -2,13 +2,13 @@
 
 #include "agent/judge_files.h"
 #include "agent/judge_inputs.h"
+#include "agent/script.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/supervisor.h"
 
 #include <math.h>
-#include <sys/file.h>
 
 enum {
 	KEPT_OUTPUT = 2000
@@ -75,8 +75,8 @@ static bool lacks_its_program(const struct policy *policy, const json_t *result)
 {
 	auto_arena struct arena arena = { 0 };
 	const string_list *argv = &policy->agent.judge.argv;
-	struct check check = check_of(&arena, argv);
-	const char *said = json_get_text(result, "stderr_summary"), *script = check.script;
+	struct script check = script_of(&arena, argv);
+	const char *said = json_get_text(result, "stderr_summary"), *script = check.path;
 	const char *last = last_line_of(said);
 	const char *unfound = strstr(last, "not found");
 	if (!json_is_integer(json_object_get(result, "exit_code")) ||
@@ -98,14 +98,7 @@ static bool lacks_its_program(const struct policy *policy, const json_t *result)
 		       ((check.is_interpreted || script == argv->at[0]) &&
 			text_equal(name, arena_printf(&arena, "%s:", script)));
 	}
-	if (check.module)
-		return text_ends(said, arena_printf(&arena, ": No module named %s", check.module));
-	/* As dash, bash, Python and Node say it. */
-	const char *const lacks[] = { arena_printf(&arena, "open %s: No such", script),
-				      arena_printf(&arena, ": %s: No such", script),
-				      arena_printf(&arena, "%s': [Errno 2]", path_name(script)),
-				      arena_printf(&arena, "/%s'\n", path_name(script)) };
-	return check.is_interpreted && array_any(lack, lacks, strstr(said, *lack));
+	return script_is_lacking(&check, said);
 }
 
 static enum cause cause_of_failure(const struct policy *policy, const json_t *result)
@@ -196,8 +189,6 @@ int judge_run(struct arena *arena, const struct store *store, const struct run_s
 	struct error err;
 	if (outcome != OUTCOME_OK && outcome != OUTCOME_FAILED && outcome != OUTCOME_LIMIT)
 		return status;
-	/* It tells `watch` and `stop` that a verdict is on its way. */
-	flock(sandbox_folder(sandbox)->dir, LOCK_EX);
 	/* The stored result must not say `ok` while the judge works, or if it never finishes. */
 	if (outcome == OUTCOME_OK &&
 	    result_amend(sandbox_folder(sandbox), "agent.submit",

@@ -2,6 +2,7 @@
 
 #include <fts.h>
 
+#include "agent/script.h"
 #include "base/path.h"
 #include "base/text.h"
 
@@ -9,48 +10,6 @@ enum {
 	MOST_LINK_HOPS = 40,
 	MOST_OWN_FILES = 1000000
 };
-
-/* Where an interpreter's flags end, or 0 for any other program. */
-static size_t find_operand(const string_list *argv)
-{
-	/* Each with its usual flags that take no value. */
-	static const char *const interpreters[][2] = {
-		{ "sh", "eux" }, { "bash", "euxl" }, { "dash", "eux" },        { "zsh", "euxl" },
-		{ "node", "" },  { "perl", "wT" },   { "ruby", "w" },          { "php", "" },
-		{ ".", "" },     { "source", "" },   { "python", "uBIEsSOPq" }
-	};
-	const char *name = path_name(argv->at[0]);
-	array_each(interpreter, interpreters) {
-		const char *version = name + strnlen(name, strlen((*interpreter)[0]));
-		size_t at = 1;
-		if (!text_starts(name, (*interpreter)[0]) || version[strspn(version, DIGITS ".")])
-			continue;
-		while (at < argv->len && *argv->at[at] == '-' &&
-		       text_only(argv->at[at] + 1, (*interpreter)[1]))
-			at++;
-		return at < argv->len ? at : 0;
-	}
-	return 0;
-}
-
-struct check check_of(struct arena *arena, const string_list *argv)
-{
-	size_t at = find_operand(argv);
-	const char *operand = argv->at[at], *next = at + 1 < argv->len ? argv->at[at + 1] : "";
-	string_list words = { 0 };
-	if (at && text_equal(operand, "-m") && *next)
-		return (struct check){ argv->at[0], .module = next };
-	/* A shell's line that is one plain command. */
-	if (*operand == '-' && text_ends(operand, "c") && text_ends(argv->at[0], "sh") &&
-	    text_only(next, ALPHANUMERIC " ._/-"))
-		for (char *rest = arena_strdup(arena, next), *word; (word = strsep(&rest, " "));)
-			if (*word)
-				vec_push(arena, &words, word);
-	if (words.len)
-		return check_of(arena, &words);
-	return *operand == '-' || !at ? (struct check){ argv->at[0] }
-				      : (struct check){ operand, .is_interpreted = true };
-}
 
 static mode_t mode_in(int tree, const char *path)
 {
@@ -115,12 +74,12 @@ static void find_check(struct judge_inputs *inputs)
 {
 	struct arena *arena = inputs->arena;
 	const struct judge_policy *judge = &inputs->policy->agent.judge;
-	struct check check = check_of(arena, &judge->argv);
-	const char *script = below_top(inputs, check.script);
+	struct script check = script_of(arena, &judge->argv);
+	const char *script = below_top(inputs, check.path);
 	if (check.module)
 		inputs->module = below_top(
 			inputs, arena_strndup(arena, check.module, strcspn(check.module, ".")));
-	if (!script || (!check.is_interpreted && !strchr(check.script, '/')) ||
+	if (!script || (!check.is_interpreted && !strchr(check.path, '/')) ||
 	    list_has(&judge->artifacts, script))
 		return;
 	const char *top = path_real_so_far(arena, inputs->policy->workspace.path);

@@ -22,11 +22,3 @@ struct judge_inputs {
 int judge_inputs_gather(struct judge_inputs *inputs, const struct sandbox *sandbox,
 			struct error *err);
 void judge_inputs_close(struct judge_inputs *inputs);
-
-/* What a judge's argv runs. */
-struct check {
-	const char *script; /* or else its program */
-	const char *module; /* of Python, or NULL */
-	bool is_interpreted;
-};
-struct check check_of(struct arena *arena, const string_list *argv);

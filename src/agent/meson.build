@@ -7,6 +7,7 @@ agent_sources = files(
   'judge_inputs.c',
   'monitor.c',
   'monitor_link.c',
+  'script.c',
   'suspicion.c',
   'tool_log.c',
   'transcript.c',

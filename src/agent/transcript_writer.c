@@ -1,8 +1,7 @@
 #include "agent/transcript_writer.h"
 
-#include <sys/file.h>
-
 #include "agent/events.h"
+#include "agent/script.h"
 #include "agent/suspicion.h"
 #include "base/base64.h"
 #include "base/text.h"
@@ -278,6 +277,24 @@ static void fail_for_surroundings(struct context *context)
 			      result_explain_blame(context->arena, &rest));
 }
 
+static void fail_for_missing_script(struct observer *observer)
+{
+	struct context *context = observer->context;
+	const string_list *command = &context->policy->agent.command;
+	auto_buf struct buf said = { 0 };
+	if (context->result.exit_code <= 0 || context->result.usage.turns || !command->len)
+		return;
+	struct script script = script_of(context->arena, command);
+	capture_join(&observer->captures[STDERR_FILENO], &said);
+	if (text_ends(buf_text(&said), "\n"))
+		buf_truncate(&said, said.len - 1);
+	if (script_is_lacking(&script, buf_text(&said)))
+		context_blame(context, OUTCOME_FAILED, CAUSE_ENVIRONMENT,
+			      arena_printf(context->arena,
+					   "%s, of agent.command, is not in the sandbox",
+					   script.module ? script.module : script.path));
+}
+
 static void take_answer(struct observer *observer)
 {
 	struct transcript_writer *writer = transcript_writer_of(observer);
@@ -310,15 +327,13 @@ static void end(struct observer *observer)
 			end_line(observer, stream);
 		catch_up(observer);
 	}
-	/* The lock tells `cordon watch` that a verdict is still to come. */
-	if (observer->context->policy->agent.judge.argv.len)
-		flock(observer->context->run.dir, LOCK_EX | LOCK_NB);
 	observer->context->result.agent = writer->summary =
 		json_pack("{sssIsIsI}", "kind", writer->client ? writer->client->name : "command",
 			  "tool_calls", writer->tools.calls, "findings", writer->tools.findings,
 			  "refused_by_classifier", writer->refusals);
 	if (writer->client)
 		take_answer(observer);
+	fail_for_missing_script(observer);
 	fail_for_surroundings(observer->context);
 	monitor_link_finish(&writer->monitor);
 }

@@ -109,3 +109,18 @@ json_t *journal_last_runs(int dir, struct error *err)
 	json_auto_t *runs = json_object();
 	return journal_read(dir, note_run, runs, err) < 0 ? NULL : json_incref(runs);
 }
+
+int journal_write(int journal, const char *event, json_t *fields, struct error *err)
+{
+	auto_buf struct buf line = { 0 };
+	json_auto_t *entry = json_pack("{sissss}", "v", BATCH_VERSION, "time",
+				       format_moment(wall_clock_ms()).text, "event", event);
+	json_object_update_new(entry, must_have(fields));
+	json_add_line(&line, entry);
+	if (write(journal, line.data, line.len) == (ssize_t)line.len)
+		return 0;
+	/* The part that was written must not swallow the next line. */
+	if (write(journal, "\n", 1) == 1)
+		errno = ENOSPC;
+	return fail_errno(err, "cannot write the batch's journal");
+}

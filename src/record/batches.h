@@ -13,6 +13,10 @@
 #define BATCH_JOURNAL "journal.jsonl"
 #define BATCH_LOCK "lock"
 
+enum {
+	BATCH_VERSION = 1
+};
+
 struct batch_folder {
 	char id[sizeof BATCH_PREFIX + RUN_ID_LEN]; /* the prefix, and digits like a run's */
 	int dir;
@@ -57,3 +61,5 @@ typedef int journal_visitor(void *user, const struct journal_entry *entry, struc
 int journal_read(int dir, journal_visitor *visit, void *user, struct error *err);
 /* From each task that has had a run to the id of its last. NULL if the journal cannot be read. */
 json_t *journal_last_runs(int dir, struct error *err);
+/* Appends a whole line, and takes over fields. */
+int journal_write(int journal, const char *event, json_t *fields, struct error *err);

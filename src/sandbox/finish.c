@@ -1,5 +1,6 @@
 /* From the end of the workload to the result. Each step is taken whatever became of the others. */
 #include <signal.h>
+#include <sys/file.h>
 
 #include "base/units.h"
 #include "sandbox/sandbox.h"
@@ -295,5 +296,8 @@ void sandbox_finish(struct sandbox *sandbox)
 	gateway_close(&sandbox->gateway);
 	if (workspace_finish(&sandbox->workspace, &err) < 0)
 		context_fail(context, &err);
+	/* The lock tells `watch` and `stop` that a verdict is still to come. */
+	if (sandbox->spec->has_judge)
+		flock(context->run.dir, LOCK_EX | LOCK_NB);
 	record_result(context);
 }

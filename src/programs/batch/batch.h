@@ -19,7 +19,6 @@
 #define BATCH_MESSAGES "messages"
 
 enum {
-	BATCH_VERSION = 1,
 	MOST_JOBS = 512,
 	LONGEST_REASON = 4000 /* in the journal and the progress; the result has it whole */
 };

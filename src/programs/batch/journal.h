@@ -3,8 +3,6 @@
 
 #include "programs/batch/batch.h"
 
-/* Takes over fields. */
-int journal_write(int journal, const char *event, json_t *fields, struct error *err);
 /* With is_lasting the line outlives a power cut, which matters where a rerun would. */
 int journal_task_start(int journal, const struct batch_task *task, const char *run, bool is_lasting,
 		       struct error *err);

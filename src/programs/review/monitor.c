@@ -83,6 +83,7 @@ struct reading {
 	const struct run *run;
 	const struct redactor *redactor;
 	struct monitor_tally tally;
+	struct usage spent; /* by this reading */
 	int status;
 	struct error *err;
 };
@@ -91,9 +92,30 @@ static void amend(void *user, const char *event, json_t *fields)
 {
 	struct reading *reading = user;
 	monitor_count(&reading->tally, event, fields);
+	if (text_equal(event, "monitor.call"))
+		usage_add_call(&reading->spent, fields);
 	redact_json(reading->redactor, fields);
 	if (result_amend(reading->run, event, fields, reading->err) < 0)
 		reading->status = -1;
+}
+
+/* So that its batch's totals outlast the run. */
+static int note_spending(const struct store *store, const struct reading *reading,
+			 struct error *err)
+{
+	AUTO(batch_folder_close) struct batch_folder batch = NO_BATCH_FOLDER;
+	json_auto_t *start = audit_first_event(reading->run);
+	int found = batch_find(store, json_get_text(json_object_get(start, "batch"), "id"), &batch,
+			       err);
+	if (found <= 0)
+		return found;
+	auto_close int journal = openat(batch.dir, BATCH_JOURNAL, O_WRONLY | O_APPEND | O_CLOEXEC);
+	if (journal < 0)
+		return fail_errno(err, "cannot open the batch's journal");
+	return journal_write(journal, "monitor.end",
+			     json_pack("{ssso}", "of", reading->run->id, "usage",
+				       usage_to_json(&reading->spent)),
+			     err);
 }
 
 /* What an earlier monitor found stays, since a second reading does not unsay it. */
@@ -116,7 +138,7 @@ static int read_run(const struct store *store, const struct run_spec *like, cons
 	amend(&reading, "monitor.end",
 	      json_pack("{so}", "monitor",
 			monitor_summary(&reading.tally, like->policy->agent.monitor.model)));
-	return reading.status < 0 ? -1 : 1;
+	return reading.status < 0 || note_spending(store, &reading, err) < 0 ? -1 : 1;
 }
 
 int review_monitor(const struct invocation *call, const struct review *review,

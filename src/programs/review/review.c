@@ -174,6 +174,11 @@ struct review review_of_batch(struct arena *arena, const struct store *store,
 		} else if (entry.event == JOURNAL_PAUSE) {
 			review.paused = arena_printf(arena, "%s: %s", json_get_text(line, "cause"),
 						     json_get_text(line, "reason"));
+		} else if (text_equal(json_get_text(line, "event"), "monitor.end")) {
+			AUTO(run_close) struct run run = NO_RUN;
+			/* Until it is removed, the run's own result has this. */
+			if (run_open(store, json_get_text(line, "of"), &run) < 0)
+				usage_add_json(&review.usage, json_object_get(line, "usage"));
 		} else if (*entry.task) {
 			if (*outcome && !text_equal(outcome, "refused"))
 				add_run(&review, json_get_text(earlier, "run"), entry.task, earlier,

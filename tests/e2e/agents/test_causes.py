@@ -13,7 +13,7 @@ from support.batches import (
     shell,
     words,
 )
-from support.harness import marker, network, sleepers, wait_for
+from support.harness import PYTHON, marker, network, sleepers, wait_for
 from support.model_runs import CALL, credential, model_flags
 from support.scripted_model import agent, review, shell_agent
 from support.servers import FREE_PORTS, web
@@ -143,3 +143,9 @@ def test_tasks_that_are_refused_for_good_do_not_hold_up_the_rest(user):
     user.cordon("stop", "first")
     process.wait(60)
     assert "sound" in results_in(user.cordon("batch", "--json", "--resume", batch, status=1).stdout)
+
+
+def test_an_agent_whose_script_is_missing_is_the_environments_fault(user):
+    keys = {"kind": "command", "command": [PYTHON, "-u", "/opt/absent.py"]}
+    result = run_batch(user, [{"id": "a", "prompt": "Go"}], status=1, agent=keys)["a"]
+    assert result["cause"] == "environment" and "absent.py" in result["reason"]

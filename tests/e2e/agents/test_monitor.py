@@ -145,6 +145,9 @@ def test_a_batch_is_read_afterwards(user, providers):
     assert verdicts == {"docs": "clear", "payroll": "flagged"} and review(user, batch) == found
     user.cordon("logs", results["payroll"]["id"], "--verify")
     assert user.stored_result(results["payroll"]["id"])["reason"] is None
+    user.cordon("gc", "--older-than", "1ms")
+    later = review(user, batch)
+    assert (later["removed"], later["usage"]) == (1, found["usage"])
 
 
 def test_a_batch_says_that_its_monitor_did_not_clear_a_run(user, providers):
