@@ -60,14 +60,9 @@ static bool is_plain_setting(const char *name)
 	       text_starts(name, "LC_");
 }
 
-void redactor_learn(struct arena *arena, struct redactor *redactor, const struct policy *policy)
+static void learn_policy(struct arena *arena, struct redactor *redactor,
+			 const struct policy *policy)
 {
-	for (char **entry = environ; *entry; entry++) {
-		const char *equals = strchr(*entry, '=');
-		if (equals && is_secret_name(*entry, (size_t)(equals - *entry)) &&
-		    !text_starts(*entry, "PWD=") && !is_path(equals + 1))
-			learn(arena, redactor, equals + 1);
-	}
 	vec_each(variable, &policy->env) {
 		const char *passed = variable->value ? NULL : getenv(variable->name);
 		if (passed && !is_plain_setting(variable->name) && !is_path(passed))
@@ -79,6 +74,25 @@ void redactor_learn(struct arena *arena, struct redactor *redactor, const struct
 		vec_each(variable, &peer->env)
 			if (is_secret_name(variable->name, strlen(variable->name)))
 				learn(arena, redactor, variable->value);
+}
+
+bool policy_gives_secrets(const struct policy *policy)
+{
+	auto_arena struct arena arena = { 0 };
+	struct redactor redactor = { 0 };
+	learn_policy(&arena, &redactor, policy);
+	return redactor.known.len;
+}
+
+void redactor_learn(struct arena *arena, struct redactor *redactor, const struct policy *policy)
+{
+	for (char **entry = environ; *entry; entry++) {
+		const char *equals = strchr(*entry, '=');
+		if (equals && is_secret_name(*entry, (size_t)(equals - *entry)) &&
+		    !text_starts(*entry, "PWD=") && !is_path(equals + 1))
+			learn(arena, redactor, equals + 1);
+	}
+	learn_policy(arena, redactor, policy);
 }
 
 struct redactor redactor_by_lines(struct arena *arena, const struct redactor *redactor)

@@ -14,6 +14,8 @@ struct redactor {
 bool is_secret_name(const char *name, size_t len);
 /* Learns the host's secret-looking variables, and those that the policy passes or sets. */
 void redactor_learn(struct arena *arena, struct redactor *redactor, const struct policy *policy);
+/* Whether it passes or sets any of those. */
+bool policy_gives_secrets(const struct policy *policy);
 /* One that also knows each line of a value, for text that is redacted a line at a time. */
 struct redactor redactor_by_lines(struct arena *arena, const struct redactor *redactor);
 void redactor_learn_hash(struct arena *arena, struct redactor *redactor,

@@ -33,13 +33,8 @@ json_t *describe_spec(const struct run_spec *spec)
 	vec_each(peer, &policy->peers)
 		json_put(json_object_get(json_object_get(fields, "peers"), peer->name), "env",
 			 names_of(&peer->env));
-	json_auto_t *passed = json_array();
-	vec_each(variable, &policy->env)
-		if (!variable->value && getenv(variable->name) &&
-		    is_secret_name(variable->name, strlen(variable->name)))
-			json_push(passed, json_text(variable->name));
-	if (json_array_size(passed))
-		json_object_set(fields, "passed_secrets", passed);
+	if (policy_gives_secrets(policy))
+		json_put(fields, "has_secrets", json_true());
 	if (spec->membership)
 		json_put(fields, "peer_of", json_text(spec->membership->run));
 	if (spec->judge_of)

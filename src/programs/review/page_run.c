@@ -7,6 +7,9 @@
 #include "workspace/apply/patch.h"
 
 #define LARGEST_ARTIFACT (16 * MIB)
+enum {
+	MOST_ANCESTORS = 1000
+};
 
 struct part {
 	struct buf *out;
@@ -15,6 +18,8 @@ struct part {
 	struct run run;
 	json_t *start, *result;
 	struct run_diff diff;
+	const json_t
+		*clean; /* as keys, the files with none of the run's secrets; NULL if it had none */
 	size_t size;
 };
 
@@ -202,6 +207,12 @@ static void add_connections(struct part *part)
 	add_omission(part, skipped, "targets are", "`cordon logs`");
 }
 
+static bool may_hold_secret(const struct part *part, const struct stage *stage, const char *path)
+{
+	return part->clean &&
+	       (stage != &part->diff.parts.at[0]->stage || !json_object_get(part->clean, path));
+}
+
 static void add_patch(struct part *part, const struct stage *stage,
 		      const struct staged_change *change)
 {
@@ -211,10 +222,10 @@ static void add_patch(struct part *part, const struct stage *stage,
 	struct patch_size size = { 0 };
 	if (patch_add_change(&patch, stage, change, &size, &err) < 0)
 		buf_printf(&patch, "# %s\n", err.text);
-	if (size.has_private_key) {
+	if (size.has_private_key || may_hold_secret(part, stage, change->path)) {
 		buf_truncate(&patch, 0);
 		buf_printf(&patch,
-			   "# %s has a private key, so only `cordon diff` shows its lines\n",
+			   "# %s may hold a secret, so only `cordon diff` shows its lines\n",
 			   change->path);
 	}
 	const char *line = redact_text(&arena, part->redactor, buf_text(&patch));
@@ -275,12 +286,14 @@ static void add_artifacts(struct part *part)
 		const struct staged_change *change =
 			work ? comparison_find(&work->comparison, *path) : NULL;
 		bool is_file = change && S_ISREG(change->mode);
+		bool is_secret = is_file && may_hold_secret(part, &work->stage, *path);
 		bool is_text =
-			is_file &&
+			is_file && !is_secret &&
 			entry_content(work->stage.tree, *path, LARGEST_ARTIFACT, &content) == 0 &&
 			strlen(buf_text(&content)) == content.len;
 		html_printf(part->out, "<p class=\"artifact\"><b>%s</b> %s</p>\n", *path,
-			    is_text   ? ""
+			    is_text     ? ""
+			    : is_secret ? "may hold a secret, so it is not shown"
 			    : is_file ? "is binary or large; `cordon export RUN --to DIR` copies it"
 				      : "is no file among the changes that wait");
 		if (is_text)
@@ -314,30 +327,38 @@ static void add_verdicts(struct part *part, const struct reviewed_run *of)
 			    json_get_text(monitor, "model"), json_get_text(monitor, "verdict"));
 }
 
-/* No record has its value, so only this process's own can be kept off the page. */
-static const char *unknown_secret(const struct part *part)
+/* It may have inherited changes from a run that had some. One that is gone may have had. */
+static bool had_secrets(const struct store *store, const json_t *start)
 {
-	json_each(item, json_object_get(part->start, "passed_secrets"))
-		if (json_is_string(item) && !getenv(json_string_value(item)))
-			return json_string_value(item);
-	return NULL;
+	json_auto_t *earlier = json_incref((json_t *)start);
+	for (int depth = 0; earlier && depth < MOST_ANCESTORS; depth++) {
+		AUTO(run_close) struct run run = NO_RUN;
+		const char *id = json_get_text(
+			earlier, json_object_get(earlier, "forks") ? "forks" : "resumes");
+		if (json_get_bool(earlier, "has_secrets") || !*id)
+			return json_get_bool(earlier, "has_secrets");
+		json_t *next = is_plain_name(id) && run_open(store, id, &run) == 0
+				       ? audit_first_event(&run)
+				       : NULL;
+		json_decref(earlier);
+		earlier = next;
+	}
+	return true;
 }
 
 static void add_files(struct part *part, const struct store *store)
 {
 	struct error err;
-	if (unknown_secret(part)) {
-		html_printf(
-			part->out,
-			"<h3>Changes</h3>\n<p>They are not shown, since the run was given %s, "
-			"which could be in them. Set it as it was, and make the page again.</p>\n",
-			unknown_secret(part));
-		return;
-	}
+	json_auto_t *clean = had_secrets(store, part->start) ? json_object() : NULL;
+	json_each(change, json_object_get(part->result, "changes"))
+		if (json_is_false(json_object_get(change, "has_secret")))
+			json_object_set(clean, json_get_text(change, "path"), json_true());
+	part->clean = clean;
 	if (run_diff_take(&part->arena, store, &part->run, &part->diff, &err) < 0)
 		add_titled(part, "Its changes cannot be read", err.text);
 	add_changes(part);
 	add_artifacts(part);
+	part->clean = NULL;
 }
 
 void page_add_run(struct buf *out, const struct review *review, const struct reviewed_run *of,

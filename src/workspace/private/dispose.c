@@ -13,6 +13,7 @@
 #include "workspace/view/leftovers.h"
 #include "workspace/view/trash.h"
 
+#define LARGEST_SEARCHED (16 * MIB)
 enum {
 	/* An export that holds the lock may itself be waiting for this supervisor. */
 	LOCK_TIMEOUT_MS = 10000,
@@ -168,6 +169,29 @@ static void check_place(struct stage *stage)
 	stage->host = stage->is_synced ? -1 : take_fd(&now);
 }
 
+static bool may_hold_secret(const struct redactor *redactor, int root, const char *path)
+{
+	auto_buf struct buf content = { 0 };
+	mode_t mode = entry_mode(root, path);
+	return mode && !S_ISDIR(mode) &&
+	       (!S_ISREG(mode) || entry_content(root, path, LARGEST_SEARCHED, &content) < 0 ||
+		bytes_hold_known_secret(redactor, buf_text(&content), content.len));
+}
+
+/* Nothing stores the run's secrets, so only now can a later review be told which files have one. */
+static void mark_secrets(const struct context *context, const struct stage *stage)
+{
+	json_each(change, context->result.changes) {
+		auto_arena struct arena arena = { 0 };
+		const char *path = json_get_path(&arena, change, "path");
+		if (path && !text_starts(path, ".git/"))
+			json_put(change, "has_secret",
+				 json_boolean(
+					 may_hold_secret(context->redactor, stage->tree, path) ||
+					 may_hold_secret(context->redactor, stage->host, path)));
+	}
+}
+
 static int compare(struct private_view *view, struct comparison *comparison, struct error *err)
 {
 	struct stage *stage = &view->stage;
@@ -187,6 +211,8 @@ static int compare(struct private_view *view, struct comparison *comparison, str
 	if (view->root->is_workspace && !view->applies) {
 		json_decref(context->result.changes);
 		context->result.changes = comparison_to_json(comparison);
+		if (policy_gives_secrets(context->policy))
+			mark_secrets(context, stage);
 	}
 	return 0;
 }

@@ -186,3 +186,15 @@ def test_a_mount_shows_no_task_the_files_of_anothers_judge(user):
 def test_a_tasks_judge_refuses_discard(user):
     tasks = [shell("a", "", judge={"changes": True, "argv": ["true"]})]
     assert "--discard" in refusal(user, tasks, "--discard")
+
+
+def test_a_tasks_compose_file_reads_no_credential(user):
+    store_base(user)
+    file = write(user, main={"env_file": "key"})
+    key = user.write("task/key", "KEY=made-up-credential\n", 0o600)
+    prepare(user, file)
+    rules = [{"method": "GET", "path": "/", "decision": "allow"}]
+    service = {"url": "https://a.example", "secret": {"from_file": str(key)}, "rules": rules}
+    keys = {"services": {"a": service}, "agent": {"scope": {"targets": ["a.example"]}}}
+    said = refusal(user, [shell("a", "", compose=str(file))], **keys)
+    assert f"reads {key}, which holds a credential" in said

@@ -99,9 +99,20 @@ def test_a_secret_in_an_artifact_is_not_on_the_page(user):
     assert secret not in user.cordon("review", "last", "--format", "html").stdout
 
 
-def test_a_secret_that_was_passed_in_is_not_on_the_page(user):
+@pytest.mark.parametrize("flag", ["MY_TOKEN", "MY_TOKEN=made-up-and-shapeless"])
+def test_a_secret_that_the_run_was_given_is_not_on_the_page(user, flag):
     env = {"MY_TOKEN": "made-up-and-shapeless"}
-    user.run("--staged", "--env", "MY_TOKEN", "sh", "-c", "echo ke''y $MY_TOKEN >notes", env=env)
-    for known, words in (env, "+key [redacted]"), ({}, "was given MY_TOKEN"):
-        page = user.cordon("review", "last", "--format", "html", env=known).stdout
-        assert words in page and env["MY_TOKEN"] not in page
+    user.write("old", f"{env['MY_TOKEN']}\n")
+    script = "echo $MY_TOKEN >new; echo gone >old; echo $((40 + 2)) >plain"
+    judge = {"judge": {"artifacts": ["new"], "argv": ["true"]}}
+    user.cordon("agent", *shell_agent(user, script, agent=judge), "--env", flag, "Go", env=env)
+    page = user.cordon("review", "last", "--format", "html").stdout
+    assert "+42" in page and "new may hold a secret" in page and env["MY_TOKEN"] not in page
+
+
+def test_nor_is_one_that_an_earlier_run_left_in_its_changes(user):
+    flags = "--staged", "--env", "MY_TOKEN=made-up-and-shapeless"
+    first = user.result(*flags, "sh", "-c", "echo $MY_TOKEN >new")["id"]
+    user.run("--resume", first, "true")
+    page = user.cordon("review", "last", "--format", "html").stdout
+    assert "new may hold a secret" in page and "shapeless" not in page
