@@ -111,6 +111,7 @@ def test_a_task_lowers_a_limit_of_a_batch_with_a_compose_file(user):
     prepare(user, file)
     tasks = [shell("a", "", limits={"output": "1KiB"})]
     flags = "--compose", file, "--service", "main"
+    user.cgroups = []
     assert outcomes(run_batch(user, tasks, *flags, trust="generated")) == {"a": "ok"}
 
 
