@@ -316,10 +316,15 @@ def test_an_agent_sets_up_with_a_person_approving_each_step(user, providers, set
 
 @pytest.mark.slow
 def test_an_agent_that_ran_no_step_makes_no_image_and_none_runs_unasked(setup_agent, providers):
-    wrong_token = "<(sed -E 's/[0-9a-f]{16}/0000000000000000/' /etc/cordon-setup/step)"
-    assert b"ran no step" in setup_agent(["true"], script=wrong_token).communicate(timeout=60)[1]
-    assert "Exit code 125" in results_shown(providers.calls[-1])[0]
-    providers.calls.clear()
     assert b"a person approves each step" in setup_agent([], "--yes").communicate(timeout=60)[1]
     assert not providers.calls
+    assert b"ran no step" in setup_agent([]).communicate(timeout=120)[1]
+    setup_agent.builder.assert_nothing_made()
+
+
+@pytest.mark.slow
+def test_a_step_with_the_wrong_token_is_not_even_put_to_a_person(setup_agent, providers):
+    wrong_token = "<(sed -E 's/[0-9a-f]{16}/0000000000000000/' /etc/cordon-setup/step)"
+    setup_agent(["true"], script=wrong_token).communicate(timeout=60)
+    assert "Exit code 125" in results_shown(providers.calls[-1])[0]
     setup_agent.builder.assert_nothing_made()
