@@ -22,6 +22,8 @@ const struct option options[OPTION_COUNT] = {
 			     "What provides the boundary, such as runsc; `cordon doctor` lists "
 			     "them.",
 			     SETS("runtime") },
+	[OPTION_HOST] = { "host", "[USER@]HOST", "Run the boundary on this machine, over SSH.",
+			  SETS("host") },
 	[OPTION_IMAGE] = { "image", "DIGEST", "Use this stored image as the root file system.",
 			   SETS("image.digest") },
 	[OPTION_WRITABLE_ROOT] = { "writable-root", NULL,
@@ -180,9 +182,9 @@ const struct option options[OPTION_COUNT] = {
 #define LAUNCH_OPTIONS \
 	(POLICY_OPTIONS | WITH(NAME) | WITH(EXPORT) | WITH(DISCARD) | WITH(RESUME_RUN) | WITH(FORK))
 #define SETUP_OPTIONS \
-	((POLICY_OPTIONS & \
-	  ~(WITH(SYNCED) | WITH(STAGED) | WITH(DIRECT) | WITH(WRITABLE_ROOT) | WITH(PUBLISH) | \
-	    WITH(CACHE) | WITH(USER) | WITH(FIRST_CWD) | WITH(COMPOSE) | WITH(SERVICE))) | \
+	((POLICY_OPTIONS & ~(WITH(SYNCED) | WITH(STAGED) | WITH(DIRECT) | WITH(WRITABLE_ROOT) | \
+			     WITH(PUBLISH) | WITH(HOST) | WITH(CACHE) | WITH(USER) | \
+			     WITH(FIRST_CWD) | WITH(COMPOSE) | WITH(SERVICE))) | \
 	 WITH(NO_CACHE) | WITH(NO_TLS_VERIFY) | WITH(YES) | WITH(JSON))
 #define GRANT_OPTIONS (WITH(WORKSPACE) | WITH(ALLOW) | WITH(PUBLISH) | WITH(LIVE_MOUNT))
 /* So that the process which supervises a run holds none of their code. */

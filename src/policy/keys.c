@@ -24,6 +24,8 @@ const struct key policy_keys[] = {
 	{ KEY(tier, choice), .choices = tier_names,
 	  .help = "The boundary. By default, the weakest that the trust allows." },
 	{ KEY(runtime, text), .help = "What provides the tier", .lists_runtimes = true },
+	{ KEY(host, ssh_host),
+	  .help = "The machine that runs the boundary, as `ssh` names it. By default, this one." },
 	{ KEY(image.digest, text), .help = "The root file system, as `sha256:...`. By default, the "
 					   "host's system programs." },
 	{ KEY(image.kernel, text), .help = "The kernel of a microVM, as `sha256:...`." },

@@ -173,6 +173,7 @@ struct policy {
 	int trust, tier;
 	const char *runtime;
 	const struct runtime_traits *runtime_traits;
+	const char *host; /* where the boundary runs, as ssh names it; NULL for this machine */
 	struct {
 		const char *digest; /* as it was written, which may be a tag; NULL for none */
 		const char *kernel;

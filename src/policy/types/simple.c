@@ -9,9 +9,11 @@
 #include "policy/pattern_spelling.h"
 
 #define STRING_SCHEMA "{\"type\":\"string\"}"
+#define HOST_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-@:[]"
 
 enum {
-	LARGEST_EXPONENT = 40
+	LARGEST_EXPONENT = 40,
+	LONGEST_HOST = 300
 };
 
 int expect_text(const struct node *node, struct error *err)
@@ -123,6 +125,24 @@ READER(read_name)
 	return is_plain_name(node->text) ? 0 : fail(err, "a name is " PLAIN_NAME_RULE);
 }
 
+/* ssh puts it into commands of the operator's own, such as a ProxyCommand, which a shell reads. */
+READER(read_ssh_host)
+{
+	if (read_text(arena, key, node, field, err) < 0)
+		return -1;
+	bool is_url = text_starts(node->text, "ssh://");
+	const char *rest = node->text + (is_url ? strlen("ssh://") : 0);
+	const char *name = strrchr(rest, '@') ? strrchr(rest, '@') + 1 : rest;
+	const char *colon = strchr(name, ':');
+	if (!*name || *rest == '-' || *rest == '@' || *name == '-' || strlen(rest) > LONGEST_HOST ||
+	    rest[strspn(rest, HOST_LETTERS)] || (!is_url && colon && !strchr(colon + 1, ':')))
+		return fail(err,
+			    "a host is [USER@]HOST, ssh://[USER@]HOST:PORT or a name from ssh's "
+			    "settings, of at most %d letters, digits and . _ - @ : [ ]",
+			    LONGEST_HOST);
+	return 0;
+}
+
 READER(read_host_path_key)
 {
 	return expect_text(node, err) < 0
@@ -142,6 +162,7 @@ static json_t *show_text(const struct key *key, const void *field)
 }
 
 const struct key_type type_text = { "text", read_text, show_text, .schema = STRING_SCHEMA };
+const struct key_type type_ssh_host = { "text", read_ssh_host, show_text, .schema = STRING_SCHEMA };
 const struct key_type type_name = {
 	"name", read_name, show_text,
 	.schema = "{\"type\":\"string\",\"pattern\":\"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$\"}"
