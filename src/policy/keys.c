@@ -26,6 +26,14 @@ const struct key policy_keys[] = {
 	{ KEY(runtime, text), .help = "What provides the tier", .lists_runtimes = true },
 	{ KEY(host, ssh_host),
 	  .help = "The machine that runs the boundary, as `ssh` names it. By default, this one." },
+	{ KEY(attestation.roots, key_files),
+	  .help = "AMD's certificates, in PEM form: the ARK, and the ASK or ASVK. A host's report "
+		  "must chain to them." },
+	{ KEY(attestation.measurements, measurements),
+	  .help = "The launch measurements to accept, each as 96 hex digits." },
+	{ KEY(attestation.min_tcb, tcb),
+	  .help = "The oldest firmware to accept: `bootloader`, `tee`, `snp`, `microcode`, and for "
+		  "Turin `fmc`." },
 	{ KEY(image.digest, text), .help = "The root file system, as `sha256:...`. By default, the "
 					   "host's system programs." },
 	{ KEY(image.kernel, text), .help = "The kernel of a microVM, as `sha256:...`." },

@@ -41,7 +41,8 @@ extern const struct key_type type_text, type_name, type_texts, type_choice, type
 	type_command, type_flag, type_rules, type_capabilities, type_key_files,
 	type_optional_choice, type_steps, type_url, type_services, type_words, type_argv, type_user,
 	type_folders, type_quiet_flag, type_peers, type_member_name, type_names, type_aliases,
-	type_secret, type_models, type_toolchains, type_prices, type_cost, type_ssh_host;
+	type_secret, type_models, type_toolchains, type_prices, type_cost, type_ssh_host,
+	type_measurements, type_tcb;
 
 /* Whether a key holds a struct limit. */
 static inline bool key_is_limit(const struct key *key)

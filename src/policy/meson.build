@@ -18,6 +18,7 @@ policy_sources = files(
   'show.c',
   'tiers.c',
   'types/agent.c',
+  'types/attestation.c',
   'types/capabilities.c',
   'types/grants.c',
   'types/image.c',

@@ -159,6 +159,34 @@ struct client_needs {
 	VEC(struct client_file) files;
 };
 
+enum {
+	MEASUREMENT_BYTES = 48
+};
+/* The parts of an AMD processor's trusted computing base. Only Turin and later have the last. */
+enum tcb_part {
+	TCB_BOOTLOADER,
+	TCB_TEE,
+	TCB_SNP,
+	TCB_MICROCODE,
+	TCB_FMC,
+	TCB_PARTS
+};
+extern const char *const tcb_part_names[];
+
+struct tcb {
+	uint8_t of[TCB_PARTS];
+	uint8_t parts; /* how many of those it has; 0 while it is unstated */
+};
+json_t *tcb_to_json(const struct tcb *tcb);
+
+struct attestation_policy {
+	string_list roots;        /* PEM files */
+	string_list measurements; /* in lower-case hex */
+	struct tcb min_tcb;
+};
+/* The full name of the first of its keys that is unstated or empty, or NULL. */
+const char *attestation_missing_key(const struct attestation_policy *attestation);
+
 struct policy {
 	const char *file; /* absolute, as it was named; NULL without one */
 	char file_sha256[65];
@@ -174,6 +202,7 @@ struct policy {
 	const char *runtime;
 	const struct runtime_traits *runtime_traits;
 	const char *host; /* where the boundary runs, as ssh names it; NULL for this machine */
+	struct attestation_policy attestation;
 	struct {
 		const char *digest; /* as it was written, which may be a tag; NULL for none */
 		const char *kernel;
