@@ -57,6 +57,9 @@ executable('cordon-nomad', 'src/programs/nomad/main.c', include_directories: src
 executable('cordon-otlp', 'src/programs/otlp/main.c', include_directories: src,
   link_with: [core, common], dependencies: [libraries, dependency('libcurl')])
 
+executable('cordon-attest', 'src/programs/attest/main.c', include_directories: src,
+  link_with: [attest, core, common], dependencies: [libraries, dependency('libcrypto')])
+
 broker_libraries = [libraries, libevent, dependency('libevent_openssl'), dependency('libcurl'),
   dependency('openssl')]
 broker = executable('cordon-broker', broker_sources, include_directories: src,

@@ -19,6 +19,7 @@ INCLUDES = {
     "base": "",
     "document": "base",
     "policy": "base",
+    "attestation": "base policy",
     "record": "base policy",
     "wire": "base",
     "confine": "base policy wire",
@@ -47,6 +48,7 @@ INCLUDES = {
     "programs/egress": "base wire confine",
     "programs/broker": "base wire confine providers credentials agent/clients programs/egress",
     "programs/parser": "base wire confine rules workspace",
+    "programs/attest": "base policy confine attestation",
     "programs/nomad": "base",
     "programs/otlp": "base",
     "programs/image": (
@@ -71,7 +73,7 @@ INCLUDES = {
     "programs/tools": (
         "base policy record rootfs rules runtime admission workspace sandbox mcp agent cli "
         "programs/review programs/verify programs/spec programs/doctor programs/watch "
-        "programs/batch programs/code"
+        "programs/batch programs/code attestation"
     ),
 }
 

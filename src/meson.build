@@ -47,6 +47,7 @@ common = static_library('common', seccomp_filters, files(
 ), include_directories: src, pic: true)
 
 subdir('policy')
+subdir('attestation')
 subdir('record')
 subdir('compose')
 subdir('confine')
@@ -81,7 +82,7 @@ jail = static_library('jail', jail_sources, include_directories: src, pic: true)
 core = static_library('core', policy_sources, record_sources, confine_sources, rules_sources,
   runtime_sources, workspace_sources, admission_sources, providers_sources, credentials_sources,
   stdio_sources, net_sources, control_sources, sandbox_sources, agent_clients_sources, client_sources,
-  files(
+  attestation_sources, files(
   'base/base64.c',
   'base/confirm.c',
   'base/coroutine.c',
@@ -130,6 +131,12 @@ parsers = static_library('parsers', files(
   'programs/parser/shell.c',
   'programs/parser/shell_word.c',
 ), include_directories: src, dependencies: libraries, pic: true)
+
+attest = static_library('attest', files(
+  'programs/attest/certificates.c',
+  'programs/attest/examine.c',
+  'programs/attest/report.c',
+), include_directories: src, dependencies: [libraries, dependency('libcrypto')], pic: true)
 
 egress = static_library('egress', files(
   'programs/egress/carry.c',

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/units.h"
 #include "policy/policy.h"
 
 enum {
@@ -13,7 +14,8 @@ enum {
 	LARGEST_REPORT = 32 << 10,
 	LARGEST_CERTIFICATES = 64 << 10,
 	LONGEST_PROVIDER = 64,
-	LONGEST_HOST_KEY = 8 << 10
+	LONGEST_HOST_KEY = 8 << 10,
+	LARGEST_STORED_ATTESTATION = 1 << 20
 };
 
 #define SNP_PROVIDER "sev_guest"
@@ -34,7 +36,8 @@ void attestation_bind(const uint8_t nonce[ATTESTATION_NONCE_BYTES], const char *
 /*
  * In the guest: gets a report that is bound to the nonce and to the guest's own host key of that
  * type, such as ssh-ed25519. The key is never the caller's word, or a machine in the middle could
- * have its own signed.
+ * have its own signed. Other hardware gives only its provider, for the verifier to refuse. The
+ * caller frees the evidence, even after a failure.
  */
 int attestation_gather(struct arena *arena, const uint8_t nonce[ATTESTATION_NONCE_BYTES],
 		       const char *key_type, struct evidence *evidence, struct error *err);
@@ -72,5 +75,7 @@ int attestation_write(int dir, const char *name, const struct stored_attestation
 /* What it reads is only what the file says. The caller frees it, even after a failure. */
 int attestation_read(struct arena *arena, int dir, const char *name,
 		     struct stored_attestation *stored, struct error *err);
+int attestation_parse(struct arena *arena, struct slice text, struct stored_attestation *stored,
+		      struct error *err);
 void stored_attestation_free(struct stored_attestation *stored);
 #define auto_stored_attestation AUTO(stored_attestation_free)

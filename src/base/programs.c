@@ -13,7 +13,8 @@ enum {
 
 const char *const helper_names[] = { "cordon-init",   "cordon-egress", "cordon-bridge",
 				     "cordon-image",  "cordon-broker", "cordon-nomad",
-				     "cordon-parser", "cordon-tools",  "cordon-otlp" };
+				     "cordon-parser", "cordon-tools",  "cordon-otlp",
+				     "cordon-attest" };
 /* In a build, and once installed. */
 static const char *const folders[] = { ".", "../libexec/cordon" };
 static const char *handed_over_by;

@@ -9,7 +9,7 @@ struct program {
 	int fd;
 };
 
-extern const char *const helper_names[9];
+extern const char *const helper_names[10];
 
 /* The path of `cordon`, also in a program to which it has handed a command. */
 const char *cordon_program_path(struct arena *arena);

@@ -175,6 +175,11 @@ const struct option options[OPTION_COUNT] = {
 			    "it." },
 	[OPTION_SETUP_AGENT] = { "agent", "SPEC",
 				 "Then have the policy's agent set up what this file describes." },
+	[OPTION_REPORT] = { "report", "FILE",
+			    "Check this saved report: a raw one, or a run's attestation.json." },
+	[OPTION_CERTS] = { "certs", "FILE",
+			   "With --report: its key's certificate, as PEM, DER or a hypervisor's "
+			   "table." },
 	[OPTION_JSON] = { "json", NULL, "Print JSON." },
 	[OPTION_HELP] = { "help", NULL, NULL, 'h' },
 };
@@ -334,6 +339,11 @@ const struct command commands[] = {
 	  POLICY_OPTIONS | WITH(AGENT) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 	{ "spec", "", "Print the document that says what the sandbox is, and what was proven.",
 	  POLICY_OPTIONS | WITH(FORMAT) | WITH(JSON), 0, 0, 0, IN_TOOLS },
+	{ "attest", "", "Check a confidential guest's report, and print what it says.",
+	  POLICY_OPTIONS | WITH(REPORT) | WITH(CERTS) | WITH(JSON), 0, 0, 0, IN_TOOLS,
+	  .notes = "The exit status is 1 unless the report meets all three keys of `attestation`.\n"
+		   "For example: `cordon attest -p cordon.yaml --report report.bin --certs "
+		   "vcek.pem`" },
 	{ "gc", "", "Clean up after killed runs, and remove old ones.",
 	  WITH(OLDER_THAN) | WITH(GC_DRY_RUN) | WITH(JSON), 0, 0, 0, IN_TOOLS },
 };

@@ -9,7 +9,7 @@
 
 extern const struct sock_fprog workload_filter, gvisor_filter, root_filter, gvisor_root_filter,
 	builder_filter, egress_filter, unpacker_filter, runtime_filter, bridge_filter, sync_filter,
-	broker_filter, parser_filter;
+	broker_filter, parser_filter, attest_filter;
 
 /* Docker's defaults, without devices, raw sockets and the audit log. */
 #define ROOT_CAPABILITIES \

@@ -112,6 +112,11 @@ static const char allowed_for_parser[] =
 	"brk close exit_group getrandom madvise mremap munmap poll "
 	"ppoll recvmsg restart_syscall sendmsg";
 
+/* cordon-attest has memory, its question and its answer. OpenSSL takes locks, and asks for its pid.
+ */
+static const char allowed_for_attest[] =
+	"brk exit_group futex getpid getrandom madvise mremap munmap read restart_syscall write";
+
 static void check(int status, const char *what)
 {
 	if (status < 0) {
@@ -466,5 +471,6 @@ int main(int argc, char **argv)
 	print_filter("runtime", new_runtime_filter(arch));
 	print_filter("unpacker", new_unpacker_filter(arch));
 	print_filter("parser", new_data_filter(arch, allowed_for_parser));
+	print_filter("attest", new_data_filter(arch, allowed_for_attest));
 	return fflush(stdout) != 0;
 }

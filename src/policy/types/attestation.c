@@ -104,11 +104,10 @@ static json_t *show_tcb(const struct key *key, const void *field)
 
 #define LEVEL_SCHEMA "{\"type\":\"integer\",\"minimum\":0,\"maximum\":255}"
 
-const struct key_type type_tcb = {
-	"mapping", read_tcb, show_tcb,
-	"{\"type\":[\"object\",\"null\"],\"additionalProperties\":false,"
-	"\"required\":[\"bootloader\",\"tee\",\"snp\",\"microcode\"],"
-	"\"properties\":{\"bootloader\":" LEVEL_SCHEMA ",\"tee\":" LEVEL_SCHEMA
-	",\"snp\":" LEVEL_SCHEMA ",\"microcode\":" LEVEL_SCHEMA ",\"fmc\":" LEVEL_SCHEMA "}}",
-	.blames_itself = true
-};
+const struct key_type type_tcb = { "mapping", read_tcb, show_tcb,
+				   "{\"type\":[\"object\",\"null\"],\"additionalProperties\":false,"
+				   "\"required\":[\"bootloader\",\"tee\",\"snp\",\"microcode\"],"
+				   "\"properties\":{\"bootloader\":" LEVEL_SCHEMA
+				   ",\"tee\":" LEVEL_SCHEMA ",\"snp\":" LEVEL_SCHEMA
+				   ",\"microcode\":" LEVEL_SCHEMA ",\"fmc\":" LEVEL_SCHEMA "}}",
+				   .blames_itself = true };

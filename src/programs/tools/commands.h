@@ -5,7 +5,7 @@
 #include "rootfs/catalog.h"
 
 command_runner command_agent, command_mcp, command_init, command_check, command_explain, command_gc,
-	command_keep;
+	command_keep, command_attest;
 
 /* Opens the policy's image, if it has one, and fails where a launch would. */
 int open_image_to_report(const struct invocation *call, const struct policy *policy,

@@ -24,6 +24,7 @@ static int run_command(const struct invocation *call, struct error *err)
 		{ "mcp", command_mcp },       { "review", command_review },
 		{ "spec", command_spec },     { "verify", command_verify },
 		{ "watch", command_watch },   { "keep", command_keep },
+		{ "attest", command_attest },
 	};
 	array_each(runner, runners)
 		if (text_equal(runner->name, call->command))

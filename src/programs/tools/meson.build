@@ -1,5 +1,6 @@
 tools_sources = files(
   'agent.c',
+  'attest.c',
   'check.c',
   'claude_settings.c',
   'draft.c',

@@ -1,0 +1,6 @@
+attestation_sources = files(
+  'evidence.c',
+  'gather.c',
+  'stored.c',
+  'verify.c',
+)
