@@ -70,6 +70,7 @@ subdir('cli')
 subdir('programs/batch')
 subdir('programs/doctor')
 subdir('programs/review')
+subdir('programs/serve')
 subdir('programs/spec')
 subdir('programs/tools')
 subdir('programs/verify')
@@ -105,6 +106,7 @@ core = static_library('core', policy_sources, record_sources, confine_sources, r
   'wire/broker.c',
   'wire/reader.c',
   'wire/helper.c',
+  'wire/host.c',
   'wire/parser.c',
 ), include_directories: src, link_with: jail, dependencies: libraries, pic: true)
 
@@ -114,7 +116,7 @@ cli = static_library('cli', templates, cli_sources, compose_sources,
 # The code of cordon-tools. It is a library of its own so that cordon cannot link any of it.
 tools = static_library('tools', mcp_sources, agent_sources, document_sources, batch_sources,
   code_sources, doctor_sources, review_sources, spec_sources, tools_sources, verify_sources,
-  watch_sources,
+  serve_sources, watch_sources,
   include_directories: src, dependencies: libraries, pic: true)
 
 subdir('programs/image')

@@ -346,5 +346,7 @@ const struct command commands[] = {
 		   "vcek.pem`" },
 	{ "gc", "", "Clean up after killed runs, and remove old ones.",
 	  WITH(OLDER_THAN) | WITH(GC_DRY_RUN) | WITH(JSON), 0, 0, 0, IN_TOOLS },
+	{ "serve", "", "Run a sandbox for another machine's --host. ssh starts it.", 0, 0, 0, 0,
+	  IN_TOOLS },
 };
 const size_t command_count = ARRAY_LEN(commands);

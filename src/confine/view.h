@@ -60,8 +60,9 @@ struct view {
 	uint64_t scratch_size;
 	uint64_t memory, millicpus; /* for /sys to state, where no cgroup can; or 0 */
 	bool has_terminal;
-	bool is_bare;         /* it has neither an image nor the system folders */
-	bool is_mirror;       /* its bare root takes copies of what a guest has there */
+	bool is_bare;    /* it has neither an image nor the system folders */
+	bool is_mirror;  /* its bare root takes copies of what a guest has there */
+	bool has_copies; /* its writable shares are only the guest's, and the sync fills them */
 	bool carries_runtime; /* which makes namespaces of its own, and shows the view from there */
 };
 

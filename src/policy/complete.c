@@ -74,7 +74,7 @@ static int check_development(const struct node *root, const struct policy *polic
 		return fail_at(policy_node(root, "cache"), err,
 			       "a cache is a folder of the host, and %s shares none; put the "
 			       "packages in the image",
-			       policy->image.writable ? "a writable root" : policy->runtime);
+			       policy_copier(policy));
 	return 0;
 }
 

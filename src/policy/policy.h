@@ -325,13 +325,21 @@ static inline bool policy_writes_workspace(const struct policy *policy)
 /* Whether the sandbox shares no folder with the host. Root inside never does. */
 static inline bool policy_works_on_copies(const struct policy *policy)
 {
-	return policy->runtime_traits->works_on_copies || policy->image.writable;
+	return policy->host || policy->runtime_traits->works_on_copies || policy->image.writable;
+}
+
+/* What makes it so, for a message. */
+static inline const char *policy_copier(const struct policy *policy)
+{
+	return policy->host                              ? "a sandbox on another machine"
+	       : policy->runtime_traits->works_on_copies ? policy->runtime
+							 : "a writable root";
 }
 
 /* Whether the workload runs directly in the jail that has the host's folders. */
 static inline bool policy_is_jail_only(const struct policy *policy)
 {
-	return policy->runtime_traits->is_jail_only && !policy->image.writable;
+	return policy->runtime_traits->is_jail_only && !policy_works_on_copies(policy);
 }
 
 /* A writable root needs no blank folder laid over it. */

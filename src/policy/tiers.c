@@ -35,12 +35,15 @@ const char *runtime_names(struct arena *arena, runtime_table table, const char *
 	return arena_strdup(arena, buf_text(&list));
 }
 
-static const struct runtime_traits *default_runtime(runtime_table table, int tier)
+static const struct runtime_traits *default_runtime(runtime_table table,
+						    const struct policy *policy)
 {
 	auto_arena struct arena arena = { 0 };
+	int tier = policy->tier == TIER_CONFIDENTIAL ? TIER_GVISOR : policy->tier;
 	for (; *table; table++)
 		if ((int)(*table)->tier == tier &&
-		    (!(*table)->is_default_only_if_installed || tool_find(&arena, (*table)->name)))
+		    (!(*table)->is_default_only_if_installed ||
+		     (!policy->host && tool_find(&arena, (*table)->name))))
 			return *table;
 	return NULL;
 }
@@ -49,33 +52,70 @@ static const struct runtime_traits *find_runtime(runtime_table table, const stru
 						 const struct node *root, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	const struct node *stated = node_get(root, "runtime"), *tier = node_get(root, "tier");
+	const struct node *stated = node_get(root, "runtime");
 	const struct runtime_traits *runtime = stated ? runtime_traits_named(table, policy->runtime)
-						      : default_runtime(table, policy->tier);
+						      : default_runtime(table, policy);
 	if (runtime)
 		return runtime;
-	if (stated)
-		error_format(err, 0,
-			     "the runtime '%s' is not supported by this version of cordon; it "
-			     "has %s",
-			     policy->runtime, runtime_names(&arena, table, "", "and"));
-	else
-		error_format(err, 0,
-			     "the %s tier is not supported by this version of cordon, and no "
-			     "weaker tier stands in; it has container, gvisor and microvm",
-			     tier_names[policy->tier]);
-	node_blame(stated ? stated : tier, err);
+	error_format(err, 0,
+		     "the runtime '%s' is not supported by this version of cordon; it has %s",
+		     policy->runtime, runtime_names(&arena, table, "", "and"));
+	node_blame(stated, err);
 	return NULL;
+}
+
+/* An engine runs the work under this machine's user id, which there may be someone else's. */
+static int check_host(const struct node *root, const struct policy *policy, struct error *err)
+{
+	if (policy->host && policy->runtime_traits->has_variants)
+		return fail_at(
+			node_get(root, "runtime"), err,
+			"%s cannot go with `host`; use --tier gvisor or --tier microvm there",
+			policy->runtime);
+	return 0;
+}
+
+static int check_confidential(const struct node *root, const struct policy *policy,
+			      struct error *err)
+{
+	const struct node *choice =
+		node_get(root, "tier") ? node_get(root, "tier") : node_get(root, "trust");
+	const char *missing = policy->host ? attestation_missing_key(&policy->attestation) : "host";
+	if (policy->tier != TIER_CONFIDENTIAL) {
+		bool is_stated = policy->attestation.roots.len ||
+				 policy->attestation.measurements.len ||
+				 policy->attestation.min_tcb.parts;
+		return is_stated && policy->host
+			       ? fail_at(node_get(root, "attestation"), err,
+					 "attestation is checked only on the confidential tier, "
+					 "and "
+					 "this is %s; add `trust: regulated`, or take it out",
+					 tier_names[policy->tier])
+			       : 0;
+	}
+	if (missing)
+		return fail_at(choice, err,
+			       "%sthe confidential tier needs %s, since it is a virtual machine "
+			       "elsewhere that has to prove itself; no weaker tier stands in",
+			       policy->trust == TRUST_REGULATED ? "trust is 'regulated', and " : "",
+			       missing);
+	if (policy->runtime_traits->tier < TIER_GVISOR)
+		return fail_at(
+			node_get(root, "runtime"), err,
+			"the confidential tier needs gVisor or a microVM within that machine, "
+			"and %s is weaker",
+			policy->runtime);
+	return 0;
 }
 
 static int check_copies(const struct node *root, const struct policy *policy, struct error *err)
 {
 	const struct node *choice =
 		node_get(root, "runtime") ? node_get(root, "runtime") : node_get(root, "tier");
-	const char *what =
-		policy->runtime_traits->works_on_copies ? policy->runtime : "a writable root";
-	choice = policy->runtime_traits->works_on_copies ? choice
-							 : policy_node(root, "image.writable");
+	const char *what = policy_copier(policy);
+	choice = policy->host                              ? node_get(root, "host")
+		 : policy->runtime_traits->works_on_copies ? choice
+							   : policy_node(root, "image.writable");
 	if (policy->image.writable && policy->runtime_traits->has_one_user)
 		return fail_at(policy_node(root, "image.writable"), err,
 			       "%s has no writable root; use --tier gvisor or --tier microvm",
@@ -113,6 +153,9 @@ static int check_copies(const struct node *root, const struct policy *policy, st
 static int refuse_weaker(const struct node *root, const struct node *choice,
 			 const struct policy *policy, int given, struct error *err)
 {
+	if (policy->trust == TRUST_REGULATED)
+		return fail_at(choice, err, "trust 'regulated' needs the confidential tier, not %s",
+			       tier_names[given]);
 	return fail_at(choice, err,
 		       "trust '%s'%s needs at least the %s tier, not %s; if the work may share the "
 		       "host's kernel, use --trust reviewed",
@@ -126,10 +169,6 @@ int complete_tier(runtime_table runtimes, const struct node *root, struct policy
 {
 	const struct node *tier = node_get(root, "tier"), *stated = node_get(root, "runtime");
 	int needed = (int)weakest[policy->trust];
-	if (policy->trust == TRUST_REGULATED)
-		return fail_at(node_get(root, "trust"), err,
-			       "trust 'regulated' needs the confidential tier, and confidential "
-			       "VMs are not supported yet; no weaker tier stands in");
 	if (tier && policy->tier < needed)
 		return refuse_weaker(root, tier, policy, policy->tier, err);
 	policy->tier = tier ? policy->tier : needed;
@@ -137,7 +176,7 @@ int complete_tier(runtime_table runtimes, const struct node *root, struct policy
 	if (!runtime)
 		return -1;
 	/* The launch finds a variant's tier, and refuses one that is weaker than the policy's. */
-	bool is_known = !runtime->has_variants || policy->tier == TIER_CONFIDENTIAL;
+	bool is_known = !runtime->has_variants && policy->tier != TIER_CONFIDENTIAL;
 	policy->runtime_traits = runtime;
 	policy->runtime = stated ? policy->runtime : runtime->name;
 	if (is_known && (int)runtime->tier < needed)
@@ -149,6 +188,8 @@ int complete_tier(runtime_table runtimes, const struct node *root, struct policy
 			policy->runtime, tier_names[runtime->tier], tier_names[policy->tier],
 			tier_names[runtime->tier]);
 	policy->tier = is_known ? (int)runtime->tier : policy->tier;
+	if (check_host(root, policy, err) < 0 || check_confidential(root, policy, err) < 0)
+		return -1;
 	if (policy->workspace.mode == WORKSPACE_UNSTATED)
 		policy->workspace.mode = runtime->is_jail_only && !policy->agent.is_stated
 						 ? WORKSPACE_SYNCED

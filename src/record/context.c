@@ -112,9 +112,14 @@ void context_fail(struct context *context, const struct error *err)
 
 void context_lose_runtime(struct context *context, const char *cause)
 {
+	const struct policy *policy = context->policy;
 	if (!context->runtime_error)
-		context->runtime_error = arena_printf(context->arena, "%s failed: %.1500s",
-						      context->policy->runtime, cause);
+		context->runtime_error =
+			policy->host ? arena_printf(context->arena,
+						    "the sandbox on %s was lost: %.1500s",
+						    policy->host, cause)
+				     : arena_printf(context->arena, "%s failed: %.1500s",
+						    policy->runtime, cause);
 }
 
 bool context_record(struct context *context, const char *event, json_t *fields)

@@ -25,6 +25,8 @@ struct guest_setup plan_guest(struct arena *arena, const struct launch *launch)
 {
 	const struct policy *policy = launch->policy;
 	const struct limits *limits = &policy->limits;
+	if (launch->remote)
+		return launch->remote->setup;
 	bool is_blank = policy_has_blank_workspace(policy), is_own = policy->image.writable;
 	mode_t mask = umask(0);
 	umask(mask);
@@ -166,6 +168,8 @@ static int start_bridge(struct arena *arena, const struct launch *launch, struct
 			     .extra = { ends->stream, ends->output.fd, inner_end },
 			     .extra_count = 3 };
 	vec_push(arena, &jail.arguments, SYNC_WORD);
+	if (ends->needs_heartbeat)
+		vec_push(arena, &jail.arguments, HEARTBEAT_WORD);
 	int status = jail_start_with_channel(launch, jail, boundary, err);
 	runtime_ends_close(ends);
 	return status < 0 ? -1 : jail_await(&boundary->process, err);
@@ -175,6 +179,11 @@ int guest_sync_begin(struct arena *arena, const struct launch *launch, struct gu
 		     struct runtime_ends *ends, struct boundary *boundary, struct error *err)
 {
 	auto_buf struct buf payload = { 0 };
+	if (launch->remote) {
+		*launch->remote = (struct remote_guest){ *setup, *ends };
+		*ends = NO_ENDS;
+		return 0;
+	}
 	if (start_bridge(arena, launch, ends, boundary, err) < 0)
 		return -1;
 	randombytes_buf(setup->fixed.seed, sizeof setup->fixed.seed);
@@ -187,6 +196,8 @@ int guest_sync_begin(struct arena *arena, const struct launch *launch, struct gu
 int guest_sync_fill(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		    struct error *err)
 {
+	if (launch->remote)
+		return 0;
 	channel_post_message(&boundary->sync.channel, SYNC_FILL, 0, (struct message){ 0 }, -1);
 	return await_answer(arena, launch, boundary, err) < 0
 		       ? fail_within(err, "cannot copy the workspace into the sandbox")

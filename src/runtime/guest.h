@@ -1,7 +1,6 @@
 /* The supervisor's side of a guest that works on copies (see wire/sync.h). */
 #pragma once
 
-#include "base/stderr_tail.h"
 #include "base/tool.h"
 #include "runtime/jailing.h"
 
@@ -10,12 +9,6 @@
 #define COPIES_FOLDER GUEST_FOLDER "/mounts"
 #define OWN_ROOT_FOLDER GUEST_FOLDER "/root"
 
-/* The ends of a runtime that has been started. */
-struct runtime_ends {
-	int stream;
-	struct stderr_tail output;
-};
-#define NO_ENDS ((struct runtime_ends){ -1, { -1 } })
 void runtime_ends_close(struct runtime_ends *ends);
 
 struct guest_setup plan_guest(struct arena *arena, const struct launch *launch);
@@ -34,18 +27,23 @@ int guest_sync_begin(struct arena *arena, const struct launch *launch, struct gu
 int guest_sync_fill(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		    struct error *err);
 
-/* own_root.c: a writable root that lies on the host, in a jail of its own beside the bridge's. */
-struct own_root {
+/* inner_jail.c: a guest that lies on the host, in a jail of its own beside the bridge's. */
+static inline bool needs_inner_jail(const struct launch *launch)
+{
+	return launch->policy->image.writable || launch->remote;
+}
+
+struct inner_jail {
 	struct guest_setup setup;
 	struct view view;
 	struct jail jail;
 	int mapped;
 };
 /* Fills in all but the jail's program and its confinement. The cgroups must be there. */
-int own_root_plan(struct arena *arena, const struct launch *launch, struct boundary *boundary,
-		  bool has_all_ids, struct own_root *root, struct error *err);
-int own_root_start(struct arena *arena, const struct launch *launch, struct boundary *boundary,
-		   struct own_root *root, struct error *err);
+int inner_jail_plan(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+		    bool has_all_ids, struct inner_jail *guest, struct error *err);
+int inner_jail_start(struct arena *arena, const struct launch *launch, struct boundary *boundary,
+		     struct inner_jail *guest, struct error *err);
 
 /* How long cordon-bridge has, once the sync has closed, to say why. */
 enum {

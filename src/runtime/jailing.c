@@ -2,6 +2,13 @@
 
 #include <sys/socket.h>
 
+#include "base/units.h"
+
+#define BRIDGE_MEMORY (256 * MIB)
+enum {
+	BRIDGE_TASKS = 16
+};
+
 static int require_cgroup(const struct control *control, const struct limit *limit, const char *key,
 			  struct error *err)
 {
@@ -44,6 +51,18 @@ int jail_limit(struct arena *arena, const struct launch *launch, const struct li
 	boundary->processor_count =
 		controls[CONTROL_CPU].version ? 0 : (limits->cpus.value + 999) / 1000;
 	return 0;
+}
+
+int jail_limit_for_bridge(struct arena *arena, const struct launch *launch,
+			  struct boundary *boundary, struct error *err)
+{
+	const struct limits *limits = &launch->policy->limits;
+	struct limits own = { .memory.value = BRIDGE_MEMORY + 2 * limits->tmp.value,
+			      .cpus.value = limits->cpus.value,
+			      .pids.value = BRIDGE_TASKS };
+	int status = jail_limit(arena, launch, &own, boundary, err);
+	boundary->needs_watchdog = false;
+	return status;
 }
 
 static struct jail within(const struct launch *launch, struct jail jail,

@@ -6,6 +6,9 @@
 /* Makes the cgroups that all the run's jails share. */
 int jail_limit(struct arena *arena, const struct launch *launch, const struct limits *limits,
 	       struct boundary *boundary, struct error *err);
+/* The same where they hold only cordon-bridge and its sync, and another enforces the limits. */
+int jail_limit_for_bridge(struct arena *arena, const struct launch *launch,
+			  struct boundary *boundary, struct error *err);
 /* Starts a jail in them, as the workload's user. */
 int jail_start_within(const struct launch *launch, struct jail jail,
 		      const struct boundary *boundary, struct jailed *jailed, struct error *err);

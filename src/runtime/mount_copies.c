@@ -52,6 +52,9 @@ int copy_mounts(struct arena *arena, const struct launch *launch, const struct g
 				.write = true };
 	struct program bridge;
 	int dir = launch->run->dir;
+	/* They were made on the supervisor's machine, and have arrived. */
+	if (launch->remote)
+		return 0;
 	if (mkdirat(dir, GUEST_FOLDER, 0700) < 0)
 		return fail_errno(err, "cannot make a folder for the guest's files");
 	if (!setup->mounts.len)

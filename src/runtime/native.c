@@ -2,7 +2,8 @@
 #include "runtime/guest.h"
 
 enum {
-	SYNC_TASKS = 4 /* cordon-bridge, its sync, and two threads of cordon-init */
+	INIT_THREADS = 2,
+	BRIDGE_PROCESSES = 2 /* with its sync */
 };
 
 static int prepare_native(struct arena *arena, const struct launch *launch,
@@ -14,7 +15,7 @@ static int prepare_native(struct arena *arena, const struct launch *launch,
 		.name = "cordon-init",
 		.program = launch->init.fd,
 	};
-	if (launch->policy->image.writable)
+	if (needs_inner_jail(launch))
 		return 0;
 	if (launch->setup && launch->setup->builders_shares.len) {
 		jail.landlock = 0;
@@ -27,30 +28,31 @@ static int prepare_native(struct arena *arena, const struct launch *launch,
 	return jail_begin_with_channel(launch, jail, boundary, err);
 }
 
-static int start_with_own_root(struct arena *arena, const struct launch *launch,
+static int start_in_inner_jail(struct arena *arena, const struct launch *launch,
 			       struct boundary *boundary, struct error *err)
 {
 	struct limits limits = launch->policy->limits;
-	struct own_root root;
-	limits.pids.value += SYNC_TASKS;
+	struct inner_jail guest;
+	bool has_root = launch->policy->image.writable;
+	limits.pids.value += launch->remote ? INIT_THREADS : INIT_THREADS + BRIDGE_PROCESSES;
 	if (jail_limit(arena, launch, &limits, boundary, err) < 0 ||
-	    own_root_plan(arena, launch, boundary, true, &root, err) < 0)
+	    inner_jail_plan(arena, launch, boundary, has_root, &guest, err) < 0)
 		return -1;
-	root.setup.fixed.pids = 0;
-	root.jail.landlock = landlock_version();
-	root.jail.filter = &root_filter;
-	root.jail.name = "cordon-init";
-	root.jail.program = launch->init.fd;
-	vec_push(arena, &root.jail.arguments, JAILED_ROOT_WORD);
-	return own_root_start(arena, launch, boundary, &root, err);
+	guest.setup.fixed.pids = 0;
+	boundary->landlock = guest.jail.landlock = landlock_version();
+	guest.jail.filter = has_root ? &root_filter : &workload_filter;
+	guest.jail.name = "cordon-init";
+	guest.jail.program = launch->init.fd;
+	vec_push(arena, &guest.jail.arguments, has_root ? JAILED_ROOT_WORD : JAILED_WORD);
+	return inner_jail_start(arena, launch, boundary, &guest, err);
 }
 
 static int start_native(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 			struct error *err)
 {
 	string_list arguments = { 0 };
-	if (launch->policy->image.writable)
-		return start_with_own_root(arena, launch, boundary, err);
+	if (needs_inner_jail(launch))
+		return start_in_inner_jail(arena, launch, boundary, err);
 	if (view_has_overlay(launch->view)) {
 		vec_push(arena, &arguments, OVERLAY_WORD);
 		/* One more task, for the thread that serves renames. */

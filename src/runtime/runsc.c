@@ -97,10 +97,10 @@ static json_t *bind_mount(const char *at)
 			 "nodev");
 }
 
-/* With a writable root, each writable share stands for a tmpfs that runsc keeps in a file there. */
+/* In an inner jail, each writable share stands for a tmpfs that runsc keeps in a file there. */
 static bool is_guests_own(const struct view *view, const struct share *share)
 {
-	return view->image.is_writable && share->write;
+	return view->has_copies && share->write && share->source;
 }
 
 static json_t *describe_hints(const struct view *view)
@@ -186,7 +186,7 @@ static string_list guest_words(struct arena *arena, const struct launch *launch)
 	umask(mask);
 	vec_push(arena, &argv, GUEST_INIT);
 	if (!view->image.is_writable) {
-		vec_push(arena, &argv, GUEST_WORD);
+		vec_push(arena, &argv, view->has_copies ? GUEST_COPIES_WORD : GUEST_WORD);
 		list_printf(arena, &argv, "%u", launch->identity.uid);
 		list_printf(arena, &argv, "%u", launch->identity.gid);
 		list_printf(arena, &argv, "%llu",
@@ -289,17 +289,17 @@ static int start_runsc(struct arena *arena, const struct launch *launch, struct 
 	struct limits limits = launch->policy->limits;
 	struct program bridge;
 	struct launch inner = *launch;
-	struct own_root root = { .mapped = -1 };
-	bool is_own = launch->policy->image.writable;
+	struct inner_jail guest = { .mapped = -1 };
+	bool is_inner = needs_inner_jail(launch);
 	struct runsc *runsc = arena_alloc(arena, sizeof *runsc);
 	*runsc = (struct runsc){ .gofer_fd = -1 };
 	boundary->state = runsc;
 	limits.memory.value += RUNSC_MEMORY;
 	limits.pids.value = runsc_host_tasks(limits.pids.value);
-	inner.view = is_own ? &root.view : launch->view;
+	inner.view = is_inner ? &guest.view : launch->view;
 	if (jail_limit(arena, launch, &limits, boundary, err) < 0 ||
-	    (is_own && (own_root_plan(arena, launch, boundary, false, &root, err) < 0 ||
-			add_materials(arena, &root.view, err) < 0)) ||
+	    (is_inner && inner_jail_plan(arena, launch, boundary, false, &guest, err) < 0) ||
+	    (launch->policy->image.writable && add_materials(arena, &guest.view, err) < 0) ||
 	    !(runsc->sidecars = admit_programs(arena, &inner, err)) ||
 	    add_bundle(arena, &inner, err) < 0 ||
 	    program_open(arena, "cordon-bridge", &bridge, err) < 0)
@@ -307,18 +307,18 @@ static int start_runsc(struct arena *arena, const struct launch *launch, struct 
 	auto_close int program = bridge.fd;
 	boundary->is_bridged = true;
 	/* Landlock would forbid the mounts by which runsc confines itself. */
-	struct jail jail = { .identity = root.jail.identity,
-			     .power = root.jail.power,
+	struct jail jail = { .identity = guest.jail.identity,
+			     .power = guest.jail.power,
 			     .filter = &runtime_filter,
 			     .name = "cordon-bridge",
 			     .program = program,
 			     .extra = { launch->runtime_program.fd },
 			     .extra_count = 1 };
-	if (!is_own)
+	if (!is_inner)
 		return jail_start_with_channel(launch, jail, boundary, err);
-	root.jail = jail;
-	vec_push(arena, &root.jail.arguments, RUNTIME_WORD);
-	return own_root_start(arena, launch, boundary, &root, err);
+	guest.jail = jail;
+	vec_push(arena, &guest.jail.arguments, RUNTIME_WORD);
+	return inner_jail_start(arena, launch, boundary, &guest, err);
 }
 
 static const char *read_about(struct arena *arena, pid_t pid, const char *name)

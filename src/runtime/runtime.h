@@ -6,6 +6,7 @@
 
 #include "base/account.h"
 #include "base/programs.h"
+#include "base/stderr_tail.h"
 #include "confine/jail.h"
 #include "record/store.h"
 #include "rootfs/catalog.h"
@@ -25,6 +26,20 @@ struct setup {
 	pid_t finisher;           /* is told of `cordon stop`, and makes the image first; or 0 */
 };
 
+/* The ends of a runtime that has been started. */
+struct runtime_ends {
+	int stream;
+	struct stderr_tail output;
+	bool needs_heartbeat; /* the stream crosses a network */
+};
+#define NO_ENDS ((struct runtime_ends){ -1, { -1 } })
+
+/* A guest for a supervisor on another machine. The runtime's start stops short of the sync. */
+struct remote_guest {
+	struct guest_setup setup; /* as it was asked for, and then as the runtime needs it */
+	struct runtime_ends ends;
+};
+
 /* What the supervisor asks for. */
 struct launch {
 	const struct policy *policy;
@@ -33,6 +48,7 @@ struct launch {
 	struct identity identity;
 	const struct account *account; /* the workload's, in a writable root */
 	const struct setup *setup;     /* NULL outside one */
+	struct remote_guest *remote;   /* NULL but in `cordon serve` */
 	struct program init;
 	struct program runtime_program; /* open for reading, if the runtime has one */
 	const struct store *store;
@@ -145,6 +161,8 @@ extern const struct runtime_traits *const all_runtimes[];
 const struct runtime *runtime_at(size_t index);
 /* For a name that the policy has accepted. */
 const struct runtime *runtime_named(const char *name);
+/* What a launch starts: with `host`, that is ssh, and the named runtime is the host's. */
+const struct runtime *runtime_of(const struct policy *policy);
 /* The path of its outside program, or NULL if it needs none or that is not installed. */
 const char *runtime_find_program(struct arena *arena, const struct runtime *runtime);
 /* That program, if there is one, and then its sidecars. */

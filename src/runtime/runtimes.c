@@ -15,6 +15,7 @@
 #define DECLARE(name) extern const struct runtime name;
 #define TRAITS(name) &(name).traits,
 RUNTIMES(DECLARE)
+DECLARE(runtime_host) /* `host` chooses it, and no name does */
 const struct runtime_traits *const all_runtimes[] = { RUNTIMES(TRAITS) NULL };
 _Static_assert(offsetof(struct runtime, traits) == 0, "traits are cast to their runtime");
 
@@ -29,6 +30,11 @@ const struct runtime *runtime_named(const char *name)
 	if (!traits)
 		abort();
 	return (const struct runtime *)traits;
+}
+
+const struct runtime *runtime_of(const struct policy *policy)
+{
+	return policy->host ? &runtime_host : runtime_named(policy->runtime);
 }
 
 const char *runtime_find_program(struct arena *arena, const struct runtime *runtime)

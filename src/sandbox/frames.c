@@ -149,6 +149,11 @@ static int handle_frame(void *user, struct frame *frame, struct error *err)
 		if (context->phase < PHASE_ENDING)
 			context_lose_runtime(context, message.text);
 	}
+	/* A limit that was reached on the host counts, however the run has ended since. */
+	if (is_valid && frame->type == MESSAGE_HOST_STATE && context->policy->host) {
+		workspace_take_state(&sandbox->workspace, message.number[0]);
+		return 0;
+	}
 	/* Nothing more is acted on, but a tunnel must not stall on what nobody reads. */
 	if (context->phase >= PHASE_ENDING || context->runtime_error)
 		return 0;

@@ -34,7 +34,7 @@ static int open_materials(struct sandbox *sandbox, struct error *err)
 	struct context *context = &sandbox->context;
 	struct materials *materials = &sandbox->materials;
 	const struct policy *policy = context->policy;
-	sandbox->workspace.runtime = sandbox->runtime = runtime_named(policy->runtime);
+	sandbox->workspace.runtime = sandbox->runtime = runtime_of(policy);
 	if (program_open(context->arena, "cordon-init", &materials->init, err) < 0 ||
 	    program_open(context->arena, "cordon-egress", &sandbox->network.egress.link.program,
 			 err) < 0 ||

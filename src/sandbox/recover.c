@@ -112,7 +112,8 @@ static int mark_lost(const struct run *run, const struct sweep_report *report, j
 	return result_record(&result, run, &audit, err);
 }
 
-static int recover(struct arena *arena, const struct run *run, bool has_result, struct error *err)
+static int recover(struct arena *arena, const struct store *store, const struct run *run,
+		   bool has_result, struct error *err)
 {
 	json_auto_t *notes = live_read(run);
 	if (!notes)
@@ -121,6 +122,8 @@ static int recover(struct arena *arena, const struct run *run, bool has_result, 
 	string_list lines = { 0 };
 	struct error unrecorded;
 	int status = undo(arena, run, notes, &report, err), recorded = 0;
+	if (json_get_bool(notes, SERVED_NOTE))
+		return status < 0 ? -1 : run_remove(store, run->id, err);
 	json_auto_t *changes =
 		run->dir >= 0 && !has_result ? keep_staged(arena, run, &report.notices) : NULL;
 	if (run->dir >= 0 && !has_result)
@@ -156,7 +159,7 @@ struct recovery recover_runs(struct arena *arena, const struct store *store, boo
 		bool has_result = faccessat(run.dir, RESULT_FILE, F_OK, 0) == 0;
 		if (has_result && !retry)
 			continue;
-		if (claimed < 0 || recover(arena, &run, has_result, &err) < 0) {
+		if (claimed < 0 || recover(arena, store, &run, has_result, &err) < 0) {
 			say("cannot clean up after run %s: %s", *id, err.text);
 			recovery.failed++;
 			continue;

@@ -4,6 +4,9 @@
 #include "record/store.h"
 #include "workspace/scan/sweep.h"
 
+/* In a live entry: the run is another machine's, which has its record, so nothing of it is kept. */
+#define SERVED_NOTE "served"
+
 struct recovery {
 	string_list cleaned; /* ids */
 	size_t failed;

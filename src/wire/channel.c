@@ -103,7 +103,8 @@ int channel_flush_fully(struct channel *channel, struct error *err)
 {
 	int status;
 	while ((status = channel_flush(channel, err)) == 0 && channel->first)
-		poll(&(struct pollfd){ channel->fd, POLLOUT, 0 }, 1, -1);
+		poll(&(struct pollfd){ channel->is_plain ? channel->output : channel->fd, POLLOUT },
+		     1, -1);
 	return status;
 }
 

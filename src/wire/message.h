@@ -20,6 +20,7 @@ enum message_type {
 	MESSAGE_DIAL,       /* a port inside, for a connection to a published one */
 	MESSAGE_INPUT_DONE, /* to a tunnel: no later command will share this one's stdin */
 	MESSAGE_WAKE, /* an enum change_kind; a path that the host has changed, unseen by gVisor */
+	MESSAGE_FILLED, /* to `cordon serve`: the copies are in, and growth counts from now */
 
 	/* From cordon-init. */
 	MESSAGE_HELLO = 101, /* WIRE_VERSION */
@@ -40,12 +41,17 @@ enum message_type {
 	/* From a tunnel's inner end. */
 	MESSAGE_INPUT_READ, /* how many bytes of its stdin the command and those before it have read
 			     */
+	/* From `cordon serve`. */
+	MESSAGE_HOST_STATE, /* a set of enum guest_state */
 };
 
 /* cordon-init's first argument under runsc, in an engine's container, and as a microVM's init. */
 #define GUEST_WORD "--guest"
 #define CONTAINER_WORD "--container"
 #define VM_WORD "--vm"
+/* With a read-only root, for a supervisor on another machine: in a jail, and under runsc. */
+#define JAILED_WORD "--jailed"
+#define GUEST_COPIES_WORD "--guest-copies"
 /* With a writable root: in a microVM's jail, in the host's, and under runsc. */
 #define ROOT_WORD "--root"
 #define JAILED_ROOT_WORD "--jailed-root"
@@ -61,6 +67,7 @@ enum message_type {
 #define KERNEL_WORD "--kernel"
 /* cordon-bridge's, unless it is to start runsc. */
 #define SYNC_WORD "--sync"
+#define HEARTBEAT_WORD "--heartbeat" /* follows it, if the tunnel crosses a network */
 #define COPY_WORD "--copy"
 #define RUNTIME_WORD "--runtime" /* it becomes runsc, with the tunnel for a channel */
 #define MOUNT_COPIES "/etc/cordon/copies"

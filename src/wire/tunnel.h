@@ -21,6 +21,7 @@ enum tunnel_message {
 	TUNNEL_DELIVERED, /* 32 bits: that many more bytes were passed on */
 	TUNNEL_STOP,      /* nobody reads what is sent */
 	TUNNEL_RESET,     /* the connection was cut */
+	TUNNEL_HEARTBEAT, /* of no stream; `cordon serve` takes it out */
 };
 
 enum {

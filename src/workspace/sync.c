@@ -28,6 +28,12 @@ static void act_on_state(struct workspace *workspace)
 			"can no longer be judged");
 }
 
+void workspace_take_state(struct workspace *workspace, uint64_t state)
+{
+	workspace->boundary->sync.state |= state;
+	act_on_state(workspace);
+}
+
 static int handle_frame(void *user, struct frame *frame, struct error *err)
 {
 	struct workspace *workspace = user;

@@ -64,17 +64,12 @@ int workspace_begin(struct workspace *workspace, struct error *err)
 
 static int begin_root_growth(struct workspace *workspace, struct error *err)
 {
-	struct growth *growth = &workspace->root_growth;
+	const struct context *context = workspace->context;
 	const struct jailed *jail = &workspace->boundary->inner;
-	*growth = (struct growth){ open_beneath(workspace->context->run.dir, OWN_ROOT_FOLDER,
-						O_RDONLY | O_DIRECTORY),
-				   "/", .owner = &jail->pidfd, .allowed = UINT64_MAX };
-	if (growth->tree < 0)
-		return fail_errno(err, "cannot hold the writable root to limits.disk");
-	if (growth_check(growth, jail->pid, steady_clock_ms(), err) < 0 || growth->failures)
-		return -1;
-	growth_begin(growth, growth->at_most, 0, workspace->context->policy->limits.disk.value);
-	return 0;
+	workspace->root_growth.tree =
+		open_beneath(context->run.dir, OWN_ROOT_FOLDER, O_RDONLY | O_DIRECTORY);
+	return growth_begin_for_jail(&workspace->root_growth, jail->pid, &jail->pidfd,
+				     context->policy->limits.disk.value, err);
 }
 
 int workspace_bound_cache(struct workspace *workspace, const struct share *cache, uint64_t most,

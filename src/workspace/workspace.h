@@ -97,6 +97,8 @@ void workspace_update(struct workspace *workspace, struct workspace_update *upda
 void workspace_fetch_last(struct workspace *workspace);
 /* Ends that wait at once. */
 void workspace_give_up(struct workspace *workspace);
+/* Acts on a set of enum guest_state that another machine has reported. */
+void workspace_take_state(struct workspace *workspace, uint64_t state);
 /* As soon as nothing runs. */
 void workspace_release(struct workspace *workspace);
 /* Then: moves aside what the host could execute, and gives the result its changes. */

@@ -11,8 +11,10 @@
 #include "base/file.h"
 #include "base/stderr_tail.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "confine/restrict.h"
 #include "programs/bridge/bridge.h"
+#include "wire/host.h"
 #include "wire/tunnel.h"
 
 /* Real TCP, on the jail's own loopback, so that cordon-egress sees resets and half-closes. */
@@ -128,6 +130,18 @@ static int prepare(bool syncs, struct error *err)
 	return load_seccomp(&bridge_filter, err);
 }
 
+/* Here and not in the supervisor, which Ctrl-Z stops. */
+static void beat(struct tunnel *tunnel)
+{
+	static int64_t due_at;
+	int64_t now = steady_clock_ms();
+	if (now >= due_at) {
+		channel_post(&tunnel->far, &(struct frame){ TUNNEL_HEARTBEAT });
+		due_at = now + HEARTBEAT_MS;
+	}
+	tunnel->timeout_ms = (int)(due_at - now);
+}
+
 int main(int argc, char **argv)
 {
 	struct error err;
@@ -154,6 +168,8 @@ int main(int argc, char **argv)
 		give_up(err.text);
 	for (;;) {
 		bool has_output = false;
+		if (argc > 2 && text_equal(argv[2], HEARTBEAT_WORD))
+			beat(&bridge.tunnel);
 		enum channel_state state =
 			tunnel_turn(&bridge.tunnel, bridge.runtime.fd, &has_output, &err);
 		if (has_output)

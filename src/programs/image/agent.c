@@ -56,7 +56,7 @@ static int load_agents_policy(const struct invocation *call, struct launching *l
 	own.values[OPTION_NAME] = NULL;
 	if (launching_load(&own, NULL, launching, err) < 0)
 		return -1;
-	if (!policy->runtime_traits->works_on_copies) {
+	if (!policy->host && !policy->runtime_traits->works_on_copies) {
 		policy->image = (__typeof__(policy->image)){ .fail_on = SEVERITY_UNSTATED };
 		policy->user = policy->cwd = NULL;
 	}

@@ -1,4 +1,4 @@
-/* cordon-init that serves its own sync: in an engine's container, or with a writable root. */
+/* cordon-init that serves its own sync: in an engine's container, or in an inner jail. */
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -100,10 +100,13 @@ int container_begin(struct error *err)
 	return is_gvisor ? 0 : connects_start(&direct_watcher, err);
 }
 
-int jailed_root_begin(struct error *err)
+int guest_copies_begin(char **words, struct error *err)
 {
-	if (own_root_adopt(err) < 0)
-		return -1;
+	return guest_confine(&tunnel, words, OWN_THREADS, err) < 0 ? -1 : start_threads(err);
+}
+
+int jailed_begin(struct error *err)
+{
 	return guest_take_channel(&tunnel) < 0
 		       ? fail_errno(err, "cannot arrange the sandbox's descriptors")
 		       : start_threads(err);

@@ -92,12 +92,11 @@ int guest_start_thread(void *(*run)(void *), void *argument, struct error *err)
 	return sigprocmask(SIG_SETMASK, &before, NULL);
 }
 
-int guest_begin(char **words, struct error *err)
+int guest_confine(struct tunnel *tunnel, char **words, unsigned own_threads, struct error *err)
 {
-	static struct tunnel tunnel;
-	rlim_t tasks = strtoull(words[2], NULL, 10) + OWN_THREADS;
+	rlim_t tasks = strtoull(words[2], NULL, 10) + own_threads;
 	umask((mode_t)strtoul(words[3], NULL, 8));
-	if (guest_arrange_descriptors(&tunnel) < 0)
+	if (guest_arrange_descriptors(tunnel) < 0)
 		return fail_errno(err, "cannot arrange the guest's descriptors");
 	if (sink_open(&direct_watcher, err) < 0 || gvisor_nat_open(err) < 0)
 		return -1;
@@ -107,9 +106,15 @@ int guest_begin(char **words, struct error *err)
 	if (setrlimit(RLIMIT_NPROC, &(struct rlimit){ tasks, tasks }) < 0 ||
 	    (setsid() < 0 && errno != EPERM))
 		return fail_errno(err, "cannot set limits.pids");
-	if (drop_capabilities(err) < 0 || load_seccomp(&gvisor_filter, err) < 0)
-		return -1;
-	return guest_start_thread(guest_carry, &tunnel, err);
+	return drop_capabilities(err) < 0 ? -1 : load_seccomp(&gvisor_filter, err);
+}
+
+int guest_begin(char **words, struct error *err)
+{
+	static struct tunnel tunnel;
+	return guest_confine(&tunnel, words, OWN_THREADS, err) < 0
+		       ? -1
+		       : guest_start_thread(guest_carry, &tunnel, err);
 }
 
 _Noreturn void guest_linger(void)

@@ -206,7 +206,11 @@ static int begin(int argc, char **argv, struct error *err)
 	if (text_equal(argv[1], CONTAINER_WORD))
 		return container_begin(err);
 	if (text_equal(argv[1], JAILED_ROOT_WORD))
-		return jailed_root_begin(err);
+		return own_root_adopt(err) < 0 ? -1 : jailed_begin(err);
+	if (text_equal(argv[1], JAILED_WORD))
+		return jailed_begin(err);
+	if (text_equal(argv[1], GUEST_COPIES_WORD) && argc >= 6)
+		return guest_copies_begin(argv + 2, err);
 	if (text_equal(argv[1], GUEST_ROOT_WORD))
 		return guest_root_begin(argv + 2, err);
 	if (text_equal(argv[1], GUEST_WORD) && argc >= 6)

@@ -6,6 +6,7 @@
 #include "programs/code/command.h"
 #include "programs/doctor/command.h"
 #include "programs/review/command.h"
+#include "programs/serve/command.h"
 #include "programs/spec/command.h"
 #include "programs/tools/commands.h"
 #include "programs/verify/command.h"
@@ -24,7 +25,7 @@ static int run_command(const struct invocation *call, struct error *err)
 		{ "mcp", command_mcp },       { "review", command_review },
 		{ "spec", command_spec },     { "verify", command_verify },
 		{ "watch", command_watch },   { "keep", command_keep },
-		{ "attest", command_attest },
+		{ "serve", command_serve },   { "attest", command_attest },
 	};
 	array_each(runner, runners)
 		if (text_equal(runner->name, call->command))

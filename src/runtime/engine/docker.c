@@ -18,11 +18,9 @@
 /* Podman looks for these in the channel, one to a read, and its remote client must have some. */
 #define DETACH_KEYS "ctrl-],ctrl-^,ctrl-_,ctrl-x,ctrl-q,ctrl-z,ctrl-k,ctrl-v"
 #define INIT_MEMORY (16 * MIB)
-#define BRIDGE_MEMORY (256 * MIB)
 enum {
 	INIT_TASKS = 4,
 	RUNTIME_TASKS = 8, /* runc has threads in the cgroup while it starts */
-	BRIDGE_TASKS = 16,
 	CLIENT_TIMEOUT_MS = 10000
 };
 
@@ -349,9 +347,6 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
 		 struct error *err)
 {
 	struct guest_setup setup = plan_guest(arena, launch);
-	struct limits own = { .memory.value = BRIDGE_MEMORY + 2 * launch->policy->limits.tmp.value,
-			      .cpus.value = launch->policy->limits.cpus.value,
-			      .pids.value = BRIDGE_TASKS };
 	const char *runtime = launch->policy->runtime + strlen(ENGINE_PREFIX);
 	struct container *container = arena_alloc(arena, sizeof *container);
 	*container = (struct container){
@@ -365,10 +360,10 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
 		.inspected = -1,
 	};
 	boundary->state = container;
-	if (engine_check_variables(err) < 0 || jail_limit(arena, launch, &own, boundary, err) < 0 ||
+	if (engine_check_variables(err) < 0 ||
+	    jail_limit_for_bridge(arena, launch, boundary, err) < 0 ||
 	    copy_mounts(arena, launch, &setup, boundary, err) < 0)
 		return -1;
-	boundary->needs_watchdog = false;
 	choose_limits(container, &setup);
 	if (start_on_either(container, &setup, boundary, err) < 0) {
 		json_decref(take_early_inspection(container, 0));

@@ -305,7 +305,9 @@ int synced_attach(struct workspace *workspace, struct error *err)
 {
 	struct private_views *views = workspace->views;
 	int64_t now = steady_clock_ms();
-	if (!views || !vec_any(view, &views->all, (*view)->follows))
+	/* A link can be cut at any time, so even staged changes come back as they are made. */
+	if (!views || !(vec_any(view, &views->all, (*view)->follows) ||
+			(views->all.len && workspace->context->policy->host)))
 		return 0;
 	each_view(view, workspace)
 	{

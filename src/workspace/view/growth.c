@@ -222,6 +222,18 @@ int growth_check(struct growth *growth, pid_t init, int64_t now, struct error *e
 	return 0;
 }
 
+int growth_begin_for_jail(struct growth *growth, pid_t init, const int *pidfd, uint64_t limit,
+			  struct error *err)
+{
+	*growth = (struct growth){ growth->tree, "/", .owner = pidfd, .allowed = UINT64_MAX };
+	if (growth->tree < 0)
+		return fail_errno(err, "cannot hold the guest's files to limits.disk");
+	if (growth_check(growth, init, steady_clock_ms(), err) < 0 || growth->failures)
+		return -1;
+	growth_begin(growth, growth->at_most, 0, limit);
+	return 0;
+}
+
 static struct short_text spare_file(unsigned number)
 {
 	struct short_text name;

@@ -31,6 +31,9 @@ struct growth {
 /* What one name counts for. Even an empty file uses something up. */
 uint64_t growth_cost(const struct stat *st);
 void growth_begin(struct growth *growth, uint64_t bytes, size_t entries, uint64_t limit);
+/* The same for a tree that holds all that a jail can write, which it measures first. */
+int growth_begin_for_jail(struct growth *growth, pid_t init, const int *pidfd, uint64_t limit,
+			  struct error *err);
 /* What the host's own edits add does not count. */
 void growth_allow(struct growth *growth, int64_t bytes);
 /* Counts a file as if all of it were new: space that others free can hide its growth. */

@@ -8,6 +8,7 @@ import pytest
 from support import host_image
 from support.engine import Engine, Podman, running_engine
 from support.harness import REPOSITORY, need
+from support.remote import running_host
 from support.tier_differences import without_lock_notice
 
 KERNEL = REPOSITORY / ".tools/kernel.deb"
@@ -21,6 +22,8 @@ PROGRAMS = {
     # The tests' name for docker:crun on Podman's service.
     "podman:crun": ["podman", "crun"],
 }
+# The tests' names for a runtime on another machine.
+PROGRAMS |= {f"ssh:{name}": PROGRAMS.get(name, []) for name in ("native", "runsc", "qemu-tcg")}
 ENGINES = {"docker": Engine, "podman": Podman}
 
 
@@ -55,13 +58,19 @@ class FixtureBuilder:
 
     def __init__(self, top):
         self.top, self.stack, self.engines, self.digests = top, ExitStack(), {}, {}
-        self.engine, self.parts = None, []
+        self.engine, self.parts, self.hosts = None, [], {}
 
     def started_engine(self, kind=Engine):
         if kind not in self.engines:
             self.engines[kind] = self.stack.enter_context(running_engine(kind=kind))
         self.engine = self.engines[kind]
         return self.engine
+
+    def started_host(self, program):
+        if program not in self.hosts:
+            self.hosts[program] = self.stack.enter_context(running_host(program))
+        self.hosts[program].link.mend()
+        return self.hosts[program]
 
     def is_stored(self, op, kind):
         return kind in self.digests and (op.state / kind / self.digests[kind][7:]).exists()
@@ -90,21 +99,27 @@ class FixtureBuilder:
                 self.digests["images"] = self.import_image(op)
             policy = {"runtime": runtime, "image": {"digest": self.digests["images"]}}
             policy["limits"] = {"disk": "2GiB"}
+        if runtime.startswith("ssh:"):
+            op.remote = self.started_host(op.program)
+            policy |= {"host": op.remote.introduce(op), "runtime": runtime.removeprefix("ssh:")}
         if engine:
             op.env |= self.started_engine(engine).env
-        elif works_on_copies(runtime):
+        elif "mkfs.erofs" in PROGRAMS[runtime]:
             if not self.is_stored(op, "kernels"):
                 self.digests["kernels"] = import_kernel(op)
             policy["image"]["kernel"] = self.digests["kernels"]
             policy["limits"]["memory"] = "512MiB"
         op.use_policy(policy)
-        if engine and not self.has_engine_image(op):
+        if (engine and not self.has_engine_image(op)) or (op.remote and not self.was_sent(op)):
             op.run("true", timeout=600)  # A terminal would be told of the import.
             shutil.rmtree(op.run_folder())
         return op
 
     def has_engine_image(self, op):
         return (op.state / "images" / self.digests["images"][7:] / "engine-id").exists()
+
+    def was_sent(self, op):
+        return (op.remote.state / "images" / self.digests["images"][7:]).exists()
 
     def take_back(self, op):
         if op.works_on_copies:

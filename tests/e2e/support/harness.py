@@ -136,7 +136,7 @@ class Sandbox:
 class Operator:
     """`who` is "root" or "user". Commands run as that person, in the workspace."""
 
-    runtime, works_on_copies, base_policy = "native", False, None
+    runtime, works_on_copies, base_policy, remote = "native", False, None, None
 
     def __init__(self, top, who, program, cgroups=()):
         self.top, self.who, self.program, self.cgroups = top, who, str(program), list(cgroups)
@@ -209,14 +209,22 @@ class Operator:
         else:
             need_other_users()
 
+    def lend(self, name, text):
+        """A file of /etc that exists only in each command's own mount namespace."""
+        self.lent_files[f"/etc/{name}"] = self.top / name
+        (self.top / name).write_text(text)
+
+    def lend_home(self):
+        """An account whose home is this one, for programs that do not go by $HOME."""
+        account = (
+            f"{'operator' if self.uid else 'root'}:x:{self.uid}:{self.uid}::{self.home}:/bin/sh\n"
+        )
+        self.lend("passwd", account + Path("/etc/passwd").read_text())
+
     def lend_subordinate_ids(self):
-        """An account with such ids, which exists only in each command's own mount namespace."""
-        account = f"operator:x:{self.uid}:{self.uid}::{self.home}:/bin/sh\n"
-        files = {"passwd": Path("/etc/passwd").read_text() + account}
-        files |= dict.fromkeys(["subuid", "subgid"], "operator:1900000000:65536\n")
-        for name, text in files.items():
-            self.lent_files[f"/etc/{name}"] = self.top / name
-            (self.top / name).write_text(text)
+        self.lend_home()
+        for name in "subuid", "subgid":
+            self.lend(name, "operator:1900000000:65536\n")
 
     def become(self):
         """Runs in a new child process, before its program starts."""

@@ -2,10 +2,10 @@
 
 import re
 
-GVISOR = {"runsc", "docker:runsc"}
+GVISOR = {"runsc", "docker:runsc", "ssh:runsc"}
 ENGINES = {"docker:runc", "docker:runsc", "podman:crun"}
-VMS = {"qemu-tcg", "qemu", "firecracker"}
-COPIES = ENGINES | VMS
+VMS = {"qemu-tcg", "qemu", "firecracker", "ssh:qemu-tcg"}
+COPIES = ENGINES | VMS | {"ssh:native", "ssh:runsc"}
 ALL = GVISOR | COPIES
 LOCK_NOTICE = "file locks do not cross gVisor"
 

@@ -28,6 +28,9 @@ static int read_policy(struct building *building, struct error *err)
 	if (setup_read_policy(building->call, &building->launching, err) < 0 ||
 	    setup_narrow(building->call, &building->launching, err) < 0)
 		return -1;
+	if (policy->host)
+		return fail(err, "a Dockerfile's RUN cannot be on another machine; build under a "
+				 "policy without `host`, and the image is sent at its first use");
 	if (policy->runtime_traits->works_on_copies)
 		return fail(err,
 			    "a Dockerfile's RUN cannot have %s; build with --tier gvisor --runtime "

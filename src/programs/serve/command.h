@@ -1,0 +1,5 @@
+#pragma once
+
+#include "cli/cli.h"
+
+command_runner command_serve;

@@ -1,0 +1,6 @@
+serve_sources = files(
+  'command.c',
+  'guest.c',
+  'materials.c',
+  'relay.c',
+)
