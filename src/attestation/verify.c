@@ -106,6 +106,12 @@ json_t *attestation_examine(struct arena *arena, const struct attestation_policy
 				       : fail_null(err, "cordon-attest gave a malformed answer");
 }
 
+static bool is_skipped_challenge(const json_t *check)
+{
+	return text_equal(json_get_text(check, "check"), "challenge") &&
+	       text_equal(json_get_text(check, "result"), CHECK_SKIPPED);
+}
+
 json_t *attestation_accept(const json_t *verdict, bool has_challenge, struct error *err)
 {
 	const json_t *checks = json_object_get(verdict, "checks");
@@ -117,7 +123,7 @@ json_t *attestation_accept(const json_t *verdict, bool has_challenge, struct err
 					 json_get_text(check, "detail"));
 	json_each(check, checks)
 		if (!text_equal(json_get_text(check, "result"), CHECK_PASSED) &&
-		    (has_challenge || !text_equal(json_get_text(check, "check"), "challenge")))
+		    (has_challenge || !is_skipped_challenge(check)))
 			return fail_null(err, "the check '%s' was not made: %s",
 					 json_get_text(check, "check"),
 					 json_get_text(check, "detail"));

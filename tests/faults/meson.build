@@ -24,4 +24,7 @@ faulty_init = executable('cordon-init', 'init.c', include_directories: src, link
     '-Wl,--wrap=followed_send,--wrap=jobs_start,--wrap=command_start,--wrap=network_start' +
     '-Wl,--wrap=sink_open,--wrap=tunnel_init')
 
-alias_target('faults', faulty_tools, faulty_broker, faulty_init)
+attesting = executable('attesting', 'attesting.c', include_directories: src,
+  link_with: [core, common], dependencies: libraries, build_by_default: false)
+
+alias_target('faults', faulty_tools, faulty_broker, faulty_init, attesting)

@@ -1,8 +1,8 @@
-fuzz_targets = files('batch.c', 'broker.c', 'compose.c', 'control.c', 'credentials.c', 'helpers.c',
+fuzz_targets = files('attestation.c', 'batch.c', 'broker.c', 'compose.c', 'control.c', 'credentials.c', 'helpers.c',
   'image.c', 'inspector.c', 'launch.c', 'mcp.c', 'sync.c', 'names.c', 'parser.c', 'policy.c', 'proxy.c', 'record.c',
   'requests.c', 'rules.c', 'scratch.c', 'support.c', 'terminal.c', 'tunnel.c', 'unpack.c',
   'peers.c', 'values.c', 'wire.c', 'workspace.c')
-fuzzed = [image, tools, cli, broker_parsers, parsers, egress, init, core, common]
+fuzzed = [attest, image, tools, cli, broker_parsers, parsers, egress, init, core, common]
 fuzzed_libraries = [libraries, image_libraries]
 # See image.c and parser.c.
 fuzz_stand_ins = '-Wl,--wrap=draft_unpack,--wrap=tool_capture,--wrap=parser_ask,--wrap=parser_send'

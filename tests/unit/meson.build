@@ -1,5 +1,6 @@
 unit_tests = files(
   'test_admission.c',
+  'test_attestation.c',
   'test_base.c',
   'test_broker.c',
   'test_commands.c',

@@ -257,6 +257,37 @@ static void a_runtime_is_found_only_by_its_whole_name(void **state)
 			    "`box`, `box-slow` or `pod:NAME`");
 }
 
+#define SIXTEEN "0123456789ABcdef"
+#define MEASUREMENT SIXTEEN SIXTEEN SIXTEEN SIXTEEN SIXTEEN SIXTEEN
+#define FLOOR(rest) "attestation: {min_tcb: {bootloader: 4, tee: 0, snp: 24" rest "}}"
+
+static void the_attestation_keys_round_trip(void **state)
+{
+	const struct attestation_policy *stated = &box.policy.attestation;
+	assert_null(strstr(shown("attestation: {roots: [], min_tcb: }", NULL), "attestation"));
+	assert_string_equal(attestation_missing_key(stated), "attestation.roots");
+	shown("attestation: {roots: a.pem}", NULL);
+	assert_string_equal(attestation_missing_key(stated), "attestation.measurements");
+	const char *text =
+		shown("attestation: {roots: a.pem, measurements: " MEASUREMENT "}", NULL);
+	assert_contains(text, "9abcdef\"]");
+	assert_string_equal(attestation_missing_key(stated), "attestation.min_tcb");
+	text = shown(text, "attestation.min_tcb={bootloader: 0, tee: 0, snp: 0, microcode: 255}");
+	assert_null(attestation_missing_key(stated));
+	assert_null(strstr(text, "fmc"));
+	assert_string_equal(shown(text, NULL), text);
+	assert_contains(shown(text, "attestation.min_tcb.fmc=0"), "\"microcode\":255,\"fmc\":0}");
+
+	require_refusal("attestation: {measurements: [" MEASUREMENT "0]}", "96 hex digits");
+	require_refusal("attestation: {min_tcb: 3}", "expected a mapping");
+	require_refusal(FLOOR(""), "needs `microcode`");
+	require_refusal(FLOOR(", microcode: 256"), "min_tcb.microcode: expected a decimal number");
+	require_refusal(FLOOR(", microcode: -1"), "from 0 to 255");
+	require_refusal(FLOOR(", microcode: 010"), "from 0 to 255");
+	require_refusal(FLOOR(", microcode: 1, ucode: 1"), "ucode");
+	require_refusal(FLOOR(", microcode: 1, reason: x"), "no reason");
+}
+
 UNIT_GROUP(policy)
 {
 	const struct CMUnitTest policy[] = {
@@ -268,6 +299,7 @@ UNIT_GROUP(policy)
 		cmocka_unit_test(every_bad_item_of_a_list_is_named),
 		cmocka_unit_test(never_touch_knows_a_domain_from_a_dot_file),
 		cmocka_unit_test(a_runtime_is_found_only_by_its_whole_name),
+		cmocka_unit_test(the_attestation_keys_round_trip),
 	};
 	return cmocka_run_group_tests(policy, open_box, close_box);
 }
