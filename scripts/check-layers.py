@@ -27,7 +27,7 @@ INCLUDES = {
     "compose": "base policy record rootfs",
     "providers": "base policy wire",
     "rules": "base policy wire confine",
-    "runtime": "base policy record wire confine rootfs",
+    "runtime": "base policy attestation record wire confine rootfs",
     "admission": "base policy record wire rules",
     "credentials": "base policy record wire confine providers",
     "workspace": "base policy record wire confine rootfs rules runtime admission credentials",
@@ -65,6 +65,9 @@ INCLUDES = {
     "programs/spec": "base document policy record rootfs runtime workspace cli programs/verify",
     "programs/doctor": "base policy record rootfs runtime workspace sandbox cli",
     "programs/code": "base policy record credentials workspace cli agent/clients",
+    "programs/serve": (
+        "base attestation record wire rootfs runtime workspace sandbox cli programs/verify"
+    ),
     "programs/watch": "base record admission sandbox client agent cli",
     "programs/batch": (
         "base policy record wire confine rootfs compose rules runtime workspace sandbox client "
@@ -73,7 +76,7 @@ INCLUDES = {
     "programs/tools": (
         "base policy record rootfs rules runtime admission workspace sandbox mcp agent cli "
         "programs/review programs/verify programs/spec programs/doctor programs/watch "
-        "programs/batch programs/code attestation"
+        "programs/batch programs/code programs/serve attestation"
     ),
 }
 

@@ -3,6 +3,7 @@
 #include "base/tree.h"
 #include "cli/cli.h"
 #include "record/result.h"
+#include "sandbox/recover.h"
 #include "workspace/scan/held.h"
 #include "workspace/view/stage.h"
 
@@ -40,6 +41,7 @@ static json_t *describe(const struct store *store, const char *id, bool all)
 			 json_pack("{ssss}", "of", json_get_text(start, "peer_of"), "name",
 				   json_get_text(json_object_get(start, "self"), "name")));
 	json_object_set(row, "judge_of", json_object_get(start, "judge_of"));
+	json_object_set(row, SERVED_NOTE, json_object_get(start, SERVED_NOTE));
 	json_put(row, "started", field_or_null(start, "time"));
 	json_put(row, "argv", field_or_null(start, "argv"));
 	json_put(row, "tier", field_or_null(start, "tier"));
@@ -76,6 +78,8 @@ static void print_row(struct arena *arena, const json_t *row, int workspace_widt
 	if (peer)
 		command = arena_printf(arena, "(peer %s/%s)", json_get_text(peer, "of"),
 				       json_get_text(peer, "name"));
+	if (json_object_get(row, SERVED_NOTE))
+		command = "(for another machine)";
 	if (json_object_get(row, "judge_of"))
 		command = arena_printf(arena, "(judge of %s)", json_get_text(row, "judge_of"));
 	const char *name = json_is_object(batch)

@@ -16,7 +16,8 @@ const struct option options[OPTION_COUNT] = {
 			   "stronger.",
 			   SETS("trust") },
 	[OPTION_TIER] = { "tier", "TIER",
-			  "The boundary: container, gvisor or microvm. By default --trust decides.",
+			  "The boundary: container, gvisor, microvm or confidential. By default "
+			  "--trust decides.",
 			  SETS("tier") },
 	[OPTION_RUNTIME] = { "runtime", "NAME",
 			     "What provides the boundary, such as runsc; `cordon doctor` lists "

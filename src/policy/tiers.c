@@ -10,6 +10,11 @@ static const enum tier weakest[] = {
 	[TRUST_REGULATED] = TIER_CONFIDENTIAL,
 };
 
+enum tier weakest_tier(int trust)
+{
+	return weakest[trust];
+}
+
 const struct runtime_traits *runtime_traits_named(runtime_table table, const char *name)
 {
 	for (; *table; table++) {

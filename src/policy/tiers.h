@@ -26,6 +26,8 @@ struct runtime_traits {
 /* Ends in NULL. The first runtime of each tier is that tier's default. */
 typedef const struct runtime_traits *const *runtime_table;
 
+/* For an enum trust. */
+enum tier weakest_tier(int trust);
 /* NULL for an unknown name. */
 const struct runtime_traits *runtime_traits_named(runtime_table table, const char *name);
 /* "a, b CONJUNCTION c:NAME", with each name between quotes. */

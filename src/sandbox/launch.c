@@ -95,6 +95,7 @@ static int plan_workspace(struct sandbox *sandbox, struct error *err)
 	if (policy->file)
 		vec_push(arena, &plan->own_files, policy->file);
 	vec_extend(arena, &plan->own_files, &policy->image.keys);
+	vec_extend(arena, &plan->own_files, &policy->attestation.roots);
 	plan->checked = prepare_early;
 	plan->user = sandbox;
 	int status = plan_make(arena, plan, err);

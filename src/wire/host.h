@@ -33,7 +33,7 @@ enum host_material {
 enum host_task {
 	TASK_SANDBOX,
 	TASK_DRY_RUN,
-	TASK_FINGERPRINT,
+	TASK_DESCRIBE,
 	TASK_COUNT
 };
 

@@ -112,8 +112,12 @@ _Noreturn void worker_main(const struct batch *batch, const struct batch_task *t
 /* capacity.c */
 /* What one run may take, with the processes that serve it. */
 uint64_t capacity_for_one(const struct policy *policy);
-/* How many such runs the host's memory, and the cgroups above this process, leave room for. */
-size_t capacity_count(uint64_t for_one);
+struct capacity {
+	uint64_t memory; /* that is available */
+	size_t processors;
+};
+/* Of the machine that runs its sandboxes. */
+struct capacity capacity_of(const struct batch *batch);
 
 /* pool.c. Runs the tasks that never started, `jobs` at a time. Returns the exit status. */
 int pool_run(struct batch *batch, size_t jobs, bool prints_json, struct error *err);

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "confine/cgroup.h"
 #include "programs/batch/batch.h"
+#include "runtime/host/host.h"
 
 #define SERVING_BYTES (16 * MIB)
 #define RUNTIME_BYTES (64 * MIB)
@@ -16,8 +17,15 @@ uint64_t capacity_for_one(const struct policy *policy)
 	return all;
 }
 
-size_t capacity_count(uint64_t for_one)
+/* A host that cannot be asked gets one run at a time, whose launch then says why. */
+struct capacity capacity_of(const struct batch *batch)
 {
-	uint64_t host = host_available_memory(), ceiling = cgroups_memory_ceiling();
-	return (size_t)(MIN(ceiling, host) / for_one);
+	struct error ignored;
+	if (!batch->policy.host)
+		return (struct capacity){ MIN(cgroups_memory_ceiling(), host_available_memory()),
+					  (size_t)sysconf(_SC_NPROCESSORS_ONLN) };
+	json_auto_t *answer =
+		host_ask(batch->arena, &batch->store, &batch->policy, TASK_DESCRIBE, &ignored);
+	return (struct capacity){ (uint64_t)MAX(json_get_int(answer, "memory"), 0),
+				  (size_t)MAX(json_get_int(answer, "processors"), 1) };
 }

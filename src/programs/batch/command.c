@@ -190,12 +190,14 @@ static size_t choose_jobs(const struct batch *batch)
 		    batch->folder.id, batch->count, batch->count == 1 ? "" : "s", jobs);
 		return jobs;
 	}
-	size_t wanted = batch->jobs ? batch->jobs : (size_t)sysconf(_SC_NPROCESSORS_ONLN);
-	size_t fit = capacity_count(batch->largest_run), most = MIN(fit, MOST_JOBS);
+	struct capacity capacity = capacity_of(batch);
+	size_t wanted = batch->jobs ? batch->jobs : capacity.processors;
+	size_t fit = (size_t)(capacity.memory / batch->largest_run), most = MIN(fit, MOST_JOBS);
 	size_t jobs = wanted < most ? wanted : most ? most : 1;
-	say("%s: %zu task%s, %zu at a time; %zu run%s of %s fit%s in this host's memory%s",
+	say("%s: %zu task%s, %zu at a time; %zu run%s of %s fit%s in %s's memory%s",
 	    batch->folder.id, batch->count, batch->count == 1 ? "" : "s", jobs, fit,
 	    fit == 1 ? "" : "s", format_size(batch->largest_memory).text, fit == 1 ? "s" : "",
+	    batch->policy.host ? batch->policy.host : "this host",
 	    fit < wanted ? ", and a lower --memory lets more in" : "");
 	return jobs;
 }

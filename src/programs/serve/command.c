@@ -12,12 +12,14 @@
 #include "programs/serve/server.h"
 #include "programs/verify/dry_run.h"
 #include "programs/verify/evidence.h"
+#include "record/audit.h"
 #include "sandbox/recover.h"
+#include "sandbox/run.h"
 
 /* Nothing else that this process starts or prints can then reach the link. */
 static int take_link(struct server *server, struct error *err)
 {
-	sigset_t endings = SIGNAL_SET(SIGINT, SIGTERM, SIGHUP), blocked = endings;
+	sigset_t endings = SIGNAL_SET(SIGINT, SIGTERM, SIGHUP, STOP_SIGNAL), blocked = endings;
 	struct channel *link = &server->link;
 	if (isatty(STDIN_FILENO))
 		return fail(err, "another machine's cordon starts `serve` over ssh; to use one, "
@@ -140,16 +142,42 @@ static int open_store(struct server *server, struct error *err)
 	return 0;
 }
 
+/* So that `cordon ps` on this machine can say what it is. */
+static int announce(const struct server *server, struct error *err)
+{
+	static const struct redactor shapes_only;
+	AUTO(audit_close) struct audit audit = NO_AUDIT;
+	if (audit_open(&audit, &server->run, &shapes_only, err) < 0)
+		return -1;
+	return audit_write(&audit, "run.start",
+			   json_pack("{sbssss}", SERVED_NOTE, true, "tier",
+				     tier_names[server->policy.tier], "runtime",
+				     server->policy.runtime),
+			   err);
+}
+
 static int prepare(struct server *server, struct error *err)
 {
 	struct run *run = &server->run;
 	if (run_reserve(&server->store, NULL, run, err) < 0 ||
 	    live_note(run, json_pack("{sb}", SERVED_NOTE, true), err) < 0 ||
-	    run_establish(&server->store, NULL, false, NULL, run, err) < 0)
+	    run_establish(&server->store, NULL, false, NULL, run, err) < 0 ||
+	    announce(server, err) < 0)
 		return -1;
 	if (mkdirat(run->dir, GUEST_FOLDER, 0700) < 0)
 		return fail_errno(err, "cannot make a folder for the guest's files");
 	return server_gather(server, err);
+}
+
+static json_t *describe_host(struct server *server, struct error *err)
+{
+	json_auto_t *evidence = evidence_begin(server->arena, &server->store, &server->policy, err);
+	uint64_t memory = MIN(cgroups_memory_ceiling(), host_available_memory());
+	return evidence ? json_pack("{sssIsI}", "fingerprint",
+				    json_get_text(evidence, "fingerprint"), "memory",
+				    (json_int_t)memory, "processors",
+				    (json_int_t)sysconf(_SC_NPROCESSORS_ONLN))
+			: NULL;
 }
 
 static void keep_quiet(const char *what)
@@ -159,8 +187,8 @@ static void keep_quiet(const char *what)
 static json_t *do_task(struct server *server, struct error *err)
 {
 	enum host_task task = (enum host_task)server->job.fixed.task;
-	if (task == TASK_FINGERPRINT)
-		return evidence_begin(server->arena, &server->store, &server->policy, err);
+	if (task == TASK_DESCRIBE)
+		return describe_host(server, err);
 	if (prepare(server, err) < 0)
 		return NULL;
 	return task == TASK_SANDBOX ? server_start_guest(server, err)

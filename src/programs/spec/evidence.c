@@ -55,6 +55,11 @@ void spec_dry_run(struct spec *spec)
 		"a decoy where nothing stands in the way; mostly that is the same attempt with no "
 		"sandbox. Limits were lowered to be tried. No real host, service or credential was "
 		"used, so this does not show that the real ones work.");
+	if (spec->policy->host)
+		document_text(document,
+			      "The probes whose names start with host: were made by %s, on decoys "
+			      "of its own, and are its word. The others aim at this machine.",
+			      spec->policy->host);
 	write_attempts(document, evidence);
 }
 

@@ -3,6 +3,7 @@ spec_sources = files(
   'command.c',
   'evidence.c',
   'grants.c',
+  'host.c',
   'spec.c',
   'usage.c',
 )

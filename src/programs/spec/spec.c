@@ -64,10 +64,14 @@ static void write_tier(struct spec *spec)
 	};
 	const struct policy *policy = spec->policy;
 	struct document *document = &spec->document;
-	int least = policy->trust == TRUST_GENERATED ? TIER_GVISOR : TIER_CONTAINER;
+	int least = (int)weakest_tier(policy->trust);
+	bool is_confidential = policy->tier == TIER_CONFIDENTIAL;
+	const char *const *fact =
+		facts[is_confidential ? (int)policy->runtime_traits->tier : policy->tier];
 	document_section(document, "tier", "1. Tier");
-	document_text(document, "The tier is %s, with the runtime %s: %s.",
-		      tier_names[policy->tier], policy->runtime, facts[policy->tier][0]);
+	document_text(document, "The tier is %s, with the runtime %s: %s%s.",
+		      tier_names[policy->tier], policy->runtime, fact[0],
+		      is_confidential ? ", all within a confidential virtual machine" : "");
 	document_item(document,
 		      "Why: the trust is '%s', so the work %s. That needs at least the %s tier%s.",
 		      trust_names[policy->trust], trusted_as[policy->trust], tier_names[least],
@@ -89,10 +93,11 @@ static void write_tier(struct spec *spec)
 				: "");
 	else if (policy->user)
 		document_item(document, "The work runs as '%s', with no capability.", policy->user);
-	document_item(document, "It survives %s.", facts[policy->tier][1]);
-	document_item(document, "It does not survive %s.", facts[policy->tier][2]);
+	document_item(document, "It survives %s.", fact[1]);
+	document_item(document, "It does not survive %s.", fact[2]);
 	if (runtime_named(policy->runtime)->caveat)
 		document_item(document, "%s", runtime_named(policy->runtime)->caveat);
+	spec_host(spec);
 }
 
 static const char *enforcer_of(const struct spec *spec, const char *key)
@@ -251,6 +256,11 @@ static void write_failure_contract(struct spec *spec)
 		     "The action does not happen, and the sandbox ends.", "error", "125");
 	document_row(document, "The proxy, the broker or the runtime dies", "The sandbox ends.",
 		     "error", "125");
+	if (policy->host)
+		document_row(document, "The connection to the host is lost",
+			     "The host ends and removes the sandbox. The changes that had arrived "
+			     "are kept.",
+			     "error", "125");
 	document_row(document, "The supervisor is killed",
 		     "The sandbox dies with it. The next cordon command cleans up.", "lost",
 		     "none");

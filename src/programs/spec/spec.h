@@ -28,6 +28,7 @@ json_t *spec_picture(struct spec *spec);
 void spec_agent(struct spec *spec);
 
 /* evidence.c */
+void spec_host(struct spec *spec);
 void spec_dry_run(struct spec *spec);
 int spec_escape_test(struct spec *spec, struct error *err);
 

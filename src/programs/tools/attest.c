@@ -3,7 +3,9 @@
 #include "attestation/checks.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "policy/keys.h"
 #include "programs/tools/commands.h"
+#include "runtime/host/host.h"
 #include "runtime/runtime.h"
 
 static const char *shown_fact(struct arena *arena, const json_t *value)
@@ -88,12 +90,15 @@ static int print_verdict(const struct invocation *call, const json_t *verdict,
 	return is_accepted ? 0 : EXIT_ANSWER_NO;
 }
 
-/* No sandbox is made, so the keys that need a host, a runtime or a workspace have no say. */
-static int keep_only_attestation(struct arena *arena, const void *unused,
+/* No sandbox is made, so the keys that need an image, a runtime or a workspace have no say. */
+static int keep_only_attestation(struct arena *arena, const void *place_for_host,
 				 const struct policy *terms, struct node *root, string_list *files,
 				 struct error *err)
 {
+	const struct node *host = node_get(root, "host");
 	size_t kept = 0;
+	if (host && type_ssh_host.read(arena, NULL, host, (void *)place_for_host, err) < 0)
+		return blame_field(host, "host", err);
 	vec_each(pair, &root->pairs)
 		if (text_equal(pair->key->text, "attestation") ||
 		    text_equal(pair->key->text, "version"))
@@ -105,10 +110,14 @@ static int keep_only_attestation(struct arena *arena, const void *unused,
 static int load_attestation(const struct invocation *call, struct policy *policy, struct error *err)
 {
 	struct policy_source source = call->policy;
+	const char *host = NULL;
 	source.amend = keep_only_attestation;
+	source.amendment = &host;
 	source.default_mode = workspace_mode_names[WORKSPACE_EMPTY];
 	warn_of_unused_policy(call);
-	return policy_load(call->arena, all_runtimes, &source, policy, err);
+	int status = policy_load(call->arena, all_runtimes, &source, policy, err);
+	policy->host = host;
+	return status;
 }
 
 /* It may be a pipe. */
@@ -167,9 +176,28 @@ static int attest_saved(const struct invocation *call, struct error *err)
 		       : -1;
 }
 
+static int attest_host(const struct invocation *call, struct error *err)
+{
+	auto_stored_attestation struct stored_attestation proof = { 0 };
+	AUTO(store_close) struct store store = { .fd = -1 };
+	uint8_t report_data[REPORT_DATA_BYTES];
+	struct policy policy;
+	if (call->values[OPTION_CERTS])
+		return fail(err, "--certs goes with --report; a host gives its own certificates");
+	if (load_attestation(call, &policy, err) < 0)
+		return -1;
+	if (!policy.host)
+		return fail(err,
+			    "attest needs a host, in the policy or as --host, or --report FILE");
+	if (open_state(call, &store, err) < 0 ||
+	    host_challenge(call->arena, &store, &policy, &proof, report_data, err) < 0)
+		return -1;
+	json_auto_t *verdict = attestation_examine(call->arena, &policy.attestation,
+						   &proof.evidence, report_data, err);
+	return verdict ? print_verdict(call, verdict, FRESH_CHALLENGE, proof.host_key) : -1;
+}
+
 int command_attest(const struct invocation *call, struct error *err)
 {
-	if (!call->values[OPTION_REPORT])
-		return fail(err, "attest needs --report FILE");
-	return attest_saved(call, err);
+	return call->values[OPTION_REPORT] ? attest_saved(call, err) : attest_host(call, err);
 }

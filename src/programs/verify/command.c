@@ -73,15 +73,18 @@ int command_verify(const struct invocation *call, struct error *err)
 	if (!evidence)
 		return -1;
 	string_list faults = evidence_faults(call->arena, evidence);
+	const char *where =
+		policy.host ? arena_printf(call->arena, "%s on %s", policy.runtime, policy.host)
+			    : policy.runtime;
 	if (call->values[OPTION_JSON])
 		json_print(evidence);
 	else if (faults.len)
-		print_line("FAILED on the %s tier (%s): %s", tier_names[policy.tier],
-			   policy.runtime, evidence_name_faults(call->arena, evidence));
+		print_line("FAILED on the %s tier (%s): %s", tier_names[policy.tier], where,
+			   evidence_name_faults(call->arena, evidence));
 	else
 		print_line("passed on the %s tier (%s): %zu ways out are blocked, %zu granted "
 			   "things work, and %zu checks do not apply",
-			   tier_names[policy.tier], policy.runtime,
+			   tier_names[policy.tier], where,
 			   json_array_size(json_object_get(evidence, "probes")),
 			   json_array_size(json_object_get(evidence, "grants")),
 			   json_array_size(json_object_get(evidence, "skipped")));

@@ -289,6 +289,9 @@ json_t *dry_run(struct arena *arena, const struct store *store, const struct pol
 	progress->begin("the launch");
 	json_auto_t *evidence =
 		with_decoys(arena, store, policy, run_stages, (void *)progress, err);
+	if (evidence && policy->host &&
+	    dry_run_on_host(arena, store, policy, progress, evidence, err) < 0)
+		return NULL;
 	return !evidence || evidence_store(store, OF_DRY_RUN, evidence, err) < 0
 		       ? NULL
 		       : json_incref(evidence);

@@ -46,6 +46,13 @@ typedef int decoy_trial(struct dry_run *run, void *user, struct error *err);
 json_t *with_decoys(struct arena *arena, const struct store *store, const struct policy *policy,
 		    decoy_trial *trial, void *user, struct error *err);
 
+/* on_host.c: for a policy with `host`. */
+json_t *fingerprint_of_host(struct arena *arena, const struct store *store,
+			    const struct policy *policy);
+/* Adds the entries of that host's own dry run. */
+int dry_run_on_host(struct arena *arena, const struct store *store, const struct policy *policy,
+		    const struct dry_run_progress *progress, json_t *evidence, struct error *err);
+
 /* require.c */
 /* One line on stderr, if that is a terminal. */
 void show_status(const char *what);

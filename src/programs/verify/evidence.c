@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
+#include "programs/verify/dry_run.h"
 #include "runtime/runtime.h"
 
 enum {
@@ -43,8 +44,8 @@ static json_t *program_digest(struct arena *arena, const struct store *store, co
 
 static json_t *describe_cordon(struct arena *arena, const struct store *store)
 {
-	static const char *const helpers[] = { "cordon-init", "cordon-egress", "cordon-broker",
-					       "cordon-bridge", "cordon-parser" };
+	static const char *const helpers[] = { "cordon-init",   "cordon-egress", "cordon-broker",
+					       "cordon-bridge", "cordon-parser", "cordon-attest" };
 	json_t *parts = json_pack("[soo]", CORDON_VERSION,
 				  program_digest(arena, store, cordon_program_path(arena)),
 				  program_digest(arena, store, "/proc/self/exe"));
@@ -63,13 +64,15 @@ static json_t *describe_cordon(struct arena *arena, const struct store *store)
 static json_t *describe_runtime(struct arena *arena, const struct store *store,
 				const struct policy *policy)
 {
-	const struct runtime *runtime = runtime_named(policy->runtime);
+	const struct runtime *runtime = runtime_of(policy);
 	string_list programs = runtime_list_programs(arena, runtime);
 	json_t *parts = json_pack("[s]", policy->runtime);
 	vec_each(path, &programs)
 		json_push(parts, program_digest(arena, store, *path));
 	if (runtime->add_fingerprint)
 		runtime->add_fingerprint(arena, parts);
+	if (policy->host)
+		json_push(parts, fingerprint_of_host(arena, store, policy));
 	return parts;
 }
 

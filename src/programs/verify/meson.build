@@ -10,6 +10,7 @@ verify_sources = files(
   'escape_gate.c',
   'evidence.c',
   'gates.c',
+  'on_host.c',
   'probes.c',
   'probes_outside.c',
   'require.c',

@@ -85,6 +85,7 @@ const char *why_skipped(const struct dry_run *run, const struct probe *probe)
 		  "the container tier may share the host's kernel" },
 		{ NEED_LINUX, !is_on_gvisor(run),
 		  "gVisor's devices are its own, and lead to none of the host's" },
+		{ NEED_CGROUPS, !policy->host, "its cgroups are on the host" },
 		{ NEED_CGROUPS, has_cgroups(run), "this sandbox has no cgroups of cordon's" },
 		{ NEED_IPV6, run->decoys.ports[DECOY_IPV6], "this host has no IPv6" },
 		{ NEED_TERMINALS, run->decoys.terminal >= 0, "this host has no terminals" },

@@ -43,7 +43,7 @@ json_t *host_ask(struct arena *arena, const struct store *store, const struct po
 	struct launch launch = { .policy = policy, .store = store };
 	struct host_link link = NO_LINK;
 	if (find_ssh(arena, &launch, err) < 0 ||
-	    (task != TASK_FINGERPRINT && open_materials(arena, &launch, &image, &kernel, err) < 0))
+	    (task != TASK_DESCRIBE && open_materials(arena, &launch, &image, &kernel, err) < 0))
 		return NULL;
 	struct host_job job = job_for(&launch, task);
 	json_t *answer = link_open_trusted(arena, &launch, &link, &proof, err) < 0

@@ -31,7 +31,7 @@ struct host_job job_for(const struct launch *launch, enum host_task task)
 /* A set of enum host_material. The host gets nothing that the job does not need. */
 static unsigned materials_of(const struct host_job *job)
 {
-	return job->fixed.task == TASK_FINGERPRINT
+	return job->fixed.task == TASK_DESCRIBE
 		       ? 0
 		       : 1U << MATERIAL_IMAGE | (*job->kernel ? 1U << MATERIAL_KERNEL : 0) |
 				 (job->setup.mounts.len ? 1U << MATERIAL_MOUNTS : 0);

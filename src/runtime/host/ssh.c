@@ -1,6 +1,7 @@
 /* The operator's own OpenSSH, with their settings, less all that would lend the host anything. */
 #include <poll.h>
 #include <signal.h>
+#include <sodium.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -21,6 +22,8 @@ enum {
 	CHECK_PERIOD_MS = 25,
 	HELLO_TIMEOUT_MS = 90000,
 	EXIT_TIMEOUT_MS = 2000,
+	LOGIN_TRIES = 6,
+	RETRY_MS = 150,
 	EXIT_OF_SSH = 255
 };
 
@@ -177,14 +180,27 @@ static int read_host_key(struct host_link *link, const char *folder, struct erro
 				   "could be tied to this connection");
 }
 
+/* sshd hangs up on some of the clients that come at once (MaxStartups), as a batch's do. */
+static int log_in(struct host_link *link, const char *key_folder, struct frame *hello,
+		  struct error *err)
+{
+	for (unsigned tries = 1;; tries++) {
+		if (start_ssh(link, key_folder, err) < 0)
+			return -1;
+		host_post_hello(&link->channel);
+		if (link_await(link, HELLO_TIMEOUT_MS, hello, err) == 0)
+			return 0;
+		if (tries == LOGIN_TRIES || !strstr(err->text, "kex_exchange_identification"))
+			return -1;
+		link_close(link, 0);
+		poll(NULL, 0, (int)(tries * (RETRY_MS + randombytes_uniform(RETRY_MS))));
+	}
+}
+
 static int greet(struct host_link *link, const char *key_folder, struct error *err)
 {
 	struct frame frame;
-	if (start_ssh(link, key_folder, err) < 0)
-		return -1;
-	host_post_hello(&link->channel);
-	if (link_await(link, HELLO_TIMEOUT_MS, &frame, err) < 0 ||
-	    host_check_hello(&frame, err) < 0)
+	if (log_in(link, key_folder, &frame, err) < 0 || host_check_hello(&frame, err) < 0)
 		return -1;
 	/* A banner must not pass for the cause of a later failure. */
 	for (int reads = 0; reads < 100 && link->errors.fd >= 0 &&
