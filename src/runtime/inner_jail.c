@@ -27,6 +27,9 @@ static int make_folder(struct arena *arena, const struct launch *launch,
 static int add_shares(struct arena *arena, const struct launch *launch, struct inner_jail *guest,
 		      struct error *err)
 {
+	/* Even if it stays empty, since its growth is measured. */
+	if (mkdirat(launch->run->dir, OWN_ROOT_FOLDER, 0700) < 0)
+		return fail_errno(err, "cannot make a folder for the guest");
 	vec_each(at, &guest->setup.folders) {
 		struct share share = { .at = *at, .write = true, .is_ours = true };
 		bool is_blank =

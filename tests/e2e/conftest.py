@@ -129,6 +129,8 @@ def program(request):
         "test_microvm",
         "test_docker",
         "test_podman",
+        "test_host",
+        "test_confidential",
         "test_verify",
         "test_agent",
         "test_review",

@@ -224,7 +224,7 @@ int link_open(struct arena *arena, const struct launch *launch, struct host_link
 	if (!mkdtemp(folder))
 		return fail_errno(err, "cannot write in the state folder %s", launch->store->path);
 	int status = greet(link, folder, err);
-	tree_remove(AT_FDCWD, folder, &ignored);
+	tree_remove(launch->store->fd, path_name(folder), &ignored);
 	return status;
 }
 

@@ -1,7 +1,6 @@
 """Another machine: a real sshd with its own network, processes and files, and the link to it."""
 
 import os
-import shutil
 import signal
 import socket
 import struct
@@ -127,7 +126,7 @@ class RemoteHost:
             os.chown(path, UID, UID)
         self.write_settings()
         if prepare:
-            prepare(self)
+            prepare(self, stack)
         self.process = self.boot(stack, programs)
         self.link = Link(f"/proc/{self.init}/ns/net")
         stack.callback(self.link.close)
@@ -193,6 +192,24 @@ class RemoteHost:
         assert status in (None, done.returncode), done.stderr
         return done
 
+    @contextmanager
+    def answering_with(self, script):
+        """Meanwhile, each login runs this in place of the command that was asked for."""
+        keys, program = self.top / "ssh/authorized_keys", self.top / "home/stand-in"
+        usual = keys.read_text()
+        program.write_text(script)
+        program.chmod(0o755)
+        keys.write_text(f'command="/home/stand-in" {usual}')
+        try:
+            yield
+        finally:
+            keys.write_text(usual)
+
+    def files_with(self, text):
+        """Also those in its memory."""
+        tops = [self.top / "home", self.top / "tmp", f"/proc/{self.init}/root/dev/shm/"]
+        return subprocess.run(["grep", "-rlF", text, *tops], capture_output=True).stdout.split()
+
     def processes(self):
         found = {pid for pid in descendants(self.init) if is_alive(pid)}
         return sorted(found - {self.sshd})
@@ -210,11 +227,6 @@ class RemoteHost:
         with suppress(AssertionError):
             wait_for(lambda: not self.leftovers(), seconds=seconds)
         assert not self.leftovers()
-
-    def forget_images(self):
-        for kind in "images", "parts", "kernels":
-            subprocess.run(["chmod", "-Rf", "u+rwX", self.state / kind], check=False)
-            shutil.rmtree(self.state / kind, ignore_errors=True)
 
 
 @contextmanager

@@ -1,0 +1,373 @@
+"""`host`: the boundary on another machine, over a real sshd. `make test-tiers` has the rest."""
+
+import json
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from support import images
+from support.false_host import false_host
+from support.guests import import_kernel
+from support.harness import descendants, marker, need, network, sleepers, wait_for
+from support.remote import UID, make_key
+from support.servers import echo
+
+extended = pytest.mark.extended
+TOOLS = {"sleep", "nc", "httpd", "wget", "dd", "env", "tail", "seq", "head", "mv", "hostname"}
+RUNTIMES = ["native", "runsc", pytest.param("qemu-tcg", marks=extended)]
+WANTS_AGAIN = """
+greet(); receive()
+for _ in range(2):
+    send(WANT, message(0))
+    while receive()[0] != SENT: pass
+"""
+
+
+def small_image(op, *more):
+    tools = [images.link(f"bin/{name}", "busybox") for name in TOOLS - {*images.TOOLS.split()}]
+    return images.store(op, images.system(*tools, *more))
+
+
+@pytest.fixture
+def lab(builder, program):
+    host = builder.started_host(program)
+    yield host
+    host.link.mend()
+    host.await_clean()
+
+
+@pytest.fixture
+def op(lab, user):
+    user.use_policy({"host": lab.introduce(user), "image": {"digest": small_image(user)}})
+    yield user
+    user.close()
+
+
+def choose(op, runtime):
+    policy = op.base_policy | {"runtime": runtime, "limits": {"memory": "256MiB", "disk": "1GiB"}}
+    if runtime == "qemu-tcg":
+        need("qemu-system-x86_64", "mkfs.erofs", "mke2fs")
+        policy["image"]["kernel"] = import_kernel(op)
+    op.use_policy(policy)
+
+
+def changes(result):
+    return {change["path"]: change["kind"] for change in result["changes"]}
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_work_goes_there_and_its_changes_come_back(op, lab, serve, runtime):
+    choose(op, runtime)
+    op.write("file", "old\n")
+    op.write(".env", "KEY=made-up-secret")
+    op.write(op.top / "data/table", "mounted\n")
+    op.write(op.top / "data/.env", "KEY=made-up-secret")
+    port = serve(echo).port
+    flags = ["--synced", "--mount", f"{op.top}/data:/data", *network(allow=[f"localhost:{port}"])]
+    box = op.sandbox(*flags)
+    script = f"cat file /data/table; echo new >file; echo sent | nc localhost {port}"
+    assert box.sh(script).stdout == "old\nmounted\nsent\n"
+    assert op.read("file") == "new\n"
+    assert lab.processes() and not lab.files_with("made-up-secret")
+    assert "(for another machine)" in lab.sh("cordon ps").stdout
+    box.stop()
+    assert not [path for path in lab.leftovers() if isinstance(path, Path)]
+    start = box.events("run.start")[0]
+    about = start["protections"]["host"]
+    assert (start["host"], start["runtime"]) == ("lab", runtime)
+    assert (about["name"], about["boundary"], about["uid"]) == ("lab", "the host's word", UID)
+
+
+@pytest.mark.parametrize("account", ["worker", "root"])
+@pytest.mark.parametrize("runtime", ["native", "runsc"])
+def test_either_kind_of_root_for_either_kind_of_account(op, lab, runtime, account):
+    lab.introduce(op, account=account)
+    flags = ["--runtime", runtime, "--staged"]
+    done = op.result(*flags, "--", "sh", "-ec", "echo >made; ! touch /made")
+    assert (done["outcome"], changes(done)) == ("ok", {"made": "added"})
+    assert op.events()[0]["protections"]["host"]["uid"] != 0
+    script = "touch /made; id -u"
+    assert op.sh(script, *flags, "--writable-root", "--user", "root").stdout == "0\n"
+
+
+def test_an_image_is_sent_once_even_to_runs_that_start_together(op, lab):
+    image = small_image(op, images.entry("bulk", os.urandom(8 << 20)))
+    argv = [op.program, "run", "--staged", "--image", image, "true"]
+    assert [run.wait() for run in [op.popen(argv) for _ in range(3)]] == [0] * 3
+    assert 8 << 20 < lab.link.sent < 16 << 20
+    lab.link.mend()
+    op.call(argv)
+    assert lab.link.sent < 100_000
+
+
+def test_an_image_that_was_changed_there_is_refused(op, lab):
+    image = small_image(op, images.entry("own", os.urandom(16).hex()))
+    op.run("--image", image, "true")
+    (own,) = lab.state.glob("parts/*/*/root/own")
+    own.write_text("changed")
+    assert "cannot use the host lab: " in op.refusal("--image", image)
+    lab.sh(f"cordon image remove {image}")
+    op.run("--image", image, "true")
+
+
+@pytest.mark.parametrize("known", ["none", "another"])
+def test_only_a_known_host_key_will_do(op, lab, known):
+    lax = "StrictHostKeyChecking no\nNoHostAuthenticationForLocalhost yes"
+    lab.introduce(op, lax, host_key=make_key(op.top / "another_key"))
+    if known == "none":
+        op.write(op.home / ".ssh/known_hosts")
+    before = op.read(op.home / ".ssh/known_hosts")
+    assert "run `ssh lab` once, and check the fingerprint" in op.refusal()
+    assert op.read(op.home / ".ssh/known_hosts") == before
+
+
+def test_the_operators_settings_lend_the_host_nothing(op, lab):
+    agent = op.top / "agent.sock"
+    op.popen(["ssh-agent", "-D", "-a", agent])
+    wait_for(agent.exists, "ssh-agent")
+    generous = f"""ForwardAgent yes\nSendEnv *\nRemoteForward /tmp/way-back {agent}
+        PermitLocalCommand yes\nLocalCommand touch {op.top}/ran\nRequestTTY force
+        RemoteCommand false\nControlMaster auto\nControlPath {op.top}/shared"""
+    lab.introduce(op, generous)
+    env = {"SSH_AUTH_SOCK": agent, "SOME_TOKEN": "made-up-token"}
+    with lab.answering_with("#!/bin/sh\nenv >~/variables; exec cordon serve"):
+        op.sandbox(env=env).exec("true")
+    seen = (lab.home / "variables").read_text()
+    assert "SSH_CONNECTION" in seen and "made-up" not in seen
+    assert not list((lab.top / "tmp").iterdir())
+    assert not op.exists(op.top / "ran") and not op.exists(op.top / "shared")
+
+
+def test_the_brokers_credential_stays_here(op, lab, serve):
+    def answer(connection):
+        seen.append(connection.recv(65536))
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi")
+
+    seen, key = [], "sk-ant-made-up-0123456789abcdef"
+    model = {"provider": "anthropic", "endpoint": f"http://127.0.0.1:{serve(answer).port}"}
+    script = """wget -Y off -qO- --header 'Content-Type: application/json' \
+        --post-data '{"model":"m"}' $ANTHROPIC_BASE_URL/v1/messages"""
+    with lab.answering_with("#!/bin/sh\ntee ~/all | cordon serve"):
+        op.sh(script, "--set", f"model={json.dumps(model)}", env={"ANTHROPIC_API_KEY": key})
+    assert key.encode() in seen[0]
+    assert lab.files_with("ANTHROPIC_BASE_URL") and not lab.files_with(key)
+
+
+@pytest.mark.parametrize(
+    ("script", "advice"),
+    [
+        ("#!/bin/sh\nPATH=/bin; cordon serve", "install cordon 0.1.0 there"),
+        ("#!/bin/sh\necho Welcome to the lab; exec cordon serve", "must print nothing"),
+        (false_host("receive(); send(HELLO, message(1, 3, text='9.9'))"), "has cordon 9.9"),
+        (false_host("greet(); send(REFUSAL, message(text='\\x1b[2Jno'))"), "[2Jno"),
+        (false_host("greet(); receive(); send(ANSWER, b'[]')"), "its answer is malformed"),
+        (false_host("greet(); receive(); send(WANT, message(1)); receive()"), "out of order"),
+        (false_host("greet(); receive(); send(WANT, message(2**40)); receive()"), "out of order"),
+        (false_host(WANTS_AGAIN), "out of order"),
+        (
+            false_host(
+                "greet(); receive(); near[1].write(frame(ANSWER, b'{}') + b'more'); receive()"
+            ),
+            "more than its answer",
+        ),
+    ],
+    ids=["absent", "talks", "version", "escapes", "list", "unneeded", "unknown", "twice", "more"],
+)
+def test_a_host_that_misbehaves_refuses_the_launch(op, lab, script, advice):
+    with lab.answering_with(script):
+        refusal = op.refusal()
+    assert advice in refusal and "cannot use the host lab: " in refusal and "\x1b" not in refusal
+
+
+def test_a_host_that_stops_reading_does_not_keep_off_a_stop(op, lab):
+    image = small_image(op, images.entry("bulk", os.urandom(24 << 20)))
+    script = """
+        import select
+        greet(); receive(); send(WANT, message(0)); receive()
+        waiting = select.poll(); waiting.register(1, 0); waiting.poll(60000)"""
+    with lab.answering_with(false_host(script)):
+        run = op.popen([op.program, "run", "--image", image, "true"])
+        wait_for(lambda: lab.link.sent > 1 << 20, "the image")
+        run.terminate()
+        assert run.wait(15) == 125
+
+
+def test_the_host_cannot_write_the_record(op, lab):
+    forged = {"container": {"tier": "microvm"}, "attestation": {}, "landlock": "x" * 1000}
+    forged["host"] = {"name": "other", "boundary": "proven", "kernel": {"deep": 1}}
+    with lab.answering_with(false_host(f"relay(lambda answer: answer | {forged})")):
+        op.run("true")
+    start = op.events()[0]
+    protections = start["protections"]
+    assert start["tier"] == "container" and not {"container", "attestation"} & set(protections)
+    assert protections["landlock"] is None
+    assert protections["host"] == {"name": "lab", "boundary": "the host's word", "kernel": None}
+
+
+def test_a_login_that_sshd_turns_away_for_now_is_tried_again(op, lab):
+    first = op.top / "first"
+    proxy = f"sh -c 'mkdir {first} 2>/dev/null || exec busybox nc %h %p'"
+    lab.introduce(op, f"ProxyCommand {proxy}")
+    op.run("true")
+    assert first.exists()
+
+
+@pytest.mark.parametrize("runtime", ["native", "runsc"])
+def test_the_host_enforces_the_limits(op, runtime):
+    def limit(script, *flags):
+        return op.result("--runtime", runtime, *flags, "--", "sh", "-c", script)["limit"]
+
+    assert limit("dd if=/dev/zero of=/dev/null bs=300M count=1", "--memory", "64MiB") == "memory"
+    # The supervisor never sees this file, so only the host can count it.
+    filling = "dd if=/dev/urandom of=/bulk bs=1M count=8"
+    assert (
+        limit(filling, "--set", "limits.disk=2MiB", "--writable-root", "--user", "root") == "disk"
+    )
+
+
+def test_peers_run_there_too(op, lab):
+    peer = {"image": op.base_policy["image"]["digest"], "writable": False, "user": "sandbox"}
+    peer |= {"argv": ["httpd", "-f", "-p", "80", "-h", "/etc"], "ready": ["nc", "localhost", "80"]}
+    box = op.sandbox("--set", f"peers.web={json.dumps(peer)}")
+    assert box.sh("wget -Y off -qO- http://web/hostname").stdout == "web\n"
+    assert lab.sh("cordon ps").stdout.count("another machine") == 2
+
+
+def test_a_cut_link_ends_the_sandbox_there_and_keeps_what_had_arrived(op, lab):
+    seconds = marker()
+    run = op.start(f"echo early >arrived; echo ready; sleep {seconds}", "--staged")
+    wait_for(lambda: list(op.state.glob("runs/*/staged/tree/arrived")), "the first change")
+    assert sleepers(seconds)
+    lab.link.cut()
+    assert run.wait(20) == 125
+    assert "the sandbox on lab was lost" in run.stderr.read().decode()
+    lab.await_clean()
+    assert changes(op.stored_result()) == {"arrived": "added"}
+    op.cordon("export", "last", "--held", "arrived", status=None)
+    assert op.read("arrived") == "early\n"
+
+
+@extended
+def test_a_link_that_falls_silent_ends_both_sides(op, lab):
+    run = op.start("echo ready; sleep 300")
+    lab.link.is_silent = True
+    wait_for(lambda: not list((lab.state / "live").iterdir()), "the host to give up", 50)
+    assert run.wait(50) == 125
+    lab.link.cut()
+
+
+@extended
+def test_a_stopped_supervisor_keeps_its_sandbox(op):
+    box = op.sandbox()
+    os.kill(box.supervisor(), signal.SIGSTOP)
+    time.sleep(35)
+    os.kill(box.supervisor(), signal.SIGCONT)
+    box.exec("true")
+
+
+@pytest.mark.parametrize("victim", ["supervisor", "serve", "stop"])
+def test_the_death_of_either_end_leaves_nothing_there(op, lab, victim):
+    op.write("file", "only while it runs")
+    box = op.sandbox()
+    served = box.events("run.start")[0]["protections"]["host"]["run"]
+    assert lab.files_with("only while it runs")
+    if victim == "supervisor":
+        os.kill(box.supervisor(), signal.SIGKILL)
+    elif victim == "stop":
+        lab.sh(f"cordon stop {served}")
+    else:
+        named = [
+            pid
+            for pid in descendants(lab.sshd)
+            if b"serve" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        ]
+        os.kill(named[0], signal.SIGKILL)
+        wait_for(lambda: not lab.processes(), "the sandbox to die")
+        lab.sh("cordon ps")
+    lab.await_clean()
+    assert not lab.files_with("only while it runs")
+
+
+def seeded_cuts(op, lab, seed, count):
+    """Each file is whole or absent, whenever the link goes."""
+    rng = random.Random(seed)
+    op.write("input", rng.randbytes(200_000))
+    op.write(op.top / "data/table", rng.randbytes(100_000))
+    content = op.workspace.joinpath("input").read_bytes()
+    script = """for i in 1 2 3; do
+        dd if=input of=part 2>/dev/null; mv part out$i; cat input; done"""
+    flags = ["--staged", "--mount", f"{op.top}/data:/data"]
+    op.sh("true", *flags)
+    lab.link.mend()
+    op.sh(script, *flags)
+    total, outcomes = lab.link.sent + lab.link.received, set()
+    for _ in range(count):
+        image = (
+            small_image(op, images.entry("new", rng.randbytes(9))) if rng.random() < 0.2 else None
+        )
+        lab.link.mend()
+        lab.link.cut_after = moment = int(total * rng.random() ** 2)
+        done = op.result(*flags, *(["--image", image] if image else []), "--", "sh", "-ec", script)
+        lab.await_clean()
+        arrived = sorted((op.state / "runs" / done["id"]).glob("staged/tree/out*"))
+        assert all(path.read_bytes() == content for path in arrived), moment
+        assert done["outcome"] in ("refused", "error") or len(arrived) == 3, moment
+        assert done["cleanup"] == "complete" and sorted(os.listdir(op.workspace)) == ["input"]
+        outcomes.add(done["outcome"])
+    lab.link.mend()
+    op.sh(script, *flags)
+    return outcomes
+
+
+def test_the_link_is_cut_at_seeded_moments(op, lab):
+    assert seeded_cuts(op, lab, 1, 8) == {"refused", "error"}
+
+
+@extended
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_link_is_cut_at_many_more(op, lab, runtime):
+    choose(op, runtime)
+    seed = int(os.environ.get("STRESS_SEED") or 2)
+    assert seeded_cuts(op, lab, seed, 15 if runtime == "qemu-tcg" else 60) >= {"refused", "error"}
+
+
+@pytest.mark.parametrize("runtime", ["native", pytest.param("runsc", marks=extended)])
+def test_verify_tries_both_machines(op, lab, runtime):
+    choose(op, runtime)
+    evidence = json.loads(op.cordon("verify", "--json", timeout=300).stdout)
+    results = {probe["name"]: probe["result"] for probe in evidence["probes"]}
+    assert results["read-outside"] == results["host:read-outside"] == "blocked"
+    spec = op.cordon("spec", status=None).stdout
+    assert "is that host's word" in spec and "It passed at" in spec
+    changed = false_host("relay(lambda answer: answer | {'fingerprint': 'another kernel'})")
+    with lab.answering_with(changed):
+        assert "is stale" in op.cordon("spec", status=None).stdout
+
+
+@extended
+@pytest.mark.parametrize(
+    ("probes", "status"), [([{"name": "mount", "result": "reached"}], 1), ([], 125)]
+)
+def test_a_dry_run_that_fails_there_fails_here(op, lab, probes, status):
+    change = f"relay(lambda answer: answer | {{'probes': {probes}}})"
+    with lab.answering_with(false_host(change)):
+        op.cordon("verify", status=status, timeout=300)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--host=-oProxyCommand=x"], "a host is [USER@]HOST"),
+        (["--host", "a;b"], "a host is [USER@]HOST"),
+        (["--host", "me@-x"], "a host is [USER@]HOST"),
+        (["--host", "lab:22"], "ssh://[USER@]HOST:PORT"),
+        (["--host", "lab"], "a sandbox on another machine needs an image"),
+        (["--host", "lab", "--direct"], "cannot be direct"),
+        (["--host", "lab", "--runtime", "docker:runc"], "cannot go with `host`"),
+    ],
+)
+def test_what_cannot_go_with_a_host(user, flags, message):
+    assert message in user.refusal(*flags)
