@@ -301,9 +301,11 @@ const struct command commands[] = {
 	  WITH(VERSIONS_TO) | WITH(JSON), 0, SIZE_MAX, 0, command_undo,
 	  "RUN is `last` by default. A file that has changed since is left alone, and the exit\n"
 	  "status is then 125. The same command again takes the undo back." },
-	{ "image import", "SOURCE",
+	{ "image import", "SOURCE...",
 	  "Store an OCI or Docker image, a root tar or folder, or a kernel; - is stdin.",
-	  WITH(TAG) | WITH(LABEL) | WITH(MAX_SIZE) | WITH(OF_KERNEL) | WITH(JSON), 1, 1, IN_IMAGE },
+	  WITH(TAG) | WITH(LABEL) | WITH(MAX_SIZE) | WITH(OF_KERNEL) | WITH(JSON), 1, SIZE_MAX,
+	  .notes = "Only a kernel that Debian splits into packages has several sources.",
+	  IN_IMAGE },
 	{ "image pull", "REFERENCE", "Store an image from a registry, with its signatures.",
 	  WITH(MAX_SIZE) | WITH(NO_TLS_VERIFY) | WITH(PULL_TIMEOUT) | WITH(JSON), 1, 1, IN_IMAGE },
 	{ "image build", "[CONTEXT]", "Build a Dockerfile, or run setup.steps on a base image.",

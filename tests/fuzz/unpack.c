@@ -102,14 +102,18 @@ static void check_kernel(struct arena *arena, struct slice input)
 	auto_close int own = dup(STDIN_FILENO);
 	auto_buf struct buf kept = { 0 };
 	struct error err = { 0 };
-	uint64_t size = 0;
+	/* A second package starts where its magic is. */
+	const uint8_t *second =
+		input.len ? memmem(input.ptr + 1, input.len - 1, "!<arch>\n", 8) : NULL;
+	size_t first = second ? (size_t)(second - input.ptr) : input.len;
+	struct kernel_files files = { second ? 2 : 1, { first, input.len - first }, { "a", "b" } };
 	elf_module_needs(arena, input, &err);
 	require(write_all(file, input.ptr, input.len) == 0 && lseek(file, 0, SEEK_SET) == 0);
 	scratch_clear();
 	if (!scratch_enter())
 		return;
 	require(dup2(file, STDIN_FILENO) == 0);
-	int status = unpack_kernel(&size, &(struct report){ 0 }, &err);
+	int status = unpack_kernel(&files, &(struct report){ 0 }, &err);
 	dup2(own, STDIN_FILENO);
 	if (status < 0) {
 		require_reason(&err);

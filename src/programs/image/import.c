@@ -135,7 +135,11 @@ int image_import(const struct invocation *call, const struct store *store, struc
 {
 	AUTO(draft_close) struct draft draft = NO_DRAFT;
 	const char *path = call->words.at[0], *tag = call->values[OPTION_TAG];
-	bool is_stdin = text_equal(path, "-");
+	bool is_stdin = text_equal(path, "-"), has_more = call->words.len > 1;
+	if (has_more && !call->values[OPTION_OF_KERNEL])
+		return fail(err,
+			    "image import did not expect '%s'; only a kernel has several sources",
+			    call->words.at[1]);
 	auto_close int source =
 		is_stdin ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
 	struct stat st;
@@ -148,7 +152,10 @@ int image_import(const struct invocation *call, const struct store *store, struc
 	}
 	if (call->values[OPTION_OF_KERNEL])
 		return kernel_import(call, store, source, err) < 0
-			       ? fail_within(err, "cannot import %s", is_stdin ? "stdin" : path)
+			       ? fail_within(err, "cannot import %s",
+					     has_more   ? "the kernel"
+					     : is_stdin ? "stdin"
+							: path)
 			       : 0;
 	if (open_draft_for(call, store, &draft, err) < 0)
 		return -1;

@@ -85,9 +85,9 @@ def tar_of(files):
     return out.getvalue()
 
 
-def deb(data, kind="xz", machine="amd64", fields=""):
+def deb(data, kind="xz", machine="amd64", fields="", name="linux-image-test"):
     """data is a dictionary of files, or the finished member."""
-    control = f"Package: linux-image-test\nArchitecture: {machine}\n{fields}".encode()
+    control = f"Package: {name}\nArchitecture: {machine}\n{fields}".encode()
     members = {
         "debian-binary": b"2.0\n",
         "control.tar.gz": gzip.compress(tar_of({"control": control})),
@@ -209,6 +209,54 @@ def test_only_needed_modules_are_kept_in_load_order(user):
     [kernel] = kernels(user)
     order = "crc32c_generic virtio some_ring virtio_blk virtio_console erofs ext4"
     assert (kernel["release"], kernel["modules"]) == (RELEASE, order.split())
+
+
+def split(op, place=f"usr/lib/modules/{RELEASE}/vmlinuz", version="1", top="usr/lib"):
+    """The three packages that later versions of Debian have for one kernel."""
+    files = contents(["ext4"], top=top, kind="xz")
+    listing = f"{top}/modules/{RELEASE}/modules.builtin"
+    parts = {
+        "base": {listing: files.pop(listing)},
+        "binary": {place: files.pop(f"boot/vmlinuz-{RELEASE}")},
+        "modules": files,
+    }
+    fields = f"Version: {version}\n"
+    return [
+        op.write(f"{part}-{version}.deb", deb(data, name=f"linux-{part}-{RELEASE}", fields=fields))
+        for part, data in parts.items()
+    ]
+
+
+@pytest.mark.parametrize("place", [f"usr/lib/modules/{RELEASE}/vmlinuz", f"boot/vmlinuz-{RELEASE}"])
+def test_a_split_kernel_is_the_same_as_a_whole_one(user, place):
+    whole, parts = imported(user, deb(contents(["ext4"]))), split(user, place)
+    for order in [parts, parts[::-1]]:
+        assert user.cordon("image", "import", "--kernel", *order).stdout.strip() == whole
+
+
+def test_the_parts_of_a_split_kernel_must_all_be_there_and_match(user):
+    base, binary, modules = split(user)
+    advice = f"download linux-base-{RELEASE} linux-binary-{RELEASE} linux-modules-{RELEASE}`"
+    meta = deb({}, fields=f"Depends: dracut | other, linux-binary-{RELEASE} (= 1)\n")
+    for some in [(base, binary), (base, modules), (binary, modules), (binary,), (meta,)]:
+        assert advice in refusal(user, *some)
+    meta = deb({}, fields="Depends: linux-base-cloud (= 9), linux-image-9-cloud (= 9)\n")
+    assert "`apt-get download linux-image-9-cloud`" in refusal(user, meta)
+
+    for last, cause in [
+        (split(user, version="2")[2], "its version is 2"),
+        (binary, "twice"),
+        (user.write("bare", vmlinux()), "bare is not a Debian package"),
+        (user.write("empty"), "empty is not a Debian package"),
+        ("absent.deb", "cannot open absent.deb"),
+    ]:
+        assert cause in refusal(user, base, binary, last)
+    # It must not be completed by the bytes of the next.
+    assert "cut short" in refusal(user, modules.read_bytes()[:-9], base, binary)
+    assert "at most 8 packages" in refusal(user, *[base] * 9)
+    assert "did not expect" in user.cordon("image", "import", base, binary, status=125).stderr
+    other = split(user, "usr/lib/modules/9/vmlinuz")[1]
+    assert "mixes the releases" in refusal(user, base, other, modules)
 
 
 def chain(length):

@@ -15,21 +15,47 @@ static int create_stored(int dir, const char *name, struct error *err)
 	return file < 0 || fchmod(file, 0444) < 0 ? fail_errno(err, CANNOT_WRITE) : take_fd(&file);
 }
 
-static int unpack(struct draft *draft, int input, struct error *err)
+static int append_source(int input, int copy, uint64_t room, uint64_t *size, struct error *err)
 {
 	struct blob blob;
 	if (isatty(input))
 		return fail(err, "it is a terminal");
+	if (hash_file(input, copy, room, "reading", &blob, err) < 0)
+		return -1;
+	*size = blob.size;
+	return blob.size > room
+		       ? fail(err, "it is over %s", format_size(LARGEST_KERNEL_SOURCE).text)
+		       : 0;
+}
+
+/* `first` is the first of the paths, already open. */
+static int unpack(struct draft *draft, const string_list *paths, int first, struct error *err)
+{
+	struct kernel_files files = { paths->len };
+	uint64_t total = 0;
+	if (files.count > MOST_KERNEL_SOURCES)
+		return fail(err, "a kernel may have at most %d packages", MOST_KERNEL_SOURCES);
 	/* The worker gets a copy, so that it can seek and holds no file of the host's. */
 	auto_close int copy = create_stored(draft->dir, "source", err);
-	if (copy < 0 || hash_file(input, copy, LARGEST_KERNEL_SOURCE, "reading", &blob, err) < 0)
+	if (copy < 0)
 		return -1;
-	if (blob.size > LARGEST_KERNEL_SOURCE)
-		return fail(err, "it is over %s", format_size(LARGEST_KERNEL_SOURCE).text);
+	for (size_t i = 0; i < files.count; i++) {
+		const char *path = files.names[i] = paths->at[i];
+		auto_close int input = i == 0 ? dup(first)
+				       : text_equal(path, "-")
+					       ? dup(STDIN_FILENO)
+					       : open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+		if (input < 0)
+			return fail_errno(err, "cannot open %s", path);
+		if (append_source(input, copy, LARGEST_KERNEL_SOURCE - total, &files.sizes[i],
+				  err) < 0)
+			return files.count > 1 ? fail_within(err, "with %s", path) : -1;
+		total += files.sizes[i];
+	}
 	if (lseek(copy, 0, SEEK_SET) < 0)
 		return fail_errno(err, "cannot read it");
-	return worker_run(&(struct job){ unpack_kernel, &blob.size, draft->scratch, copy, -1 },
-			  &(struct progress){ "unpacking the kernel", blob.size },
+	return worker_run(&(struct job){ unpack_kernel, &files, draft->scratch, copy, -1 },
+			  &(struct progress){ "unpacking the kernel", total },
 			  &(struct report){ 0 }, err);
 }
 
@@ -123,7 +149,7 @@ int kernel_import(const struct invocation *call, const struct store *store, int 
 	if ((draft.scratch = make_folder(draft.dir, DRAFT_SCRATCH)) < 0 ||
 	    (draft.image = make_folder(draft.dir, DRAFT_IMAGE)) < 0)
 		return fail_errno(err, CANNOT_WRITE);
-	if (unpack(&draft, source, err) < 0 || commit(&draft, err) < 0)
+	if (unpack(&draft, &call->words, source, err) < 0 || commit(&draft, err) < 0)
 		return -1;
 	print_stored(call, &draft);
 	return 0;

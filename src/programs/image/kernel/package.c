@@ -1,6 +1,7 @@
 /*
  * A Debian kernel package: an ar archive of two compressed tars. What a module needs shows only
- * once it is read, so all modules are laid aside first, and chosen afterwards.
+ * once it is read, so all modules are laid aside first, and chosen afterwards. A kernel that is
+ * split into linux-base, linux-binary and linux-modules is read as if it were one package.
  */
 #include <archive_entry.h>
 
@@ -23,8 +24,11 @@ enum {
 
 struct package {
 	struct kernel_source *source;
-	const char *name, *depends;
-	bool has_kernel;
+	const char *name, *version;
+	const char *depends;       /* the linux-image that it only stands for, or "" */
+	const char *split_release; /* if it is a part of a split kernel, or stands for one */
+	uint64_t next, end;        /* in the input */
+	bool has_kernel, has_modules;
 	size_t built_in_lines;
 	string_list built_in, begun, chosen;
 };
@@ -59,10 +63,12 @@ static ssize_t read_feed(struct archive *reader, void *user, const void **block)
 static ssize_t read_input(struct archive *reader, void *user, const void **block)
 {
 	static char chunk[CHUNK];
-	struct report *report = user;
-	ssize_t got = read(STDIN_FILENO, chunk, sizeof chunk);
+	struct package *package = user;
+	ssize_t got = pread(STDIN_FILENO, chunk, MIN(sizeof chunk, package->end - package->next),
+			    (off_t)package->next);
 	*block = chunk;
-	report->done += got > 0 ? (uint64_t)got : 0;
+	package->next += got > 0 ? (uint64_t)got : 0;
+	package->source->report->done = package->next;
 	return got;
 }
 
@@ -139,6 +145,30 @@ static const char *field_of(struct arena *arena, const char *control, const char
 	return start_of(arena, at, strspn(at, RELEASE_CHARACTERS));
 }
 
+static const char *after(const char *text, const char *prefix)
+{
+	return text_starts(text, prefix) ? text + strlen(prefix) : NULL;
+}
+
+/* The first package in Depends whose name starts so, or "". */
+static const char *dependency(struct arena *arena, const char *control, const char *prefix)
+{
+	const char *line = strstr(control, "\nDepends:");
+	const char *at =
+		line ? memmem(line, 1 + strcspn(line + 1, "\n"), prefix, strlen(prefix)) : NULL;
+	return at ? start_of(arena, at, strspn(at, RELEASE_CHARACTERS)) : "";
+}
+
+static void note_split(struct package *package, const char *name)
+{
+	static const char *const parts[] = { "linux-base-", "linux-binary-", "linux-modules-" };
+	array_each(part, parts) {
+		const char *release = after(name, *part);
+		if (release && strspn(release, DIGITS))
+			package->split_release = release;
+	}
+}
+
 static int take_control(struct package *package, struct archive *tar, const char *path,
 			struct error *err)
 {
@@ -150,8 +180,16 @@ static int take_control(struct package *package, struct archive *tar, const char
 	if (source_read_entry(package->source, tar, &text, err) < 0)
 		return -1;
 	const char *machine = field_of(arena, text.data, "Architecture");
+	const char *version = field_of(arena, text.data, "Version");
+	/* Two builds can share a release, and the modules of one do not load in the other. */
+	if (package->version && !text_equal(package->version, version))
+		return fail(err, "its version is %s, and that of %s is %s", version, package->name,
+			    package->version);
+	package->version = version;
 	package->name = field_of(arena, text.data, "Package");
-	package->depends = field_of(arena, text.data, "Depends");
+	package->depends = dependency(arena, text.data, "linux-image-");
+	note_split(package, package->name);
+	note_split(package, dependency(arena, text.data, "linux-binary-"));
 	if (*machine && !text_equal(machine, OCI_ARCHITECTURE) && !text_equal(machine, "all"))
 		return fail(err,
 			    "it is for the architecture %s, and this machine's "
@@ -200,11 +238,6 @@ static int note_built_in(struct package *package, char *lines, struct error *err
 	return 0;
 }
 
-static const char *after(const char *text, const char *prefix)
-{
-	return text_starts(text, prefix) ? text + strlen(prefix) : NULL;
-}
-
 static int take_data(struct package *package, struct archive *tar, const char *path,
 		     struct error *err)
 {
@@ -213,6 +246,8 @@ static int take_data(struct package *package, struct archive *tar, const char *p
 	const char *kernel = after(path, "/boot/vmlinuz-");
 	const char *below =
 		after(text_starts(path, "/usr/") ? path + strlen("/usr") : path, "/lib/modules/");
+	if (below && text_equal(strchrnul(below, '/'), "/vmlinuz"))
+		kernel = below;
 	const char *module =
 		below && is_module_file(path) ? module_name(&arena, path_name(path)) : NULL;
 	if (!kernel && !module && !(below && text_ends(path, "/modules.builtin")))
@@ -220,6 +255,7 @@ static int take_data(struct package *package, struct archive *tar, const char *p
 	if (note_release(package->source, kernel ? kernel : below, err) < 0 ||
 	    source_read_entry(package->source, tar, &bytes, err) < 0)
 		return -1;
+	package->has_modules |= module != NULL;
 	if (module)
 		return source_keep(arena_printf(&arena, "%s" ASIDE, module), slice_of(&bytes), err);
 	if (!kernel)
@@ -233,7 +269,7 @@ static int take_members(struct package *package, struct error *err)
 	AUTO(free_reader) struct archive *ar = must_have(archive_read_new());
 	struct archive_entry *entry;
 	archive_read_support_format_ar(ar);
-	int status = archive_read_open(ar, package->source->report, NULL, read_input, NULL);
+	int status = archive_read_open(ar, package, NULL, read_input, NULL);
 	/* As for dpkg, the data is the last that counts. */
 	for (int place = 0; status == ARCHIVE_OK; place++) {
 		if ((status = archive_read_next_header(ar, &entry)) != ARCHIVE_OK)
@@ -326,13 +362,41 @@ static int choose_modules(struct package *package, struct error *err)
 		       : 0;
 }
 
-/* Adds to order as FOUND_ORDER has it. */
-static int take_package(struct kernel_source *source, struct buf *order, struct error *err)
+static bool is_package_at(uint64_t offset)
 {
-	struct package package = { source, "", "" };
-	if (take_members(&package, err) < 0)
+	char start[sizeof "!<arch>\n"] = "";
+	return pread(STDIN_FILENO, start, sizeof start - 1, (off_t)offset) > 0 &&
+	       text_equal(start, "!<arch>\n");
+}
+
+static int take_each(struct package *package, const struct kernel_files *files, struct error *err)
+{
+	for (size_t i = 0; i < files->count; i++) {
+		package->next = package->end;
+		package->end += files->sizes[i];
+		if (!files->sizes[i] || !is_package_at(package->next))
+			return fail(err, "%s is not a Debian package, and only those go together",
+				    files->names[i]);
+		if (take_members(package, err) < 0)
+			return files->count > 1 ? fail_within(err, "%s", files->names[i]) : -1;
+	}
+	return 0;
+}
+
+/* Adds to order as FOUND_ORDER has it. */
+static int take_packages(struct kernel_source *source, const struct kernel_files *files,
+			 struct buf *order, struct error *err)
+{
+	struct package package = { source, .name = "", .depends = "" };
+	if (take_each(&package, files, err) < 0)
 		return -1;
-	if (!package.has_kernel && text_starts(package.depends, "linux-image-"))
+	const char *split = package.split_release;
+	if (split && !(package.has_kernel && package.has_modules && package.built_in_lines))
+		return fail(err,
+			    "this kernel is split into three packages; import them together, after "
+			    "`apt-get download linux-base-%s linux-binary-%s linux-modules-%s`",
+			    split, split, split);
+	if (!package.has_kernel && *package.depends)
 		return fail(err,
 			    "%s holds no kernel, and only depends on one; take that package, "
 			    "with `apt-get download %s`",
@@ -366,14 +430,13 @@ int unpack_kernel(const void *user, struct report *report, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
 	auto_buf struct buf order = { 0 };
-	struct kernel_source source = {
-		&arena, report, FREE_ALLOWANCE + GREATEST_GROWTH * *(const uint64_t *)user
-	};
-	char start[sizeof "!<arch>\n"] = "";
-	if (pread(STDIN_FILENO, start, sizeof start - 1, 0) < 0)
-		return fail_errno(err, "cannot read it");
-	int status = text_equal(start, "!<arch>\n") ? take_package(&source, &order, err)
-						    : take_bare(&source, err);
+	const struct kernel_files *files = user;
+	struct kernel_source source = { &arena, report, FREE_ALLOWANCE };
+	for (size_t i = 0; i < files->count; i++)
+		source.allowance += GREATEST_GROWTH * files->sizes[i];
+	int status = files->count > 1 || is_package_at(0)
+			     ? take_packages(&source, files, &order, err)
+			     : take_bare(&source, err);
 	if (status < 0 || source_keep(FOUND_ORDER, slice_of(&order), err) < 0)
 		return -1;
 	return source_keep(FOUND_RELEASE, slice_of_text(source.release ? source.release : ""), err);

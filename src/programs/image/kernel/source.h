@@ -1,5 +1,5 @@
 /*
- * Takes a kernel out of a Debian package, a bzImage or an ELF file. All of this runs in a worker,
+ * Takes a kernel out of Debian packages, a bzImage or an ELF file. All of this runs in a worker,
  * which leaves in its root the kernel, the modules that a guest needs, and these two files.
  */
 #pragma once
@@ -16,10 +16,18 @@
 #define LARGEST_KERNEL_FILE (256 * MIB)
 #define RELEASE_CHARACTERS ALPHANUMERIC ".+-_~"
 enum {
-	LONGEST_RELEASE = 64
+	LONGEST_RELEASE = 64,
+	MOST_KERNEL_SOURCES = 8
 };
 
-/* A job, whose input is the source. user points to its size, a uint64_t. */
+/* The files that the job's input holds, one after another. Several must all be packages. */
+struct kernel_files {
+	size_t count;
+	uint64_t sizes[MOST_KERNEL_SOURCES];
+	const char *names[MOST_KERNEL_SOURCES];
+};
+
+/* A job. user points to a struct kernel_files. */
 int unpack_kernel(const void *user, struct report *report, struct error *err);
 
 /* The rest is shared by source.c and package.c. */
