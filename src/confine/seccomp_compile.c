@@ -112,10 +112,10 @@ static const char allowed_for_parser[] =
 	"brk close exit_group getrandom madvise mremap munmap poll "
 	"ppoll recvmsg restart_syscall sendmsg";
 
-/* cordon-attest has memory, its question and its answer. OpenSSL takes locks, and asks for its pid.
- */
+/* cordon-attest has memory, its question and its answer. OpenSSL needs futex and getpid. */
 static const char allowed_for_attest[] =
-	"brk exit_group futex getpid getrandom madvise mremap munmap read restart_syscall write";
+	"brk exit_group futex getpid getrandom madvise mremap munmap read restart_syscall "
+	"sigaltstack write";
 
 static void check(int status, const char *what)
 {

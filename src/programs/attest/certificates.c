@@ -95,13 +95,18 @@ static void free_certificates(certificate_list **list)
 	sk_X509_pop_free(*list, X509_free);
 }
 
+static void add_certificate(certificate_list *list, X509 *certificate)
+{
+	must_have(sk_X509_push(list, certificate) ? list : NULL);
+}
+
 static int read_pem(struct slice text, certificate_list *list, struct error *err)
 {
 	BIO *input =
 		must_have(BIO_new_mem_buf(text.len ? (const void *)text.ptr : "", (int)text.len));
 	ERR_clear_error();
 	for (X509 *next; (next = PEM_read_bio_X509(input, NULL, refuse_password, NULL));)
-		must_have(sk_X509_push(list, next) ? list : NULL);
+		add_certificate(list, next);
 	BIO_free(input);
 	if (ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
 		return fail(err, "a certificate in PEM form is damaged");
@@ -119,10 +124,12 @@ static bool read_der(struct slice bytes, certificate_list *list)
 {
 	const uint8_t *end = bytes.ptr;
 	X509 *certificate = d2i_X509(NULL, &end, (long)bytes.len);
-	if (certificate && end == bytes.ptr + bytes.len)
-		return must_have(sk_X509_push(list, certificate) ? list : NULL);
-	X509_free(certificate);
-	return false;
+	if (!certificate || end != bytes.ptr + bytes.len) {
+		X509_free(certificate);
+		return false;
+	}
+	add_certificate(list, certificate);
+	return true;
 }
 
 static int read_any(struct slice bytes, enum signing_key key, certificate_list *list,

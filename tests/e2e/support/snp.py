@@ -7,7 +7,7 @@ import struct
 import threading
 import uuid
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from cryptography.hazmat.primitives import hashes, serialization
@@ -94,7 +94,7 @@ def certificate(name, key, issuer, issuer_key, extensions, days=(-1, 365), pss=T
         return sequence(der(0x31, sequence(oid("2.5.4.3"), der(0x0C, text.encode()))))
 
     def day(offset):
-        moment = datetime.now(timezone.utc) + timedelta(days=offset)
+        moment = datetime.now(UTC) + timedelta(days=offset)
         return der(0x17, moment.strftime("%y%m%d%H%M%SZ").encode())
 
     algorithm = RSA_PSS if pss else RSA_PKCS1
