@@ -89,6 +89,8 @@ RUNTIME_NAMERS = {
     "programs/bridge/runsc.c": "the half of that runtime which runs inside the jail",
     "programs/image": "reads the archives of `docker save`, which is a format",
     "programs/doctor/container.c": "`doctor --container` inspects somebody else's container",
+    "programs/doctor/kata.c": "Kata's configuration names its hypervisors",
+    "programs/doctor/machine.c": "knows which of Firecracker's releases are supported",
     "rules/clients.c": "knows `docker push` as a command that a workload may run",
 }
 # Libraries' identifiers that only look like one.

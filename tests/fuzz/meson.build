@@ -1,7 +1,7 @@
 fuzz_targets = files('batch.c', 'broker.c', 'compose.c', 'control.c', 'credentials.c', 'helpers.c',
   'image.c', 'inspector.c', 'launch.c', 'mcp.c', 'sync.c', 'names.c', 'parser.c', 'policy.c', 'proxy.c', 'record.c',
   'requests.c', 'rules.c', 'scratch.c', 'support.c', 'terminal.c', 'tunnel.c', 'unpack.c',
-  'peers.c', 'values.c', 'wire.c', 'workspace.c')
+  'peers.c', 'toml.c', 'values.c', 'wire.c', 'workspace.c')
 fuzzed = [image, tools, cli, broker_parsers, parsers, egress, init, core, common]
 fuzzed_libraries = [libraries, image_libraries]
 # See image.c and parser.c.

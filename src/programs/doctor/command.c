@@ -31,6 +31,14 @@ static void print_trial(const struct trial *trial)
 	print_line("  remedy: %s", trial->remedy);
 }
 
+static void print_findings(const finding_list *list, const char *note)
+{
+	vec_each(finding, list) {
+		print_line("%s%s: %s", finding->check, note, finding->problem);
+		print_line("  remedy: %s", finding->remedy);
+	}
+}
+
 static int choose_trials(struct arena *arena, const char *named, trial_list *trials,
 			 struct error *err)
 {
@@ -44,6 +52,17 @@ static int choose_trials(struct arena *arena, const char *named, trial_list *tri
 	else
 		*trials = trials_plan(arena);
 	return 0;
+}
+
+static void examine_runtime(struct findings *findings, const struct trial *trial)
+{
+	const struct runtime *runtime = runtime_named(trial->runtime);
+	const char *program = runtime_find_program(findings->arena, runtime);
+	if (!program)
+		return;
+	examine_vmm(findings, runtime->traits.name, program);
+	if (examine_kata(findings, trial) || trial->tier == TIER_MICROVM)
+		examine_vm_host(findings);
 }
 
 /* Returns how many runtimes that count do not work, or -1. */
@@ -61,6 +80,7 @@ static int try_runtimes(struct findings *findings, const char *named, bool print
 	vec_each(trial, &trials) {
 		if (!trial->cause && trial_run(trial, findings, err) < 0)
 			return -1;
+		examine_runtime(findings, trial);
 		broken += trial->cause && !trial->is_optional;
 		json_push(runtimes, describe_trial(trial));
 		if (prints)
@@ -96,21 +116,21 @@ int command_doctor(const struct invocation *call, struct error *err)
 		json_put(report, "engine", json_text(engine));
 	} else {
 		examine_programs(&findings);
+		examine_crashes(&findings);
 		if (examine_state(&findings, err) < 0 ||
 		    (broken = try_runtimes(&findings, call->values[OPTION_TRIED_RUNTIME], prints,
 					   report, err)) < 0)
 			return -1;
 	}
 	bool is_well = !broken && !findings.list.len;
-	json_put(report, "findings", findings_to_json(&findings));
+	json_put(report, "findings", findings_to_json(&findings.list));
+	json_put(report, "warnings", findings_to_json(&findings.warnings));
 	json_put(report, "ok", json_boolean(is_well));
 	if (prints) {
-		vec_each(finding, &findings.list) {
-			print_line("%s: %s", finding->check, finding->problem);
-			print_line("  remedy: %s", finding->remedy);
-		}
+		print_findings(&findings.list, "");
+		print_findings(&findings.warnings, " (warning)");
 		if (is_well)
-			print_line("no weakness found");
+			print_line("no %sweakness found", findings.warnings.len ? "other " : "");
 	} else if (call->values[OPTION_PROMPT]) {
 		print_prompt(call->arena, report);
 		return 0;

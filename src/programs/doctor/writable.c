@@ -5,9 +5,14 @@
 
 #include "base/text.h"
 #include "base/tool.h"
+#include "base/units.h"
 #include "programs/doctor/host.h"
 #include "runtime/runtime.h"
 #include "workspace/scan/trail.h"
+
+enum {
+	ANSWER_TIMEOUT_MS = 20000
+};
 
 /* Many systems give each user a group of their own, and a umask that lets it write. */
 static bool is_private_group(const char *path, const struct stat *st)
@@ -19,9 +24,10 @@ static bool is_private_group(const char *path, const struct stat *st)
 	       getxattr(path, "system.posix_acl_access", NULL, 0) < 0;
 }
 
-static bool lets_others_write(const char *path, const struct stat *st)
+/* The sticky bit protects only the names that exist. */
+static bool lets_others_write(const char *path, const struct stat *st, bool lacks_next)
 {
-	if (S_ISLNK(st->st_mode) || (S_ISDIR(st->st_mode) && st->st_mode & S_ISVTX))
+	if (S_ISLNK(st->st_mode) || (S_ISDIR(st->st_mode) && st->st_mode & S_ISVTX && !lacks_next))
 		return false;
 	return st->st_mode & S_IWOTH || (st->st_mode & S_IWGRP && !is_private_group(path, st));
 }
@@ -44,12 +50,26 @@ void examine_writers(struct findings *findings, const char *check, const char *p
 						 geteuid(), word),
 				    "%s belongs to user %u, who could change what sandboxes run on",
 				    *step, st.st_uid);
-		if (lets_others_write(*step, &st))
+		bool is_last = step == &trail.steps.at[trail.steps.len - 1];
+		if (lets_others_write(*step, &st, is_last && !trail.exists))
 			finding_add(findings, check,
 				    arena_printf(arena, "run `chmod go-w %s`", word),
 				    "other users can write %s, and so change what sandboxes run on",
 				    *step);
 	}
+}
+
+char *ask_program(struct findings *findings, const char *path, const char *word)
+{
+	struct arena *arena = findings->arena;
+	struct findings writers = { arena };
+	struct tool tool = { .timeout_ms = ANSWER_TIMEOUT_MS };
+	auto_buf struct buf answer = { 0 };
+	struct error ignored;
+	examine_writers(&writers, "", path);
+	tool_add(arena, &tool, path, word);
+	bool has_answered = !writers.list.len && tool_capture(tool, MIB, &answer, &ignored) == 0;
+	return arena_strdup(arena, has_answered ? buf_text(&answer) : "");
 }
 
 void examine_programs(struct findings *findings)

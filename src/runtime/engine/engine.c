@@ -141,18 +141,24 @@ int engine_check_variables(struct error *err)
 	return 0;
 }
 
-/* It costs a start of the client, so it is asked only before an image is given. Podman has none. */
-static int check_context(struct arena *arena, const struct engine *engine, struct error *err)
+const char *engine_address(struct arena *arena, const struct engine *engine)
 {
 	struct error none;
-	if (engine_is_podman(engine) ||
-	    (engine->settings[DOCKER_HOST] && !engine->settings[DOCKER_CONTEXT]))
-		return 0;
+	if (engine_is_podman(engine))
+		return NULL;
+	if (engine->settings[DOCKER_HOST] && !engine->settings[DOCKER_CONTEXT])
+		return engine->settings[DOCKER_HOST];
 	json_auto_t *all =
 		engine_ask(arena, engine, (const char *[]){ "context", "inspect", NULL }, &none);
 	const json_t *endpoints = json_object_get(json_array_get(all, 0), "Endpoints");
-	return require_local("the client's context",
-			     json_get_text(json_object_get(endpoints, "docker"), "Host"), err);
+	return unless_empty(
+		arena_strdup(arena, json_get_text(json_object_get(endpoints, "docker"), "Host")));
+}
+
+/* It costs a start of the client, so it is asked only before an image is given. Podman has none. */
+static int check_context(struct arena *arena, const struct engine *engine, struct error *err)
+{
+	return require_local("the client's context", engine_address(arena, engine), err);
 }
 
 int engine_list_runtimes(struct arena *arena, string_list *names, struct error *err)

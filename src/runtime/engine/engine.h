@@ -48,6 +48,8 @@ bool engine_is_podman(const struct engine *engine);
 json_t *engine_ask(struct arena *arena, const struct engine *engine, const char *const *words,
 		   struct error *err);
 json_t *engine_info(struct arena *arena, const struct engine *engine, struct error *err);
+/* Where Docker's client finds the engine, such as unix:///PATH; or NULL. */
+const char *engine_address(struct arena *arena, const struct engine *engine);
 /* Fails if the environment names an engine on another host. */
 int engine_check_variables(struct error *err);
 /* Succeeds if the container is gone, whoever removed it. */

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import images
+from support.doctor import doctor, found
 from support.engine import IMAGE, running_engine
 from support.faulty import make_faulty, take_landlock_away
 from support.harness import (
@@ -24,23 +25,6 @@ from support.harness import (
 )
 
 SECRET = "made-up-value-7c1d"
-
-
-def doctor(op, *flags, program=None, **options):
-    done = op.call([*(program or [op.program]), "doctor", "--json", *flags], status=None, **options)
-    assert done.returncode in (0, 1), done.stderr
-    report = json.loads(done.stdout)
-    assert (report["v"], report["ok"]) == (1, done.returncode == 0)
-    assert all(finding["remedy"] for finding in report["findings"])
-    assert not (report["ok"] and report["findings"])
-    # In the namespace that an ordinary user's tests get, root's folders seem to be nobody's.
-    if os.stat("/").st_uid:
-        report["findings"] = [f for f in report["findings"] if "user 65534" not in f["problem"]]
-    return report
-
-
-def found(report, check):
-    return "\n".join(f["problem"] for f in report["findings"] if f["check"] == check)
 
 
 def runtime(report, name):
