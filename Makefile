@@ -9,8 +9,8 @@ test_files = $(wildcard $(patsubst %,tests/e2e/*/test_%.py,$(1)))
 # One file for each main path.
 SMOKE_SUITE = $(call test_files,allowlist boundary broker gateway git policy record running undo)
 # Where the C code reads hostile bytes or juggles lifetimes, so that the sanitizers can find more.
-SANITIZED_SUITE = $(call test_files,approvals broker broker_budgets broker_rules \
-	egress false_init faults following gateway services undo violations)
+SANITIZED_SUITE = $(call test_files,approvals attest broker broker_budgets broker_rules \
+	egress false_init faults following gateway host services undo violations)
 # What must hold on every tier.
 SHARED_SUITE = $(call test_files,violations allowlist approvals boundary changes clients cp \
 	egress following gateway git git_identity limits mcp referrals running staged synced terminal \
@@ -23,7 +23,7 @@ GVISOR_SUITE = $(call test_files,allowlist boundary following gateway limits vie
 # These have targets of their own.
 SPECIAL_SUITES = $(call test_files,image_chain kvm nomad stress_kills stress_shortage)
 VM_TESTS ?= tests/e2e
-RUNTIMES ?= qemu-tcg docker:runc docker:runsc podman:crun
+RUNTIMES ?= qemu-tcg docker:runc docker:runsc podman:crun ssh:native ssh:runsc ssh:qemu-tcg
 SLOWER_SUITES = test-extended test-sanitized test-gvisor test-tiers test-images test-nomad \
 	test-kvm stress fuzz lint-deep cross-arm64 test-install test-vm
 

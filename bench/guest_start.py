@@ -17,7 +17,7 @@ LOCK_DOWN = """-i --read-only --cap-drop=ALL --security-opt=no-new-privileges --
 --tmpfs=/home/sandbox --tmpfs=/work"""
 
 
-def _import_busybox(person: Person) -> str:
+def import_busybox(person: Person) -> str:
     root = person.home / "busybox-root"
     person.call(["mkdir", "-p", str(root / "bin")])
     person.call(["cp", "/bin/busybox", str(root / "bin")])
@@ -38,7 +38,7 @@ def measure_microvm(bench_run: BenchRun) -> Table:
     person = bench_run.user
     package = shutil.copy(REPOSITORY / ".tools/kernel.deb", person.home)
     kernel = person.call([str(person.cordon), "image", "import", "--kernel", package]).strip()
-    image = ["--image", _import_busybox(person), "--set", f"image.kernel={kernel}"]
+    image = ["--image", import_busybox(person), "--set", f"image.kernel={kernel}"]
     table = Table(
         f"From the launch to a first command's output on qemu-tcg, {ROUNDS} runs each",
         ["limits.memory", "Cold boot, ms", "Restored, ms", "Sooner by"],
@@ -70,7 +70,7 @@ def measure_docker(bench_run: BenchRun) -> Table:
         assert engine.stdout
         if not (address := engine.stdout.readline().decode().strip()):
             raise BenchError("the engine did not start")
-        env, digest = ["env", f"DOCKER_HOST={address}"], _import_busybox(person)
+        env, digest = ["env", f"DOCKER_HOST={address}"], import_busybox(person)
         cordon = [str(person.cordon), "run", "--runtime", "docker:runc", "--image", digest, "--"]
         docker, image = (
             ["docker", "run", "--rm", "--network=none"],

@@ -21,6 +21,7 @@ import evaluation
 import exec_cost
 import guest_start
 import gvisor_start
+import host_start
 import idle_memory
 import images
 import old_runs
@@ -44,6 +45,7 @@ BENCHMARKS: dict[str, Callable[[BenchRun], Table]] = {
     "gvisor-start": gvisor_start.measure,
     "microvm-start": guest_start.measure_microvm,
     "docker-start": guest_start.measure_docker,
+    "host-start": host_start.measure,
     "image-import": images.measure_import,
     "image-start": images.measure_start,
     "verify": dry_run.measure,

@@ -31,6 +31,7 @@ struct tracker {
 };
 
 struct update {
+	bool is_gentle;
 	struct tracker *tracker;
 	struct arena arena;
 	VEC(struct tracked *) due, listed;
@@ -322,10 +323,10 @@ static bool is_foreign(const struct tracked *node, int fd, const struct error *e
 static int walk_below(struct update *update, struct tracked *node, struct error *err)
 {
 	struct walker walker = { .user = update,
-				 .force = true,
+				 .force = !update->is_gentle,
 				 .visit = visit,
 				 .enter = enter,
-				 .unreadable = unreadable };
+				 .unreadable = update->is_gentle ? NULL : unreadable };
 	auto_close int fd = open_node(update, node);
 	while (fd < 0 && errno == EACCES && node->parent)
 		fd = open_node(update, node = node->parent);
@@ -427,15 +428,25 @@ static void end_update(struct update *update)
 	arena_free(&update->arena);
 }
 
-int tracker_update(struct tracker *tracker, bool *is_dirty, struct error *err)
+static int run_update(struct tracker *tracker, bool is_gentle, bool *is_dirty, struct error *err)
 {
-	struct update update = { .tracker = tracker, .first_look = tracker->look };
+	struct update update = { is_gentle, .tracker = tracker, .first_look = tracker->look };
 	take_events(&update);
 	take_doubt(&update);
 	int status = catch_up(&update, err);
 	*is_dirty |= update.is_dirty || status < 0;
 	end_update(&update);
 	return status;
+}
+
+int tracker_update(struct tracker *tracker, bool *is_dirty, struct error *err)
+{
+	return run_update(tracker, false, is_dirty, err);
+}
+
+int tracker_update_gently(struct tracker *tracker, struct error *err)
+{
+	return run_update(tracker, true, &(bool){ false }, err);
 }
 
 int tracker_event_fd(const struct tracker *tracker)

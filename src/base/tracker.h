@@ -35,6 +35,8 @@ struct tracker *tracker_open(int top, const struct tracker_settings *settings, s
  * happened. After a failure, the next call reports what this one missed.
  */
 int tracker_update(struct tracker *tracker, bool *is_dirty, struct error *err);
+/* The same, but it changes no mode, and so fails at a folder that its owner has closed. */
+int tracker_update_gently(struct tracker *tracker, struct error *err);
 /* Makes the next update walk, which finds a write through a name that has since been removed. */
 void tracker_doubt_all(struct tracker *tracker);
 /*

@@ -86,18 +86,8 @@ static int check_confidential(const struct node *root, const struct policy *poli
 	const struct node *choice =
 		node_get(root, "tier") ? node_get(root, "tier") : node_get(root, "trust");
 	const char *missing = policy->host ? attestation_missing_key(&policy->attestation) : "host";
-	if (policy->tier != TIER_CONFIDENTIAL) {
-		bool is_stated = policy->attestation.roots.len ||
-				 policy->attestation.measurements.len ||
-				 policy->attestation.min_tcb.parts;
-		return is_stated && policy->host
-			       ? fail_at(node_get(root, "attestation"), err,
-					 "attestation is checked only on the confidential tier, "
-					 "and "
-					 "this is %s; add `trust: regulated`, or take it out",
-					 tier_names[policy->tier])
-			       : 0;
-	}
+	if (policy->tier != TIER_CONFIDENTIAL)
+		return 0;
 	if (missing)
 		return fail_at(choice, err,
 			       "%sthe confidential tier needs %s, since it is a virtual machine "

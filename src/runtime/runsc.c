@@ -173,7 +173,9 @@ static json_t *describe_mounts(const struct view *view)
 	if (!has_tmp)
 		json_push(mounts, bind_mount("/tmp"));
 	vec_each(share, &view->shares)
-		if (!is_within_share(view, share) || is_guests_own(view, share))
+		if (!is_within_share(view, share) ||
+		    (view->has_copies && !path_within(CORDON_FOLDER, share->at)) ||
+		    is_guests_own(view, share))
 			json_push(mounts, bind_mount(share->at));
 	return mounts;
 }

@@ -29,6 +29,20 @@ static int become_undumpable(struct sandbox *sandbox, struct error *err)
 	return 0;
 }
 
+/* `cordon attest` has a use for such a policy, but a run must not seem to have been attested. */
+static int refuse_idle_attestation(struct sandbox *sandbox, struct error *err)
+{
+	const struct policy *policy = sandbox->context.policy;
+	const struct attestation_policy *stated = &policy->attestation;
+	if (policy->tier == TIER_CONFIDENTIAL ||
+	    !(stated->roots.len || stated->measurements.len || stated->min_tcb.parts))
+		return 0;
+	return fail(err,
+		    "attestation is checked only on the confidential tier, and this is %s; add "
+		    "`trust: regulated`, or take it out",
+		    tier_names[policy->tier]);
+}
+
 static int open_materials(struct sandbox *sandbox, struct error *err)
 {
 	struct context *context = &sandbox->context;
@@ -421,6 +435,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 	static int (*const steps[])(struct sandbox *, struct error *) = {
 		/* These can refuse without leaving a trace. */
 		become_undumpable,
+		refuse_idle_attestation,
 		open_materials,
 		outline_view,
 		plan_workspace, /* the boundary may be begun meanwhile */

@@ -15,7 +15,9 @@ enum sync_message {
 	/* Requests. The guest ends its answer to each with SYNC_DONE. */
 	SYNC_SETUP = 301, /* a struct guest_setup */
 	SYNC_FILL,        /* follows the entries that go in */
-	SYNC_PULL,        /* note: whether to kill the workload first; a size and a file to doubt */
+	/* note: whether to kill the workload first; a size and a file to doubt; whether it may
+	 * leave out what is closed */
+	SYNC_PULL,
 	SYNC_LOOK, /* note: the most content to send; a path in the scratch space or a writable root
 		    */
 

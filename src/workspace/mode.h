@@ -13,6 +13,8 @@ struct workspace_ops {
 
 /* sync.c. Where the sandbox shares the host's folders, none of these is needed. */
 int sync_attach(struct workspace *workspace, struct error *err);
+/* In a coroutine: brings back what it can while a process runs, in case the guest is lost. */
+void sync_pull_ahead(struct workspace *workspace);
 /* In a coroutine: brings back what has changed. Returns whether all came. */
 bool sync_pull(struct workspace *workspace, bool outlasts_stop);
 /* In a coroutine: gives the guest what the jail's view has at these paths. Returns whether it did.

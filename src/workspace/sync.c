@@ -108,6 +108,10 @@ static int pull(struct workspace *workspace, struct message message, struct erro
 	sync->pulled_in = workspace->scheduler.serial;
 	if (check_wanted(workspace, err) < 0 && !sync->is_last)
 		return -1;
+	/* A guest that was lost with nothing run since the last pull has left no change half done.
+	 */
+	if (sync->is_last && sync->cause && sync->is_settled && !workspace->context->processes)
+		return fail(err, "%s", sync->cause);
 	if (views_mark_incomplete(workspace, true, err) < 0 ||
 	    ask(workspace, SYNC_PULL, message, err) < 0 ||
 	    (is_idle && views_mark_incomplete(workspace, false, err) < 0))
@@ -144,6 +148,12 @@ bool sync_pull(struct workspace *workspace, bool outlasts_stop)
 	sync->outlasts_stop = false;
 	sync->has_pulled_since_stop |= is_after_stop && is_whole;
 	return is_whole;
+}
+
+void sync_pull_ahead(struct workspace *workspace)
+{
+	if (workspace->context->processes)
+		request(workspace, SYNC_PULL, (struct message){ .number[2] = true });
 }
 
 bool sync_push(struct workspace *workspace, const string_list *paths)

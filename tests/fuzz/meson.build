@@ -1,6 +1,6 @@
 fuzz_targets = files('attestation.c', 'batch.c', 'broker.c', 'compose.c', 'control.c', 'credentials.c', 'helpers.c',
   'image.c', 'inspector.c', 'launch.c', 'mcp.c', 'sync.c', 'names.c', 'parser.c', 'policy.c', 'proxy.c', 'record.c',
-  'requests.c', 'rules.c', 'scratch.c', 'support.c', 'terminal.c', 'toml.c', 'tunnel.c', 'unpack.c',
+  'remote.c', 'requests.c', 'rules.c', 'scratch.c', 'support.c', 'terminal.c', 'toml.c', 'tunnel.c', 'unpack.c',
   'peers.c', 'values.c', 'wire.c', 'workspace.c')
 fuzzed = [attest, image, tools, cli, broker_parsers, parsers, egress, init, core, common]
 fuzzed_libraries = [libraries, image_libraries]

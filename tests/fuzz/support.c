@@ -1,19 +1,16 @@
 #include "scratch.h"
 
 const struct target *const all_targets[] = {
-	&host_target,        &dns_target,         &http_target,
-	&chunk_target,       &tls_target,         &socks_target,
-	&inspect_target,     &channel_target,     &spawn_target,
-	&contents_target,    &terminal_target,    &shell_target,
-	&decimal_target,     &order_target,       &bundle_target,
-	&tunnel_target,      &sync_target,        &url_target,
-	&body_target,        &stream_target,      &scrub_target,
-	&policy_target,      &values_target,      &rules_target,
-	&workspace_target,   &record_target,      &batch_target,
-	&mcp_target,         &credentials_target, &image_target,
-	&unpack_target,      &helpers_target,     &launch_target,
-	&answers_target,     &compose_target,     &ports_target,
-	&attestation_target, &toml_target,        NULL
+	&host_target,        &dns_target,      &http_target,     &chunk_target,
+	&tls_target,         &socks_target,    &inspect_target,  &channel_target,
+	&spawn_target,       &contents_target, &terminal_target, &shell_target,
+	&decimal_target,     &order_target,    &bundle_target,   &tunnel_target,
+	&sync_target,        &url_target,      &body_target,     &stream_target,
+	&scrub_target,       &policy_target,   &values_target,   &rules_target,
+	&workspace_target,   &record_target,   &batch_target,    &mcp_target,
+	&credentials_target, &image_target,    &unpack_target,   &helpers_target,
+	&launch_target,      &answers_target,  &compose_target,  &ports_target,
+	&attestation_target, &toml_target,     &remote_target,   NULL
 };
 
 void broken(const char *file, int line, const char *condition)

@@ -20,7 +20,8 @@ extern const struct target host_target, dns_target, http_target, chunk_target, t
 	sync_target, url_target, body_target, stream_target, scrub_target, policy_target,
 	values_target, rules_target, workspace_target, record_target, batch_target, mcp_target,
 	credentials_target, image_target, unpack_target, helpers_target, launch_target,
-	answers_target, compose_target, ports_target, attestation_target, toml_target;
+	answers_target, compose_target, ports_target, attestation_target, toml_target,
+	remote_target;
 /* All of them, up to a NULL. */
 extern const struct target *const all_targets[];
 

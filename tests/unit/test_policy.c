@@ -89,7 +89,7 @@ static const char *const faulty_policies[][2] = {
 	{ "version: 2", "at most 1" },
 	{ "trust: regulated", "no weaker tier stands in" },
 	{ "trust: generated\ntier: container", "needs at least the gvisor tier" },
-	{ "tier: confidential", "not supported by this version" },
+	{ "tier: confidential", "the confidential tier needs host" },
 	{ "tier: microvm", "needs image.digest and image.kernel" },
 	{ "limits: {turns: 5}", "no use without model.provider" },
 	{ "unsafe_host: true", "unknown key" },

@@ -194,8 +194,9 @@ static bool reap_one(struct pool *pool)
 static bool has_room(const struct pool *pool)
 {
 	size_t running = pool->progress.running;
-	return running < pool->jobs && (!running || pool->batch->is_remote ||
-					host_available_memory() >= pool->batch->largest_run);
+	return running < pool->jobs &&
+	       (!running || pool->batch->is_remote || pool->batch->policy.host ||
+		host_available_memory() >= pool->batch->largest_run);
 }
 
 static void work(struct pool *pool)

@@ -69,12 +69,11 @@ static void examine_runtime(struct findings *findings, const struct trial *trial
 static int try_runtimes(struct findings *findings, const char *named, bool prints, json_t *report,
 			struct error *err)
 {
-	json_t *runtimes = json_array(), *unsupported = json_array();
+	json_t *runtimes = json_array();
 	trial_list trials = { 0 };
-	unsigned supported = 0;
 	int broken = 0;
 	json_put(report, "runtimes", runtimes);
-	json_put(report, "unsupported_tiers", unsupported);
+	json_put(report, "unsupported_tiers", json_array());
 	if (choose_trials(findings->arena, named, &trials, err) < 0)
 		return -1;
 	vec_each(trial, &trials) {
@@ -86,15 +85,9 @@ static int try_runtimes(struct findings *findings, const char *named, bool print
 		if (prints)
 			print_trial(trial);
 	}
-	for (size_t i = 0; all_runtimes[i]; i++)
-		supported |= 1U << all_runtimes[i]->tier;
-	for (unsigned tier = 0; tier_names[tier]; tier++) {
-		if (supported & 1U << tier)
-			continue;
-		json_push(unsupported, json_text(tier_names[tier]));
-		if (prints)
-			print_line("%s: not supported by this version of cordon", tier_names[tier]);
-	}
+	if (prints)
+		print_line("%s: is on another machine; `cordon attest --host HOST` checks one",
+			   tier_names[TIER_CONFIDENTIAL]);
 	return broken;
 }
 

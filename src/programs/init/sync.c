@@ -176,7 +176,7 @@ static bool has_moved(const struct copy *copy)
 
 static int pull(const struct message *message, struct error *err)
 {
-	bool is_last = message->number[0];
+	bool is_last = message->number[0], is_gentle = message->number[2];
 	check_state();
 	if (is_last)
 		syncing.guest->end_workload(syncing.guest);
@@ -187,7 +187,8 @@ static int pull(const struct message *message, struct error *err)
 					      (uint32_t)(copy - syncing.copies.at), UINT64_MAX };
 		syncing.state |= !is_last && has_moved(copy) ? GUEST_FOLDER_MOVED : 0;
 		followed_doubt(copy->followed, message->text, message->number[1]);
-		if (followed_send(copy->followed, &sender, err) < 0 ||
+		if ((is_gentle ? followed_send_gently : followed_send)(copy->followed, &sender,
+								       err) < 0 ||
 		    (is_last && followed_send_rest(copy->followed, &sender, err) < 0))
 			return -1;
 	}

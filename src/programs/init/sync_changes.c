@@ -100,19 +100,21 @@ static int send_touched(struct reach *reach, const struct touched *touched,
 	const char *name = "";
 	int parent = touched->kind ? reach_parent(reach, touched->path, &name) : -1;
 	if (touched->kind && (parent < 0 || fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) < 0))
-		return errno == ENOENT || errno == ENOTDIR || errno == ELOOP
+		return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ||
+				       (errno == EACCES && !reach->need)
 			       ? 0
 			       : fail_errno(err, "cannot examine %s", touched->path);
-	if ((st.st_mode & S_IFMT) != touched->kind)
+	if ((st.st_mode & S_IFMT) != touched->kind ||
+	    (!reach->need && S_ISREG(st.st_mode) && !(st.st_mode & S_IRUSR)))
 		return 0;
 	return sync_send(sender, parent, name, touched->path, &st, err);
 }
 
-int followed_send(struct followed *followed, const struct sync_sender *sender, struct error *err)
+/* Each folder on the way is given the mode `need`. With none, what is closed waits. */
+static int send_unsent(struct followed *followed, const struct sync_sender *sender, mode_t need,
+		       struct error *err)
 {
-	if (followed_update(followed, err) < 0)
-		return -1;
-	struct reach reach = NEW_REACH(followed->top, S_IRUSR | S_IXUSR);
+	struct reach reach = NEW_REACH(followed->top, need);
 	struct unsent due = followed->unsent;
 	const char *waiting = NULL;
 	/*
@@ -144,6 +146,22 @@ int followed_send(struct followed *followed, const struct sync_sender *sender, s
 	reach_end(&reach);
 	arena_free(&due.arena);
 	return status < 0 ? fail_within(err, "cannot send the changes in %s", followed->at) : 0;
+}
+
+int followed_send(struct followed *followed, const struct sync_sender *sender, struct error *err)
+{
+	return followed_update(followed, err) < 0
+		       ? -1
+		       : send_unsent(followed, sender, S_IRUSR | S_IXUSR, err);
+}
+
+int followed_send_gently(struct followed *followed, const struct sync_sender *sender,
+			 struct error *err)
+{
+	if (tracker_update_gently(followed->tracker, err) < 0)
+		return 0;
+	vec_sort(&followed->unsent.list, compare_touched);
+	return send_unsent(followed, sender, 0, err);
 }
 
 int followed_send_rest(struct followed *followed, const struct sync_sender *sender,

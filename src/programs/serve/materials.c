@@ -130,10 +130,11 @@ static int fetch(struct server *server, enum host_material material, struct erro
 int server_gather(struct server *server, struct error *err)
 {
 	json_auto_t *facts = NULL;
-	if (fetch(server, MATERIAL_IMAGE, err) < 0 ||
-	    image_admit(server->arena, &server->store, &server->policy, &server->image, &facts,
-			err) < 0)
+	if (fetch(server, MATERIAL_IMAGE, err) < 0)
 		return -1;
+	if (image_admit(server->arena, &server->store, &server->policy, &server->image, &facts,
+			err) < 0)
+		return fail_within(err, "in its store at %s", server->store.path);
 	if (*server->job.kernel && (fetch(server, MATERIAL_KERNEL, err) < 0 ||
 				    kernel_open(server->arena, &server->store, server->job.kernel,
 						&server->kernel, err) < 0))

@@ -148,6 +148,10 @@ static int take_turn(struct relay *relay, struct error *err)
 	enum channel_state inward = pass_on(relay, &server->link, &relay->guest, err);
 	if (inward <= CHANNEL_CLOSED)
 		return inward;
+	/* A link that is cut without a word would otherwise leave the sandbox for hours. */
+	if (steady_clock_ms() - relay->heard_at > HOST_SILENCE_MS)
+		return fail(err, "the host heard nothing from this machine for %s",
+			    format_duration(HOST_SILENCE_MS).text);
 	enum channel_state outward =
 		relay->has_begun ? pass_on(relay, &relay->guest, &server->link, err) : CHANNEL_IDLE;
 	if (outward == CHANNEL_CLOSED)
@@ -157,10 +161,6 @@ static int take_turn(struct relay *relay, struct error *err)
 	    (steady_clock_ms() >= relay->poll_at &&
 	     (server_check(server, err) < 0 || check_limits(relay, err) < 0)))
 		return -1;
-	/* A link that is cut without a word would otherwise leave the sandbox for hours. */
-	if (steady_clock_ms() - relay->heard_at > HOST_SILENCE_MS)
-		return fail(err, "the host heard nothing from this machine for %s",
-			    format_duration(HOST_SILENCE_MS).text);
 	bool was_congested =
 		channel_is_congested(&relay->guest) || channel_is_congested(&server->link);
 	channel_flush(&relay->guest, &unsent);

@@ -65,6 +65,8 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
 {
 	struct remote_host *host = boundary->state = arena_alloc(arena, sizeof *host);
 	*host = (struct remote_host){ NO_LINK, launch->policy->host };
+	if (!launch->policy->image.digest)
+		return fail(err, "a sandbox on %s needs an image", host->name);
 	return start_there(arena, launch, host, boundary, err) < 0
 		       ? fail_within(err, "cannot use the host %s", host->name)
 		       : 0;

@@ -276,8 +276,12 @@ static void take_round(void *user)
 	struct workspace *workspace = user;
 	struct private_views *views = workspace->views;
 	int64_t began = steady_clock_ms();
-	if (workspace->boundary->needs_sync &&
-	    (!is_running(workspace) || !sync_pull(workspace, false)))
+	bool follows = vec_any(view, &views->all, (*view)->follows);
+	if (workspace->boundary->needs_sync && !is_running(workspace))
+		return;
+	if (!follows)
+		sync_pull_ahead(workspace);
+	else if (workspace->boundary->needs_sync && !sync_pull(workspace, false))
 		return;
 	if (workspace->boundary->needs_sync)
 		views->pull_at =

@@ -7,12 +7,13 @@ from contextlib import closing
 
 import pytest
 from support.engine import running_engine
-from support.harness import PYTHON, REPOSITORY, need
+from support.harness import PYTHON, REPOSITORY, need, wait_for
 from support.mcp import DRIVERS, INSTALLED, Lines, text_of
 from support.model_runs import credential, leaks
 from support.pages import Page
 from support.providers import API_KEY, HOSTS
 from support.real_servers import NAME, Nginx
+from support.remote import running_host
 from support.scripted_model import MODELS, bash, follow, tool
 from support.service_api import HOST, SECRET, Api
 
@@ -102,6 +103,27 @@ def test_a_shell_for_an_mcp_client(project, providers, claude_folder):
         project.cordon("stop", "work", status=None)
         page.run()
     assert project.read("kernel") != project.host("uname -r").stdout
+
+
+def test_from_another_system(user, program):
+    need("make", "runsc")
+    if not (INSTALLED / "installed").exists():
+        pytest.skip("the MCP clients are not installed; see scripts/install-mcp-clients")
+    with running_host(program) as lab, Page(user, "docs/guides/mac-windows.md") as page:
+        lab.introduce(user, page.take("text").split("User me\n")[1])
+        lab.sh(r"mkdir ~/project; printf 'test:\n\techo passed' >~/project/Makefile")
+        assert page.run(2).stdout.endswith("\npassed\n")
+        entry = json.loads(page.take("json"))["mcpServers"]["sandbox"]
+        client = Lines(
+            user, PYTHON, DRIVERS / "drive.py", INSTALLED, entry["command"], *entry["args"]
+        )
+        assert client.read()["tools"]
+        client.write(["run_command", {"argv": ["sh", "-c", "echo new >made"]}])
+        client.read()
+        client.close()
+        wait_for(lambda: not list((lab.state / "live").iterdir()), "the sandbox to end")
+        assert "+new" in page.run().stdout
+        assert (lab.home / "project/made").read_text() == "new\n"
 
 
 def test_someone_elses_mcp_server(user, api):

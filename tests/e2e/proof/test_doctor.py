@@ -55,14 +55,14 @@ def test_a_sound_host_passes_and_is_left_as_it_was(limited):
     assert not report["findings"] and (report["ok"] or os.stat("/").st_uid), report
     assert runtime(report, "native")["kernel"] == os.uname().release
     assert runtime(report, "runsc")["kernel"] != os.uname().release
-    assert report["unsupported_tiers"] == ["confidential"]
+    assert report["unsupported_tiers"] == []
     qemu = "qemu-system-x86_64"
     lacking = "no kernel is stored" if shutil.which(qemu, path=PATH) else f"no {qemu} on the PATH"
     assert lacking in runtime(report, "qemu-tcg")["cause"]
     assert runtime(report, "docker:runc")["optional"]
     text = op.cordon("doctor", env=env, status=0 if report["ok"] else 1).stdout
     assert "gvisor (runsc): works" in text
-    assert "confidential: not supported by this version" in text
+    assert "confidential: is on another machine" in text
     assert snapshot(op.state) == before
     assert not list(env["TMPDIR"].iterdir())
 

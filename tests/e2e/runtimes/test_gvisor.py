@@ -59,7 +59,7 @@ def test_generated_work_gets_its_own_kernel_and_a_staged_workspace(op):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--trust", "regulated"], "confidential VMs are not supported yet"),
+        (["--trust", "regulated"], "the confidential tier needs host"),
         (["--trust", "generated", "--runtime", "native"], "needs at least the gvisor tier"),
         (["--tier", "container", "--runtime", "runsc"], "gives the gvisor tier"),
         (["--tier", "microvm"], "needs image.digest"),

@@ -16,7 +16,20 @@ from support.remote import UID, make_key
 from support.servers import echo
 
 extended = pytest.mark.extended
-TOOLS = {"sleep", "nc", "httpd", "wget", "dd", "env", "tail", "seq", "head", "mv", "hostname"}
+TOOLS = {
+    "sleep",
+    "nc",
+    "httpd",
+    "wget",
+    "dd",
+    "env",
+    "tail",
+    "seq",
+    "head",
+    "mv",
+    "hostname",
+    "stat",
+}
 RUNTIMES = ["native", "runsc", pytest.param("qemu-tcg", marks=extended)]
 WANTS_AGAIN = """
 greet(); receive()
@@ -66,9 +79,14 @@ def test_work_goes_there_and_its_changes_come_back(op, lab, serve, runtime):
     op.write(op.top / "data/table", "mounted\n")
     op.write(op.top / "data/.env", "KEY=made-up-secret")
     port = serve(echo).port
-    flags = ["--synced", "--mount", f"{op.top}/data:/data", *network(allow=[f"localhost:{port}"])]
+    flags = [
+        "--synced",
+        "--mount",
+        f"{op.top}/data:{op.folder('data')}",
+        *network(allow=[f"localhost:{port}"]),
+    ]
     box = op.sandbox(*flags)
-    script = f"cat file /data/table; echo new >file; echo sent | nc localhost {port}"
+    script = f"cat file data/table; echo new >file; echo sent | nc localhost {port}"
     assert box.sh(script).stdout == "old\nmounted\nsent\n"
     assert op.read("file") == "new\n"
     assert lab.processes() and not lab.files_with("made-up-secret")
@@ -91,6 +109,20 @@ def test_either_kind_of_root_for_either_kind_of_account(op, lab, runtime, accoun
     assert op.events()[0]["protections"]["host"]["uid"] != 0
     script = "touch /made; id -u"
     assert op.sh(script, *flags, "--writable-root", "--user", "root").stdout == "0\n"
+
+
+def test_a_mount_in_the_workspace_with_a_writable_root_on_gvisor(op):
+    op.write(op.top / "data/table", "mounted\n")
+    flags = [
+        "--runtime",
+        "runsc",
+        "--writable-root",
+        "--mount",
+        f"{op.top}/data:{op.folder('data')}",
+    ]
+    for policy in op.base_policy, {"image": op.base_policy["image"]}:
+        op.use_policy(policy)
+        assert op.sh("cat data/table; ! touch data/new", *flags).stdout == "mounted\n"
 
 
 def test_an_image_is_sent_once_even_to_runs_that_start_together(op, lab):
@@ -236,6 +268,19 @@ def test_peers_run_there_too(op, lab):
     assert lab.sh("cordon ps").stdout.count("another machine") == 2
 
 
+@extended
+def test_a_batch_is_sized_by_the_host(op, lab):
+    tasks = op.write(
+        op.top / "tasks", "".join(f'{{"id": "t{n}", "argv": ["true"]}}\n' for n in range(4))
+    )
+    task = {"must_touch": ["nothing"], "never_touch": ["anything"]}
+    op.use_policy(op.base_policy | {"task": task, "limits": {"timeout": "1m"}})
+    change = "relay(lambda answer: answer | {'processors': 3} if 'memory' in answer else answer)"
+    with lab.answering_with(false_host(change)):
+        done = op.cordon("batch", "--trust", "reviewed", "--memory", "64MiB", tasks, timeout=300)
+    assert "4 tasks, 3 at a time" in done.stderr and "fit in lab's memory" in done.stderr
+
+
 def test_a_cut_link_ends_the_sandbox_there_and_keeps_what_had_arrived(op, lab):
     seconds = marker()
     run = op.start(f"echo early >arrived; echo ready; sleep {seconds}", "--staged")
@@ -248,6 +293,25 @@ def test_a_cut_link_ends_the_sandbox_there_and_keeps_what_had_arrived(op, lab):
     assert changes(op.stored_result()) == {"arrived": "added"}
     op.cordon("export", "last", "--held", "arrived", status=None)
     assert op.read("arrived") == "early\n"
+
+
+def test_what_comes_back_meanwhile_leaves_the_works_modes_alone(op):
+    script = """mkdir -p a/b; echo >a/b/f; echo x >closed; chmod 0 a/b a closed
+        before=$(stat -c %z a closed); sleep 1.5; test "$before" = "$(stat -c %z a closed)" """
+    done = op.result("--staged", "--", "sh", "-ec", script, status=0)
+    assert changes(done) == {"a/b/f": "added", "closed": "added"}
+
+
+def test_a_cut_between_requests_leaves_changes_that_export_as_usual(op, lab):
+    op.write("file", "old\n")
+    box = op.sandbox("--staged")
+    box.sh("echo new >file")
+    lab.link.is_silent = True
+    time.sleep(1)  # A pull that began now would never end.
+    lab.link.cut()
+    wait_for(lambda: not list((op.state / "live").iterdir()), "the run to end")
+    op.cordon("export", box.id)
+    assert op.read("file") == "new\n"
 
 
 @extended
@@ -299,10 +363,10 @@ def seeded_cuts(op, lab, seed, count):
     content = op.workspace.joinpath("input").read_bytes()
     script = """for i in 1 2 3; do
         dd if=input of=part 2>/dev/null; mv part out$i; cat input; done"""
-    flags = ["--staged", "--mount", f"{op.top}/data:/data"]
+    flags = ["--mount", f"{op.top}/data:/data"]
     op.sh("true", *flags)
     lab.link.mend()
-    op.sh(script, *flags)
+    op.sh(script, *flags, "--staged")
     total, outcomes = lab.link.sent + lab.link.received, set()
     for _ in range(count):
         image = (
@@ -310,12 +374,16 @@ def seeded_cuts(op, lab, seed, count):
         )
         lab.link.mend()
         lab.link.cut_after = moment = int(total * rng.random() ** 2)
-        done = op.result(*flags, *(["--image", image] if image else []), "--", "sh", "-ec", script)
+        more = (["--image", image] if image else []) + [rng.choice(["--staged", "--synced"])]
+        done = op.result(*flags, *more, "--", "sh", "-ec", script)
         lab.await_clean()
         arrived = sorted((op.state / "runs" / done["id"]).glob("staged/tree/out*"))
+        arrived += op.workspace.glob("out*")
         assert all(path.read_bytes() == content for path in arrived), moment
-        assert done["outcome"] in ("refused", "error") or len(arrived) == 3, moment
-        assert done["cleanup"] == "complete" and sorted(os.listdir(op.workspace)) == ["input"]
+        assert done["outcome"] in ("refused", "error") or len(arrived) >= 3, moment
+        assert done["cleanup"] == "complete"
+        assert op.workspace.joinpath("input").read_bytes() == content
+        op.host("rm -f out* part")
         outcomes.add(done["outcome"])
     lab.link.mend()
     op.sh(script, *flags)

@@ -5,6 +5,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -170,14 +171,20 @@ class RemoteHost:
         self.init, self.sshd = descendants(process.pid)[:2]
         return process
 
-    def introduce(self, op, settings="", account=ACCOUNT, host_key=None):
-        """Gives the operator a key, and the usual files of ssh. Returns the name to use."""
-        op.lend_home()
-        op.write(op.home / ".ssh/id_ed25519", (self.top / "login_key").read_text(), 0o600)
-        known = f"[127.0.0.1]:{self.link.port} {host_key or self.host_key}\n"
-        op.write(op.home / ".ssh/known_hosts", known)
+    def ssh_files(self, settings="", account=ACCOUNT, host_key=None):
+        """What a client needs in ~/.ssh."""
         own = f"HostName 127.0.0.1\nPort {self.link.port}\nUser {account}\n"
-        op.write(op.home / ".ssh/config", f"Host {NAME}\n{own}{settings}\n", 0o600)
+        return {
+            "id_ed25519": (self.top / "login_key").read_text(),
+            "known_hosts": f"[127.0.0.1]:{self.link.port} {host_key or self.host_key}\n",
+            "config": f"Host {NAME}\n{own}{settings}\n",
+        }
+
+    def introduce(self, op, *settings, **choices):
+        """Gives the operator those files. Returns the name to use."""
+        op.lend_home()
+        for name, text in self.ssh_files(*settings, **choices).items():
+            op.write(op.home / ".ssh" / name, text, 0o600)
         return NAME
 
     def sh(self, script, status=0):
@@ -239,3 +246,14 @@ def running_host(program, prepare=None):
             yield RemoteHost(top, stack, Path(program).parent, prepare)
         finally:
             subprocess.run(["chattr", "-Rf", "-i", top / "home"], check=False)
+
+
+if __name__ == "__main__":
+    # For the benchmarks: takes cordon and a home, prints a name, and stays until stdin closes.
+    with running_host(sys.argv[1]) as started:
+        os.umask(0o077)
+        Path(sys.argv[2], ".ssh").mkdir()
+        for file, content in started.ssh_files().items():
+            Path(sys.argv[2], ".ssh", file).write_text(content)
+        print(NAME, flush=True)
+        sys.stdin.read()

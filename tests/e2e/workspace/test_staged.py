@@ -230,7 +230,8 @@ def test_a_request_that_ends_between_two_checks_is_held_to_the_limit(op):
 
 def test_only_growth_counts(op):
     op.write("large", b"x" * (24 << 20))
-    size = "256M" if op.runtime == "docker:runsc" else "1T"  # There its holes have to be read.
+    # There its holes have to be read.
+    size = "256M" if op.runtime in ("docker:runsc", "ssh:runsc") else "1T"
     script = f"""truncate -s {size} sparse; {"" if op.works_on_copies else "ln large again"}
         for i in 1 2 3 4; do head -c 8M large > t; sleep 0.1; rm t; done"""
     staged(op, script, "--discard", "--set", "limits.disk=16M")
