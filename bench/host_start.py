@@ -44,7 +44,7 @@ def measure(bench_run: BenchRun) -> Table:
         timings = compare(
             person, {label: [*at_home, *argv] for label, argv in commands.items()}, ROUNDS, RUNS
         )
-    medians = {label: median(map(median, rounds)) for label, rounds in timings.items()}
+    medians = {label: median(times) for label, times in timings.items()}
     for label, took in medians.items():
         table.add(label, f"{took:.0f}", f"{took / medians['ssh']:.2f}")
     return table
