@@ -50,15 +50,16 @@ def test_advice_for_a_host_of_microvms(root, changes, expected):
 
 
 def test_the_advice_needs_a_microvm_runtime_and_does_not_count(root):
-    settings(root, smt="1")
+    settings(root, ksm="1")
+    del root.lent_files["/sys/devices/system/cpu"]  # gVisor reads it.
     assert not doctor(root, "--runtime", "native")["warnings"]
     assert not doctor(root, env={"PATH": root.folder("empty")})["warnings"]
     with_firecracker(root)
     report = doctor(root)
-    assert warned(report, "smt") and not found(report, "smt")
+    assert warned(report, "ksm") and not found(report, "ksm")
     needed = [trial["works"] for trial in report["runtimes"] if not trial["optional"]]
     assert report["ok"] == (all(needed) and not report["findings"])
-    assert "smt (warning): SMT is on" in root.cordon("doctor", status=None).stdout
+    assert "ksm (warning): KSM merges" in root.cordon("doctor", status=None).stdout
 
 
 def test_a_setting_that_cannot_be_read_is_unknown(root):
