@@ -26,7 +26,7 @@ enum {
 	CLIENT_TIMEOUT_MS = 10000
 };
 
-/* Only a guess, for room on the host. A wrong one makes a limit tighter, and never looser. */
+/* Only a guess, which saves a second start. */
 static bool has_own_kernel(const char *runtime)
 {
 	return strstr(runtime, "runsc") || strstr(runtime, "gvisor") || strstr(runtime, "kata");
@@ -345,6 +345,33 @@ static void refuse_runtime(const struct container *container, struct error *err)
 		     container->runtime, list.len ? list.data : "those that `docker info` lists");
 }
 
+static int start_and_examine(struct container *container, struct guest_setup *setup,
+			     struct boundary *boundary, struct error *err)
+{
+	choose_limits(container, setup);
+	if (start_on_either(container, setup, boundary, err) == 0)
+		return examine(container, boundary, err);
+	json_decref(take_early_inspection(container, 0));
+	if (strcasestr(err->text, "unknown runtime") || strstr(err->text, "invalid runtime name") ||
+	    strstr(err->text, "default OCI runtime"))
+		refuse_runtime(container, err);
+	return fail_within(err, "%s did not start", container->launch->policy->runtime);
+}
+
+/* The engine's limit on processes does not reach into another kernel. Kata drops it unsaid. */
+static int mend_guess(struct container *container, struct guest_setup *setup,
+		      struct boundary *boundary, struct error *err)
+{
+	if (container->has_own_kernel ||
+	    !kernel_is_own(container->arena, &container->engine, boundary->sync.kernel))
+		return 0;
+	drop_attempt(container, boundary);
+	container->has_own_kernel = true;
+	return engine_remove_container(&container->engine, container->name, err) < 0
+		       ? -1
+		       : start_and_examine(container, setup, boundary, err);
+}
+
 static int start(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		 struct error *err)
 {
@@ -369,16 +396,8 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
 	    copy_mounts(arena, launch, &setup, boundary, err) < 0)
 		return -1;
 	boundary->needs_watchdog = false;
-	choose_limits(container, &setup);
-	if (start_on_either(container, &setup, boundary, err) < 0) {
-		json_decref(take_early_inspection(container, 0));
-		if (strcasestr(err->text, "unknown runtime") ||
-		    strstr(err->text, "invalid runtime name") ||
-		    strstr(err->text, "default OCI runtime"))
-			refuse_runtime(container, err);
-		return fail_within(err, "%s did not start", launch->policy->runtime);
-	}
-	return examine(container, boundary, err) < 0
+	return start_and_examine(container, &setup, boundary, err) < 0 ||
+			       mend_guess(container, &setup, boundary, err) < 0
 		       ? -1
 		       : guest_sync_fill(arena, launch, boundary, err);
 }
@@ -439,5 +458,6 @@ const struct runtime runtime_docker = {
 			 "info` works for this user",
 	.caveat = "Nor does it survive a bug in the container engine, which is usually root.",
 	.memory_note = ", with the workspace, and up to 80MiB more for the runtime",
-	.scratch_note = "the size of a file system, for each of four folders",
+	.scratch_note =
+		"the size of a file system, for each of four folders, except /dev/shm under Kata",
 };

@@ -108,19 +108,35 @@ static const char *line_of(struct arena *arena, const char *text, int number)
 	return number ? "" : arena_strndup(arena, text, strcspn(text, "\n"));
 }
 
+/* "" if it does not say. */
+static const char *release_of_engine(struct arena *arena, const struct engine *engine)
+{
+	struct error unknown;
+	json_auto_t *info = engine_info(arena, engine, &unknown);
+	const char *release = json_get_text(info, "KernelVersion");
+	return arena_strdup(
+		arena, *release ? release : json_get_text(json_object_get(info, "host"), "kernel"));
+}
+
+bool kernel_is_own(struct arena *arena, const struct engine *engine, const char *kernel)
+{
+	const char *host = describe_kernel(arena), *release = line_of(arena, kernel, 0);
+	/* A guest may boot the host's own release. Its boot id still differs. */
+	return !text_equal(line_of(arena, kernel, 2), line_of(arena, host, 2)) &&
+	       (text_equal(release, line_of(arena, host, 0)) ||
+		!text_equal(release, release_of_engine(arena, engine)));
+}
+
 enum tier tier_of_kernel(struct arena *arena, const struct engine *engine, const char *kernel)
 {
 	const char *host = describe_kernel(arena), *release = line_of(arena, kernel, 0);
-	struct error unknown;
 	if (text_equal(release, line_of(arena, host, 0)) ||
 	    text_equal(line_of(arena, kernel, 2), line_of(arena, host, 2)))
 		return TIER_CONTAINER;
 	if (text_equal(line_of(arena, kernel, 3), "gvisor"))
 		return TIER_GVISOR;
 	/* An engine that is itself in a VM still shares that one kernel among its containers. */
-	json_auto_t *info = engine_info(arena, engine, &unknown);
-	const char *engines = json_get_text(info, "KernelVersion");
-	engines = *engines ? engines : json_get_text(json_object_get(info, "host"), "kernel");
+	const char *engines = release_of_engine(arena, engine);
 	return *engines && !text_equal(engines, release) &&
 			       text_equal(line_of(arena, kernel, 3), "virtio")
 		       ? TIER_MICROVM

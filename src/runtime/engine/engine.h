@@ -24,7 +24,7 @@ struct container {
 	const struct launch *launch; /* only while it starts */
 	struct engine engine;
 	const char *name, *runtime, *image, *user;
-	bool has_own_kernel; /* a guess, by the name of its runtime */
+	bool has_own_kernel; /* at first a guess, by the name of its runtime */
 	uint64_t memory, pids, nano_cpus;
 	string_list bound, scratch; /* the places of its mounts */
 	pid_t client;               /* attached to it, or 0 */
@@ -70,3 +70,5 @@ int engine_forget_image(struct arena *arena, const struct image *image, struct e
 int container_check(const struct container *container, const json_t *found, struct error *err);
 /* The tier that the kernel inside gives. */
 enum tier tier_of_kernel(struct arena *arena, const struct engine *engine, const char *kernel);
+/* Whether it is neither the host's nor the engine's, whatever tier it gives. */
+bool kernel_is_own(struct arena *arena, const struct engine *engine, const char *kernel);

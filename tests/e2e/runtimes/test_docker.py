@@ -80,6 +80,13 @@ def test_a_runtime_counts_by_the_kernel_inside(op, engine):
     assert op.read("file") == "new\n"
 
 
+def test_a_kernel_of_its_own_limits_processes_whatever_the_runtime_is_called(op, engine):
+    need("runsc")
+    done = op.run("--runtime", "docker:plain", "--pids", "50", "--", "bash", "-c", "ulimit -u")
+    assert done.stdout == "53\n"
+    assert op.events()[0]["protections"]["limits_by"]["pids"] == "rlimit"
+
+
 @pytest.mark.extended
 def test_under_gvisor_a_failure_is_put_down_to_a_limit_only_if_one_was_reached(op, engine):
     need("runsc")

@@ -18,6 +18,8 @@ from support.harness import IS_ROOT, PATH, need, wait_for
 IMAGE = "busybox:test"
 RUNTIMES = {
     "runsc": {"path": "/usr/bin/runsc", "runtimeArgs": ["--network=none"]},
+    # gVisor, and not named like it.
+    "plain": {"path": "/usr/bin/runsc", "runtimeArgs": ["--network=none"]},
     # Named like gVisor, and no such thing.
     "gvisor-by-name": {"path": "/usr/sbin/runc"},
 }
