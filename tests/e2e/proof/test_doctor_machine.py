@@ -6,7 +6,7 @@ from resource import RLIMIT_CORE, getrlimit, setrlimit
 
 import pytest
 from support.doctor import doctor, found, warned
-from support.harness import PATH, unavailable
+from support.harness import PATH, need, unavailable
 
 SWAPS = "Filename\tType\tSize\tUsed\tPriority\n"
 
@@ -49,17 +49,18 @@ def test_advice_for_a_host_of_microvms(root, changes, expected):
     assert [warning["check"] for warning in report["warnings"]] == expected
 
 
-def test_the_advice_needs_a_microvm_runtime_and_does_not_count(root):
-    settings(root, ksm="1")
-    del root.lent_files["/sys/devices/system/cpu"]  # gVisor reads it.
+def test_the_advice_needs_a_microvm_runtime(root):
+    settings(root, smt="1")
     assert not doctor(root, "--runtime", "native")["warnings"]
     assert not doctor(root, env={"PATH": root.folder("empty")})["warnings"]
     with_firecracker(root)
-    report = doctor(root)
-    assert warned(report, "ksm") and not found(report, "ksm")
-    needed = [trial["works"] for trial in report["runtimes"] if not trial["optional"]]
-    assert report["ok"] == (all(needed) and not report["findings"])
-    assert "ksm (warning): KSM merges" in root.cordon("doctor", status=None).stdout
+    assert warned(doctor(root), "smt")
+
+
+def test_a_warning_does_not_count_against_the_host(root):
+    need("runsc")
+    with_firecracker(root, "Firecracker v1.9.1")
+    assert "vmm-release (warning): " in root.cordon("doctor", status=0).stdout
 
 
 def test_a_setting_that_cannot_be_read_is_unknown(root):
