@@ -24,12 +24,13 @@ enum {
 
 static struct tunnel tunnel;
 static int sync_stream;
+static bool watches_connects; /* which takes one more thread */
 
 static int prepare(struct guest *guest, struct arena *arena, const struct guest_setup *setup,
 		   struct error *err)
 {
 	guest->root = open("/", O_PATH | O_CLOEXEC);
-	rlim_t tasks = setup->fixed.pids + OWN_THREADS;
+	rlim_t tasks = setup->fixed.pids + OWN_THREADS + watches_connects;
 	if (setup->fixed.pids && setrlimit(RLIMIT_NPROC, &(struct rlimit){ tasks, tasks }) < 0)
 		return fail_errno(err, "cannot set limits.pids");
 	umask((mode_t)setup->fixed.umask);
@@ -90,6 +91,7 @@ int container_begin(struct error *err)
 	    set_nonblocking(tunnel.far.output) < 0)
 		return fail_errno(err, "cannot arrange the container's descriptors");
 	tunnel.far.is_plain = true;
+	watches_connects = !is_gvisor;
 	/* As on the container tier, no crash goes to a helper on the host. */
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 });
 	if (is_gvisor && (sink_open(&direct_watcher, err) < 0 || drop_capabilities(err) < 0))
@@ -97,7 +99,7 @@ int container_begin(struct error *err)
 	if (load_seccomp(is_gvisor ? &gvisor_filter : &workload_filter, err) < 0 ||
 	    start_threads(err) < 0)
 		return -1;
-	return is_gvisor ? 0 : connects_start(&direct_watcher, err);
+	return watches_connects ? connects_start(&direct_watcher, err) : 0;
 }
 
 int jailed_root_begin(struct error *err)
