@@ -21,7 +21,7 @@ DIRECT_SUITE = $(call test_files,dialog direct executed grants image_run secret_
 # The part of those that shows the boundary itself.
 GVISOR_SUITE = $(call test_files,allowlist boundary following gateway limits view violations)
 # These have targets of their own.
-SPECIAL_SUITES = $(call test_files,image_chain kvm nomad stress_kills stress_shortage)
+SPECIAL_SUITES = $(call test_files,image_chain kata kvm nomad stress_kills stress_shortage)
 VM_TESTS ?= tests/e2e
 RUNTIMES ?= qemu-tcg docker:runc docker:runsc podman:crun
 SLOWER_SUITES = test-extended test-sanitized test-gvisor test-tiers test-images test-nomad \
@@ -120,9 +120,10 @@ test-tiers: all test-tools
 		$(PYTEST) --runtime=$$runtime -m "not slow and not extended" --only=user $(SHARED_SUITE); \
 	done
 
-# qemu, and firecracker if it is on the PATH, on the KVM of an emulated host.
+# qemu, firecracker if it is on the PATH, and the Kata in the folder KATA, on the KVM of an emulated host.
 test-kvm: all test-tools
-	$(PYTEST) -n 0 tests/e2e/runtimes/test_kvm.py
+	@[ -z "$$KATA" ] || scripts/install-new-docker
+	$(PYTEST) -n 0 $(call test_files,kvm kata)
 
 # An image's whole way, from mmdebstrap to a run, with a Debian mirror of its own.
 test-images: all test-tools

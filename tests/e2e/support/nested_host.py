@@ -40,10 +40,10 @@ def run(*words, **options):
     return subprocess.run(words, check=True, capture_output=True, **options).stdout
 
 
-def make_root(top, programs):
+def make_root(top, programs, packages, furnish):
     root = top / "root"
     (root / "opt/cordon").mkdir(parents=True)
-    host_image.write_tar(top / "root.tar", PACKAGES)
+    host_image.write_tar(top / "root.tar", f"{PACKAGES} {packages}")
     run("tar", "-xf", top / "root.tar", "-C", root)
     for program in [*filter(Path.is_file, BUILD.glob("cordon*")), *programs]:
         shutil.copy(program, root / "opt/cordon")
@@ -52,8 +52,9 @@ def make_root(top, programs):
     # Unpacking a kernel takes minutes under emulation.
     env = {"CORDON_STATE": str(root / "stored")}
     kernel = run(BUILD / "cordon", "image", "import", "--kernel", KERNEL, env=env, text=True)
+    furnish(root)
     run("chmod", "-R", "a+rX", root)
-    run("mke2fs", "-qF", "-text4", "-d", root, top / "disk", "4G")
+    run("mke2fs", "-qF", "-text4", "-d", root, top / "disk", "16G")
     return kernel.strip(), next(root.glob("stored/kernels/*/vmlinux"))
 
 
@@ -61,7 +62,6 @@ def make_initramfs(top):
     first = top / "first"
     for folder in ("dev", "new"):
         (first / folder).mkdir(parents=True)
-    run("dpkg-deb", "-x", KERNEL, top / "package")
     for module in MODULES.split():
         shutil.copy(next(top.glob(f"package/**/{module}.ko")), first)
     shutil.copy(images.BUSYBOX, first)
@@ -78,11 +78,14 @@ def clock_rate_khz():
 
 
 class NestedHost:
-    def __init__(self, top, programs):
-        self.kernel, vmlinux = make_root(top, programs)
+    """`furnish` may add to the root's folder. The kernel's package is unpacked beside that."""
+
+    def __init__(self, top, programs, packages="", furnish=lambda root: None):
+        run("dpkg-deb", "-x", KERNEL, top / "package")
+        self.kernel, vmlinux = make_root(top, programs, packages, furnish)
         make_initramfs(top)
         boot = f"console=ttyS0 loglevel=1 panic=-1 reboot=t tsc_early_khz={clock_rate_khz()}"
-        machine = """-M microvm -accel tcg -cpu max -m 3072 -nodefaults -display none -nic none
+        machine = """-M microvm -accel tcg -cpu max -m 6144 -nodefaults -display none -nic none
         -no-reboot -serial stdio -global virtio-mmio.force-legacy=false
         -device virtio-blk-device,drive=root"""
         files = ["-kernel", vmlinux, "-initrd", top / "initramfs", "-append", boot]
