@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from support.engine import running_engine
 from support.harness import PYTHON, REPOSITORY, need
+from support.kata_host import HARDENED, SHIM
 from support.mcp import DRIVERS, INSTALLED, Lines, text_of
 from support.model_runs import credential, leaks
 from support.pages import Page
@@ -191,3 +192,7 @@ def test_docker(me):
         assert "--pids-limit" in page.run(env=engine.env).stdout
         page.run(env=engine.env)
         assert page.run(env=engine.env).stdout == "here\n"
+        # test_kata.py boots these.
+        entry = json.loads(page.take("json"))["runtimes"]["kata"]
+        assert (entry["runtimeType"], list(entry["options"])) == (SHIM, ["ConfigPath"])
+        assert page.take("toml").split() == HARDENED.split()
