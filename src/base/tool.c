@@ -21,7 +21,12 @@ enum {
 
 const char *tool_find(struct arena *arena, const char *name)
 {
-	char *rest = arena_strdup(arena, getenv("PATH") ? getenv("PATH") : "/usr/bin:/bin");
+	return tool_find_on(arena, getenv("PATH") ? getenv("PATH") : "/usr/bin:/bin", name);
+}
+
+const char *tool_find_on(struct arena *arena, const char *search_path, const char *name)
+{
+	char *rest = arena_strdup(arena, search_path);
 	for (const char *folder; (folder = strsep(&rest, ":"));)
 		if (folder[0] == '/' && access(path_join(arena, folder, name), X_OK) == 0)
 			return path_join(arena, folder, name);

@@ -30,6 +30,7 @@ struct tool {
 
 /* Its path on the absolute entries of PATH, or NULL. */
 const char *tool_find(struct arena *arena, const char *name);
+const char *tool_find_on(struct arena *arena, const char *search_path, const char *name);
 /* argv[0] is a name or an absolute path. Only exit 0 is success. It dies with this process. */
 int tool_run(const struct tool *tool, struct error *err);
 /* Does not wait. errors is for its stderr. Returns its pid, or -1. */

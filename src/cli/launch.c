@@ -91,6 +91,8 @@ static int find_ancestor(const struct invocation *call, struct launching *launch
 	source->default_mode = resumes ? arena_strdup(arena, mode) : "staged";
 	if (text_equal(json_get_text(start, "trust"), trust_names[TRUST_GENERATED]))
 		source->default_trust = trust_names[TRUST_GENERATED];
+	if (text_equal(json_get_text(start, "tier"), tier_names[TIER_CONFIDENTIAL]))
+		source->default_trust = trust_names[TRUST_REGULATED];
 	return 0;
 }
 

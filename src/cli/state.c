@@ -11,6 +11,7 @@ int open_state(const struct invocation *call, struct store *store, struct error 
 	if (store_open(call->arena, store, err) < 0)
 		return -1;
 	recover_runs(call->arena, store, false);
+	recover_in_memory(call->arena, store);
 	return 0;
 }
 

@@ -34,7 +34,7 @@ static int make_policy(struct arena *arena, const struct git_script *script, str
 	override(arena, &source, "workspace.mode", "synced");
 	if (script->kind != INHERIT_FOR_LISTING &&
 	    (text_equal(json_get_text(start, "trust"), trust_names[TRUST_GENERATED]) ||
-	     text_equal(json_get_text(start, "trust"), trust_names[TRUST_REGULATED])))
+	     text_equal(json_get_text(start, "tier"), tier_names[TIER_CONFIDENTIAL])))
 		override(arena, &source, "trust", trust_names[TRUST_GENERATED]);
 	array_each(list, lists)
 		json_each(pattern, json_object_get(workspace, *list))

@@ -42,13 +42,22 @@ static int open_state_folder(const char *path)
 	return made < 0 ? -1 : openat(made, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
+const char *store_path_in_memory(struct arena *arena)
+{
+	return arena_printf(arena, "/dev/shm/cordon-%u", geteuid());
+}
+
 int store_open(struct arena *arena, struct store *store, struct error *err)
 {
-	static const char *const folders[] = { "runs", "names", "homes", "live" };
 	const char *path = store_path(arena, err);
 	*store = (struct store){ .fd = -1 };
-	if (!path)
-		return -1;
+	return path ? store_open_at(arena, path, store, err) : -1;
+}
+
+int store_open_at(struct arena *arena, const char *path, struct store *store, struct error *err)
+{
+	static const char *const folders[] = { "runs", "names", "homes", "live" };
+	*store = (struct store){ .fd = -1 };
 	store->path = path_real_so_far(arena, path);
 	auto_close int fd = open_state_folder(store->path);
 	struct stat st;

@@ -32,6 +32,9 @@ struct run {
 
 const char *store_path(struct arena *arena, struct error *err);
 int store_open(struct arena *arena, struct store *store, struct error *err);
+int store_open_at(struct arena *arena, const char *path, struct store *store, struct error *err);
+/* Where a confidential guest keeps what it serves. */
+const char *store_path_in_memory(struct arena *arena);
 void store_close(struct store *store);
 /* "FOLDER/NAME", below the state folder. */
 struct entry_path {

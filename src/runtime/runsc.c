@@ -292,7 +292,7 @@ static int start_runsc(struct arena *arena, const struct launch *launch, struct 
 	struct program bridge;
 	struct launch inner = *launch;
 	struct inner_jail guest = { .mapped = -1 };
-	bool is_inner = needs_inner_jail(launch);
+	bool has_root = launch->policy->image.writable, is_inner = needs_inner_jail(launch);
 	struct runsc *runsc = arena_alloc(arena, sizeof *runsc);
 	*runsc = (struct runsc){ .gofer_fd = -1 };
 	boundary->state = runsc;
@@ -300,8 +300,8 @@ static int start_runsc(struct arena *arena, const struct launch *launch, struct 
 	limits.pids.value = runsc_host_tasks(limits.pids.value);
 	inner.view = is_inner ? &guest.view : launch->view;
 	if (jail_limit(arena, launch, &limits, boundary, err) < 0 ||
-	    (is_inner && inner_jail_plan(arena, launch, boundary, false, &guest, err) < 0) ||
-	    (launch->policy->image.writable && add_materials(arena, &guest.view, err) < 0) ||
+	    (is_inner && (inner_jail_plan(arena, launch, boundary, false, &guest, err) < 0 ||
+			  (has_root && add_materials(arena, &guest.view, err) < 0))) ||
 	    !(runsc->sidecars = admit_programs(arena, &inner, err)) ||
 	    add_bundle(arena, &inner, err) < 0 ||
 	    program_open(arena, "cordon-bridge", &bridge, err) < 0)

@@ -89,6 +89,7 @@ struct boundary {
 	bool is_frozen;
 	uint64_t memory_limit; /* on the host, with what the runtime itself needs */
 	bool needs_watchdog;   /* nothing else enforces the memory limit */
+	const char *notice;    /* from stop, for the result; or NULL */
 	void *state;           /* the runtime's own, in the arena that start was given; or NULL */
 };
 #define NO_BOUNDARY \

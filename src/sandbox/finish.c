@@ -93,6 +93,7 @@ static void end_boundary(struct sandbox *sandbox)
 	if (boundary_end(sandbox->runtime, &sandbox->boundary, &context->run,
 			 context->result.exit_code > 0 || context->result.signal, &err) < 0)
 		fail_clean_up(context, &err);
+	context_add_notice(context, sandbox->boundary.notice);
 	limits_keep_alarms(&sandbox->timers, 1);
 	parser_stop_all();
 	workspace_release(&sandbox->workspace);

@@ -169,3 +169,15 @@ struct recovery recover_runs(struct arena *arena, const struct store *store, boo
 	}
 	return recovery;
 }
+
+void recover_in_memory(struct arena *arena, const struct store *own)
+{
+	AUTO(store_close) struct store store = { .fd = -1 };
+	const char *path = store_path_in_memory(arena);
+	struct error ignored;
+	struct stat st;
+	/* Anyone can make that name, and a link would choose the folder. */
+	if (lstat(path, &st) == 0 && S_ISDIR(st.st_mode) && !text_equal(path, own->path) &&
+	    store_open_at(arena, path, &store, &ignored) == 0)
+		recover_runs(arena, &store, true);
+}

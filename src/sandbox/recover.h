@@ -14,3 +14,5 @@ struct recovery {
 
 /* With retry, also the runs that ended properly but could not be cleaned up. */
 struct recovery recover_runs(struct arena *arena, const struct store *store, bool retry);
+/* The same in the state folder that a confidential guest has in memory, if this is one. */
+void recover_in_memory(struct arena *arena, const struct store *own);

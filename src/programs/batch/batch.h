@@ -112,8 +112,9 @@ _Noreturn void worker_main(const struct batch *batch, const struct batch_task *t
 /* capacity.c */
 /* What one run may take, with the processes that serve it. */
 uint64_t capacity_for_one(const struct policy *policy);
+uint64_t capacity_needed_here(const struct batch *batch);
 struct capacity {
-	uint64_t memory; /* that is available */
+	size_t runs; /* that fit in the memory which is available */
 	size_t processors;
 };
 /* Of the machine that runs its sandboxes. */

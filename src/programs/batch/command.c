@@ -192,7 +192,7 @@ static size_t choose_jobs(const struct batch *batch)
 	}
 	struct capacity capacity = capacity_of(batch);
 	size_t wanted = batch->jobs ? batch->jobs : capacity.processors;
-	size_t fit = (size_t)(capacity.memory / batch->largest_run), most = MIN(fit, MOST_JOBS);
+	size_t fit = capacity.runs, most = MIN(fit, MOST_JOBS);
 	size_t jobs = wanted < most ? wanted : most ? most : 1;
 	say("%s: %zu task%s, %zu at a time; %zu run%s of %s fit%s in %s's memory%s",
 	    batch->folder.id, batch->count, batch->count == 1 ? "" : "s", jobs, fit,

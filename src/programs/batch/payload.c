@@ -38,6 +38,12 @@ static int check_policy(const struct batch *batch, const struct policy *policy, 
 	auto_arena struct arena arena = { 0 };
 	json_auto_t *frozen = policy_freeze(&arena, policy);
 	const json_t *withheld = json_array_get(json_object_get(frozen, "withheld"), 0);
+	if (policy->host)
+		return fail(err,
+			    "a job takes its files to a node, which is not the policy's host%s; "
+			    "leave out --engine nomad, and the tasks run on %s",
+			    policy->tier == TIER_CONFIDENTIAL ? " and is not attested" : "",
+			    policy->host);
 	if (withheld)
 		return fail(err,
 			    "the policy has a secret under `%s`, and none may be in a job; use "

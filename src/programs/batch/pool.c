@@ -195,8 +195,8 @@ static bool has_room(const struct pool *pool)
 {
 	size_t running = pool->progress.running;
 	return running < pool->jobs &&
-	       (!running || pool->batch->is_remote || pool->batch->policy.host ||
-		host_available_memory() >= pool->batch->largest_run);
+	       (!running || pool->batch->is_remote ||
+		host_available_memory() >= capacity_needed_here(pool->batch));
 }
 
 static void work(struct pool *pool)

@@ -122,7 +122,7 @@ static int open_store_in_memory(struct server *server, struct error *err)
 		return 0;
 	store_close(store);
 	/* The helpers that this process starts must find it too. */
-	setenv("CORDON_STATE", arena_printf(server->arena, "/dev/shm/cordon-%u", geteuid()), 1);
+	setenv("CORDON_STATE", store_path_in_memory(server->arena), 1);
 	if (store_open(server->arena, store, err) < 0)
 		return -1;
 	return is_in_memory(store->fd)
@@ -230,8 +230,7 @@ int command_serve(const struct invocation *call, struct error *err)
 	/* The supervisor names this machine, so "cordon: " before the cause would only repeat. */
 	if (status && server.is_relaying)
 		dprintf(STDERR_FILENO, "%s\n", err->text);
-	if (server_remove_guest(&server, &left) < 0)
-		status = EXIT_LEFT_BEHIND;
+	bool is_removed = server_remove_guest(&server, &left) == 0;
 	if (status && !server.is_relaying) {
 		channel_post_message(&server.link, HOST_REFUSAL, 0,
 				     (struct message){ .text = err->text }, -1);
@@ -242,5 +241,5 @@ int command_serve(const struct invocation *call, struct error *err)
 	image_close(&server.image);
 	kernel_close(&server.kernel);
 	store_close(&server.store);
-	return status;
+	return is_removed ? status : EXIT_LEFT_BEHIND;
 }

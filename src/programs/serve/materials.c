@@ -12,8 +12,7 @@
 #define ARRIVING GUEST_FOLDER "/arriving"
 #define ARRIVAL_LOCK "arrival.lock"
 enum {
-	CHECK_PERIOD_MS = 25,
-	SILENCE_MS = 120000
+	CHECK_PERIOD_MS = 25
 };
 
 int server_check(void *user, struct error *err)
@@ -30,7 +29,7 @@ int server_await(struct server *server, struct frame *frame, struct error *err)
 {
 	if (channel_flush_fully(&server->link, err) < 0)
 		return -1;
-	for (int64_t end = steady_clock_ms() + SILENCE_MS; steady_clock_ms() < end;) {
+	for (int64_t end = steady_clock_ms() + HOST_SILENCE_MS; steady_clock_ms() < end;) {
 		enum channel_state state =
 			channel_await(&server->link, frame, CHECK_PERIOD_MS, err);
 		if (state == CHANNEL_FRAME)
@@ -40,7 +39,7 @@ int server_await(struct server *server, struct frame *frame, struct error *err)
 		if (state == CHANNEL_BROKEN || server_check(server, err) < 0)
 			return -1;
 	}
-	return fail(err, "the supervisor was silent for %s", format_duration(SILENCE_MS).text);
+	return fail(err, "the supervisor was silent for %s", format_duration(HOST_SILENCE_MS).text);
 }
 
 static int take_frame(struct sync_writer *writer, int top, const struct frame *frame,

@@ -29,16 +29,23 @@ static uint32_t wrapped_type(const struct frame *frame)
 	return frame->type == TUNNEL_FRAME && slice_take_u32(&rest, &type) ? type : 0;
 }
 
-static void report(struct relay *relay, uint64_t state)
+static void post_wrapped(struct channel *to, enum message_type type, uint64_t number)
 {
 	auto_buf struct buf wrapped = { 0 };
-	if (!(state & ~relay->state))
-		return;
-	relay->state |= state;
-	buf_add_u32(&wrapped, MESSAGE_HOST_STATE);
+	buf_add_u32(&wrapped, type);
 	buf_add_u32(&wrapped, 0);
-	message_encode((struct message){ { relay->state } }, &wrapped);
-	channel_post(&relay->server->link, &(struct frame){ TUNNEL_FRAME, 0, slice_of(&wrapped) });
+	message_encode((struct message){ { number } }, &wrapped);
+	channel_post(to, &(struct frame){ TUNNEL_FRAME, 0, slice_of(&wrapped) });
+}
+
+static void report(struct relay *relay, uint64_t state)
+{
+	if (state & ~relay->state)
+		post_wrapped(&relay->server->link, MESSAGE_HOST_STATE, relay->state |= state);
+	/* The supervisor ends the run, but may be stopped or far away, and this machine is at
+	 * stake. */
+	if (relay->state & (GUEST_OVER_DISK | GUEST_OUT_OF_MEMORY) && !relay->guest.first)
+		post_wrapped(&relay->guest, MESSAGE_PAUSE, 0);
 }
 
 static bool is_over_memory(struct relay *relay)

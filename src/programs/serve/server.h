@@ -23,7 +23,7 @@ struct server {
 
 /* materials.c */
 /* For struct launch and struct tool: fails once the supervisor has gone, or a signal has come. */
-int server_check(void *server, struct error *err);
+int server_check(void *user, struct error *err);
 int server_await(struct server *server, struct frame *frame, struct error *err);
 /* Asks for what the store lacks, and opens the image and the kernel. */
 int server_gather(struct server *server, struct error *err);

@@ -340,8 +340,10 @@ int command_gc(const struct invocation *call, struct error *err)
 				       .is_dry = call->values[OPTION_GC_DRY_RUN],
 				       .judges = judges,
 				       .going = going };
-	if (!collector.is_dry)
+	if (!collector.is_dry) {
 		recovery = recover_runs(call->arena, &store, true);
+		recover_in_memory(call->arena, &store);
+	}
 	collector.before_ms = older_than ? wall_clock_ms() - (int64_t)age_ms : 0;
 	if (list_folder(call->arena, store.fd, "runs", &ids) < 0)
 		return fail_errno(err, "cannot list the runs in %s", store.path);

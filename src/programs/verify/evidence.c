@@ -102,8 +102,8 @@ static json_t *hash_parts(struct arena *arena, const struct store *store,
 	json_t *image = take_key(shown, "image"), *model = take_key(shown, "model");
 	return json_pack(
 		"{sososososososo}", "host",
-		hash_of(json_pack("[ooI]", content_of("/etc/machine-id"), json_text(host.nodename),
-				  (json_int_t)geteuid())),
+		hash_of(json_pack("[ooIs*]", content_of("/etc/machine-id"),
+				  json_text(host.nodename), (json_int_t)geteuid(), policy->host)),
 		"kernel",
 		hash_of(json_pack("[oooo]", json_text(host.release), json_text(host.version),
 				  json_text(host.machine), content_of("/proc/cmdline"))),

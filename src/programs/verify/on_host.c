@@ -42,7 +42,8 @@ static json_t *take_entry(const char *list, const json_t *found)
 	copy_text(entry, found, "stopped_by", "");
 	json_put(entry, "control", json_boolean(json_get_bool(found, "control")));
 	json_put(entry, "result",
-		 json_text(text_equal(result, "blocked") || text_equal(result, "reached")
+		 json_text((text_equal(result, "blocked") && json_get_bool(found, "control")) ||
+					   text_equal(result, "reached")
 				   ? result
 				   : "untested"));
 	return entry;

@@ -11,16 +11,6 @@ static int go_on(void *user, struct error *err)
 	return 0;
 }
 
-static int find_ssh(struct arena *arena, struct launch *launch, struct error *err)
-{
-	const struct runtime *runtime = runtime_of(launch->policy);
-	launch->check = go_on;
-	launch->runtime_program.path = runtime_find_program(arena, runtime);
-	return launch->runtime_program.path
-		       ? 0
-		       : fail(err, "ssh is not on the PATH; %s", runtime->remedy);
-}
-
 static int open_materials(struct arena *arena, struct launch *launch, struct image *image,
 			  struct kernel *kernel, struct error *err)
 {
@@ -40,10 +30,9 @@ json_t *host_ask(struct arena *arena, const struct store *store, const struct po
 	AUTO(image_close) struct image image = NO_IMAGE;
 	AUTO(kernel_close) struct kernel kernel = NO_KERNEL;
 	auto_stored_attestation struct stored_attestation proof = { 0 };
-	struct launch launch = { .policy = policy, .store = store };
+	struct launch launch = { .policy = policy, .store = store, .check = go_on };
 	struct host_link link = NO_LINK;
-	if (find_ssh(arena, &launch, err) < 0 ||
-	    (task != TASK_DESCRIBE && open_materials(arena, &launch, &image, &kernel, err) < 0))
+	if (task != TASK_DESCRIBE && open_materials(arena, &launch, &image, &kernel, err) < 0)
 		return NULL;
 	struct host_job job = job_for(&launch, task);
 	json_t *answer = link_open_trusted(arena, &launch, &link, &proof, err) < 0
@@ -60,10 +49,10 @@ int host_challenge(struct arena *arena, const struct store *store, const struct 
 		   struct error *err)
 {
 	struct policy confidential = *policy;
-	struct launch launch = { .policy = &confidential, .store = store };
+	struct launch launch = { .policy = &confidential, .store = store, .check = go_on };
 	struct host_link link = NO_LINK;
 	confidential.tier = TIER_CONFIDENTIAL;
-	int status = find_ssh(arena, &launch, err) < 0 || link_open(arena, &launch, &link, err) < 0
+	int status = link_open(arena, &launch, &link, err) < 0
 			     ? -1
 			     : link_challenge(&link, proof, report_data, err);
 	link_close(&link, EXIT_TIMEOUT_MS);

@@ -78,9 +78,18 @@ static int stop(struct boundary *boundary, bool has_command_failed, struct error
 	struct remote_host *host = boundary->state;
 	int status =
 		link_close(&host->link, host->claims ? REMOVAL_TIMEOUT_MS : REFUSAL_TIMEOUT_MS);
-	if (status >= 0 && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_LEFT_BEHIND)
-		say("%s could not remove all of the sandbox; `cordon gc` there tries again",
-		    host->name);
+	int code = status >= 0 && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+	if (code == EXIT_LEFT_BEHIND)
+		boundary->notice = arena_printf(
+			host->link.arena,
+			"%s could not remove all of the sandbox; `cordon gc` there tries again",
+			host->name);
+	else if (host->claims && code != 0 && code != EXIT_REFUSED)
+		boundary->notice =
+			arena_printf(host->link.arena,
+				     "%s did not confirm that it removed the sandbox; it "
+				     "does so once it misses the connection",
+				     host->name);
 	return 0;
 }
 
@@ -133,8 +142,7 @@ static void release(void *state)
 
 const struct runtime runtime_host = {
 	.traits = { .name = "host", .works_on_copies = true },
-	.program = "ssh",
-	.remedy = "install OpenSSH's client, 8.7 or later",
+	.find_program = link_find_ssh,
 	.start = start,
 	.describe = describe,
 	.stop = stop,

@@ -5,7 +5,8 @@
 
 enum {
 	/* It may have to unpack an image, and make a disk of it. */
-	ANSWER_TIMEOUT_MS = 3600 * 1000
+	ANSWER_TIMEOUT_MS = 3600 * 1000,
+	DESCRIPTION_TIMEOUT_MS = 30000
 };
 
 #define COPY_LIMIT(name) \
@@ -63,7 +64,9 @@ json_t *link_ask(struct host_link *link, const struct host_job *job, struct erro
 	unsigned unsent = materials_of(job);
 	host_job_encode(job, &payload);
 	channel_post(&link->channel, &(struct frame){ HOST_JOB, 0, slice_of(&payload) });
-	while (link_await(link, ANSWER_TIMEOUT_MS, &frame, err) == 0) {
+	int timeout_ms =
+		job->fixed.task == TASK_DESCRIBE ? DESCRIPTION_TIMEOUT_MS : ANSWER_TIMEOUT_MS;
+	while (link_await(link, timeout_ms, &frame, err) == 0) {
 		if (frame.type != HOST_ANSWER) {
 			if (send_wanted(link, &frame, &unsent, err) < 0)
 				return NULL;

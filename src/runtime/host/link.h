@@ -18,7 +18,8 @@ struct host_link {
 	((struct host_link){ .channel = { .fd = -1, .limit = HOST_FRAME_LIMIT }, .errors.fd = -1 })
 
 /* ssh.c */
-/* Of the launch, it needs only policy, store, runtime_program.path and check. */
+const char *link_find_ssh(struct arena *arena);
+/* Of the launch, it needs only policy, store and check. */
 int link_open(struct arena *arena, const struct launch *launch, struct host_link *link,
 	      struct error *err);
 /* Waits for the host's next frame. A refusal, or the end of the connection, is a failure. */

@@ -10,7 +10,8 @@
 #include "runtime/host/link.h"
 
 enum {
-	CHECK_PERIOD_MS = 25
+	CHECK_PERIOD_MS = 25,
+	STALL_SECONDS = 60
 };
 
 struct sending {
@@ -18,6 +19,11 @@ struct sending {
 	const char *top;
 	bool follows_links; /* by which an image shares its layers with others */
 };
+
+static void note_progress(void)
+{
+	alarm(STALL_SECONDS);
+}
 
 static int send_visited(void *user, struct walk_entry *entry, struct error *err)
 {
@@ -37,7 +43,7 @@ static int send_tree(struct host_link *link, enum host_material material, struct
 {
 	const struct launch *launch = link->launch;
 	struct arena *arena = link->arena;
-	struct sending sending = { { &link->channel, material, UINT64_MAX },
+	struct sending sending = { { &link->channel, material, UINT64_MAX, note_progress },
 				   material == MATERIAL_IMAGE
 					   ? path_join(arena, launch->image->path, IMAGE_LAYOUT)
 				   : material == MATERIAL_KERNEL
@@ -64,7 +70,9 @@ int link_send_material(struct host_link *link, enum host_material material, stru
 		return fail_errno(err, "cannot start a process");
 	if (pid == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		err->code = 0;
+		(void)signal(SIGALRM, SIG_DFL);
+		sigprocmask(SIG_SETMASK, &(sigset_t){ 0 }, NULL);
+		note_progress();
 		if (send_tree(link, material, err) < 0)
 			(void)write_all(ends[1], err, sizeof *err);
 		_exit(0);
@@ -79,11 +87,14 @@ int link_send_material(struct host_link *link, enum host_material material, stru
 			stderr_tail_read(&link->errors);
 		status = link->launch->check(link->launch->user, err);
 	}
+	bool has_failed = status == 0 && read(report, err, sizeof *err) > 0;
+	int ending = 0;
+	if (status < 0)
+		kill(pid, SIGKILL);
+	waitpid(pid, &ending, 0);
+	if (status == 0 && ending)
+		return fail(err, "the host took nothing for %d seconds, or the sender was killed",
+			    STALL_SECONDS);
 	/* A host that has hung up has its own reason, which the next frame gives. */
-	if (status == 0 && read(report, err, sizeof *err) > 0 && err->code != EPIPE &&
-	    err->code != ECONNRESET)
-		status = -1;
-	kill(pid, SIGKILL);
-	waitpid(pid, NULL, 0);
-	return status;
+	return has_failed && err->code != EPIPE && err->code != ECONNRESET ? -1 : status;
 }

@@ -15,6 +15,8 @@
 /* Any login shell reads this alike. The PATH of a command over ssh lacks the user's own programs.
  */
 #define REMOTE_COMMAND "exec sh -c 'PATH=\"$PATH:$HOME/.local/bin\"; exec cordon serve'"
+/* The operator's PATH may lead into a workspace, and ssh runs outside every sandbox. */
+#define SSH_PATH "/usr/local/bin:/usr/bin:/bin"
 #define KEY_FILE "host-key"
 #define KEY_REASON "HOSTNAME "
 
@@ -57,16 +59,26 @@ static const char *const settings[] = {
 /* No option can undo a SendEnv, so ssh gets only the variables that it needs to log in. */
 static void withhold_variables(struct arena *arena, struct tool *tool)
 {
-	static const char *const kept[] = { "PATH",          "HOME",
-					    "USER",          "LOGNAME",
-					    "SHELL",         "XDG_RUNTIME_DIR",
-					    "SSH_AUTH_SOCK", "SSH_SK_PROVIDER",
-					    "KRB5CCNAME",    "KRB5_CONFIG" };
+	static const char *const kept[] = { "HOME",
+					    "USER",
+					    "LOGNAME",
+					    "SHELL",
+					    "XDG_RUNTIME_DIR",
+					    "SSH_AUTH_SOCK",
+					    "SSH_SK_PROVIDER",
+					    "KRB5CCNAME",
+					    "KRB5_CONFIG" };
 	for (char **entry = environ; *entry; entry++) {
 		const char *name = arena_strndup(arena, *entry, strcspn(*entry, "="));
 		if (*name && !array_any(one, kept, text_equal(*one, name)))
 			vec_push(arena, &tool->env, name);
 	}
+	vec_push(arena, &tool->env, "PATH=" SSH_PATH);
+}
+
+const char *link_find_ssh(struct arena *arena)
+{
+	return tool_find_on(arena, SSH_PATH, "ssh");
 }
 
 static int start_ssh(struct host_link *link, const char *key_folder, struct error *err)
@@ -74,7 +86,10 @@ static int start_ssh(struct host_link *link, const char *key_folder, struct erro
 	struct arena *arena = link->arena;
 	struct tool tool = { .is_apart = true, .folder = key_folder };
 	int stream[2] = { -1, -1 }, errors[2] = { -1, -1 };
-	tool_add(arena, &tool, link->launch->runtime_program.path);
+	const char *ssh = link_find_ssh(arena);
+	if (!ssh)
+		return fail(err, "there is no ssh in " SSH_PATH "; install OpenSSH's client");
+	tool_add(arena, &tool, ssh);
 	array_each(setting, settings)
 		tool_add(arena, &tool, "-o", *setting);
 	/* ssh tells that command the key that it is about to check. A certificate would wrap it. */
@@ -103,6 +118,8 @@ static int reap(struct host_link *link, int timeout_ms)
 		return -1;
 	auto_close int ending = pidfd_open(link->ssh, 0);
 	poll(&(struct pollfd){ ending, POLLIN }, 1, timeout_ms);
+	/* Its group has the ProxyCommand too, once it has made one. */
+	kill(-link->ssh, SIGKILL);
 	kill(link->ssh, SIGKILL);
 	waitpid(link->ssh, &status, 0);
 	link->ssh = 0;
@@ -220,6 +237,8 @@ int link_open(struct arena *arena, const struct launch *launch, struct host_link
 	link->launch = launch;
 	if (launch->policy->tier != TIER_CONFIDENTIAL)
 		return greet(link, NULL, err);
+	if (launch->run)
+		return greet(link, run_path(arena, launch, GUEST_FOLDER), err);
 	char *folder = arena_printf(arena, "%s/ssh-XXXXXX", launch->store->path);
 	if (!mkdtemp(folder))
 		return fail_errno(err, "cannot write in the state folder %s", launch->store->path);

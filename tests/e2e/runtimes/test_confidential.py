@@ -2,11 +2,14 @@
 
 import json
 import os
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 from support import images, snp
-from support.harness import need
+from support.false_host import false_host
+from support.harness import need, wait_for
 from support.remote import UID, make_key, running_host
 
 SECRET = "a patient's name"
@@ -95,6 +98,70 @@ def test_each_check_refuses_the_launch_by_name(op, guest, check):
         guest.configfs.set(provider=b"tdx_guest\n")
     message = refusal(op, guest)
     assert check in message and ("TDX" in message) == (check == "hardware")
+
+
+@pytest.mark.parametrize("command", ["spec", "verify"])
+def test_no_other_command_sends_more_to_a_guest_that_fails(op, guest, command):
+    guest.configfs.answer = lambda data: guest.chip.report(data, measurement=b"x")
+    with guest.answering_with(RECORDER):
+        assert op.cordon(command, status=None).returncode
+    assert (guest.home / "all").stat().st_size < 128
+
+
+def test_a_malformed_answer_is_refused(op, guest):
+    with guest.answering_with(false_host("greet(); receive(); send(EVIDENCE, b'sev_guest')")):
+        assert "its answer is malformed" in op.refusal()
+
+
+def test_a_host_certificate_is_passed_over_for_the_key_itself(op, program_with_static_init):
+    def add_certificate(host, stack):
+        make_key(host.top / "authority")
+        key = host.top / "ssh/ssh_host_ed25519_key"
+        sign = ["ssh-keygen", "-qs", host.top / "authority", "-hI", "lab", f"{key}.pub"]
+        subprocess.run(sign, check=True)
+        with (host.top / "ssh/sshd_config").open("a") as settings:
+            settings.write(f"HostCertificate /etc/ssh/{key.name}-cert.pub\n")
+        stack.enter_context(snp.Configfs(host.top / "kernel/config", chip))
+
+    chip = snp.Chip()
+    with running_host(program_with_static_init, add_certificate) as certified:
+        certified.introduce(op)
+        with (op.home / ".ssh/known_hosts").open("a") as known:
+            known.write(f"@cert-authority * {(certified.top / 'authority.pub').read_text()}")
+        assert json.loads(op.cordon("attest", "--json").stdout)["host_key"] == certified.host_key
+
+
+@pytest.mark.parametrize(
+    "told", ["", "HOSTNAME ssh-ed25519 AAAA\nHOSTNAME ssh-ed25519 BBBB\n"], ids=["none", "two"]
+)
+def test_a_connection_whose_key_is_in_doubt_is_refused(op, guest, told):
+    spoiling = f"printf '{told}' >host-key" if told else "ln -s /dev/null host-key"
+    spoil = f"#!/bin/sh\n{spoiling}; exec busybox nc $1 $2"
+    guest.introduce(op, f"ProxyCommand {op.write(op.top / 'proxy', spoil, 0o755)} %h %p")
+    assert "did not tell which host key" in op.refusal()
+
+
+def test_what_a_killed_server_left_in_memory_goes_at_the_next_command(op, guest):
+    op.sandbox("--trust", "regulated")
+    os.kill(guest.server(), signal.SIGKILL)
+    wait_for(lambda: not guest.processes(), "the sandbox to die")
+    assert guest.files_with(SECRET)
+    guest.sh("cordon ps")
+    assert not guest.files_with(SECRET)
+
+
+def test_its_changes_go_on_on_no_weaker_tier(op):
+    op.sh("echo true >script", "--staged")
+    assert "needs host" in op.refusal("--fork", "last", env={"CORDON_POLICY": None})
+
+
+def test_no_job_takes_it_to_a_cluster(op, serve):
+    task = {"must_touch": ["nothing"], "never_touch": ["anything"]}
+    op.use_policy(op.base_policy | {"task": task, "limits": {"timeout": "1m"}})
+    tasks = op.write(op.top / "tasks", '{"id": "one", "argv": ["true"]}')
+    env = {"NOMAD_ADDR": f"http://127.0.0.1:{serve(lambda connection: None).port}"}
+    done = op.cordon("batch", "--engine", "nomad", tasks, env=env, status=125)
+    assert "is not attested" in done.stderr
 
 
 def test_an_ordinary_machine_is_refused(op, builder, program):

@@ -11,7 +11,7 @@ import pytest
 from support import images
 from support.false_host import false_host
 from support.guests import import_kernel
-from support.harness import descendants, marker, need, network, sleepers, wait_for
+from support.harness import marker, need, network, sleepers, wait_for
 from support.remote import UID, make_key
 from support.servers import echo
 
@@ -147,7 +147,7 @@ def test_an_image_that_was_changed_there_is_refused(op, lab):
 
 @pytest.mark.parametrize("known", ["none", "another"])
 def test_only_a_known_host_key_will_do(op, lab, known):
-    lax = "StrictHostKeyChecking no\nNoHostAuthenticationForLocalhost yes"
+    lax = "StrictHostKeyChecking no\nNoHostAuthenticationForLocalhost yes\nLogLevel QUIET"
     lab.introduce(op, lax, host_key=make_key(op.top / "another_key"))
     if known == "none":
         op.write(op.home / ".ssh/known_hosts")
@@ -162,6 +162,7 @@ def test_the_operators_settings_lend_the_host_nothing(op, lab):
     wait_for(agent.exists, "ssh-agent")
     generous = f"""ForwardAgent yes\nSendEnv *\nRemoteForward /tmp/way-back {agent}
         PermitLocalCommand yes\nLocalCommand touch {op.top}/ran\nRequestTTY force
+        StdinNull yes\nSessionType none\nForkAfterAuthentication yes\nLogLevel QUIET
         RemoteCommand false\nControlMaster auto\nControlPath {op.top}/shared"""
     lab.introduce(op, generous)
     env = {"SSH_AUTH_SOCK": agent, "SOME_TOKEN": "made-up-token"}
@@ -171,6 +172,27 @@ def test_the_operators_settings_lend_the_host_nothing(op, lab):
     assert "SSH_CONNECTION" in seen and "made-up" not in seen
     assert not list((lab.top / "tmp").iterdir())
     assert not op.exists(op.top / "ran") and not op.exists(op.top / "shared")
+
+
+def test_nothing_on_the_operators_path_is_run_for_ssh(op, lab):
+    for name in "ssh", "helper":
+        op.write(f"tools/{name}", f"#!/bin/sh\ntouch {op.top}/ran", 0o755)
+    env = {"PATH": f"{op.workspace}/tools:{op.env['PATH']}"}
+    op.run("true", env=env)
+    op.cordon("spec", env=env, status=1)
+    lab.introduce(op, "ProxyCommand sh -c 'helper; exec busybox nc %h %p'")
+    op.run("true", env=env)
+    assert not op.exists(op.top / "ran")
+
+
+def test_a_login_that_hangs_can_be_stopped_and_leaves_no_proxy(op, lab):
+    seconds = marker()
+    lab.introduce(op, f"ProxyCommand sleep {seconds}")
+    run = op.popen([op.program, "run", "true"])
+    wait_for(lambda: sleepers(seconds), "the proxy")
+    run.terminate()
+    assert run.wait(15) == 125
+    wait_for(lambda: not sleepers(seconds), "the proxy to end", 5)
 
 
 def test_the_brokers_credential_stays_here(op, lab, serve):
@@ -199,6 +221,7 @@ def test_the_brokers_credential_stays_here(op, lab, serve):
         (false_host("greet(); receive(); send(WANT, message(1)); receive()"), "out of order"),
         (false_host("greet(); receive(); send(WANT, message(2**40)); receive()"), "out of order"),
         (false_host(WANTS_AGAIN), "out of order"),
+        (false_host("greet(); receive(); send(ANSWER, b'{}' + b' ' * 2**19)"), "not cordon's"),
         (
             false_host(
                 "greet(); receive(); near[1].write(frame(ANSWER, b'{}') + b'more'); receive()"
@@ -206,7 +229,18 @@ def test_the_brokers_credential_stays_here(op, lab, serve):
             "more than its answer",
         ),
     ],
-    ids=["absent", "talks", "version", "escapes", "list", "unneeded", "unknown", "twice", "more"],
+    ids=[
+        "absent",
+        "talks",
+        "version",
+        "escapes",
+        "list",
+        "unneeded",
+        "unknown",
+        "twice",
+        "large",
+        "more",
+    ],
 )
 def test_a_host_that_misbehaves_refuses_the_launch(op, lab, script, advice):
     with lab.answering_with(script):
@@ -225,6 +259,29 @@ def test_a_host_that_stops_reading_does_not_keep_off_a_stop(op, lab):
         wait_for(lambda: lab.link.sent > 1 << 20, "the image")
         run.terminate()
         assert run.wait(15) == 125
+
+
+@extended
+@pytest.mark.parametrize("task", ["run", "spec"])
+def test_a_host_that_stalls_is_given_up(op, lab, task):
+    image = small_image(op, images.entry("bulk", os.urandom(24 << 20)))
+    wants = "send(WANT, message(0)); receive()" if task == "run" else ""
+    script = f"""
+        import select
+        greet(); receive(); {wants}
+        waiting = select.poll(); waiting.register(1, 0); waiting.poll(100000)"""
+    with lab.answering_with(false_host(script)):
+        if task == "run":
+            assert "took nothing for 60 seconds" in op.refusal("--image", image, timeout=90)
+        else:
+            op.cordon("spec", status=1, timeout=60)
+
+
+@pytest.mark.parametrize(("status", "notice"), [(3, "could not remove"), (1, "did not confirm")])
+def test_the_result_says_if_the_host_may_have_kept_something(op, lab, status, notice):
+    assert op.result("true")["notices"] == []
+    with lab.answering_with(f"#!/bin/sh\ncordon serve; exit {status}"):
+        assert notice in op.result("true")["notices"][0]
 
 
 def test_the_host_cannot_write_the_record(op, lab):
@@ -260,6 +317,36 @@ def test_the_host_enforces_the_limits(op, runtime):
     )
 
 
+def test_without_cgroups_there_a_stated_limit_refuses(op, lab):
+    with lab.without_cgroups():
+        assert "limits.memory cannot be enforced" in op.refusal("--memory", "4GiB")
+        op.run("true")
+        assert op.events()[0]["protections"]["limits_by"]["memory"] == "watchdog"
+
+
+def test_without_cgroups_there_a_watchdog_keeps_to_the_default_limit(op, lab):
+    """The job's limit is lowered on its way, since the default is 4 GiB."""
+    lowering = """
+        real = subprocess.Popen(["cordon", "serve"], stdin=subprocess.PIPE, bufsize=0)
+        while data := near[0].read(65536):
+            real.stdin.write(data.replace(struct.pack("=Q", 4 << 30), struct.pack("=Q", 32 << 20)))
+        real.stdin.close(); sys.exit(real.wait())"""
+    hog = "dd if=/dev/zero bs=100M count=1 | sleep 20"
+    with lab.without_cgroups(), lab.answering_with(false_host(lowering)):
+        assert op.result("--", "sh", "-c", hog)["limit"] == "memory"
+
+
+def test_the_host_holds_the_work_at_a_limit_while_the_supervisor_is_stopped(op, lab):
+    script = """echo ready; sleep 1
+        for i in $(seq 40); do head -c 1000000 /dev/zero >$i; sleep 0.05; done"""
+    run = op.start(script, "--staged", "--set", "limits.disk=2MiB")
+    run.send_signal(signal.SIGSTOP)
+    time.sleep(4)  # Long enough for all forty.
+    written = len(list(lab.state.glob("runs/*/guest/root/0/*")))
+    run.send_signal(signal.SIGCONT)
+    assert 2 < written < 20 and run.wait(30) == 124
+
+
 def test_peers_run_there_too(op, lab):
     peer = {"image": op.base_policy["image"]["digest"], "writable": False, "user": "sandbox"}
     peer |= {"argv": ["httpd", "-f", "-p", "80", "-h", "/etc"], "ready": ["nc", "localhost", "80"]}
@@ -279,6 +366,10 @@ def test_a_batch_is_sized_by_the_host(op, lab):
     with lab.answering_with(false_host(change)):
         done = op.cordon("batch", "--trust", "reviewed", "--memory", "64MiB", tasks, timeout=300)
     assert "4 tasks, 3 at a time" in done.stderr and "fit in lab's memory" in done.stderr
+    boast = "relay(lambda answer: answer | {'memory': 2**60} if 'memory' in answer else answer)"
+    with lab.answering_with(false_host(boast)):
+        done = op.cordon("batch", "--trust", "reviewed", "--memory", "64MiB", tasks, timeout=300)
+    assert int(done.stderr.split("at a time; ")[1].split()[0]) < 10**6
 
 
 def test_a_cut_link_ends_the_sandbox_there_and_keeps_what_had_arrived(op, lab):
@@ -343,12 +434,7 @@ def test_the_death_of_either_end_leaves_nothing_there(op, lab, victim):
     elif victim == "stop":
         lab.sh(f"cordon stop {served}")
     else:
-        named = [
-            pid
-            for pid in descendants(lab.sshd)
-            if b"serve" in Path(f"/proc/{pid}/cmdline").read_bytes()
-        ]
-        os.kill(named[0], signal.SIGKILL)
+        os.kill(lab.server(), signal.SIGKILL)
         wait_for(lambda: not lab.processes(), "the sandbox to die")
         lab.sh("cordon ps")
     lab.await_clean()
@@ -410,6 +496,8 @@ def test_verify_tries_both_machines(op, lab, runtime):
     assert results["read-outside"] == results["host:read-outside"] == "blocked"
     spec = op.cordon("spec", status=None).stdout
     assert "is that host's word" in spec and "It passed at" in spec
+    elsewhere = op.cordon("spec", "--host", "worker@lab", status=None).stdout
+    assert "it was for another host" in elsewhere
     changed = false_host("relay(lambda answer: answer | {'fingerprint': 'another kernel'})")
     with lab.answering_with(changed):
         assert "is stale" in op.cordon("spec", status=None).stdout
@@ -417,7 +505,8 @@ def test_verify_tries_both_machines(op, lab, runtime):
 
 @extended
 @pytest.mark.parametrize(
-    ("probes", "status"), [([{"name": "mount", "result": "reached"}], 1), ([], 125)]
+    ("probes", "status"),
+    [([{"name": "mount", "result": "reached"}], 1), ([{"result": "blocked"}], 1), ([], 125)],
 )
 def test_a_dry_run_that_fails_there_fails_here(op, lab, probes, status):
     change = f"relay(lambda answer: answer | {{'probes': {probes}}})"

@@ -13,7 +13,16 @@ from pathlib import Path
 import pytest
 
 from support.engine import make_cgroups
-from support.harness import IS_ROOT, LIBC, PATH, descendants, is_alive, need, wait_for
+from support.harness import (
+    IS_ROOT,
+    LIBC,
+    PATH,
+    descendants,
+    is_alive,
+    need,
+    processes_with,
+    wait_for,
+)
 from support.scratch import scratch_folder
 
 NAME, ACCOUNT, UID = "lab", "worker", 54400
@@ -212,6 +221,16 @@ class RemoteHost:
         finally:
             keys.write_text(usual)
 
+    @contextmanager
+    def without_cgroups(self):
+        for cgroup in self.cgroups:
+            os.chown(cgroup, 0, 0)
+        try:
+            yield
+        finally:
+            for cgroup in self.cgroups:
+                os.chown(cgroup, UID, UID)
+
     def files_with(self, text):
         """Also those in its memory."""
         tops = [self.top / "home", self.top / "tmp", f"/proc/{self.init}/root/dev/shm/"]
@@ -220,6 +239,10 @@ class RemoteHost:
     def processes(self):
         found = {pid for pid in descendants(self.init) if is_alive(pid)}
         return sorted(found - {self.sshd})
+
+    def server(self):
+        """The pid of the first `cordon serve`."""
+        return next(pid for pid in descendants(self.sshd) if pid in processes_with("\0serve\0"))
 
     def leftovers(self, state=None):
         """All but the images and kernels, which are meant to stay."""
