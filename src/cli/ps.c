@@ -45,6 +45,7 @@ static json_t *describe(const struct store *store, const char *id, bool all)
 	json_put(row, "started", field_or_null(start, "time"));
 	json_put(row, "argv", field_or_null(start, "argv"));
 	json_put(row, "tier", field_or_null(start, "tier"));
+	json_object_set(row, "host", json_object_get(start, "host"));
 	json_put(row, "workspace", field_or_null(json_object_get(start, "workspace"), "path"));
 	json_put(row, "outcome", field_or_null(result, "outcome"));
 	json_put(row, "exit_code", field_or_null(result, "exit_code"));
@@ -82,6 +83,8 @@ static void print_row(struct arena *arena, const json_t *row, int workspace_widt
 		command = "(for another machine)";
 	if (json_object_get(row, "judge_of"))
 		command = arena_printf(arena, "(judge of %s)", json_get_text(row, "judge_of"));
+	if (json_object_get(row, "host"))
+		command = arena_printf(arena, "(on %s) %s", json_get_text(row, "host"), command);
 	const char *name = json_is_object(batch)
 				   ? arena_printf(arena, "%.12s", json_get_text(batch, "id"))
 				   : json_get_text(row, "name");

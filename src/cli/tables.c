@@ -23,7 +23,7 @@ const struct option options[OPTION_COUNT] = {
 			     "What provides the boundary, such as runsc; `cordon doctor` lists "
 			     "them.",
 			     SETS("runtime") },
-	[OPTION_HOST] = { "host", "[USER@]HOST", "Run the boundary on this machine, over SSH.",
+	[OPTION_HOST] = { "host", "[USER@]HOST", "Run the boundary on another machine, over SSH.",
 			  SETS("host") },
 	[OPTION_IMAGE] = { "image", "DIGEST", "Use this stored image as the root file system.",
 			   SETS("image.digest") },

@@ -72,7 +72,7 @@ static int check_development(const struct node *root, const struct policy *polic
 			       "a cache belongs to a project, and an empty workspace is none");
 	if (policy->cache && policy_works_on_copies(policy))
 		return fail_at(policy_node(root, "cache"), err,
-			       "a cache is a folder of the host, and %s shares none; put the "
+			       "a cache is a folder of this machine, and %s shares none; put the "
 			       "packages in the image",
 			       policy_copier(policy));
 	return 0;

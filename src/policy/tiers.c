@@ -88,6 +88,11 @@ static int check_confidential(const struct node *root, const struct policy *poli
 	const char *missing = policy->host ? attestation_missing_key(&policy->attestation) : "host";
 	if (policy->tier != TIER_CONFIDENTIAL)
 		return 0;
+	if (missing && !choice)
+		return fail(err,
+			    "the earlier run had the confidential tier, which needs %s; pass the "
+			    "same policy again",
+			    missing);
 	if (missing)
 		return fail_at(choice, err,
 			       "%sthe confidential tier needs %s, since it is a virtual machine "
@@ -118,13 +123,13 @@ static int check_copies(const struct node *root, const struct policy *policy, st
 	if (policy->workspace.mode == WORKSPACE_DIRECT)
 		return fail_at(
 			policy_node(root, "workspace.mode"), err,
-			"%s shares no folder with the host, so the workspace cannot be direct; "
+			"%s shares no folder with this machine, so the workspace cannot be direct; "
 			"use --synced or --staged",
 			what);
 	vec_each(mount, &policy->mounts)
 		if (mount->write)
 			return fail_at(mount->grant.source, err,
-				       "%s shares no folder with the host, so %s cannot be "
+				       "%s shares no folder with this machine, so %s cannot be "
 				       "writable; mount it "
 				       "read-only or :private, or put it in the workspace",
 				       what, mount->path);

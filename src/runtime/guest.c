@@ -84,6 +84,8 @@ int guest_sync_handle(struct arena *arena, struct sync *sync, const struct frame
 	/* A change of state is no progress, or a guest could repeat it for ever. */
 	sync->received_at = frame->type == SYNC_STATE ? sync->received_at : steady_clock_ms();
 	sync->state |= message.number[0];
+	if (frame->type != SYNC_STATE)
+		sync->is_whole = frame->type == SYNC_DONE && message.number[2];
 	sync->unanswered -= frame->type == SYNC_DONE;
 	if (frame->type == SYNC_DONE && !sync->kernel) {
 		sync->kernel = arena_strdup(arena, message.text);

@@ -73,6 +73,7 @@ struct sync {
 	const char
 		*kernel; /* as describe_kernel gave it inside; NULL until the guest has answered */
 	int landlock;
+	bool is_whole; /* the copies are as the guest once had them, by its word */
 };
 
 struct boundary {

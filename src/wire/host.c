@@ -9,6 +9,7 @@ void host_job_encode(const struct host_job *job, struct buf *out)
 	buf_add_string(out, job->image);
 	buf_add_string(out, job->kernel);
 	buf_add_string(out, job->hostname);
+	list_encode(&job->layers, out);
 	guest_setup_encode(&job->setup, out);
 }
 
@@ -24,6 +25,7 @@ bool host_job_decode(struct arena *arena, struct slice payload, struct host_job 
 	       slice_take_string(&payload, &job->image) &&
 	       slice_take_string(&payload, &job->kernel) &&
 	       slice_take_string(&payload, &job->hostname) &&
+	       list_decode(arena, &payload, &job->layers) &&
 	       guest_setup_decode(arena, payload, &job->setup);
 }
 

@@ -18,7 +18,7 @@ enum host_message {
 	HOST_JOB,         /* a struct host_job */
 	HOST_SENT,        /* follows the entries of what was wanted */
 	HOST_EVIDENCE,    /* a struct host_evidence */
-	HOST_WANT,        /* a message: an enum host_material */
+	HOST_WANT,        /* a message: an enum host_material; a '1' for each layer that it has */
 	HOST_ANSWER,      /* JSON */
 	HOST_REFUSAL,     /* a message with the cause */
 };
@@ -60,6 +60,7 @@ struct host_job {
 		HOST_LIMITS(HOST_LIMIT_FIELDS)
 	} fixed;
 	const char *runtime, *image, *kernel, *hostname; /* "" for none */
+	string_list layers;                              /* the digests of the image's */
 	struct guest_setup setup;
 };
 void host_job_encode(const struct host_job *job, struct buf *out);

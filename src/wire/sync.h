@@ -26,7 +26,8 @@ enum sync_message {
 	SYNC_WHOLE, /* that file is complete */
 
 	/* Messages on the way out. The first two begin with a set of enum guest_state. */
-	SYNC_DONE, /* after SYNC_SETUP: the Landlock version; describe_kernel's text */
+	SYNC_DONE, /* the Landlock version; whether its pulls are whole; first, describe_kernel's
+		      text */
 	SYNC_STATE,
 	SYNC_PROGRESS,
 	SYNC_FAULT, /* the cause */

@@ -108,10 +108,6 @@ static int pull(struct workspace *workspace, struct message message, struct erro
 	sync->pulled_in = workspace->scheduler.serial;
 	if (check_wanted(workspace, err) < 0 && !sync->is_last)
 		return -1;
-	/* A guest that was lost with nothing run since the last pull has left no change half done.
-	 */
-	if (sync->is_last && sync->cause && sync->is_settled && !workspace->context->processes)
-		return fail(err, "%s", sync->cause);
 	if (views_mark_incomplete(workspace, true, err) < 0 ||
 	    ask(workspace, SYNC_PULL, message, err) < 0 ||
 	    (is_idle && views_mark_incomplete(workspace, false, err) < 0))
@@ -209,14 +205,23 @@ static void pull_last(void *user)
 {
 	struct workspace *workspace = user;
 	struct context *context = workspace->context;
-	struct error err;
+	struct error err, ignored;
 	workspace->sync.is_last = true;
 	if (pull(workspace, (struct message){ { true } }, &err) == 0)
 		return;
 	context_lose_runtime(context, err.text);
+	/* Once cordon-bridge has gone, and all that it said is read, nothing more can arrive. */
+	bool is_whole = context->policy->host && workspace->sync.cause &&
+			workspace->sync.closed_at && workspace->boundary->sync.is_whole &&
+			views_mark_incomplete(workspace, false, &ignored) == 0;
+	if (is_whole && workspace->sync.is_settled && !context->processes)
+		return;
 	workspace->lost_changes =
-		arena_printf(context->arena,
-			     "the last changes did not all come back from the guest: %s", err.text);
+		is_whole ? "the changes that had come back are kept, and any "
+			   "later ones are lost"
+			 : arena_printf(context->arena,
+					"the last changes did not all come back from the guest: %s",
+					err.text);
 }
 
 void sync_pull_last(struct workspace *workspace)

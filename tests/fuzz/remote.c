@@ -16,7 +16,7 @@ static void check_job(struct slice input, bool has_fixed_part)
 	auto_buf struct buf whole = { 0 }, again = { 0 };
 	struct host_job job = { 0 };
 	buf_add(&whole, &job.fixed, has_fixed_part ? 0 : sizeof job.fixed);
-	buf_add(&whole, "runsc\0image\0\0name", has_fixed_part ? 0 : 18);
+	buf_add(&whole, "runsc\0image\0\0name\0\0\0\0", has_fixed_part ? 0 : 22);
 	buf_add(&whole, &job.setup.fixed, has_fixed_part ? 0 : sizeof job.setup.fixed);
 	buf_add(&whole, input.ptr, input.len);
 	if (!host_job_decode(&arena, slice_of(&whole), &job))

@@ -134,8 +134,10 @@ READER(read_ssh_host)
 	const char *rest = node->text + (is_url ? strlen("ssh://") : 0);
 	const char *name = strrchr(rest, '@') ? strrchr(rest, '@') + 1 : rest;
 	const char *colon = strchr(name, ':');
+	if (!is_url && colon && !strchr(colon + 1, ':'))
+		return fail(err, "a host with a port is written ssh://[USER@]HOST:PORT");
 	if (!*name || *rest == '-' || *rest == '@' || *name == '-' || strlen(rest) > LONGEST_HOST ||
-	    rest[strspn(rest, HOST_LETTERS)] || (!is_url && colon && !strchr(colon + 1, ':')))
+	    rest[strspn(rest, HOST_LETTERS)])
 		return fail(err,
 			    "a host is [USER@]HOST, ssh://[USER@]HOST:PORT or a name from ssh's "
 			    "settings, of at most %d letters, digits and . _ - @ : [ ]",

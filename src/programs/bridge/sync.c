@@ -136,6 +136,8 @@ static int handle_supervisor(struct frame *frame, struct error *err)
 	if (frame->type == SYNC_OFFER)
 		return message_decode(frame->payload, &message) ? offer(message.text, err) : 0;
 	syncing.asked = frame->type;
+	/* The supervisor must learn of the first entry before it is written. */
+	syncing.progress_at = 0;
 	if ((frame->type == SYNC_SETUP && set_up(frame->payload, err) < 0) ||
 	    (frame->type == SYNC_FILL && fill(err) < 0))
 		return -1;

@@ -73,9 +73,13 @@ static bool check_state(void)
 static void send_message(uint32_t type, const char *text)
 {
 	struct error ignored;
+	bool is_whole =
+		!vec_any(copy, &syncing.copies, copy->followed && followed_is_torn(copy->followed));
 	channel_post_message(
 		&syncing.channel, type, 0,
-		(struct message){ { syncing.state, (uint64_t)syncing.guest->landlock }, text }, -1);
+		(struct message){ { syncing.state, (uint64_t)syncing.guest->landlock, is_whole },
+				  text },
+		-1);
 	channel_flush_fully(&syncing.channel, &ignored);
 }
 

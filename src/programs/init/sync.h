@@ -32,9 +32,12 @@ int followed_update(struct followed *followed, struct error *err);
 /* As of that update: whether a change at the path waits to be sent, or below it unless is_kept. */
 bool followed_has_changed(const struct followed *followed, const char *path, bool is_kept);
 int followed_send(struct followed *followed, const struct sync_sender *sender, struct error *err);
-/* Only what it can without opening up a closed entry, which could undo the workload's chmod. */
+/* Only what it can without opening up a closed entry, which could undo the workload's chmod.
+ * A large file waits until it has rested. */
 int followed_send_gently(struct followed *followed, const struct sync_sender *sender,
 			 struct error *err);
+/* Whether what has been sent may be half of a rename. */
+bool followed_is_torn(const struct followed *followed);
 /* Once nothing writes any more: also what no event has shown. */
 int followed_send_rest(struct followed *followed, const struct sync_sender *sender,
 		       struct error *err);

@@ -6,7 +6,12 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tracker.h"
+#include "base/units.h"
 #include "programs/init/sync.h"
+
+enum {
+	REST_MS = 5000
+};
 
 struct touched {
 	const char *path;
@@ -25,6 +30,7 @@ struct followed {
 	const struct guest_setup *setup;
 	struct tracker *tracker;
 	struct unsent unsent;
+	bool is_torn;
 };
 
 static void note_touched(void *user, const char *path, mode_t mode)
@@ -93,6 +99,16 @@ bool followed_has_changed(const struct followed *followed, const char *path, boo
 	return below && (!*below || !is_kept);
 }
 
+/* It comes back whole each time, so a large file that is still being written would fill the link.
+ */
+static bool can_wait(const struct stat *st)
+{
+	return S_ISREG(st->st_mode) &&
+	       (!(st->st_mode & S_IRUSR) ||
+		((uint64_t)st->st_size > MIB &&
+		 llabs(wall_clock_ms() - nanoseconds(st->st_mtim) / 1000000) < REST_MS));
+}
+
 static int send_touched(struct reach *reach, const struct touched *touched,
 			const struct sync_sender *sender, struct error *err)
 {
@@ -104,10 +120,34 @@ static int send_touched(struct reach *reach, const struct touched *touched,
 				       (errno == EACCES && !reach->need)
 			       ? 0
 			       : fail_errno(err, "cannot examine %s", touched->path);
-	if ((st.st_mode & S_IFMT) != touched->kind ||
-	    (!reach->need && S_ISREG(st.st_mode) && !(st.st_mode & S_IRUSR)))
+	if ((st.st_mode & S_IFMT) != touched->kind || (!reach->need && can_wait(&st)))
 		return 0;
 	return sync_send(sender, parent, name, touched->path, &st, err);
+}
+
+static int compare_paths(const void *left, const void *right)
+{
+	return path_compare(((const struct touched *)left)->path,
+			    ((const struct touched *)right)->path);
+}
+
+/* Nothing waits, and no name has changed meanwhile, so what was sent is no half of a rename. */
+static bool has_sent_all(struct followed *followed, const struct unsent *sent)
+{
+	struct error unknown;
+	if (!sent->list.len)
+		return true;
+	if (followed->unsent.list.len || tracker_event_fd(followed->tracker) < 0 ||
+	    tracker_update_gently(followed->tracker, &unknown) < 0)
+		return false;
+	return !vec_any(touched, &followed->unsent.list,
+			!S_ISREG(touched->kind) || !bsearch(touched, sent->list.at, sent->list.len,
+							    sizeof *touched, compare_paths));
+}
+
+bool followed_is_torn(const struct followed *followed)
+{
+	return followed->is_torn;
 }
 
 /* Each folder on the way is given the mode `need`. With none, what is closed waits. */
@@ -144,6 +184,7 @@ static int send_unsent(struct followed *followed, const struct sync_sender *send
 		if (status >= 0)
 			status = send_touched(&reach, &(struct touched){ *path }, sender, err);
 	reach_end(&reach);
+	followed->is_torn = status < 0 || !has_sent_all(followed, &due);
 	arena_free(&due.arena);
 	return status < 0 ? fail_within(err, "cannot send the changes in %s", followed->at) : 0;
 }

@@ -189,7 +189,7 @@ static json_t *do_task(struct server *server, struct error *err)
 	enum host_task task = (enum host_task)server->job.fixed.task;
 	if (task == TASK_DESCRIBE)
 		return describe_host(server, err);
-	if (prepare(server, err) < 0)
+	if (server_check_runtime(server, err) < 0 || prepare(server, err) < 0)
 		return NULL;
 	return task == TASK_SANDBOX ? server_start_guest(server, err)
 				    : dry_run(server->arena, &server->store, &server->policy,

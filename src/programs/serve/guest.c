@@ -17,6 +17,16 @@ static int find_program(void *user, const char *name, const char **path, struct 
 	return *path ? 0 : fail(err, "%s is not installed there, or not on the PATH", name);
 }
 
+int server_check_runtime(struct server *server, struct error *err)
+{
+	const struct runtime *runtime = runtime_named(server->policy.runtime);
+	const char *path;
+	return runtime->program && find_program(server, runtime->program, &path, err) < 0
+		       ? fail_adding(err, "no weaker tier stands in; on that host, %s",
+				     runtime->remedy)
+		       : 0;
+}
+
 static int open_programs(struct server *server, struct launch *launch, struct error *err)
 {
 	const struct runtime *runtime = server->runtime;
@@ -25,11 +35,9 @@ static int open_programs(struct server *server, struct launch *launch, struct er
 		return -1;
 	if (!runtime->program)
 		return 0;
-	if (find_program(server, runtime->program, &program->path, err) < 0)
-		return fail_adding(err, "no weaker tier stands in; on that host, %s",
-				   runtime->remedy);
-	program->fd = open_regular(AT_FDCWD, program->path, 0);
-	return program->fd < 0 ? fail_errno(err, "cannot open %s", program->path) : 0;
+	program->path = runtime_find_program(server->arena, runtime);
+	program->fd = program->path ? open_regular(AT_FDCWD, program->path, 0) : -1;
+	return program->fd < 0 ? fail_errno(err, "cannot open %s", runtime->program) : 0;
 }
 
 static json_t *describe(const struct server *server, const struct launch *launch, struct error *err)

@@ -53,6 +53,26 @@ static int take_frame(struct sync_writer *writer, int top, const struct frame *f
 		       : fail(err, "an entry is malformed");
 }
 
+/* Links to the layers that the store has, and returns a '1' for each of those. */
+static const char *borrow_layers(const struct server *server, int layout)
+{
+	struct arena *arena = server->arena;
+	auto_close int blobs = make_dirs_beneath(layout, "blobs/sha256", 0700);
+	char *had = arena_alloc(arena, server->job.layers.len + 1);
+	vec_each(layer, &server->job.layers) {
+		struct digest digest;
+		const char *blob =
+			digest_parse(*layer, &digest)
+				? arena_printf(arena, "%s/" PARTS_FOLDER "/%s/" PART_BLOB,
+					       server->store.path, blob_part_name(arena, &digest))
+				: NULL;
+		bool is_had = blob && access(blob, R_OK) == 0 &&
+			      (symlinkat(blob, blobs, digest_hex(&digest)) == 0 || errno == EEXIST);
+		had[layer - server->job.layers.at] = is_had ? '1' : '0';
+	}
+	return had;
+}
+
 static int receive(struct server *server, enum host_material material, const char *folder,
 		   struct error *err)
 {
@@ -62,7 +82,9 @@ static int receive(struct server *server, enum host_material material, const cha
 	/* The guest's user is not this one, if this is root. The run's folder keeps others out. */
 	if (top < 0 || fchmodat(server->run.dir, folder, 0755, 0) < 0)
 		return fail_errno(err, "cannot write in %s", server->store.path);
-	channel_post_message(&server->link, HOST_WANT, 0, (struct message){ { material } }, -1);
+	const char *had = material == MATERIAL_IMAGE ? borrow_layers(server, top) : NULL;
+	channel_post_message(&server->link, HOST_WANT, 0, (struct message){ { material }, had },
+			     -1);
 	int status;
 	while ((status = server_await(server, &frame, err)) == 0 && frame.type != HOST_SENT &&
 	       (status = take_frame(&writer, top, &frame, err)) == 0)

@@ -29,6 +29,8 @@ int server_await(struct server *server, struct frame *frame, struct error *err);
 int server_gather(struct server *server, struct error *err);
 
 /* guest.c */
+/* Before an image is sent for nothing. */
+int server_check_runtime(struct server *server, struct error *err);
 /* Returns what is in force, for the supervisor's record. */
 json_t *server_start_guest(struct server *server, struct error *err);
 /* Ends the guest, and removes all that was made for it. */

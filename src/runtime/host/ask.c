@@ -34,7 +34,7 @@ json_t *host_ask(struct arena *arena, const struct store *store, const struct po
 	struct host_link link = NO_LINK;
 	if (task != TASK_DESCRIBE && open_materials(arena, &launch, &image, &kernel, err) < 0)
 		return NULL;
-	struct host_job job = job_for(&launch, task);
+	struct host_job job = job_for(arena, &launch, task);
 	json_t *answer = link_open_trusted(arena, &launch, &link, &proof, err) < 0
 				 ? NULL
 				 : link_ask(&link, &job, err);

@@ -44,7 +44,7 @@ static int begin_tunnel(struct remote_host *host, struct guest_setup *setup,
 static int start_there(struct arena *arena, const struct launch *launch, struct remote_host *host,
 		       struct boundary *boundary, struct error *err)
 {
-	struct host_job job = job_for(launch, TASK_SANDBOX);
+	struct host_job job = job_for(arena, launch, TASK_SANDBOX);
 	job.setup = plan_guest(arena, launch);
 	job.fixed.uid = launch->identity.uid;
 	job.fixed.gid = launch->identity.gid;
@@ -67,9 +67,12 @@ static int start(struct arena *arena, const struct launch *launch, struct bounda
 	*host = (struct remote_host){ NO_LINK, launch->policy->host };
 	if (!launch->policy->image.digest)
 		return fail(err, "a sandbox on %s needs an image", host->name);
-	return start_there(arena, launch, host, boundary, err) < 0
-		       ? fail_within(err, "cannot use the host %s", host->name)
-		       : 0;
+	if (start_there(arena, launch, host, boundary, err) == 0)
+		return 0;
+	/* A stop is no fault of the host's. */
+	return launch->check(launch->user, err) < 0
+		       ? -1
+		       : fail_within(err, "cannot use the host %s", host->name);
 }
 
 /* The host removes the sandbox when the stream ends, whether or not anyone waits for that. */

@@ -13,7 +13,7 @@ enum {
 	job.fixed.name = policy->limits.name.value; \
 	job.fixed.name##_is_stated = policy->limits.name.stated;
 
-struct host_job job_for(const struct launch *launch, enum host_task task)
+struct host_job job_for(struct arena *arena, const struct launch *launch, enum host_task task)
 {
 	const struct policy *policy = launch->policy;
 	bool has_kernel = policy->runtime_traits->needs_kernel;
@@ -26,6 +26,8 @@ struct host_job job_for(const struct launch *launch, enum host_task task)
 				.kernel = has_kernel ? policy->image.kernel : "",
 				.hostname = policy_hostname(policy) };
 	HOST_LIMITS(COPY_LIMIT)
+	json_each(layer, launch->image ? json_object_get(launch->image->manifest, "layers") : NULL)
+		vec_push(arena, &job.layers, json_get_text(layer, "digest"));
 	return job;
 }
 
@@ -38,8 +40,8 @@ static unsigned materials_of(const struct host_job *job)
 				 (job->setup.mounts.len ? 1U << MATERIAL_MOUNTS : 0);
 }
 
-static int send_wanted(struct host_link *link, const struct frame *frame, unsigned *unsent,
-		       struct error *err)
+static int send_wanted(struct host_link *link, const struct host_job *job,
+		       const struct frame *frame, unsigned *unsent, struct error *err)
 {
 	static const char *const names[] = { "the image", "the kernel", "the mounts" };
 	struct message message;
@@ -50,9 +52,20 @@ static int send_wanted(struct host_link *link, const struct frame *frame, unsign
 			    frame->type);
 	enum host_material material = (enum host_material)message.number[0];
 	*unsent &= ~(1U << material);
-	if (material == MATERIAL_IMAGE && isatty(STDERR_FILENO))
-		say("sending the image to %s, which is needed once", link->launch->policy->host);
-	return link_send_material(link, material, err) < 0
+	string_list had = { 0 };
+	uint64_t bytes = 0;
+	json_each(layer, material == MATERIAL_IMAGE
+				 ? json_object_get(link->launch->image->manifest, "layers")
+				 : NULL) {
+		if (layer_index < strlen(message.text) && message.text[layer_index] == '1')
+			vec_push(link->arena, &had, job->layers.at[layer_index]);
+		else
+			bytes += (uint64_t)json_get_int(layer, "size");
+	}
+	if (bytes >= MIB && isatty(STDERR_FILENO))
+		say("sending %llu MiB of the image to %s, which is needed once", bytes / MIB,
+		    link->launch->policy->host);
+	return link_send_material(link, material, &had, err) < 0
 		       ? fail_within(err, "cannot send %s", names[material])
 		       : 0;
 }
@@ -68,7 +81,7 @@ json_t *link_ask(struct host_link *link, const struct host_job *job, struct erro
 		job->fixed.task == TASK_DESCRIBE ? DESCRIPTION_TIMEOUT_MS : ANSWER_TIMEOUT_MS;
 	while (link_await(link, timeout_ms, &frame, err) == 0) {
 		if (frame.type != HOST_ANSWER) {
-			if (send_wanted(link, &frame, &unsent, err) < 0)
+			if (send_wanted(link, job, &frame, &unsent, err) < 0)
 				return NULL;
 			continue;
 		}

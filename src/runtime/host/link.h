@@ -28,10 +28,12 @@ int link_await(struct host_link *link, int64_t timeout_ms, struct frame *frame, 
 int link_close(struct host_link *link, int timeout_ms);
 
 /* materials.c */
-int link_send_material(struct host_link *link, enum host_material material, struct error *err);
+/* Leaves out the blobs with these digests. */
+int link_send_material(struct host_link *link, enum host_material material,
+		       const string_list *left_out, struct error *err);
 
 /* job.c */
-struct host_job job_for(const struct launch *launch, enum host_task task);
+struct host_job job_for(struct arena *arena, const struct launch *launch, enum host_task task);
 /* Sends it, and whatever the host lacks for it. Returns the answer, which is an object. */
 json_t *link_ask(struct host_link *link, const struct host_job *job, struct error *err);
 

@@ -18,6 +18,7 @@ struct sending {
 	struct sync_sender sender;
 	const char *top;
 	bool follows_links; /* by which an image shares its layers with others */
+	const string_list *left_out;
 };
 
 static void note_progress(void)
@@ -33,13 +34,16 @@ static int send_visited(void *user, struct walk_entry *entry, struct error *err)
 				   ? path_real(&arena, path_join(&arena, sending->top, entry->path))
 				   : entry->name;
 	struct stat st;
+	if (list_has(sending->left_out, arena_printf(&arena, DIGEST_PREFIX "%s", entry->name)))
+		return WALK_ON;
 	if (!name || fstatat(entry->folder->fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return fail_errno(err, "cannot examine %s", entry->path);
 	int status = sync_send(&sending->sender, entry->folder->fd, name, entry->path, &st, err);
 	return status > 0 ? WALK_ON : status ? WALK_FAIL : fail(err, "%s has gone", entry->path);
 }
 
-static int send_tree(struct host_link *link, enum host_material material, struct error *err)
+static int send_tree(struct host_link *link, enum host_material material,
+		     const string_list *left_out, struct error *err)
 {
 	const struct launch *launch = link->launch;
 	struct arena *arena = link->arena;
@@ -51,7 +55,8 @@ static int send_tree(struct host_link *link, enum host_material material, struct
 							  launch->store->path,
 							  digest_hex(&launch->kernel->digest))
 					   : run_path(arena, launch, COPIES_FOLDER),
-				   material == MATERIAL_IMAGE };
+				   material == MATERIAL_IMAGE,
+				   left_out };
 	auto_close int top = open(sending.top, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (top < 0)
 		return fail_errno(err, "cannot open %s", sending.top);
@@ -62,7 +67,8 @@ static int send_tree(struct host_link *link, enum host_material material, struct
 }
 
 /* In a child, since a host that stops reading must not keep the supervisor from a stop. */
-int link_send_material(struct host_link *link, enum host_material material, struct error *err)
+int link_send_material(struct host_link *link, enum host_material material,
+		       const string_list *left_out, struct error *err)
 {
 	int ends[2], status = 0;
 	pid_t pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
@@ -73,7 +79,7 @@ int link_send_material(struct host_link *link, enum host_material material, stru
 		(void)signal(SIGALRM, SIG_DFL);
 		sigprocmask(SIG_SETMASK, &(sigset_t){ 0 }, NULL);
 		note_progress();
-		if (send_tree(link, material, err) < 0)
+		if (send_tree(link, material, left_out, err) < 0)
 			(void)write_all(ends[1], err, sizeof *err);
 		_exit(0);
 	}
@@ -92,9 +98,10 @@ int link_send_material(struct host_link *link, enum host_material material, stru
 	if (status < 0)
 		kill(pid, SIGKILL);
 	waitpid(pid, &ending, 0);
+	if (status == 0 && WIFSIGNALED(ending) && WTERMSIG(ending) == SIGALRM)
+		return fail(err, "the host took nothing for %d seconds", STALL_SECONDS);
 	if (status == 0 && ending)
-		return fail(err, "the host took nothing for %d seconds, or the sender was killed",
-			    STALL_SECONDS);
+		return fail(err, "the sender was killed");
 	/* A host that has hung up has its own reason, which the next frame gives. */
 	return has_failed && err->code != EPIPE && err->code != ECONNRESET ? -1 : status;
 }

@@ -132,7 +132,14 @@ static int explain_end(struct host_link *link, struct error *err)
 	int status = reap(link, EXIT_TIMEOUT_MS);
 	int code = status >= 0 && WIFEXITED(status) ? WEXITSTATUS(status) : 0;
 	error_format(err, 0, "%s", stderr_tail_line(&link->errors));
-	if (code == EXIT_OF_SSH && strstr(err->text, "Host key verification failed"))
+	if (text_ends(err->text, "."))
+		err->text[strlen(err->text) - 1] = '\0';
+	if (code == EXIT_OF_SSH && strstr(err->text, "has changed and you have requested"))
+		error_format(err, 0,
+			     "its host key is not the one that ssh knows, so it may be another "
+			     "machine; `ssh %s` shows both, and its owner can say which is right",
+			     host);
+	else if (code == EXIT_OF_SSH && strstr(err->text, "Host key verification failed"))
 		error_append(err,
 			     "cordon accepts only a host key that is already known: run `ssh %s` "
 			     "once, and check the fingerprint",

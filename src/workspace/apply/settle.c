@@ -185,10 +185,10 @@ const char *describe_incomplete(struct arena *arena, const char *run_id)
 {
 	return arena_printf(
 		arena,
-		"the changes of run %s are incomplete, so an export only adds files; `cordon "
+		"the changes of run %s are incomplete, so a plain export only adds files; `cordon "
 		"export "
 		"%s --held --to DIR` copies the rest, and `cordon export %s --held PATH` replaces "
-		"or deletes what is at PATH",
+		"or deletes what is at and below PATH, which may be .",
 		run_id, run_id, run_id);
 }
 

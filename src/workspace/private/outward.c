@@ -277,8 +277,9 @@ void view_describe_waiting(const struct private_view *view, const struct compari
 	if (held_count)
 		list_printf(arena, report->notices,
 			    "held back for you to read first: %s%s; "
-			    "`cordon diff %s` says why, and `cordon export %s --held` applies %s",
+			    "`cordon diff %s` says why, and `cordon export %s --held%s` applies %s",
 			    held.data, and_more(arena, held_count), id, id,
+			    stage_is_incomplete(&view->stage) ? " ." : "",
 			    held_count > 1 ? "them" : "it");
 	if (keeps_history)
 		list_printf(arena, report->notices,

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 from support import images
+from support import scripted_frames as frames
 from support.false_host import false_host
+from support.faulty import make_faulty
 from support.guests import import_kernel
 from support.harness import marker, need, network, sleepers, wait_for
-from support.remote import UID, make_key
+from support.remote import UID, make_key, running_host
 from support.servers import echo
 
 extended = pytest.mark.extended
@@ -90,6 +92,7 @@ def test_work_goes_there_and_its_changes_come_back(op, lab, serve, runtime):
     assert box.sh(script).stdout == "old\nmounted\nsent\n"
     assert op.read("file") == "new\n"
     assert lab.processes() and not lab.files_with("made-up-secret")
+    assert "(on lab)" in op.cordon("ps").stdout
     assert "(for another machine)" in lab.sh("cordon ps").stdout
     box.stop()
     assert not [path for path in lab.leftovers() if isinstance(path, Path)]
@@ -135,6 +138,22 @@ def test_an_image_is_sent_once_even_to_runs_that_start_together(op, lab):
     assert lab.link.sent < 100_000
 
 
+def test_only_the_layers_that_the_host_lacks_are_sent(op, lab):
+    base = images.system(images.entry("bulk", os.urandom(4 << 20)))
+    op.run("--image", images.store(op, base), "true")
+    lab.link.mend()
+    derived = images.store(op, base, [images.entry("more", "added")])
+    assert op.run("--image", derived, "cat", "/more").stdout == "added"
+    assert lab.link.sent < 100_000
+
+
+def test_a_missing_runtime_is_refused_before_the_image_is_sent(op, lab):
+    image = small_image(op, images.entry("new", os.urandom(16)))
+    with lab.answering_with("#!/bin/sh\nPATH=/usr/local/bin exec cordon serve"):
+        assert "runsc is not installed there" in op.refusal("--tier", "gvisor", "--image", image)
+    assert lab.link.sent < 100_000
+
+
 def test_an_image_that_was_changed_there_is_refused(op, lab):
     image = small_image(op, images.entry("own", os.urandom(16).hex()))
     op.run("--image", image, "true")
@@ -152,7 +171,7 @@ def test_only_a_known_host_key_will_do(op, lab, known):
     if known == "none":
         op.write(op.home / ".ssh/known_hosts")
     before = op.read(op.home / ".ssh/known_hosts")
-    assert "run `ssh lab` once, and check the fingerprint" in op.refusal()
+    assert {"none": "run `ssh lab` once", "another": "another machine"}[known] in op.refusal()
     assert op.read(op.home / ".ssh/known_hosts") == before
 
 
@@ -311,7 +330,7 @@ def test_the_host_enforces_the_limits(op, runtime):
 
     assert limit("dd if=/dev/zero of=/dev/null bs=300M count=1", "--memory", "64MiB") == "memory"
     # The supervisor never sees this file, so only the host can count it.
-    filling = "dd if=/dev/urandom of=/bulk bs=1M count=8"
+    filling = "dd if=/dev/urandom of=/bulk bs=1M count=8; sleep 60"
     assert (
         limit(filling, "--set", "limits.disk=2MiB", "--writable-root", "--user", "root") == "disk"
     )
@@ -328,12 +347,14 @@ def test_without_cgroups_there_a_watchdog_keeps_to_the_default_limit(op, lab):
     """The job's limit is lowered on its way, since the default is 4 GiB."""
     lowering = """
         real = subprocess.Popen(["cordon", "serve"], stdin=subprocess.PIPE, bufsize=0)
+        send(*receive(), (None, real.stdin))
         while data := near[0].read(65536):
             real.stdin.write(data.replace(struct.pack("=Q", 4 << 30), struct.pack("=Q", 32 << 20)))
         real.stdin.close(); sys.exit(real.wait())"""
     hog = "dd if=/dev/zero bs=100M count=1 | sleep 20"
     with lab.without_cgroups(), lab.answering_with(false_host(lowering)):
-        assert op.result("--", "sh", "-c", hog)["limit"] == "memory"
+        done = op.result("--", "sh", "-c", hog)
+    assert done["limit"] == "memory", done["reason"]
 
 
 def test_the_host_holds_the_work_at_a_limit_while_the_supervisor_is_stopped(op, lab):
@@ -345,6 +366,21 @@ def test_the_host_holds_the_work_at_a_limit_while_the_supervisor_is_stopped(op, 
     written = len(list(lab.state.glob("runs/*/guest/root/0/*")))
     run.send_signal(signal.SIGCONT)
     assert 2 < written < 20 and run.wait(30) == 124
+
+
+@pytest.mark.slow
+def test_a_guest_cannot_speak_for_its_host(op):
+    out_of_memory = frames.send(frames.note(frames.HOST_STATE, 1, stream=0))
+    scripts = [images.folder("opt"), images.folder("opt/scripts")]
+    image = small_image(op, *scripts, images.entry("opt/scripts/command", out_of_memory))
+    make_faulty(op, "cordon-init")
+    with running_host(op.program) as faulty:
+        faulty.introduce(op)
+        assert (
+            "not its to send" in op.result("--image", image, "--timeout", "20s", "true")["reason"]
+        )
+    op.use_policy({"image": {"digest": image}})
+    assert "out of order" in op.result("--timeout", "20s", "true")["reason"]
 
 
 def test_peers_run_there_too(op, lab):
@@ -382,7 +418,7 @@ def test_a_cut_link_ends_the_sandbox_there_and_keeps_what_had_arrived(op, lab):
     assert "the sandbox on lab was lost" in run.stderr.read().decode()
     lab.await_clean()
     assert changes(op.stored_result()) == {"arrived": "added"}
-    op.cordon("export", "last", "--held", "arrived", status=None)
+    op.cordon("export", "last")
     assert op.read("arrived") == "early\n"
 
 
@@ -393,16 +429,39 @@ def test_what_comes_back_meanwhile_leaves_the_works_modes_alone(op):
     assert changes(done) == {"a/b/f": "added", "closed": "added"}
 
 
-def test_a_cut_between_requests_leaves_changes_that_export_as_usual(op, lab):
+@pytest.mark.parametrize("runtime", ["native", "runsc"])
+def test_after_a_cut_between_syncs_the_changes_can_be_resumed(op, lab, runtime):
     op.write("file", "old\n")
-    box = op.sandbox("--staged")
-    box.sh("echo new >file")
+    box = op.sandbox("--staged", "--runtime", runtime)
+    box.sh("echo new >file; sleep 300 >/dev/null 2>&1 &")
     lab.link.is_silent = True
-    time.sleep(1)  # A pull that began now would never end.
+    time.sleep(1)  # A pull begins, which is never answered.
     lab.link.cut()
     wait_for(lambda: not list((op.state / "live").iterdir()), "the run to end")
-    op.cordon("export", box.id)
-    assert op.read("file") == "new\n"
+    lab.link.mend()
+    assert op.run("--resume", box.id, "cat", "file").stdout == "new\n"
+
+
+def test_a_cut_within_a_sync_deletes_nothing(op, lab):
+    op.write("a", os.urandom(900_000))
+    run = op.start("echo ready; sleep 1; mv a z; sleep 60", "--staged")
+    lab.link.cut_after = lab.link.sent + lab.link.received + 400_000
+    assert run.wait(30) == 125
+    assert changes(op.stored_result()) == {"a": "deleted"}
+    op.cordon("export", "last", status=None)
+    assert op.exists("a")
+
+
+def test_a_large_file_that_is_being_written_waits_and_so_does_the_other_half_of_its_rename(op, lab):
+    op.write("a", os.urandom(2 << 20))
+    run = op.start("mv a z; echo ready; while :; do echo >>z; sleep 0.1; done", "--staged")
+    wait_for(lambda: not list(op.state.glob("runs/*/staged/tree/a")), "the deletion")
+    time.sleep(1)
+    assert lab.link.received < 1 << 20
+    lab.link.cut()
+    assert run.wait(30) == 125
+    op.cordon("export", "last", status=None)
+    assert op.exists("a")
 
 
 @extended
