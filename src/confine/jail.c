@@ -87,6 +87,20 @@ static int set_process_limits(const struct jail *jail, struct error *err)
 	return 0;
 }
 
+/* No limit stops a socket's helper, nor one of 0 a pipe's. They then get a crash without its
+ * memory. */
+static int keep_memory_from_cores(struct arena *arena, struct error *err)
+{
+	struct rlimit core;
+	char kind = *cgroup_read(arena, "/proc/sys", "kernel/core_pattern");
+	bool is_handed_on = kind == '@' ||
+			    (kind == '|' && getrlimit(RLIMIT_CORE, &core) == 0 && !core.rlim_max);
+	return is_handed_on && write_control(AT_FDCWD, "/proc/self/coredump_filter", "0") < 0
+		       ? fail_errno(err,
+				    "cannot keep the sandbox's memory from the host's crash helper")
+		       : 0;
+}
+
 static int confine_files(struct arena *arena, const struct jail *jail, int program, int upper,
 			 struct error *err)
 {
@@ -210,7 +224,8 @@ static int become_jailed(struct jail *jail, int report, int contents, bool by_ro
 	int program = rehome(jail->program);
 
 	/* The cgroups come first, since the cgroup namespace takes its root from them. */
-	if (cgroups_join(jail->cgroups, in_unified, err) < 0)
+	if (cgroups_join(jail->cgroups, in_unified, err) < 0 ||
+	    keep_memory_from_cores(&arena, err) < 0)
 		return -1;
 	assistant.socket = contents;
 	if ((errno = pthread_create(&assistant.thread, NULL, assist, &assistant)))

@@ -28,7 +28,7 @@ void examine_crashes(struct findings *findings)
 	if (pattern[0] == '@')
 		finding_add(findings, "core-pattern", "set kernel.core_pattern to a file or a pipe",
 			    "kernel.core_pattern names a socket, so a service on the host is given "
-			    "the memory of whatever crashes in a sandbox");
+			    "whatever crashes in a sandbox");
 	if (pattern[0] == '|' && getrlimit(RLIMIT_CORE, &limit) == 0 && !limit.rlim_max)
 		finding_add(findings, "core-pattern",
 			    "start cordon with a hard core limit above 0, or set "

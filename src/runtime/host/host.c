@@ -144,7 +144,7 @@ static void release(void *state)
 }
 
 const struct runtime runtime_host = {
-	.traits = { .name = "host", .works_on_copies = true },
+	.traits = { .name = "the other host", .works_on_copies = true },
 	.find_program = link_find_ssh,
 	.start = start,
 	.describe = describe,

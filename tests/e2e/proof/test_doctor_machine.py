@@ -123,3 +123,18 @@ def test_crashes_that_would_reach_the_host(root, pattern, hard_limit, problem):
     )
     problems = found(report, "core-pattern")
     assert problem in problems if problem else not problems
+
+
+@pytest.mark.parametrize(
+    ("pattern", "hard_limit", "has_memory"),
+    [("@/run/crashes", 1, False), ("|/bin/helper", 0, False), ("|/bin/helper", 1, True)],
+)
+def test_such_a_crash_has_none_of_its_memory(root, pattern, hard_limit, has_memory):
+    # A jail can mount /proc only while one that has nothing laid over it is in view.
+    script = f"""mount -t proc proc {root.folder(root.top / "proc")}
+        mount --bind {root.write(root.top / "pattern", pattern)} /proc/sys/kernel/core_pattern
+        exec prlimit --core=0:{hard_limit} {root.program} run cat /proc/self/coredump_filter"""
+    if hard_limit and not getrlimit(RLIMIT_CORE)[1]:
+        unavailable("the hard core limit is 0")
+    shown = root.call(["unshare", "--mount", "sh", "-ec", script]).stdout
+    assert bool(int(shown, 16)) == has_memory
