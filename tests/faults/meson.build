@@ -2,7 +2,7 @@
 wrapped = ['cgroup_remove', 'cgroups_create', 'cgroups_limit_pids', 'close_range', 'decide_net',
   'environment_fill_view', 'environment_for_command', 'jail_begin',
   'landlock_confine', 'live_release', 'restrict_power', 'mount', 'netns_enter', 'plan_make',
-  'runtime_named', 'sandbox_run', 'sweep', 'unshare', 'why_held']
+  'runtime_of', 'sandbox_run', 'sweep', 'unshare', 'why_held']
 wraps = []
 foreach name : wrapped
   wraps += '-Wl,--wrap=' + name

@@ -27,7 +27,7 @@ WRAP(restrict_power);
 WRAP(mount);
 WRAP(netns_enter);
 WRAP(plan_make);
-WRAP(runtime_named);
+WRAP(runtime_of);
 WRAP(sandbox_run);
 WRAP(sweep);
 WRAP(unshare);
@@ -75,9 +75,9 @@ struct sandbox *faulty_sandbox_run(struct arena *arena, const struct store *stor
 	return sandbox;
 }
 
-const struct runtime *faulty_runtime_named(const char *name)
+const struct runtime *faulty_runtime_of(const struct policy *policy)
 {
-	return real_runtime_named(is_off("tier") ? "native" : name);
+	return is_off("tier") ? runtime_named("native") : real_runtime_of(policy);
 }
 
 static void drop_guards(struct share *share, enum guard_kind kind)
