@@ -18,6 +18,7 @@ enum {
 	/* Space that others free can hide growth, so now and then there is a walk anyway. */
 	LEAST_PAUSE_MS = 5000,
 	PAUSE_FACTOR = 100,
+	HURRIED_FACTOR = 20,
 	ENTRIES_A_MS = 500,
 	MOST_FAILURES = 20,
 	/* On a small disk, most of what is free is left for the work. */
@@ -47,6 +48,9 @@ static void add_loss(struct growth *growth)
 	uint64_t free_bytes = (uint64_t)disk.f_bfree * disk.f_frsize;
 	if (free_bytes < growth->free_bytes)
 		growth->at_most += growth->free_bytes - free_bytes;
+	/* Nothing names the files that a jail writes, so space that was freed soon needs a walk. */
+	if (growth->owner && free_bytes > growth->free_bytes)
+		growth->walk_by = MIN(growth->walk_by, growth->cheap_from);
 	if (disk.f_ffree < growth->free_files)
 		growth->at_most += (growth->free_files - disk.f_ffree) * LEAST_COST;
 	growth->free_bytes = free_bytes;
@@ -55,6 +59,7 @@ static void add_loss(struct growth *growth)
 
 static void plan_next_walk(struct growth *growth, int64_t walk_ms)
 {
+	growth->cheap_from = steady_clock_ms() + GROWTH_PERIOD_MS + HURRIED_FACTOR * walk_ms;
 	growth->walk_by = steady_clock_ms() + LEAST_PAUSE_MS + PAUSE_FACTOR * walk_ms;
 }
 

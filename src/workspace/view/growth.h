@@ -23,9 +23,9 @@ struct growth {
 	uint64_t allowed;      /* its size at the start, and the limit */
 	uint64_t at_most; /* its size at the last walk, and all that it may have gained since */
 	uint64_t free_bytes, free_files;
-	int64_t rest_until, walk_by;       /* on the steady clock */
-	uint64_t least_bytes, least_files; /* with less than this free, the disk is full */
-	unsigned failures;                 /* of walks, in a row */
+	int64_t rest_until, cheap_from, walk_by; /* on the steady clock */
+	uint64_t least_bytes, least_files;       /* with less than this free, the disk is full */
+	unsigned failures;                       /* of walks, in a row */
 };
 
 /* What one name counts for. Even an empty file uses something up. */

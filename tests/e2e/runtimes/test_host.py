@@ -336,6 +336,18 @@ def test_the_host_enforces_the_limits(op, runtime):
     )
 
 
+def test_space_that_others_free_there_hides_no_growth(op, lab):
+    ballast = lab.home / "ballast"
+    ballast.write_bytes(b"x" * (64 << 20))
+    script = "echo ready; sleep 0.5; head -c 8000000 /dev/zero >/bulk; sleep 3"
+    run = op.start(script, "--set", "limits.disk=2MiB", "--writable-root", "--user", "root")
+    os.kill(server := lab.server(), signal.SIGSTOP)
+    time.sleep(1)  # The host then sees both changes at once.
+    ballast.unlink()
+    os.kill(server, signal.SIGCONT)
+    assert run.wait(60) == 124
+
+
 def test_without_cgroups_there_a_stated_limit_refuses(op, lab):
     with lab.without_cgroups():
         assert "limits.memory cannot be enforced" in op.refusal("--memory", "4GiB")
