@@ -34,7 +34,8 @@ def measure(bench_run: BenchRun) -> Table:
         assert host.stdout
         if not (name := host.stdout.readline().decode().strip()):
             raise BenchError("sshd did not start")
-        cordon = [str(person.cordon), "run", "--host", name, "--image", import_busybox(person)]
+        image = import_busybox(person)
+        cordon = [str(person.cordon), "run", "--host", name, "--image", image]
         commands = {
             "ssh": ["ssh", name, "true"],
             "cordon, container tier": [*cordon, "/bin/busybox", "true"],
@@ -44,6 +45,8 @@ def measure(bench_run: BenchRun) -> Table:
         timings = compare(
             person, {label: [*at_home, *argv] for label, argv in commands.items()}, ROUNDS, RUNS
         )
+    # Root's images are immutable, and would outlast the scratch folder.
+    person.call([str(person.cordon), "image", "remove", image])
     medians = {label: median(times) for label, times in timings.items()}
     for label, took in medians.items():
         table.add(label, f"{took:.0f}", f"{took / medians['ssh']:.2f}")
