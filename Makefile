@@ -10,7 +10,7 @@ test_files = $(wildcard $(patsubst %,tests/e2e/*/test_%.py,$(1)))
 SMOKE_SUITE = $(call test_files,allowlist boundary broker gateway git policy record running undo)
 # Where the C code reads hostile bytes or juggles lifetimes, so that the sanitizers can find more.
 SANITIZED_SUITE = $(call test_files,approvals attest broker broker_budgets broker_rules \
-	egress false_init faults following gateway host services undo violations)
+	egress false_init faults following gateway host host_cuts services undo violations)
 # What must hold on every tier.
 SHARED_SUITE = $(call test_files,violations allowlist approvals boundary changes clients cp \
 	egress following gateway git git_identity limits mcp referrals running staged synced terminal \

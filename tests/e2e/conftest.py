@@ -21,6 +21,7 @@ from support.harness import (
 )
 from support.image_tools import PROGRAMS, Registry, installed
 from support.providers import Keys, Providers
+from support.remote_runs import small_image
 from support.scratch import copy_of, scratch_folder
 from support.scripted_model import CLAUDE
 from support.servers import Server
@@ -238,6 +239,23 @@ def apart(op):
     set_apart()
     with small_disk(op, op.workspace):
         yield
+
+
+@pytest.fixture
+def lab(builder, program):
+    """Another machine, on which the test must leave nothing."""
+    host = builder.started_host(program)
+    yield host
+    host.link.mend()
+    host.await_clean()
+
+
+@pytest.fixture
+def on_host(lab, user):
+    """Like user, with a policy that names it."""
+    user.use_policy({"host": lab.introduce(user), "image": {"digest": small_image(user)}})
+    yield user
+    user.close()
 
 
 @pytest.fixture
