@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <sys/pidfd.h>
+#include <sys/resource.h>
 
 #include "base/path.h"
 #include "base/text.h"
@@ -11,6 +12,7 @@
 #include "policy/decide.h"
 #include "policy/peers.h"
 #include "runtime/guest.h"
+#include "wire/peers.h"
 
 enum {
 	MOST_SIDECARS = 32,
@@ -285,6 +287,48 @@ static int add_materials(struct arena *arena, struct view *view, struct error *e
 	return 0;
 }
 
+/*
+ * With directfs, gVisor's kernel works on files itself, from a namespace without the jail's mounts.
+ * From there a mount point in a writable folder can be renamed, and no gofer can be frozen.
+ */
+static bool needs_gofer(const struct launch *launch)
+{
+	const struct view *view = launch->view;
+	if (view->has_copies)
+		return false;
+	vec_each(outer, &view->shares)
+		if (outer->write && vec_any(share, &view->shares,
+					    share > outer && path_within(outer->at, share->at)))
+			return true;
+	return launch->writes_host_folder;
+}
+
+/* Each holds up to three descriptors, which must leave half for the workload, and about 3 KiB. */
+static uint64_t count_cached_files(const struct launch *launch)
+{
+	enum {
+		FEWEST = 1000,
+		MOST = 100000
+	};
+	struct rlimit files = { 0 };
+	getrlimit(RLIMIT_NOFILE, &files);
+	uint64_t count = MIN(files.rlim_max / 6, launch->policy->limits.memory.value / (128 * KIB));
+	return MAX(FEWEST, MIN(count, MOST));
+}
+
+/*
+ * Mounts stay shared, even where the host changes nothing. In an exclusive one, gVisor 20240729
+ * keeps a size for each name of a file, and so loses what is appended through a hard link.
+ */
+static void add_flags(struct arena *arena, const struct launch *launch, string_list *words)
+{
+	vec_push(arena, words, needs_gofer(launch) ? "--directfs=false" : "--directfs=true");
+	list_printf(arena, words, "--dcache=%llu", (unsigned long long)count_cached_files(launch));
+	/* Only a raw socket can set the NAT for peers. */
+	bool has_nat = vec_any(file, &launch->view->files, text_equal(file->path, MEMBER_FILE));
+	vec_push(arena, words, has_nat ? "--net-raw=true" : "--net-raw=false");
+}
+
 static int start_runsc(struct arena *arena, const struct launch *launch, struct boundary *boundary,
 		       struct error *err)
 {
@@ -316,10 +360,12 @@ static int start_runsc(struct arena *arena, const struct launch *launch, struct 
 			     .program = program,
 			     .extra = { launch->runtime_program.fd },
 			     .extra_count = 1 };
+	if (is_inner)
+		vec_push(arena, &jail.arguments, RUNTIME_WORD);
+	add_flags(arena, &inner, &jail.arguments);
 	if (!is_inner)
 		return jail_start_with_channel(launch, jail, boundary, err);
 	guest.jail = jail;
-	vec_push(arena, &guest.jail.arguments, RUNTIME_WORD);
 	return inner_jail_start(arena, launch, boundary, &guest, err);
 }
 

@@ -55,6 +55,7 @@ struct launch {
 	const struct image *image;
 	const struct kernel *kernel;
 	uint64_t workspace_bytes; /* of a staged one */
+	bool writes_host_folder;  /* a direct workspace or a writable mount */
 	/* Fails once the launch is to be given up. */
 	int (*check)(void *user, struct error *err);
 	/* Like host_program_find. */

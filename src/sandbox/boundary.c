@@ -38,6 +38,7 @@ static struct launch describe_launch(struct sandbox *sandbox)
 				.image = &sandbox->materials.image,
 				.kernel = &sandbox->materials.kernel,
 				.workspace_bytes = workspace_first_size(&sandbox->workspace),
+				.writes_host_folder = sandbox->workspace.plan.sweep.roots.len,
 				.check = check_wanted,
 				.find_program = find_on_host,
 				.check_program = check_on_host,

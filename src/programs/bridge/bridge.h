@@ -4,7 +4,7 @@
 #include "wire/message.h"
 
 /* In a child of the bridge, with the byte stream as stdin. Returns only with an error. */
-int exec_runtime(struct error *err);
+int exec_runtime(char **flags, struct error *err);
 /* In a child of the bridge, for a guest that works on copies. */
 _Noreturn void sync_run(int requests, int stream);
 /* Each place follows an 'r' if it is to be copied into MOUNT_COPIES, and a 'w' if not. */

@@ -69,7 +69,7 @@ static _Noreturn void give_up(const char *cause)
 	_exit(EXIT_REFUSED);
 }
 
-static int start_runtime(struct error *err)
+static int start_runtime(char **flags, struct error *err)
 {
 	int stream[2], output[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, stream) < 0 ||
@@ -79,7 +79,8 @@ static int start_runtime(struct error *err)
 	if (pid == 0) {
 		if (dup2(stream[1], STDIN_FILENO) >= 0 && dup2(output[1], STDOUT_FILENO) >= 0 &&
 		    dup2(output[1], STDERR_FILENO) >= 0 &&
-		    close_range(CHANNEL_FD, ~0U, CLOSE_RANGE_CLOEXEC) == 0 && exec_runtime(err) < 0)
+		    close_range(CHANNEL_FD, ~0U, CLOSE_RANGE_CLOEXEC) == 0 &&
+		    exec_runtime(flags, err) < 0)
 			(void)write_all(STDERR_FILENO, err->text, strlen(err->text));
 		_exit(EXIT_REFUSED);
 	}
@@ -114,13 +115,14 @@ static int start_sync(struct error *err)
 	return 0;
 }
 
-static int prepare(bool syncs, struct error *err)
+static int prepare(char **words, struct error *err)
 {
+	bool syncs = *words && text_equal(*words, SYNC_WORD);
 	struct rlimit files;
 	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "cordon-bridge") < 0 ||
 	    raise_file_limit(&files) < 0)
 		return fail_errno(err, "cannot prepare the bridge");
-	if ((syncs ? start_sync(err) : start_runtime(err)) < 0)
+	if ((syncs ? start_sync(err) : start_runtime(words, err)) < 0)
 		return -1;
 	close_range(FIRST_INIT_SOCKET, syncs ? FIRST_EXTRA_FD - 1 : RUNTIME_PROGRAM_FD, 0);
 	(void)signal(SIGPIPE, SIG_IGN);
@@ -158,13 +160,13 @@ int main(int argc, char **argv)
 	if (argc > 1 && text_equal(argv[1], RUNTIME_WORD)) {
 		if (dup2(CHANNEL_FD, STDIN_FILENO) >= 0 &&
 		    close_range(CHANNEL_FD, ~0U, CLOSE_RANGE_CLOEXEC) == 0 &&
-		    exec_runtime(&err) < 0)
+		    exec_runtime(argv + 2, &err) < 0)
 			(void)write_all(STDERR_FILENO, err.text, strlen(err.text));
 		return EXIT_REFUSED;
 	}
 	tunnel_init(&bridge.tunnel, CHANNEL_FD, -1, false);
 	bridge.tunnel.connect_pair = connect_pair;
-	if (prepare(argc > 1 && text_equal(argv[1], SYNC_WORD), &err) < 0)
+	if (prepare(argv + 1, &err) < 0)
 		give_up(err.text);
 	for (;;) {
 		bool has_output = false;

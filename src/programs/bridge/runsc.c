@@ -11,7 +11,6 @@
 #include "confine/identity.h"
 #include "programs/bridge/bridge.h"
 #include "runtime/runsc.h"
-#include "wire/peers.h"
 #include <linux/capability.h>
 #include <sys/wait.h>
 
@@ -67,25 +66,29 @@ static int lay_out_bundle(void)
 	return mount("none", RUNSC_ROOT "/proc", "tmpfs", MS_RDONLY, NULL);
 }
 
-int exec_runtime(struct error *err)
+int exec_runtime(char **flags, struct error *err)
 {
-	/* Only a raw socket can set the NAT for peers. */
-	const char *raw = access(MEMBER_FILE, F_OK) == 0 ? "--net-raw=true" : "--net-raw=false";
-	const char *const argv[] = { "runsc", "--root=" RUNSC_BUNDLE "/state", "--rootless",
-				     "--ignore-cgroups", "--network=none", raw,
-				     "--platform=systrap", "--overlay2=none", "--host-uds=none",
-				     "--host-fifo=none",
-				     /* A mount point is safe from a rename only in its own
-					namespace, which the sentry is not in. */
-				     "--directfs=false", "run", "--bundle=" RUNSC_BUNDLE, "cordon",
-				     NULL };
+	static const char *const fixed[] = { "runsc",           "--root=" RUNSC_BUNDLE "/state",
+					     "--rootless",      "--ignore-cgroups",
+					     "--network=none",  "--platform=systrap",
+					     "--overlay2=none", "--host-uds=none",
+					     "--host-fifo=none" };
+	static const char *const last[] = { "run", "--bundle=" RUNSC_BUNDLE, "cordon" };
+	auto_arena struct arena arena = { 0 };
+	string_list argv = { 0 };
+	array_each(word, fixed)
+		vec_push(&arena, &argv, *word);
+	while (*flags)
+		vec_push(&arena, &argv, *flags++);
+	array_each(word, last)
+		vec_push(&arena, &argv, *word);
 	/* Unless it is told, runsc looks beside its own path, where an image can have files. */
 	static const char *const env[] = { "GVISOR_SIDECAR_BINARIES_DIR=" RUNSC_SIDECARS, NULL };
 	if (enter_namespaces(prctl(PR_CAPBSET_READ, CAP_SETUID) > 0) < 0)
 		return fail_errno(err, "cannot make the namespaces for runsc");
 	if (lay_out_bundle() < 0 || chdir(RUNSC_BUNDLE) < 0)
 		return fail_errno(err, "cannot lay out the bundle for runsc");
-	execveat(RUNTIME_PROGRAM_FD, "", (char **)argv, (char **)env, AT_EMPTY_PATH);
+	execveat(RUNTIME_PROGRAM_FD, "", (char **)argv.at, (char **)env, AT_EMPTY_PATH);
 	return fail_errno(
 		err,
 		"cannot execute runsc, which must be a static build that every user may execute");

@@ -110,6 +110,30 @@ def test_guards_hold_though_a_refusal_may_look_like_success(op):
         assert (old.st_ino, old.st_ctime_ns) == (path.stat().st_ino, path.stat().st_ctime_ns)
 
 
+def test_a_private_view_is_reached_without_the_gofer(op):
+    op.write("file", "text")
+    box = op.sandbox(*GVISOR)
+    gofer = process_named(box.supervisor(), "runsc-gofer")
+    os.kill(gofer, signal.SIGSTOP)
+    try:
+        assert box.sh("cp file copy; cat copy").stdout == "text"
+    finally:
+        os.kill(gofer, signal.SIGCONT)
+
+
+def test_a_mount_within_a_private_view_cannot_be_moved_away(op):
+    op.write("vendor/lib.c", "theirs")
+    script = "mv vendor moved; rmdir vendor; mkdir vendor; echo mine > vendor/lib.c; cat vendor/*"
+    mount = ("--mount", str(op.workspace / "vendor"))
+    assert op.run(*GVISOR, *mount, "sh", "-c", script).stdout == "theirs"
+
+
+@pytest.mark.parametrize("folder", [".", "/tmp"])
+def test_what_is_appended_through_each_hard_link_is_kept(user, folder):
+    script = f"cd {folder}; echo 1 > a; ln a b; echo 2 >> a; echo 3 >> b; cat a b"
+    assert user.run(*GVISOR, "sh", "-c", script).stdout == "1\n2\n3\n" * 2
+
+
 def test_the_gofer_runs_under_cordons_filter_as_well_as_its_own(op):
     process = op.start("touch f; chmod u+s f 2>/dev/null || true; echo ready; sleep 60", *DIRECT)
     status = Path(f"/proc/{process_named(process.pid, 'runsc-gofer')}/status").read_text()
