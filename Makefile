@@ -186,6 +186,7 @@ bench: all
 	@scripts/install-packages bench
 	@scripts/install-gvisor
 	@scripts/install-kernel >/dev/null
+	@scripts/install-sandlock
 	@scripts/install-inspect && scripts/install-new-docker
 	@tests/isolate $(TEST_PYTHON) bench/run.py
 

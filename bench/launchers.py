@@ -2,14 +2,16 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bench_run import PATH, BenchError, Person
+from bench_run import PATH, REPOSITORY, BenchError, Person
 from report import Table
 
 BASELINE = "bubblewrap"
+SANDLOCK = REPOSITORY / ".tools/sandlock"
 
 
 def system_view() -> tuple[list[str], dict[str, str]]:
@@ -84,10 +86,38 @@ def crun(person: Person, command: list[str]) -> list[str]:
     return ["crun", *private, "run", f"--bundle={bundle}", "bench"]
 
 
+def bare_runsc(person: Person, command: list[str]) -> list[str]:
+    folders, links = system_view()
+    bundle = Path(person.call(["mktemp", "-dp", str(person.home)]).strip())
+    person.call(["mkdir", str(bundle / "rootfs")])
+    for link, target in links.items():
+        (bundle / "rootfs" / Path(link).name).symlink_to(target)
+    mounts = [
+        {"destination": path, "type": "bind", "source": path, "options": ["rbind", mode]}
+        for path, mode in [*((folder, "ro") for folder in folders), (str(person.workspace), "rw")]
+    ]
+    process = {"args": command, "cwd": str(person.workspace), "env": [f"PATH={PATH}"]}
+    root = {"path": "rootfs", "readonly": True}
+    config = {"ociVersion": "1.0.0", "root": root, "process": process, "mounts": mounts}
+    (bundle / "config.json").write_text(json.dumps(config))
+    flags = [f"--root={bundle}/state", "--rootless", "--network=none", "--ignore-cgroups"]
+    return ["runsc", *flags, "run", f"--bundle={bundle}", bundle.name.replace(".", "-")]
+
+
+def sandlock(person: Person, command: list[str]) -> list[str]:
+    folder = person.home / "sandlock"
+    if not SANDLOCK.exists():
+        raise BenchError("sandlock is not installed; `make bench` installs it")
+    if not folder.exists():
+        shutil.copytree(SANDLOCK, folder, ignore=shutil.ignore_patterns("python"))
+    return [str(folder / "sandlock"), *command]
+
+
 Launcher = Callable[[Person, list[str]], list[str]]
 LAUNCHERS: dict[str, Launcher] = {
     "cordon": cordon,
     BASELINE: bubblewrap,
+    "sandlock": sandlock,
     "crun": crun,
 }
 

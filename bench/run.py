@@ -28,6 +28,7 @@ import old_runs
 import start_up
 import throughput
 import tunnel_memory
+import work
 import workspaces
 from bench_run import BenchError, BenchRun, open_bench_run
 from report import Table, describe_machine
@@ -40,6 +41,7 @@ BENCHMARKS: dict[str, Callable[[BenchRun], Table]] = {
     "crowd": crowd.measure,
     "stdout": throughput.measure_stdout,
     "build": throughput.measure_build,
+    "work": work.measure,
     "cache": caches.measure,
     "exec": exec_cost.measure,
     "gvisor-start": gvisor_start.measure,
