@@ -11,11 +11,11 @@ from statistics import median
 from bench_run import BenchError, BenchRun, Person
 from report import Table, against
 from start_up import time_batch
+from work import open_shell
 from workspaces import MANY_FILES, filled
 
 ROUNDS = 12
 RUNS = 40
-BASELINE = "bare `true`"
 Timer = Callable[[], list[float]]
 
 
@@ -42,30 +42,55 @@ def _mcp_calls(person: Person) -> Iterator[Timer]:
         person.finish(server)
 
 
+def _in_rounds(timers: dict[str, Timer]) -> dict[str, list[float]]:
+    names = list(timers)
+    rounds: dict[str, list[float]] = {name: [] for name in names}
+    for _ in range(ROUNDS):
+        for name in names:
+            rounds[name].append(median(timers[name]()))
+        names.append(names.pop(0))
+    return rounds
+
+
+def _exec_timer(person: Person, cleanup: ExitStack, *flags: str) -> Timer:
+    cordon = str(person.cordon)
+    run = person.call([cordon, "start", *flags]).strip()
+    cleanup.callback(person.call, [cordon, "stop", run])
+    return partial(time_batch, person, [cordon, "exec", run, "--", "true"], RUNS)
+
+
+def _own_spawns(person: Person, cleanup: ExitStack) -> Timer:
+    argv = [str(person.cordon), "run", "--trust", "generated", "--", "sh"]
+    shell = cleanup.enter_context(open_shell(person, argv))
+    return lambda: [shell(f"for _ in {'x ' * RUNS}; do /usr/bin/true; done") / RUNS]
+
+
 def measure(bench_run: BenchRun) -> Table:
-    person, cordon = bench_run.user, str(bench_run.user.cordon)
-    timers: dict[str, Timer] = {BASELINE: partial(time_batch, person, ["/usr/bin/true"], RUNS)}
+    person = bench_run.user
+    table = Table(
+        f"`true` in a live sandbox, {ROUNDS * RUNS} runs each",
+        ["Through", "Median, ms", "Against its group's first"],
+    )
+
+    def compare(timers: dict[str, Timer]) -> None:
+        rounds = _in_rounds(timers)
+        for name, times in rounds.items():
+            table.add(name, f"{median(times):.2f}", against(times, rounds[next(iter(timers))]))
+
     with ExitStack() as cleanup:
+        timers: dict[str, Timer] = {
+            "bare `true`": partial(time_batch, person, ["/usr/bin/true"], RUNS)
+        }
         for count in 20, MANY_FILES:
             for mode in "direct", "staged":
                 flags = ["--trust", "reviewed", f"--{mode}", "-w", filled(person, count)]
-                run = person.call([cordon, "start", *flags]).strip()
-                cleanup.callback(person.call, [cordon, "stop", run])
-                timers[f"`exec`, {mode}, {count:,} files"] = partial(
-                    time_batch, person, [cordon, "exec", run, "--", "true"], RUNS
-                )
-        timers["MCP"] = cleanup.enter_context(_mcp_calls(person))
-        names = list(timers)
-        rounds: dict[str, list[float]] = {name: [] for name in names}
-        for _ in range(ROUNDS):
-            for name in names:
-                rounds[name].append(median(timers[name]()))
-            names.append(names.pop(0))
-
-    table = Table(
-        f"`true` in a live sandbox, {ROUNDS * RUNS} runs each",
-        ["Through", "Median, ms", "Against a bare start"],
-    )
-    for name, times in rounds.items():
-        table.add(name, f"{median(times):.2f}", against(times, rounds[BASELINE]))
+                timers[f"`exec`, {mode}, {count:,} files"] = _exec_timer(person, cleanup, *flags)
+        compare(timers | {"MCP": cleanup.enter_context(_mcp_calls(person))})
+    with ExitStack() as cleanup:
+        compare(
+            {
+                "a shell's own spawn on gVisor": _own_spawns(person, cleanup),
+                "`exec` on gVisor": _exec_timer(person, cleanup, "--trust", "generated"),
+            }
+        )
     return table

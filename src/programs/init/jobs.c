@@ -1,17 +1,20 @@
 #include "programs/init/jobs.h"
 
+#include <sys/socket.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
 #include "base/file.h"
 #include "programs/init/orphans.h"
+#include "programs/init/spare.h"
 #include "programs/init/subreaper.h"
 #include "wire/peers.h"
 
 struct job {
 	uint32_t stream;
-	pid_t subreaper;
+	struct subreaper subreaper;
 	bool is_reported, has_survivors, holds_others;
+	bool is_signalled; /* a signal that is still pending would reach the next command */
 };
 
 static struct {
@@ -40,14 +43,14 @@ static struct job *job_of_stream(uint32_t stream)
 static struct job *job_of_subreaper(pid_t pid)
 {
 	vec_each(job, &jobs.all)
-		if (job->subreaper == pid)
+		if (job->subreaper.pid == pid)
 			return job;
 	return NULL;
 }
 
 static bool is_subreaper(pid_t pid)
 {
-	return job_of_subreaper(pid) != NULL;
+	return job_of_subreaper(pid) || is_spare(pid);
 }
 
 static void pass_on(const struct subreaper_report *report)
@@ -61,56 +64,74 @@ static void pass_on(const struct subreaper_report *report)
 			     report->stream, report->has_started ? ended : failed, -1);
 }
 
+static int fork_subreaper(struct spawn *spawn, const struct frame *frame, struct job *job)
+{
+	sigset_t all, before;
+	int ends[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return -1;
+	auto_close int own = ends[0], theirs = ends[1];
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, &before);
+	/* A file that changed while it was read would be stored as it never was. */
+	job->holds_others = spawn->operation == OPERATION_COMMIT && kill(-1, SIGSTOP) == 0;
+	pid_t pid = fork();
+	if (pid == 0)
+		subreaper_run(spawn, frame->fds, frame->stream, jobs.reports[1], theirs);
+	int cause = errno;
+	if (pid < 0 && job->holds_others)
+		kill(-1, SIGCONT);
+	sigprocmask(SIG_SETMASK, &before, NULL);
+	job->subreaper = (struct subreaper){ pid, pid < 0 ? -1 : take_fd(&own) };
+	errno = cause;
+	return pid < 0 ? -1 : 0;
+}
+
 bool jobs_start(struct channel *channel, const struct frame *frame)
 {
 	auto_arena struct arena arena = { 0 };
 	struct spawn spawn;
-	sigset_t all, before;
+	struct job job = { frame->stream };
 	jobs.channel = channel;
 	if (frame->fd_count != 3 || !spawn_decode(&arena, frame->payload, &spawn) ||
 	    (jobs.reports[0] < 0 &&
 	     (pipe2(jobs.reports, O_CLOEXEC) < 0 || set_nonblocking(jobs.reports[0]) < 0)))
 		return false;
-	sigfillset(&all);
-	sigprocmask(SIG_SETMASK, &all, &before);
-	/* A file that changed while it was read would be stored as it never was. */
-	bool holds_others = spawn.operation == OPERATION_COMMIT && kill(-1, SIGSTOP) == 0;
-	pid_t subreaper = fork();
-	if (subreaper < 0 && holds_others)
-		kill(-1, SIGCONT);
-	if (subreaper == 0)
-		subreaper_run(&spawn, frame->fds, frame->stream, jobs.reports[1]);
-	if (subreaper < 0)
+	if ((spawn.operation != OPERATION_COMMIT && spare_take(frame, &job.subreaper)) ||
+	    fork_subreaper(&spawn, frame, &job) == 0)
+		vec_push(&jobs.arena, &jobs.all, job);
+	else
 		pass_on(&(struct subreaper_report){ frame->stream,
 						    .failure = { errno, SPAWN_PREPARE } });
-	else
-		vec_push(&jobs.arena, &jobs.all,
-			 (struct job){ frame->stream, subreaper, .holds_others = holds_others });
-	sigprocmask(SIG_SETMASK, &before, NULL);
 	return true;
+}
+
+static void signal_subreaper(uint32_t stream, int number, int value)
+{
+	struct job *job = job_of_stream(stream);
+	if (!job)
+		return;
+	job->is_signalled = true;
+	if (number == SIGKILL)
+		kill(job->subreaper.pid, number);
+	else
+		sigqueue(job->subreaper.pid, number, (union sigval){ value });
 }
 
 void jobs_signal(uint32_t stream, int number)
 {
-	const struct job *job = job_of_stream(stream);
-	if (job)
-		sigqueue(job->subreaper, SUBREAPER_SIGNAL, (union sigval){ number });
+	signal_subreaper(stream, SUBREAPER_SIGNAL, number);
 }
 
 void jobs_resize(uint32_t stream, uint16_t rows, uint16_t columns)
 {
-	const struct job *job = job_of_stream(stream);
-	if (job)
-		sigqueue(job->subreaper, RESIZE_SIGNAL,
-			 (union sigval){ (int)((uint32_t)rows << 16 | columns) });
+	signal_subreaper(stream, RESIZE_SIGNAL, (int)((uint32_t)rows << 16 | columns));
 }
 
 /* Its tree then falls to cordon-init, and is killed when the subreaper is reaped. */
 void jobs_kill(uint32_t stream)
 {
-	const struct job *job = job_of_stream(stream);
-	if (job)
-		kill(job->subreaper, SIGKILL);
+	signal_subreaper(stream, SIGKILL, 0);
 }
 
 int jobs_event_fd(void)
@@ -131,17 +152,29 @@ void jobs_read_reports(void)
 		job->is_reported = true;
 		job->has_survivors = report.has_survivors;
 		pass_on(&report);
+		if (report.stays && !job->is_signalled) {
+			spare_keep(&job->subreaper);
+			*job = jobs.all.at[--jobs.all.len];
+		} else {
+			close_fd(&job->subreaper.orders);
+		}
 	}
 }
 
 bool jobs_note_child(pid_t pid, int wait_status, bool has_main_command)
 {
 	struct job *job = job_of_subreaper(pid);
+	if (job && !job->is_reported) {
+		/* It must not become the spare, and reading may move the others. */
+		job->is_signalled = true;
+		jobs_read_reports();
+		job = job_of_subreaper(pid);
+	}
+	spare_note_child(pid, wait_status);
 	if (!job || WIFSTOPPED(wait_status))
 		return true;
-	if (!job->is_reported)
-		jobs_read_reports();
 	struct job ended = *job;
+	close_fd(&ended.subreaper.orders);
 	*job = jobs.all.at[--jobs.all.len];
 	if (ended.holds_others)
 		kill(-1, SIGCONT);

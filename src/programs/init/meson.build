@@ -8,6 +8,7 @@ init = static_library('init', files(
   'instruction.c',
   'intercept.c',
   'jobs.c',
+  'spare.c',
   'subreaper.c',
   'layer.c',
   'listeners.c',

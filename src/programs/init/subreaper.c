@@ -13,17 +13,18 @@
 
 enum {
 	REPORT_FD = 3,
+	ORDERS_FD,
 	CHANGES_FD
 };
 
-/* changes is -1 for none. The sources may be any descriptors above the first three. */
-static int keep_only(const int stdio[3], int reports, int changes)
+/* changes is -1 for none. The sources may be any descriptors above the first four. */
+static int keep_only(const int stdio[3], int reports, int orders, int changes)
 {
 	int moved = changes < 0 ? -1 : fcntl(changes, F_DUPFD, CHANGES_FD + 1);
 	for (int fd = 0; fd < 3; fd++)
 		if (dup2(stdio[fd], fd) < 0)
 			return -1;
-	if (dup3(reports, REPORT_FD, O_CLOEXEC) < 0 ||
+	if (dup3(reports, REPORT_FD, O_CLOEXEC) < 0 || dup3(orders, ORDERS_FD, O_CLOEXEC) < 0 ||
 	    (changes >= 0 && dup2(moved, CHANGES_FD) < 0))
 		return -1;
 	return close_range(changes < 0 ? CHANGES_FD : CHANGES_FD + 1, HIGHEST_FD, 0);
@@ -142,26 +143,56 @@ static void run_command(struct spawn *spawn, struct subreaper_report *report)
 	if (early.stream >= FIRST_OWN_STREAM && write_all(REPORT_FD, &early, sizeof early) < 0)
 		_exit(EXIT_REFUSED);
 	pass_on_early_end(command);
+	bool is_unchanged = chdir("/") == 0 && !spawn->terminal_fds;
 	await_command(command, &terminal, report);
+	report->stays = is_unchanged && !report->has_survivors;
 	terminal_drain(&terminal);
 	close_fd(&terminal.master);
 	if (spawn->terminal_fds)
 		close_range(STDIN_FILENO, STDOUT_FILENO, 0);
 }
 
-_Noreturn void subreaper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports)
+static bool serve(struct spawn *spawn, uint32_t stream)
 {
 	struct subreaper_report report = { stream };
-	if (keep_only(stdio, reports,
-		      spawn->operation == OPERATION_COMMIT ? own_root_changes() : -1) < 0 ||
-	    prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
-		_exit(EXIT_REFUSED);
 	if (spawn->operation == OPERATION_COMMAND)
 		run_command(spawn, &report);
 	else
 		do_files(spawn, &report);
 	if (write_all(REPORT_FD, &report, sizeof report) < 0)
 		_exit(EXIT_REFUSED);
+	return report.stays;
+}
+
+/* The first three descriptors are free, so the request's own arrive as those. */
+static bool serve_next(void)
+{
+	auto_arena struct arena arena = { 0 };
+	struct channel orders = { .fd = ORDERS_FD, .limit = FRAME_LIMIT_INWARD };
+	struct frame frame;
+	struct spawn spawn;
+	struct error ignored;
+	if (channel_await(&orders, &frame, -1, &ignored) != CHANNEL_FRAME)
+		return false;
+	for (int fd = 0; fd < 3; fd++)
+		if (frame.fd_count != 3 || frame.fds[fd] != fd || fcntl(fd, F_SETFD, 0) < 0)
+			_exit(EXIT_REFUSED);
+	if (!spawn_decode(&arena, frame.payload, &spawn))
+		_exit(EXIT_REFUSED);
+	bool stays = serve(&spawn, frame.stream);
+	buf_free(&orders.arrived);
+	return stays;
+}
+
+_Noreturn void subreaper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports,
+			     int orders)
+{
+	if (keep_only(stdio, reports, orders,
+		      spawn->operation == OPERATION_COMMIT ? own_root_changes() : -1) < 0 ||
+	    prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+		_exit(EXIT_REFUSED);
+	for (bool stays = serve(spawn, stream); stays;)
+		stays = serve_next();
 	while (waitpid(-1, NULL, __WALL) > 0)
 		continue;
 	_exit(0);

@@ -20,7 +20,9 @@ struct subreaper_report {
 	int wait_status;
 	struct spawn_failure failure;
 	bool is_early; /* it only tells of the start, and another follows */
+	bool stays;    /* for another request, since this one has left it as it was */
 };
 
-/* In a new child of cordon-init, with every signal blocked. */
-_Noreturn void subreaper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports);
+/* In a new child of cordon-init, with every signal blocked. Later requests come on `orders`. */
+_Noreturn void subreaper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports,
+			     int orders);

@@ -1,0 +1,58 @@
+"""The subreaper that waits for the next request."""
+
+import subprocess
+
+from support.harness import marker
+
+PARENT = "echo $PPID"
+
+
+def test_requests_that_leave_nothing_share_a_subreaper(user):
+    box = user.sandbox()
+    first = box.sh(PARENT).stdout
+    box.sh("exit 3", status=3)
+    assert box.sh(PARENT).stdout == first
+
+
+def test_nothing_of_one_request_reaches_the_next(user):
+    user.write("sub/file")
+    box = user.sandbox()
+    script = 'echo "$PWD $ONLY_ONCE"; ls /proc/self/fd; cat; grep ^Sig[BIP] /proc/self/status; true'
+    clean = box.sh(script, input="").stdout
+    box.sh("kill -TERM $PPID", "--cwd", "sub", "--env", "ONLY_ONCE=1", input="unread")
+    assert box.sh(script, input="").stdout == clean
+
+
+def test_a_timeout_spares_what_an_earlier_request_left_running(user):
+    box, seconds = user.sandbox(), marker()
+    first = box.sh(f"sleep {seconds} >/dev/null 2>&1 & echo $! $PPID").stdout.split()
+    assert box.sh(PARENT).stdout.split() != first[1:]
+    box.sh("sleep 60", "--timeout", "1s", status=124)
+    box.sh(f"kill -0 {first[0]}")
+
+
+def test_a_spare_that_the_workload_stops_or_kills_is_replaced(user):
+    box = user.unruled_sandbox()
+    for number in "STOP", "KILL":
+        waiting = box.begin(
+            "--",
+            "sh",
+            "-c",
+            f"echo ready; read pid; kill -{number} $pid",
+            stdin=subprocess.PIPE,
+            text=True,
+        )
+        assert waiting.stdout.readline() == "ready\n"
+        spare = box.sh(PARENT).stdout
+        waiting.communicate(spare)
+        assert waiting.returncode == 0
+        # Only one spare is kept, so this shows either the replacement or the other's subreaper.
+        assert box.sh(PARENT).stdout != spare
+
+
+def test_a_request_too_large_for_the_spares_socket_still_runs_once(user):
+    box = user.sandbox()
+    box.sh("true")
+    words = ["x" * 100_000] * 6
+    done = box.exec("--", "sh", "-c", "echo $# >> count; cat count", "sh", *words)
+    assert done.stdout == "6\n"
