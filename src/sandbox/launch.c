@@ -386,6 +386,13 @@ static int offer_gateway(struct sandbox *sandbox, struct error *err)
 	return 0;
 }
 
+/* The supervisor has nothing else to do while the boundary is finished. */
+static int tidy_trash(struct sandbox *sandbox, struct error *err)
+{
+	trash_tidy(sandbox->context.store->fd);
+	return 0;
+}
+
 static bool has_init_answered(void *user)
 {
 	const struct sandbox *sandbox = user;
@@ -456,6 +463,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		boundary_start, /* logs run.start, before which no command is sent */
 		send_ahead,
 		offer_gateway,
+		tidy_trash,
 		await_boundary,
 		background_prepare,
 		attach,
@@ -464,7 +472,5 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 	array_each(step, steps)
 		if ((*step)(sandbox, err) < 0)
 			return -1;
-	/* The supervisor has nothing else to do while the command starts. */
-	trash_tidy(sandbox->context.store->fd);
 	return 0;
 }
