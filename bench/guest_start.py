@@ -34,17 +34,22 @@ def _time_to_first_line(person: Person, argv: list[str]) -> float:
     return took * 1000
 
 
-def measure_microvm(bench_run: BenchRun) -> Table:
-    person = bench_run.user
+def microvm_flags(person: Person) -> list[str]:
     package = shutil.copy(REPOSITORY / ".tools/kernel.deb", person.home)
     kernel = person.call([str(person.cordon), "image", "import", "--kernel", package]).strip()
     image = ["--image", import_busybox(person), "--set", f"image.kernel={kernel}"]
+    return ["--runtime", "qemu-tcg", *image]
+
+
+def measure_microvm(bench_run: BenchRun) -> Table:
+    person = bench_run.user
+    flags = microvm_flags(person)
     table = Table(
         f"From the launch to a first command's output on qemu-tcg, {ROUNDS} runs each",
         ["limits.memory", "Cold boot, ms", "Restored, ms", "Sooner by"],
     )
     for memory in ("256MiB", "4GiB"):
-        run = [str(person.cordon), "run", "--runtime", "qemu-tcg", "--memory", memory, *image]
+        run = [str(person.cordon), "run", *flags, "--memory", memory]
         run += ["--", "/bin/busybox", "echo", "up"]
         for _ in range(2):
             person.call(run)

@@ -42,6 +42,7 @@ BENCHMARKS: dict[str, Callable[[BenchRun], Table]] = {
     "stdout": throughput.measure_stdout,
     "build": throughput.measure_build,
     "work": work.measure,
+    "microvm-work": work.measure_microvm,
     "cache": caches.measure,
     "exec": exec_cost.measure,
     "gvisor-start": gvisor_start.measure,

@@ -12,6 +12,7 @@ from statistics import median
 
 import launchers
 from bench_run import BenchError, BenchRun, Person
+from guest_start import microvm_flags
 from report import Table, against
 
 ROUNDS = 5
@@ -48,11 +49,18 @@ JOBS = [
 ]
 
 
-def _make_project(person: Person) -> None:
+BUSYBOX_JOBS = [
+    Job("`gzip`", f"gzip -c {FEW_FILES}.tar"),
+    *(job for job in _file_jobs(FEW_FILES) if not job.script.startswith("git")),
+]
+Contenders = dict[str, tuple[Person, list[str]]]
+
+
+def _make_project(person: Person, counts: list[int]) -> None:
     person.call(["mkdir", "c"])
     for number in range(C_FILES):
         (person.workspace / f"c/{number}.c").write_bytes(SOURCE % number)
-    for count in FEW_FILES, MANY_FILES:
+    for count in counts:
         with tarfile.open(person.workspace / f"{count}.tar", "w") as archive:
             for number in range(count):
                 entry = tarfile.TarInfo(f"src/{number // FILES_A_FOLDER}/{number}.c")
@@ -64,11 +72,11 @@ def _make_project(person: Person) -> None:
         os.chown(path, person.uid, person.gid)
 
 
-def _with_own_home(person: Person, name: str) -> Person:
+def _with_own_home(person: Person, name: str, *counts: int) -> Person:
     other = replace(person, home=person.home / name)
     person.call(["mkdir", "-p", str(other.workspace)])
     person.call(["cp", str(person.home / ".gitconfig"), str(other.home)])
-    _make_project(other)
+    _make_project(other, list(counts))
     return other
 
 
@@ -92,9 +100,28 @@ def open_shell(person: Person, argv: list[str]) -> Iterator[Callable[[str], floa
             person.finish(shell)
 
 
+def _time_jobs(
+    contenders: Contenders, jobs: list[Job]
+) -> Iterator[tuple[Job, dict[str, float], dict[str, list[float]]]]:
+    """Gives each job with everyone's first time, and the later ones."""
+    with ExitStack() as cleanup:
+        shells = {name: cleanup.enter_context(open_shell(*how)) for name, how in contenders.items()}
+        names = list(shells)
+        for job in jobs:
+            times: dict[str, list[float]] = {name: [] for name in names}
+            for _ in range(1 + ROUNDS):
+                for name in names:
+                    shells[name](job.reset)
+                    times[name].append(shells[name](job.script))
+                names.append(names.pop(0))
+            yield job, {name: each.pop(0) for name, each in times.items()}, times
+
+
 def measure(bench_run: BenchRun) -> Table:
     # cordon would follow the others' writes into its views, if they shared a folder.
-    ours, theirs = (_with_own_home(bench_run.user, name) for name in ("viewed", "shared"))
+    ours, theirs = (
+        _with_own_home(bench_run.user, name, FEW_FILES, MANY_FILES) for name in ("viewed", "shared")
+    )
     run = [str(ours.cordon), "run", "--discard"]
     contenders = {
         OUTSIDE: (theirs, ["sh"]),
@@ -103,27 +130,33 @@ def measure(bench_run: BenchRun) -> Table:
         BARE: (theirs, launchers.bare_runsc(theirs, ["sh"])),
         GVISOR: (ours, [*run, "--trust", "generated", "--", "sh"]),
     }
+    others = list(contenders)[1:]
     table = Table(
         f"Work in a running sandbox, {ROUNDS} runs each after a first; times against outside",
-        ["Job", "Outside, ms", *list(contenders)[1:], f"{GVISOR} against {BARE}", "The first run"],
+        ["Job", "Outside, ms", *others, f"{GVISOR} against {BARE}", "The same in the first run"],
     )
-    with ExitStack() as cleanup:
-        shells = {name: cleanup.enter_context(open_shell(*how)) for name, how in contenders.items()}
-        names = list(shells)
-        for job in JOBS:
-            times: dict[str, list[float]] = {name: [] for name in names}
-            for _ in range(1 + ROUNDS):
-                for name in names:
-                    shells[name](job.reset)
-                    times[name].append(shells[name](job.script))
-                names.append(names.pop(0))
-            first = {name: each.pop(0) for name, each in times.items()}
-            outside = median(times[OUTSIDE])
-            table.add(
-                job.name,
-                f"{outside:.0f}",
-                *(f"{median(times[name]) / outside:.1f}" for name in list(contenders)[1:]),
-                against(times[GVISOR], times[BARE]),
-                f"{first[GVISOR] / first[BARE]:.2f}",
-            )
+    for job, first, times in _time_jobs(contenders, JOBS):
+        outside = median(times[OUTSIDE])
+        table.add(
+            job.name,
+            f"{outside:.0f}",
+            *(f"{median(times[name]) / outside:.1f}" for name in others),
+            against(times[GVISOR], times[BARE]),
+            f"{first[GVISOR] / first[BARE]:.2f}",
+        )
+    return table
+
+
+def measure_microvm(bench_run: BenchRun) -> Table:
+    person = _with_own_home(bench_run.user, "guest", FEW_FILES)
+    shell = ["/bin/busybox", "sh"]
+    run = [str(person.cordon), "run", "--discard", *microvm_flags(person), "--", *shell]
+    table = Table(
+        f"busybox's work in a running microVM, {ROUNDS} runs each after a first",
+        ["Job", "Outside, ms", "qemu-tcg against outside"],
+    )
+    contenders = {"qemu-tcg": (person, run), OUTSIDE: (person, shell)}
+    for job, _, times in _time_jobs(contenders, BUSYBOX_JOBS):
+        outside = times[OUTSIDE]
+        table.add(job.name, f"{median(outside):.0f}", against(times["qemu-tcg"], outside))
     return table
