@@ -56,3 +56,19 @@ def test_a_request_too_large_for_the_spares_socket_still_runs_once(user):
     words = ["x" * 100_000] * 6
     done = box.exec("--", "sh", "-c", "echo $# >> count; cat count", "sh", *words)
     assert done.stdout == "6\n"
+
+
+def test_a_signal_that_comes_too_late_for_one_command_misses_the_next(user):
+    """The subreaper is held still, so that it learns of the end and of the signal together."""
+    box = user.unruled_sandbox()
+    late = box.begin("--", "sh", "-c", "kill -STOP $PPID; echo $PPID $$", text=True)
+    subreaper, command = late.stdout.readline().split()
+    script = f"""
+        until grep -q '^State:.Z' /proc/{command}/status; do sleep 0.01; done; echo ended
+        until grep -q '^ShdPnd:.00000002' /proc/{subreaper}/status; do sleep 0.01; done
+        kill -CONT {subreaper}; cat"""
+    waker = box.begin("--", "sh", "-c", script, stdin=subprocess.PIPE, text=True)
+    assert waker.stdout.readline() == "ended\n"
+    late.terminate()
+    late.wait()
+    assert box.sh("sleep 0.2; echo alive").stdout == "alive\n"
