@@ -297,8 +297,9 @@ static bool needs_gofer(const struct launch *launch)
 	if (view->has_copies)
 		return false;
 	vec_each(outer, &view->shares)
-		if (outer->write && vec_any(share, &view->shares,
-					    share > outer && path_within(outer->at, share->at)))
+		if (outer->write && (outer->guards.len ||
+				     vec_any(share, &view->shares,
+					     share > outer && path_within(outer->at, share->at))))
 			return true;
 	return launch->writes_host_folder;
 }

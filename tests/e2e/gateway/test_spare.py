@@ -17,7 +17,9 @@ def test_requests_that_leave_nothing_share_a_subreaper(user):
 def test_nothing_of_one_request_reaches_the_next(user):
     user.write("sub/file")
     box = user.sandbox()
-    script = 'echo "$PWD $ONLY_ONCE"; ls /proc/self/fd; cat; grep ^Sig[BIP] /proc/self/status; true'
+    script = (
+        'echo "$PWD $ONLY_ONCE"; ls /proc/self/fd; cat; grep ^Sig[BIP] /proc/self/status || true'
+    )
     clean = box.sh(script, input="").stdout
     box.sh("kill -TERM $PPID", "--cwd", "sub", "--env", "ONLY_ONCE=1", input="unread")
     assert box.sh(script, input="").stdout == clean

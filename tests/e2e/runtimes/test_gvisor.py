@@ -26,6 +26,7 @@ from support.harness import (
 from support.images import entry, store, system
 from support.servers import echo
 from support.terminal import Terminal
+from support.workspaces import repository
 
 GVISOR = ("--tier", "gvisor")
 DIRECT = (*GVISOR, "--direct")
@@ -126,6 +127,13 @@ def test_a_mount_within_a_private_view_cannot_be_moved_away(op):
     script = "mv vendor moved; rmdir vendor; mkdir vendor; echo mine > vendor/lib.c; cat vendor/*"
     mount = ("--mount", str(op.workspace / "vendor"))
     assert op.run(*GVISOR, *mount, "sh", "-c", script).stdout == "theirs"
+
+
+def test_a_mask_in_a_private_view_cannot_be_moved_away(op):
+    repository(op, "mkdir cfg; echo committed > cfg/.env")
+    op.write("cfg/.env", "made-up")
+    script = "mv cfg/.env moved; rm -f cfg/.env; mv cfg other; ls -A cfg"
+    assert op.run(*GVISOR, "sh", "-c", script).stdout == ".env\n"
 
 
 @pytest.mark.parametrize("folder", [".", "/tmp"])
