@@ -21,6 +21,7 @@ unit_tests = files(
   'test_rules.c',
   'test_runtimes.c',
   'test_screen.c',
+  'test_spare.c',
   'test_wire.c',
 )
 

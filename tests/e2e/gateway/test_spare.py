@@ -2,6 +2,7 @@
 
 import subprocess
 
+import pytest
 from support.harness import marker
 
 PARENT = "echo $PPID"
@@ -33,26 +34,20 @@ def test_a_timeout_spares_what_an_earlier_request_left_running(user):
     box.sh(f"kill -0 {first[0]}")
 
 
-def test_a_spare_that_the_workload_stops_or_kills_is_replaced(user):
+@pytest.mark.parametrize("name, state", [("STOP", "T"), ("KILL", "Z")])
+def test_a_spare_that_the_workload_stops_or_kills_is_replaced(user, name, state):
     box = user.unruled_sandbox()
-    for number in "STOP", "KILL":
-        waiting = box.begin(
-            "--",
-            "sh",
-            "-c",
-            f"echo ready; read pid; kill -{number} $pid",
-            stdin=subprocess.PIPE,
-            text=True,
-        )
-        assert waiting.stdout.readline() == "ready\n"
-        spare = box.sh(PARENT).stdout
-        waiting.communicate(spare)
-        assert waiting.returncode == 0
-        # Only one spare is kept, so this shows either the replacement or the other's subreaper.
-        assert box.sh(PARENT).stdout != spare
+    script = f"""echo ready; read pid; kill -{name} $pid
+        while grep -qs '^State:.[^{state}]' /proc/$pid/status; do :; done; echo done; cat"""
+    other = box.begin("--", "sh", "-c", script, stdin=subprocess.PIPE, text=True)
+    assert other.stdout.readline() == "ready\n"
+    spare = box.sh(PARENT).stdout
+    print(spare, end="", file=other.stdin, flush=True)
+    assert other.stdout.readline() == "done\n"
+    assert box.sh(PARENT, "--timeout", "30s").stdout != spare
 
 
-def test_a_request_too_large_for_the_spares_socket_still_runs_once(user):
+def test_a_large_request_runs_once(user):
     box = user.sandbox()
     box.sh("true")
     words = ["x" * 100_000] * 6

@@ -122,6 +122,12 @@ def test_a_private_view_is_reached_without_the_gofer(op):
         os.kill(gofer, signal.SIGCONT)
 
 
+def test_a_folder_of_the_hosts_is_reached_only_through_the_gofer(op):
+    """Stopping the gofer would otherwise not keep an idle sandbox from writing there."""
+    kernel = process_named(op.sandbox(*DIRECT).supervisor(), "runsc-sandbox")
+    assert b"\0--directfs=false\0" in Path(f"/proc/{kernel}/cmdline").read_bytes()
+
+
 def test_a_mount_within_a_private_view_cannot_be_moved_away(op):
     op.write("vendor/lib.c", "theirs")
     script = "mv vendor moved; rmdir vendor; mkdir vendor; echo mine > vendor/lib.c; cat vendor/*"
