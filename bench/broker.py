@@ -16,7 +16,11 @@ from report import Table, against
 from routes import CORDON, DIRECT, serve
 
 NGINX = "nginx"
-ROUNDS, CALLS, STREAMS = 7, 500, 200
+ROUNDS, STREAMS = 7, 200
+SMALL = 50_000
+# A request's bytes, and the calls in a round.
+SIZES = {"50 KB": (SMALL, 500), "1 MB": (1_000_000, 60), "5 MB": (5_000_000, 20)}
+TARGET = 2.5
 STREAMING_SECONDS = 2
 HOST, KEY = "api.anthropic.com", "made-up-key-for-the-benchmark"
 UPSTREAM_PORT, NGINX_PORT, BROKER_PORT = 8443, 8081, 61081
@@ -28,6 +32,7 @@ URLS = {
 REPLY = {"type": "message", "content": [], "usage": {"input_tokens": 12000, "output_tokens": 9}}
 DELTA = {"type": "content_block_delta", "delta": {"type": "text_delta", "text": "some words"}}
 
+# The buffer holds the largest request, or nginx would be slowed by writing it to a file.
 COMMON = """
 daemon off;
 master_process off;
@@ -39,7 +44,8 @@ http {
     scgi_temp_path scratch;
     uwsgi_temp_path scratch;
     access_log off;
-    client_body_buffer_size 64k;
+    client_body_buffer_size 8m;
+    client_max_body_size 8m;
     keepalive_requests 1000000;
 """
 # A mirror makes nginx read the whole request before it answers, as a provider does.
@@ -88,8 +94,8 @@ class Proxies:
     person: Person
     nginx_pid: int
 
-    def command(self, route: str, work: str, count: int) -> list[str]:
-        client = ["/usr/bin/python3", "model_client.py", URLS[route], work, str(count)]
+    def command(self, route: str, size: int, work: str, count: int) -> list[str]:
+        client = ["/usr/bin/python3", "model_client.py", URLS[route], str(size), work, str(count)]
         if route != CORDON:
             return client
         settings = [
@@ -98,7 +104,7 @@ class Proxies:
             f"network.hosts={{{HOST}: 127.0.0.1}}",
             "network.ca_file=upstream.pem",
             "limits.turns=10000",
-            "limits.tokens=100000000",
+            "limits.tokens=1000000000",
         ]
         flags = [word for setting in settings for word in ("--set", setting)]
         cordon = ["env", f"ANTHROPIC_API_KEY={KEY}", str(self.person.cordon)]
@@ -127,28 +133,36 @@ def _open_proxies(person: Person) -> Iterator[Proxies]:
         yield Proxies(person, serve(cleanup, person, NGINX_PORT, [*nginx, "proxy.conf"]))
 
 
-def measure_latency(bench_run: BenchRun) -> Table:
-    table = Table(
-        f"First byte for a 50 KB model request, median of {ROUNDS} rounds of {CALLS} calls",
-        ["Route", "Time, µs", "Against nginx"],
-    )
+def _time_routes(proxies: Proxies, size: int, calls: int) -> dict[str, list[float]]:
     order = list(URLS)
     times: dict[str, list[float]] = {route: [] for route in order}
+    for _ in range(ROUNDS):
+        for route in order:
+            command = proxies.command(route, size, "time", calls)
+            times[route].append(float(proxies.person.call(command)))
+        order.append(order.pop(0))
+    return times
+
+
+def measure_latency(bench_run: BenchRun) -> Table:
+    table = Table(
+        f"First byte for a model request, median of {ROUNDS} rounds",
+        ["Request", "Route", "Time, µs", "Against nginx", f"At most {TARGET}"],
+    )
     with _open_proxies(bench_run.user) as proxies:
-        for _ in range(ROUNDS):
-            for route in order:
-                times[route].append(
-                    float(bench_run.user.call(proxies.command(route, "time", CALLS)))
-                )
-            order.append(order.pop(0))
-    for route, seconds in times.items():
-        table.add(route, f"{median(seconds) * 1e6:.0f}", against(seconds, times[NGINX]))
+        for name, (size, calls) in SIZES.items():
+            times = _time_routes(proxies, size, calls)
+            is_met = median(times[CORDON]) <= TARGET * median(times[NGINX])
+            for route, seconds in times.items():
+                verdict = ("yes" if is_met else "no") if route == CORDON else ""
+                ratio = against(seconds, times[NGINX])
+                table.add(name, route, f"{median(seconds) * 1e6:.0f}", ratio, verdict)
     return table
 
 
 def _sample(proxies: Proxies, route: str) -> float:
     person = proxies.person
-    process = person.start(proxies.command(route, "hold", STREAMS))
+    process = person.start(proxies.command(route, SMALL, "hold", STREAMS))
     assert process.stdout
     try:
         pids = []

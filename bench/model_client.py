@@ -1,10 +1,11 @@
 """Sends an agent's request to URL, on kept connections.
 
-Usage: model_client.py URL time COUNT   prints the median seconds to a reply's first byte
-       model_client.py URL hold COUNT   reads that many streams until the file `measured` appears
+Usage: model_client.py URL BYTES time COUNT   prints the median seconds to a reply's first byte
+       model_client.py URL BYTES hold COUNT   reads that many streams until `measured` appears
 """
 
 import json
+import random
 import selectors
 import socket
 import ssl
@@ -15,14 +16,27 @@ from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
 
-REQUEST_BYTES = 50_000
-WARM_UP = 20
+WARM_UP = 10
+WORDS = "int if return static const char size_t count buffer = + ( ) { } ; /* \u2264 */ \"%s\\n\""
 
 
-def request(stream: bool) -> bytes:
+def source_code(chance: random.Random) -> str:
+    """Lines of uneven length, since a processor learns where the escapes of a repeated text are."""
+    return "".join(
+        "\t" * chance.randrange(4)
+        + " ".join(chance.choices(WORDS.split(), k=chance.randrange(12)))
+        + "\n"
+        for _ in range(chance.randrange(1, 50))
+    )
+
+
+def encode(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode()
+
+
+def request(size: int, stream: bool) -> bytes:
     """Shaped like a coding agent's: a long system prompt, tool schemas and tool results."""
     prose = 'Read the file before you edit it, and say "done" only when the tests pass.\n'
-    code = "static int add(int a, int b)\n{\n\treturn a + b; /* \u2264 INT_MAX */\n}\n"
     fields = {f"field{n}": {"type": "string", "description": prose} for n in range(4)}
     schema = {"type": "object", "properties": fields, "required": ["field0"]}
     messages: list[object] = [{"role": "user", "content": prose}]
@@ -37,10 +51,15 @@ def request(stream: bool) -> bytes:
         ],
         "messages": messages,
     }
-    while len(text := json.dumps(body, ensure_ascii=False).encode()) < REQUEST_BYTES:
-        use = {"type": "tool_use", "id": "t", "name": "tool0", "input": {"field0": "add.c"}}
-        result = {"type": "tool_result", "tool_use_id": "t", "content": code * 10}
-        messages += [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+    chance, left = random.Random(1), size - len(encode(body))
+    while left > 0:
+        name = f"toolu_{chance.getrandbits(96):024x}"
+        use = {"type": "tool_use", "id": name, "name": "tool0", "input": {"field0": "add.c"}}
+        result = {"type": "tool_result", "tool_use_id": name, "content": source_code(chance)}
+        turn = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+        messages += turn
+        left -= len(encode(turn))
+    text = encode(body)
     head = (
         f"POST /v1/messages{'?beta=true' * stream} HTTP/1.1\r\nHost: 127.0.0.1\r\n"
         "x-api-key: placeholder\r\nanthropic-version: 2023-06-01\r\nAccept: application/json\r\n"
@@ -58,8 +77,8 @@ def connect(url: str) -> socket.socket:
     return context.wrap_socket(connection, server_hostname="api.anthropic.com")
 
 
-def time_calls(url: str, count: int) -> None:
-    connection, data, seconds = connect(url), request(stream=False), []
+def time_calls(url: str, size: int, count: int) -> None:
+    connection, data, seconds = connect(url), request(size, stream=False), []
     for _ in range(WARM_UP + count):
         reply = HTTPResponse(connection)
         start = time.perf_counter()
@@ -73,8 +92,8 @@ def time_calls(url: str, count: int) -> None:
     print(median(seconds[WARM_UP:]))
 
 
-def hold_streams(url: str, count: int) -> None:
-    connections, data = [connect(url) for _ in range(count)], request(stream=True)
+def hold_streams(url: str, size: int, count: int) -> None:
+    connections, data = [connect(url) for _ in range(count)], request(size, stream=True)
     selector = selectors.DefaultSelector()
     for connection in connections:
         connection.sendall(data)
@@ -90,4 +109,5 @@ def hold_streams(url: str, count: int) -> None:
 
 
 if __name__ == "__main__":
-    {"time": time_calls, "hold": hold_streams}[sys.argv[2]](sys.argv[1], int(sys.argv[3]))
+    work = {"time": time_calls, "hold": hold_streams}[sys.argv[3]]
+    work(sys.argv[1], int(sys.argv[2]), int(sys.argv[4]))
