@@ -14,8 +14,8 @@ int faulty_provider_admit(struct arena *arena, const struct provider *provider, 
 	return 0;
 }
 
-int faulty_vet_body(struct arena *arena, const struct vetting *vetting, const json_t *body,
-		    struct inference *inference, struct error *err)
+int faulty_vet_body(struct arena *arena, const struct vetting *vetting, struct slice body,
+		    struct marks *rest, struct inference *inference, struct error *err)
 {
 	inference->model = "decoy-model";
 	return 0;

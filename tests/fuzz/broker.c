@@ -49,7 +49,8 @@ const struct target url_target = {
 static void check_against_jansson(struct slice input, const json_t *body)
 {
 	json_error_t error;
-	json_auto_t *lenient = reply_parse(input);
+	auto_marks struct marks marks = { 0 };
+	json_auto_t *lenient = value_to_json(reply_read(&marks, input));
 	json_auto_t *expected = json_loadb(
 		input.len ? (const char *)input.ptr : "", input.len,
 		JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
@@ -64,16 +65,17 @@ static void check_against_jansson(struct slice input, const json_t *body)
 }
 
 /* Nothing changes but stream_options. */
-static void check_asking_for_usage(struct slice input, const json_t *body)
+static void check_asking_for_usage(struct slice input, const struct value *root, const json_t *body)
 {
 	const json_t *options = json_object_get(body, "stream_options");
 	auto_buf struct buf asking = { 0 };
+	auto_marks struct marks marks = { 0 };
 	struct error err;
 	if (!json_object_size(body) ||
 	    (options && !json_is_null(options) && !json_is_object(options)))
 		return;
-	body_ask_for_usage(input, body, &asking);
-	json_auto_t *changed = body_parse(slice_of(&asking), &err),
+	body_ask_for_usage(input, root, &asking);
+	json_auto_t *changed = value_to_json(body_read(&marks, slice_of(&asking), NULL, &err)),
 		    *expected = json_deep_copy(body);
 	if (!json_is_object(options))
 		json_put(expected, "stream_options", json_object());
@@ -93,27 +95,62 @@ static void check_overrides(struct slice input, const json_t *body)
 	body_check_override("", "deflate", input, &err);
 }
 
+static bool take_item(void *lists, const char *key, const struct value *item)
+{
+	if (!json_object_get(lists, key))
+		json_object_set_new_nocheck(lists, key, json_array());
+	json_push(json_object_get(lists, key), value_to_json(item));
+	return true;
+}
+
+/* The items that are taken and the rest make up the same body. */
+static void check_taking_items(struct slice input, const json_t *body)
+{
+	auto_marks struct marks marks = { 0 };
+	struct error err;
+	json_auto_t *lists = json_object();
+	json_auto_t *rest = value_to_json(
+		body_read(&marks, input, &(struct item_taker){ take_item, lists }, &err));
+	json_each_member(key, items, lists)
+		json_array_extend(json_object_get(rest, key), items);
+	require(body ? json_equal(body, rest) : !rest);
+}
+
+static bool passes_vetting(struct arena *arena, const struct provider *provider, struct slice input,
+			   struct inference *inference)
+{
+	auto_marks struct marks rest = { 0 };
+	struct error err;
+	return vet_body(arena, &(struct vetting){ provider }, input, &rest, inference, &err) == 0;
+}
+
 static void check_body(struct slice input)
 {
 	auto_arena struct arena arena = { 0 };
+	auto_marks struct marks marks = { 0 };
 	struct error err;
-	json_auto_t *refs = body_pushed_refs(input), *body = body_parse(input, &err);
-	json_auto_t *amount = body_amount(body, "/a~1b/0/amount");
+	const struct value *root = body_read(&marks, input, NULL, &err);
+	json_auto_t *refs = body_pushed_refs(input), *body = value_to_json(root);
+	json_auto_t *amount = body_amount(root, "/a~1b/0/amount");
 	json_auto_t *commits = pack_commits(input);
 	require(json_array_size(commits) <= 10);
 	check_against_jansson(input, body);
-	check_asking_for_usage(input, body);
+	check_taking_items(input, body);
+	check_asking_for_usage(input, root, body);
 	check_overrides(input, body);
 	require(json_array_size(refs) <= MOST_PUSHED_REFS && (!amount || json_is_string(amount)));
-	if (body)
-		vet_body(&arena, &(struct vetting){ &gemini_provider }, body,
-			 &(struct inference){ .api = API_GEMINI }, &err);
-	for (const struct provider *const *each = providers; body && *each; each++) {
+	require(!passes_vetting(&arena, &gemini_provider, input,
+				&(struct inference){ .api = API_GEMINI }) ||
+		json_is_object(body));
+	for (const struct provider *const *each = providers; *each; each++) {
 		struct inference inference = { 0 };
 		size_t index;
 		json_t *tool;
-		if (vet_body(&arena, &(struct vetting){ *each }, body, &inference, &err) < 0)
+		if (!passes_vetting(&arena, *each, input, &inference))
 			continue;
+		require(json_is_object(body));
+		json_each(message, json_object_get(body, "messages"))
+			require(!json_is_string(json_object_get(message, "container")));
 		require(cost_bound(&inference, input.len) > input.len);
 		require(!json_array_size(json_object_get(body, "mcp_servers")));
 		json_array_foreach(json_object_get(body, "tools"), index, tool)
@@ -133,6 +170,10 @@ const struct target body_target = {
 	  BYTES("{\"input\":{\"invokeModel\":{\"body\":\"eyJ0b29scyI6W119\"}}}"),
 	  BYTES("{\"a/b\":[{\"amount\":1.25e1,\"other\":\"3\"}]}"),
 	  BYTES("{\"a\":[\"\\ud83d\\ude00\\\\ud83d\\u0000\\n\xc3\xa9\",-0.1e-2,true,null]} \n"),
+	  BYTES("{\"messages\":[{\"container\":\"c\"},\"over a block\\n\\\\n\\\"\\t of text "
+		"\\\\\"],\"input\":[1]}"),
+	  BYTES("{\"a\":1,\"b\":1,\"c\":1,\"d\":1,\"e\":1,\"f\":1,\"g\":1,\"h\":1,\"i\":1,\"j\":1,"
+		"\"k\":1,\"l\":1,\"m\":1,\"aa\":1}"),
 	  BYTES("[\"\\ud83dx\\ude00\\ud83d\\u0041\"]"),
 	  BYTES("{\"stream_options\":{\"a\":[null,{}]},\"_method\":\"PUT\",\"n\":2}"),
 	  BYTES("--b\r\nContent-Disposition: form-data; "

@@ -3,6 +3,7 @@ unit_tests = files(
   'test_attestation.c',
   'test_base.c',
   'test_broker.c',
+  'test_broker_json.c',
   'test_commands.c',
   'test_compose.c',
   'test_credentials.c',

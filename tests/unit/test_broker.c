@@ -24,15 +24,15 @@ static const char *vetted(struct arena *arena, const char *path, const char *mem
 	struct target_parts target;
 	struct error err;
 	string_list grants = { .at = &granted, .len = granted != NULL };
-	json_auto_t *body = body_parse(quoted(arena, arena_printf(arena, "{%s}", members)), &err);
-	assert_non_null(body);
+	auto_marks struct marks rest = { 0 };
+	struct slice body = quoted(arena, arena_printf(arena, "{%s}", members));
 	assert_int_equal(target_parse(arena, slice_of_text(path), &target, &err), 0);
 	assert_int_equal(provider_admit(arena, provider, NULL, "POST", &target, inference, &err),
 			 0);
-	return vet_body(arena, &(struct vetting){ provider, grants, true }, body, inference, &err) <
-			       0
-		       ? arena_strdup(arena, err.text)
-		       : "";
+	int status = vet_body(arena, &(struct vetting){ provider, grants, true }, body, &rest,
+			      inference, &err);
+	assert_non_null(rest.root);
+	return status < 0 ? arena_strdup(arena, err.text) : "";
 }
 
 #define MESSAGES "/v1/messages"
@@ -139,6 +139,28 @@ static void what_the_client_runs_or_only_mentions_needs_no_word(void **state)
 	array_each(row, cases)
 		if (*vetted(&arena, (*row)[0], (*row)[1], NULL, &inference))
 			assert_string_equal((*row)[1], "passes");
+}
+
+static void a_refused_message_refuses_the_body_wherever_it_stands(void **state)
+{
+	static const char *const cases[] = {
+		"'messages':[{'file_id':'f'},{'role':'user'}],'model':'m'",
+		"'model':'m','messages':[{'role':'user'},1,[{'FILE_\\u0049D':'f'}]]",
+		"'Messages':[{'file_id':'f'}],'messages':[{}],'model':'m'",
+		"'messages':[{'input':{'file_id':'f'},'type':'text'}],'model':'m'",
+	};
+	auto_arena struct arena arena = { 0 };
+	struct inference inference;
+	array_each(members, cases) {
+		assert_contains(vetted(&arena, MESSAGES, *members, NULL, &inference),
+				"(stored_files)");
+		assert_string_equal(inference.model, "m");
+	}
+	/* What makes it data may come after it. */
+	assert_string_equal(vetted(&arena, MESSAGES,
+				   "'messages':[{'input':{'file_id':'f'},'type':'tool_use'}]", NULL,
+				   &inference),
+			    "");
 }
 
 static void each_model_that_a_body_names_is_found(void **state)
@@ -351,6 +373,7 @@ UNIT_GROUP(broker)
 	const struct CMUnitTest broker[] = {
 		cmocka_unit_test(what_the_provider_runs_or_holds_needs_its_word),
 		cmocka_unit_test(what_the_client_runs_or_only_mentions_needs_no_word),
+		cmocka_unit_test(a_refused_message_refuses_the_body_wherever_it_stands),
 		cmocka_unit_test(each_model_that_a_body_names_is_found),
 		cmocka_unit_test(a_calls_bound_covers_what_its_size_does_not_show),
 		cmocka_unit_test(every_attempt_is_counted_once),

@@ -15,7 +15,8 @@ bool is_agent_command(const struct call *call)
 
 int agent_command_ask(struct call *call, struct error *err)
 {
-	json_auto_t *body = body_parse(slice_of(&call->body), err);
+	auto_marks struct marks marks = { 0 };
+	json_auto_t *body = value_to_json(body_read(&marks, slice_of(&call->body), NULL, err));
 	struct hook_question asked = agent_clients[broker.config.agent_kind]->read_hook(body);
 	json_t *command = asked.command;
 	if (!json_is_string(command) ||

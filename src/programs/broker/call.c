@@ -127,13 +127,13 @@ bool call_take_head(struct call *call, const struct request_head *head)
 	return status == 0;
 }
 
-static int make_usage_known(struct call *call, const json_t *body, struct error *err)
+static int make_usage_known(struct call *call, const struct value *body, struct error *err)
 {
-	const json_t *options = json_object_get(body, "stream_options");
+	const struct value *options = value_member(body, "stream_options");
 	struct buf changed = { 0 };
-	if (json_get_bool(options, "include_usage"))
+	if (value_is(value_member(options, "include_usage"), VALUE_TRUE))
 		return 0;
-	if (options && !json_is_null(options) && !json_is_object(options))
+	if (options && options->kind != VALUE_NULL && options->kind != VALUE_OBJECT)
 		return fail(err, "stream_options must be an object");
 	body_ask_for_usage(slice_of(&call->body), body, &changed);
 	call_drop_body(call);
@@ -177,8 +177,9 @@ static int examine_inference(struct call *call, struct error *err)
 	    (*call_header(call, "content-type") || *call_header(call, "content-encoding")))
 		return fail(err,
 			    "the body must be sent as application/json, in UTF-8 and uncompressed");
-	json_auto_t *body = body_parse(slice_of(&call->body), err);
-	if (!body || vet_body(&call->arena, &vetting, body, &call->inference, err) < 0)
+	auto_marks struct marks rest = { 0 };
+	if (vet_body(&call->arena, &vetting, slice_of(&call->body), &rest, &call->inference, err) <
+	    0)
 		return -1;
 	json_put(call->facts, "turn", json_boolean(call->inference.is_turn));
 	json_put(call->facts, "other_models",
@@ -187,9 +188,9 @@ static int examine_inference(struct call *call, struct error *err)
 		 json_integer((json_int_t)cost_output_bound(&call->inference)));
 	json_put(call->facts, "most_tokens",
 		 json_integer((json_int_t)cost_bound(&call->inference, call->body.len)));
-	return call->inference.is_chat && json_get_bool(body, "stream") &&
-			       broker.config.counts_tokens
-		       ? make_usage_known(call, body, err)
+	bool is_stream = value_is(value_member(rest.root, "stream"), VALUE_TRUE);
+	return call->inference.is_chat && is_stream && broker.config.counts_tokens
+		       ? make_usage_known(call, rest.root, err)
 		       : 0;
 }
 
@@ -212,9 +213,11 @@ static int examine_service_call(struct call *call, json_t *question, struct erro
 				err) < 0)
 		return -1;
 	json_t *amount, *amounts = json_object();
-	json_auto_t *body = pointers->len && is_plain_json(call) && !call->target.query
-				    ? body_parse(slice_of(&call->body), &ignored)
-				    : NULL;
+	auto_marks struct marks marks = { 0 };
+	const struct value *body =
+		pointers->len && is_plain_json(call) && !call->target.query
+			? body_read(&marks, slice_of(&call->body), NULL, &ignored)
+			: NULL;
 	vec_each(pointer, pointers)
 		if ((amount = body_amount(body, *pointer)))
 			json_put(amounts, *pointer, amount);

@@ -11,9 +11,9 @@ enum {
 	LARGEST_COUNT = 1000000000
 };
 
-static void raise_to(uint64_t *count, const json_t *value)
+static void raise_to(uint64_t *count, const struct value *value)
 {
-	double stated = json_number_value(value);
+	double stated = value_number(value);
 	/* Some servers take -1 for no limit. */
 	uint64_t whole = stated < 1               ? LONGEST_OUTPUT
 			 : stated < LARGEST_COUNT ? (uint64_t)stated
@@ -27,27 +27,25 @@ void cost_add_tool(struct cost *cost, const char *type)
 		cost->unseen_input += IMAGE_OR_TOOL;
 }
 
-void cost_add_member(struct cost *cost, const char *key, const json_t *value, int depth)
+static bool is_of_unknown_size(const char *type)
 {
-	const char *type = strcasecmp(key, "type") == 0 ? json_string_value(value) : NULL;
-	if (is_word_of(key, "max_tokens max_output_tokens max_completion_tokens maxTokens "
-			    "maxTokenCount max_new_tokens max_gen_len") &&
-	    depth <= 1)
+	return is_word_of(type, "document item_reference") || text_starts(type, "compact_");
+}
+
+void cost_add_member(struct cost *cost, enum key_cost kind, const struct value *value, int depth)
+{
+	if (kind == COST_OUTPUT && depth <= 1)
 		raise_to(&cost->output, value);
-	else if (is_word_of(key, "n best_of") && depth == 0)
+	else if (kind == COST_SAMPLES && depth == 0)
 		raise_to(&cost->samples, value);
 	/* A list of numbers is one prompt, in tokens. */
-	else if (is_word_of(key, "prompt") && depth == 0 &&
-		 !json_is_number(json_array_get(value, 0)))
-		cost->prompts += json_array_size(value);
-	else if (is_word_of(key, "source image_url"))
+	else if (kind == COST_PROMPTS && depth == 0 &&
+		 !value_is(value_item(value, 0), VALUE_NUMBER))
+		cost->prompts += value_item_count(value);
+	else if (kind == COST_IMAGE)
 		cost->unseen_input += IMAGE_OR_TOOL;
-	cost->is_open_ended |=
-		is_word_of(key,
-			   "previous_response_id previous_message_id resumption fallbacks "
-			   "compaction compact_threshold multi_agent document file_data video") ||
-		(type &&
-		 (is_word_of(type, "document item_reference") || text_starts(type, "compact_")));
+	cost->is_open_ended |= kind == COST_OPEN_ENDED ||
+			       (kind == COST_BY_TYPE && is_of_unknown_size(value_text(value)));
 }
 
 uint64_t cost_output_bound(const struct inference *inference)

@@ -207,7 +207,8 @@ static bool read_event(struct meter *meter, struct slice text)
 	meter->has_error |= is_error_event(text);
 	if (!text.len || !may_state_usage(text))
 		return false;
-	json_auto_t *event = reply_parse(text);
+	auto_marks struct marks marks = { 0 };
+	json_auto_t *event = value_to_json(reply_read(&marks, text));
 	const json_t *choices = json_object_get(event, "choices");
 	remember_ids(meter, event);
 	remember_ids(meter, json_object_get(event, "message"));

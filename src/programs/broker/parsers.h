@@ -4,6 +4,7 @@
 #include "base/base64.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "programs/broker/json/value.h"
 #include "providers/provider.h"
 
 /* target.c */
@@ -23,12 +24,6 @@ bool form_overrides_method(struct slice form);
 int body_check_override(const char *type, const char *encoding, struct slice body,
 			struct error *err);
 
-/* tree.c. Every number becomes a real, and half a surrogate pair U+FFFD. */
-/* NULL unless it is JSON with no repeated key, whose tree has a bounded size. */
-json_t *body_parse(struct slice body, struct error *err);
-/* Takes any key, number and bytes, so that nothing which a model writes can hide the usage. */
-json_t *reply_parse(struct slice reply);
-
 /* body.c */
 enum {
 	MOST_PUSHED_REFS = 20000,
@@ -37,13 +32,13 @@ enum {
 /* Whether it is one of the words, in any case. A space parts them. */
 bool is_word_of(const char *word, const char *words);
 /* NULL if it is missing, or is also there in another case, which some servers would take. */
-const json_t *only_member(const json_t *parent, const char *name);
+const struct value *only_member(const struct value *parent, const char *name);
 /* Adds to out a chat request that asks for its stream's usage, and has no other byte changed.
- * body is the text's tree: an object with members, whose stream_options are absent, null or an
+ * body is the text's root: an object with members, whose stream_options are absent, null or an
  * object. */
-void body_ask_for_usage(struct slice text, const json_t *body, struct buf *out);
+void body_ask_for_usage(struct slice text, const struct value *body, struct buf *out);
 /* The amount as text, or NULL if it is missing or could be read in two ways. */
-json_t *body_amount(const json_t *body, const char *pointer);
+json_t *body_amount(const struct value *body, const char *pointer);
 /* "OLD NEW REF" for each ref that a git push would change, or NULL. */
 json_t *body_pushed_refs(struct slice body);
 
@@ -81,20 +76,69 @@ struct vetting {
 	bool limits_models;
 	const json_t *reply_ids; /* see struct meter */
 };
-/* Refuses a body that would make the provider act, and finds its models and its cost. */
-int vet_body(struct arena *arena, const struct vetting *vetting, const json_t *body,
-	     struct inference *inference, struct error *err);
+/* Refuses a body that would make the provider act, and finds its models and its cost. Each message
+ * is vetted as soon as it is read, and forgotten, so `rest` gets all but the conversation. */
+int vet_body(struct arena *arena, const struct vetting *vetting, struct slice body,
+	     struct marks *rest, struct inference *inference, struct error *err);
+
+/* vet_keys.c */
+enum key_check {
+	CHECK_NOTHING,
+	CHECK_TOOLS,
+	CHECK_TOOL,
+	CHECK_TOOL_REFERENCE,
+	CHECK_TYPE,
+	CHECK_MODEL,
+	CHECK_MODELS,
+	CHECK_FALLBACKS,
+	CHECK_REPLY_ID,
+	CHECK_MESSAGE_ID,
+	CHECK_ITEM_ID,
+	CHECK_SOURCE,
+	CHECK_URL
+};
+/* Where a key holds the caller's own data, or the provider's earlier words. */
+enum key_data {
+	DATA_NOWHERE,
+	DATA_ANYWHERE,
+	DATA_AT_TOP,
+	DATA_BELOW_TOP,
+	DATA_DEEP,
+	DATA_SCHEMA,
+	DATA_IN_TOOL_USE,
+	DATA_IN_CODE_OUTPUT,
+	DATA_IN_FILE_SEARCH
+};
+enum key_cost {
+	COST_NOTHING,
+	COST_OUTPUT,
+	COST_SAMPLES,
+	COST_PROMPTS,
+	COST_IMAGE,
+	COST_BY_TYPE,
+	COST_OPEN_ENDED
+};
+struct key_rule {
+	const char *name;
+	const char *word; /* that it needs in model.hosted_tools wherever it stands, or NULL */
+	enum key_check check;
+	enum key_data data;
+	enum key_cost cost;
+};
+/* A key that means nothing has an empty rule. */
+const struct key_rule *key_rule_of(const struct value *member);
 
 /* hosted_tools.c. Fails unless model.hosted_tools has the word. */
 int vet_require(const struct vetting *vetting, const char *word, struct error *err);
 
-/* vet_gemini.c: the part of vet_body for that form. */
-int vet_gemini(struct arena *arena, const struct vetting *vetting, const json_t *body,
-	       struct inference *inference, struct error *err);
+/* vet_gemini.c: the part of vet_body for that form. The value is the body, with a NULL key, or an
+ * item of the list with that key. */
+int vet_gemini(struct arena *arena, const struct vetting *vetting, const char *key,
+	       const struct value *value, struct inference *inference, struct error *err);
 
 /* cost.c. vet_body calls the first two. */
 void cost_add_tool(struct cost *cost, const char *type);
-void cost_add_member(struct cost *cost, const char *key, const json_t *value, int depth);
+void cost_add_member(struct cost *cost, enum key_cost kind, const struct value *value, int depth);
 uint64_t cost_output_bound(const struct inference *inference); /* a part of the next */
 uint64_t cost_bound(const struct inference *inference, size_t body_len);
 

@@ -17,27 +17,17 @@ struct vet {
 	const struct vetting *rules;
 	struct inference *inference;
 	struct error *err;
+	bool has_refused_message;
 };
 
-/* Members that need a grant wherever they stand, and its word. */
-static const char *const granted_members[][2] = {
-	{ "mcp_servers", "mcp" },
-	{ "server_url", "mcp" },
-	{ "container", "code_execution" },
-	{ "web_search_options", "web_search" },
-	{ "systemTool", "system_tool" },
-	{ "s3Location", "url_sources" },
-	{ "promptVariables", "stored_prompt" },
-	{ "file_id", "stored_files" },
-	{ "file_ids", "stored_files" },
-	{ "skill_id", "stored_files" },
-	{ "conversation", "stored_conversation" },
-	{ "user_profile_id", "user_profile" },
-	{ "projectIdentifier", "project" },
-	{ "workspace_id", "project" },
+/* An object whose members are being vetted. Its type is found once, however many ask for it. */
+struct parent {
+	const struct value *object;
+	int depth;
+	bool has_type;
 };
 
-/* The same at the top of a body in OpenAI's form, where other servers have added them. */
+/* Members that other servers have added at the top of OpenAI's form, and the word for each. */
 static const char *const granted_extensions[][2] = {
 	{ "data_sources", "data_sources" },                              /* Azure */
 	{ "dataSources", "data_sources" },     { "plugins", "plugins" }, /* OpenRouter */
@@ -62,34 +52,30 @@ static bool is(const char *key, const char *name)
 	return strcasecmp(key, name) == 0;
 }
 
-static bool is_unset(const json_t *value)
+static bool is_unset(const struct value *value)
 {
-	return json_is_null(value) || json_is_false(value) ||
-	       (json_is_array(value) && !json_array_size(value));
+	return value_is(value, VALUE_NULL) || value_is(value, VALUE_FALSE) ||
+	       (value_is(value, VALUE_LIST) && !value_item(value, 0));
 }
 
 /* With a NULL text, any value but null will do. */
-static bool has_member(const json_t *object, const char *name, const char *text)
+static bool has_member(const struct value *object, const char *name, const char *text)
 {
-	json_each_member(key, value, object)
-		if (is(key, name) &&
-		    (text ? json_is_string(value) && is(json_string_value(value), text)
-			  : !json_is_null(value)))
+	each_member(value, object)
+		if (is(value->key, name) &&
+		    (text ? is(value_text(value), text) : !value_is(value, VALUE_NULL)))
 			return true;
 	return false;
 }
 
 /* NULL unless it is a name that every reader takes for the same. */
-static const char *name_in(const json_t *value)
+static const char *name_in(const struct value *value)
 {
-	const char *text = json_string_value(value);
-	return text && *text && strlen(text) == json_string_length(value) &&
-			       strlen(text) <= LONGEST_NAME
-		       ? text
-		       : NULL;
+	const char *text = value_whole_text(value);
+	return text && *text && strlen(text) <= LONGEST_NAME ? text : NULL;
 }
 
-static bool member_is_exactly(const json_t *object, const char *name, const char *text)
+static bool member_is_exactly(const struct value *object, const char *name, const char *text)
 {
 	const char *found = name_in(only_member(object, name));
 	return found && text_equal(found, text);
@@ -111,7 +97,7 @@ static const char *undated(char type[static LONGEST_NAME + 1], const char *name)
 }
 
 /* A reference names a tool that was vetted where it was defined, and does not say who runs it. */
-static bool is_run_by_client(const json_t *tool, const char *type, bool is_reference)
+static bool is_run_by_client(const struct value *tool, const char *type, bool is_reference)
 {
 	if (text_equal(type, "shell"))
 		return is_reference ||
@@ -124,13 +110,13 @@ static bool is_run_by_client(const json_t *tool, const char *type, bool is_refer
 			  "memory wait local_shell apply_patch tool_reference tool_definition");
 }
 
-static int vet_tool(const struct vet *vet, const json_t *tool, bool is_reference)
+static int vet_tool(const struct vet *vet, const struct value *tool, bool is_reference)
 {
 	char buffer[LONGEST_NAME + 1];
-	if (!json_is_object(tool))
+	if (!value_is(tool, VALUE_OBJECT))
 		return fail(vet->err, "tools must be a list of objects");
-	json_each_member(key, value, tool) {
-		if (!is(key, "type") || json_is_null(value))
+	each_member(value, tool) {
+		if (!is(value->key, "type") || value_is(value, VALUE_NULL))
 			continue;
 		if (!name_in(value) || !text_only(name_in(value), ALPHANUMERIC "_-:"))
 			return fail(vet->err, "a tool's type cannot be read");
@@ -146,37 +132,38 @@ static int vet_tool(const struct vet *vet, const json_t *tool, bool is_reference
 	return 0;
 }
 
-static int vet_tool_list(const struct vet *vet, const json_t *tools, bool are_references)
+static int vet_tool_list(const struct vet *vet, const struct value *tools, bool are_references)
 {
-	if (!json_is_array(tools) && !is_unset(tools))
+	if (!value_is(tools, VALUE_LIST) && !is_unset(tools))
 		return fail(vet->err, "tools must be a list of objects");
-	json_each(tool, tools)
+	each_item(tool, tools)
 		if (vet_tool(vet, tool, are_references) < 0)
 			return -1;
 	return 0;
 }
 
 /* In OpenAI's configuration_update, it is an object of changes to the list. */
-static int vet_tools(const struct vet *vet, const json_t *parent, const json_t *tools)
+static int vet_tools(const struct vet *vet, const struct value *parent, const struct value *tools)
 {
-	if (!json_is_object(tools))
+	if (!value_is(tools, VALUE_OBJECT))
 		return vet_tool_list(vet, tools,
 				     member_is_exactly(parent, "type", "allowed_tools"));
-	json_each_member(key, list, tools) {
-		if (!is_word_of(key, "add replace remove"))
+	each_member(list, tools) {
+		if (!is_word_of(list->key, "add replace remove"))
 			return fail(vet->err, "tools must be a list of objects");
-		if (vet_tool_list(vet, list, is(key, "remove")) < 0)
+		if (vet_tool_list(vet, list, is(list->key, "remove")) < 0)
 			return -1;
 	}
 	return 0;
 }
 
 /* These are known for tools in any place, so a new place for one is no way round. */
-static bool is_hosted_type(const json_t *value)
+static bool is_hosted_type(const struct value *value)
 {
 	char buffer[LONGEST_NAME + 1];
-	return name_in(value) &&
-	       is_word_of(undated(buffer, name_in(value)),
+	const char *name = name_in(value);
+	return name &&
+	       is_word_of(undated(buffer, name),
 			  "web_search web_search_preview web_fetch code_execution code_interpreter "
 			  "mcp mcp_toolset file_search image_generation advisor");
 }
@@ -203,7 +190,7 @@ static int vet_model(const struct vet *vet, const char *model)
 }
 
 /* One that a tool or a fallback names. The supervisor holds each to model.models. */
-static int add_model(const struct vet *vet, const json_t *value)
+static int add_model(const struct vet *vet, const struct value *value)
 {
 	string_list *models = &vet->inference->other_models;
 	if (!name_in(value))
@@ -215,13 +202,13 @@ static int add_model(const struct vet *vet, const json_t *value)
 		       : vet_model(vet, name_in(value));
 }
 
-static int vet_fallbacks(const struct vet *vet, const json_t *fallbacks)
+static int vet_fallbacks(const struct vet *vet, const struct value *fallbacks)
 {
-	bool names_each = json_is_array(fallbacks);
-	json_each(entry, fallbacks) {
-		if (json_is_string(entry) && add_model(vet, entry) < 0)
+	bool names_each = value_is(fallbacks, VALUE_LIST);
+	each_item(entry, fallbacks) {
+		if (value_is(entry, VALUE_STRING) && add_model(vet, entry) < 0)
 			return -1;
-		names_each &= json_is_string(entry) || has_member(entry, "model", NULL);
+		names_each &= value_is(entry, VALUE_STRING) || has_member(entry, "model", NULL);
 	}
 	return names_each || !vet->rules->limits_models
 		       ? 0
@@ -229,26 +216,21 @@ static int vet_fallbacks(const struct vet *vet, const json_t *fallbacks)
 					"held to model.models");
 }
 
-static bool is_inline(const json_t *value)
+static bool is_inline(const struct value *value)
 {
-	return json_is_null(value) ||
-	       (json_is_string(value) && text_starts(json_string_value(value), "data:"));
+	return value_is(value, VALUE_NULL) || text_starts(value_text(value), "data:");
 }
 
-static bool names_url(const char *key, const json_t *value)
+static bool names_url(const struct value *value)
 {
-	if (is(key, "source"))
-		return has_member(value, "type", "url") || has_member(value, "url", NULL);
-	if (!is_word_of(key, "image_url file_url video_url audio_url"))
-		return false;
-	json_each_member(inner, part, value)
-		if (is(inner, "url") && !is_inline(part))
+	each_member(part, value)
+		if (is(part->key, "url") && !is_inline(part))
 			return true;
-	return !json_is_object(value) && !is_inline(value);
+	return !value_is(value, VALUE_OBJECT) && !is_inline(value);
 }
 
 /* The provider keeps earlier replies, and those of this run are the caller's own. */
-static int vet_reply_id(const struct vet *vet, const json_t *id)
+static int vet_reply_id(const struct vet *vet, const struct value *id)
 {
 	return name_in(id) && json_object_get(vet->rules->reply_ids, name_in(id))
 		       ? 0
@@ -256,88 +238,131 @@ static int vet_reply_id(const struct vet *vet, const json_t *id)
 }
 
 /* An item of OpenAI's input that has an id and no type is a reference too. */
-static bool is_item_reference(const struct vet *vet, const json_t *item, int depth)
+static bool is_item_reference(const struct vet *vet, const struct parent *item)
 {
-	return has_member(item, "type", "item_reference") ||
-	       (vet->inference->api == API_OPENAI && depth == ITEM_DEPTH &&
-		!has_member(item, "type", NULL) && !has_member(item, "role", NULL));
+	if (item->has_type)
+		return has_member(item->object, "type", "item_reference");
+	return vet->inference->api == API_OPENAI && item->depth == ITEM_DEPTH &&
+	       !has_member(item->object, "role", NULL);
+}
+
+static const char *type_of(const struct parent *parent)
+{
+	return value_text(value_member(parent->object, "type"));
 }
 
 /* The caller's own data, or the provider's earlier words, in which a key asks for nothing. */
-static bool is_data(const struct vet *vet, const json_t *parent, const char *key, int depth)
+static bool is_data(const struct vet *vet, const struct parent *parent, const char *key,
+		    const struct key_rule *rule)
 {
-	const char *type = json_get_text(parent, "type");
-	if (is_word_of(key, "metadata client_metadata requestMetadata"))
+	const char *providers_key = vet->rules->provider->data_key;
+	bool is_deep = parent->depth >= LEAST_DATA_DEPTH;
+	if (is_deep && providers_key && text_equal(key, providers_key))
 		return true;
-	/* Claude Code's description of its own permissions. */
-	if (depth == 0)
-		return text_equal(key, "safeguards");
-	if (is_word_of(key, "properties $defs"))
+	switch (rule->data) {
+	case DATA_NOWHERE:
+		break;
+	case DATA_ANYWHERE:
 		return true;
-	if (depth < LEAST_DATA_DEPTH)
-		return text_equal(key, "schema") && text_equal(type, "json_schema");
-	if (vet->rules->provider->data_key && text_equal(key, vet->rules->provider->data_key))
-		return true;
-	if (text_equal(key, "input"))
-		return vet->inference->api != API_OPENAI &&
-		       (text_ends(type, "tool_use") || json_object_get(parent, "toolUseId"));
-	if (text_equal(key, "file_id"))
-		return text_ends(type, "code_execution_output");
-	if (text_equal(key, "results"))
-		return text_equal(type, "file_search_call");
-	return is_word_of(key, "input_schema inputSchema output_schema input_examples parameters "
-			       "schema arguments annotations env svg_usage");
+	case DATA_AT_TOP:
+		return parent->depth == 0 && text_equal(key, rule->name);
+	case DATA_BELOW_TOP:
+		return parent->depth > 0;
+	case DATA_DEEP:
+		return is_deep;
+	case DATA_SCHEMA:
+		return is_deep || (parent->depth > 0 && text_equal(key, rule->name) &&
+				   text_equal(type_of(parent), "json_schema"));
+	case DATA_IN_TOOL_USE:
+		return is_deep && text_equal(key, rule->name) &&
+		       vet->inference->api != API_OPENAI &&
+		       (text_ends(type_of(parent), "tool_use") ||
+			value_member(parent->object, "toolUseId"));
+	case DATA_IN_CODE_OUTPUT:
+		return is_deep && text_equal(key, rule->name) &&
+		       text_ends(type_of(parent), "code_execution_output");
+	case DATA_IN_FILE_SEARCH:
+		return is_deep && text_equal(key, rule->name) &&
+		       text_equal(type_of(parent), "file_search_call");
+	}
+	return false;
 }
 
-static int vet_member(const struct vet *vet, const json_t *parent, const char *key,
-		      const json_t *value, int depth)
+static int vet_member(const struct vet *vet, const struct parent *parent, const struct value *value,
+		      const struct key_rule *rule)
 {
 	if (is_unset(value))
 		return 0;
-	cost_add_member(&vet->inference->cost, key, value, depth);
-	if (is(key, "tools"))
-		return vet_tools(vet, parent, value);
-	if (is_word_of(key, "tool definition reference") && json_is_object(value))
-		return vet_tool(vet, value, is(key, "reference"));
-	if (is(key, "type") && is_hosted_type(value))
-		return vet_tool(vet, parent, false);
-	if (is(key, "model") && depth > 0)
-		return add_model(vet, value);
-	if (is(key, "fallbacks") || (is(key, "models") && depth == 0))
+	cost_add_member(&vet->inference->cost, rule->cost, value, parent->depth);
+	switch (rule->check) {
+	case CHECK_NOTHING:
+		break;
+	case CHECK_TOOLS:
+		return vet_tools(vet, parent->object, value);
+	case CHECK_TOOL:
+	case CHECK_TOOL_REFERENCE:
+		return value_is(value, VALUE_OBJECT)
+			       ? vet_tool(vet, value, rule->check == CHECK_TOOL_REFERENCE)
+			       : 0;
+	case CHECK_TYPE:
+		return is_hosted_type(value) ? vet_tool(vet, parent->object, false) : 0;
+	case CHECK_MODEL:
+		return parent->depth > 0 ? add_model(vet, value) : 0;
+	case CHECK_MODELS:
+		return parent->depth == 0 ? vet_fallbacks(vet, value) : 0;
+	case CHECK_FALLBACKS:
 		return vet_fallbacks(vet, value);
-	if (is(key, "previous_response_id") ||
-	    (is(key, "previous_message_id") && has_member(parent, "type", NULL)) ||
-	    (is(key, "id") && is_item_reference(vet, parent, depth)))
+	case CHECK_REPLY_ID:
 		return vet_reply_id(vet, value);
-	array_each(member, granted_members)
-		if (is(key, (*member)[0]))
-			return require(vet, (*member)[1]);
-	return names_url(key, value) ? require(vet, "url_sources") : 0;
+	case CHECK_MESSAGE_ID:
+		return parent->has_type ? vet_reply_id(vet, value) : 0;
+	case CHECK_ITEM_ID:
+		return is_item_reference(vet, parent) ? vet_reply_id(vet, value) : 0;
+	case CHECK_SOURCE:
+		return has_member(value, "type", "url") || has_member(value, "url", NULL)
+			       ? require(vet, "url_sources")
+			       : 0;
+	case CHECK_URL:
+		return names_url(value) ? require(vet, "url_sources") : 0;
+	}
+	return rule->word ? require(vet, rule->word) : 0;
 }
 
-/* The parser bounds the depth. */
-static int vet_tree(const struct vet *vet, const json_t *tree, int depth)
+static int vet_spelling(const struct vet *vet, const char *key, int depth)
 {
-	json_each(item, tree)
-		if (vet_tree(vet, item, depth + 1) < 0)
+	const char *letter = key;
+	while (*letter && !(*letter & 0x80))
+		letter++;
+	if (!*letter)
+		return 0;
+	/* Go takes U+017F for an s, and U+212A for a k. */
+	if (strstr(key, "\xc5\xbf") || strstr(key, "\xe2\x84\xaa"))
+		return fail(vet->err, "a key could be read as another");
+	return depth == 0 ? fail(vet->err, "a key at the top of the body is not ASCII") : 0;
+}
+
+/* The reader bounds the depth. */
+static int vet_value(const struct vet *vet, const struct value *value, int depth)
+{
+	each_item(item, value)
+		if (vet_value(vet, item, depth + 1) < 0)
 			return -1;
-	json_each_member(key, value, tree) {
-		if (is_data(vet, tree, key, depth))
+	struct parent parent = { .object = value,
+				 .depth = depth,
+				 .has_type = has_member(value, "type", NULL) };
+	each_member(member, value) {
+		const struct key_rule *rule = key_rule_of(member);
+		if (is_data(vet, &parent, member->key, rule))
 			continue;
-		/* Go takes U+017F for an s, and U+212A for a k. */
-		if (strstr(key, "\xc5\xbf") || strstr(key, "\xe2\x84\xaa"))
-			return fail(vet->err, "a key could be read as another");
-		for (const char *letter = key; depth == 0 && *letter; letter++)
-			if (*letter & 0x80)
-				return fail(vet->err, "a key at the top of the body is not ASCII");
-		if (vet_member(vet, tree, key, value, depth) < 0 ||
-		    vet_tree(vet, value, depth + 1) < 0)
+		if (vet_spelling(vet, member->key, depth) < 0 ||
+		    vet_member(vet, &parent, member, rule) < 0 ||
+		    (member->span > 1 && vet_value(vet, member, depth + 1) < 0))
 			return -1;
 	}
 	return 0;
 }
 
-static int vet_top(const struct vet *vet, const char *key, const json_t *value)
+static int vet_top(const struct vet *vet, const char *key, const struct value *value)
 {
 	struct inference *inference = vet->inference;
 	if (is(key, "model") && (!text_equal(key, "model") || !name_in(value)))
@@ -351,34 +376,63 @@ static int vet_top(const struct vet *vet, const char *key, const json_t *value)
 			return require(vet, (*member)[1]);
 	if (is(key, "background"))
 		return fail(vet->err, "a call in the background could not be counted");
-	return is(key, "prompt") && json_is_object(value) ? require(vet, "stored_prompt") : 0;
+	return is(key, "prompt") && value_is(value, VALUE_OBJECT) ? require(vet, "stored_prompt")
+								  : 0;
 }
 
 /* Bedrock counts the tokens of a body that is wrapped in base64. */
-static int vet_wrapped(const struct vet *vet, const json_t *body)
+static int vet_wrapped(const struct vet *vet, const struct value *body)
 {
 	auto_buf struct buf bytes = { 0 };
-	const char *wrapped = json_get_text(
-		json_object_get(json_object_get(body, "input"), "invokeModel"), "body");
+	auto_marks struct marks marks = { 0 };
+	const char *wrapped = value_text(
+		value_member(value_member(value_member(body, "input"), "invokeModel"), "body"));
 	if (!*wrapped)
 		return 0;
 	base64_read(wrapped, &bytes);
-	json_auto_t *inner = body_parse(slice_of(&bytes), vet->err);
-	return inner ? vet_tree(vet, inner, 0) : -1;
+	const struct value *inner = body_read(&marks, slice_of(&bytes), NULL, vet->err);
+	return inner ? vet_value(vet, inner, 0) : -1;
 }
 
-int vet_body(struct arena *arena, const struct vetting *vetting, const json_t *body,
-	     struct inference *inference, struct error *err)
+/* No rule for the rest of the body may look into these lists, since it finds them empty. */
+static bool take_message(void *argument, const char *list_key, const struct value *message)
+{
+	struct vet *vet = argument;
+	if (!text_equal(list_key, "messages") && !text_equal(list_key, "input") &&
+	    !text_equal(list_key, "contents"))
+		return false;
+	if (vet->has_refused_message)
+		return true;
+	int status = vet->inference->api == API_GEMINI
+			     ? vet_gemini(vet->arena, vet->rules, list_key, message, vet->inference,
+					  vet->err)
+			     : vet_value(vet, message, ITEM_DEPTH);
+	vet->has_refused_message = status < 0;
+	return true;
+}
+
+static int vet_rest(const struct vet *vet, const struct value *body)
+{
+	struct inference *inference = vet->inference;
+	if (!value_is(body, VALUE_OBJECT))
+		return fail(vet->err, "the body must be one JSON object");
+	if (inference->api == API_GEMINI)
+		return vet_gemini(vet->arena, vet->rules, NULL, body, inference, vet->err);
+	each_member(member, body)
+		if (vet_top(vet, member->key, member) < 0)
+			return -1;
+	if (inference->model && vet_model(vet, inference->model) < 0)
+		return -1;
+	return vet_value(vet, body, 0) < 0 ? -1 : vet_wrapped(vet, body);
+}
+
+int vet_body(struct arena *arena, const struct vetting *vetting, struct slice body,
+	     struct marks *rest, struct inference *inference, struct error *err)
 {
 	struct vet vet = { .arena = arena, .rules = vetting, .inference = inference, .err = err };
-	if (!json_is_object(body))
-		return fail(err, "the body must be one JSON object");
-	if (inference->api == API_GEMINI)
-		return vet_gemini(arena, vetting, body, inference, err);
-	json_each_member(key, value, body)
-		if (vet_top(&vet, key, value) < 0)
-			return -1;
-	if (inference->model && vet_model(&vet, inference->model) < 0)
+	struct item_taker taker = { .take = take_message, .argument = &vet };
+	/* It goes on after a refused message, since the record needs the call's model. */
+	if (!body_read(rest, body, &taker, err) || vet_rest(&vet, rest->root) < 0)
 		return -1;
-	return vet_tree(&vet, body, 0) < 0 ? -1 : vet_wrapped(&vet, body);
+	return vet.has_refused_message ? -1 : 0;
 }

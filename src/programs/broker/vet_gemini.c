@@ -20,11 +20,12 @@ static struct plain_key plain_key(const char *key)
 {
 	struct plain_key plain = { "" };
 	size_t len = 0;
-	if (!text_only(key, ALPHANUMERIC "_") || strlen(key) >= sizeof plain.text)
-		return plain;
-	for (; *key; key++)
-		if (*key != '_')
-			plain.text[len++] = (char)tolower(*key);
+	for (size_t i = 0; key[i]; i++) {
+		if (i + 1 == sizeof plain.text || !(isalnum((uint8_t)key[i]) || key[i] == '_'))
+			return (struct plain_key){ "" };
+		if (key[i] != '_')
+			plain.text[len++] = (char)tolower(key[i]);
+	}
 	return plain;
 }
 
@@ -53,11 +54,11 @@ static int vet_tool(const struct vet *vet, const char *key)
 	return require(vet, key);
 }
 
-static int add_model(const struct vet *vet, const json_t *value)
+static int add_model(const struct vet *vet, const struct value *value)
 {
 	string_list *models = &vet->inference->other_models;
-	const char *name = json_string_value(value);
-	if (!name || strlen(name) != json_string_length(value) || models->len == MOST_MODELS)
+	const char *name = value_whole_text(value);
+	if (!name || models->len == MOST_MODELS)
 		return fail(vet->err, "a model that the body names cannot be read");
 	name += text_starts(name, "models/") ? strlen("models/") : 0;
 	if (!list_has(models, name))
@@ -82,7 +83,7 @@ static bool is_data(const char *parent, const char *key)
 }
 
 static int vet_member(const struct vet *vet, const char *parent, const char *key,
-		      const json_t *value)
+		      const struct value *value)
 {
 	struct cost *cost = &vet->inference->cost;
 	if (text_equal(parent, "tools"))
@@ -94,27 +95,27 @@ static int vet_member(const struct vet *vet, const char *parent, const char *key
 	if (text_equal(key, "filedata"))
 		return require(vet, "url_sources");
 	if (is_word_of(key, "maxoutputtokens candidatecount"))
-		cost_add_member(cost, *key == 'm' ? "max_tokens" : "n", value, 0);
+		cost_add_member(cost, *key == 'm' ? COST_OUTPUT : COST_SAMPLES, value, 0);
 	if (text_equal(key, "inlinedata"))
 		cost_add_member(cost,
-				text_starts(json_get_text(value, "mimeType"), "image/")
-					? "source"
-					: "document",
+				text_starts(value_text(value_member(value, "mimeType")), "image/")
+					? COST_IMAGE
+					: COST_OPEN_ENDED,
 				value, 0);
 	return 0;
 }
 
-/* The parser bounds the depth. A list may also be given as its one item. */
-static int vet_tree(const struct vet *vet, const char *parent, const json_t *tree)
+/* The reader bounds the depth. A list may also be given as its one item. */
+static int vet_tree(const struct vet *vet, const char *parent, const struct value *tree)
 {
-	json_each(item, tree)
+	each_item(item, tree)
 		if (vet_tree(vet, parent, item) < 0)
 			return -1;
-	json_each_member(given, value, tree) {
-		struct plain_key key = plain_key(given);
+	each_member(value, tree) {
+		struct plain_key key = plain_key(value->key);
 		if (!*key.text)
 			return fail(vet->err, "a key could be read as another");
-		if (!json_is_null(value) && !is_data(parent, key.text) &&
+		if (!value_is(value, VALUE_NULL) && !is_data(parent, key.text) &&
 		    (vet_member(vet, parent, key.text, value) < 0 ||
 		     vet_tree(vet, key.text, value) < 0))
 			return -1;
@@ -122,8 +123,8 @@ static int vet_tree(const struct vet *vet, const char *parent, const json_t *tre
 	return 0;
 }
 
-int vet_gemini(struct arena *arena, const struct vetting *vetting, const json_t *body,
-	       struct inference *inference, struct error *err)
+int vet_gemini(struct arena *arena, const struct vetting *vetting, const char *key,
+	       const struct value *value, struct inference *inference, struct error *err)
 {
-	return vet_tree(&(struct vet){ arena, vetting, inference, err }, "body", body);
+	return vet_tree(&(struct vet){ arena, vetting, inference, err }, key ? key : "body", value);
 }
