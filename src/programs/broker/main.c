@@ -1,4 +1,5 @@
 /* cordon-broker: holds the credentials, and makes a sandbox's calls to its model and services. */
+#include <malloc.h>
 #include <signal.h>
 #include <sodium.h>
 #include <sys/prctl.h>
@@ -6,10 +7,12 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "base/units.h"
 #include "confine/helper.h"
 #include "programs/broker/broker.h"
 
 #define ANOTHER_VERSION "it is of another version; install cordon again"
+#define KEPT_MEMORY (32 * MIB)
 
 static struct arena lasting;
 
@@ -104,6 +107,9 @@ int main(void)
 	}
 	broker.channel = (struct channel){ .fd = CHANNEL_FD, .limit = FRAME_LIMIT_INWARD };
 	prctl(PR_SET_NAME, "cordon-broker");
+	/* A body's memory serves the next call too, since new pages cost more than reading it. */
+	mallopt(M_MMAP_THRESHOLD, KEPT_MEMORY / 2);
+	mallopt(M_TRIM_THRESHOLD, KEPT_MEMORY);
 	(void)signal(SIGPIPE, SIG_IGN);
 	if (prctl(PR_SET_DUMPABLE, 0) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0)
 		broker_give_up("it cannot rule out a core dump");

@@ -2,7 +2,7 @@
 broker_parsers = static_library('broker-parsers',
   files('body.c', 'cost.c', 'endpoints.c', 'hosted_tools.c', 'meter.c', 'override.c', 'pack.c',
     'vet.c', 'vet_gemini.c', 'vet_keys.c', 'scrub.c', 'secrets.c', 'target.c',
-    'json/escapes.c', 'json/reader.c', 'json/value.c'),
+    'json/string.c', 'json/reader.c', 'json/value.c'),
   include_directories: src, dependencies: [libraries, dependency('yajl'), dependency('zlib')],
   pic: true)
 

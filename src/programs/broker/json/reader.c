@@ -2,7 +2,6 @@
  * One pass over a JSON text, by RFC 8259 and nothing more. Nearly all of a request is in strings,
  * which libraries copy and decode, and this only checks. The fuzzer holds it against Jansson.
  */
-#include <endian.h>
 #include <math.h>
 #include <sodium.h>
 
@@ -64,55 +63,11 @@ static void skip_space(struct reader *reader)
 	reader->at = at;
 }
 
-typedef int8_t block __attribute__((vector_size(16)));
-
-/*
- * Passes over printable ASCII and the commonest escapes, to whatever needs a closer look. Since
- * two backslashes are among that, each one that it passes starts an escape.
- */
-static const uint8_t *skip_ordinary(const uint8_t *at, const uint8_t *end)
+/* From its opening quote. */
+static bool read_string(struct reader *reader, struct string_traits *traits)
 {
-	for (block bytes, next; (size_t)(end - at) > sizeof bytes; at += sizeof bytes) {
-		uint64_t halves[2];
-		memcpy(&bytes, at, sizeof bytes);
-		memcpy(&next, at + 1, sizeof next);
-		/* What is not ASCII is negative. */
-		block found = (bytes < ' ') | (bytes == '"') |
-			      ((bytes == '\\') & ~((next == 'n') | (next == 't')));
-		memcpy(halves, &found, sizeof halves);
-		if (halves[0] | halves[1]) {
-			size_t half = !halves[0];
-			return at + 8 * half + __builtin_ctzll(le64toh(halves[half])) / 8;
-		}
-	}
-	while (at < end && *at >= ' ' && *at < 0x80 && *at != '"' && *at != '\\')
-		at++;
-	return at;
-}
-
-/* From its opening quote. is_plain is false if it may hold a NUL or more than ASCII. */
-static bool read_string(struct reader *reader, bool *is_plain)
-{
-	const uint8_t *at = reader->at + 1, *end = reader->end;
-	*is_plain = true;
-	for (size_t len = 1; len && (at = skip_ordinary(at, end)) < end && *at != '"'; at += len) {
-		uint32_t ignored;
-		*is_plain = false;
-		if (*at == '\\' && end - at >= 2 && (at[1] == '"' || at[1] == '\\')) {
-			len = 2;
-		} else if (*at == '\\') {
-			struct escape escape = escape_read(at, end);
-			reader->has_half |= escape.is_half;
-			len = escape.len;
-		} else if (*at < ' ') {
-			len = 0;
-		} else {
-			len = reader->is_strict
-				      ? utf8_decode((const char *)at, (size_t)(end - at), &ignored)
-				      : 1;
-		}
-	}
-	reader->at = at;
+	reader->at = string_find_end(reader->at + 1, reader->end, reader->is_strict, traits);
+	reader->has_half |= traits->has_half;
 	return take(reader, '"') || stop(reader, NOT_JSON);
 }
 
@@ -149,10 +104,10 @@ static bool read_word(struct reader *reader, const char *word)
 
 static bool read_scalar(struct reader *reader, struct value *value)
 {
-	bool is_plain;
+	struct string_traits traits = { 0 };
 	switch (value->kind) {
 	case VALUE_STRING:
-		if (!read_string(reader, &is_plain))
+		if (!read_string(reader, &traits))
 			return false;
 		reader->room += reader->at - value->source - 1;
 		return true;
@@ -169,12 +124,12 @@ static bool read_scalar(struct reader *reader, struct value *value)
 static bool read_key(struct reader *reader, size_t *len)
 {
 	const uint8_t *start = reader->at;
-	bool is_plain;
-	if (!is_at(reader, '"') || !read_string(reader, &is_plain))
+	struct string_traits traits = { 0 };
+	if (!is_at(reader, '"') || !read_string(reader, &traits))
 		return stop(reader, NOT_JSON);
-	*len = escapes_decode((struct slice){ start + 1, (size_t)(reader->at - start) - 2 },
-			      reader->room);
-	if (is_plain)
+	*len = string_decode((struct slice){ start + 1, (size_t)(reader->at - start) - 2 },
+			     reader->room);
+	if (!traits.is_unusual)
 		return true;
 	if (!reader->replaced_key && strstr(reader->room, "\xef\xbf\xbd"))
 		reader->replaced_key = reader->at;

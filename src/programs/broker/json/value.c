@@ -39,7 +39,7 @@ size_t value_item_count(const struct value *list)
 static const char *decode(const struct value *string, size_t *len)
 {
 	char *room = string->key + string->key_len + 1;
-	*len = escapes_decode((struct slice){ string->source + 1, string->source_len - 2 }, room);
+	*len = string_decode((struct slice){ string->source + 1, string->source_len - 2 }, room);
 	return room;
 }
 

@@ -47,19 +47,16 @@ const struct value *body_read(struct marks *marks, struct slice body,
 /* Takes any key, number and bytes, so that nothing which a model writes can hide the usage. */
 const struct value *reply_read(struct marks *marks, struct slice reply);
 
-/* escapes.c */
-enum {
-	REPLACEMENT_CHARACTER = 0xfffd
+/* string.c */
+struct string_traits {
+	bool is_unusual; /* it may hold a NUL, or more than ASCII */
+	bool has_half;   /* of a surrogate pair */
 };
-struct escape {
-	size_t len; /* 0 if it is malformed */
-	uint32_t code_point;
-	bool is_half; /* of a surrogate pair */
-};
-/* at is a backslash. */
-struct escape escape_read(const uint8_t *at, const uint8_t *end);
+/* From after the opening quote. Returns the closing one, or else the first fault, or the end. */
+const uint8_t *string_find_end(const uint8_t *at, const uint8_t *end, bool checks_utf8,
+			       struct string_traits *traits);
 /* Of what stands between a valid string's quotes. It never grows, and gets a NUL at its end. */
-size_t escapes_decode(struct slice source, char *out);
+size_t string_decode(struct slice source, char *out);
 
 /* value.c. NULL stands for a missing value, which is of no kind and holds nothing. */
 static inline bool value_is(const struct value *value, enum value_kind kind)
