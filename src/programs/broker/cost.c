@@ -29,7 +29,8 @@ void cost_add_tool(struct cost *cost, const char *type)
 
 static bool is_of_unknown_size(const char *type)
 {
-	return is_word_of(type, "document item_reference") || text_starts(type, "compact_");
+	return is_word(type, "document") || is_word(type, "item_reference") ||
+	       text_starts(type, "compact_");
 }
 
 void cost_add_member(struct cost *cost, enum key_cost kind, const struct value *value, int depth)

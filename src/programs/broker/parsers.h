@@ -1,6 +1,8 @@
 /* What the broker reads from inside and from upstream. None of this does any I/O. */
 #pragma once
 
+#include <strings.h>
+
 #include "base/base64.h"
 #include "base/error.h"
 #include "base/json.h"
@@ -29,6 +31,11 @@ enum {
 	MOST_PUSHED_REFS = 20000,
 	MOST_MODELS = 64 /* that one body names */
 };
+/* In any case. Most differ at once, which saves the call. */
+static inline bool is_word(const char *word, const char *other)
+{
+	return (word[0] | 0x20) == (other[0] | 0x20) && strcasecmp(word, other) == 0;
+}
 /* Whether it is one of the words, in any case. A space parts them. */
 bool is_word_of(const char *word, const char *words);
 /* NULL if it is missing, or is also there in another case, which some servers would take. */

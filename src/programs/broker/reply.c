@@ -11,6 +11,17 @@ void client_write(struct client *client, const void *bytes, size_t len)
 		abort();
 }
 
+/* libevent would wait for the loop's next round, after all that ends a call. It finds any error. */
+static void client_flush(struct client *client)
+{
+	if (!client || client->first->inside)
+		return;
+	struct evbuffer *output = bufferevent_get_output(client->stream);
+	evbuffer_unfreeze(output, true);
+	evbuffer_write(output, bufferevent_getfd(client->stream));
+	evbuffer_freeze(output, true);
+}
+
 bool client_is_behind(const struct client *client)
 {
 	return client && evbuffer_get_length(bufferevent_get_output(client->stream)) > MOST_UNSENT;
@@ -171,6 +182,7 @@ size_t reply_take_body(char *bytes, size_t size, size_t len, void *argument)
 	else
 		buf_add(&call->scrubber.held, bytes, len);
 	pass_on(call, false);
+	client_flush(call->client);
 	return len;
 }
 

@@ -47,11 +47,6 @@ static const char *const tool_aliases[][2] = {
 	{ "shell", "code_execution" },
 };
 
-static bool is(const char *key, const char *name)
-{
-	return strcasecmp(key, name) == 0;
-}
-
 static bool is_unset(const struct value *value)
 {
 	return value_is(value, VALUE_NULL) || value_is(value, VALUE_FALSE) ||
@@ -62,8 +57,8 @@ static bool is_unset(const struct value *value)
 static bool has_member(const struct value *object, const char *name, const char *text)
 {
 	each_member(value, object)
-		if (is(value->key, name) &&
-		    (text ? is(value_text(value), text) : !value_is(value, VALUE_NULL)))
+		if (is_word(value->key, name) &&
+		    (text ? is_word(value_text(value), text) : !value_is(value, VALUE_NULL)))
 			return true;
 	return false;
 }
@@ -90,9 +85,15 @@ static int require(const struct vet *vet, const char *word)
 /* A tool's type without its date, which is _20250305 or _2025_03_11. */
 static const char *undated(char type[static LONGEST_NAME + 1], const char *name)
 {
-	memcpy(type, name, strlen(name) + 1);
-	for (char *last; (last = strrchr(type, '_')) && text_only(last + 1, DIGITS);)
-		*last = '\0';
+	size_t len = strlen(name);
+	for (size_t at = len; at-- > 0;) {
+		if (name[at] == '_' && at + 1 < len)
+			len = at;
+		else if (name[at] < '0' || name[at] > '9')
+			break;
+	}
+	memcpy(type, name, len);
+	type[len] = '\0';
 	return type;
 }
 
@@ -116,7 +117,7 @@ static int vet_tool(const struct vet *vet, const struct value *tool, bool is_ref
 	if (!value_is(tool, VALUE_OBJECT))
 		return fail(vet->err, "tools must be a list of objects");
 	each_member(value, tool) {
-		if (!is(value->key, "type") || value_is(value, VALUE_NULL))
+		if (!is_word(value->key, "type") || value_is(value, VALUE_NULL))
 			continue;
 		if (!name_in(value) || !text_only(name_in(value), ALPHANUMERIC "_-:"))
 			return fail(vet->err, "a tool's type cannot be read");
@@ -151,7 +152,7 @@ static int vet_tools(const struct vet *vet, const struct value *parent, const st
 	each_member(list, tools) {
 		if (!is_word_of(list->key, "add replace remove"))
 			return fail(vet->err, "tools must be a list of objects");
-		if (vet_tool_list(vet, list, is(list->key, "remove")) < 0)
+		if (vet_tool_list(vet, list, is_word(list->key, "remove")) < 0)
 			return -1;
 	}
 	return 0;
@@ -160,12 +161,14 @@ static int vet_tools(const struct vet *vet, const struct value *parent, const st
 /* These are known for tools in any place, so a new place for one is no way round. */
 static bool is_hosted_type(const struct value *value)
 {
+	static const char *const hosted[] = { "web_search",       "web_search_preview",
+					      "web_fetch",        "code_execution",
+					      "code_interpreter", "mcp",
+					      "mcp_toolset",      "file_search",
+					      "image_generation", "advisor" };
 	char buffer[LONGEST_NAME + 1];
-	const char *name = name_in(value);
-	return name &&
-	       is_word_of(undated(buffer, name),
-			  "web_search web_search_preview web_fetch code_execution code_interpreter "
-			  "mcp mcp_toolset file_search image_generation advisor");
+	const char *name = name_in(value), *type = name ? undated(buffer, name) : "";
+	return array_any(word, hosted, is_word(type, *word));
 }
 
 /* As in gpt-4o-search-preview, and not as in deep-research. */
@@ -224,7 +227,7 @@ static bool is_inline(const struct value *value)
 static bool names_url(const struct value *value)
 {
 	each_member(part, value)
-		if (is(part->key, "url") && !is_inline(part))
+		if (is_word(part->key, "url") && !is_inline(part))
 			return true;
 	return !value_is(value, VALUE_OBJECT) && !is_inline(value);
 }
@@ -365,19 +368,20 @@ static int vet_value(const struct vet *vet, const struct value *value, int depth
 static int vet_top(const struct vet *vet, const char *key, const struct value *value)
 {
 	struct inference *inference = vet->inference;
-	if (is(key, "model") && (!text_equal(key, "model") || !name_in(value)))
+	if (is_word(key, "model") && (!text_equal(key, "model") || !name_in(value)))
 		return fail(vet->err, "the body's model cannot be read");
-	if (is(key, "model") && !inference->model)
+	if (is_word(key, "model") && !inference->model)
 		inference->model = arena_strdup(vet->arena, name_in(value));
 	if (is_unset(value) || inference->api != API_OPENAI)
 		return 0;
 	array_each(member, granted_extensions)
-		if (is(key, (*member)[0]))
+		if (is_word(key, (*member)[0]))
 			return require(vet, (*member)[1]);
-	if (is(key, "background"))
+	if (is_word(key, "background"))
 		return fail(vet->err, "a call in the background could not be counted");
-	return is(key, "prompt") && value_is(value, VALUE_OBJECT) ? require(vet, "stored_prompt")
-								  : 0;
+	return is_word(key, "prompt") && value_is(value, VALUE_OBJECT)
+		       ? require(vet, "stored_prompt")
+		       : 0;
 }
 
 /* Bedrock counts the tokens of a body that is wrapped in base64. */

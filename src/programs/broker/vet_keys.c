@@ -103,7 +103,7 @@ const struct key_rule *key_rule_of(const struct value *member)
 		return &none;
 	for (size_t slot = first_slot(member->key, member->key_len); slots[slot];
 	     slot = (slot + 1) % SLOTS)
-		if (strcasecmp(member->key, slots[slot]->name) == 0)
+		if (is_word(member->key, slots[slot]->name))
 			return slots[slot];
 	return &none;
 }
