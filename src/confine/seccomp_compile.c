@@ -88,13 +88,14 @@ static const char forbidden[] =
 	"adjtimex clock_adjtime iopl ioperm vhangup fanotify_init pidfd_getfd";
 
 /* cordon-egress opens no file, starts no program and signals nobody. */
-static const char allowed_for_egress[] = "accept4 brk clock_gettime clock_gettime64 close connect "
-					 "epoll_ctl epoll_pwait epoll_wait exit_group "
-					 "fcntl fcntl64 futex getpid getrandom getsockname "
-					 "getsockopt gettimeofday madvise mmap mmap2 mremap munmap "
-					 "pipe2 poll ppoll read recvfrom recvmsg restart_syscall "
-					 "rt_sigprocmask rt_sigreturn sendmsg sendto "
-					 "setsockopt shutdown sigaltstack splice write";
+static const char allowed_for_egress[] =
+	"accept4 brk clock_gettime clock_gettime64 close connect "
+	"epoll_ctl epoll_pwait epoll_wait exit_group "
+	"fcntl fcntl64 futex getpeername getpid getrandom "
+	"getsockname getsockopt gettimeofday madvise mmap mmap2 "
+	"mremap munmap pipe2 poll ppoll read recvfrom recvmsg "
+	"restart_syscall rt_sigprocmask rt_sigreturn sendmsg sendto "
+	"setsockopt shutdown sigaltstack splice write";
 
 /* What reads and writes archives has only files, below the root that it was given. */
 static const char allowed_for_unpacker[] = "brk clock_gettime clock_gettime64 close exit_group "
@@ -331,7 +332,7 @@ static scmp_filter_ctx new_broker_filter(uint32_t arch)
 {
 	static const unsigned families[] = { AF_INET, AF_INET6 };
 	scmp_filter_ctx filter = new_egress_filter(arch);
-	add_all(filter, SCMP_ACT_ALLOW, "getpeername readv writev rt_sigaction time");
+	add_all(filter, SCMP_ACT_ALLOW, "readv writev rt_sigaction time");
 	ALLOW(filter, "ioctl", SCMP_A1(SCMP_CMP_EQ, FIONREAD));
 	array_each(family, families)
 		ALLOW(filter, "socket", SCMP_A0(SCMP_CMP_EQ, *family),

@@ -383,3 +383,15 @@ def test_a_busy_targets_connections_are_logged_ahead_and_free_no_other(user, ser
             closed.append(event["connection"])
     assert len(set(closed)) == origin.clients == 400
     assert len(user.events(event="net.open")) < 400
+
+
+def test_a_connection_that_met_itself_is_a_refusal(root):
+    """In a network with one port to dial from, a call to that port is answered by itself."""
+    root.write("client.py", CLIENT + 'print(connect("127.0.0.1:40000")[0])')
+    script = f"""
+        ip link set lo up
+        echo 40000 40000 >/proc/sys/net/ipv4/ip_local_port_range
+        exec {root.program} run --allow 127.0.0.1:40000 -- {PYTHON} client.py
+    """
+    assert root.call(["unshare", "--net", "sh", "-ec", script]).stdout == "502\n"
+    assert "Connection refused" in root.events(event="net.allow")[0]["error"]
