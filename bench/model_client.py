@@ -17,7 +17,7 @@ from statistics import median
 from urllib.parse import urlsplit
 
 WARM_UP = 10
-WORDS = "int if return static const char size_t count buffer = + ( ) { } ; /* \u2264 */ \"%s\\n\""
+WORDS = 'int if return static const char size_t count buffer = + ( ) { } ; /* \u2264 */ "%s\\n"'
 
 
 def source_code(chance: random.Random) -> str:
