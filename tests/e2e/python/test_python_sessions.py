@@ -6,6 +6,8 @@ import os
 import re
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -252,6 +254,38 @@ def test_an_interpreter_outlives_the_policys_timeout_and_holds_up_an_export_unti
         assert [change.path for change in box.export()] == ["made"]
         with pytest.raises(cordon.InterpreterDied, match="closed"):
             python.run("x")
+
+
+@pytest.mark.parametrize("how", ["closed", "crashed"])
+def test_an_interpreter_has_not_ended_until_cordon_can_know_of_it(how):
+    def end():
+        with suppress(cordon.InterpreterDied):
+            python.close() if how == "closed" else python.run("os._exit(3)")
+
+    def stat_of(pid):
+        return box.exec(["cat", f"/proc/{pid}/stat"]).stdout.rpartition(b") ")[2].split()
+
+    with ThreadPoolExecutor() as threads, cordon.Sandbox(workspace=".", settings=QUICK) as box:
+        python = box.interpreter()
+        keeper = python.run("import os; open('made', 'w').close(); os.getppid()").value
+        subreaper = int(stat_of(keeper)[1])
+        box.exec(sh(f"kill -STOP {subreaper}"))
+        ending = threads.submit(end)
+        wait_for(lambda: stat_of(keeper)[0] == b"Z", "the keeper's end")
+        # Requests pass while the subreaper is stopped, so one that did not wait would be over.
+        for _ in range(20):
+            assert stat_of(subreaper)[0] == b"T" and not ending.done()
+        box.exec(sh(f"kill -CONT {subreaper}"))
+        ending.result()
+        assert [change.path for change in box.export()] == ["made"]
+
+
+def test_closing_an_interpreter_leaves_what_a_cell_has_detached(box):
+    seconds = marker()
+    with box.interpreter() as python:
+        python.run(f"import subprocess; subprocess.Popen(['setsid', 'sleep', '{seconds}'])")
+        wait_for(lambda: [pid for pid in sleepers(seconds) if os.getsid(pid) == pid])
+    assert sleepers(seconds)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ from contextlib import suppress
 CHUNK = 1 << 16
 # The kind of message, the cell's seconds or 0, and the length of its code.
 MESSAGE = struct.Struct(">cdQ")
+# For the relay, before anything else: the pids of the keeper's parent, the keeper and the worker.
+GREETING = struct.Struct(">III")
 STALL_SECONDS = 10
 
 
@@ -72,6 +74,7 @@ class Turn:
 class Keeper:
     def __init__(self, listener: socket.socket, limits: str, source: str) -> None:
         self.listener, self.limits = listener, json.loads(limits)
+        self.path = listener.getsockname()
         self.stdout, self.stderr = Capture(self.limits["output"]), Capture(self.limits["output"])
         self.waiting: list[tuple[socket.socket, float, bytes]] = []
         self.turn: Turn | None = None
@@ -102,6 +105,12 @@ class Keeper:
             self.signal_worker(signal.SIGKILL)
             self.worker.wait()
 
+    def withdraw(self) -> None:
+        """A relay that finds the socket gone waits for the processes' end."""
+        with suppress(FileNotFoundError):
+            os.unlink(self.path)
+            os.rmdir(os.path.dirname(self.path))
+
     def answer(self, turn: Turn, fields: bytes) -> None:
         output = self.stdout.take(b"o") + self.stderr.take(b"e")
         self.turn = None
@@ -115,6 +124,7 @@ class Keeper:
         caller = self.listener.accept()[0]
         caller.settimeout(STALL_SECONDS)
         try:
+            caller.sendall(GREETING.pack(os.getppid(), os.getpid(), self.worker.pid))
             kind, seconds, size = MESSAGE.unpack(receive(caller, MESSAGE.size))
             self.waiting.append((caller, seconds, receive(caller, size)))
         except OSError:
@@ -190,6 +200,8 @@ class Keeper:
                 death = death or (field(b"k") if is_stubborn else field(b"x", b"%d" % status))
                 # It stays until someone has heard why.
                 if turn := self.turn:
+                    if not turn.is_abandoned:
+                        self.withdraw()
                     self.answer(turn, death)
                     if not turn.is_abandoned:
                         return
@@ -226,8 +238,7 @@ def main() -> None:
         keeper.serve()
     finally:
         keeper.kill_worker()
-        os.unlink(path)
-        os.rmdir(os.path.dirname(path))
+        keeper.withdraw()
     os._exit(0)
 
 
