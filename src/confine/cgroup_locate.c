@@ -9,9 +9,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "confine/cgroup.h"
+#include "confine/scope.h"
 
 enum {
-	SCOPE_TIMEOUT_MS = 3000,
 	REMOVAL_TIMEOUT_MS = 5000
 };
 
@@ -138,10 +138,7 @@ static bool delegate_from(struct arena *arena, const char *folder, const char *r
 /* Runs one of systemd's clients. Returns its output, or NULL if it fails. */
 static const char *ask_systemd(struct arena *arena, const char *const *argv)
 {
-	const char *runtime = path_from_env("XDG_RUNTIME_DIR");
-	const char *env[] = { runtime ? arena_printf(arena, "XDG_RUNTIME_DIR=%s", runtime)
-				      : arena_printf(arena, "XDG_RUNTIME_DIR=/run/user/%u",
-						     geteuid()),
+	const char *env[] = { arena_printf(arena, "XDG_RUNTIME_DIR=%s", user_runtime_folder(arena)),
 			      NULL };
 	auto_buf struct buf answer = { 0 };
 	posix_spawn_file_actions_t actions;
@@ -190,51 +187,13 @@ static bool is_kept_by_systemd(struct arena *arena, const char *folder)
 	return !answer || !text_equal(answer, "Delegate=yes\n");
 }
 
-static bool ask_systemd_for_scope(struct arena *arena, const char *scope)
-{
-	const char *argv[] = {
-		"/usr/bin/busctl",
-		geteuid() ? "--user" : "--system",
-		"--timeout=3",
-		"call",
-		"org.freedesktop.systemd1",
-		"/org/freedesktop/systemd1",
-		"org.freedesktop.systemd1.Manager",
-		"StartTransientUnit",
-		"ssa(sv)a(sa(sv))",
-		scope,
-		"fail",
-		"3",
-		"PIDs",
-		"au",
-		"1",
-		arena_printf(arena, "%d", getpid()),
-		"Delegate",
-		"b",
-		"true",
-		"CollectMode",
-		"s",
-		"inactive-or-failed",
-		"0",
-		NULL,
-	};
-	return ask_systemd(arena, argv) != NULL;
-}
-
 /* Has systemd move this process to a delegated scope of its own, and returns that folder. */
 static const char *enter_scope(struct arena *arena, const char *mounts, const char *run_id)
 {
 	const char *scope = arena_printf(arena, "cordon-%s.scope", run_id);
-	if (!systemd_is_running() || !ask_systemd_for_scope(arena, scope))
+	if (!systemd_is_running() || !scope_enter(arena, scope))
 		return NULL;
-	for (int64_t end = steady_clock_ms() + SCOPE_TIMEOUT_MS; steady_clock_ms() < end;
-	     usleep(500)) {
-		auto_arena struct arena attempt = { 0 };
-		const char *membership = cgroup_read(&attempt, "/proc/self", "cgroup");
-		if (strstr(membership, scope))
-			return own_folder(arena, mounts, membership, NULL);
-	}
-	return NULL;
+	return own_folder(arena, mounts, cgroup_read(arena, "/proc/self", "cgroup"), NULL);
 }
 
 static const char *find_unified_parent(struct arena *arena, const char *mounts,

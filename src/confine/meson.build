@@ -24,5 +24,6 @@ confine_sources = files(
   'reguard.c',
   'reguard_inside.c',
   'reguard_stale.c',
+  'scope.c',
   'subordinate_range.c',
 )
