@@ -31,6 +31,10 @@ static json_t *describe(const struct store *store, const char *id, bool all)
 	if ((!running && !all) || run_open(store, id, &run) < 0)
 		return NULL;
 	json_auto_t *start = audit_first_event(&run);
+	/* One that has gone meanwhile was never a run either. */
+	if (!start && (live_is_warm(store, id) ||
+		       faccessat(store->fd, entry_path("runs", id).text, F_OK, 0) < 0))
+		return NULL;
 	json_auto_t *result = running ? NULL : json_read_file(run.dir, RESULT_FILE);
 	json_t *row =
 		json_pack("{soss}", "id", json_text(id), "state", running ? "running" : "finished");

@@ -172,6 +172,13 @@ bool live_owner(const struct store *store, const char *id, pid_t *pid)
 	return true;
 }
 
+bool live_is_warm(const struct store *store, const char *id)
+{
+	auto_close int fd = open_live_entry(store, id);
+	json_auto_t *notes = fd < 0 ? NULL : live_read(&(struct run){ .live = fd });
+	return json_get_bool(notes, WARM_NOTE);
+}
+
 int live_claim(const struct store *store, const char *id, struct run *run, struct error *err)
 {
 	auto_close int fd = open_live_entry(store, id);

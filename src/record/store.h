@@ -73,6 +73,10 @@ json_t *live_read(const struct run *run);
  * cannot be examined counts as held, with a *pid of -1 and errno set.
  */
 bool live_owner(const struct store *store, const char *id, pid_t *pid);
+/* True in the entry of a sandbox that was launched ahead, and is not yet a run. */
+#define WARM_NOTE "warm"
+/* Not for that sandbox's own supervisor, which would lose its lock. */
+bool live_is_warm(const struct store *store, const char *id);
 /* Takes the entry of a run whose supervisor is gone. Returns whether it did, or -1. */
 int live_claim(const struct store *store, const char *id, struct run *run, struct error *err);
 /* Waits until nobody holds the entry. */

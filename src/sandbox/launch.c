@@ -323,7 +323,7 @@ static int create_run(struct sandbox *sandbox, struct error *err)
 {
 	struct context *context = &sandbox->context;
 	const struct run_spec *spec = sandbox->spec;
-	bool is_aside = spec->id || spec->is_trial;
+	bool is_aside = spec->id || spec->is_trial || spec->warmth;
 	if ((context->run.live < 0 &&
 	     run_reserve(context->store, spec->id, &context->run, err) < 0) ||
 	    run_establish(context->store, is_aside ? NULL : spec->name, !is_aside,
@@ -412,6 +412,13 @@ static int await_boundary(struct sandbox *sandbox, struct error *err)
 		       : fail(err, "%s ended as it started", name);
 }
 
+static int hold_if_warm(struct sandbox *sandbox, struct error *err)
+{
+	if (!sandbox->warm.is_held)
+		return 0;
+	return await_boundary(sandbox, err) < 0 ? -1 : warm_hold(sandbox, err);
+}
+
 static int attach(struct sandbox *sandbox, struct error *err)
 {
 	bool is_watched = sandbox->boundary.needs_watchdog,
@@ -436,6 +443,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		/* These can refuse without leaving a trace. */
 		become_undumpable,
 		refuse_idle_attestation,
+		warm_begin,
 		open_materials,
 		outline_view,
 		plan_workspace, /* the boundary may be begun meanwhile */
@@ -454,6 +462,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		create_run,
 		peers_start,
 		boundary_start, /* logs run.start, before which no command is sent */
+		hold_if_warm,   /* which logs it later */
 		send_ahead,
 		offer_gateway,
 		await_boundary,

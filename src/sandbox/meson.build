@@ -17,5 +17,7 @@ sandbox_sources = files(
   'signals.c',
   'start_record.c',
   'unsafe_host.c',
+  'warm.c',
+  'warm_sources.c',
   'watchdog.c',
 )

@@ -49,7 +49,8 @@ static int undo(struct arena *arena, const struct run *run, const json_t *notes,
 		    cgroup_remove(json_string_value(path), err) < 0)
 			status = -1;
 	/* Without a process nothing ran, and what appeared between requests is the operator's. */
-	if (!init || !saved_sweep_plan || json_get_bool(notes, "idle"))
+	if (!init || !saved_sweep_plan || json_get_bool(notes, "idle") ||
+	    json_get_bool(notes, WARM_NOTE))
 		return status;
 	/* A cgroup that stays is no reason to leave a new hook in place. */
 	if (sweep_plan_from_json(arena, saved_sweep_plan, &sweep_plan, err) < 0)
@@ -122,7 +123,7 @@ static int recover(struct arena *arena, const struct store *store, const struct 
 	string_list lines = { 0 };
 	struct error unrecorded;
 	int status = undo(arena, run, notes, &report, err), recorded = 0;
-	if (json_get_bool(notes, SERVED_NOTE))
+	if (json_get_bool(notes, SERVED_NOTE) || json_get_bool(notes, WARM_NOTE))
 		return status < 0 ? -1 : run_remove(store, run->id, err);
 	json_auto_t *changes =
 		run->dir >= 0 && !has_result ? keep_staged(arena, run, &report.notices) : NULL;

@@ -1,6 +1,7 @@
 /* A sandbox, as the code that starts one sees it. */
 #pragma once
 
+#include "base/units.h"
 #include "record/context.h"
 #include "sandbox/spec.h"
 
@@ -19,6 +20,11 @@ struct sandbox;
 struct sandbox *sandbox_run(struct arena *arena, const struct store *store,
 			    const struct run_spec *spec);
 void sandbox_close(struct sandbox *sandbox);
+
+/* Why no sandbox with that policy can be warm, or NULL. */
+const char *warm_obstacle(const struct policy *policy);
+/* For the `is_current` of a struct warmth. */
+struct short_text policy_digest(const struct policy *policy);
 
 /* With this as its one argument, `cordon` supervises a peer for the process that started it. */
 #define PEER_WORD "--supervise-peer"

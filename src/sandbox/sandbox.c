@@ -147,10 +147,12 @@ struct sandbox *sandbox_run(struct arena *arena, const struct store *store,
 				      ? "limits.memory is too small for the sandbox to start"
 				      : err.text);
 	}
-	if (context->run.dir >= 0)
-		sandbox_finish(sandbox);
-	else
+	if (context->run.dir < 0)
 		boundary_abandon(sandbox);
+	else if (sandbox->warm.is_held)
+		warm_discard(sandbox);
+	else
+		sandbox_finish(sandbox);
 	return sandbox;
 }
 

@@ -8,6 +8,7 @@
 #include "rules/evaluate.h"
 #include "sandbox/peers.h"
 #include "sandbox/run.h"
+#include "sandbox/warm.h"
 #include "stdio/streams.h"
 
 enum {
@@ -70,6 +71,7 @@ struct sandbox {
 	struct signals signals;
 	struct peers peers;
 	struct background background;
+	struct warm warm;
 };
 
 static inline bool main_command_is_ruled(const struct run_spec *spec)

@@ -84,6 +84,8 @@ static json_t *describe_protections(const struct sandbox *sandbox, const char *r
 int record_start(struct sandbox *sandbox, bool has_boundary, struct error *err)
 {
 	struct context *context = &sandbox->context;
+	if (sandbox->warm.is_held)
+		return 0;
 	int program = has_boundary ? sandbox->materials.runtime_program.fd : -1;
 	const char *digest =
 		program < 0 ? "" : known_digest(context->arena, context->store, program, err);

@@ -307,7 +307,8 @@ void feed_advance(struct watch_feed *feed)
 		list_folder(&arena, feed->store->fd, "live", &ids);
 	vec_each(id, &ids)
 		if (faccessat(feed->store->fd, arena_printf(&arena, "runs/%s/" RESULT_FILE, *id),
-			      F_OK, 0) < 0)
+			      F_OK, 0) < 0 &&
+		    !live_is_warm(feed->store, *id))
 			feed_add_run(feed, *id);
 	bool has_live = false;
 	for (struct watched **place = &feed->runs; *place;) {
