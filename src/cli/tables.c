@@ -71,6 +71,8 @@ const struct option options[OPTION_COUNT] = {
 	[OPTION_FORK] = { "fork", "RUN", "Start from a copy of that run's waiting changes." },
 	[OPTION_ATTACHED] = { "attached", NULL,
 			      "Stay in the foreground, and end when stdin closes." },
+	[OPTION_WARM] = { "warm", NULL,
+			  "As --attached, but get ready, and begin only at a byte on stdin." },
 	[OPTION_JOBS] = { "jobs", "N",
 			  "Run this many at a time. By default, one for each processor.", 'j' },
 	[OPTION_TOTAL_TOKENS] = { "total-tokens", "N", "Limit the tokens of all tasks together." },
@@ -215,7 +217,7 @@ const struct command commands[] = {
 		   "new host asks first.\n"
 		   "For example: `cordon code claude --continue -- --model opus`" },
 	{ "start", "", "Start a long-lived sandbox, and print its id.",
-	  LAUNCH_OPTIONS | WITH(ATTACHED) | WITH(JSON), 0, 0, 0, command_start_sandbox,
+	  LAUNCH_OPTIONS | WITH(ATTACHED) | WITH(WARM) | WITH(JSON), 0, 0, 0, command_start_sandbox,
 	  "By default it works on a private copy, on gVisor. Go on with `cordon exec`, `cordon "
 	  "export`\n"
 	  "and `cordon stop`.",

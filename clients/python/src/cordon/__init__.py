@@ -13,12 +13,14 @@ from ._api import (
 from ._background import Output
 from ._cells import Cell, CellError, InterpreterDied
 from ._handles import AsyncInterpreter, AsyncProcess, Interpreter, Process
+from ._pool import AsyncPool, Pool
 from ._results import Change, Denial, Denied, Error, LimitReached, Refused, Result, TimedOut, Undone
 from ._runs import RunInfo
 from ._words import ExecOptions, Options, PolicyOptions, SpawnOptions, StartOptions, Where
 
 __all__ = [
     "AsyncInterpreter",
+    "AsyncPool",
     "AsyncProcess",
     "AsyncSandbox",
     "Cell",
@@ -34,6 +36,7 @@ __all__ = [
     "Options",
     "Output",
     "PolicyOptions",
+    "Pool",
     "Process",
     "Refused",
     "Result",

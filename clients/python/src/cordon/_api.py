@@ -1,5 +1,6 @@
 """The blocking and the async face of a session."""
 
+from collections.abc import Callable
 from typing import Generic, Self, TypeVar, Unpack, cast
 
 from . import _runs, _setup
@@ -8,7 +9,7 @@ from ._program import Program
 from ._results import Change, Result, Undone
 from ._runs import RunInfo
 from ._session import Session
-from ._steps import drive, drive_async
+from ._steps import Steps, drive, drive_async
 from ._words import (
     Argv,
     ExecOptions,
@@ -29,6 +30,7 @@ class _Base(Generic[P]):
     def __init__(self, **options: Unpack[Options]) -> None:
         self._session = Session(options)
         self._processes: list[P] = []
+        self._starter: Callable[[Session], Steps[None]] = Session.start
 
     @property
     def id(self) -> str:
@@ -60,9 +62,9 @@ class Sandbox(_Base[Process]):
     """A sandbox that lasts for a `with` block. By default: gVisor, and an empty workspace."""
 
     def __enter__(self) -> Self:
-        self._session.check_unused()
+        self._session.claim()
         try:
-            drive(self._session.start())
+            drive(self._starter(self._session))
         except BaseException:
             drive(self._session.stop(is_raising=True))
             raise
@@ -128,9 +130,9 @@ class AsyncSandbox(_Base[AsyncProcess]):
     """`Sandbox` for asyncio. Cancelling a call ends its command."""
 
     async def __aenter__(self) -> Self:
-        self._session.check_unused()
+        self._session.claim()
         try:
-            await drive_async(self._session.start())
+            await drive_async(self._starter(self._session))
         except BaseException:
             await drive_async(self._session.stop(is_raising=True))
             raise

@@ -63,12 +63,13 @@ class Session:
             raise TypeError(f"a sandbox is given by its id or its name, and not by {run!r}")
         self.attaches_to, self.has_policy = run, True
 
-    def start(self) -> Steps[None]:
+    def start(self, warm: Supervisor | None = None) -> Steps[None]:
         self.is_entered, self.owner = True, os.getpid()
         if self.attaches_to is not None:
             return (yield from self._attach(self.attaches_to))
-        self.supervisor = Supervisor()
-        self.started_as = yield from self.supervisor.start(self.program, self.words)
+        self.supervisor = warm or Supervisor()
+        starting = warm.take() if warm else self.supervisor.start(self.program, self.words)
+        self.started_as = yield from starting
 
     def _attach(self, reference: str) -> Steps[None]:
         start = yield from _log.beginning(self.program, reference)
@@ -82,9 +83,10 @@ class Session:
     def _is_live(self, run: str) -> Steps[bool]:
         return any(live.id == run for live in (yield from _runs.listed(self.program, False)))
 
-    def check_unused(self) -> None:
+    def claim(self) -> None:
         if self.is_entered:
             raise RuntimeError("a sandbox can be entered only once")
+        self.is_entered = True
 
     def stop(self, is_raising: bool) -> Steps[None]:
         """The end of the block. A sandbox that was only attached to goes on."""

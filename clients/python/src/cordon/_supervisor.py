@@ -6,6 +6,7 @@ import socket
 import tempfile
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ._program import CHUNK, Program, last_words
 from ._results import Error, Json, Result, error_of, result_of
@@ -41,18 +42,53 @@ class Supervisor:
         answer: Json = json.loads(line)
         return answer
 
-    def start(self, program: Program, words: Sequence[str]) -> Steps[str]:
+    def spawn(self, program: Program, words: Sequence[str]) -> None:
         # Nobody reads its stderr once it is ready, and a pipe would fill.
-        with tempfile.TemporaryFile() as stderr:
-            with self.far_end:
-                self.process = program.spawn(words, self.far_end.fileno(), stderr)
-            if (answer := (yield from self._next_answer())) is None:
-                yield from self.stop()
-                stderr.seek(0)
-                raise Error(last_words(stderr.read(), self.process.wait()))
+        self.stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            self.process = program.spawn(words, self.far_end.fileno(), self.stderr)
+        except BaseException:
+            self.stderr.close()
+            self.lifeline.close()
+            raise
+        finally:
+            self.far_end.close()
+
+    def _expect(self) -> Steps[Json]:
+        """The next step of its start. A refusal is raised."""
+        if (answer := (yield from self._next_answer())) is None:
+            self.stderr.seek(0)
+            said = self.stderr.read()
+            yield from self.stop()
+            raise Error(last_words(said, self.process.wait()))
         if "outcome" in answer:
             raise error_of(result_of(answer))
+        return answer
+
+    def _await_id(self) -> Steps[str]:
+        while "id" not in (answer := (yield from self._expect())):
+            pass
+        self.stderr.close()
         return str(answer["id"])
+
+    def start(self, program: Program, words: Sequence[str]) -> Steps[str]:
+        self.spawn(program, words)
+        return (yield from self._await_id())
+
+    def await_warm(self) -> Steps[None]:
+        yield from self._expect()
+
+    def take(self) -> Steps[str]:
+        """Calls for one that was started with --warm, and which need not be warm yet."""
+        # If it has ended, its answer says why.
+        with suppress(OSError):
+            self.lifeline.send(b"\n", socket.MSG_NOSIGNAL)
+        return (yield from self._await_id())
+
+    def dismiss(self) -> None:
+        """The first half of `stop`, so that several can end at once."""
+        with suppress(OSError):
+            self.lifeline.shutdown(socket.SHUT_WR)
 
     def stop(self) -> Steps[Error | None]:
         """Ends the sandbox, waits until it is cleaned up, and returns what broke in it."""
@@ -64,11 +100,12 @@ class Supervisor:
             if not hasattr(self, "process"):
                 return None
             assert self.process.stdout
+            self.stderr.close()
             with self.process.stdout:
                 lifeline.shutdown(socket.SHUT_WR)
                 answer = yield from self._next_answer()
                 # An interrupted start has not read the id.
-                if answer and "outcome" not in answer:
+                while answer and "outcome" not in answer:
                     answer = yield from self._next_answer()
             yield Wait([lifeline.fileno()])
             self.process.wait()
