@@ -20,6 +20,7 @@
 
 enum {
 	MOST_JOBS = 512,
+	MOST_WARM = 16,
 	LONGEST_REASON = 4000 /* in the journal and the progress; the result has it whole */
 };
 
@@ -43,7 +44,8 @@ struct batch {
 	bool has_prompts;            /* among them */
 	bool is_workspace_stated;    /* by the policy, and not just the current folder */
 	bool is_remote, is_resumed, discards;
-	size_t jobs; /* as asked for, or 0 */
+	size_t jobs;      /* as asked for, or 0 */
+	size_t most_warm; /* of the tasks whose sandboxes are launched ahead */
 	size_t capture_size;
 	struct budget_pools pools;
 	string_list judge_folders; /* of the policy and of all tasks, once they are validated */
@@ -105,9 +107,13 @@ int worker_lay_files(struct arena *arena, const struct batch_task *task,
 /* Runs the task in this process, which can then run no other. Returns its result. */
 json_t *worker_perform(struct arena *arena, const struct store *store,
 		       const struct batch_task *task, struct run_spec request);
-/* The worker's main function. It reports the result, and exits with 0 once that is recorded. */
+/*
+ * The worker's main function. It reports the result, and exits with 0 once that is recorded. With a
+ * link, which is otherwise -1, its sandbox is warm. It then begins at a byte from there, and sends
+ * one back; until it has, it records and reports nothing.
+ */
 _Noreturn void worker_main(const struct batch *batch, const struct batch_task *task,
-			   const struct supervisor *self);
+			   const struct supervisor *self, int link);
 
 /* capacity.c */
 /* What one run may take, with the processes that serve it. */

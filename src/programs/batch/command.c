@@ -182,7 +182,16 @@ static int prepare_resumed(const struct invocation *call, struct batch *batch, s
 	return check_all(batch, BATCH_TASKS, err);
 }
 
-static size_t choose_jobs(const struct batch *batch)
+/* A warm sandbox counts as a whole run. The container tier starts too soon to gain from one. */
+static size_t choose_most_warm(const struct batch *batch, size_t jobs, size_t fit)
+{
+	if (fit <= jobs || policy_is_jail_only(&batch->policy) || warm_obstacle(&batch->policy))
+		return 0;
+	size_t wanted = MIN(jobs, MOST_WARM);
+	return MIN(wanted, fit - jobs);
+}
+
+static size_t choose_jobs(struct batch *batch)
 {
 	if (batch->is_remote) {
 		size_t jobs = batch->jobs ? batch->jobs : DEFAULT_REMOTE_JOBS;
@@ -194,6 +203,7 @@ static size_t choose_jobs(const struct batch *batch)
 	size_t wanted = batch->jobs ? batch->jobs : capacity.processors;
 	size_t fit = capacity.runs, most = MIN(fit, MOST_JOBS);
 	size_t jobs = wanted < most ? wanted : most ? most : 1;
+	batch->most_warm = choose_most_warm(batch, jobs, most);
 	say("%s: %zu task%s, %zu at a time; %zu run%s of %s fit%s in %s's memory%s",
 	    batch->folder.id, batch->count, batch->count == 1 ? "" : "s", jobs, fit,
 	    fit == 1 ? "" : "s", format_size(batch->largest_memory).text, fit == 1 ? "s" : "",

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/interrupt.h"
@@ -11,14 +12,23 @@
 #include "confine/cgroup.h"
 #include "programs/batch/journal.h"
 #include "programs/batch/progress.h"
+#include "sandbox/recover.h"
 
 enum {
 	TICK_MS = 500,
-	READER_TIMEOUT_MS = 2000
+	READER_TIMEOUT_MS = 2000,
+	MOST_MISSES = 3
 };
 
 struct slot {
-	struct supervisor worker; /* its pid is 0 while the slot is free */
+	enum {
+		SLOT_FREE,
+		SLOT_WAITING, /* for its turn, with a warm sandbox unless that has ended */
+		SLOT_RUNNING
+	} state;
+	struct supervisor worker; /* its pid is 0 if it has none */
+	int link;                 /* to a worker that was started warm, or -1 */
+	struct buf line;          /* for as long as the task may need another worker */
 	size_t number;
 	char task[LONGEST_TASK_ID + 1];
 };
@@ -27,7 +37,8 @@ struct pool {
 	struct batch *batch;
 	struct progress progress;
 	struct line_reader tasks;
-	size_t jobs, taken;
+	size_t jobs, taken, waiting;
+	size_t misses; /* warm sandboxes in a row that were of no use when their turn came */
 	int signals;
 	bool is_stopping, has_failed, has_no_reader;
 	struct error *err; /* the first failure */
@@ -100,40 +111,148 @@ static void print(struct pool *pool, struct slice rest)
 }
 
 static _Noreturn void become_worker(struct pool *pool, const struct batch_task *task,
-				    const struct supervisor *self)
+				    const struct supervisor *self, int link)
 {
-	array_each(slot, pool->slots)
+	array_each(slot, pool->slots) {
 		if (slot->worker.pid)
 			close(slot->worker.report);
+		close_fd(&slot->link);
+	}
 	close(pool->signals);
 	close(pool->batch->tasks);
 	supervisor_stand_apart(self);
-	worker_main(pool->batch, task, self);
+	worker_main(pool->batch, task, self, link);
 }
 
-static int start_next(struct pool *pool, struct error *err)
+static void free_slot(struct pool *pool, struct slot *slot)
+{
+	pool->waiting -= slot->state == SLOT_WAITING;
+	pool->progress.running -= slot->state == SLOT_RUNNING;
+	slot->state = SLOT_FREE;
+	close_fd(&slot->link);
+	buf_free(&slot->line);
+}
+
+/* The sandbox is warm if the slot is waiting. */
+static int fork_worker(struct pool *pool, struct slot *slot, struct error *err)
 {
 	auto_arena struct arena arena = { 0 };
-	AUTO(task_close) struct batch_task task = { .number = ++pool->taken };
-	struct slot *slot = pool->slots;
-	struct slice line;
-	int found = line_reader_next(&pool->tasks, &line, err);
-	if (found > 0 && progress_has_started(&pool->progress, task.number))
-		return 0;
-	if (found <= 0 || task_parse(&arena, line, &task, err) < 0)
-		return fail(err, "the batch's copy of task %zu is damaged", task.number);
+	AUTO(task_close) struct batch_task task = { .number = slot->number };
 	struct supervisor worker;
+	int ends[2] = { -1, -1 };
+	if (task_parse(&arena, slice_of(&slot->line), &task, err) < 0)
+		return fail(err, "the batch's copy of task %zu is damaged", task.number);
+	snprintf(slot->task, sizeof slot->task, "%s", task.id);
+	if (slot->state == SLOT_RUNNING)
+		buf_free(&slot->line);
+	else if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+		return fail_errno(err, "cannot start task %s", task.id);
+	auto_close int workers_end = ends[1];
+	slot->link = ends[0];
 	pid_t pid = supervisor_fork(&worker);
 	if (pid == 0)
-		become_worker(pool, &task, &worker);
+		become_worker(pool, &task, &worker, workers_end);
 	if (pid < 0)
 		return fail_errno(err, "cannot start task %s", task.id);
-	while (slot->worker.pid)
-		slot++;
-	*slot = (struct slot){ .worker = worker, .number = task.number };
-	snprintf(slot->task, sizeof slot->task, "%s", task.id);
-	pool->progress.running++;
+	slot->worker = worker;
 	return 0;
+}
+
+static void start_worker(struct pool *pool, struct slot *slot)
+{
+	struct error err;
+	if (fork_worker(pool, slot, &err) == 0)
+		return;
+	free_slot(pool, slot);
+	give_up(pool, &err);
+}
+
+/* Gives the next task a slot, in which it waits. NULL if it is not to run. */
+static struct slot *take_task(struct pool *pool)
+{
+	struct slot *slot = pool->slots;
+	struct slice line;
+	struct error err;
+	size_t number = ++pool->taken;
+	if (line_reader_next(&pool->tasks, &line, &err) <= 0) {
+		error_format(&err, 0, "the batch's copy of task %zu is damaged", number);
+		give_up(pool, &err);
+		return NULL;
+	}
+	if (progress_has_started(&pool->progress, number))
+		return NULL;
+	while (slot->state != SLOT_FREE)
+		slot++;
+	*slot = (struct slot){ .state = SLOT_WAITING, .link = -1, .number = number };
+	buf_add(&slot->line, line.ptr, line.len);
+	pool->waiting++;
+	return slot;
+}
+
+static struct slot *first_waiting(struct pool *pool)
+{
+	struct slot *first = NULL;
+	array_each(slot, pool->slots)
+		if (slot->state == SLOT_WAITING && (!first || slot->number < first->number))
+			first = slot;
+	return first;
+}
+
+static void start_next(struct pool *pool)
+{
+	struct slot *slot = pool->waiting ? first_waiting(pool) : take_task(pool);
+	if (!slot)
+		return;
+	slot->state = SLOT_RUNNING;
+	pool->waiting--;
+	pool->progress.running++;
+	/* If that worker has just ended, it is replaced when it is reaped. */
+	if (slot->worker.pid)
+		send(slot->link, "", 1, MSG_NOSIGNAL);
+	else
+		start_worker(pool, slot);
+}
+
+static void warm_next(struct pool *pool)
+{
+	struct slot *slot = take_task(pool);
+	if (slot)
+		start_worker(pool, slot);
+}
+
+static void dismiss_worker(struct pool *pool, struct slot *slot, int status)
+{
+	auto_arena struct arena arena = { 0 };
+	json_decref(supervisor_collect(&slot->worker));
+	close_fd(&slot->link);
+	if (status != 0)
+		recover_runs(&arena, &pool->batch->store, false);
+}
+
+/* Whatever kept the warm sandbox from being used, a cold start has the right result. */
+static void replace_worker(struct pool *pool, struct slot *slot, int status)
+{
+	dismiss_worker(pool, slot, status);
+	if (slot->state != SLOT_RUNNING)
+		return;
+	pool->misses++;
+	if (pool->is_stopping)
+		free_slot(pool, slot);
+	else
+		start_worker(pool, slot);
+}
+
+static void dismiss_waiting(struct pool *pool)
+{
+	array_each(slot, pool->slots)
+		close_fd(&slot->link);
+	for (struct slot *slot; (slot = first_waiting(pool)); free_slot(pool, slot)) {
+		int status = -1;
+		if (!slot->worker.pid)
+			continue;
+		waitpid(slot->worker.pid, &status, 0);
+		dismiss_worker(pool, slot, status);
+	}
 }
 
 struct search {
@@ -180,7 +299,12 @@ static bool reap_one(struct pool *pool)
 	array_each(slot, pool->slots) {
 		if (pid <= 0 || slot->worker.pid != pid)
 			continue;
-		pool->progress.running--;
+		if (slot->link >= 0 && recv(slot->link, &(char){ 0 }, 1, 0) != 1) {
+			replace_worker(pool, slot, status);
+			break;
+		}
+		pool->misses = slot->link >= 0 ? 0 : pool->misses;
+		free_slot(pool, slot);
 		json_auto_t *result = collect(pool, slot, status);
 		progress_add(&pool->progress, slot->task, slot->number, result, &line);
 		if (pool->progress.shown_at && isatty(STDOUT_FILENO))
@@ -199,19 +323,31 @@ static bool has_room(const struct pool *pool)
 		host_available_memory() >= capacity_needed_here(pool->batch));
 }
 
+/* It must leave the memory for the task before it. */
+static bool has_room_to_warm(const struct pool *pool)
+{
+	const struct batch *batch = pool->batch;
+	return pool->waiting < batch->most_warm && pool->taken < batch->count &&
+	       pool->misses < MOST_MISSES &&
+	       host_available_memory() / capacity_needed_here(batch) > pool->waiting + 1;
+}
+
 static void work(struct pool *pool)
 {
-	struct error err;
 	for (;;) {
 		handle_signals(pool);
 		bool has_more = !pool->is_stopping && !progress_is_paused(&pool->progress) &&
-				pool->taken < pool->batch->count;
+				(pool->waiting || pool->taken < pool->batch->count);
 		if (has_more && has_room(pool)) {
-			if (start_next(pool, &err) < 0)
-				give_up(pool, &err);
+			start_next(pool);
 		} else if (!pool->progress.running) {
+			dismiss_waiting(pool);
 			return;
-		} else if (!reap_one(pool)) {
+		} else if (reap_one(pool)) {
+			continue;
+		} else if (has_more && has_room_to_warm(pool)) {
+			warm_next(pool);
+		} else {
 			progress_display(&pool->progress);
 			poll(&(struct pollfd){ pool->signals, POLLIN }, 1, TICK_MS);
 		}
@@ -239,6 +375,8 @@ int pool_run(struct batch *batch, size_t jobs, bool prints_json, struct error *e
 	pool->jobs = jobs;
 	pool->signals = signals;
 	pool->err = err;
+	array_each(slot, pool->slots)
+		slot->link = -1;
 	if (signals < 0)
 		return fail_errno(err, "cannot catch signals");
 	if (progress_recall(&pool->progress, err) < 0 ||

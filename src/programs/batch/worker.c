@@ -1,5 +1,7 @@
 /* One task, in a process of its own. */
 
+#include <sys/socket.h>
+
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/peers.h"
@@ -64,6 +66,9 @@ struct worker {
 	const struct batch *batch;
 	const struct batch_task *task;
 	const struct policy *policy;
+	int link;
+	bool is_warm; /* and not yet taken */
+	struct short_text policy_digest;
 };
 
 static bool note_start(const char *id, void *listener)
@@ -81,6 +86,25 @@ static bool note_start(const char *id, void *listener)
 	return true;
 }
 
+static bool note_taken(const char *id, void *user)
+{
+	struct worker *worker = user;
+	worker->is_warm = false;
+	return send(worker->link, "", 1, MSG_NOSIGNAL) == 1 && note_start(id, worker);
+}
+
+/* The batch's policy is frozen, but a task's Compose file is not. */
+static bool is_still_due(void *user)
+{
+	const struct worker *worker = user;
+	const struct batch *batch = worker->batch;
+	struct narrowed again;
+	struct error ignored;
+	return !budget_pools_spent(&batch->pools) &&
+	       narrow_to_task(batch->arena, batch, worker->task, &again, &ignored) == 0 &&
+	       text_equal(policy_digest(&again.policy).text, worker->policy_digest.text);
+}
+
 /* A command starts where cordon does if it can, and a task is to start at its workspace's top. */
 static int step_out_of(struct arena *arena, const char *workspace, struct error *err)
 {
@@ -90,42 +114,54 @@ static int step_out_of(struct arena *arena, const char *workspace, struct error 
 	return below && *below && chdir("/") < 0 ? fail_errno(err, "cannot leave %s", current) : 0;
 }
 
-static json_t *do_task(struct arena *arena, const struct batch *batch,
-		       const struct batch_task *task)
+static json_t *do_task(struct arena *arena, struct worker *worker)
 {
-	struct narrowed narrowed = { 0 };
-	struct worker worker = { batch, task, &narrowed.derived };
+	const struct batch *batch = worker->batch;
+	const struct batch_task *task = worker->task;
+	struct narrowed *narrowed = arena_alloc(arena, sizeof *narrowed);
+	struct warmth warmth = { .link = worker->link,
+				 .ignored = batch->output,
+				 .is_current = is_still_due,
+				 .taken = note_taken,
+				 .user = worker };
 	struct redactor redactor = batch->redactor;
-	struct run_spec request = { .policy = &narrowed.policy,
+	struct run_spec request = { .policy = &narrowed->policy,
 				    .redactor = &redactor,
 				    .batch = batch->folder.id,
 				    .task = task->id,
 				    .pools = batch->pools,
 				    .capture_size = batch->capture_size,
 				    .disposal = batch->discards ? DISPOSAL_DISCARD : DISPOSAL_KEEP,
-				    .created = note_start,
-				    .listener = &worker };
+				    .warmth = worker->is_warm ? &warmth : NULL,
+				    .created = worker->is_warm ? NULL : note_start,
+				    .listener = worker };
 	struct error err;
 	if (budget_pools_spent(&batch->pools))
 		return result_without_run(
 			OUTCOME_REFUSED, CAUSE_OPERATOR,
 			describe_limit(arena, &batch->policy, budget_pools_spent(&batch->pools)));
-	if (narrow_to_task(arena, batch, task, &narrowed, &err) < 0 ||
-	    worker_lay_files(arena, task, &narrowed, &request, &err) < 0 ||
-	    (narrowed.policy.workspace.path && !batch->is_remote &&
-	     step_out_of(arena, narrowed.policy.workspace.path, &err) < 0))
+	if (narrow_to_task(arena, batch, task, narrowed, &err) < 0 ||
+	    worker_lay_files(arena, task, narrowed, &request, &err) < 0 ||
+	    (narrowed->policy.workspace.path && !batch->is_remote &&
+	     step_out_of(arena, narrowed->policy.workspace.path, &err) < 0))
 		return result_without_run(OUTCOME_REFUSED, CAUSE_ENVIRONMENT, err.text);
-	request.credentials = narrowed.credentials;
-	redactor_learn(arena, &redactor, &narrowed.policy);
-	return batch->is_remote ? remote_perform(arena, batch, task, &narrowed.derived, request)
+	worker->policy = &narrowed->derived;
+	if (worker->is_warm)
+		worker->policy_digest = policy_digest(&narrowed->policy);
+	request.credentials = narrowed->credentials;
+	redactor_learn(arena, &redactor, &narrowed->policy);
+	return batch->is_remote ? remote_perform(arena, batch, task, &narrowed->derived, request)
 				: worker_perform(arena, &batch->store, task, request);
 }
 
 _Noreturn void worker_main(const struct batch *batch, const struct batch_task *task,
-			   const struct supervisor *self)
+			   const struct supervisor *self, int link)
 {
 	struct error err;
-	json_t *result = do_task(batch->arena, batch, task);
+	struct worker worker = { batch, task, .link = link, .is_warm = link >= 0 };
+	json_t *result = do_task(batch->arena, &worker);
+	if (worker.is_warm)
+		_exit(0);
 	json_object_set(result, "metadata", task->metadata);
 	supervisor_report(self, result);
 	_exit(journal_task_end(batch->journal, task->id, task->number, result, &err) < 0
