@@ -6,6 +6,10 @@
 #include "record/last.h"
 #include "sandbox/sandbox.h"
 
+enum {
+	HEAD_START_MS = 100
+};
+
 const char *warm_obstacle(const struct policy *policy)
 {
 	if (policy->peers.len)
@@ -37,6 +41,8 @@ int warm_begin(struct sandbox *sandbox, struct error *err)
 	if (warm_obstacle(spec->policy))
 		return fail(err, "this sandbox cannot be kept warm, since %s",
 			    warm_obstacle(spec->policy));
+	/* It usually replaces one that was just taken, whose first command needs the processors. */
+	poll(&(struct pollfd){ spec->warmth->link, POLLIN, 0 }, 1, HEAD_START_MS);
 	sandbox->warm.sources = sources_before_launch(context->store, spec);
 	return run_reserve(context->store, NULL, &context->run, err) < 0
 		       ? -1
@@ -90,6 +96,11 @@ int warm_hold(struct sandbox *sandbox, struct error *err)
 {
 	const struct warmth *warmth = sandbox->spec->warmth;
 	struct warm *warm = &sandbox->warm;
+	int program = sandbox->materials.runtime_program.fd;
+	/* run.start needs it, and the first time it takes long. */
+	if (program >= 0 &&
+	    !known_digest(sandbox->context.arena, sandbox->context.store, program, err))
+		return -1;
 	warm->is_dismissed = warmth->ready && !warmth->ready(warmth->user);
 	warm->is_listening = true;
 	sandbox_wait(sandbox, is_wait_over, 0);
