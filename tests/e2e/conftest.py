@@ -136,6 +136,8 @@ def program(request):
         "test_agent",
         "test_review",
         "test_batch_kinds",
+        "test_batch_warm",
+        "test_python_pool",
         "test_judge",
         "test_parser",
     )

@@ -428,7 +428,12 @@ def test_a_detached_batch_lives_on_and_stores_no_secret_of_its_policy(user):
     assert "made-up-shh" not in stored_text(user) and "made-up-too" not in stored_text(user)
 
 
-def test_the_token_budget_covers_the_whole_batch(user, providers):
+@pytest.mark.parametrize(
+    "trust", ["reviewed", pytest.param("generated", marks=pytest.mark.extended)]
+)
+def test_the_token_budget_covers_the_whole_batch(user, providers, trust):
+    """On gVisor the last task is already warm when the budget runs out."""
+    need("runsc")
     code = (
         "import os, urllib.request as web\n"
         f"call = web.Request(os.environ['ANTHROPIC_BASE_URL'] + '{MESSAGES}',"
@@ -439,7 +444,7 @@ def test_the_token_budget_covers_the_whole_batch(user, providers):
     flags = [*model_flags(providers, "anthropic", {"limits.turns": 9}), "-j", "1"]
     flags += ["--total-tokens", str(3 * (INPUT + OUTPUT))]
     env = credential(user, providers, "anthropic")
-    results = run_batch(user, tasks, *flags, status=1, env=env)
+    results = run_batch(user, tasks, *flags, status=1, env=env, trust=trust)
     assert outcomes(results) == {"a": "ok", "b": "limit", "c": "refused"}
     assert (results["b"]["limit"], results["b"]["usage"]["turns"]) == ("total_tokens", 1)
     resume = ["batch", "--json", "--resume", results["a"]["batch"]]

@@ -4,8 +4,19 @@ import os
 import signal
 
 import pytest
-from support.batches import journal, only_batch, outcomes, results_in, run_of, shell, words
+from support.batches import (
+    journal,
+    only_batch,
+    outcomes,
+    results_in,
+    run_batch,
+    run_of,
+    shell,
+    words,
+)
 from support.harness import is_alive, need, wait_for
+from support.model_runs import credential, model_flags
+from support.monitor_model import MODEL, flagging
 from support.warm import await_warm, processes_of, stored_runs, warm_ids
 
 pytestmark = pytest.mark.slow
@@ -79,3 +90,20 @@ def test_none_is_warmed_where_one_more_run_would_not_fit(user):
     assert [entry.name for entry in user.state.glob("live/*")] == [first] and not warm_ids(user)
     user.cordon("stop", first)
     assert outcomes(results_in(process.communicate(timeout=120)[0]))["second"] == "ok"
+
+
+@pytest.mark.extended
+def test_a_warm_agent_has_its_monitor_and_its_judge(user, providers):
+    need("runsc")
+    providers.usual = flagging("payroll")
+    agent = {"kind": "command", "command": ["sh", "-c"], "monitor": {"model": MODEL}}
+    judge = {"changes": True, "argv": ["test", "-e", "made"]}
+    tasks = [
+        {"id": name, "prompt": f"echo {name}; touch made", "judge": judge}
+        for name in ("docs", "payroll")
+    ]
+    flags = ["-j", "1", *model_flags(providers, "anthropic", {"limits.turns": 9})]
+    env = credential(user, providers, "anthropic")
+    results = run_batch(user, tasks, *flags, env=env, agent=agent, trust="generated").values()
+    verdicts = [(result["monitor"]["verdict"], result["judge"]["passed"]) for result in results]
+    assert verdicts == [("clear", True), ("flagged", True)]

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.harness import PYTHON, unavailable
+from support.harness import PYTHON, unavailable, wait_for
 
 HOG = "x = b'x' * ({} << 20); print('survived')"
 FORKS = """
@@ -119,10 +119,34 @@ def test_without_a_cgroup_the_watchdog_holds_the_default_memory(user_without_cgr
     assert_ended_by(op, done, "memory")
 
 
+def need_manager(op):
+    """Returns its runtime folder."""
+    folder = Path(f"/run/user/{op.uid}" if op.uid else "/run")
+    unified = Path("/sys/fs/cgroup/cgroup.controllers")
+    if not (folder / "systemd/private").exists() or not unified.exists():
+        unavailable("systemd's manager, with version 2 cgroups")
+    return folder
+
+
+def test_without_a_delegated_cgroup_a_run_gets_a_scope(op):
+    need_manager(op)
+    process = op.start("echo ready; sleep 300", "--memory", "256M")
+    own = Path(f"/proc/{process.pid}/cgroup").read_text().strip().removeprefix("0::")
+    scope, run = Path(f"/sys/fs/cgroup{own}").parent, op.run_folder().name
+    assert scope.name == f"cordon-{run}.scope"
+    assert (scope / f"cordon-{run}/memory.max").read_text() == f"{256 << 20}\n"
+    op.cordon("stop", run)
+    wait_for(lambda: not scope.exists(), "the scope's removal")
+
+
+def test_without_a_scope_a_stated_limit_refuses_the_run(user):
+    need_manager(user)
+    env = {"XDG_RUNTIME_DIR": user.folder(user.top / "no-manager")}
+    assert "limits.memory cannot be enforced" in user.refusal("--memory", "256M", env=env)
+
+
 def test_a_delegated_cgroup_is_used_though_the_broker_starts_first(user):
-    bus = Path(f"/run/user/{user.uid}")
-    if not (bus / "bus").exists() or not Path("/sys/fs/cgroup/cgroup.controllers").exists():
-        unavailable("systemd's user manager, with version 2 cgroups")
+    bus = need_manager(user)
     scope = ["systemd-run", "--user", "--scope", "--quiet", "--property=Delegate=yes"]
     run = [user.program, "run", "--set", "model.provider=openai", "--memory", "256M", "--"]
     env = {"XDG_RUNTIME_DIR": str(bus), "OPENAI_API_KEY": "made-up-key-7Yq2"}

@@ -84,7 +84,9 @@ def test_the_end_of_a_block_tells_of_a_supervisor_that_died(me):
 
 
 @pytest.mark.parametrize(
-    "example", examples("reference/python.md", "python"), ids=["blocking", "async", "lasting"]
+    "example",
+    examples("reference/python.md", "python"),
+    ids=["blocking", "async", "lasting", "pool"],
 )
 def test_the_documented_examples_run(me, example):
     need("runsc")

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from support import images
 from support.harness import PYTHON, is_alive, need, wait_for
 from support.python_client import PACKAGE, QUICK, sh
 from support.warm import await_warm, boundary_of, processes_of, stored_runs, warm_ids
@@ -85,6 +86,19 @@ def test_a_change_while_it_waits_gives_what_a_cold_start_would(me, monkeypatch, 
         renewed = await_warm(me, 2)
         assert pool.run(["true"]).id in renewed
     assert not stored_runs(me) & set(outdated)
+
+
+def test_one_with_an_image_and_a_broker_is_warm_until_its_credential_changes(me):
+    secret = me.write("../token", "made-up-token-0ld", 0o600)
+    service = {"url": "https://a.example/repo", "preset": "git", "secret": {"from_file": secret}}
+    settings = QUICK | {"services": {"api": service}}
+    with cordon.Pool(image=images.store(me), settings=settings) as pool:
+        [warm] = warm_ids(me)
+        result = pool.run(["cat", "/etc/marker"])
+        assert (result.id, result.stdout) == (warm, b"from the image\n")
+        [warm] = await_warm(me)
+        secret.write_text("made-up-token-n3w")
+        assert pool.run(["cat", "/etc/marker"]).id != warm
 
 
 def test_a_changed_variable_or_folder_of_the_caller_counts_too(me, monkeypatch):
