@@ -45,7 +45,6 @@ static void watch(void *user, struct loop *loop)
 	gateway_watch(&sandbox->gateway, loop);
 	admission_watch(&sandbox->admission, loop);
 	signals_watch(sandbox, loop);
-	warm_watch(sandbox, loop);
 }
 
 bool sandbox_wait(struct sandbox *sandbox, bool (*is_done)(void *sandbox), int64_t end_at)

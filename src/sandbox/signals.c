@@ -180,6 +180,15 @@ static void read_lifeline(void *user, short events)
 		stop(sandbox, SIGTERM, NULL);
 }
 
+static void read_warm_link(void *user, short events)
+{
+	struct sandbox *sandbox = user;
+	char call;
+	ssize_t got = read(sandbox->spec->warmth->link, &call, 1);
+	sandbox->warm.is_called = got > 0;
+	sandbox->warm.is_dismissed = got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
+}
+
 void signals_tick(struct sandbox *sandbox, struct loop *loop)
 {
 	if (!loop_is_due(loop, sandbox->signals.kill_at))
@@ -197,5 +206,8 @@ void signals_watch(struct sandbox *sandbox, struct loop *loop)
 	if (sandbox->spec->is_attached && sandbox->context.phase == PHASE_RUNNING &&
 	    !(sandbox->admission.approvals.prompted && isatty(STDIN_FILENO)))
 		loop_watch(loop, (struct watcher){ STDIN_FILENO, POLLIN, read_lifeline, sandbox });
+	if (sandbox->warm.is_listening)
+		loop_watch(loop, (struct watcher){ sandbox->spec->warmth->link, POLLIN,
+						   read_warm_link, sandbox });
 	loop_watch(loop, (struct watcher){ sandbox->signals.fd, POLLIN, read_signals, sandbox });
 }

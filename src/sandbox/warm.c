@@ -6,6 +6,7 @@
 #include "record/last.h"
 #include "sandbox/sandbox.h"
 
+#define ENDED_UNUSED "the warm sandbox ended before it was used"
 enum {
 	HEAD_START_MS = 100
 };
@@ -49,24 +50,9 @@ int warm_begin(struct sandbox *sandbox, struct error *err)
 		       : note_warm(sandbox, true, err);
 }
 
-static void read_link(void *user, short events)
+static bool has_ended(void *user)
 {
-	struct sandbox *sandbox = user;
-	char call;
-	ssize_t got = read(sandbox->spec->warmth->link, &call, 1);
-	sandbox->warm.is_called = got > 0;
-	sandbox->warm.is_dismissed = got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
-}
-
-void warm_watch(struct sandbox *sandbox, struct loop *loop)
-{
-	if (sandbox->warm.is_listening)
-		loop_watch(loop, (struct watcher){ sandbox->spec->warmth->link, POLLIN, read_link,
-						   sandbox });
-}
-
-static bool has_ended(const struct sandbox *sandbox)
-{
+	const struct sandbox *sandbox = user;
 	return sandbox->warm.is_dismissed || sandbox->signals.end_requests ||
 	       sandbox->init.has_ended || context_is_over(&sandbox->context);
 }
@@ -106,11 +92,12 @@ int warm_hold(struct sandbox *sandbox, struct error *err)
 	sandbox_wait(sandbox, is_wait_over, 0);
 	warm->is_listening = false;
 	if (!warm->is_called || has_ended(sandbox))
-		return fail(err, "the warm sandbox ended before it was used");
+		return fail(err, ENDED_UNUSED);
 	if (!sources_are_unchanged(sandbox->context.store, sandbox->spec, &warm->sources))
 		return fail(err, "what the warm sandbox was made from has changed");
-	return signals_ask_to_end(sandbox) ? fail(err, "the warm sandbox ended before it was used")
-					   : become_run(sandbox, err);
+	/* One more turn of the loop, for what has happened during that check. */
+	return sandbox_wait(sandbox, has_ended, steady_clock_ms() + 1) ? fail(err, ENDED_UNUSED)
+								       : become_run(sandbox, err);
 }
 
 void warm_discard(struct sandbox *sandbox)

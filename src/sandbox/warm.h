@@ -1,7 +1,6 @@
 /* A sandbox that is launched before it is needed. */
 #pragma once
 
-#include "base/loop.h"
 #include "sandbox/spec.h"
 
 struct sandbox;
@@ -22,7 +21,6 @@ struct warm {
 int warm_begin(struct sandbox *sandbox, struct error *err);
 /* Once the boundary stands: waits for the owner's call, and then logs run.start. */
 int warm_hold(struct sandbox *sandbox, struct error *err);
-void warm_watch(struct sandbox *sandbox, struct loop *loop);
 /* In place of sandbox_finish, for one that is still held. */
 void warm_discard(struct sandbox *sandbox);
 
