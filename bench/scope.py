@@ -46,6 +46,8 @@ def _serve_delegated() -> None:
 
 
 def _compare() -> None:
+    # The guest's disk is thrown away, and `rm` could not remove an overlay's closed folders.
+    os.environ["CORDON_STATE"] = tempfile.mkdtemp()
     argv = ["systemd-run", "--user", "--scope", "--quiet", "--property=Delegate=yes"]
     with (
         tempfile.TemporaryDirectory() as workspace,

@@ -6,7 +6,6 @@
 
 #include <endian.h>
 #include <poll.h>
-#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -20,7 +19,7 @@
 #define LARGEST_MESSAGE MIB
 enum {
 	TIMEOUT_MS = 6000,
-	LOOK_AGAIN_MS = 1,
+	LOOK_AGAIN_MS = 20,
 	PROTOCOL_VERSION = 1
 };
 
@@ -183,22 +182,20 @@ static bool is_accepted(struct manager *manager)
 	}
 }
 
-static bool ask_for_scope(struct arena *arena, const char *name, int64_t deadline)
+/* The answer only says that a job is queued. A signal follows once that has moved this process. */
+static bool has_arrived(const struct manager *manager, const char *name)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	auto_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	struct manager manager = { fd, deadline };
-	auto_buf struct buf call = { 0 };
-	compose_call(name, &call);
-	bool is_started =
-		(size_t)snprintf(address.sun_path, sizeof address.sun_path, "%s/systemd/private",
-				 geteuid() ? user_runtime_folder(arena) : "/run") <
-			sizeof address.sun_path &&
-		connect(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
-		introduce(&manager) && send_whole(&manager, slice_of(&call)) &&
-		is_accepted(&manager);
-	buf_free(&manager.received);
-	return is_started;
+	struct pollfd news = { manager->socket, POLLIN, 0 };
+	char ignored[16384];
+	while (steady_clock_ms() < manager->deadline) {
+		auto_arena struct arena arena = { 0 };
+		if (strstr(cgroup_read(&arena, "/proc/self", "cgroup"), name))
+			return true;
+		if (poll(&news, 1, LOOK_AGAIN_MS) > 0 &&
+		    read(news.fd, ignored, sizeof ignored) <= 0)
+			news.fd = -1;
+	}
+	return false;
 }
 
 const char *user_runtime_folder(struct arena *arena)
@@ -209,13 +206,19 @@ const char *user_runtime_folder(struct arena *arena)
 
 bool scope_enter(struct arena *arena, const char *name)
 {
-	int64_t deadline = steady_clock_ms() + TIMEOUT_MS;
-	if (!ask_for_scope(arena, name, deadline))
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	const char *path = path_join(arena, geteuid() ? user_runtime_folder(arena) : "/run",
+				     "systemd/private");
+	auto_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct manager manager = { fd, steady_clock_ms() + TIMEOUT_MS };
+	auto_buf struct buf call = { 0 };
+	if (strlen(path) >= sizeof address.sun_path)
 		return false;
-	for (; steady_clock_ms() < deadline; poll(NULL, 0, LOOK_AGAIN_MS)) {
-		auto_arena struct arena attempt = { 0 };
-		if (strstr(cgroup_read(&attempt, "/proc/self", "cgroup"), name))
-			return true;
-	}
-	return false;
+	memcpy(address.sun_path, path, strlen(path));
+	compose_call(name, &call);
+	bool is_there = connect(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
+			introduce(&manager) && send_whole(&manager, slice_of(&call)) &&
+			is_accepted(&manager) && has_arrived(&manager, name);
+	buf_free(&manager.received);
+	return is_there;
 }
