@@ -89,7 +89,7 @@ static void begin_property(struct buf *out, const char *name, const char *type)
 static void add_field(struct buf *out, enum header_field field, const char *type, const char *value)
 {
 	align(out, 8);
-	buf_add_byte(out, field);
+	buf_add_byte(out, (int)field);
 	add_signature(out, type);
 	(field == FIELD_SIGNATURE ? add_signature : add_string)(out, value);
 }
