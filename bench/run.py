@@ -25,6 +25,8 @@ import host_start
 import idle_memory
 import images
 import old_runs
+import pool
+import scope
 import start_up
 import throughput
 import tunnel_memory
@@ -46,6 +48,8 @@ BENCHMARKS: dict[str, Callable[[BenchRun], Table]] = {
     "cache": caches.measure,
     "exec": exec_cost.measure,
     "gvisor-start": gvisor_start.measure,
+    "pool": pool.measure,
+    "scope": scope.measure,
     "microvm-start": guest_start.measure_microvm,
     "docker-start": guest_start.measure_docker,
     "host-start": host_start.measure,
