@@ -27,9 +27,10 @@ libraries = [
   dependency('yaml-0.1', kwargs: light), dependency('jansson', kwargs: light),
   dependency('libsodium', kwargs: light), dependency('libmd', kwargs: light),
   dependency('threads'),
-  # Only their headers: they are loaded when a policy needs them.
+  # Only their headers: they are loaded when a run needs them.
   dependency('libidn2').partial_dependency(compile_args: true),
   dependency('libpsl').partial_dependency(compile_args: true),
+  dependency('libsystemd').partial_dependency(compile_args: true),
 ]
 
 libevent = [dependency('libevent_core'), dependency('libevent_extra')]

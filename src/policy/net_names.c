@@ -1,11 +1,9 @@
 /* International names and public suffixes. Loading these libraries takes a sixth of a start. */
-#include <dlfcn.h>
 #include <idn2.h>
 #include <libpsl.h>
 
+#include "base/library.h"
 #include "policy/network.h"
-
-#define LOOK_UP(library, function) ((__typeof__(&(function)))dlsym(library, #function))
 
 int name_to_ascii(struct arena *arena, const char *name, const char **ascii, struct error *err)
 {
