@@ -90,6 +90,7 @@ core = static_library('core', policy_sources, record_sources, confine_sources, r
   'base/decimal.c',
   'base/interrupt.c',
   'base/json.c',
+  'base/json_line.c',
   'base/json_struct.c',
   'base/loop.c',
   'base/programs.c',

@@ -97,17 +97,32 @@ int memory_file(struct slice content)
 	return take_fd(&fd);
 }
 
-int replace_file(int dir, const char *name, const void *bytes, size_t len)
+int replace_file_by(int dir, const char *name, int (*fill)(int fd, const void *content),
+		    const void *content)
 {
 	char draft[NAME_MAX + 1];
 	snprintf(draft, sizeof draft, ".%s.new", name);
 	unlinkat(dir, draft, 0);
-	if (create_file(dir, draft, 0600, bytes, len) == 0 && renameat(dir, draft, dir, name) == 0)
+	int fd = openat(dir, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	int status = fd < 0 ? -1 : fill(fd, content);
+	close_fd(&fd);
+	if (status == 0 && renameat(dir, draft, dir, name) == 0)
 		return 0;
 	int cause = errno;
 	unlinkat(dir, draft, 0);
 	errno = cause;
 	return -1;
+}
+
+static int write_slice(int fd, const void *content)
+{
+	const struct slice *bytes = content;
+	return write_all(fd, bytes->ptr, bytes->len);
+}
+
+int replace_file(int dir, const char *name, const void *bytes, size_t len)
+{
+	return replace_file_by(dir, name, write_slice, &(struct slice){ bytes, len });
 }
 
 /* Inside a sandbox there is no openat2, since a filter cannot read its flags. */

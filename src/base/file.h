@@ -45,6 +45,9 @@ int create_file(int dir, const char *path, mode_t mode, const void *bytes, size_
 int memory_file(struct slice content);
 /* Readers see the old content or the new, never a part. */
 int replace_file(int dir, const char *name, const void *bytes, size_t len);
+/* The same for content that `fill` writes, which returns -1 with errno set. */
+int replace_file_by(int dir, const char *name, int (*fill)(int fd, const void *content),
+		    const void *content);
 
 /* Opens a path of any length that stays below root and crosses no link. "" is root itself. */
 int open_beneath(int root, const char *path, int flags);

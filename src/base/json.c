@@ -1,8 +1,5 @@
 #include "base/json.h"
 
-#include <float.h>
-#include <stdio.h>
-
 #include "base/base64.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -37,6 +34,14 @@ void json_push(json_t *array, json_t *value)
 	must_have(json_array_append_new(array, value) == 0 ? array : NULL);
 }
 
+bool json_add_once(json_t *set, const char *text)
+{
+	if (json_object_get(set, text))
+		return false;
+	must_have(json_object_set_new_nocheck(set, text, json_null()) == 0 ? set : NULL);
+	return true;
+}
+
 void json_put_bytes(json_t *object, const char *key, const char *bytes, size_t len)
 {
 	auto_buf struct buf valid = { 0 };
@@ -66,12 +71,6 @@ const char *json_get_text(const json_t *object, const char *key)
 	return text ? text : "";
 }
 
-static int add_chunk(const char *bytes, size_t len, void *out)
-{
-	buf_add(out, bytes, len);
-	return 0;
-}
-
 json_int_t json_get_int(const json_t *object, const char *key)
 {
 	return json_integer_value(json_object_get(object, key));
@@ -96,51 +95,10 @@ string_list json_strings(struct arena *arena, const json_t *array)
 	return strings;
 }
 
-static int digits_needed(const json_t *value, int digits)
-{
-	json_each(item, value)
-		digits = digits_needed(item, digits);
-	json_each_member(key, member, value)
-		digits = digits_needed(member, digits);
-	for (; json_is_real(value) && digits < DBL_DECIMAL_DIG; digits++) {
-		char text[32];
-		snprintf(text, sizeof text, "%.*g", digits, json_real_value(value));
-		if (strtod(text, NULL) == json_real_value(value))
-			break;
-	}
-	return digits;
-}
-
-size_t json_exact_reals(const json_t *value)
-{
-	return JSON_REAL_PRECISION((size_t)digits_needed(value, DBL_DIG));
-}
-
-void json_add_line(struct buf *out, const json_t *value)
-{
-	size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | json_exact_reals(value);
-	must_have(json_dump_callback(value, add_chunk, out, flags) == 0 ? out : NULL);
-	buf_add_byte(out, '\n');
-}
-
-void json_print(const json_t *value)
-{
-	auto_buf struct buf line = { 0 };
-	json_add_line(&line, value);
-	fwrite(line.data, 1, line.len, stdout);
-}
-
 json_t *json_parse(struct slice text)
 {
 	return json_loadb((const char *)text.ptr, text.len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL,
 			  NULL);
-}
-
-int json_write_file(int dir, const char *name, const json_t *value)
-{
-	auto_buf struct buf line = { 0 };
-	json_add_line(&line, value);
-	return replace_file(dir, name, line.data, line.len);
 }
 
 json_t *json_read_file(int dir, const char *path)

@@ -12,6 +12,8 @@ json_t *json_texts(const char *const *texts, size_t count);
 /* Takes over value. */
 void json_put(json_t *object, const char *key, json_t *value);
 void json_push(json_t *array, json_t *value);
+/* For an object that serves as a set. Returns whether the text is new to it. */
+bool json_add_once(json_t *set, const char *text);
 /* Sets key, and key_base64 to the exact bytes if they are not UTF-8. */
 void json_put_bytes(json_t *object, const char *key, const char *bytes, size_t len);
 /* The exact path that json_put_bytes stored, or NULL. */

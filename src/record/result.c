@@ -212,24 +212,17 @@ static bool is_out_of_room(void)
 	return errno == ENOSPC || errno == EDQUOT;
 }
 
-static int write_result(const struct run *run, const char *name, const json_t *object)
-{
-	auto_buf struct buf line = { 0 };
-	json_add_line(&line, object);
-	return replace_file(run->dir, name, line.data, line.len);
-}
-
 /* A run that fills the disk with files has a long list of them, which `diff` can give again. */
 static int store_result(const struct run *run, const char *name, json_t *object, struct error *err)
 {
-	int status = write_result(run, name, object);
+	int status = json_write_file(run->dir, name, object);
 	if (status < 0 && is_out_of_room()) {
 		unlinkat(run->dir, "staged/" RESERVE_FILE, 0);
-		status = write_result(run, name, object);
+		status = json_write_file(run->dir, name, object);
 	}
 	if (status < 0 && is_out_of_room() && json_array_size(json_object_get(object, "changes"))) {
 		json_put(object, "changes", json_null());
-		status = write_result(run, name, object);
+		status = json_write_file(run->dir, name, object);
 	}
 	return status < 0 ? fail_errno(err, "cannot write the result of run %s", run->id) : 0;
 }

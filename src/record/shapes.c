@@ -10,6 +10,7 @@
 
 enum {
 	SHORTEST_PASSWORD = 6,
+	SHORTEST_PREFIX = 3,
 	SHORTEST_TOKEN = 16,
 	SHORTEST_KEY_LINE = 40,
 	LONGEST_KEY = 16384,
@@ -297,7 +298,8 @@ static const char *mark_named_value(struct search *search, const char *name, siz
 	const char *value =
 		after + (text_starts(after, "\\\"") ? 2 : *after == '"' || *after == '\'');
 	bool is_bearer = name_len == 6 && strncasecmp(name, "bearer", 6) == 0;
-	value += strspn(value, " ");
+	while (*value == ' ')
+		value++;
 	if (*value == '=' || *value == ':')
 		value++;
 	else if (*after != ' ' || !(is_bearer || text_starts(name, "--")) || *value == '-')
@@ -454,20 +456,31 @@ bool key_continues(enum key_state *state, const char *line)
 	return is_body;
 }
 
+/* As strspn with TOKEN_CHARACTERS, which would build a table for each byte of binary output. */
+static size_t word_len_at(const char *text)
+{
+	const char *at = text;
+	while ((unsigned)((*at | 0x20) - 'a') < 26 || (unsigned)(*at - '0') < 10 || *at == '_' ||
+	       *at == '-')
+		at++;
+	return (size_t)(at - text);
+}
+
 void shapes_mark(const char *text, size_t len, enum text_kind kind, bool *is_secret)
 {
 	struct search search = { .text = text, .len = len, .kind = kind, .secret = is_secret };
 	for (const char *at = text; at < text + len;) {
-		size_t word_len = strspn(at, TOKEN_CHARACTERS);
-		size_t token_len = word_len ? prefixed_token_len(at) : 0;
+		size_t word_len = word_len_at(at);
+		size_t token_len = word_len >= SHORTEST_PREFIX ? prefixed_token_len(at) : 0;
 		if (token_len) {
 			mark(&search, at, token_len);
 			at += token_len;
 		} else if (word_len) {
-			mark_user_password(&search, at, word_len);
+			if (*at == '-')
+				mark_user_password(&search, at, word_len);
 			at = mark_named_value(&search, at, word_len);
 		} else {
-			if (text_starts(at, "://"))
+			if (*at == ':' && text_starts(at, "://"))
 				mark_url_password(&search, at + 3);
 			at++;
 		}

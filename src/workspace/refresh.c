@@ -11,17 +11,11 @@ enum {
 	MOST_NOTICES = 1000
 };
 
-static bool add_once(json_t *set, const char *text)
-{
-	return !json_object_get(set, text) &&
-	       json_object_set_new_nocheck(set, text, json_null()) == 0;
-}
-
 static void add_notice(struct refresh *refresh, const char *notice)
 {
 	if (json_object_size(refresh->notices) < MOST_NOTICES)
-		add_once(refresh->notices, notice);
-	if (json_object_size(refresh->told) < MOST_NOTICES && add_once(refresh->told, notice))
+		json_add_once(refresh->notices, notice);
+	if (json_object_size(refresh->told) < MOST_NOTICES && json_add_once(refresh->told, notice))
 		vec_push(&refresh->untold, &refresh->untold_notices,
 			 arena_strdup(&refresh->untold, notice));
 }
@@ -90,7 +84,7 @@ static int sweep_once(struct refresh *refresh, struct error *err)
 	if (report.held.len)
 		poll_trackers(refresh, true);
 	vec_each(path, &report.held) {
-		if (add_once(refresh->held, *path))
+		if (json_add_once(refresh->held, *path))
 			vec_push(workspace->context->arena, &workspace->context->result.held,
 				 arena_strdup(workspace->context->arena, *path));
 		vec_push(&refresh->untold, &refresh->untold_held,
