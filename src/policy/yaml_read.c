@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <yaml.h>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "policy/node.h"
 
@@ -227,6 +228,7 @@ static int merge(struct reader *reader, struct node *map, const struct node *bas
 static int read_map(struct reader *reader, struct node *map, size_t depth)
 {
 	const struct node *base = NULL;
+	json_auto_t *keys = must_have(json_object());
 	if (check_depth(reader, depth) < 0 || next_event(reader) < 0)
 		return -1;
 	while (reader->event.type != YAML_MAPPING_END_EVENT) {
@@ -238,7 +240,7 @@ static int read_map(struct reader *reader, struct node *map, size_t depth)
 			return fail_at(pair.key, reader->err, "a key must be a word, not %s",
 				       node_kind_name(pair.key));
 		bool merges = !pair.key->quoted && text_equal(pair.key->text, "<<");
-		if (merges ? base != NULL : node_get(map, pair.key->text) != NULL)
+		if (merges ? base != NULL : !json_add_once(keys, pair.key->text))
 			return fail_at(pair.key, reader->err, "the key '%s' is repeated",
 				       pair.key->text);
 		if (map->pairs.len >= MAX_PAIRS)

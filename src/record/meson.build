@@ -4,6 +4,7 @@ record_sources = files(
   'capture.c',
   'cause.c',
   'context.c',
+  'known.c',
   'last.c',
   'project.c',
   'redact.c',

@@ -30,16 +30,15 @@ bool is_secret_name(const char *name, size_t len)
 	       strstr(plain, "_key_");
 }
 
-static void learn(struct arena *arena, struct redactor *redactor, const char *value)
+static void learn(struct arena *arena, string_list *values, const char *value)
 {
 	auto_buf struct buf repaired = { 0 };
 	if (!value || strlen(value) < SHORTEST_KNOWN)
 		return;
-	list_add_once(arena, &redactor->known, value);
+	vec_push(arena, values, value);
 	/* JSON holds a value that is not UTF-8 in this form. */
-	text_add_as_utf8(&repaired, value, strlen(value));
-	if (!list_has(&redactor->known, buf_text(&repaired)))
-		vec_push(arena, &redactor->known, arena_strdup(arena, buf_text(&repaired)));
+	if (!text_add_as_utf8(&repaired, value, strlen(value)))
+		vec_push(arena, values, arena_strdup(arena, buf_text(&repaired)));
 }
 
 static bool is_path(const char *value)
@@ -60,54 +59,56 @@ static bool is_plain_setting(const char *name)
 	       text_starts(name, "LC_");
 }
 
-static void learn_policy(struct arena *arena, struct redactor *redactor,
-			 const struct policy *policy)
+static void learn_policy(struct arena *arena, string_list *values, const struct policy *policy)
 {
 	vec_each(variable, &policy->env) {
 		const char *passed = variable->value ? NULL : getenv(variable->name);
 		if (passed && !is_plain_setting(variable->name) && !is_path(passed))
-			learn(arena, redactor, passed);
+			learn(arena, values, passed);
 		if (is_secret_name(variable->name, strlen(variable->name)))
-			learn(arena, redactor, variable->value);
+			learn(arena, values, variable->value);
 	}
 	vec_each(peer, &policy->peers)
 		vec_each(variable, &peer->env)
 			if (is_secret_name(variable->name, strlen(variable->name)))
-				learn(arena, redactor, variable->value);
+				learn(arena, values, variable->value);
 }
 
 bool policy_gives_secrets(const struct policy *policy)
 {
 	auto_arena struct arena arena = { 0 };
-	struct redactor redactor = { 0 };
-	learn_policy(&arena, &redactor, policy);
-	return redactor.known.len;
+	string_list values = { 0 };
+	learn_policy(&arena, &values, policy);
+	return values.len;
 }
 
 void redactor_learn(struct arena *arena, struct redactor *redactor, const struct policy *policy)
 {
+	string_list values = { 0 };
 	for (char **entry = environ; *entry; entry++) {
 		const char *equals = strchr(*entry, '=');
 		if (equals && is_secret_name(*entry, (size_t)(equals - *entry)) &&
 		    !text_starts(*entry, "PWD=") && !is_path(equals + 1))
-			learn(arena, redactor, equals + 1);
+			learn(arena, &values, equals + 1);
 	}
-	learn_policy(arena, redactor, policy);
+	learn_policy(arena, &values, policy);
+	known_add(arena, &redactor->known, &values);
 }
 
 struct redactor redactor_by_lines(struct arena *arena, const struct redactor *redactor)
 {
-	struct redactor wider = { 0 };
-	vec_extend(arena, &wider.known, &redactor->known);
+	struct redactor wider = { .known = redactor->known };
+	string_list lines = { 0 };
 	vec_extend(arena, &wider.hashes, &redactor->hashes);
 	/* A value of one line is not copied, since the copy would outlast a wipe. */
-	vec_each(value, &redactor->known)
+	vec_each(value, &redactor->known.sorted)
 		for (const char *line = strpbrk(*value, "\r\n") ? *value : ""; *line;
 		     line += strspn(line, "\r\n")) {
 			size_t len = strcspn(line, "\r\n");
-			learn(arena, &wider, arena_strndup(arena, line, len));
+			learn(arena, &lines, arena_strndup(arena, line, len));
 			line += len;
 		}
+	known_add(arena, &wider.known, &lines);
 	return wider;
 }
 
@@ -123,10 +124,8 @@ void redactor_learn_hash(struct arena *arena, struct redactor *redactor,
 
 bool bytes_hold_known_secret(const struct redactor *redactor, const char *bytes, size_t len)
 {
-	vec_each(known, &redactor->known)
-		if (**known && memmem(bytes, len, *known, strlen(*known)))
-			return true;
-	return vec_any(hash, &redactor->hashes, secret_hash_search(hash, bytes, len, NULL));
+	return known_search(&redactor->known, bytes, len, NULL) ||
+	       vec_any(hash, &redactor->hashes, secret_hash_search(hash, bytes, len, NULL));
 }
 
 bool holds_known_secret(const struct redactor *redactor, json_t *value)
@@ -149,19 +148,13 @@ static void redact_as(const struct redactor *redactor, enum text_kind kind, stru
 	auto_arena struct arena arena = { 0 };
 	const char *text = arena_strndup(&arena, bytes, len);
 	bool *is_secret = arena_alloc(&arena, len + 1);
-	vec_each(value, &redactor->known) {
-		size_t value_len = strlen(*value);
-		for (const char *at = text;
-		     value_len && (at = memmem(at, len - (size_t)(at - text), *value, value_len));
-		     at++)
-			memset(is_secret + (at - text), true, value_len);
-	}
+	known_search(&redactor->known, text, len, is_secret);
 	vec_each(hash, &redactor->hashes)
 		secret_hash_search(hash, text, len, is_secret);
 	shapes_mark(text, len, kind, is_secret);
 	for (size_t start = 0, end; start < len; start = end) {
-		for (end = start; end < len && is_secret[end] == is_secret[start];)
-			end++;
+		const bool *other = memchr(is_secret + start, !is_secret[start], len - start);
+		end = other ? (size_t)(other - is_secret) : len;
 		if (is_secret[start])
 			buf_add_text(out, REDACTED);
 		else

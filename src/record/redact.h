@@ -2,12 +2,13 @@
 #pragma once
 
 #include "policy/policy.h"
+#include "record/known.h"
 #include "record/secret_hash.h"
 
 #define REDACTED "[redacted]"
 
 struct redactor {
-	string_list known; /* one that points into the environment is empty once that is wiped */
+	struct known_values known; /* some point into the environment, which may be wiped */
 	VEC(struct secret_hash) hashes;
 };
 

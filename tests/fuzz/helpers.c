@@ -121,7 +121,7 @@ static void check_helpers(struct slice input)
 	static struct policy place;
 	auto_arena struct arena arena = { 0 };
 	struct context context = { &arena, fixed_policy(&place, settings),
-				   &(struct redactor){ .known.len = 0 }, .run = scratch_run(),
+				   &(struct redactor){ .hashes.len = 0 }, .run = scratch_run(),
 				   .phase = PHASE_RUNNING };
 	struct admission admission;
 	struct network network;

@@ -23,7 +23,7 @@ static void check_mcp(struct slice input)
 	struct run run = { RUN_ID, scratch_dir(), -1 };
 	struct served served = { fixed_policy(&place,
 					      (const char *[]){ "workspace.mode=empty", NULL }),
-				 &(struct redactor){ .known.len = 0 }, &run, MCP_DEFAULT_CAPTURE };
+				 &(struct redactor){ .hashes.len = 0 }, &run, MCP_DEFAULT_CAPTURE };
 	struct session session = { &served };
 	size_t requests = 0;
 	for (; input.len; requests++)

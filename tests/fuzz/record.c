@@ -16,7 +16,7 @@ static void check_redaction(struct arena *arena, struct slice input)
 	auto_buf struct buf text = { 0 }, clean = { 0 };
 	struct redactor redactor = { 0 };
 	struct slice start = some_start_of(input);
-	vec_push(arena, &redactor.known, KNOWN);
+	known_add(arena, &redactor.known, &(string_list){ (const char *[]){ KNOWN }, 1 });
 	buf_add(&text, start.ptr, start.len);
 	buf_add_text(&text, KNOWN);
 	buf_add(&text, input.ptr + start.len, input.len - start.len);
@@ -107,7 +107,7 @@ static void check_transcript_writer(struct arena *arena, struct slice input)
 	transcript_writer_init(&writer, &claude_client);
 	writer.observer.context = &context;
 	writer.observer.alerts = &alerts;
-	vec_push(arena, &redactor.known, KNOWN);
+	known_add(arena, &redactor.known, &(string_list){ (const char *[]){ KNOWN }, 1 });
 	require(audit_open(&context.audit, &context.run, &redactor, &err) == 0);
 	for (struct slice piece; cutter_next(&cutter, &piece);)
 		writer.observer.handle(&writer.observer, STDOUT_FILENO, piece);

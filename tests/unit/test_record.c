@@ -4,6 +4,8 @@
 #include "record/redact.h"
 #include "record/shapes.h"
 
+static const string_list made_up = { (const char *[]){ "made-up-value" }, 1 };
+
 static void secrets_are_redacted_and_the_rest_is_kept(void **state)
 {
 	static const char *const cases[][2] = {
@@ -33,7 +35,7 @@ static void secrets_are_redacted_and_the_rest_is_kept(void **state)
 	};
 	auto_arena struct arena arena = { 0 };
 	struct redactor redactor = { 0 };
-	vec_push(&arena, &redactor.known, "made-up-value");
+	known_add(&arena, &redactor.known, &made_up);
 	array_each(item, cases)
 		assert_string_equal(redact_text(&arena, &redactor, (*item)[0]),
 				    (*item)[(*item)[1] != NULL]);
@@ -148,10 +150,50 @@ static void a_known_value_never_survives(void **state)
 		auto_arena struct arena arena = { 0 };
 		auto_buf struct buf text = { 0 };
 		struct redactor redactor = { 0 };
-		vec_push(&arena, &redactor.known, "made-up-value");
+		known_add(&arena, &redactor.known, &made_up);
 		add_random_pieces(&seed, &text, pieces, ARRAY_LEN(pieces), 10);
 		assert_null(
 			strstr(redact_text(&arena, &redactor, buf_text(&text)), "made-up-value"));
+	}
+}
+
+/* The values are starts of each other, overlap and repeat, and some are wiped. */
+static void known_values_are_found_as_by_a_search_for_each(void **state)
+{
+	static const char *const pieces[] = { "a", "b", "ab", "\xfe", "aaa" };
+	uint64_t seed = 5;
+	for (int round = 0; round < 5000; round++) {
+		auto_arena struct arena arena = { 0 };
+		auto_buf struct buf text = { 0 };
+		struct known_values known = { 0 };
+		string_list halves[2] = { 0 };
+		for (uint32_t left = seeded_random(&seed) % 24; left; left--) {
+			auto_buf struct buf value = { 0 };
+			add_random_pieces(&seed, &value, pieces, ARRAY_LEN(pieces), 6);
+			if (value.len >= 2)
+				vec_push(&arena, &halves[left % 2],
+					 arena_strdup(&arena, value.data));
+		}
+		array_each(half, halves)
+			known_add(&arena, &known, half);
+		add_random_pieces(&seed, &text, pieces, ARRAY_LEN(pieces), 12);
+		buf_add_byte(&text, '\0');
+		add_random_pieces(&seed, &text, pieces, ARRAY_LEN(pieces), 12);
+		size_t len = text.len - seeded_random(&seed) % 2;
+		bool *marks = arena_alloc(&arena, len), *expected = arena_alloc(&arena, len);
+		array_each(half, halves)
+			vec_each(value, half) {
+				size_t size = strlen(*value);
+				if (seeded_random(&seed) % 4 == 0)
+					memset((char *)*value, 0, size);
+				for (size_t at = 0; **value && at + size <= len; at++)
+					if (memcmp(text.data + at, *value, size) == 0)
+						memset(expected + at, true, size);
+			}
+		bool is_there = memchr(expected, true, len) != NULL;
+		assert_int_equal(known_search(&known, text.data, len, NULL), is_there);
+		assert_int_equal(known_search(&known, text.data, len, marks), is_there);
+		assert_memory_equal(marks, expected, len);
 	}
 }
 
@@ -232,6 +274,7 @@ UNIT_GROUP(record)
 		cmocka_unit_test(random_secrets_in_output_are_redacted),
 		cmocka_unit_test(a_key_that_comes_by_lines_is_hidden_and_no_more),
 		cmocka_unit_test(a_known_value_never_survives),
+		cmocka_unit_test(known_values_are_found_as_by_a_search_for_each),
 		cmocka_unit_test(a_line_of_repeats_cannot_take_hours),
 		cmocka_unit_test(a_capture_keeps_both_ends_within_its_size),
 		cmocka_unit_test(a_summary_keeps_the_cause_and_the_end),

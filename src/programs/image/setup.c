@@ -27,7 +27,8 @@ int setup_narrow(const struct invocation *call, struct launching *launching, str
 {
 	string_list secrets = policy_secrets(call->arena, &launching->policy);
 	vec_each(secret, &secrets)
-		list_add_once(call->arena, &launching->redactor.known, strchr(*secret, '=') + 1);
+		*secret = strchr(*secret, '=') + 1;
+	known_add(call->arena, &launching->redactor.known, &secrets);
 	return policy_narrow_to_setup(call->arena, &launching->policy, !call->values[OPTION_YES],
 				      err);
 }
