@@ -5,6 +5,7 @@ workspace_sources = files(
   'apply/database.c',
   'apply/folder_lock.c',
   'apply/holds.c',
+  'apply/hunks.c',
   'apply/journal.c',
   'apply/judge.c',
   'apply/objects.c',

@@ -10,6 +10,7 @@ unit_tests = files(
   'test_fuzz.c',
   'test_git.c',
   'test_helper.c',
+  'test_hunks.c',
   'test_json.c',
   'test_limits.c',
   'test_sync.c',

@@ -1,11 +1,8 @@
 #include "workspace/apply/patch.h"
 
-#include <spawn.h>
-#include <sys/wait.h>
-
 #include "base/text.h"
+#include "workspace/apply/hunks.h"
 
-#define DIFF_PROGRAM "/usr/bin/diff"
 #define LARGEST_TEXT (16 * MIB)
 #define EMPTY_BLOB "e69de29"
 
@@ -87,64 +84,26 @@ static void add_whole(struct buf *out, const char *old_name, const char *new_nam
 	add_lines(out, is_new ? "+" : "-", buf_text(&side->text));
 }
 
-/* diff gets two files in memory, and never sees a path of the workspace. */
-static int run_diff(const struct side *old, const struct side *new, struct buf *hunks,
-		    struct error *err)
+static void add_sides(struct buf *out, const char *old_name, const char *new_name,
+		      const struct side *old, const struct side *new)
 {
-	auto_close int left = memory_file(slice_of(&old->text));
-	auto_close int right = memory_file(slice_of(&new->text));
-	auto_close int output = memory_file(slice_of(hunks));
-	if (left < 0 || right < 0 || output < 0)
-		return fail_errno(err, "cannot make a file in memory");
-	struct fd_path other = fd_path(right);
-	const char *argv[] = { "diff", "-a", "-u", "-", other.text, NULL };
-	posix_spawn_file_actions_t actions;
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, left, STDIN_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, right, right);
-	pid_t pid;
-	int status;
-	int code = posix_spawn(&pid, DIFF_PROGRAM, &actions, NULL, (char **)argv,
-			       (char *[]){ "LC_ALL=C", NULL });
-	posix_spawn_file_actions_destroy(&actions);
-	if (code)
-		return fail(err, "--patch needs " DIFF_PROGRAM " (%s); install diffutils",
-			    strerror(code));
-	if (waitpid(pid, &status, 0) < 0 || !WIFEXITED(status) || WEXITSTATUS(status) > 1)
-		return fail(err, DIFF_PROGRAM " failed");
-	if (lseek(output, 0, SEEK_SET) < 0 || read_all(output, 8 * LARGEST_TEXT, hunks) < 0)
-		return fail_errno(err, "cannot read the output of " DIFF_PROGRAM);
-	const char *first = strstr(buf_text(hunks), "\n@@ ");
-	if (!first)
-		return fail(err, DIFF_PROGRAM " printed no unified patch");
-	buf_drop_front(hunks, (size_t)(first + 1 - hunks->data));
-	return 0;
-}
-
-static int add_sides(struct buf *out, const char *old_name, const char *new_name,
-		     const struct side *old, const struct side *new, struct error *err)
-{
-	auto_buf struct buf hunks = { 0 };
 	bool same_text = text_equal(buf_text(&old->text), buf_text(&new->text));
 	if (same_text && old->git_mode == new->git_mode)
-		return 0;
+		return;
 	if (!S_ISREG(old->git_mode) || !S_ISREG(new->git_mode)) {
 		if (old->git_mode)
 			add_whole(out, old_name, new_name, old, false);
 		if (new->git_mode)
 			add_whole(out, old_name, new_name, new, true);
-		return 0;
+		return;
 	}
 	buf_printf(out, "diff --git %s %s\n", old_name, new_name);
 	if (old->git_mode != new->git_mode)
 		buf_printf(out, "old mode %o\nnew mode %o\n", old->git_mode, new->git_mode);
 	if (same_text)
-		return 0;
-	if (run_diff(old, new, &hunks, err) < 0)
-		return -1;
-	buf_printf(out, "--- %s\n+++ %s\n%s", old_name, new_name, buf_text(&hunks));
-	return 0;
+		return;
+	buf_printf(out, "--- %s\n+++ %s\n", old_name, new_name);
+	hunks_add(out, slice_of(&old->text), slice_of(&new->text));
 }
 
 /* A patch gets passed around, so neither a hidden file nor a credential is ever its old side. */
@@ -193,8 +152,8 @@ int patch_add_change(struct buf *out, const struct stage *stage, const struct st
 	if (read_sides(stage, change, &old, &new) < 0)
 		return fail_errno(err, "cannot read %s", change->path);
 	bool is_binary = old.is_binary || new.is_binary;
-	if (!is_binary && add_sides(&patch, old_name, new_name, &old, &new, err) < 0)
-		return fail_within(err, "cannot compare %s", change->path);
+	if (!is_binary)
+		add_sides(&patch, old_name, new_name, &old, &new);
 
 	*size = (struct patch_size){ .is_binary = is_binary,
 				     .has_private_key =
