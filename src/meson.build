@@ -16,6 +16,7 @@ common = static_library('common', seccomp_filters, files(
   'base/address.c',
   'base/arena.c',
   'base/buf.c',
+  'base/cursor.c',
   'base/digest.c',
   'base/error.c',
   'base/file.c',

@@ -51,7 +51,18 @@ const char *path_within(const char *dir, const char *path)
 
 int path_compare(const char *left, const char *right)
 {
-	for (; *left && *left == *right; left++)
+	enum {
+		STRIDE = 128
+	};
+	size_t same = 0;
+	while (same < STRIDE && left[same] && left[same] == right[same])
+		same++;
+	/* The paths of a deep tree share long starts, which the C library passes over faster. */
+	size_t shorter = same == STRIDE ? strnlen(right, strlen(left)) : 0;
+	for (size_t step = shorter / 2; step >= STRIDE / 8; step /= 2)
+		if (same + step <= shorter && memcmp(left + same, right + same, step) == 0)
+			same += step;
+	for (left += same, right += same; *left && *left == *right; left++)
 		right++;
 	int a = *left == '/' ? 1 : *left ? (uint8_t)*left + 1 : 0;
 	int b = *right == '/' ? 1 : *right ? (uint8_t)*right + 1 : 0;

@@ -9,6 +9,7 @@
 
 #include <sys/stat.h>
 
+#include "base/cursor.h"
 #include "wire/message.h"
 
 enum sync_message {
@@ -108,6 +109,7 @@ struct reach {
 	mode_t need; /* of each folder on the way */
 	int parent;
 	struct buf parent_path;
+	struct cursor cursor;
 	struct arena arena;
 	VEC(struct owed_mode) owed;
 	size_t owed_bytes;

@@ -67,8 +67,8 @@ int reach_parent(struct reach *reach, const char *path, const char **name)
 		return reach->parent;
 	close_fd(&reach->parent);
 	buf_truncate(known, 0);
-	buf_printf(known, "%.*s", (int)len, path);
-	reach->parent = open_beneath(reach->top, known->data, O_PATH | O_DIRECTORY);
+	buf_add(known, path, len);
+	reach->parent = cursor_open(&reach->cursor, reach->top, known->data, O_PATH | O_DIRECTORY);
 	if (reach->parent < 0 && errno == EACCES)
 		reach->parent = open_step_by_step(reach, known->data);
 	else if (open_up(reach, reach->parent, known->data) < 0)
@@ -92,7 +92,7 @@ void reach_end(struct reach *reach)
 	vec_each(owed, &reach->owed) {
 		if (owed > reach->owed.at && text_equal(owed->path, owed[-1].path))
 			continue;
-		auto_close int folder = open_beneath(reach->top, owed->path, O_PATH | O_DIRECTORY);
+		auto_close int folder = cursor_open(&reach->cursor, reach->top, owed->path, O_PATH | O_DIRECTORY);
 		if (folder >= 0 && owed->is_stated)
 			utimensat(AT_FDCWD, fd_path(folder).text,
 				  (struct timespec[]){ owed->time, owed->time }, 0);
@@ -100,6 +100,7 @@ void reach_end(struct reach *reach)
 			chmod(fd_path(folder).text, owed->mode);
 	}
 	close_fd(&reach->parent);
+	cursor_close(&reach->cursor);
 	buf_free(&reach->parent_path);
 	arena_free(&reach->arena);
 	*reach = NEW_REACH(reach->top, reach->need);

@@ -6,6 +6,7 @@ unit_tests = files(
   'test_commands.c',
   'test_compose.c',
   'test_credentials.c',
+  'test_depth.c',
   'test_egress.c',
   'test_fuzz.c',
   'test_git.c',

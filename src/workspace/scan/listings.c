@@ -103,7 +103,7 @@ int listing_examine(struct scan *scan, int root, struct error *err)
 							       entry->path),
 						     file_id_of(&st), st.st_nlink });
 	}
-	close_fd(&examiner.folder);
+	examiner_close(&examiner);
 	return status;
 }
 

@@ -29,10 +29,18 @@ int examine(struct examiner *examiner, const char *path, struct stat *st)
 	if (examiner->folder < 0 || strncmp(examiner->last, path, len) != 0 ||
 	    strchr(examiner->last + len, '/')) {
 		close_fd(&examiner->folder);
-		examiner->folder =
-			open_parent_beneath(examiner->root, examiner->last = path, &name);
+		auto_free char *parent = must_have(strndup(path, len ? len - 1 : 0));
+		examiner->folder = cursor_open(&examiner->cursor, examiner->root, parent,
+					       O_PATH | O_DIRECTORY);
+		examiner->last = path;
 	}
 	return examiner->folder < 0 ? -1 : fstatat(examiner->folder, name, st, AT_SYMLINK_NOFOLLOW);
+}
+
+void examiner_close(struct examiner *examiner)
+{
+	close_fd(&examiner->folder);
+	cursor_close(&examiner->cursor);
 }
 
 static void *take_entries(void *user)
@@ -43,7 +51,7 @@ static void *take_entries(void *user)
 	for (size_t first; (first = atomic_fetch_add(&all->next, TAKEN_AT_ONCE)) < len;)
 		for (size_t i = first; i < MIN(first + TAKEN_AT_ONCE, len); i++)
 			all->visit(all->user, &examiner, &all->entries->at[i]);
-	close_fd(&examiner.folder);
+	examiner_close(&examiner);
 	return NULL;
 }
 

@@ -1,6 +1,7 @@
 /* Looks at many files of a list by their paths, on several processors if there are enough. */
 #pragma once
 
+#include "base/cursor.h"
 #include "workspace/view/original.h"
 
 /* Fewer entries are not worth a thread. */
@@ -10,9 +11,11 @@
 struct examiner {
 	int root, folder;
 	const char *last; /* an entry of that folder */
+	struct cursor cursor;
 };
-/* Follows no link. -1 with errno set. The caller closes examiner->folder. */
+/* Follows no link. -1 with errno set. */
 int examine(struct examiner *examiner, const char *path, struct stat *st);
+void examiner_close(struct examiner *examiner);
 
 /* Calls visit for each entry, from several threads at once. It may write only to that entry. */
 void examine_all(int root, const original_list *entries,

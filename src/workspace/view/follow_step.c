@@ -503,7 +503,8 @@ enum brought step_bring(struct follower *follower, const struct step *step, stru
 {
 	const struct stage *stage = follower->stage;
 	AUTO(incoming_close)
-	struct incoming incoming = { open_beneath(stage->host, step->path, O_PATH | O_NOFOLLOW) };
+	struct incoming incoming = { writer_open_on_host(&follower->writer, step->path,
+							 O_PATH | O_NOFOLLOW) };
 	if (incoming.handle < 0 || fstat(incoming.handle, &incoming.st) < 0)
 		return errno == EACCES ? BROUGHT_UNREADABLE
 		       : errno == ENOENT || errno == ENOTDIR || errno == ELOOP

@@ -161,13 +161,10 @@ bool pool_wants(const struct stage *stage)
 
 static void finish_copy(struct stage *stage, int store, int copy)
 {
-	auto_buf struct buf text = { 0 };
 	struct error err;
 	int status = scrub(copy, &stage->baseline, &err);
-	vec_each(original, &stage->baseline)
-		original_encode(original, ENTRIES_VERSION, &text);
-	buf_add_text(&text, ORIGINALS_END);
-	if (status < 0 || replace_file(copy, BASELINE_FILE, text.data, text.len) < 0)
+	struct stage kept = { .baseline = stage->baseline, .version = ENTRIES_VERSION };
+	if (status < 0 || replace_file_by(copy, BASELINE_FILE, baseline_write, &kept) < 0)
 		tree_remove(copy, STAGE_TREE, &err);
 	flock(copy, LOCK_UN);
 	pool_prune(store, 0);

@@ -17,7 +17,8 @@
 #define LARGEST_BASELINE (3 * GIB)
 
 enum {
-	LOCK_RETRY_MS = 20
+	LOCK_RETRY_MS = 20,
+	WRITTEN_AT_ONCE = 256 << 10
 };
 
 const char *const stage_folders[] = { STAGE_FOLDER, GIT_STAGE_FOLDER };
@@ -42,16 +43,28 @@ static void note_saved(struct stage *stage)
 	stage->saved = stamp_of(&st);
 }
 
-int stage_save_baseline(struct stage *stage, bool is_durable, struct error *err)
+int baseline_write(int fd, const void *user)
 {
+	const struct stage *stage = user;
 	auto_buf struct buf text = { 0 };
-	vec_each(original, &stage->baseline)
+	vec_each(original, &stage->baseline) {
 		if (!is_implied(stage, original))
 			original_encode(original, stage->version, &text);
+		if (text.len < WRITTEN_AT_ONCE)
+			continue;
+		if (write_all(fd, text.data, text.len) < 0)
+			return -1;
+		buf_truncate(&text, 0);
+	}
 	buf_add_text(&text, ORIGINALS_END);
+	return write_all(fd, text.data, text.len);
+}
+
+int stage_save_baseline(struct stage *stage, bool is_durable, struct error *err)
+{
 	auto_close int fd =
 		openat(stage->dir, BASELINE_DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	if (fd >= 0 && write_all(fd, text.data, text.len) == 0 && (!is_durable || fsync(fd) == 0) &&
+	if (fd >= 0 && baseline_write(fd, stage) == 0 && (!is_durable || fsync(fd) == 0) &&
 	    renameat(stage->dir, BASELINE_DRAFT, stage->dir, BASELINE_FILE) == 0) {
 		note_saved(stage);
 		return 0;

@@ -116,3 +116,5 @@ bool paths_have(const string_list *sorted, const char *path);
 /* A stored list of originals. */
 int baseline_read(struct arena *arena, int dir, int version, original_list *list,
 		  struct error *err);
+/* Of a struct stage, in its version. Returns -1 with errno set. */
+int baseline_write(int fd, const void *user);

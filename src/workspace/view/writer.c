@@ -18,6 +18,15 @@ struct view_writer writer_open(const struct stage *stage, const struct overlay *
 void writer_end(struct view_writer *writer)
 {
 	reach_end(&writer->reach);
+	cursor_close(&writer->on_host);
+}
+
+/* Before a start, a walk of the host is being copied. Later, each path is judged as it is now. */
+int writer_open_on_host(struct view_writer *writer, const char *path, int flags)
+{
+	int host = writer->stage->host;
+	return writer->keeps_times ? cursor_open(&writer->on_host, host, path, flags)
+				   : open_beneath(host, path, flags);
 }
 
 void writer_begin_step(const struct view_writer *writer)
@@ -32,9 +41,9 @@ void writer_end_step(const struct view_writer *writer)
 		identity_create_as(0, getegid());
 }
 
-static bool stat_on_host(const struct view_writer *writer, const char *path, struct stat *st)
+static bool stat_on_host(struct view_writer *writer, const char *path, struct stat *st)
 {
-	auto_close int handle = open_beneath(writer->stage->host, path, O_PATH | O_DIRECTORY);
+	auto_close int handle = writer_open_on_host(writer, path, O_PATH | O_DIRECTORY);
 	return handle >= 0 && fstat(handle, st) == 0;
 }
 

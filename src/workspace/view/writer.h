@@ -10,6 +10,7 @@ struct view_writer {
 	const struct overlay *overlay; /* if reach.top is that, and not the stage's tree */
 	struct owner owner;            /* as files there have it */
 	struct reach reach;
+	struct cursor on_host;
 	bool keeps_times; /* folders get the host's, as they should before a sandbox starts */
 };
 
@@ -18,6 +19,8 @@ struct view_writer writer_open(const struct stage *stage, const struct overlay *
 			       const struct identity *identity);
 /* Gives the folders their modes. It can then be used again. */
 void writer_end(struct view_writer *writer);
+/* As open_beneath, in the host's folder. */
+int writer_open_on_host(struct view_writer *writer, const char *path, int flags);
 /* Around each step that may make a file. Nothing else may run between the two. */
 void writer_begin_step(const struct view_writer *writer);
 void writer_end_step(const struct view_writer *writer);
