@@ -223,6 +223,7 @@ static int settle_guards(struct scan *scan, struct error *err)
 		guard_protect_trail(scan, *path);
 	vec_each(program, &scan->host_programs)
 		guard_protect_trail(scan, program->path);
+	sort_repositories(scan);
 	exclude_protected_from_git(scan);
 	if (guard_hard_links(scan, err) < 0 || guards_distribute(scan, err) < 0)
 		return -1;

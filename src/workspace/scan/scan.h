@@ -106,6 +106,8 @@ bool hide_if_secret(struct scan *scan, struct walk_entry *entry);
 int hide_stated_paths(struct scan *scan, struct error *err);
 /* For a link within a folder that is hidden as a whole. */
 void hide_target_from(struct scan *scan, const char *link, const struct hidden_folder *folder);
+/* After the walks, for the next two. */
+void sort_repositories(struct scan *scan);
 /* Adds to plan->tracked_masks. It needs the guards in their shares. */
 void find_tracked_masks(struct scan *scan, const struct share *share);
 /* git fails halfway when it cannot remove an untracked file, as in `git stash -u`. */

@@ -58,20 +58,44 @@ void exclude_from_git(struct scan *scan, const struct repository *repository, co
 			 arena_strdup(scan->arena, line.data));
 }
 
+static int compare_repositories(const void *left, const void *right)
+{
+	return strcmp((*(struct repository *const *)left)->path,
+		      (*(struct repository *const *)right)->path);
+}
+
+void sort_repositories(struct scan *scan)
+{
+	vec_sort(&scan->repositories, compare_repositories);
+}
+
+/* The innermost working tree that is at or above the path, or NULL. */
+static struct repository *repository_holding(const struct scan *scan, const char *path)
+{
+	auto_free char *above = must_have(strdup(path));
+	const struct repository *key = &(struct repository){ above };
+	for (char *end = strchr(above, '\0'); end && scan->repositories.len;
+	     end = strrchr(above, '/')) {
+		*end = '\0';
+		struct repository *const *found =
+			bsearch(&key, scan->repositories.at, scan->repositories.len,
+				sizeof(struct repository *), compare_repositories);
+		if (found)
+			return *found;
+	}
+	return NULL;
+}
+
 /* Excludes have no effect on tracked files, so the index need not be read. */
 void exclude_protected_from_git(struct scan *scan)
 {
 	vec_each(file, &scan->plan->sweep.guarded) {
-		const struct repository *nearest = NULL;
 		const struct granted_root *root =
 			root_holding(&scan->plan->sweep.rules, file->path, true);
 		if (!file->ino || (root && root->is_private) || strstr(file->path, "/.git/") ||
 		    text_ends(file->path, "/.git"))
 			continue;
-		vec_each(repository, &scan->repositories)
-			if (path_within((*repository)->path, file->path) &&
-			    (!nearest || path_within(nearest->path, (*repository)->path)))
-				nearest = *repository;
+		const struct repository *nearest = repository_holding(scan, file->path);
 		if (nearest)
 			exclude_from_git(scan, nearest, file->path);
 	}
@@ -83,12 +107,12 @@ void find_tracked_masks(struct scan *scan, const struct share *share)
 		if (guard->kind != GUARD_MASK)
 			continue;
 		const char *path = path_join(scan->arena, share->source, guard->path);
-		vec_each(repository, &scan->repositories) {
-			const char *below = path_within((*repository)->path, path);
-			const struct git_index *index =
-				below ? index_of(scan, *repository, below) : NULL;
-			if (index &&
-			    (git_index_find(index, below) || git_index_has_below(index, below)))
+		for (struct repository *repository = repository_holding(scan, path); repository;
+		     repository =
+			     repository_holding(scan, path_parent(scan->arena, repository->path))) {
+			const char *below = path_within(repository->path, path);
+			const struct git_index *index = index_of(scan, repository, below);
+			if (git_index_find(index, below) || git_index_has_below(index, below))
 				vec_push(scan->arena, &scan->plan->tracked_masks, path);
 		}
 	}
