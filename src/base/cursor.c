@@ -33,7 +33,8 @@ static bool add_anchor(struct cursor *cursor, int root, const char *rest)
 		return false;
 	if (cursor->count == ARRAY_LEN(cursor->anchors)) {
 		close_fd(&cursor->anchors[0].fd);
-		memmove(cursor->anchors, cursor->anchors + 1, --cursor->count * sizeof *cursor->anchors);
+		memmove(cursor->anchors, cursor->anchors + 1,
+			--cursor->count * sizeof *cursor->anchors);
 	}
 	buf_add(&cursor->path, rest, (size_t)(slash + 1 - rest));
 	cursor->anchors[cursor->count++] = (struct anchor_folder){ cursor->path.len, fd };

@@ -1,7 +1,7 @@
 /*
- * Opens paths below one root, as open_beneath does. It holds a few folders above the last long path,
- * so that the kernel need not walk the whole way to each entry of a deep tree. Like a walk, it stays
- * in such a folder if that is moved.
+ * Opens paths below one root, as open_beneath does. It holds a few folders above the last long
+ * path, so that the kernel need not walk the whole way to each entry of a deep tree. Like a walk,
+ * it stays in such a folder if that is moved.
  */
 #pragma once
 

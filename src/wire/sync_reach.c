@@ -92,7 +92,8 @@ void reach_end(struct reach *reach)
 	vec_each(owed, &reach->owed) {
 		if (owed > reach->owed.at && text_equal(owed->path, owed[-1].path))
 			continue;
-		auto_close int folder = cursor_open(&reach->cursor, reach->top, owed->path, O_PATH | O_DIRECTORY);
+		auto_close int folder =
+			cursor_open(&reach->cursor, reach->top, owed->path, O_PATH | O_DIRECTORY);
 		if (folder >= 0 && owed->is_stated)
 			utimensat(AT_FDCWD, fd_path(folder).text,
 				  (struct timespec[]){ owed->time, owed->time }, 0);

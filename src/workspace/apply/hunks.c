@@ -171,11 +171,11 @@ static struct point find_middle(struct search *search, const struct box *box)
 static void trim(const struct search *search, struct box *box)
 {
 	const int *old = search->old.kinds, *new = search->new.kinds;
-	for (; box->old < box->old_end && box->new < box->new_end && old[box->old] == new[box->new];
-	     box->new++)
+	for (; box->old < box->old_end && box->new < box->new_end &&old[box->old] == new[box->new];
+	     box->new ++)
 		box->old++;
-	for (; box->old < box->old_end && box->new < box->new_end &&
-	       old[box->old_end - 1] == new[box->new_end - 1];
+	for (; box->old < box->old_end &&
+	       box->new < box->new_end &&old[box->old_end - 1] == new[box->new_end - 1];
 	     box->new_end--)
 		box->old_end--;
 }
@@ -183,12 +183,13 @@ static void trim(const struct search *search, struct box *box)
 /* It recurses into the smaller part, which keeps the stack shallow. */
 static void mark_changes(struct search *search, struct box box)
 {
-	for (trim(search, &box); box.old < box.old_end && box.new < box.new_end; trim(search, &box)) {
+	for (trim(search, &box); box.old < box.old_end && box.new < box.new_end;
+	     trim(search, &box)) {
 		struct point at = find_middle(search, &box);
 		struct box parts[] = { { box.old, at.old, box.new, at.new },
 				       { at.old, box.old_end, at.new, box.new_end } };
-		bool is_first_larger =
-			at.old - box.old + at.new - box.new > box.old_end - at.old + box.new_end - at.new;
+		bool is_first_larger = at.old - box.old + at.new - box.new >
+				       box.old_end - at.old + box.new_end - at.new;
 		mark_changes(search, parts[is_first_larger]);
 		box = parts[!is_first_larger];
 	}
@@ -249,10 +250,10 @@ static void add_hunk(struct buf *out, const struct search *search, struct box bo
 		if (search->old.is_changed[box.old]) {
 			add_line(out, '-', line_of(&search->old, box.old++));
 		} else if (search->new.is_changed[box.new]) {
-			add_line(out, '+', line_of(&search->new, box.new++));
+			add_line(out, '+', line_of(&search->new, box.new ++));
 		} else {
 			add_line(out, ' ', line_of(&search->old, box.old++));
-			box.new++;
+			box.new ++;
 		}
 	}
 }
@@ -263,7 +264,7 @@ static int pass_common(const struct search *search, struct point *at)
 	int first = at->old;
 	for (; at->old < search->old.count && !search->old.is_changed[at->old] &&
 	       !search->new.is_changed[at->new];
-	     at->new++)
+	     at->new ++)
 		at->old++;
 	return at->old - first;
 }
@@ -298,7 +299,8 @@ void hunks_add(struct buf *out, struct slice old, struct slice new)
 	int lines = search.old.open + search.new.open + 1;
 	search.most_steps = MIN(lines, MAX(FEWEST_STEPS, MIN(MOST_STEPS, STEP_BUDGET / lines)));
 	array_each(reached, search.reached) {
-		int *diagonals = arena_alloc(&arena, (2 * (size_t)search.most_steps + 1) * sizeof(int));
+		int *diagonals =
+			arena_alloc(&arena, (2 * (size_t)search.most_steps + 1) * sizeof(int));
 		*reached = diagonals + search.most_steps;
 	}
 	mark_changes(&search, (struct box){ 0, search.old.open, 0, search.new.open });
