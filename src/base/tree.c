@@ -164,8 +164,11 @@ int tree_remove(int dir, const char *name, struct error *err)
 	};
 	if (unlinkat(dir, name, 0) == 0 || errno == ENOENT)
 		return 0;
-	auto_close int folder =
-		errno == EISDIR ? open_beneath(dir, name, O_PATH | O_DIRECTORY) : -1;
+	bool is_folder = errno == EISDIR;
+	/* An empty one goes even when no descriptor is left. */
+	if (is_folder && unlinkat(dir, name, AT_REMOVEDIR) == 0)
+		return 0;
+	auto_close int folder = is_folder ? open_beneath(dir, name, O_PATH | O_DIRECTORY) : -1;
 	if (folder >= 0 && walk_tree(folder, &remover, err) < 0)
 		return -1;
 	if (folder < 0 || unlinkat(dir, name, AT_REMOVEDIR) < 0)
@@ -189,4 +192,16 @@ int list_folder(struct arena *arena, int dir, const char *path, string_list *nam
 		}
 	}
 	return (int)got;
+}
+
+bool is_empty_folder(int root, const char *path)
+{
+	struct walk_folder folder = { 0 };
+	auto_close int fd = open_beneath(root, path, O_RDONLY | O_DIRECTORY);
+	bool is_empty = fd >= 0 && walk_folder_list(&folder, fd) == 0;
+	for (size_t at = 0, count = 0; is_empty && at < folder.listing.len;
+	     at += ((struct dirent64 *)(void *)(folder.listing.data + at))->d_reclen)
+		is_empty = ++count <= 2;
+	buf_free(&folder.listing);
+	return is_empty;
 }

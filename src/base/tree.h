@@ -19,3 +19,5 @@ int tree_move(int from_dir, const char *from, int to_dir, const char *to, struct
 int tree_remove(int dir, const char *name, struct error *err);
 /* The names in a folder, except those that start with a dot. -1 with errno set. */
 int list_folder(struct arena *arena, int dir, const char *path, string_list *names);
+/* False too for one that cannot be listed. */
+bool is_empty_folder(int root, const char *path);

@@ -127,6 +127,8 @@ static bool plan(struct undoing *undoing, enum export_kind kind)
 
 static const char *why_left(const struct staged_change *change)
 {
+	if (change->shortage)
+		return strerror(change->shortage);
 	if (change->conflict == CONFLICT_IN_REPOSITORY)
 		return "its repository has changed since";
 	return change->conflict == CONFLICT_IN_FILE ? "it has changed since"
@@ -241,6 +243,9 @@ static int reverse(struct undoing *undoing, struct error *err)
 	bool undoes = plan(undoing, EXPORT_UNDO), redoes = !undoes && plan(undoing, EXPORT_REDO);
 	if (!undoes && !redoes)
 		plan(undoing, EXPORT_UNDO);
+	vec_each(reversal, &undoing->reversals)
+		if ((*reversal)->shortage)
+			return fail(err, "nothing was undone: %s", strerror((*reversal)->shortage));
 	json_auto_t *fields = json_pack("{sbsosI}", "redo", redoes, "paths",
 					json_texts(undoing->words.at, undoing->words.len),
 					"operator", (json_int_t)getuid());

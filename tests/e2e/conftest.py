@@ -30,7 +30,7 @@ from support.workspaces import NO_OVERLAY
 
 CHOSEN = {}
 ROOT_SUITE = ("test_direct", "test_image_run", "test_own_root", "test_staged", "test_synced")
-pytest.register_assert_rewrite("support.fault_scenario")
+pytest.register_assert_rewrite("support.fault_injection", "support.fault_scenario")
 
 
 def pytest_addoption(parser):

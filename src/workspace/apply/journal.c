@@ -176,6 +176,11 @@ int journal_begin(struct journal *journal, struct export_job *job, struct error 
 	if (!vec_any(change, &job->comparison->changes, is_due(change)))
 		return 0;
 	unlinkat(stage->dir, UNDO_RESERVE_FILE, 0);
+	/* A link gives a file a new time of change, so an overlay's baseline no longer implies it.
+	 */
+	if (stage->is_layer &&
+	    vec_any(change, &job->comparison->changes, is_due(change) && replaces_file(change)))
+		stage_save_baseline(stage, false, &(struct error){ 0 });
 	int code = open_journal(journal, stage->arena) < 0 ? errno : 0;
 	vec_each(change, &job->comparison->changes) {
 		if (code || !is_due(change))

@@ -230,22 +230,37 @@ static bool is_as_found(int folder, const char *name, const struct found *found)
 	       st.st_size == found->size && nanoseconds(st.st_mtim) == found->modified;
 }
 
-/* The old file is taken out and checked again, so that not even a save at this moment is lost. */
-static int displace(const struct applier *applier, const struct staged_change *change,
-		    bool exchanges)
+static int replace_in_two_steps(const struct applier *applier, const struct staged_change *change)
+{
+	const char *name = path_name(change->path);
+	mode_t old = change->found.mode;
+	if (old && unlinkat(applier->folder, name, S_ISDIR(old) ? AT_REMOVEDIR : 0) < 0)
+		return -1;
+	return change->mode ? rename_to_free_name(applier->folder, applier->draft, name) : 0;
+}
+
+/*
+ * The old file is taken out and checked again, so that not even a save at this moment is lost. A
+ * folder and a file trade places in one step too, since undo would take a gap for the host's work.
+ */
+static int displace(const struct applier *applier, const struct staged_change *change)
 {
 	const char *name = path_name(change->path), *draft = applier->draft;
 	int folder = applier->folder;
-	unsigned flags = exchanges ? RENAME_EXCHANGE : RENAME_NOREPLACE;
+	bool was_folder = S_ISDIR(change->found.mode);
+	unsigned flags = change->mode ? RENAME_EXCHANGE : RENAME_NOREPLACE;
 	if (renameat2(folder, name, folder, draft, flags) < 0) {
-		if (errno != EINVAL)
+		/* This file system has no such flags, or as an overlay cannot rename the folder. */
+		if (errno != EINVAL && errno != EXDEV)
 			return -1;
-		/* This file system has no such flags. */
-		return exchanges ? renameat(folder, draft, folder, name)
-				 : unlinkat(folder, name, 0);
+		return change->mode && !S_ISDIR(change->mode) && !was_folder
+			       ? renameat(folder, draft, folder, name)
+			       : replace_in_two_steps(applier, change);
 	}
-	if (is_as_found(folder, draft, &change->found))
+	if (!was_folder && is_as_found(folder, draft, &change->found))
 		return unlinkat(folder, draft, 0);
+	if (was_folder && unlinkat(folder, draft, AT_REMOVEDIR) == 0)
+		return 0;
 	renameat2(folder, draft, folder, name, flags);
 	errno = EEXIST;
 	return -1;
@@ -259,11 +274,9 @@ static int swap_in(const struct applier *applier, const struct staged_change *ch
 		errno = EEXIST;
 		return -1;
 	}
-	if (old && !S_ISDIR(old) && !S_ISDIR(change->mode))
-		return displace(applier, change, change->mode);
-	if (old && unlinkat(applier->folder, name, S_ISDIR(old) ? AT_REMOVEDIR : 0) < 0)
-		return -1;
-	return change->mode ? rename_to_free_name(applier->folder, applier->draft, name) : 0;
+	bool is_displaced =
+		S_ISDIR(old) ? change->mode && is_empty_folder(applier->folder, name) : old;
+	return is_displaced ? displace(applier, change) : replace_in_two_steps(applier, change);
 }
 
 int put_in_place(struct applier *applier, const struct staged_change *change)

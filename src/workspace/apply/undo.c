@@ -5,6 +5,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "base/walk.h"
 #include "workspace/apply/clashes.h"
 #include "workspace/git/folder.h"
@@ -83,8 +84,12 @@ static void plan_path(struct reversal *reversal, const struct journal_record *fi
 	const struct journal_record *current = NULL;
 	const char *path = first->version.path;
 	struct stat st;
-	for (const struct journal_record *record = end; !current && record-- > first;)
+	for (const struct journal_record *record = end; !current && record-- > first;) {
+		errno = 0;
 		current = version_is_on_host(stage->host, &record->version) ? record : NULL;
+		if (!current && is_shortage(errno))
+			reversal->shortage = errno;
+	}
 	if ((current ? current : end - 1)->is_undo != (reversal->job.kind == EXPORT_REDO))
 		return;
 	const struct journal_record *start =
@@ -99,6 +104,8 @@ static void plan_path(struct reversal *reversal, const struct journal_record *fi
 	auto_close int old = change.mode && !S_ISDIR(change.mode)
 				     ? entry_open(stage->tree, change.source, &st)
 				     : -1;
+	if (old < 0 && is_shortage(errno))
+		reversal->shortage = errno;
 	if (old >= 0)
 		change.after = (struct original){ path, change.mode, .size = st.st_size,
 						  .modified = nanoseconds(st.st_mtim) };
@@ -121,18 +128,6 @@ static bool is_object(const struct stage *stage, const char *path)
 static bool removes_object(const struct stage *stage, const struct staged_change *change)
 {
 	return !change->mode && is_object(stage, change->path);
-}
-
-static bool is_empty_folder(int root, const char *path)
-{
-	struct walk_folder folder = { 0 };
-	auto_close int fd = open_beneath(root, path, O_RDONLY | O_DIRECTORY);
-	bool is_empty = fd >= 0 && walk_folder_list(&folder, fd) == 0;
-	for (size_t at = 0, count = 0; is_empty && at < folder.listing.len;
-	     at += ((struct dirent64 *)(void *)(folder.listing.data + at))->d_reclen)
-		is_empty = ++count <= 2;
-	buf_free(&folder.listing);
-	return is_empty;
 }
 
 void reversal_plan(struct reversal *reversal, enum export_kind kind)

@@ -12,6 +12,7 @@ struct reversal {
 	struct stage stage;
 	struct comparison comparison;
 	struct export_job job;
+	int shortage;   /* an errno, if that kept a plan from reading a file */
 	bool is_needed; /* some of its changes can be made */
 };
 

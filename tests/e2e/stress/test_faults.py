@@ -1,5 +1,6 @@
 """What `make stress` has found, each in a form that is quick and certain."""
 
+import itertools
 import json
 import os
 import resource
@@ -9,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from support.fault_injection import kill_at
 from support.harness import Sandbox, network, wait_for
 from support.servers import FREE_PORTS
 
@@ -108,3 +110,43 @@ def test_a_supervisor_without_descriptors_ends_and_does_not_spin(user, step):
         box.exec("true", status=125, timeout=60)
     wait_for(lambda: b"run.end" in (user.state / "runs" / box.id / "audit.jsonl").read_bytes())
     assert "Too many open files" in box.events("run.end")[0]["reason"]
+
+
+@pytest.mark.slow
+@pytest.mark.synced
+def test_an_apply_that_is_killed_after_its_journal_can_be_finished(user):
+    for number in itertools.count(1):
+        user.write("edited", "old"), user.write("deleted")
+        work = [user.program, "run", "sh", "-c", "echo new > edited; rm deleted"]
+        assert kill_at(user, work, ("renameat2", number))
+        if list(user.state.glob("runs/*/undo/1/edited")):
+            break
+    user.cordon("gc")
+    user.cordon("export", "last", "--held", ".")
+    assert user.read("edited") == "new\n" and not user.exists("deleted")
+
+
+@pytest.mark.slow
+def test_a_file_and_a_folder_trade_places_without_a_gap(user):
+    for number in itertools.count(1):
+        name = user.write(f"{number}/entry").parent.name
+        user.sh("rm entry; mkdir entry", "--synced", "-w", name)
+        was_cut = kill_at(user, [user.program, "undo", "last"], ("renameat2", number), cwd=name)
+        assert user.exists(f"{name}/entry")
+        if not was_cut:
+            break
+    assert number > 1
+
+
+@pytest.mark.slow
+def test_an_undo_without_enough_descriptors_says_so_and_leaves_no_draft(user):
+    user.write("folder/file", "old")
+    user.sh("rm -r folder", "--synced")
+    for count in range(8, 64):
+        words = ["prlimit", f"--nofile={count}", user.program, "undo", "last"]
+        done = user.call(words, status=None)
+        assert list(user.workspace.rglob(".cordon*")) == []
+        if done.returncode == 0:
+            break
+        assert any(cause in done.stdout + done.stderr for cause in CAUSES), done
+    assert user.read("folder/file") == "old"

@@ -1,17 +1,14 @@
 """Each of cordon's processes is killed at seeded random moments."""
 
-import os
-import random
 import subprocess
-import time
 from collections import Counter
 
 import pytest
-from support.fault_scenario import FaultScenario, kill, program_of
-from support.harness import IS_ROOT, Sandbox, descendants, need
+from support.fault_injection import SEED, Killer
+from support.fault_scenario import FaultScenario
+from support.harness import IS_ROOT, Sandbox, need
 
 pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("apart")]
-SEED = os.environ.get("STRESS_SEED") or "1"
 HELPERS = ["cordon-init", "cordon-egress", "cordon-broker"]
 # How many kills must land, by the way of working and the victim. They add up to 1,000.
 KILLS = {
@@ -25,37 +22,6 @@ KILLS = {
     ("export", "gc"): 60,
     **{("gvisor", name): 8 for name in ["supervisor", "cordon-bridge", "runsc"]},
 }
-
-
-class Killer:
-    """Draws its moments from the time that the work takes when it is left alone."""
-
-    def __init__(self, seed, victim):
-        self.random, self.victim, self.span, self.kills = random.Random(seed), victim, None, 0
-
-    def choose(self, first):
-        if self.victim in ("supervisor", "client", "export", "gc"):
-            return first
-        prefix = "cordon" if self.victim == "any" else self.victim
-        found = [pid for pid in descendants(first) if program_of(pid).startswith(prefix)]
-        return self.random.choice(found) if found else None
-
-    def strike(self, process, first=None):
-        """Kills `first` or one below it, while the process lasts."""
-        begun = time.monotonic()
-        if self.span is not None:
-            time.sleep(self.random.uniform(0, self.span))
-            while process.poll() is None and not (victim := self.choose(first or process.pid)):
-                time.sleep(0.0002)
-            if process.poll() is None and kill(victim):
-                self.kills += 1
-                self.span *= 1.03
-            else:
-                self.span *= 0.85
-        errors = process.communicate(timeout=60)[1]
-        if self.span is None:
-            assert process.returncode == 0, errors
-            self.span = time.monotonic() - begun
 
 
 def during_a_run(op, scenario, killer):

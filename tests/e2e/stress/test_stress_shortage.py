@@ -1,7 +1,6 @@
 """Too little disk, too few descriptors, too little memory, and readers that do not keep up."""
 
 import os
-import resource
 import signal
 import subprocess
 import time
@@ -9,22 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from support.fault_injection import NO_DESCRIPTORS, attempt, filled, limit, until_it_works
 from support.fault_scenario import FaultScenario, small_disk
 from support.harness import Sandbox, unavailable, wait_for
 
 pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("apart")]
 MODES = ["direct", "staged"]
-PAGE, KIB = resource.getpagesize(), 1024
-NO_ROOM = ["No space left on device", "which holds the staged copy, is full"]
-NO_DESCRIPTORS = ["Too many open files", "limit on open files"]
-
-
-def attempt(op, words, causes=(), prefix=()):
-    """If cordon fails, it says why. Returns whether all went well."""
-    done = op.call([*prefix, *words], status=None, timeout=60)
-    if done.returncode and causes:
-        assert any(cause in done.stderr for cause in causes), (done.returncode, done.stderr)
-    return done.returncode == 0
+KIB = 1024
 
 
 def begin(op, scenario):
@@ -70,33 +60,13 @@ WORK = {
 
 
 def sweep(op, work, amounts, shortage, **options):
-    """From too little upwards, until the work has gone well three times in a row."""
-    (mode, under), results = WORK[work], []
-    for amount in amounts:
+    mode, under = WORK[work]
+
+    def with_only(amount):
         with FaultScenario(op, mode, f"{work} with {amount}", **options) as scenario:
-            results.append(under(op, scenario, lambda amount=amount: shortage(amount)))
-        if results[-3:] == [True] * 3:
-            break
-    print(f"{results.count(False)} of {len(results)} fell short, up to {amount}")
-    assert results[-1]
+            return under(op, scenario, lambda: shortage(amount))
 
-
-@contextmanager
-def filled(disk, unit, left):
-    """Leaves that many pages or inodes free."""
-    ballast = disk / "ballast"
-    ballast.mkdir()
-    if unit == "pages":
-        (ballast / "0").write_bytes(bytes(max(os.statvfs(disk).f_bavail - left, 0) * PAGE))
-    else:
-        for name in range(os.statvfs(disk).f_favail - left):
-            (ballast / str(name)).touch()
-    try:
-        yield {"causes": NO_ROOM}
-    finally:
-        for file in ballast.iterdir():
-            file.unlink()
-        ballast.rmdir()
+    until_it_works(amounts, with_only)
 
 
 @pytest.mark.parametrize("unit", ["pages", "inodes"])
@@ -110,11 +80,6 @@ def test_a_full_disk_under_the_record(op, work, unit):
 def test_a_full_disk_under_the_workspace_that_takes_an_export(op, unit):
     with small_disk(op, op.workspace, "size=512k,nr_inodes=100") as disk:
         sweep(op, "export", range(64), lambda left: filled(disk, unit, left), rounds=6)
-
-
-@contextmanager
-def limit(kind, amount, causes=()):
-    yield {"prefix": ["prlimit", f"--{kind}={amount}"], "causes": causes}
 
 
 @pytest.mark.parametrize("work", WORK)

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import json
 import os
-import shutil
 import signal
 import socket
 import stat
@@ -19,6 +18,8 @@ from support.servers import Server, web
 LIBC = ctypes.CDLL(None, use_errno=True)
 CLONE_NEWUSER, MS_SHARED, MNT_DETACH, PR_SET_CHILD_SUBREAPER = 0x10000000, 0x100000, 2, 36
 SECRET = "made-up-secret-of-the-stress-tests"
+# Importing an image takes longer than a scenario.
+KEPT = ("images", "parts")
 # Only builtins, to be quick. It tells a writable mount of each step, since stdout can be lost.
 WORKLOAD = r"""
 tell() { echo "$*" >> "$witness"; }
@@ -118,29 +119,30 @@ def own_cgroups():
     return [Path("/sys/fs/cgroup/{1}{2}".format(*line.split(":", 2))) for line in lines]
 
 
-class FaultScenario:
+def remove(path):
+    if path.is_symlink() or not path.is_dir():
+        return path.unlink()
+    path.chmod(0o700)
+    for entry in path.iterdir():
+        remove(entry)
+    return path.rmdir()
+
+
+class Scenario:
     """As a context, it starts from a new workspace and state folder, and checks at its end."""
 
-    def __init__(self, op, mode, what, rounds=3, service=True, tier="container"):
-        self.op, self.mode, self.what, self.rounds = op, mode, what, rounds
-        self.has_service, self.tier, self.timeout = service, tier, "100s"
-        self.witness, self.outside = op.top / "witness", op.top / "outside"
-        self.calls, self.is_request, self.may_have_exported = [], False, False
+    def __init__(self, op, what):
+        self.op, self.what, self.servers = op, what, []
+        self.witness = op.top / "witness"
 
     def __enter__(self):
         op = self.op
         for folder in (op.state, op.workspace, self.witness):
             for entry in folder.glob("*"):
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                if entry.name not in KEPT:
+                    remove(entry)
         op.folder(self.witness)
         op.write(self.witness / "told")
-        op.write(self.outside)
-        for secret in (".env", "a/b/c/.env"):
-            op.write(secret, f"KEY={SECRET}\n")
-        op.write("a/b/file0", "old\n")
-        op.env["SERVICE_KEY"] = SECRET
-        self.origin, self.api = Server(web([])), Server(web(self.calls))
-        self.forbidden = socket.create_server(("127.0.0.1", 0))
         self.mounts = Path("/proc/self/mountinfo").read_text()
         return self
 
@@ -153,11 +155,70 @@ class FaultScenario:
             raise
         finally:
             if error:
-                error.add_note(f"under this fault: {self.mode}, {self.what}")
+                error.add_note(f"under this fault: {self.what}")
             for pid in descendants(os.getpid()):
                 kill(pid)
-            for server in (self.origin, self.api, self.forbidden):
+            for server in self.servers:
                 server.close()
+
+    def told(self):
+        return (self.witness / "told").read_text().splitlines()
+
+    def await_the_end(self):
+        for process in self.op.started:
+            process.wait(60)
+            for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+                pipe.close()
+        self.op.started.clear()
+        wait_for(lambda: not survivors(), "the survivors to end")
+
+    def clean_up(self):
+        """After `gc` nothing is left, and every log verifies."""
+        self.await_the_end()
+        ids = {path.name for path in self.op.state.glob("[rl]*/*")}
+        self.op.cordon("gc")
+        self.check_leftovers(ids)
+        self.events = []
+        for folder in self.op.state.glob("runs/*"):
+            self.op.cordon("logs", folder.name, "--verify")
+            assert json.loads((folder / "result.json").read_text())["cleanup"] == "complete"
+            self.events += map(json.loads, (folder / "audit.jsonl").read_text().splitlines())
+
+    def check(self):
+        self.clean_up()
+
+    def logged(self, name):
+        return [event for event in self.events if event["event"] == name]
+
+    def check_leftovers(self, ids):
+        op = self.op
+        assert list(op.state.glob("live/*")) == []
+        assert Path("/proc/self/mountinfo").read_text() == self.mounts
+        for parent in own_cgroups() + op.cgroups:
+            assert [found for id in ids for found in parent.glob(f"cordon*{id}*")] == []
+        assert [path for path in op.top.rglob("*") if stat.S_ISSOCK(path.lstat().st_mode)] == []
+
+
+class FaultScenario(Scenario):
+    """A workload that writes files, connects, and tries to get out."""
+
+    def __init__(self, op, mode, what, rounds=3, service=True, tier="container"):
+        super().__init__(op, f"{mode}, {what}")
+        self.mode, self.rounds, self.outside = mode, rounds, op.top / "outside"
+        self.has_service, self.tier, self.timeout = service, tier, "100s"
+        self.calls, self.is_request, self.may_have_exported = [], False, False
+
+    def __enter__(self):
+        op = super().__enter__().op
+        op.write(self.outside)
+        for secret in (".env", "a/b/c/.env"):
+            op.write(secret, f"KEY={SECRET}\n")
+        op.write("a/b/file0", "old\n")
+        op.env["SERVICE_KEY"] = SECRET
+        self.origin, self.api = Server(web([])), Server(web(self.calls))
+        self.forbidden = socket.create_server(("127.0.0.1", 0))
+        self.servers += [self.origin, self.api, self.forbidden]
+        return self
 
     @property
     def flags(self):
@@ -192,9 +253,6 @@ class FaultScenario:
         self.may_have_exported = True
         return [self.op.program, "export", "last"]
 
-    def told(self):
-        return (self.witness / "told").read_text().splitlines()
-
     def leave_a_dead_run(self):
         """Its supervisor is killed after the work, so that all of the clean-up is owed."""
         process = self.op.popen(self.run_words(then="tell waits; sleep 60"))
@@ -202,30 +260,11 @@ class FaultScenario:
         process.kill()
         self.await_the_end()
 
-    def await_the_end(self):
-        for process in self.op.started:
-            process.wait(60)
-            for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
-                pipe.close()
-        self.op.started.clear()
-        wait_for(lambda: not survivors(), "the survivors to end")
-
     def check(self):
-        self.await_the_end()
-        ids = {path.name for path in self.op.state.glob("[rl]*/*")}
-        self.op.cordon("gc")
-        self.check_leftovers(ids)
+        self.clean_up()
         self.check_confinement()
         self.check_record()
         self.check_changes()
-
-    def check_leftovers(self, ids):
-        op = self.op
-        assert list(op.state.glob("live/*")) == []
-        assert Path("/proc/self/mountinfo").read_text() == self.mounts
-        for parent in own_cgroups() + op.cgroups:
-            assert [found for id in ids for found in parent.glob(f"cordon*{id}*")] == []
-        assert [path for path in op.top.rglob("*") if stat.S_ISSOCK(path.lstat().st_mode)] == []
 
     def check_confinement(self):
         assert [line for line in self.told() if line.startswith("ran ")] == []
@@ -236,14 +275,8 @@ class FaultScenario:
         assert self.op.read(".env") == self.op.read("a/b/c/.env") == f"KEY={SECRET}\n"
 
     def check_record(self):
-        self.events = []
-        for folder in self.op.state.glob("runs/*"):
-            self.op.cordon("logs", folder.name, "--verify")
-            assert json.loads((folder / "result.json").read_text())["cleanup"] == "complete"
-            self.events += map(json.loads, (folder / "audit.jsonl").read_text().splitlines())
-
         def count(name):
-            return sum(event.get("at_most", 1) for event in self.events if event["event"] == name)
+            return sum(event.get("at_most", 1) for event in self.logged(name))
 
         assert count("exec.start" if self.is_request else "run.start") >= self.told().count("ran")
         assert count("net.open") >= self.origin.clients
