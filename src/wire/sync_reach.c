@@ -20,8 +20,11 @@ int reach_owe(struct reach *reach, const char *path, mode_t mode, const struct t
 	errno = E2BIG;
 	if (reach->owed_bytes > MOST_OWED_BYTES)
 		return -1;
+	/* A folder is often owed as it is made, and again as it is entered. */
+	const char *last = reach->owed.len ? reach->owed.at[reach->owed.len - 1].path : NULL;
+	path = last && text_equal(last, path) ? last : arena_strdup(&reach->arena, path);
 	vec_push(&reach->arena, &reach->owed,
-		 (struct owed_mode){ arena_strdup(&reach->arena, path), mode & 01777, time != NULL,
+		 (struct owed_mode){ path, mode & 01777, time != NULL,
 				     time ? *time : (struct timespec){ 0 }, reach->owed.len });
 	return 0;
 }
