@@ -42,17 +42,29 @@ bool json_add_once(json_t *set, const char *text)
 	return true;
 }
 
+/* Each form goes as soon as it has been copied, since captured output is large. */
+static void put_forms(json_t *object, const char *key, struct slice bytes, struct buf *owner)
+{
+	auto_arena struct arena arena = { 0 };
+	struct buf valid = { 0 };
+	bool exact = text_add_as_utf8(&valid, (const char *)bytes.ptr, bytes.len);
+	json_put(object, key, json_stringn_nocheck(buf_text(&valid), valid.len));
+	buf_free(&valid);
+	const char *encoded = exact ? NULL : base64_of(&arena, bytes, false);
+	buf_free(owner);
+	if (encoded)
+		json_put(object, arena_printf(&arena, "%s_base64", key),
+			 json_string_nocheck(encoded));
+}
+
 void json_put_bytes(json_t *object, const char *key, const char *bytes, size_t len)
 {
-	auto_buf struct buf valid = { 0 };
-	bool exact = text_add_as_utf8(&valid, bytes, len);
-	json_put(object, key, json_stringn_nocheck(buf_text(&valid), valid.len));
-	if (exact)
-		return;
-	auto_arena struct arena arena = { 0 };
-	const char *encoded =
-		base64_of(&arena, (struct slice){ (const uint8_t *)bytes, len }, false);
-	json_put(object, arena_printf(&arena, "%s_base64", key), json_string(encoded));
+	put_forms(object, key, (struct slice){ (const uint8_t *)bytes, len }, &(struct buf){ 0 });
+}
+
+void json_put_buf(json_t *object, const char *key, struct buf *bytes)
+{
+	put_forms(object, key, slice_of(bytes), bytes);
 }
 
 const char *json_get_path(struct arena *arena, const json_t *object, const char *key)

@@ -16,6 +16,8 @@ void json_push(json_t *array, json_t *value);
 bool json_add_once(json_t *set, const char *text);
 /* Sets key, and key_base64 to the exact bytes if they are not UTF-8. */
 void json_put_bytes(json_t *object, const char *key, const char *bytes, size_t len);
+/* The same, and frees the bytes. */
+void json_put_buf(json_t *object, const char *key, struct buf *bytes);
 /* The exact path that json_put_bytes stored, or NULL. */
 const char *json_get_path(struct arena *arena, const json_t *object, const char *key);
 const char *json_get_text(const json_t *object, const char *key); /* "" when absent */

@@ -136,10 +136,11 @@ static void put_stream(json_t *object, const char *key, const struct capture *ca
 		return;
 	}
 	capture_join(capture, &raw);
-	if (redactor)
+	if (redactor) {
 		redact_bytes(redactor, &clean, buf_text(&raw), raw.len);
-	const struct buf *shown = redactor ? &clean : &raw;
-	json_put_bytes(object, key, buf_text(shown), shown->len);
+		buf_free(&raw);
+	}
+	json_put_buf(object, key, redactor ? &clean : &raw);
 }
 
 static json_t *summary_of(const struct capture *capture, const struct redactor *redactor)
