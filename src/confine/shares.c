@@ -9,6 +9,7 @@
 
 #define MASK_FILE "mask-file"
 #define MASK_FOLDER "mask-folder"
+#define MANY_GUARDS 500
 
 int compare_shares(const void *left, const void *right)
 {
@@ -217,16 +218,40 @@ static int pin_and_cover(struct builder *builder, struct share *share, struct er
 	return 0;
 }
 
+/*
+ * To clone a path, the kernel goes through all that is mounted in its mount. So many read-only
+ * guards are cloned from a further covered copy of the share, which this returns.
+ */
+static int cover_plain_copy(struct share *share)
+{
+	auto_close int above = clone_mounts(share->tree, "", 0);
+	if (above < 0 || attach_mounts(above, share->tree) < 0)
+		return -1;
+	int plain = share->tree;
+	share->tree = take_fd(&above);
+	return plain;
+}
+
+static bool protect_from(int plain, int tree, const struct guard *guard)
+{
+	if (plain < 0 || guard->kind != GUARD_READ_ONLY)
+		return false;
+	auto_close int source = open_beneath(plain, guard->path, O_PATH | O_NOFOLLOW);
+	auto_close int target = open_beneath(tree, guard->path, O_PATH | O_NOFOLLOW);
+	return same_open_file(source, target) && cover(target, source, "") == 0;
+}
+
 static int apply_guards(struct builder *builder, struct share *share, struct error *err)
 {
 	bool has_pins = false;
 	const char *closed = NULL;
+	auto_close int plain = share->guards.len > MANY_GUARDS ? cover_plain_copy(share) : -1;
 	vec_each(guard, &share->guards)
 		has_pins |= guard->kind == GUARD_PIN;
 	if (has_pins && pin_and_cover(builder, share, err) < 0)
 		return -1;
 	vec_each(guard, &share->guards)
-		if (guard->kind != GUARD_PIN &&
+		if (guard->kind != GUARD_PIN && !protect_from(plain, share->tree, guard) &&
 		    view_apply_guard(builder, share->tree, guard, &closed) < 0)
 			return fail_errno(err, "cannot guard %s/%s", share->source, guard->path);
 	return 0;

@@ -366,3 +366,18 @@ def test_a_folder_that_is_held_twice_comes_back_as_it_last_was(op):
     assert op.read(".vscode/tasks.json") == "new"
     op.cordon("export", box.id, "--held", "--to", "../before")
     assert op.read("../before/.vscode/tasks.json") == "old"
+
+
+@pytest.mark.slow
+def test_each_of_many_protected_files_is_read_only_and_pinned(op):
+    for number in range(300):
+        op.write(f"{number}/.vscode/tasks.json", str(number))
+    op.write("7/.vscode/.env", "KEY=made-up")
+    script = """for number in $(seq 0 299); do
+        read -r text < $number/.vscode/tasks.json || test $text = $number
+        if (echo changed > $number/.vscode/tasks.json) 2>/dev/null; then exit 1; fi
+        echo new > $number/file
+    done
+    if mv 7 moved || grep made-up 7/.vscode/.env; then exit 1; fi"""
+    op.sh(script, "--direct")
+    assert op.read("299/.vscode/tasks.json") == "299" and op.read("299/file") == "new\n"
