@@ -62,7 +62,7 @@ def new_folder(person: Person, name: str, script: str = "") -> Path:
 
 
 @contextmanager
-def repositories(person: Person, count: int) -> Iterator[Pair]:
+def repositories(person: Person, count: int, mode: str = "synced") -> Iterator[Pair]:
     """Each has a secret. find reads what a start must: each entry's status, and the settings."""
     script = f"""git init -q --template= 1
         for name in $(cd 1; find . -type d -empty); do seq -f %g/$name 2 {count}; done |
@@ -71,9 +71,15 @@ def repositories(person: Person, count: int) -> Iterator[Pair]:
         for name in .git/HEAD .git/config .env; do
             seq -f %g/$name 2 {count} | xargs -n500 sh -c 'tee "$@" <1/$0' $name
         done >/dev/null"""
-    folder = new_folder(person, f"nested-{count}", script)
+    folder = person.home / f"nested-{count}"
+    if not folder.exists():
+        new_folder(person, folder.name, script)
     plain = "find . -printf '%i %s %C@\\n' -name config -exec cat {} +"
-    yield Pair(folder, f"{person.cordon} run true", plain)
+    yield Pair(folder, f"{person.cordon} run --{mode} true", plain)
+
+
+def direct_repositories(person: Person, count: int) -> AbstractContextManager[Pair]:
+    return repositories(person, count, "direct")
 
 
 @contextmanager
@@ -153,6 +159,7 @@ def children() -> set[int]:
 Job = Callable[[Person, int], AbstractContextManager[Pair]]
 JOBS: list[tuple[str, Job, tuple[int, int], str]] = [
     ("a start, {:,} repositories", repositories, (1000, 8000), "`find`, `cat`"),
+    ("with `--direct`, {:,}", direct_repositories, (1000, 8000), "`find`, `cat`"),
     ("staging, {:,} deep", deep_tree, (1000, 10_000), "`find`, `mkdir -p`"),
     ("`check`, {:,} secret variables", variables, (900, 9000), "`jq`"),
     ("`diff --patch`, {:,} files", patches, (500, 5000), "`git diff`"),
@@ -194,7 +201,7 @@ def measure(bench_run: BenchRun) -> Table:
         "Growth is the time for each item, against that at the smaller size: 1 is linear.",
         "Memory is the largest resident size of any one process, and at least this script's own.",
     ]
-    wanted = os.environ.get("BENCH_JOBS", "").split()
+    wanted = os.environ.get("BENCH_JOBS", "").split()  # the names of some of the functions above
     libc = ctypes.CDLL(None)
     libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
