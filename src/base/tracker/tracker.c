@@ -7,7 +7,7 @@
 #include <sys/vfs.h>
 
 #include "base/arena.h"
-#include "base/tracker_tree.h"
+#include "base/tracker/nodes.h"
 #include "base/walk.h"
 
 #define NAME_EVENTS (IN_CREATE | IN_DELETE | IN_MOVE)

@@ -1,4 +1,4 @@
-#include "base/tracker_tree.h"
+#include "base/tracker/nodes.h"
 
 #include <search.h>
 #include <string.h>
