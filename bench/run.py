@@ -19,6 +19,7 @@ import dry_run
 import environments
 import evaluation
 import exec_cost
+import growth
 import guest_start
 import gvisor_start
 import host_start
@@ -39,6 +40,7 @@ BENCHMARKS: dict[str, Callable[[BenchRun], Table]] = {
     "start-up": start_up.measure,
     "old-runs": old_runs.measure,
     "workspace": workspaces.measure,
+    "growth": growth.measure,
     "idle-memory": idle_memory.measure,
     "crowd": crowd.measure,
     "stdout": throughput.measure_stdout,
