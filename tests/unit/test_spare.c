@@ -12,8 +12,8 @@ static bool is_taken(size_t size, int *wait_status)
 	int ends[2];
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
 	pid_t pid = fork();
-	while (pid == 0)
-		pause();
+	if (pid == 0)
+		_exit(pause());
 	assert_true(pid > 0);
 	auto_free uint8_t *bytes = must_have(calloc(1, size));
 	struct subreaper subreaper = { pid, ends[0] };
