@@ -279,14 +279,27 @@ static int swap_in(const struct applier *applier, const struct staged_change *ch
 	return is_displaced ? displace(applier, change) : replace_in_two_steps(applier, change);
 }
 
-int put_in_place(struct applier *applier, const struct staged_change *change)
+/* By this the follower knows the file again, even if the host renames it at once. */
+static int draft_and_note(struct applier *applier, struct staged_change *change)
+{
+	struct stat st;
+	if (write_draft(applier, change) < 0)
+		return -1;
+	if (applier->stage->is_in_use && S_ISREG(change->mode) &&
+	    fstatat(applier->folder, applier->draft, &st, AT_SYMLINK_NOFOLLOW) == 0)
+		change->after.on_host.ino = st.st_ino;
+	return 0;
+}
+
+int put_in_place(struct applier *applier, struct staged_change *change)
 {
 	if (S_ISDIR(change->found.mode) && S_ISDIR(change->mode)) {
 		auto_close int folder = open_beneath(applier->folder, path_name(change->path),
 						     O_PATH | O_DIRECTORY);
 		return folder < 0 ? -1 : set_folder_mode(folder, change->mode);
 	}
-	if ((!change->mode || write_draft(applier, change) == 0) && swap_in(applier, change) == 0)
+	if ((!change->mode || draft_and_note(applier, change) == 0) &&
+	    swap_in(applier, change) == 0)
 		return 0;
 	int cause = errno;
 	struct error ignored;

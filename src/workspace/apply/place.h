@@ -32,6 +32,6 @@ int enter_folder(struct applier *applier, const char *path);
 int enter_or_make(struct applier *applier, const char *path);
 void leave_folder(struct applier *applier);
 /* These work in the folder that was entered. */
-int put_in_place(struct applier *applier, const struct staged_change *change);
+int put_in_place(struct applier *applier, struct staged_change *change);
 /* Renames a new folder there with its `count` entries, if that gives the same result as a copy. */
 bool move_whole(struct applier *applier, const struct staged_change *folder, size_t count);

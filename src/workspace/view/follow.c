@@ -199,7 +199,7 @@ static void sort_out(struct follower *follower, struct step *step)
 							   !(step->old->flags & IN_LOWER)));
 	if (step->is_done)
 		vec_push(stage->arena, &follower->updates, (struct original){ step->path });
-	else if (!step->is_skipped && is_young(stage, step))
+	else if (!step->is_skipped && !step->is_renamed && is_young(stage, step))
 		postpone(follower, step);
 }
 
@@ -259,7 +259,7 @@ static bool is_stale_folder(const struct follower *follower, const char *path)
 static bool needs_removal(const struct step *step)
 {
 	return step->old &&
-	       (!step->host ||
+	       (!step->host || step->renamed_to ||
 		(!is_left_out(step->old) && S_ISDIR(step->old->mode) != S_ISDIR(step->host->mode)));
 }
 
@@ -278,11 +278,15 @@ static int take_step(struct follower *follower, struct step *step, bool removes,
 		step->is_skipped = true;
 		return 0;
 	}
+	if (removes && step->renamed_to)
+		host_rename_begin(follower, step);
 	enum brought brought = !removes ? step_bring(follower, step, err)
 			       : step_remove(follower, step) < 0
 				       ? fail_errno(err, "cannot remove %s", step->path)
 				       : BROUGHT_IN;
 	step->is_done = removes ? !step->host : brought != BROUGHT_NOTHING;
+	if (removes && step->renamed_to && step->host && brought == BROUGHT_IN)
+		step->old = NULL;
 	if (brought == BROUGHT_SECRET || brought == BROUGHT_UNREADABLE)
 		return keep_out(follower, step, err) < 0 ? -1 : 1;
 	if (brought != BROUGHT_FAILED)
@@ -352,6 +356,7 @@ int follow_paths(struct follower *follower, string_list paths, struct error *err
 		if (status == 0 && step->host && !S_ISDIR(step->host->mode) &&
 		    is_git_config(stage, stage->host, step->path))
 			status = learn_from_config(follower, step->host, err);
+	host_renames_find(follower, &steps);
 	vec_each(step, &steps) {
 		if (status == 0)
 			sort_out(follower, step);
@@ -363,6 +368,7 @@ int follow_paths(struct follower *follower, string_list paths, struct error *err
 	sort_out_repositories(follower, &steps);
 	for (enum pass pass = REMOVE_FILES; status == 0 && pass <= BRING_REST; pass++)
 		status = take_pass(follower, &steps, pass, err);
+	host_renames_end(follower, &steps);
 	writer_end(&follower->writer);
 	crossing_close(&follower->crossing);
 	originals_update(stage->lasting, &stage->baseline, &follower->updates);

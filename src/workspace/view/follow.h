@@ -42,6 +42,9 @@ struct step {
 	const char *path;
 	const struct original *host, *old; /* either may be NULL */
 	bool is_skipped, is_done;
+	struct step *renamed_to; /* where the host now has the old file */
+	bool is_renamed;         /* it is such a place */
+	const char *waiting;     /* and the view's file has this name at the top meanwhile */
 };
 typedef VEC(struct step) step_vec;
 
@@ -57,6 +60,15 @@ int learn_from_links(struct follower *follower, const original_list *links, stru
 /* For the links at and below a path that is never brought in. */
 int learn_from_hidden(struct follower *follower, const char *path, struct error *err);
 int learn_from_config(struct follower *follower, const struct original *config, struct error *err);
+
+/* follow_rename.c. Where a step of it fails, the file is removed and copied anew. */
+void host_renames_find(const struct follower *follower, step_vec *steps);
+/* Takes the view's file from its old name, and gives it the new one. */
+void host_rename_begin(struct follower *follower, const struct step *step);
+bool host_rename_finish(const struct follower *follower, const struct step *step, int folder,
+			const char *name);
+/* Removes those whose new names did not come in. */
+void host_renames_end(const struct follower *follower, const step_vec *steps);
 
 /* follow_step.c, for follow_start.c and follow.c. */
 /* Whether the file must be judged again, though it has not changed. */

@@ -442,7 +442,7 @@ static enum brought bring_file(struct follower *follower, const struct step *ste
 			unlinkat(folder, name, 0);
 		return write_file(follower, step, incoming, folder, name, err);
 	}
-	if (shows_through(follower, step, incoming, folder, name)) {
+	if (!step->waiting && shows_through(follower, step, incoming, folder, name)) {
 		incoming->version = original_of(step->path, &incoming->st);
 		incoming->version.flags = IN_LOWER | BY_MTIME;
 		return BROUGHT_IN;
@@ -454,9 +454,12 @@ static enum brought bring_file(struct follower *follower, const struct step *ste
 	if (brought == BROUGHT_IN && !incoming->version.settings &&
 	    view_has_changed(follower->stage, step->path, is_replaced ? NULL : step->old))
 		brought = BROUGHT_NOTHING;
-	int edited = brought == BROUGHT_IN
-			     ? edit_in_place(follower->stage, step, incoming, folder, name)
-			     : 0;
+	/* In either way the view keeps its own file, and the draft only gave the version. */
+	int edited =
+		brought != BROUGHT_IN ? 0
+		: !incoming->version.settings && host_rename_finish(follower, step, folder, name)
+			? 1
+			: edit_in_place(follower->stage, step, incoming, folder, name);
 	if (edited < 0)
 		brought = fail_errno(err, "cannot copy %s", step->path);
 	if (brought == BROUGHT_IN && !edited && renameat(folder, DRAFT, folder, name) < 0)

@@ -12,6 +12,11 @@ LOCK_NOTICE = "file locks do not cross gVisor"
 # A name with a bracket stands only for the cases that have the parameter which follows it.
 LEFT_OUT = [
     (
+        COPIES,
+        "a guest's file is replaced when the host's changes",
+        "test_an_open_file_that_the_host_renames_gets_later_writes",
+    ),
+    (
         GVISOR | VMS,
         "they look for the workload among the host's processes",
         """

@@ -44,6 +44,39 @@ def test_each_kind_of_edit_follows(synced):
     assert snapshot(synced.workspace) == before and not synced.events(event="sync")
 
 
+@pytest.mark.parametrize("flags", [(), ("--trust", "generated")], ids=["overlay", "copy"])
+@pytest.mark.parametrize(
+    ("rename", "now", "others"),
+    [
+        ("mv d/log d/log.1", "d/log.1", {"d/log": None}),
+        ("mv d e", "e/log", {"d": None, "e/old": "0\n"}),
+        ("mv d/old d/older; mv d/log d/old; echo new > d/log", "d/old", {"d/log": "new\n"}),
+    ],
+)
+def test_an_open_file_that_the_host_renames_gets_later_writes(user, flags, rename, now, others):
+    user.host("mkdir d; echo 0 > d/old; : > d/log")
+    shell = Shell(user, "--synced", *flags)
+    shell("mkfifo /tmp/go; (exec 3>>d/log; echo 1 >&3; cat /tmp/go >&3; : >/tmp/done) >&- 2>&- &")
+    arrives(user, "d/log", "1\n")
+    user.host(rename)
+    for path, content in (others | {now: "1\n"}).items():
+        shell.sees(path, content)
+    shell("echo 2 > /tmp/go; until test -e /tmp/done; do sleep 0.01; done")
+    assert "conflict" not in shell.end()
+    assert user.read(now) == "1\n2\n"
+    assert not list(user.workspace.rglob(".cordon-*"))
+
+
+def test_a_file_that_the_host_renames_to_a_secrets_name_goes(synced):
+    shell = Shell(synced)
+    shell("mkdir d; echo 1 > d/plain")
+    arrives(synced, "d/plain", "1\n")
+    synced.host("mv d/plain d/.env")
+    shell.sees("d/plain", None)
+    wait_for(lambda: shell("ls -A d; find . -name '.cordon-*'") == "")
+    assert "conflict" not in shell.end() and synced.read("d/.env") == "1\n"
+
+
 def test_a_file_goes_back_and_forth(synced):
     shell = Shell(synced)
     shell("mkdir d; echo 1 > d/f")
