@@ -108,6 +108,8 @@ static int show_lines(struct printer *printer, const struct diff_part *part,
 	printer->files++;
 	printer->total.added += size.added;
 	printer->total.removed += size.removed;
+	if (printer->call->values[OPTION_PATCH] && size.is_binary)
+		say("%s is binary, and not in the patch; `cordon export` applies it", change->path);
 	if (printer->call->values[OPTION_PATCH])
 		print_patch(printer, buf_text(&patch));
 	else

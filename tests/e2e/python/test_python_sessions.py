@@ -382,3 +382,11 @@ def test_plots_come_back_once_each_under_the_default_policy():
         assert (failed.error.type, len(failed.images)) == ("ZeroDivisionError", 1)
         assert python.run(r"plt.title(r'$\nonsense$')").error.type == "ValueError"
         assert widths("1") == []
+
+
+def test_the_first_result_has_the_notices_of_the_start(me, as_me):
+    me.host("git init -q; echo text > tracked; git add tracked")
+    settings = QUICK | {"workspace.hide": ["tracked"]}
+    with cordon.Sandbox(workspace=me.workspace, settings=settings) as box:
+        first, second = box.exec(["true"]), box.exec(["true"])
+    assert "in spite of workspace.hide" in first.notices[0] and second.notices == ()

@@ -256,6 +256,12 @@ def test_a_patch_applies(user, tool):
     assert snapshot(user.top / "patched") == snapshot(user.workspace)
 
 
+def test_a_patch_names_the_binary_file_that_it_lacks(user):
+    staged(user, r"printf '\0' > image; echo text > notes")
+    said = user.cordon("diff", "last", "--patch").stderr
+    assert "image is binary, and not in the patch" in said and "notes" not in said
+
+
 def test_a_patch_is_escaped_for_a_terminal_and_shows_no_secret(user):
     user.write(".env", SECRET + "\n")
     staged(user, r"printf '\033[2J\tx\n' > file; echo new > .env")

@@ -31,9 +31,13 @@ class Call:
         return last_words(self.stderr, self.status)
 
 
-def last_words(stderr: bytes, status: int) -> str:
+def messages(stderr: bytes) -> list[str]:
     lines = stderr.decode(errors="replace").split("\n")
-    said = [line.removeprefix("cordon: ") for line in lines if line.startswith("cordon: ")]
+    return [line.removeprefix("cordon: ") for line in lines if line.startswith("cordon: ")]
+
+
+def last_words(stderr: bytes, status: int) -> str:
+    said = messages(stderr)
     return said[-1] if said else f"cordon ended with status {status}"
 
 

@@ -158,6 +158,9 @@ class Session:
         # `exec` says this too when the supervisor dies under a command that has started.
         if fields["outcome"] == "refused" and fields["id"] is None:
             fields = yield from _log.ending(self.program, self.id, call, since)
+        if self.supervisor and self.supervisor.notices:
+            of_start, self.supervisor.notices = self.supervisor.notices, []
+            fields["notices"] = [*of_start, *fields.get("notices", ())]
         return accept(fields)
 
     def _check_copy(self, call: Call, since: float, path: Path) -> Steps[None]:

@@ -8,10 +8,11 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ._program import CHUNK, Program, last_words
+from ._program import CHUNK, Program, last_words, messages
 from ._results import Error, Json, Result, error_of, result_of
 from ._steps import Steps, Wait
 
+LONGEST_NOTICES = 1 << 20
 _lifelines: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
@@ -29,6 +30,7 @@ class Supervisor:
         self.lifeline, self.far_end = socket.socketpair()
         self.printed = b""
         self.ending: Result | None = None
+        self.notices: list[str] = []  # of its start, until a result has had them
         _lifelines.update((self.lifeline, self.far_end))
 
     def _next_answer(self) -> Steps[Json | None]:
@@ -68,6 +70,7 @@ class Supervisor:
     def _await_id(self) -> Steps[str]:
         while "id" not in (answer := (yield from self._expect())):
             pass
+        self.notices = messages(os.pread(self.stderr.fileno(), LONGEST_NOTICES, 0))
         self.stderr.close()
         return str(answer["id"])
 
