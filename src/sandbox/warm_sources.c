@@ -10,6 +10,7 @@
 #include "base/walk.h"
 #include "rootfs/admit.h"
 #include "sandbox/sandbox.h"
+#include "wire/parser.h"
 #include "workspace/environment.h"
 
 enum {
@@ -85,12 +86,33 @@ static void add_view(struct survey *survey, const struct view *view)
 		add_text(survey, share->source);
 		add_text(survey, share->at);
 		add_identity(survey, &share->st);
-		vec_each(guard, &share->guards)
+		vec_each(guard, &share->guards) {
 			add_text(survey, guard->path);
+			add_bytes(survey, &guard->kind, sizeof guard->kind);
+		}
 	}
 	vec_each(file, &view->files) {
 		add_text(survey, file->path);
 		add_text(survey, file->content);
+	}
+}
+
+/* The home, the PATH and git's settings have a say in these, and lie outside the grants. */
+static void add_findings(struct survey *survey, const struct plan *plan)
+{
+	const struct sweep_plan *sweep = &plan->sweep;
+	const string_list *lists[] = { &sweep->awaited, &sweep->tree_programs, &plan->git_includes,
+				       &plan->tracked_secrets };
+	vec_each(alias, &sweep->rules.aliases) {
+		add_text(survey, alias->real);
+		add_text(survey, alias->name);
+	}
+	vec_each(file, &sweep->guarded)
+		add_text(survey, file->path);
+	array_each(list, lists) {
+		add_text(survey, NULL);
+		vec_each(path, *list)
+			add_text(survey, *path);
 	}
 }
 
@@ -122,8 +144,12 @@ static int add_all(struct survey *survey, const struct store *store, const struc
 	struct view view = { 0 };
 	struct error err;
 	if (image_admit(&arena, store, policy, &image, &facts, &err) < 0 ||
-	    plan_check(&arena, &plan, &err) < 0)
+	    plan_make(&arena, &plan, &err) < 0)
 		return -1;
+	sweep_plan_close(&plan.sweep);
+	/* Only the launch may write to git's index. */
+	plan.index_updates.len = 0;
+	add_findings(survey, &plan);
 	if (facts)
 		json_add_line(&facts_text, facts);
 	add_text(survey, facts_text.data);
@@ -166,6 +192,7 @@ static struct sources survey_apart(const struct store *store, const struct run_s
 		if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && redirect_to_null(STDERR_FILENO) >= 0 &&
 		    (!asks_owner || spec->warmth->is_current(spec->warmth->user)))
 			sources = survey_here(store, spec);
+		parser_stop_all();
 		_exit(write_all(ends[1], &sources, sizeof sources) < 0);
 	}
 	close(ends[1]);

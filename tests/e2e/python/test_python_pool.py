@@ -88,6 +88,31 @@ def test_a_change_while_it_waits_gives_what_a_cold_start_would(me, monkeypatch, 
     assert not stored_runs(me) & set(outdated)
 
 
+OUTSIDE = {
+    "hooks": ("git config --global core.hooksPath $PWD/tools", "echo new >tools/run", ""),
+    "included hooks": ("git config -f ../included core.hooksPath tools", "echo new >tools/run", ""),
+    "start-up file": ("ln -s $PWD/tools/run ~/.bashrc", "echo new >tools/run", ""),
+    "secret": ("ln -s $PWD/tools/run ~/.netrc", "cat tools/run", ""),
+    "included name": ("git config -f ../included user.name New", "git config user.name", "New\n"),
+}
+
+
+@pytest.mark.parametrize("change", OUTSIDE)
+def test_a_change_outside_the_grants_to_what_is_guarded_counts_too(me, change):
+    on_host, inside, expected = OUTSIDE[change]
+    me.write("tools/run", "old\n")
+    me.host("git init -q; touch ../included; git config include.path $PWD/../included")
+    settings = QUICK | {"workspace.mode": "synced", "commands.builtin": False}
+    with cordon.Pool(workspace=".", settings=settings) as pool:
+        [warm] = warm_ids(me)
+        assert pool.run(["true"]).id == warm
+        [outdated] = await_warm(me)
+        me.host(on_host)
+        result = pool.run(sh(inside))
+    assert (result.stdout.decode(), me.read("tools/run")) == (expected, "old\n")
+    assert result.id != outdated
+
+
 def test_one_with_an_image_and_a_broker_is_warm_until_its_credential_changes(me):
     secret = me.write("../token", "made-up-token-0ld", 0o600)
     service = {"url": "https://a.example/repo", "preset": "git", "secret": {"from_file": secret}}
