@@ -228,6 +228,9 @@ struct short_text policy_digest(const struct policy *policy)
 	json_auto_t *shown = policy_to_json(policy);
 	json_add_line(&text, shown);
 	buf_add_text(&text, policy->file_sha256);
+	/* The policy names these with their links. */
+	vec_each(file, &policy->credential_files)
+		buf_printf(&text, "\n%s", *file);
 	struct short_text digest = short_digest(text.data);
 	sodium_memzero(text.data, text.len);
 	return digest;

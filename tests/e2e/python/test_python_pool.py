@@ -126,6 +126,18 @@ def test_one_with_an_image_and_a_broker_is_warm_until_its_credential_changes(me)
         assert pool.run(["cat", "/etc/marker"]).id != warm
 
 
+def test_a_file_that_became_a_credential_while_it_waited_is_hidden(me):
+    me.write("../old", "made-up-token-0ld", 0o600)
+    me.write("new", "made-up-token-n3w", 0o600)
+    me.host("ln -s old ../token")
+    secret = {"from_file": str(me.top / "token")}
+    service = {"url": "https://a.example/repo", "preset": "git", "secret": secret}
+    settings = QUICK | {"services": {"api": service}, "commands.builtin": False}
+    with cordon.Pool(workspace=".", settings=settings) as pool:
+        me.host("ln -sfn $PWD/new ../token")
+        assert pool.run(sh("wc -c <new")).stdout == b""
+
+
 def test_a_changed_variable_or_folder_of_the_caller_counts_too(me, monkeypatch):
     monkeypatch.setenv("COLOUR", "red")
     with cordon.Pool(workspace=".", settings=QUICK | {"env": {"COLOUR": None}}) as pool:
