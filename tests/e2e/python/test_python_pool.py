@@ -138,6 +138,16 @@ def test_a_file_that_became_a_credential_while_it_waited_is_hidden(me):
         assert pool.run(sh("wc -c <new")).stdout == b""
 
 
+def test_a_changed_umask_of_the_caller_counts_too(me):
+    before = os.umask(0o022)
+    try:
+        with cordon.Pool(settings=QUICK) as pool:
+            os.umask(0o077)
+            assert pool.run(sh("umask")).stdout == b"0077\n"
+    finally:
+        os.umask(before)
+
+
 def test_a_changed_variable_or_folder_of_the_caller_counts_too(me, monkeypatch):
     monkeypatch.setenv("COLOUR", "red")
     with cordon.Pool(workspace=".", settings=QUICK | {"env": {"COLOUR": None}}) as pool:

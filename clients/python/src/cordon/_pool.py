@@ -22,6 +22,13 @@ class _Warm(NamedTuple):
     circumstances: object
 
 
+def _umask() -> bytes:
+    """os.umask would have to change it, under the feet of other threads."""
+    with suppress(OSError), open("/proc/thread-self/status", "rb") as status:
+        return next((line for line in status if line.startswith(b"Umask:")), b"")
+    return b""
+
+
 def _circumstances(session: Session) -> object:
     """What a start takes from this process, and so cordon cannot see change."""
     try:
@@ -29,7 +36,7 @@ def _circumstances(session: Session) -> object:
         folder = os.getcwd(), here.st_dev, here.st_ino
     except OSError:
         folder = "", 0, 0
-    return session.program.path, session.program.env, session.words, folder
+    return session.program.path, session.program.env, session.words, folder, _umask()
 
 
 class _Stock:
