@@ -181,6 +181,19 @@ def test_one_that_died_is_replaced_and_leaves_the_hosts_files_alone(me, victim):
     assert me.exists(".vscode/tasks.json")
 
 
+def test_one_that_was_used_keeps_its_record_when_its_supervisor_is_killed(me):
+    owner = me.popen(
+        [me.program, "start", "--warm", "--trust=reviewed"], stdin=subprocess.PIPE, bufsize=0
+    )
+    owner.stdout.readline()
+    owner.stdin.write(b"\n")
+    run = owner.stdout.readline().decode().strip()
+    owner.kill()
+    owner.wait()
+    me.cordon("gc")
+    assert stored_runs(me) == {run} and me.events(run)[0]["event"] == "run.start"
+
+
 def test_a_start_that_fails_raises_its_own_error_and_is_not_repeated(me):
     with pytest.raises(cordon.Refused, match="cannot use .*missing"):
         cordon.Pool(2, workspace="missing", settings=QUICK).__enter__()

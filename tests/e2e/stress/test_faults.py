@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from support.fault_injection import kill_at
-from support.harness import Sandbox, network, wait_for
+from support.harness import Sandbox, need, network, wait_for
 from support.servers import FREE_PORTS
 
 CAUSES = ("Too many open files", "limit on open files")
@@ -136,6 +136,30 @@ def test_a_file_and_a_folder_trade_places_without_a_gap(user):
         if not was_cut:
             break
     assert number > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "before, work, saved",
+    [
+        ("touch entry", "echo theirs >entry", "entry"),
+        ("touch entry", "rm entry", "entry"),
+        ("touch entry", "rm entry; mkdir entry", "entry"),
+        ("mkdir entry", "rmdir entry; touch entry", "entry/file"),
+    ],
+)
+def test_a_save_just_before_an_entry_is_displaced_is_kept(user, before, work, saved):
+    need("strace")
+    user.host(before)
+    user.sh(work, "--staged")
+    trace = user.write("../trace")
+    held = ["strace", "-o", trace, "-e", "trace=renameat2", "-e", "inject=renameat2:delay_enter=1s"]
+    export = user.popen([*held, user.program, "export", "last"])
+    wait_for(lambda: '"entry"' in trace.read_text())
+    user.write(saved, "mine")
+    assert "=" not in trace.read_text().partition('"entry"')[2], "the save came too late"
+    export.wait(60)
+    assert user.read(saved) == "mine" and os.listdir(user.workspace) == ["entry"]
 
 
 @pytest.mark.slow
