@@ -313,8 +313,9 @@ static uint64_t count_cached_files(const struct launch *launch)
 	};
 	struct rlimit files = { 0 };
 	getrlimit(RLIMIT_NOFILE, &files);
-	uint64_t count = MIN(files.rlim_max / 6, launch->policy->limits.memory.value / (128 * KIB));
-	return MAX(FEWEST, MIN(count, MOST));
+	uint64_t wanted = MIN(launch->policy->limits.memory.value / (128 * KIB), MOST);
+	wanted = MAX(wanted, FEWEST);
+	return MIN(wanted, files.rlim_max / 6);
 }
 
 /*

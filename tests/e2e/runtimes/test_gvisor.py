@@ -148,6 +148,12 @@ def test_what_is_appended_through_each_hard_link_is_kept(user, folder):
     assert user.run(*GVISOR, "sh", "-c", script).stdout == "1\n2\n3\n" * 2
 
 
+def test_cached_files_fit_in_a_low_limit_on_open_files(user):
+    script = "for name in $(seq 600); do echo >$name || exit; done; cat * | wc -l"
+    words = [user.program, "run", *GVISOR, "sh", "-c", script]
+    assert user.call(["prlimit", "--nofile=1024", *words]).stdout == "600\n"
+
+
 def test_the_gofer_runs_under_cordons_filter_as_well_as_its_own(op):
     process = op.start("touch f; chmod u+s f 2>/dev/null || true; echo ready; sleep 60", *DIRECT)
     status = Path(f"/proc/{process_named(process.pid, 'runsc-gofer')}/status").read_text()
