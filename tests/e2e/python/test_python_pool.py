@@ -88,6 +88,31 @@ def test_a_change_while_it_waits_gives_what_a_cold_start_would(me, monkeypatch, 
     assert not stored_runs(me) & set(outdated)
 
 
+OUTSIDE = {
+    "hooks": ("git config --global core.hooksPath $PWD/tools", "echo new >tools/run", ""),
+    "included hooks": ("git config -f ../included core.hooksPath tools", "echo new >tools/run", ""),
+    "start-up file": ("ln -s $PWD/tools/run ~/.bashrc", "echo new >tools/run", ""),
+    "secret": ("ln -s $PWD/tools/run ~/.netrc", "cat tools/run", ""),
+    "included name": ("git config -f ../included user.name New", "git config user.name", "New\n"),
+}
+
+
+@pytest.mark.parametrize("change", OUTSIDE)
+def test_a_change_outside_the_grants_to_what_is_guarded_counts_too(me, change):
+    on_host, inside, expected = OUTSIDE[change]
+    me.write("tools/run", "old\n")
+    me.host("git init -q; touch ../included; git config include.path $PWD/../included")
+    settings = QUICK | {"workspace.mode": "synced", "commands.builtin": False}
+    with cordon.Pool(workspace=".", settings=settings) as pool:
+        [warm] = warm_ids(me)
+        assert pool.run(["true"]).id == warm
+        [outdated] = await_warm(me)
+        me.host(on_host)
+        result = pool.run(sh(inside))
+    assert (result.stdout.decode(), me.read("tools/run")) == (expected, "old\n")
+    assert result.id != outdated
+
+
 def test_one_with_an_image_and_a_broker_is_warm_until_its_credential_changes(me):
     secret = me.write("../token", "made-up-token-0ld", 0o600)
     service = {"url": "https://a.example/repo", "preset": "git", "secret": {"from_file": secret}}
@@ -99,6 +124,28 @@ def test_one_with_an_image_and_a_broker_is_warm_until_its_credential_changes(me)
         [warm] = await_warm(me)
         secret.write_text("made-up-token-n3w")
         assert pool.run(["cat", "/etc/marker"]).id != warm
+
+
+def test_a_file_that_became_a_credential_while_it_waited_is_hidden(me):
+    me.write("../old", "made-up-token-0ld", 0o600)
+    me.write("new", "made-up-token-n3w", 0o600)
+    me.host("ln -s old ../token")
+    secret = {"from_file": str(me.top / "token")}
+    service = {"url": "https://a.example/repo", "preset": "git", "secret": secret}
+    settings = QUICK | {"services": {"api": service}, "commands.builtin": False}
+    with cordon.Pool(workspace=".", settings=settings) as pool:
+        me.host("ln -sfn $PWD/new ../token")
+        assert pool.run(sh("wc -c <new")).stdout == b""
+
+
+def test_a_changed_umask_of_the_caller_counts_too(me):
+    before = os.umask(0o022)
+    try:
+        with cordon.Pool(settings=QUICK) as pool:
+            os.umask(0o077)
+            assert pool.run(sh("umask")).stdout == b"0077\n"
+    finally:
+        os.umask(before)
 
 
 def test_a_changed_variable_or_folder_of_the_caller_counts_too(me, monkeypatch):
@@ -132,6 +179,19 @@ def test_one_that_died_is_replaced_and_leaves_the_hosts_files_alone(me, victim):
         result = pool.run(["true"])
     assert (result.outcome, stored_runs(me)) == ("ok", {result.id})
     assert me.exists(".vscode/tasks.json")
+
+
+def test_one_that_was_used_keeps_its_record_when_its_supervisor_is_killed(me):
+    owner = me.popen(
+        [me.program, "start", "--warm", "--trust=reviewed"], stdin=subprocess.PIPE, bufsize=0
+    )
+    owner.stdout.readline()
+    owner.stdin.write(b"\n")
+    run = owner.stdout.readline().decode().strip()
+    owner.kill()
+    owner.wait()
+    me.cordon("gc")
+    assert stored_runs(me) == {run} and me.events(run)[0]["event"] == "run.start"
 
 
 def test_a_start_that_fails_raises_its_own_error_and_is_not_repeated(me):
