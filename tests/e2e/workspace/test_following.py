@@ -68,13 +68,25 @@ def test_an_open_file_that_the_host_renames_gets_later_writes(user, flags, renam
 
 
 def test_a_file_that_the_host_renames_to_a_secrets_name_goes(synced):
+    synced.host("mkdir d")
     shell = Shell(synced)
-    shell("mkdir d; echo 1 > d/plain")
+    shell("echo 1 > d/plain")
     arrives(synced, "d/plain", "1\n")
     synced.host("mv d/plain d/.env")
     shell.sees("d/plain", None)
     wait_for(lambda: shell("ls -A d; find . -name '.cordon-*'") == "")
     assert "conflict" not in shell.end() and synced.read("d/.env") == "1\n"
+
+
+def test_a_file_that_the_host_edits_and_renames_comes_in_as_edited(synced):
+    shell = Shell(synced)
+    shell("echo 1 > a")
+    arrives(synced, "a", "1\n")
+    synced.host(f"{PYTHON} -c \"import os; open('a', 'a').write('2'); os.rename('a', 'b')\"")
+    shell.sees("a", None)
+    wait_for(lambda: shell.attempt("test -e b")[0] == 0)
+    shell.end()
+    assert synced.read("b") == "1\n2"
 
 
 def test_a_file_goes_back_and_forth(synced):
