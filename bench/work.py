@@ -118,16 +118,17 @@ def _time_jobs(
 
 
 def measure(bench_run: BenchRun) -> Table:
-    # cordon would follow the others' writes into its views, if they shared a folder.
-    ours, theirs = (
-        _with_own_home(bench_run.user, name, FEW_FILES, MANY_FILES) for name in ("viewed", "shared")
+    # cordon would follow the others' writes, and each kernel would rewrite the other's git index.
+    ours, theirs, bare = (
+        _with_own_home(bench_run.user, name, FEW_FILES, MANY_FILES)
+        for name in ("viewed", "shared", "bare")
     )
     run = [str(ours.cordon), "run", "--discard"]
     contenders = {
         OUTSIDE: (theirs, ["sh"]),
         "container": (ours, [*run, "--", "sh"]),
         "sandlock": (theirs, launchers.sandlock(theirs, ["sh"])),
-        BARE: (theirs, launchers.bare_runsc(theirs, ["sh"])),
+        BARE: (bare, launchers.bare_runsc(bare, ["sh"])),
         GVISOR: (ours, [*run, "--trust", "generated", "--", "sh"]),
     }
     others = list(contenders)[1:]
