@@ -59,8 +59,8 @@ def _exec_timer(person: Person, cleanup: ExitStack, *flags: str) -> Timer:
     return partial(time_batch, person, [cordon, "exec", run, "--", "true"], RUNS)
 
 
-def _own_spawns(person: Person, cleanup: ExitStack) -> Timer:
-    argv = [str(person.cordon), "run", "--trust", "generated", "--", "sh"]
+def _own_spawns(person: Person, cleanup: ExitStack, name: str) -> Timer:
+    argv = [str(person.cordon), "run", "--trust", "generated", "--", name]
     shell = cleanup.enter_context(open_shell(person, argv))
     return lambda: [shell(f"for _ in {'x ' * RUNS}; do /usr/bin/true; done") / RUNS]
 
@@ -89,7 +89,8 @@ def measure(bench_run: BenchRun) -> Table:
     with ExitStack() as cleanup:
         compare(
             {
-                "a shell's own spawn on gVisor": _own_spawns(person, cleanup),
+                "dash's own spawn on gVisor": _own_spawns(person, cleanup, "dash"),
+                "bash's": _own_spawns(person, cleanup, "bash"),
                 "`exec` on gVisor": _exec_timer(person, cleanup, "--trust", "generated"),
             }
         )

@@ -87,6 +87,9 @@ int warm_hold(struct sandbox *sandbox, struct error *err)
 	if (program >= 0 &&
 	    !known_digest(sandbox->context.arena, sandbox->context.store, program, err))
 		return -1;
+	if (sandbox->spec->is_gateway)
+		channel_post_message(&sandbox->boundary.channel, MESSAGE_PREPARE, 0,
+				     (struct message){ 0 }, -1);
 	warm->is_dismissed = warmth->ready && !warmth->ready(warmth->user);
 	warm->is_listening = true;
 	sandbox_wait(sandbox, is_wait_over, 0);

@@ -20,7 +20,8 @@ enum message_type {
 	MESSAGE_DIAL,       /* a port inside, for a connection to a published one */
 	MESSAGE_INPUT_DONE, /* to a tunnel: no later command will share this one's stdin */
 	MESSAGE_WAKE, /* an enum change_kind; a path that the host has changed, unseen by gVisor */
-	MESSAGE_FILLED, /* to `cordon serve`: the copies are in, and growth counts from now */
+	MESSAGE_FILLED,  /* to `cordon serve`: the copies are in, and growth counts from now */
+	MESSAGE_PREPARE, /* there is time to get ready for a first request */
 
 	/* From cordon-init. */
 	MESSAGE_HELLO = 101, /* WIRE_VERSION */

@@ -64,20 +64,22 @@ static void pass_on(const struct subreaper_report *report)
 			     report->stream, report->has_started ? ended : failed, -1);
 }
 
-static int fork_subreaper(struct spawn *spawn, const struct frame *frame, struct job *job)
+static int fork_subreaper(struct spawn *spawn, const int stdio[3], struct job *job)
 {
 	sigset_t all, before;
 	int ends[2];
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+	if ((jobs.reports[0] < 0 &&
+	     (pipe2(jobs.reports, O_CLOEXEC) < 0 || set_nonblocking(jobs.reports[0]) < 0)) ||
+	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return -1;
 	auto_close int own = ends[0], theirs = ends[1];
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &before);
 	/* A file that changed while it was read would be stored as it never was. */
-	job->holds_others = spawn->operation == OPERATION_COMMIT && kill(-1, SIGSTOP) == 0;
+	job->holds_others = spawn && spawn->operation == OPERATION_COMMIT && kill(-1, SIGSTOP) == 0;
 	pid_t pid = fork();
 	if (pid == 0)
-		subreaper_run(spawn, frame->fds, frame->stream, jobs.reports[1], theirs);
+		subreaper_run(spawn, stdio, job->stream, jobs.reports[1], theirs);
 	int cause = errno;
 	if (pid < 0 && job->holds_others)
 		kill(-1, SIGCONT);
@@ -87,18 +89,23 @@ static int fork_subreaper(struct spawn *spawn, const struct frame *frame, struct
 	return pid < 0 ? -1 : 0;
 }
 
+void jobs_prepare(void)
+{
+	struct job job = { 0 };
+	if (fork_subreaper(NULL, (int[]){ 0, 1, 2 }, &job) == 0)
+		spare_keep(&job.subreaper);
+}
+
 bool jobs_start(struct channel *channel, const struct frame *frame)
 {
 	auto_arena struct arena arena = { 0 };
 	struct spawn spawn;
 	struct job job = { frame->stream };
 	jobs.channel = channel;
-	if (frame->fd_count != 3 || !spawn_decode(&arena, frame->payload, &spawn) ||
-	    (jobs.reports[0] < 0 &&
-	     (pipe2(jobs.reports, O_CLOEXEC) < 0 || set_nonblocking(jobs.reports[0]) < 0)))
+	if (frame->fd_count != 3 || !spawn_decode(&arena, frame->payload, &spawn))
 		return false;
 	if ((spawn.operation != OPERATION_COMMIT && spare_take(frame, &job.subreaper)) ||
-	    fork_subreaper(&spawn, frame, &job) == 0)
+	    fork_subreaper(&spawn, frame->fds, &job) == 0)
 		vec_push(&jobs.arena, &jobs.all, job);
 	else
 		pass_on(&(struct subreaper_report){ frame->stream,

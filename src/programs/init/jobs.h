@@ -5,6 +5,8 @@
 
 #include "wire/message.h"
 
+/* Makes a spare, if it can. */
+void jobs_prepare(void);
 /* Each of these that returns false has left the sandbox unfit to go on. */
 bool jobs_start(struct channel *channel, const struct frame *frame);
 void jobs_signal(uint32_t stream, int number);

@@ -140,6 +140,9 @@ static void obey(struct frame *frame)
 			jobs_resize(frame->stream, (uint16_t)message.number[0],
 				    (uint16_t)message.number[1]);
 		break;
+	case MESSAGE_PREPARE:
+		jobs_prepare();
+		break;
 	case MESSAGE_WAKE:
 		wake_watchers(message.text, (enum change_kind)message.number[0]);
 		break;

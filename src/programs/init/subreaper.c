@@ -184,14 +184,26 @@ static bool serve_next(void)
 	return stays;
 }
 
+/* gVisor keeps the address space of a process that has ended, and makes a new one slowly. */
+static bool warm_up(void)
+{
+	pid_t child = fork();
+	if (child == 0)
+		_exit(0);
+	if (child > 0)
+		waitpid(child, NULL, 0);
+	return close_range(STDIN_FILENO, STDERR_FILENO, 0) == 0;
+}
+
 _Noreturn void subreaper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports,
 			     int orders)
 {
 	if (keep_only(stdio, reports, orders,
-		      spawn->operation == OPERATION_COMMIT ? own_root_changes() : -1) < 0 ||
+		      spawn && spawn->operation == OPERATION_COMMIT ? own_root_changes() : -1) <
+		    0 ||
 	    prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
 		_exit(EXIT_REFUSED);
-	for (bool stays = serve(spawn, stream); stays;)
+	for (bool stays = spawn ? serve(spawn, stream) : warm_up(); stays;)
 		stays = serve_next();
 	while (waitpid(-1, NULL, __WALL) > 0)
 		continue;

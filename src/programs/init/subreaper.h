@@ -23,6 +23,7 @@ struct subreaper_report {
 	bool stays;    /* for another request, since this one has left it as it was */
 };
 
-/* In a new child of cordon-init, with every signal blocked. Later requests come on `orders`. */
+/* In a new child of cordon-init, with every signal blocked. Later requests come on `orders`, and so
+ * does the first if spawn is NULL. */
 _Noreturn void subreaper_run(struct spawn *spawn, const int stdio[3], uint32_t stream, int reports,
 			     int orders);

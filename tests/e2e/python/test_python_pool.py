@@ -272,3 +272,10 @@ def test_a_fork_takes_none_of_its_parents_and_a_killed_owner_leaves_none(me):
     owner.stdin.close()
     assert stored_runs(me) == {childs}
     assert [run["id"] for run in json.loads(me.cordon("ps", "--all", "--json").stdout)] == [childs]
+
+
+def test_a_warm_sandboxs_first_command_finds_its_subreaper_waiting():
+    with cordon.Pool(settings=QUICK) as pool, pool.sandbox() as box:
+        parent, own = map(int, box.exec(sh("echo $PPID $$")).stdout.split())
+        # The process between them has come and gone while it was warm.
+        assert own == parent + 2
