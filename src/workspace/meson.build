@@ -77,6 +77,7 @@ workspace_sources = files(
   'view/extract.c',
   'view/follow.c',
   'view/follow_learn.c',
+  'view/follow_overlay.c',
   'view/follow_rename.c',
   'view/follow_start.c',
   'view/follow_step.c',

@@ -8,6 +8,8 @@
 #include "workspace/view/crossing.h"
 #include "workspace/view/writer.h"
 
+#define INWARD_DRAFT DRAFT_PREFIX "in" DRAFT_SUFFIX
+
 struct followed_change {
 	const char *path;
 	enum change_kind kind;
@@ -61,6 +63,12 @@ int learn_from_links(struct follower *follower, const original_list *links, stru
 int learn_from_hidden(struct follower *follower, const char *path, struct error *err);
 int learn_from_config(struct follower *follower, const struct original *config, struct error *err);
 
+/* follow_overlay.c */
+/* Makes the overlay show nothing of the host's there, now or later. */
+int hide_in_overlay(struct follower *follower, const char *path, struct error *err);
+int announce_removal(int folder, const char *name, mode_t mode);
+int cover_stale_folder(struct follower *follower, const char *path);
+
 /* follow_rename.c. Where a step of it fails, the file is removed and copied anew. */
 void host_renames_find(const struct follower *follower, step_vec *steps);
 /* Takes the view's file from its old name, and gives it the new one. */
@@ -89,7 +97,5 @@ enum brought {
 	BROUGHT_UNREADABLE
 };
 enum brought step_bring(struct follower *follower, const struct step *step, struct error *err);
-/* Makes the overlay show nothing of the host's there, now or later. */
-int hide_in_overlay(struct follower *follower, const char *path, struct error *err);
 /* Whether the sandbox has changed what is at the step's path. */
 bool view_has_changed(const struct stage *stage, const char *path, const struct original *old);

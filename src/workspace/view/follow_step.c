@@ -13,7 +13,6 @@
 #include "workspace/view/growth.h"
 #include "workspace/view/layer.h"
 
-#define DRAFT DRAFT_PREFIX "in" DRAFT_SUFFIX
 /* A larger file is known by its stamp, so that sharing its blocks does not mean reading them. */
 #define LARGEST_DIGESTED ((off_t)(4 * MIB))
 #define LARGEST_SUSPECT (64 * MIB)
@@ -108,14 +107,6 @@ static void note(struct follower *follower, const struct step *step, struct orig
 									     : CHANGE_ADDED });
 }
 
-/* The overlay may have seen for itself that it is gone, but a file watcher inside has not. */
-static int announce_removal(int folder, const char *name, mode_t mode)
-{
-	int made = S_ISDIR(mode) ? mkdirat(folder, name, S_IRWXU)
-				 : mknodat(folder, name, S_IFREG | 0600, 0);
-	return made < 0 ? -1 : unlinkat(folder, name, S_ISDIR(mode) ? AT_REMOVEDIR : 0);
-}
-
 int step_remove(struct follower *follower, const struct step *step)
 {
 	struct view_writer *writer = &follower->writer;
@@ -144,72 +135,6 @@ int step_remove(struct follower *follower, const struct step *step)
 	else if (!step->host)
 		note(follower, step, (struct original){ step->path });
 	return 0;
-}
-
-/*
- * A folder that the host renames while a process is in it cannot be looked up by its new name. So
- * the layer gets a folder of its own there, into which the files are then copied.
- */
-static int cover_stale_folder(struct follower *follower, const char *path)
-{
-	auto_arena struct arena arena = { 0 };
-	const struct stage *stage = follower->stage;
-	const char *name;
-	struct stat st;
-	auto_close int shown = open_parent_beneath(follower->writer.overlay->own, path, &name);
-	if (shown < 0)
-		return errno == ESTALE ? cover_stale_folder(follower, path_parent(&arena, path))
-				       : -1;
-	if (stage_find(stage, path) || fstatat(shown, name, &st, AT_SYMLINK_NOFOLLOW) == 0 ||
-	    errno != ESTALE) {
-		errno = ESTALE;
-		return -1;
-	}
-	/* This gives the layer the folders above. */
-	announce_removal(shown, DRAFT, S_IFREG);
-	writer_end_step(&follower->writer);
-	auto_close int folder = open_parent_beneath(stage->tree, path, &name);
-	int status = folder < 0 || mkdirat(folder, name, 0755) < 0 ||
-				     layer_make_opaque(stage->tree, path) < 0
-			     ? -1
-			     : entry_give(folder, name, stage->owner);
-	writer_begin_step(&follower->writer);
-	return status;
-}
-
-/* The sandbox's own folder of that name would otherwise merge with the host's. */
-static int hide_behind_own(const struct follower *follower, const char *path, struct error *err)
-{
-	const struct stage *stage = follower->stage;
-	const struct original *known = stage_find(stage, path);
-	if ((known && !(known->flags & LEFT_OUT)) || !S_ISDIR(entry_mode(stage->tree, path)))
-		return 0;
-	writer_end_step(&follower->writer);
-	int status = layer_make_opaque(stage->tree, path);
-	writer_begin_step(&follower->writer);
-	overlay_forget_names(follower->writer.overlay);
-	return status < 0 ? fail_errno(err, "cannot hide %s", path) : 0;
-}
-
-/* Removing a name through the overlay leaves a whiteout, so a name that does not show is made
- * first. */
-int hide_in_overlay(struct follower *follower, const char *path, struct error *err)
-{
-	const char *name;
-	struct stat st;
-	enum showing showing = layer_look(follower->stage->tree, path);
-	if (showing != SHOWS_HOST)
-		return showing == SHOWS_OWN ? hide_behind_own(follower, path, err) : 0;
-	int folder = reach_parent(&follower->writer.reach, path, &name);
-	if (folder < 0)
-		return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ||
-				       (errno == ESTALE && cover_stale_folder(follower, path) == 0)
-			       ? 0
-			       : fail_errno(err, "cannot hide %s", path);
-	if (fstatat(folder, name, &st, AT_SYMLINK_NOFOLLOW) < 0 &&
-	    announce_removal(folder, name, S_IFREG) == 0)
-		return 0;
-	return tree_remove(folder, name, err) < 0 ? fail_within(err, "cannot hide %s", path) : 0;
 }
 
 static int hide_at_start(struct follower *follower, const char *path, struct error *err)
@@ -413,7 +338,7 @@ static int edit_in_place(const struct stage *stage, const struct step *step,
 	    !S_ISREG(host->st_mode) || !S_ISREG(step->old->mode) ||
 	    step->old->on_host.ino != host->st_ino || git_part(stage, step->path))
 		return 0;
-	auto_close int draft = open_regular(folder, DRAFT, O_NOFOLLOW),
+	auto_close int draft = open_regular(folder, INWARD_DRAFT, O_NOFOLLOW),
 		       file = openat(folder, name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 	if (fstat(draft, &st) < 0 || fstat(file, &own) < 0 || !S_ISREG(own.st_mode) ||
 	    own.st_nlink > 1)
@@ -447,8 +372,8 @@ static enum brought bring_file(struct follower *follower, const struct step *ste
 		incoming->version.flags = IN_LOWER | BY_MTIME;
 		return BROUGHT_IN;
 	}
-	unlinkat(folder, DRAFT, 0);
-	enum brought brought = write_file(follower, step, incoming, folder, DRAFT, err);
+	unlinkat(folder, INWARD_DRAFT, 0);
+	enum brought brought = write_file(follower, step, incoming, folder, INWARD_DRAFT, err);
 	bool is_replaced = step->old && S_ISDIR(step->old->mode);
 	/* The copy took time, in which the sandbox may have written there. */
 	if (brought == BROUGHT_IN && !incoming->version.settings &&
@@ -462,12 +387,12 @@ static enum brought bring_file(struct follower *follower, const struct step *ste
 			: edit_in_place(follower->stage, step, incoming, folder, name);
 	if (edited < 0)
 		brought = fail_errno(err, "cannot copy %s", step->path);
-	if (brought == BROUGHT_IN && !edited && renameat(folder, DRAFT, folder, name) < 0)
+	if (brought == BROUGHT_IN && !edited && renameat(folder, INWARD_DRAFT, folder, name) < 0)
 		brought = errno == EISDIR || errno == ENOTEMPTY || errno == ENOENT
 				  ? BROUGHT_NOTHING
 				  : fail_errno(err, "cannot copy %s", step->path);
 	if (brought != BROUGHT_IN || edited)
-		unlinkat(folder, DRAFT, 0);
+		unlinkat(folder, INWARD_DRAFT, 0);
 	return brought;
 }
 
