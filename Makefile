@@ -187,6 +187,7 @@ bench: all
 	@scripts/install-gvisor
 	@scripts/install-kernel >/dev/null
 	@scripts/install-sandlock
+	@scripts/install-packages vm && tests/vm/make-root .tools/vm
 	@scripts/install-inspect && scripts/install-new-docker
 	@tests/isolate $(TEST_PYTHON) bench/run.py
 

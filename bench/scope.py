@@ -79,7 +79,7 @@ def measure(bench_run: BenchRun) -> Table:
     )
     if not (found := re.search(r"^times: (.*)", guest.stdout, re.MULTILINE)):
         raise BenchError(
-            f"the guest, which `make test-vm` builds, gave no times:\n{guest.stdout}{guest.stderr}"
+            f"the guest, which `make bench` builds, gave no times:\n{guest.stdout}{guest.stderr}"
         )
     baseline, scoped = (
         [median(times[at : at + PAIRS]) for at in range(0, len(times), PAIRS)]
