@@ -57,6 +57,15 @@ static int configure(int context, const int layers[4])
 	return fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0);
 }
 
+/* The kernel makes these closed even to their owner, whose `rm -r` would then fail. */
+static void open_work_folders(int work)
+{
+	static const char *const folders[] = { "work", "work/incompat", "work/incompat/volatile" };
+	array_each(folder, folders)
+		if (fchmodat(work, *folder, S_IRWXU, 0) < 0)
+			return;
+}
+
 /* The overlay acts with its mounter's permissions, so that becomes the workload's user first. */
 static int mount_overlay(const struct overlay_plan *plan, const int mapped[2], bool by_root,
 			 int fds[3], struct error *err)
@@ -85,6 +94,7 @@ static int mount_overlay(const struct overlay_plan *plan, const int mapped[2], b
 	if (mount < 0 || attach_mounts(mount, lower) < 0 || fstatvfs(mount, &disk) < 0 ||
 	    (fds[0] = clone_mounts(mount, "", 0)) < 0 || (fds[1] = clone_mounts(mount, "", 0)) < 0)
 		return fail_errno(err, "cannot mount an overlay");
+	open_work_folders(layers[3]);
 	return disk.f_flag & ST_RDONLY
 		       ? fail(err, "the state folder cannot take an overlay's changes")
 		       : 0;

@@ -89,3 +89,9 @@ def test_a_dry_run_lists_the_caches_too(user):
     user.run("--cache", "true")
     [cache] = gc(user, "--dry-run")["caches"]
     assert os.path.isdir(cache) and gc(user) and not os.path.exists(cache)
+
+
+def test_an_ordinary_user_can_remove_the_state_folder(user):
+    user.run("true")
+    user.call(["rm", "-r", user.state])
+    assert not user.state.exists()
