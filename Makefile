@@ -21,7 +21,7 @@ DIRECT_SUITE = $(call test_files,dialog direct executed grants image_run secret_
 # The part of those that shows the boundary itself.
 GVISOR_SUITE = $(call test_files,allowlist boundary following gateway limits view violations)
 # These have targets of their own.
-SPECIAL_SUITES = $(call test_files,image_chain kata kvm nomad stress_kills stress_shortage)
+SPECIAL_SUITES = $(call test_files,image_chain kata kvm nomad stress_*)
 VM_TESTS ?= tests/e2e
 RUNTIMES ?= qemu-tcg docker:runc docker:runsc podman:crun ssh:native ssh:runsc ssh:qemu-tcg
 SLOWER_SUITES = test-extended test-sanitized test-gvisor test-tiers test-images test-nomad \
