@@ -47,7 +47,7 @@ void host_renames_find(const struct follower *follower, step_vec *steps)
 		struct step *key = &(struct step){ .old = step->host };
 		struct step **found = sources.len && step->host && has_other_inode(step)
 					      ? bsearch(&key, sources.at, sources.len,
-							sizeof *sources.at, compare_inodes)
+							sizeof(struct step *), compare_inodes)
 					      : NULL;
 		if (found && !(*found)->renamed_to && is_same_file((*found)->old, step->host)) {
 			(*found)->renamed_to = step;
