@@ -355,7 +355,20 @@ static int inspect(void *user, struct walk_entry *entry, struct error *err)
 		       : fail(err, "it must be copied");
 }
 
-bool move_whole(struct applier *applier, const struct staged_change *folder, size_t count)
+/* As draft_and_note does. A move keeps each file's inode. */
+static void note_inodes(const struct stage *stage, struct staged_change *changes, size_t count)
+{
+	for (size_t i = 0; stage->is_in_use && i < count; i++) {
+		struct stat st;
+		auto_close int file = S_ISREG(changes[i].mode)
+					      ? entry_open(stage->tree, changes[i].path, &st)
+					      : -1;
+		if (file >= 0)
+			changes[i].after.on_host.ino = st.st_ino;
+	}
+}
+
+bool move_whole(struct applier *applier, struct staged_change *folder, size_t count)
 {
 	struct inspection inspection = { applier->stage };
 	struct error ignored;
@@ -369,6 +382,7 @@ bool move_whole(struct applier *applier, const struct staged_change *folder, siz
 		    0 ||
 	    inspection.count != count)
 		return false;
+	note_inodes(applier->stage, folder + 1, count);
 	if (renameat2(parent, name, applier->folder, name, RENAME_NOREPLACE) == 0)
 		return true;
 	applier->is_other_disk = errno == EXDEV;

@@ -34,4 +34,4 @@ void leave_folder(struct applier *applier);
 /* These work in the folder that was entered. */
 int put_in_place(struct applier *applier, struct staged_change *change);
 /* Renames a new folder there with its `count` entries, if that gives the same result as a copy. */
-bool move_whole(struct applier *applier, const struct staged_change *folder, size_t count);
+bool move_whole(struct applier *applier, struct staged_change *folder, size_t count);

@@ -14,7 +14,10 @@ LEFT_OUT = [
     (
         COPIES,
         "a guest's file is replaced when the host's changes",
-        "test_an_open_file_that_the_host_renames_gets_later_writes",
+        """
+        test_an_open_file_that_the_host_renames_gets_later_writes
+        test_a_file_in_a_new_folder_can_be_renamed_as_soon_as_it_arrives
+        """,
     ),
     (
         GVISOR | VMS,

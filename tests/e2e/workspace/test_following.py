@@ -67,6 +67,19 @@ def test_an_open_file_that_the_host_renames_gets_later_writes(user, flags, renam
     assert not list(user.workspace.rglob(".cordon-*"))
 
 
+def test_a_file_in_a_new_folder_can_be_renamed_as_soon_as_it_arrives(synced):
+    shell = Shell(synced)
+    writer = "exec 3>d/log; echo 1 >&3; cat /tmp/go >&3; : >/tmp/done"
+    shell(f"mkdir d; mkfifo /tmp/go; ({writer}) >&- 2>&- &")
+    arrives(synced, "d/log", "1\n")
+    (synced.workspace / "d/log").rename(synced.workspace / "d/log.1")
+    shell.sees("d/log", None)
+    shell.sees("d/log.1", "1\n")
+    shell("echo 2 > /tmp/go; until test -e /tmp/done; do sleep 0.01; done")
+    shell.end()
+    assert synced.read("d/log.1") == "1\n2\n"
+
+
 def test_a_file_that_the_host_renames_to_a_secrets_name_goes(synced):
     synced.host("mkdir d")
     shell = Shell(synced)
